@@ -1,0 +1,88 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Version is the release of Apache Kafka that the suites use.
+const Version = "4.4.0"
+
+// Maven coordinates for Classpath.
+const (
+	Broker  = "org.apache.kafka:kafka_2.13:" + Version
+	Clients = "org.apache.kafka:kafka-clients:" + Version
+	Tools   = "org.apache.kafka:kafka-tools:" + Version
+	// Logger sends the warnings of Kafka's classes to standard error.
+	Logger = "org.slf4j:slf4j-simple:1.7.36"
+)
+
+const copyDependencies = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+
+// lightJVM trades peak speed for a quick start and a small footprint.
+var lightJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms64m", "-Xmx512m"}
+
+// Classpath returns a Java class path that holds the artifacts, each given as
+// group:name:version, and all that they need at run time.
+func Classpath(t testing.TB, artifacts ...string) string {
+	t.Helper()
+	pom, err := pomFor(artifacts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := Cached(t, "maven", pom, func(dir string) error {
+		if err := os.WriteFile(filepath.Join(dir, "pom.xml"), []byte(pom), 0o644); err != nil {
+			return err
+		}
+		mvn := Command(t.Context(), "mvn", "--batch-mode", "--quiet", copyDependencies,
+			"-DincludeScope=runtime", "-DoutputDirectory=lib")
+		mvn.Dir = dir
+		mvn.Env = append(os.Environ(), "MAVEN_OPTS="+strings.Join(lightJVM, " ")+" "+os.Getenv("MAVEN_OPTS"))
+		return Run(mvn)
+	})
+	return filepath.Join(dir, "lib", "*")
+}
+
+func pomFor(artifacts []string) (string, error) {
+	var pom strings.Builder
+	pom.WriteString("<project><modelVersion>4.0.0</modelVersion>\n" +
+		"<groupId>varve</groupId><artifactId>classpath</artifactId><version>0</version>\n<dependencies>\n")
+	for _, artifact := range artifacts {
+		parts := strings.Split(artifact, ":")
+		if len(parts) != 3 {
+			return "", fmt.Errorf("artifact %q is not group:name:version", artifact)
+		}
+		fmt.Fprintf(&pom, "<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>\n",
+			parts[0], parts[1], parts[2])
+	}
+	pom.WriteString("</dependencies></project>\n")
+	return pom.String(), nil
+}
+
+// Java returns the command that runs a main class, killed when ctx ends.
+func Java(ctx context.Context, classpath, mainClass string, args ...string) *exec.Cmd {
+	return Command(ctx, "java", slices.Concat(lightJVM,
+		[]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath, mainClass}, args)...)
+}
+
+// Command is exec.CommandContext for a program that must not outlive the test
+// binary, which runs no cleanups when it times out.
+func Command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.SysProcAttr = dieWithParent()
+	return cmd
+}
+
+// Run runs cmd to its end. An error includes all that it printed.
+func Run(cmd *exec.Cmd) error {
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package kafka
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const startTimeout = 3 * time.Minute
+
+// Server is a running Apache Kafka: one KRaft node, both broker and controller.
+type Server struct {
+	addr string
+}
+
+// Addr returns the host and port of the server's plaintext listener.
+func (s *Server) Addr() string { return s.addr }
+
+// Start starts Kafka on free loopback ports, waits until it serves, and stops
+// it when the test ends. Entries of props replace or add to its properties.
+func Start(t testing.TB, props map[string]string) *Server {
+	t.Helper()
+	classpath := Classpath(t, Broker, Logger)
+	dir := t.TempDir()
+	addrs := freeAddrs(t, 2)
+	all := singleNode(addrs[0], addrs[1], filepath.Join(dir, "data"))
+	maps.Copy(all, props)
+	config := filepath.Join(dir, "server.properties")
+	if err := os.WriteFile(config, formatProperties(all), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	// A cluster id is 16 bytes in base64: 21 free characters and one with its low bits clear.
+	clusterID := rand.Text()[:21] + "A"
+	format := Java(t.Context(), classpath, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", config)
+	if err := Run(format); err != nil {
+		t.Fatal(err)
+	}
+
+	// Kafka outlives t.Context, so that later cleanups can still reach it.
+	running, stop := context.WithCancelCause(context.Background())
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		stop(Run(Java(running, classpath, "kafka.Kafka", config)))
+	}()
+	t.Cleanup(func() {
+		stop(nil)
+		<-exited
+	})
+	if err := awaitBroker(running, addrs[0]); err != nil {
+		t.Fatalf("start Kafka: %v", err)
+	}
+	return &Server{addr: addrs[0]}
+}
+
+// singleNode keeps Kafka's defaults except where one small node needs less.
+func singleNode(addr, controller, dataDir string) map[string]string {
+	return map[string]string{
+		"process.roles":                        "broker,controller",
+		"node.id":                              "1",
+		"listeners":                            "PLAINTEXT://" + addr + ",CONTROLLER://" + controller,
+		"advertised.listeners":                 "PLAINTEXT://" + addr,
+		"controller.listener.names":            "CONTROLLER",
+		"controller.quorum.voters":             "1@" + controller,
+		"log.dirs":                             dataDir,
+		"log.cleaner.dedupe.buffer.size":       "8388608",
+		"group.initial.rebalance.delay.ms":     "0",
+		"offsets.topic.num.partitions":         "1",
+		"offsets.topic.replication.factor":     "1",
+		"transaction.state.log.num.partitions": "1",
+		"transaction.state.log.min.isr":        "1",
+
+		"transaction.state.log.replication.factor":         "1",
+		"share.coordinator.state.topic.min.isr":            "1",
+		"share.coordinator.state.topic.replication.factor": "1",
+	}
+}
+
+func formatProperties(props map[string]string) []byte {
+	escape := strings.NewReplacer(`\`, `\\`, "\n", `\n`)
+	var text []byte
+	for _, key := range slices.Sorted(maps.Keys(props)) {
+		text = fmt.Appendf(text, "%s=%s\n", key, escape.Replace(props[key]))
+	}
+	return text
+}
+
+func freeAddrs(t testing.TB, n int) []string {
+	t.Helper()
+	addrs := make([]string, n)
+	for i := range addrs {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		// Held until all are chosen, so that they differ.
+		defer func() { _ = listener.Close() }()
+		addrs[i] = listener.Addr().String()
+	}
+	return addrs
+}
+
+// awaitBroker returns once the broker lists itself, which it does only after
+// the controller has unfenced it.
+func awaitBroker(ctx context.Context, addr string) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for {
+		resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client.SeedBrokers()[0])
+		if err == nil && len(resp.Brokers) > 0 {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
