@@ -1,0 +1,79 @@
+// Package topicconfig holds the rules for topic names and topic settings:
+// which settings exist, which values are legal, and what a topic's stored
+// overrides mean. It does no I/O.
+package topicconfig
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+)
+
+// Config is the value of every setting that Varve honours, for one topic.
+type Config struct {
+	Delete, Compact bool // The two halves of cleanup.policy; both may be false.
+
+	RetentionMs    int64 // Negative means no limit.
+	RetentionBytes int64 // Negative means no limit.
+	SegmentMs      int64
+	SegmentBytes   int64
+
+	DeleteRetentionMs      int64
+	MinCompactionLagMs     int64
+	MaxCompactionLagMs     int64
+	MinCleanableDirtyRatio float64
+
+	MaxMessageBytes      int
+	LogAppendTime        bool
+	TimestampBeforeMaxMs int64
+	TimestampAfterMaxMs  int64
+}
+
+// Resolve lays a topic's overrides over the defaults. It ignores names and
+// values that Validate would refuse, since a newer broker may have stored them.
+func Resolve(overrides map[string]string) Config {
+	text := func(name string) string { return byName[name].Value(overrides) }
+	// Value returns only well-formed text, so parsing cannot fail.
+	number := func(name string) int64 {
+		n, _ := strconv.ParseInt(text(name), 10, 64)
+		return n
+	}
+	ratio, _ := strconv.ParseFloat(text("min.cleanable.dirty.ratio"), 64)
+	policy := splitList(text("cleanup.policy"))
+	return Config{
+		Delete:                 slices.Contains(policy, "delete"),
+		Compact:                slices.Contains(policy, "compact"),
+		RetentionMs:            number("retention.ms"),
+		RetentionBytes:         number("retention.bytes"),
+		SegmentMs:              number("segment.ms"),
+		SegmentBytes:           number("segment.bytes"),
+		DeleteRetentionMs:      number("delete.retention.ms"),
+		MinCompactionLagMs:     number("min.compaction.lag.ms"),
+		MaxCompactionLagMs:     number("max.compaction.lag.ms"),
+		MinCleanableDirtyRatio: ratio,
+		MaxMessageBytes:        int(number("max.message.bytes")),
+		LogAppendTime:          text("message.timestamp.type") == "LogAppendTime",
+		TimestampBeforeMaxMs:   number("message.timestamp.before.max.ms"),
+		TimestampAfterMaxMs:    number("message.timestamp.after.max.ms"),
+	}
+}
+
+// Validate checks a topic's whole set of overrides. The error names the first
+// bad setting, in alphabetical order, and the cause.
+func Validate(overrides map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(overrides)) {
+		setting, err := Lookup(name)
+		if err != nil {
+			return err
+		}
+		if _, err := setting.canonical(overrides[name]); err != nil {
+			return fmt.Errorf("topic setting %s: %w", name, err)
+		}
+	}
+	if c := Resolve(overrides); c.MinCompactionLagMs > c.MaxCompactionLagMs {
+		return fmt.Errorf("topic setting min.compaction.lag.ms: %d is above max.compaction.lag.ms, %d",
+			c.MinCompactionLagMs, c.MaxCompactionLagMs)
+	}
+	return nil
+}
