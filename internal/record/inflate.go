@@ -1,0 +1,206 @@
+package record
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+const (
+	windowBytes = 64 << 10
+	// maxPooledBlockBytes keeps one large snappy block from staying in the pool.
+	maxPooledBlockBytes = 2 << 20
+	// maxZstdHistoryBytes is how far back a zstd match may reach: enough for level 19.
+	maxZstdHistoryBytes = 8 << 20
+	// maxZstdClaimBytes is the largest window that consumers on libzstd accept.
+	maxZstdClaimBytes = 128 << 20
+	// maxSnappyRatio follows from the format: three bytes copy at most 64.
+	maxSnappyRatio = 22
+)
+
+// inflater is a reusable decompressor for one codec, with a window for its output.
+type inflater struct {
+	io.Reader
+	codec  Codec
+	input  bytes.Reader
+	window []byte
+
+	gzip   *gzip.Reader
+	lz4    *lz4.Reader
+	zstd   *zstd.Decoder
+	snappy snappyReader
+}
+
+var inflaters [Zstd + 1]sync.Pool
+
+func openInflater(codec Codec, compressed []byte, limit int) (*inflater, error) {
+	if !codec.known() {
+		return nil, fmt.Errorf("%w: %d", ErrCodec, codec)
+	}
+	f, ok := inflaters[codec].Get().(*inflater)
+	if !ok {
+		f = &inflater{codec: codec, window: make([]byte, windowBytes)}
+	}
+	f.input.Reset(compressed)
+	var err error
+	switch codec {
+	case Gzip:
+		err = f.startGzip()
+	case LZ4:
+		err = f.startLZ4(compressed)
+	case Zstd:
+		err = f.startZstd(compressed)
+	default:
+		f.snappy.reset(compressed, limit)
+		f.Reader = &f.snappy
+	}
+	if err != nil {
+		f.release()
+		return nil, decompressionError(err)
+	}
+	return f, nil
+}
+
+// release returns f to its pool, holding no reference to the batch.
+func (f *inflater) release() {
+	f.input.Reset(nil)
+	f.snappy.reset(nil, 0)
+	inflaters[f.codec].Put(f)
+}
+
+func (f *inflater) startGzip() error {
+	if f.gzip == nil {
+		f.gzip = new(gzip.Reader)
+	}
+	f.Reader = f.gzip
+	return f.gzip.Reset(&f.input)
+}
+
+func (f *inflater) startLZ4(compressed []byte) error {
+	const frameMagic, independentBlocks = "\x04\x22\x4d\x18", 0x20
+	// The library reads more than Java consumers can.
+	flags, framed := bytes.CutPrefix(compressed, []byte(frameMagic))
+	if !framed || len(flags) == 0 || flags[0]&independentBlocks == 0 {
+		return errors.New("not an lz4 frame of independent blocks")
+	}
+	if f.lz4 == nil {
+		f.lz4 = lz4.NewReader(nil)
+	}
+	f.lz4.Reset(&f.input)
+	f.Reader = f.lz4
+	return nil
+}
+
+func (f *inflater) startZstd(compressed []byte) error {
+	if f.zstd == nil {
+		var err error
+		f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdHistoryBytes))
+		mustAccept(err)
+	}
+	f.Reader = f.zstd
+	var frame zstd.Header
+	if err := frame.Decode(compressed); err != nil {
+		return err
+	}
+	if frame.WindowSize > maxZstdHistoryBytes && frame.WindowSize <= maxZstdClaimBytes {
+		// Levels above 19 claim a huge window however small the batch, and the decoder would
+		// allocate it. Decode a copy that claims less; a match that reaches further then fails.
+		const descriptorAt, eightMiB = 5, (23 - 10) << 3
+		modest := bytes.Clone(compressed)
+		modest[descriptorAt] = eightMiB
+		f.input.Reset(modest)
+	}
+	return f.zstd.Reset(&f.input)
+}
+
+// snappyReader reads a raw snappy block, or the run of length-prefixed blocks that Java writes.
+type snappyReader struct {
+	input  []byte
+	framed bool
+	limit  int
+	block  []byte
+	unread []byte
+}
+
+const (
+	javaSnappyMagic      = "\x82SNAPPY\x00"
+	javaSnappyHeaderSize = len(javaSnappyMagic) + 8
+)
+
+func (r *snappyReader) reset(input []byte, limit int) {
+	*r = snappyReader{input: input, limit: limit, block: r.block}
+	r.framed = r.skipJavaHeader()
+	if cap(r.block) > maxPooledBlockBytes {
+		r.block = nil
+	}
+}
+
+func (r *snappyReader) skipJavaHeader() bool {
+	if len(r.input) < javaSnappyHeaderSize || !bytes.HasPrefix(r.input, []byte(javaSnappyMagic)) {
+		return false
+	}
+	r.input = r.input[javaSnappyHeaderSize:]
+	return true
+}
+
+func (r *snappyReader) Read(p []byte) (int, error) {
+	for len(r.unread) == 0 {
+		if len(r.input) == 0 {
+			return 0, io.EOF
+		}
+		if err := r.decodeBlock(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
+}
+
+func (r *snappyReader) decodeBlock() error {
+	length := len(r.input)
+	if r.framed {
+		if length < 4 || int64(be.Uint32(r.input)) > int64(length-4) {
+			return io.ErrUnexpectedEOF
+		}
+		length, r.input = int(be.Uint32(r.input)), r.input[4:]
+	}
+	encoded := r.input[:length]
+	r.input = r.input[length:]
+	size, err := snappy.DecodedLen(encoded)
+	switch {
+	case err != nil:
+		return err
+	case size > r.limit:
+		return errDecompressedSize(int64(r.limit))
+	case size > maxSnappyRatio*length:
+		return snappy.ErrCorrupt
+	}
+	// Decode would also take the S2 extensions, which no Kafka client reads.
+	r.block, err = snappy.DecodeStrict(r.block[:cap(r.block)], encoded)
+	r.unread = r.block
+	return err
+}
+
+func errDecompressedSize(limit int64) error {
+	return fmt.Errorf("%w: records take more than %d bytes when decompressed", ErrTooLarge, limit)
+}
+
+// decompressionError blames the writer, since the CRC has vouched for the bytes.
+func decompressionError(err error) error {
+	switch {
+	case errors.Is(err, ErrTooLarge):
+		return err
+	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return fmt.Errorf("%w: needs a zstd window above %d bytes", ErrTooLarge, maxZstdHistoryBytes)
+	default:
+		return fmt.Errorf("%w: cannot be decompressed: %w", ErrInvalid, err)
+	}
+}
