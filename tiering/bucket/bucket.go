@@ -1,0 +1,94 @@
+// Package bucket is the object store behind one small interface, with drivers
+// for s3://, minio:// and file:// URLs.
+//
+// Every attempt has a deadline that grows with its size, and a failed call is
+// tried again only a few times, quickly: a caller that must outlast an outage
+// loops itself. A call that returns an error may still have taken effect.
+package bucket
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"hash/crc32"
+	"io"
+	"iter"
+	"time"
+)
+
+// MaxGetBytes is the size of the largest object that Get returns.
+const MaxGetBytes = 256 << 20
+
+// Errors that callers tell apart with errors.Is.
+var (
+	ErrNotFound = errors.New("object not found")
+	ErrShort    = errors.New("object ends before the requested range")
+	ErrNoBucket = errors.New("bucket does not exist")
+	ErrDenied   = errors.New("access denied")
+)
+
+// Bucket stores immutable objects. Keys are slash-separated paths relative to
+// the URL's prefix, with no empty, "." or ".." element. Reads and listings see
+// every Put that has returned. It is safe for concurrent use.
+type Bucket interface {
+	// Put stores an object whole or not at all. The object is durable when Put
+	// returns nil, and body is never read after Put returns.
+	Put(ctx context.Context, key string, body Body) error
+
+	// ReadAt fills into from offset with one ranged GET, which is resumed if it
+	// is cut. It returns ErrShort if the object ends before into is full.
+	ReadAt(ctx context.Context, key string, into []byte, offset int64) error
+
+	// Get returns a whole object of at most MaxGetBytes.
+	Get(ctx context.Context, key string) ([]byte, error)
+
+	// List yields, in byte order, the objects whose keys start with prefix and
+	// sort after startAfter. An error is the last thing that it yields.
+	List(ctx context.Context, prefix, startAfter string) iter.Seq2[Object, error]
+
+	// Delete removes any number of objects. A missing key counts as deleted.
+	Delete(ctx context.Context, keys []string) error
+}
+
+// Body is the content of an upload. The store refuses it unless its first Size
+// bytes have the Castagnoli checksum CRC32C.
+type Body struct {
+	io.ReaderAt
+	Size   int64
+	CRC32C uint32
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// BytesBody returns a Body that reads data without copying it.
+func BytesBody(data []byte) Body {
+	return Body{ReaderAt: bytes.NewReader(data), Size: int64(len(data)), CRC32C: crc32.Checksum(data, castagnoli)}
+}
+
+// Object is one entry of a listing.
+type Object struct {
+	Key      string
+	Size     int64
+	Modified time.Time
+}
+
+// Open returns the bucket that url names. It checks the URL and sends no request.
+func Open(ctx context.Context, url string) (Bucket, error) {
+	where, err := parseLocation(url)
+	if err != nil {
+		return nil, err
+	}
+	var opened driver
+	switch where.scheme {
+	case schemeS3:
+		opened, err = openS3(ctx, where)
+	case schemeMinIO:
+		opened, err = openMinIO(where)
+	case schemeFile:
+		opened = &fileDriver{root: where.folder}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &store{driver: opened, prefix: where.prefix, patience: basePatience}, nil
+}

@@ -1,0 +1,171 @@
+package bucket
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+var (
+	errNoCredentials = errors.New("no credentials")
+	errChecksum      = errors.New("the body does not match its checksum")
+	errTooLarge      = fmt.Errorf("the object is larger than %d MiB", MaxGetBytes>>20)
+)
+
+// refusal is a store's error reply, the same from either SDK.
+type refusal struct {
+	status  int // zero for one key of a batch delete
+	code    string
+	message string
+	region  string // where the bucket is, if the store said so
+}
+
+func (r *refusal) Error() string {
+	if r.status == 0 {
+		return fmt.Sprintf("%s %q", r.code, r.message)
+	}
+	return fmt.Sprintf("HTTP %d %s %q", r.status, r.code, r.message)
+}
+
+// Unwrap returns the sentinel that the reply stands for, if any. Only NoSuchKey
+// means ErrNotFound: a bare 404 may come from a server that is not the store.
+func (r *refusal) Unwrap() error {
+	switch {
+	case r.code == "NoSuchBucket":
+		return ErrNoBucket
+	case r.code == "NoSuchKey":
+		return ErrNotFound
+	case r.status == http.StatusRequestedRangeNotSatisfiable:
+		return ErrShort
+	case r.status == http.StatusForbidden, r.status == http.StatusUnauthorized,
+		slices.Contains([]string{"AccessDenied", "ExpiredToken", "InvalidToken"}, r.code):
+		return ErrDenied
+	}
+	return nil
+}
+
+func (r *refusal) wrongRegion() bool {
+	return slices.Contains([]string{"PermanentRedirect", "AuthorizationHeaderMalformed", "InvalidRegion", "IllegalLocationConstraintException"}, r.code)
+}
+
+// transient reports whether another attempt might succeed at once.
+func transient(err error) bool {
+	for _, final := range []error{ErrNotFound, ErrShort, ErrNoBucket, ErrDenied, errChecksum, errTooLarge, http.ErrSchemeMismatch} {
+		if errors.Is(err, final) {
+			return false
+		}
+	}
+	if reply, ok := errors.AsType[*refusal](err); ok {
+		return reply.status >= http.StatusInternalServerError || reply.status == http.StatusTooManyRequests ||
+			slices.Contains([]string{"RequestTimeout", "SlowDown", "InternalError", "IncompleteBody"}, reply.code)
+	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return !untrusted
+}
+
+// Explain turns the error of Open, or of a first call on the bucket at url, into
+// one message that names the cause and the cure. It quotes no credentials.
+func Explain(url string, err error) error {
+	if err == nil {
+		return nil
+	}
+	where, malformed := parseLocation(url)
+	if malformed != nil {
+		return malformed
+	}
+	advice := where.advise(err)
+	if advice == "" {
+		return fmt.Errorf("bucket %s: %w", where.name, err)
+	}
+	return &explained{message: "bucket " + where.name + ": " + advice, cause: err}
+}
+
+// explained keeps its cause for errors.Is and leaves it out of the message.
+type explained struct {
+	message string
+	cause   error
+}
+
+func (e *explained) Error() string { return e.message }
+
+func (e *explained) Unwrap() error { return e.cause }
+
+func (l location) advise(err error) string {
+	if l.scheme == schemeFile {
+		if failure, ok := errors.AsType[*fs.PathError](err); ok {
+			return fmt.Sprintf("%v; name a folder that this user may write to", failure)
+		}
+		return ""
+	}
+	if errors.Is(err, errNoCredentials) {
+		if l.scheme == schemeMinIO {
+			return "no credentials; " + minioCredentialsAdvice
+		}
+		return "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the machine a role"
+	}
+	if advice := l.adviseOnTLS(err); advice != "" {
+		return advice
+	}
+	if reply, ok := errors.AsType[*refusal](err); ok {
+		return l.adviseOnRefusal(reply)
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		return fmt.Sprintf("cannot reach %s (%v); check the address and that the store is running", l.server(), failure.Err)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return l.server() + " did not answer in time; check the address and any firewall on the way"
+	}
+	return ""
+}
+
+func (l location) adviseOnTLS(err error) string {
+	plain, secure := "start the endpoint with http://", "start the endpoint with https://"
+	if l.scheme == schemeMinIO {
+		plain, secure = "add tls=false to the URL's options", "remove tls=false from the URL"
+	}
+	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Sprintf("the certificate of %s is not trusted (%v); name its authority's PEM file with the option ca=FILE", l.server(), failure.Err)
+	}
+	switch text := err.Error(); {
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return l.server() + " does not speak TLS; " + plain
+	case strings.Contains(text, "HTTP request to an HTTPS server"), strings.Contains(text, "HTTP request was sent to HTTPS port"):
+		return l.server() + " speaks only TLS; " + secure
+	}
+	return ""
+}
+
+func (l location) adviseOnRefusal(reply *refusal) string {
+	switch {
+	case errors.Is(reply, ErrNoBucket):
+		return fmt.Sprintf("%s has no bucket named %q; create it, or correct the URL", l.server(), l.bucket)
+	case reply.wrongRegion() && reply.region != "":
+		return fmt.Sprintf("the bucket is in another region; set the option region=%s", reply.region)
+	case reply.wrongRegion():
+		return fmt.Sprintf("the bucket is in another region (%q); name it with the option region=REGION", reply.message)
+	case reply.code == "RequestTimeTooSkewed":
+		return "this machine's clock is too far from the store's; set the clock"
+	case reply.code == "AccessDenied":
+		return fmt.Sprintf("access is denied (%q); allow these credentials s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on it", reply.message)
+	case errors.Is(reply, ErrDenied):
+		variables := "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+		if l.scheme == schemeMinIO {
+			variables += ", or MINIO_ROOT_USER and MINIO_ROOT_PASSWORD"
+		}
+		return fmt.Sprintf("%s refused the credentials (%s); check %s", l.server(), reply.code, variables)
+	}
+	return ""
+}
+
+func (l location) server() string {
+	if l.endpoint == nil {
+		return "S3"
+	}
+	return l.endpoint.Host
+}

@@ -1,0 +1,74 @@
+package bucket
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	dialTimeout = 3 * time.Second
+
+	// Uploads and read-ahead overlap far more than the SDKs' 10 and 16 idle connections allow for.
+	idleConnections = 128
+)
+
+// transportTuning returns what both SDK drivers change in an HTTP transport.
+func transportTuning(caFile string) (func(*http.Transport), error) {
+	var authorities *x509.CertPool
+	if caFile != "" {
+		pem, err := os.ReadFile(caFile)
+		if err != nil {
+			return nil, fmt.Errorf(`bucket option "ca": %w`, err)
+		}
+		if authorities, err = x509.SystemCertPool(); err != nil {
+			return nil, fmt.Errorf(`bucket option "ca": %w`, err)
+		}
+		if !authorities.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(pem), "\ufeff"))) {
+			return nil, fmt.Errorf(`bucket option "ca": %q holds no PEM certificate`, caFile)
+		}
+	}
+	return func(transport *http.Transport) {
+		transport.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
+		transport.ResponseHeaderTimeout = basePatience
+		transport.MaxIdleConns = idleConnections
+		transport.MaxIdleConnsPerHost = idleConnections
+		if authorities != nil {
+			transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}
+		}
+	}, nil
+}
+
+// checksumHeader is the value of X-Amz-Checksum-Crc32c.
+func (b Body) checksumHeader() string {
+	return base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, b.CRC32C))
+}
+
+func (b Body) reader() *io.SectionReader { return io.NewSectionReader(b, 0, b.Size) }
+
+// httpDownload describes a reply to a GET. One without a Content-Range is the whole object.
+func httpDownload(body io.ReadCloser, contentRange string, contentLength int64) (download, error) {
+	if contentRange == "" {
+		return download{ReadCloser: body, objectSize: contentLength}, nil
+	}
+	var first, last int64
+	var total string
+	if _, err := fmt.Sscanf(contentRange, "bytes %d-%d/%s", &first, &last, &total); err != nil {
+		_ = body.Close()
+		return download{}, fmt.Errorf("malformed Content-Range %q", contentRange)
+	}
+	size, err := strconv.ParseInt(total, 10, 64)
+	if err != nil {
+		size = -1 // "*"
+	}
+	return download{ReadCloser: body, offset: first, objectSize: size}, nil
+}

@@ -1,0 +1,153 @@
+package bucket
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	schemeS3    = "s3"
+	schemeMinIO = "minio"
+	schemeFile  = "file"
+
+	urlForms = "s3://BUCKET/PREFIX, minio://HOST:PORT/BUCKET/PREFIX or file:///PATH"
+)
+
+var optionsOf = map[string][]string{
+	schemeS3:    {"region", "endpoint", "path-style", "ca", "kms-key", "storage-class", "checksum"},
+	schemeMinIO: {"tls", "region", "ca", "kms-key", "storage-class", "checksum"},
+	schemeFile:  {},
+}
+
+// location is a bucket URL taken apart.
+type location struct {
+	scheme string
+	name   string // the URL without its options, for messages
+	folder string // file:// only
+
+	bucket       string
+	prefix       string   // empty, or ends with a slash
+	endpoint     *url.URL // nil leaves the choice to the AWS SDK
+	region       string
+	pathStyle    bool // at an endpoint other than AWS's
+	caFile       string
+	kmsKey       string
+	storageClass string
+	checksum     bool
+}
+
+// parseLocation never quotes the URL whole in an error: it may hold a secret.
+func parseLocation(raw string) (location, error) {
+	raw = strings.TrimSpace(raw)
+	if strings.Contains(raw, "@") && !strings.HasPrefix(raw, "file:") {
+		return location{}, errors.New("the bucket URL must not hold credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+	}
+	parsed, err := url.Parse(raw)
+	if err != nil {
+		return location{}, fmt.Errorf("the bucket URL is malformed (%w): write %s", errors.Unwrap(err), urlForms)
+	}
+	if _, known := optionsOf[parsed.Scheme]; !known {
+		return location{}, errors.New("the bucket URL must be " + urlForms)
+	}
+	if parsed.Fragment != "" {
+		return location{}, errors.New("the bucket URL holds a #: write it as %23")
+	}
+	options, err := parseOptions(parsed)
+	if err != nil {
+		return location{}, err
+	}
+	where := location{scheme: parsed.Scheme, name: parsed.Scheme + "://" + parsed.Host + parsed.EscapedPath()}
+	if parsed.Scheme == schemeFile {
+		if parsed.Host != "" || parsed.Path == "" {
+			return location{}, errors.New("a file bucket needs an absolute path, so three slashes: file:///var/lib/varve/bucket")
+		}
+		where.folder = filepath.Clean(parsed.Path)
+		return where, nil
+	}
+	if err := where.setPath(parsed); err != nil {
+		return location{}, err
+	}
+	if err := where.setOptions(options); err != nil {
+		return location{}, err
+	}
+	return where, nil
+}
+
+func parseOptions(parsed *url.URL) (url.Values, error) {
+	options, err := url.ParseQuery(parsed.RawQuery)
+	if err != nil {
+		return nil, fmt.Errorf("the bucket URL's options are malformed: %w", err)
+	}
+	known := optionsOf[parsed.Scheme]
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		switch {
+		case len(known) == 0:
+			return nil, fmt.Errorf("unknown bucket option %q: %s:// takes none", name, parsed.Scheme)
+		case !slices.Contains(known, name):
+			return nil, fmt.Errorf("unknown bucket option %q: %s:// takes %s", name, parsed.Scheme, strings.Join(known, ", "))
+		case len(options[name]) > 1:
+			return nil, fmt.Errorf("bucket option %q is given twice", name)
+		}
+	}
+	return options, nil
+}
+
+func (l *location) setPath(parsed *url.URL) error {
+	path := strings.Trim(parsed.Path, "/")
+	if l.scheme == schemeMinIO {
+		l.endpoint = &url.URL{Scheme: "https", Host: parsed.Host}
+		l.bucket, path, _ = strings.Cut(path, "/")
+	} else {
+		l.bucket = parsed.Host
+		if parsed.Port() != "" {
+			return errors.New("an s3:// URL starts with the bucket, not the server: write s3://BUCKET/PREFIX?endpoint=http://HOST:PORT")
+		}
+	}
+	if parsed.Host == "" || l.bucket == "" {
+		return errors.New("the bucket URL names no bucket: write " + urlForms)
+	}
+	if path != "" {
+		if checkKey(path) != nil {
+			return fmt.Errorf("the bucket prefix %q must be a plain path such as varve/prod", path)
+		}
+		l.prefix = path + "/"
+	}
+	return nil
+}
+
+func (l *location) setOptions(options url.Values) error {
+	l.region = options.Get("region")
+	l.caFile = options.Get("ca")
+	l.kmsKey = options.Get("kms-key")
+	l.storageClass = strings.ToUpper(options.Get("storage-class"))
+	if l.storageClass == "GLACIER" || l.storageClass == "DEEP_ARCHIVE" {
+		return fmt.Errorf("objects of storage class %s cannot be read without a restore: use GLACIER_IR or a warmer class", l.storageClass)
+	}
+	if options.Has("endpoint") {
+		endpoint, err := url.Parse(options.Get("endpoint"))
+		if err != nil || endpoint.Host == "" || endpoint.User != nil || (endpoint.Scheme != "http" && endpoint.Scheme != "https") {
+			return errors.New(`bucket option "endpoint" must be http://HOST:PORT or https://HOST:PORT`)
+		}
+		l.endpoint = endpoint
+	}
+	var secure bool
+	for name, setting := range map[string]*bool{"tls": &secure, "path-style": &l.pathStyle, "checksum": &l.checksum} {
+		*setting = true
+		if options.Has(name) {
+			var err error
+			if *setting, err = strconv.ParseBool(options.Get(name)); err != nil {
+				return fmt.Errorf("bucket option %q must be true or false", name)
+			}
+		}
+	}
+	if !secure {
+		l.endpoint.Scheme = "http"
+	}
+	return nil
+}
