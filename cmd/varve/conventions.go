@@ -1,0 +1,97 @@
+package main
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// applyConventions gives every flag its variable, and makes every mistake one line and a failure.
+func applyConventions(commands []*cli.Command) {
+	for _, command := range commands {
+		for _, flag := range command.Flags {
+			// Every flag type of the library has this field, and none has a setter for it.
+			if variables := reflect.ValueOf(flag).Elem().FieldByName("EnvVars"); variables.Len() == 0 {
+				name := "VARVE_" + strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_"))
+				variables.Set(reflect.ValueOf([]string{name}))
+			}
+		}
+		command.OnUsageError = usageError
+		command.HideHelpCommand = true // A topic may be called "help" or "h".
+		if command.Action == nil {
+			command.Action = func(c *cli.Context) error {
+				return helpOrUnknownCommand(c, command.Subcommands, cli.ShowSubcommandHelp)
+			}
+		}
+		applyConventions(command.Subcommands)
+	}
+}
+
+func usageError(c *cli.Context, err error, _ bool) error {
+	if name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); unknown {
+		err = fmt.Errorf("unknown flag --%s", name)
+	}
+	return fmt.Errorf("%w; see '%s --help'", err, c.Command.HelpName)
+}
+
+func helpOrUnknownCommand(c *cli.Context, known []*cli.Command, showHelp cli.ActionFunc) error {
+	if !c.Args().Present() {
+		return showHelp(c)
+	}
+	var names []string
+	for _, command := range known {
+		names = append(names, command.Name)
+	}
+	return fmt.Errorf("unknown command %q; '%s' has %s", c.Args().First(), c.Command.HelpName, strings.Join(names, ", "))
+}
+
+// flagsFirst reorders a line into commands, flags and operands, because the library stops
+// reading flags at the first operand. It also turns "help COMMAND" into "COMMAND --help".
+func flagsFirst(commands []*cli.Command, args []string) []string {
+	var path, flags, operands []string
+	scope := &cli.Command{Subcommands: commands}
+	for i := 0; i < len(args); i++ {
+		arg := args[i]
+		choosing := len(operands) == 0 && len(scope.Subcommands) > 0
+		switch {
+		case arg == "--":
+			operands, i = append(operands, args[i+1:]...), len(args)
+		case strings.HasPrefix(arg, "-") && arg != "-":
+			flags = append(flags, arg)
+			if takesValue(scope, strings.TrimLeft(arg, "-")) {
+				if i++; i == len(args) {
+					return slices.Concat(path, flags) // The library reports the missing value.
+				}
+				flags = append(flags, args[i])
+			}
+		case choosing && arg == "help":
+			flags = append(flags, "--help")
+		case choosing && scope.Command(arg) != nil:
+			path, scope = append(path, arg), scope.Command(arg)
+		default:
+			operands = append(operands, arg)
+		}
+	}
+	wantsHelp := slices.Contains(flags, "--help") || slices.Contains(flags, "-h")
+	switch {
+	case len(operands) > 0 && len(scope.Subcommands) > 0:
+		return append(path, "--", operands[0]) // The unknown command is the mistake to report.
+	case len(operands) == 0 || wantsHelp:
+		return slices.Concat(path, flags)
+	default:
+		return slices.Concat(path, flags, []string{"--"}, operands)
+	}
+}
+
+// takesValue looks in the subcommands too, since a flag may come before the one that it belongs to.
+func takesValue(command *cli.Command, name string) bool {
+	for _, flag := range command.Flags {
+		if described, ok := flag.(cli.DocGenerationFlag); ok && slices.Contains(flag.Names(), name) {
+			return described.TakesValue()
+		}
+	}
+	return slices.ContainsFunc(command.Subcommands, func(sub *cli.Command) bool { return takesValue(sub, name) })
+}

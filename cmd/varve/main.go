@@ -1,0 +1,52 @@
+// Command varve is the broker and its command-line client.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+)
+
+// commands lists the top-level commands in the order of the help. Their flags get VARVE_*
+// variables, and work anywhere on the line, without saying so: see conventions.go.
+func commands() []*cli.Command {
+	return []*cli.Command{}
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks for a clean end. A second one kills.
+	context.AfterFunc(ctx, stop)
+	if err := run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr); err != nil {
+		fmt.Fprintln(os.Stderr, "varve:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	return runCommands(ctx, commands(), args, stdin, stdout, stderr)
+}
+
+func runCommands(ctx context.Context, list []*cli.Command, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	applyConventions(list)
+	app := &cli.App{
+		Name:            "varve",
+		HelpName:        "varve",
+		Usage:           "a Kafka-protocol log on Postgres and an S3 bucket",
+		Description:     "Every flag is also a variable: --brokers is VARVE_BROKERS.\nRun 'varve COMMAND --help' for a command's flags and examples.",
+		Commands:        list,
+		Action:          func(c *cli.Context) error { return helpOrUnknownCommand(c, list, cli.ShowAppHelp) },
+		OnUsageError:    usageError,
+		ExitErrHandler:  func(*cli.Context, error) {}, // main prints the error, once.
+		HideHelpCommand: true,
+		Reader:          stdin,
+		Writer:          stdout,
+		ErrWriter:       stderr,
+	}
+	return app.RunContext(ctx, append([]string{app.Name}, flagsFirst(list, args)...))
+}
