@@ -1,0 +1,222 @@
+package classic
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/varvelog/varve/gateway/group"
+)
+
+// maxIDPrefixBytes keeps a member id within a Kafka string whatever the client id is.
+const maxIDPrefixBytes = 255
+
+// JoinRequest asks for a place in the next generation.
+type JoinRequest struct {
+	group.Identity
+	Client           group.Client
+	SessionTimeout   time.Duration
+	RebalanceTimeout time.Duration
+	ProtocolType     string
+	Protocols        []Protocol
+	// Nonce is a fresh random string, from which a new member's id is made.
+	Nonce string
+	// ConfirmsID means that the client expects ErrMemberIDRequired (KIP-394).
+	ConfirmsID bool
+	// CanSkipAssignment means that the client understands SkipAssignment (KIP-814).
+	CanSkipAssignment bool
+}
+
+// JoinResult describes a generation to one member. With ErrMemberIDRequired only MemberID is set.
+type JoinResult struct {
+	MemberID       string
+	Generation     int32
+	ProtocolType   string
+	Protocol       string
+	Leader         string
+	SkipAssignment bool
+	Members        []Member // for the leader alone
+}
+
+// Join admits a member, or takes a known one into the next generation.
+func (g *Group) Join(now time.Time, ticket Ticket, req JoinRequest) {
+	if err := g.join(now, ticket, req); err != nil {
+		g.replies = append(g.replies, Reply{Ticket: ticket, Err: err})
+	}
+}
+
+func (g *Group) join(now time.Time, ticket Ticket, req JoinRequest) error {
+	if req.SessionTimeout < g.settings.MinSessionTimeout || req.SessionTimeout > g.settings.MaxSessionTimeout {
+		return group.ErrSessionTimeout
+	}
+	if len(req.Protocols) > group.MaxProtocols {
+		return fmt.Errorf("%w: more than %d protocols", group.ErrTooLarge, group.MaxProtocols)
+	}
+	req.Protocols = distinctCopy(req.Protocols)
+	if !g.supports(req) {
+		return group.ErrInconsistentProtocol
+	}
+	if req.MemberID == "" {
+		return g.joinWithoutID(now, ticket, req)
+	}
+	if _, ok := g.promised[req.MemberID]; ok && req.InstanceID == "" {
+		return g.admit(now, ticket, req)
+	}
+	m, err := g.find(req.Identity)
+	if err != nil {
+		return err
+	}
+	req.InstanceID = m.InstanceID
+	if err := g.checkSize(m, req); err != nil {
+		return err
+	}
+	// A leader rejoins a stable group when it sees that the assignment is out
+	// of date. Any other repeat means that a reply was lost.
+	repeat := g.state == group.CompletingRebalance || (g.state == group.Stable && m != g.leader)
+	if repeat && slices.EqualFunc(m.protocols, req.Protocols, equalProtocols) {
+		m.renew(now)
+		g.replies = append(g.replies, Reply{Ticket: ticket, Join: g.joinResult(m)})
+		return nil
+	}
+	g.refuseParked(m, group.ErrRebalancing)
+	g.update(m, req)
+	m.joining = ticket
+	g.rebalance(now)
+	return nil
+}
+
+func (g *Group) joinWithoutID(now time.Time, ticket Ticket, req JoinRequest) error {
+	prefix := cmp.Or(req.InstanceID, req.Client.ID)
+	if len(prefix) > maxIDPrefixBytes {
+		prefix = "member"
+	}
+	req.MemberID = prefix + "-" + req.Nonce
+	if m := g.static[req.InstanceID]; m != nil {
+		return g.replaceStatic(now, ticket, m, req)
+	}
+	if len(g.members)+len(g.promised) >= group.MaxMembers {
+		return group.ErrFull
+	}
+	if req.InstanceID != "" || !req.ConfirmsID {
+		return g.admit(now, ticket, req)
+	}
+	if err := g.checkSize(nil, req); err != nil {
+		return err
+	}
+	g.promised[req.MemberID] = now.Add(req.SessionTimeout)
+	g.replies = append(g.replies, Reply{Ticket: ticket, Err: group.ErrMemberIDRequired, Join: JoinResult{MemberID: req.MemberID}})
+	return nil
+}
+
+func (g *Group) admit(now time.Time, ticket Ticket, req JoinRequest) error {
+	if err := g.checkSize(nil, req); err != nil {
+		return err
+	}
+	delete(g.promised, req.MemberID)
+	m := &member{newcomer: true, joining: ticket}
+	m.adopt(req)
+	g.add(m)
+	g.protocolType = req.ProtocolType
+	if g.settings.InitialDelay > 0 && (g.state == group.Empty || !g.delayUntil.IsZero()) {
+		g.delayUntil = now.Add(g.settings.InitialDelay)
+	}
+	g.rebalance(now)
+	return nil
+}
+
+// replaceStatic gives a restarted static member its predecessor's place. A
+// stable group goes on as it is. In the sync phase the leader may be assigning
+// to the old id, so the group starts over.
+func (g *Group) replaceStatic(now time.Time, ticket Ticket, m *member, req JoinRequest) error {
+	if err := g.checkSize(m, req); err != nil {
+		return err
+	}
+	oldID := m.MemberID
+	g.refuseParked(m, group.ErrFencedInstance)
+	g.update(m, req)
+	g.revision++
+	if g.state != group.Stable || g.electProtocol() != g.protocol {
+		m.joining = ticket
+		g.rebalance(now)
+		return nil
+	}
+	m.renew(now)
+	result := g.joinResult(m)
+	if m == g.leader {
+		if req.CanSkipAssignment {
+			result.SkipAssignment = true
+		} else {
+			// An older client would assign in vain if it knew that it leads.
+			result.Leader, result.Members = oldID, nil
+		}
+	}
+	g.replies = append(g.replies, Reply{Ticket: ticket, Join: result})
+	return nil
+}
+
+func (m *member) adopt(req JoinRequest) {
+	m.Identity, m.client, m.protocols = req.Identity, req.Client, req.Protocols
+	m.sessionTimeout, m.rebalanceTimeout = req.SessionTimeout, max(req.RebalanceTimeout, 0)
+}
+
+func (g *Group) update(m *member, req JoinRequest) {
+	g.unindex(m)
+	m.adopt(req)
+	g.index(m)
+}
+
+// checkSize tests the byte limits for req taking the place of old, which may be nil.
+func (g *Group) checkSize(old *member, req JoinRequest) error {
+	size := memberBytes(req.Identity, req.Client, req.Protocols)
+	if size > group.MaxMemberBytes {
+		return fmt.Errorf("%w: %d bytes, limit %d", group.ErrTooLarge, size, group.MaxMemberBytes)
+	}
+	if old != nil {
+		size -= memberBytes(old.Identity, old.client, old.protocols)
+	}
+	if g.bytes+size > group.MaxGroupBytes {
+		return group.ErrFull
+	}
+	return nil
+}
+
+// supports reports whether the request offers a protocol that every member offers.
+func (g *Group) supports(req JoinRequest) bool {
+	if req.ProtocolType == "" || (len(g.members) > 0 && req.ProtocolType != g.protocolType) {
+		return false
+	}
+	return slices.ContainsFunc(req.Protocols, g.shared)
+}
+
+func (g *Group) shared(p Protocol) bool { return g.offers[p.Name] == len(g.members) }
+
+func equalProtocols(a, b Protocol) bool {
+	return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
+}
+
+// distinctCopy keeps the first protocol of each name, detached from the request's buffer.
+func distinctCopy(protocols []Protocol) []Protocol {
+	var kept []Protocol
+	for _, p := range protocols {
+		if !slices.ContainsFunc(kept, func(k Protocol) bool { return k.Name == p.Name }) {
+			kept = append(kept, Protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
+		}
+	}
+	return kept
+}
+
+func (g *Group) joinResult(m *member) JoinResult {
+	result := JoinResult{
+		MemberID:     m.MemberID,
+		Generation:   g.generation,
+		ProtocolType: g.protocolType,
+		Protocol:     g.protocol,
+		Leader:       g.leader.MemberID,
+	}
+	if m == g.leader {
+		result.Members = g.describeMembers(true)
+	}
+	return result
+}

@@ -1,0 +1,50 @@
+package consumer
+
+import (
+	"cmp"
+
+	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/gateway/group/assignor"
+)
+
+// Member is a member as administrators see it. Its slices are sorted and must not be changed.
+type Member struct {
+	group.Identity
+	Client     group.Client
+	Rack       string
+	Epoch      int32
+	TopicNames []string
+	Pattern    string
+	Assigned   []group.Partition
+	Target     []group.Partition
+}
+
+// Description is a group as administrators see it.
+type Description struct {
+	State group.State
+	// Epoch is ahead of TargetEpoch from a member's departure until the next heartbeat.
+	Epoch, TargetEpoch int32
+	Assignor           string
+	Members            []Member
+}
+
+// Describe returns the group's present state.
+func (g *Group) Describe() Description {
+	d := Description{State: g.State(), Epoch: g.epoch, TargetEpoch: g.epoch, Assignor: cmp.Or(g.assignor, assignor.Default)}
+	if g.outdated {
+		d.Epoch++
+	}
+	for _, m := range g.sortedMembers() {
+		d.Members = append(d.Members, Member{
+			Identity:   m.Identity,
+			Client:     m.client,
+			Rack:       m.rack,
+			Epoch:      m.epoch,
+			TopicNames: m.topicNames,
+			Pattern:    m.pattern,
+			Assigned:   m.assigned.sorted(),
+			Target:     m.target,
+		})
+	}
+	return d
+}
