@@ -132,11 +132,14 @@ func (l location) adviseOnTLS(err error) string {
 	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fmt.Sprintf("the certificate of %s is not trusted (%v); name its authority's PEM file with the option ca=FILE", l.server(), failure.Err)
 	}
-	switch text := err.Error(); {
-	case errors.Is(err, http.ErrSchemeMismatch):
+	if errors.Is(err, http.ErrSchemeMismatch) {
 		return l.server() + " does not speak TLS; " + plain
-	case strings.Contains(text, "HTTP request to an HTTPS server"), strings.Contains(text, "HTTP request was sent to HTTPS port"):
-		return l.server() + " speaks only TLS; " + secure
+	}
+	// A TLS server answers plain HTTP with a 400 that is not an S3 error. Only minio-go keeps its text.
+	reply, ok := errors.AsType[*refusal](err)
+	if ok && reply.status == http.StatusBadRequest && l.endpoint != nil && l.endpoint.Scheme == "http" &&
+		(reply.code == "" || strings.Contains(reply.message, "HTTPS")) {
+		return l.server() + " refuses plain HTTP, so it probably speaks only TLS; " + secure
 	}
 	return ""
 }
