@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/varvelog/varve/test/harness"
 )
 
 // Version is the release of Apache Kafka that the suites use.
@@ -40,11 +42,11 @@ func Classpath(t testing.TB, artifacts ...string) string {
 		if err := os.WriteFile(filepath.Join(dir, "pom.xml"), []byte(pom), 0o644); err != nil {
 			return err
 		}
-		mvn := Command(t.Context(), "mvn", "--batch-mode", "--quiet", copyDependencies,
+		mvn := harness.Command(t.Context(), "mvn", "--batch-mode", "--quiet", copyDependencies,
 			"-DincludeScope=runtime", "-DoutputDirectory=lib")
 		mvn.Dir = dir
 		mvn.Env = append(os.Environ(), "MAVEN_OPTS="+strings.Join(lightJVM, " ")+" "+os.Getenv("MAVEN_OPTS"))
-		return Run(mvn)
+		return harness.RunCommand(mvn)
 	})
 	return filepath.Join(dir, "lib", "*")
 }
@@ -67,22 +69,6 @@ func pomFor(artifacts []string) (string, error) {
 
 // Java returns the command that runs a main class, killed when ctx ends.
 func Java(ctx context.Context, classpath, mainClass string, args ...string) *exec.Cmd {
-	return Command(ctx, "java", slices.Concat(lightJVM,
+	return harness.Command(ctx, "java", slices.Concat(lightJVM,
 		[]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath, mainClass}, args)...)
-}
-
-// Command is exec.CommandContext for a program that must not outlive the test
-// binary, which runs no cleanups when it times out.
-func Command(ctx context.Context, name string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.SysProcAttr = dieWithParent()
-	return cmd
-}
-
-// Run runs cmd to its end. An error includes all that it printed.
-func Run(cmd *exec.Cmd) error {
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
-	}
-	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +14,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/test/harness"
 )
 
 const startTimeout = 3 * time.Minute
@@ -28,22 +29,23 @@ type Server struct {
 func (s *Server) Addr() string { return s.addr }
 
 // Start starts Kafka on free loopback ports, waits until it serves, and stops
-// it when the test ends. Entries of props replace or add to its properties.
+// it when the test ends. Entries of props replace or add to its properties;
+// in them, $ADDR and $CONTROLLER stand for its two addresses.
 func Start(t testing.TB, props map[string]string) *Server {
 	t.Helper()
 	classpath := Classpath(t, Broker, Logger)
 	dir := t.TempDir()
-	addrs := freeAddrs(t, 2)
-	all := singleNode(addrs[0], addrs[1], filepath.Join(dir, "data"))
+	addr := harness.FreeAddr(t)
+	all := singleNode(filepath.Join(dir, "data"))
 	maps.Copy(all, props)
 	config := filepath.Join(dir, "server.properties")
-	if err := os.WriteFile(config, formatProperties(all), 0o600); err != nil {
+	if err := os.WriteFile(config, formatProperties(all, addr, harness.FreeAddr(t)), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	// A cluster id is 16 bytes in base64: 21 free characters and one with its low bits clear.
 	clusterID := rand.Text()[:21] + "A"
 	format := Java(t.Context(), classpath, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", config)
-	if err := Run(format); err != nil {
+	if err := harness.RunCommand(format); err != nil {
 		t.Fatal(err)
 	}
 
@@ -52,27 +54,27 @@ func Start(t testing.TB, props map[string]string) *Server {
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
-		stop(Run(Java(running, classpath, "kafka.Kafka", config)))
+		stop(harness.RunCommand(Java(running, classpath, "kafka.Kafka", config)))
 	}()
 	t.Cleanup(func() {
 		stop(nil)
 		<-exited
 	})
-	if err := awaitBroker(running, addrs[0]); err != nil {
+	if err := awaitBroker(running, addr); err != nil {
 		t.Fatalf("start Kafka: %v", err)
 	}
-	return &Server{addr: addrs[0]}
+	return &Server{addr: addr}
 }
 
 // singleNode keeps Kafka's defaults except where one small node needs less.
-func singleNode(addr, controller, dataDir string) map[string]string {
+func singleNode(dataDir string) map[string]string {
 	return map[string]string{
 		"process.roles":                        "broker,controller",
 		"node.id":                              "1",
-		"listeners":                            "PLAINTEXT://" + addr + ",CONTROLLER://" + controller,
-		"advertised.listeners":                 "PLAINTEXT://" + addr,
+		"listeners":                            "PLAINTEXT://$ADDR,CONTROLLER://$CONTROLLER",
+		"advertised.listeners":                 "PLAINTEXT://$ADDR",
 		"controller.listener.names":            "CONTROLLER",
-		"controller.quorum.voters":             "1@" + controller,
+		"controller.quorum.voters":             "1@$CONTROLLER",
 		"log.dirs":                             dataDir,
 		"log.cleaner.dedupe.buffer.size":       "8388608",
 		"group.initial.rebalance.delay.ms":     "0",
@@ -87,28 +89,13 @@ func singleNode(addr, controller, dataDir string) map[string]string {
 	}
 }
 
-func formatProperties(props map[string]string) []byte {
-	escape := strings.NewReplacer(`\`, `\\`, "\n", `\n`)
+func formatProperties(props map[string]string, addr, controller string) []byte {
+	escape := strings.NewReplacer(`\`, `\\`, "\n", `\n`, "$ADDR", addr, "$CONTROLLER", controller)
 	var text []byte
 	for _, key := range slices.Sorted(maps.Keys(props)) {
 		text = fmt.Appendf(text, "%s=%s\n", key, escape.Replace(props[key]))
 	}
 	return text
-}
-
-func freeAddrs(t testing.TB, n int) []string {
-	t.Helper()
-	addrs := make([]string, n)
-	for i := range addrs {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		// Held until all are chosen, so that they differ.
-		defer func() { _ = listener.Close() }()
-		addrs[i] = listener.Addr().String()
-	}
-	return addrs
 }
 
 // awaitBroker returns once the broker lists itself, which it does only after
