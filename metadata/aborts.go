@@ -1,0 +1,53 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Abort is an aborted transaction in one partition: the producer's batches from
+// FirstOffset up to the marker.
+type Abort struct {
+	ProducerID   int64
+	FirstOffset  int64
+	MarkerOffset int64
+}
+
+// LongestAbort returns the most offsets that one of aborts spans.
+func LongestAbort(aborts []Abort) int64 {
+	var longest int64
+	for _, a := range aborts {
+		longest = max(longest, a.MarkerOffset-a.FirstOffset)
+	}
+	return longest
+}
+
+// queueAborts inserts aborts[i] for partitions[i].
+func queueAborts(batch *pgx.Batch, partitions []int64, aborts []Abort) {
+	if len(aborts) == 0 {
+		return
+	}
+	batch.Queue(`
+INSERT INTO aborts (partition_id, producer_id, first_offset, marker_offset)
+SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])`, partitions,
+		column(aborts, func(a Abort) int64 { return a.ProducerID }),
+		column(aborts, func(a Abort) int64 { return a.FirstOffset }),
+		column(aborts, func(a Abort) int64 { return a.MarkerOffset }))
+}
+
+// Aborts returns the checkpointed aborts that overlap the offsets from base to
+// end, in the order of their markers.
+func (s *Store) Aborts(ctx context.Context, partition, base, end int64) ([]Abort, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT producer_id, first_offset, marker_offset FROM aborts
+ WHERE partition_id = $1 AND marker_offset >= $2 AND first_offset < $3
+   AND marker_offset < $3 + (SELECT longest_abort FROM partitions WHERE id = $1)
+ ORDER BY marker_offset`, partition, base, end)
+	aborts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Abort])
+	if err != nil {
+		return nil, fmt.Errorf("read aborted transactions: %w", err)
+	}
+	return aborts, nil
+}

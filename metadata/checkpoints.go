@@ -1,0 +1,118 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Cut is one partition's part of a checkpoint: the segment that continues its
+// tiered log, and its state at the segment's end.
+type Cut struct {
+	Segment
+	Epoch         int32
+	StableEnd     int64
+	ProducerState []byte
+	// Aborts are those whose marker lies in the segment.
+	Aborts []Abort
+	// ReplayFrom is at most the id of the first journal row above the segment.
+	ReplayFrom int64
+}
+
+// RecordCheckpoint records each cut whose partition is still at the cut's epoch
+// and tiered up to its base, and returns the partitions that now end at their
+// cut. Objects that no cut won are queued for deletion. After any error but
+// ErrFenced, call it again with the same arguments.
+func (s *Session) RecordCheckpoint(ctx context.Context, objects []Object, cuts []Cut) (map[int64]bool, error) {
+	var recorded map[int64]bool
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
+		var winners []Cut
+		if winners, recorded, err = lockCuts(ctx, tx, cuts); err != nil {
+			return err
+		}
+		var batch pgx.Batch
+		queueObjects(&batch, objects)
+		queueCuts(&batch, winners)
+		queueRetirement(&batch, column(objects, func(o Object) string { return o.Key }))
+		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+			return err
+		}
+		// A fenced session's objects may have been swept as orphans.
+		return s.requireUnfenced(ctx, tx)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("record a checkpoint: %w", err)
+	}
+	return recorded, nil
+}
+
+// lockCuts compares each cut with its partition's row. The lock waits for an
+// earlier attempt whose reply was lost, so that attempt's cuts show as recorded.
+func lockCuts(ctx context.Context, tx pgx.Tx, cuts []Cut) (winners []Cut, recorded map[int64]bool, err error) {
+	byPartition := make(map[int64]Cut, len(cuts))
+	for _, c := range cuts {
+		byPartition[c.Partition] = c
+	}
+	rows, _ := tx.Query(ctx, `
+SELECT id, leader_epoch, tiered_end FROM partitions WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`,
+		column(cuts, func(c Cut) int64 { return c.Partition }))
+	recorded = make(map[int64]bool, len(cuts))
+	var id, tieredEnd int64
+	var epoch int32
+	_, err = pgx.ForEachRow(rows, []any{&id, &epoch, &tieredEnd}, func() error {
+		c := byPartition[id]
+		if epoch == c.Epoch && tieredEnd == c.Base {
+			winners = append(winners, c)
+		}
+		recorded[id] = epoch == c.Epoch && (tieredEnd == c.Base || tieredEnd == c.End)
+		return nil
+	})
+	return winners, recorded, err
+}
+
+const recordCutsSQL = `
+WITH cut AS (
+    SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bigint[], $7::bigint[],
+                         $8::bigint[], $9::bigint[], $10::bigint[], $11::bytea[], $12::bigint[], $13::bigint[])
+        AS c(id, base_offset, end_offset, max_timestamp, object_key, position, size,
+             index_position, index_size, stable_end, producer_state, replay_from, longest_abort)
+), advanced AS (
+    UPDATE partitions p
+       SET tiered_end = cut.end_offset, stable_end = cut.stable_end, producer_state = cut.producer_state,
+           max_timestamp = greatest(p.max_timestamp, cut.max_timestamp),
+           replay_from = greatest(p.replay_from, cut.replay_from),
+           longest_abort = greatest(p.longest_abort, cut.longest_abort)
+      FROM cut WHERE p.id = cut.id
+    RETURNING p.id, p.max_timestamp AS ceiling
+)
+INSERT INTO segments (partition_id, base_offset, end_offset, max_timestamp, timestamp_ceiling,
+                      object_key, position, size, index_position, index_size)
+SELECT id, base_offset, end_offset, max_timestamp, ceiling, object_key, position, size, index_position, index_size
+  FROM cut JOIN advanced USING (id)`
+
+func queueCuts(batch *pgx.Batch, cuts []Cut) {
+	batch.Queue(recordCutsSQL,
+		column(cuts, func(c Cut) int64 { return c.Partition }),
+		column(cuts, func(c Cut) int64 { return c.Base }),
+		column(cuts, func(c Cut) int64 { return c.End }),
+		column(cuts, func(c Cut) int64 { return c.MaxTimestamp }),
+		column(cuts, func(c Cut) string { return c.ObjectKey }),
+		column(cuts, func(c Cut) int64 { return c.Position }),
+		column(cuts, func(c Cut) int64 { return c.Size }),
+		column(cuts, func(c Cut) int64 { return c.IndexPosition }),
+		column(cuts, func(c Cut) int64 { return c.IndexSize }),
+		column(cuts, func(c Cut) int64 { return c.StableEnd }),
+		column(cuts, func(c Cut) []byte { return c.ProducerState }),
+		column(cuts, func(c Cut) int64 { return c.ReplayFrom }),
+		column(cuts, func(c Cut) int64 { return LongestAbort(c.Aborts) }))
+
+	var partitions []int64
+	var aborts []Abort
+	for _, c := range cuts {
+		for _, a := range c.Aborts {
+			partitions, aborts = append(partitions, c.Partition), append(aborts, a)
+		}
+	}
+	queueAborts(batch, partitions, aborts)
+}

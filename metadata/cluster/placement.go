@@ -1,0 +1,140 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/varvelog/varve/metadata"
+)
+
+// place returns the moves that spread seats evenly over brokers. It moves as
+// few as it can, and among those prefers the ones that also spread each family,
+// which is a topic's partitions. It is pure, so all brokers plan alike.
+func place(brokers []metadata.SessionID, families [][]metadata.Seat) []metadata.Move {
+	if len(brokers) == 0 {
+		return nil
+	}
+	p := newPlan(brokers, families)
+	p.shed()
+	p.fill()
+	var moves []metadata.Move
+	for f, family := range families {
+		for s, seat := range family {
+			if to := brokers[p.owners[f][s]]; to != seat.Leader {
+				moves = append(moves, metadata.Move{ID: seat.ID, Epoch: seat.Epoch, To: to})
+			}
+		}
+	}
+	return moves
+}
+
+const nobody = -1
+
+// plan names brokers by their position.
+type plan struct {
+	owners [][]int // by family and seat
+	held   [][]int // by family and broker
+	// spare is each broker's quota less its load.
+	spare []int
+}
+
+func newPlan(brokers []metadata.SessionID, families [][]metadata.Seat) *plan {
+	p := &plan{owners: make([][]int, len(families)), held: make([][]int, len(families)), spare: make([]int, len(brokers))}
+	loads := make([]int, len(brokers))
+	total := 0
+	for f, family := range families {
+		p.owners[f], p.held[f] = make([]int, len(family)), make([]int, len(brokers))
+		for s, seat := range family {
+			owner := slices.Index(brokers, seat.Leader)
+			p.owners[f][s] = owner
+			if owner != nobody {
+				p.held[f][owner]++
+				loads[owner]++
+			}
+		}
+		total += len(family)
+	}
+	// The fullest brokers get the quotas that are rounded up.
+	byLoad := make([]int, len(brokers))
+	for b := range byLoad {
+		byLoad[b] = b
+	}
+	slices.SortStableFunc(byLoad, func(a, b int) int { return cmp.Compare(loads[b], loads[a]) })
+	for rank, b := range byLoad {
+		p.spare[b] = total/len(brokers) - loads[b]
+		if rank < total%len(brokers) {
+			p.spare[b]++
+		}
+	}
+	return p
+}
+
+// shed takes seats from brokers above their quota: first those beyond a fair
+// part of their family, then any.
+func (p *plan) shed() {
+	brokers := len(p.spare)
+	for _, keep := range []func(size int) int{
+		func(size int) int { return (size + brokers - 1) / brokers },
+		func(size int) int { return size / brokers },
+		func(int) int { return 0 },
+	} {
+		for f, owners := range p.owners {
+			for s, b := range slices.Backward(owners) {
+				if b != nobody && p.spare[b] < 0 && p.held[f][b] > keep(len(owners)) {
+					owners[s] = nobody
+					p.held[f][b]--
+					p.spare[b]++
+				}
+			}
+		}
+	}
+}
+
+// fill gives each free seat to the broker with room that has the least of its
+// family.
+func (p *plan) fill() {
+	for f, owners := range p.owners {
+		for s := range owners {
+			if owners[s] != nobody {
+				continue
+			}
+			best := nobody
+			for b, spare := range p.spare {
+				if spare > 0 && (best == nobody || cmp.Or(p.held[f][b]-p.held[f][best], p.spare[best]-spare) < 0) {
+					best = b
+				}
+			}
+			owners[s] = best
+			p.held[f][best]++
+			p.spare[best]--
+		}
+	}
+}
+
+// LeadersFor picks leaders for count new partitions of one topic, in a way that
+// leaves placement nothing to move.
+func (v *View) LeadersFor(count int) []metadata.SessionID {
+	fresh := make([]metadata.Seat, count)
+	for i := range fresh {
+		fresh[i].ID = int64(-1 - i)
+	}
+	leaders := make([]metadata.SessionID, count)
+	for _, move := range place(v.Staying(), append(v.partitionSeats(), fresh)) {
+		if move.ID < 0 {
+			leaders[-1-move.ID] = move.To
+		}
+	}
+	return leaders
+}
+
+func (v *View) partitionSeats() [][]metadata.Seat {
+	topics := v.Topics()
+	families := make([][]metadata.Seat, len(topics))
+	for i, t := range topics {
+		families[i] = make([]metadata.Seat, len(t.Partitions))
+		for j, p := range t.Partitions {
+			families[i][j] = p.Seat
+		}
+	}
+	return families
+}

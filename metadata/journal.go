@@ -1,0 +1,118 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// journalFormat is the version of a journal row and of the bytes that it names.
+// See docs/format/journal.md.
+const journalFormat = 1
+
+// Range is one partition's run of whole batches within a flush.
+type Range struct {
+	Partition int64
+	Base, End int64
+	Size      int32
+}
+
+// Flush is one journal commit. Its ranges' bytes follow one another in Data or,
+// if Data is nil, in the object at ObjectKey.
+type Flush struct {
+	Ranges    []Range
+	Data      []byte
+	ObjectKey string
+}
+
+// The insert reads the update's result, so it happens only if the update held
+// the session's row and found it unfenced.
+const commitSQL = `
+WITH advanced AS (
+    UPDATE sessions SET commit_number = $2 WHERE id = $1 AND commit_number = $2 - 1 AND NOT fenced RETURNING id
+)
+INSERT INTO journal (session, format, partition_ids, base_offsets, end_offsets, sizes, data, object_key)
+SELECT id, $3, $4, $5, $6, $7, $8, nullif($9, '') FROM advanced
+RETURNING id`
+
+// Unlike a read, an update waits for a commit in flight, and for the standby.
+const confirmSQL = `UPDATE sessions SET commit_number = $2 WHERE id = $1 AND commit_number = $2`
+
+// Commit makes f the session's commit number n, and returns its journal id, or
+// 0 if an earlier call had committed it. After any error but ErrFenced, call it
+// again with the same arguments.
+func (s *Session) Commit(ctx context.Context, n int64, f Flush) (int64, error) {
+	var id int64
+	err := s.journalConn.QueryRow(ctx, commitSQL, [16]byte(s.id), n, journalFormat,
+		column(f.Ranges, func(r Range) int64 { return r.Partition }),
+		column(f.Ranges, func(r Range) int64 { return r.Base }),
+		column(f.Ranges, func(r Range) int64 { return r.End }),
+		column(f.Ranges, func(r Range) int32 { return r.Size }),
+		f.Data, f.ObjectKey).Scan(&id)
+	if err == nil {
+		return id, nil
+	}
+	if !errors.Is(err, pgx.ErrNoRows) {
+		return 0, fmt.Errorf("commit to the journal: %w", err)
+	}
+	tag, err := s.journalConn.Exec(ctx, confirmSQL, s.id, n)
+	if err != nil {
+		return 0, fmt.Errorf("confirm a journal commit: %w", err)
+	}
+	if tag.RowsAffected() == 0 {
+		return 0, ErrFenced
+	}
+	return 0, nil
+}
+
+// JournalData returns the inline bytes of journal rows, by id. A row that has
+// been trimmed is left out.
+func (s *Store) JournalData(ctx context.Context, ids []int64) (map[int64][]byte, error) {
+	rows, _ := s.pool.Query(ctx, `SELECT id, data FROM journal WHERE id = ANY($1)`, ids)
+	found := make(map[int64][]byte, len(ids))
+	var id int64
+	var data []byte
+	_, err := pgx.ForEachRow(rows, []any{&id, &data}, func() error {
+		found[id] = data
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the journal: %w", err)
+	}
+	return found, nil
+}
+
+// A range goes only below its partition's tiered end, or with its topic. The
+// log start plays no part: the journal may be all that remembers the log's end.
+const trimSQL = `
+WITH page AS MATERIALIZED (
+    SELECT id, partition_ids, end_offsets FROM journal
+     WHERE id > $2 AND (session = $1 OR session NOT IN (SELECT id FROM sessions WHERE NOT fenced))
+     ORDER BY id LIMIT $3
+), needed AS (
+    SELECT page.id FROM page
+     CROSS JOIN unnest(partition_ids, end_offsets) AS r(partition_id, end_offset)
+      JOIN partitions p ON p.id = r.partition_id AND p.tiered_end < r.end_offset
+      JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
+), doomed AS (
+    SELECT id FROM journal WHERE id = ANY(ARRAY(SELECT id FROM page EXCEPT TABLE needed)) FOR UPDATE SKIP LOCKED
+), gone AS (
+    DELETE FROM journal WHERE id = ANY(ARRAY(TABLE doomed)) RETURNING object_key
+), queued AS (
+    INSERT INTO garbage (key) SELECT object_key FROM gone WHERE object_key IS NOT NULL ON CONFLICT DO NOTHING
+)
+SELECT coalesce(max(id), 0), count(*) FROM page`
+
+// TrimJournal deletes the rows of this session and of fenced ones that
+// checkpoints cover, and queues their objects for deletion.
+func (s *Session) TrimJournal(ctx context.Context) error {
+	const pageRows = 1000
+	for after, count := int64(0), pageRows; count == pageRows; {
+		if err := s.pool.QueryRow(ctx, trimSQL, s.id, after, pageRows).Scan(&after, &count); err != nil {
+			return fmt.Errorf("trim the journal: %w", err)
+		}
+	}
+	return nil
+}

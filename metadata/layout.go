@@ -1,0 +1,166 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/topicconfig"
+)
+
+// GroupShards is how many shards the consumer groups hash to.
+const GroupShards = 64
+
+const hintChannel = "varve_layout"
+
+// TopicID names a topic for good; a name can be reused.
+type TopicID = uuid.UUID
+
+// Broker is a session that has joined and is not fenced.
+type Broker struct {
+	Session     SessionID
+	NodeID      int32
+	Addresses   []string
+	PeerAddress string
+	Draining    bool
+	// Lapsed says that the lease has run out, so the broker may be dead.
+	Lapsed bool
+	// InlineDemand is how many bytes a second it would like to commit inline.
+	InlineDemand int64
+}
+
+// Seat is something that one session leads: a partition or a group shard. Each
+// change of leader raises the epoch.
+type Seat struct {
+	// ID is unique among partitions, or among shards.
+	ID     int64
+	Leader SessionID
+	Epoch  int32
+}
+
+// Partition is one partition's place in the layout.
+type Partition struct {
+	Seat
+	Index    int32
+	LogStart int64
+}
+
+// Topic is a topic with its partitions in order. It is never changed once read.
+type Topic struct {
+	ID         TopicID
+	Name       string
+	Overrides  map[string]string
+	Config     topicconfig.Config
+	Deleted    bool
+	Partitions []Partition
+}
+
+// LayoutChange is every broker, and the topics and shards that changed since
+// some version.
+type LayoutChange struct {
+	Version int64
+	Topics  []*Topic
+	Shards  []Seat
+	Brokers []Broker
+}
+
+const changedTopicsSQL = `
+SELECT t.id, t.name, t.overrides, t.deleted_at IS NOT NULL, p.ids, p.leaders, p.epochs, p.starts
+  FROM topics t,
+       LATERAL (SELECT array_agg(id ORDER BY index) ids,
+                       array_agg(coalesce(leader, '00000000-0000-0000-0000-000000000000') ORDER BY index) leaders,
+                       array_agg(leader_epoch ORDER BY index) epochs,
+                       array_agg(log_start ORDER BY index) starts
+                  FROM partitions WHERE topic_id = t.id) p
+ WHERE t.layout_version > $1
+ ORDER BY t.layout_version`
+
+// ReadLayout returns what changed after version since, in one round trip. The
+// version is read first and the brokers last, so a change may be returned
+// twice but is never missed, and a leader that is not listed is fenced.
+func (s *Store) ReadLayout(ctx context.Context, since int64) (LayoutChange, error) {
+	var change LayoutChange
+	var batch pgx.Batch
+	batch.Queue(`SELECT layout_version FROM cluster`).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&change.Version)
+	})
+	batch.Queue(changedTopicsSQL, since).Query(func(rows pgx.Rows) (err error) {
+		change.Topics, err = pgx.CollectRows(rows, scanTopic)
+		return err
+	})
+	batch.Queue(`
+SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoch
+  FROM group_shards WHERE layout_version > $1`, since).Query(func(rows pgx.Rows) (err error) {
+		change.Shards, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Seat])
+		return err
+	})
+	batch.Queue(`
+SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), inline_demand
+  FROM sessions WHERE NOT fenced AND node_id IS NOT NULL ORDER BY node_id`).Query(func(rows pgx.Rows) (err error) {
+		change.Brokers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Broker])
+		return err
+	})
+	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return LayoutChange{}, fmt.Errorf("read the cluster's layout: %w", err)
+	}
+	return change, nil
+}
+
+func scanTopic(row pgx.CollectableRow) (*Topic, error) {
+	var (
+		t           Topic
+		ids, starts []int64
+		leaders     [][16]byte
+		epochs      []int32
+	)
+	if err := row.Scan(&t.ID, &t.Name, &t.Overrides, &t.Deleted, &ids, &leaders, &epochs, &starts); err != nil {
+		return nil, err
+	}
+	t.Config = topicconfig.Resolve(t.Overrides)
+	t.Partitions = make([]Partition, len(ids))
+	for i, id := range ids {
+		t.Partitions[i] = Partition{Seat: Seat{ID: id, Leader: leaders[i], Epoch: epochs[i]}, Index: int32(i), LogStart: starts[i]}
+	}
+	return &t, nil
+}
+
+// changeLayout runs change in a transaction that excludes every other change of
+// the layout. change stamps the topics and shards that it touches with version.
+func (s *Store) changeLayout(ctx context.Context, change func(tx pgx.Tx, version int64) error) error {
+	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		var version int64
+		err := tx.QueryRow(ctx, `
+UPDATE cluster SET layout_version = layout_version + 1
+RETURNING layout_version, pg_notify($1, '')`, hintChannel).Scan(&version, nil)
+		if err != nil {
+			return err
+		}
+		return change(tx, version)
+	})
+}
+
+// hint wakes other brokers early. They poll too, so it may fail.
+func (s *Store) hint(ctx context.Context) {
+	_, _ = s.pool.Exec(ctx, `SELECT pg_notify($1, '')`, hintChannel)
+}
+
+// ListenForHints calls wake once it listens, and whenever the layout may have
+// changed, until ctx ends or the connection breaks.
+func (s *Store) ListenForHints(ctx context.Context, wake func()) error {
+	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	if _, err := conn.Exec(ctx, "LISTEN "+hintChannel); err != nil {
+		return err
+	}
+	for {
+		wake()
+		if _, err := conn.WaitForNotification(ctx); err != nil {
+			return err
+		}
+	}
+}

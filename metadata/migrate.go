@@ -1,0 +1,60 @@
+package metadata
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+	"github.com/pressly/goose/v3/lock"
+)
+
+// ErrSchemaTooNew means that a later Varve has changed the schema in a way that
+// this binary cannot follow.
+var ErrSchemaTooNew = errors.New("the database's schema does not admit this version of Varve")
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// migrate uses its own connection, free of the short timeouts of the others.
+// Brokers that start together take turns through an advisory lock.
+func migrate(ctx context.Context, config pgx.ConnConfig) error {
+	db := stdlib.OpenDB(config)
+	defer func() { _ = db.Close() }()
+	if err := db.PingContext(ctx); err != nil {
+		return err
+	}
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	const pollSeconds, polls = 1, 600
+	locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(pollSeconds, polls))
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, files,
+		goose.WithSessionLocker(locker), goose.WithTableName("varve_migrations"))
+	if err != nil {
+		return err
+	}
+	if _, err := provider.Up(ctx); err != nil {
+		return fmt.Errorf("migrate the database: %w", err)
+	}
+
+	sources := provider.ListSources()
+	embedded := sources[len(sources)-1].Version
+	var required int64
+	if err := db.QueryRowContext(ctx, `SELECT min_migration FROM cluster`).Scan(&required); err != nil {
+		return fmt.Errorf("read the schema's version: %w", err)
+	}
+	if embedded < required {
+		return fmt.Errorf("%w: it needs migration %d and this binary ends at %d, so upgrade this broker",
+			ErrSchemaTooNew, required, embedded)
+	}
+	return nil
+}

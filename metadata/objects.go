@@ -1,0 +1,71 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Object is a data object in the bucket, with its index object.
+type Object struct {
+	Key      string
+	IndexKey string
+	Size     int64
+}
+
+func queueObjects(batch *pgx.Batch, objects []Object) {
+	batch.Queue(`
+INSERT INTO objects (key, index_key, size)
+SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[]) ON CONFLICT DO NOTHING`,
+		column(objects, func(o Object) string { return o.Key }),
+		column(objects, func(o Object) string { return o.IndexKey }),
+		column(objects, func(o Object) int64 { return o.Size }))
+}
+
+// queueRetirement turns those of the objects that hold no segment into garbage.
+// The lock comes first, in a statement of its own, so that of two transactions
+// that each drop one of an object's last segments, the second sees both gone.
+func queueRetirement(batch *pgx.Batch, keys []string) {
+	batch.Queue(`SELECT FROM objects WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE`, keys)
+	batch.Queue(`
+WITH gone AS (
+    DELETE FROM objects o WHERE key = ANY($1) AND NOT EXISTS (SELECT FROM segments WHERE object_key = o.key)
+    RETURNING key, index_key
+)
+INSERT INTO garbage (key) SELECT unnest(ARRAY[key, index_key]) FROM gone ON CONFLICT DO NOTHING`, keys)
+}
+
+// QueueGarbage schedules the deletion of keys that the caller wrote and has
+// never tried to commit.
+func (s *Store) QueueGarbage(ctx context.Context, keys []string) error {
+	_, err := s.pool.Exec(ctx, `INSERT INTO garbage (key) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING`, keys)
+	if err != nil {
+		return fmt.Errorf("queue %d objects for deletion: %w", len(keys), err)
+	}
+	return nil
+}
+
+// ClaimGarbage returns up to limit keys that have waited for grace, and hides
+// them from other brokers for hold.
+func (s *Store) ClaimGarbage(ctx context.Context, grace, hold time.Duration, limit int) ([]string, error) {
+	rows, _ := s.pool.Query(ctx, `
+UPDATE garbage SET claimed_until = now() + $2
+ WHERE key = ANY(ARRAY(SELECT key FROM garbage WHERE queued_at <= now() - $1::interval AND claimed_until <= now()
+                        ORDER BY queued_at LIMIT $3 FOR UPDATE SKIP LOCKED))
+RETURNING key`, grace, hold, limit)
+	keys, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return nil, fmt.Errorf("claim garbage: %w", err)
+	}
+	return keys, nil
+}
+
+// ForgetGarbage drops the rows of keys that have left the bucket.
+func (s *Store) ForgetGarbage(ctx context.Context, keys []string) error {
+	if _, err := s.pool.Exec(ctx, `DELETE FROM garbage WHERE key = ANY($1)`, keys); err != nil {
+		return fmt.Errorf("forget deleted objects: %w", err)
+	}
+	return nil
+}

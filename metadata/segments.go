@@ -1,0 +1,66 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Segment is a run of one partition's batches within a data object. Its index
+// lies within the index object that goes with that.
+type Segment struct {
+	Partition int64
+	Base, End int64
+	// Generation counts key compactions. From 1 on, offsets may be missing.
+	Generation               int32
+	MaxTimestamp             int64
+	ObjectKey                string
+	Position, Size           int64
+	IndexPosition, IndexSize int64
+}
+
+// segmentColumns are the fields of Segment, in order.
+const segmentColumns = `partition_id, base_offset, end_offset, generation, max_timestamp,
+       object_key, position, size, index_position, index_size`
+
+func (s *Store) querySegments(ctx context.Context, sql string, args ...any) ([]Segment, error) {
+	rows, _ := s.pool.Query(ctx, sql, args...)
+	segments, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Segment])
+	if err != nil {
+		return nil, fmt.Errorf("look up segments: %w", err)
+	}
+	return segments, nil
+}
+
+// SegmentsFrom returns up to limit segments that end above offset, in order.
+func (s *Store) SegmentsFrom(ctx context.Context, partition, offset int64, limit int) ([]Segment, error) {
+	return s.querySegments(ctx, `
+SELECT `+segmentColumns+` FROM segments
+ WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
+}
+
+// SegmentByTime returns the first segment that ends above offset and holds a
+// timestamp of at least timestamp.
+func (s *Store) SegmentByTime(ctx context.Context, partition, offset, timestamp int64) (Segment, bool, error) {
+	return firstSegment(s.querySegments(ctx, `
+SELECT `+segmentColumns+` FROM segments
+ WHERE partition_id = $1 AND timestamp_ceiling >= $3 AND max_timestamp >= $3 AND end_offset + 0 > $2
+ ORDER BY timestamp_ceiling, end_offset LIMIT 1`, partition, offset, timestamp))
+}
+
+// SegmentWithMaxTimestamp returns, of the segments that begin at or above
+// offset, the first with the largest timestamp.
+func (s *Store) SegmentWithMaxTimestamp(ctx context.Context, partition, offset int64) (Segment, bool, error) {
+	return firstSegment(s.querySegments(ctx, `
+SELECT `+segmentColumns+` FROM segments
+ WHERE partition_id = $1 AND end_offset > $2 AND base_offset >= $2
+ ORDER BY max_timestamp DESC, end_offset LIMIT 1`, partition, offset))
+}
+
+func firstSegment(segments []Segment, err error) (Segment, bool, error) {
+	if len(segments) == 0 {
+		return Segment{}, false, err
+	}
+	return segments[0], true, nil
+}

@@ -1,0 +1,188 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// SessionID names one life of one broker. The zero value means nobody.
+type SessionID = uuid.UUID
+
+// Registration is what a broker says about itself when it opens a session.
+type Registration struct {
+	// Place is the same each time that one broker starts, and differs between brokers.
+	Place string
+	// Addresses are the advertised HOST:PORT of each listener, in order.
+	Addresses   []string
+	PeerAddress string
+	Lease       time.Duration
+}
+
+// Session is a broker's right to lead. The lease and the journal each have a
+// connection of their own, so that a busy pool delays neither.
+type Session struct {
+	*Store
+	lease       time.Duration
+	leaseConn   *pgxpool.Pool
+	journalConn *pgxpool.Pool
+}
+
+// OpenSession starts the store's session. Others see it only after Join.
+func (s *Store) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
+	_, err := s.pool.Exec(ctx, `
+INSERT INTO sessions (id, place, addresses, peer_address, lease_expires)
+VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5)`,
+		s.id, reg.Place, reg.Addresses, reg.PeerAddress, reg.Lease)
+	if err != nil {
+		return nil, fmt.Errorf("open a session: %w", err)
+	}
+	session := &Session{Store: s, lease: reg.Lease}
+	if session.leaseConn, err = s.newPool(1); err != nil {
+		return nil, err
+	}
+	if session.journalConn, err = s.newPool(1); err != nil {
+		session.leaseConn.Close()
+		return nil, err
+	}
+	return session, nil
+}
+
+// ID returns the session's id.
+func (s *Session) ID() SessionID { return s.id }
+
+// Lease returns how long one renewal lasts.
+func (s *Session) Lease() time.Duration { return s.lease }
+
+// Disconnect closes the session's own connections and leaves its row alone.
+func (s *Session) Disconnect() {
+	s.leaseConn.Close()
+	s.journalConn.Close()
+}
+
+// Renewal is what a broker learns when it renews its lease.
+type Renewal struct {
+	// At is the database's time of the renewal.
+	At time.Time
+	// Lapsed are the other sessions whose lease had run out by then.
+	Lapsed []SessionID
+}
+
+// Renew extends the lease, even a lapsed one, unless the session is fenced. It
+// also publishes how many bytes a second the broker would like to commit inline.
+func (s *Session) Renew(ctx context.Context, inlineDemand int64) (Renewal, error) {
+	var r Renewal
+	err := s.leaseConn.QueryRow(ctx, `
+UPDATE sessions SET lease_expires = clock_timestamp() + $2, inline_demand = $3
+ WHERE id = $1 AND NOT fenced
+RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.lease_expires < now() AND o.id <> $1)`,
+		s.id, s.lease, inlineDemand).Scan(&r.At, &r.Lapsed)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return Renewal{}, ErrFenced
+	}
+	if err != nil {
+		return Renewal{}, fmt.Errorf("renew the lease: %w", err)
+	}
+	return r, nil
+}
+
+// Fence ends another session for good, if its lease had run out at lapsedAt and
+// has not been renewed since. It reports whether it did.
+func (s *Session) Fence(ctx context.Context, other SessionID, lapsedAt time.Time) (bool, error) {
+	// A frozen broker may hold the lock on its own row, or on others.
+	_, err := s.leaseConn.Exec(ctx, `
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+ WHERE application_name = $1 AND usename = current_user
+   AND EXISTS (SELECT FROM sessions WHERE id = $2 AND NOT fenced AND lease_expires < $3)`,
+		applicationName(other), other, lapsedAt)
+	if err != nil {
+		return false, fmt.Errorf("end the backends of session %s: %w", other, err)
+	}
+	tag, err := s.leaseConn.Exec(ctx,
+		`UPDATE sessions SET fenced = true WHERE id = $1 AND NOT fenced AND lease_expires < $2`, other, lapsedAt)
+	if err != nil {
+		return false, fmt.Errorf("fence session %s: %w", other, err)
+	}
+	return tag.RowsAffected() == 1, nil
+}
+
+// Predecessors returns the lease expiry of each older unfenced session in this
+// session's place: usually the same broker, killed a moment ago.
+func (s *Session) Predecessors(ctx context.Context) (map[SessionID]time.Time, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT o.id, o.lease_expires FROM sessions me JOIN sessions o USING (place)
+ WHERE me.id = $1 AND NOT o.fenced AND o.opened_at < me.opened_at`, s.id)
+	found := map[SessionID]time.Time{}
+	var id SessionID
+	var expires time.Time
+	_, err := pgx.ForEachRow(rows, []any{&id, &expires}, func() error {
+		found[id] = expires
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("look for earlier sessions: %w", err)
+	}
+	return found, nil
+}
+
+// The id that this place had last is best for clients; else the lowest free one.
+const joinSQL = `
+WITH taken AS (SELECT node_id FROM sessions WHERE NOT fenced AND node_id IS NOT NULL)
+UPDATE sessions me SET node_id = coalesce(
+       me.node_id,
+       (SELECT node_id FROM (SELECT node_id FROM sessions WHERE place = me.place AND node_id IS NOT NULL
+                              ORDER BY opened_at DESC LIMIT 1) last
+         WHERE node_id NOT IN (TABLE taken)),
+       (SELECT min(n) FROM generate_series(1, (SELECT count(*)::int + 1 FROM taken)) n WHERE n NOT IN (TABLE taken)))
+ WHERE id = $1 AND NOT fenced
+RETURNING node_id`
+
+// Join gives the session a node id, which makes it a broker that may lead.
+func (s *Session) Join(ctx context.Context) (int32, error) {
+	for {
+		var nodeID int32
+		err := s.pool.QueryRow(ctx, joinSQL, s.id).Scan(&nodeID)
+		switch {
+		case err == nil:
+			s.hint(ctx)
+			return nodeID, nil
+		case errors.Is(err, pgx.ErrNoRows):
+			return 0, ErrFenced
+		case sqlState(err) != stateUniqueViolation:
+			return 0, fmt.Errorf("join the cluster: %w", err)
+		}
+	}
+}
+
+// Drain says that the broker is leaving, so that nothing more is placed on it.
+func (s *Session) Drain(ctx context.Context) error {
+	if _, err := s.pool.Exec(ctx, `UPDATE sessions SET draining = true WHERE id = $1`, s.id); err != nil {
+		return fmt.Errorf("mark the session as leaving: %w", err)
+	}
+	s.hint(ctx)
+	return nil
+}
+
+// End fences the session itself, so that others need not wait out its lease.
+func (s *Session) End(ctx context.Context) error {
+	if _, err := s.pool.Exec(ctx, `UPDATE sessions SET fenced = true WHERE id = $1`, s.id); err != nil {
+		return fmt.Errorf("end the session: %w", err)
+	}
+	s.hint(ctx)
+	return nil
+}
+
+// requireUnfenced holds off a fence until tx ends. Call it last: it holds off
+// the session's journal commits too.
+func (s *Session) requireUnfenced(ctx context.Context, tx pgx.Tx) error {
+	tag, err := tx.Exec(ctx, `SELECT FROM sessions WHERE id = $1 AND NOT fenced FOR SHARE`, s.id)
+	if err == nil && tag.RowsAffected() == 0 {
+		return ErrFenced
+	}
+	return err
+}

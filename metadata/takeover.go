@@ -1,0 +1,103 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Checkpoint is a partition's row: its leader, and its state at TieredEnd.
+type Checkpoint struct {
+	Seat
+	TieredEnd      int64
+	ProducerState  []byte
+	ForgottenBelow int64
+	LongestAbort   int64
+	ReplayFrom     int64
+	ReleasedEnd    int64
+}
+
+// JournalRow is a committed flush without its bytes, and with only the ranges
+// that a takeover needs.
+type JournalRow struct {
+	ID int64
+	// ObjectKey is empty if the bytes are inline.
+	ObjectKey string
+	// Size counts the bytes of all the row's ranges, needed or not.
+	Size   int64
+	Ranges []PlacedRange
+}
+
+// PlacedRange is a range with the position of its bytes within the flush.
+type PlacedRange struct {
+	Range
+	Position int64
+}
+
+// Takeover is all that a new leader needs to rebuild some partitions.
+type Takeover struct {
+	Checkpoints map[int64]Checkpoint
+	// Journal holds the ranges above the checkpoints, in commit order.
+	Journal []JournalRow
+}
+
+// ReadTakeover reads the partitions' checkpoints and the journal above them in
+// one snapshot. Call it after the new epoch has committed: from then on no
+// other session can checkpoint them, so the rows that it names stay.
+func (s *Store) ReadTakeover(ctx context.Context, partitions []int64) (Takeover, error) {
+	t := Takeover{Checkpoints: make(map[int64]Checkpoint, len(partitions))}
+	snapshot := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	err := pgx.BeginTxFunc(ctx, s.pool, snapshot, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, `
+SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoch,
+       tiered_end, producer_state, forgotten_below, longest_abort, replay_from, released_end
+  FROM partitions WHERE id = ANY($1)`, partitions)
+		checkpoints, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Checkpoint])
+		if err != nil {
+			return err
+		}
+		replayFrom := int64(math.MaxInt64)
+		for _, c := range checkpoints {
+			t.Checkpoints[c.ID] = c
+			replayFrom = min(replayFrom, c.ReplayFrom)
+		}
+		return t.readJournal(ctx, tx, replayFrom)
+	})
+	if err != nil {
+		return Takeover{}, fmt.Errorf("read the checkpoints and journal of %d partitions: %w", len(partitions), err)
+	}
+	return t, nil
+}
+
+func (t *Takeover) readJournal(ctx context.Context, tx pgx.Tx, from int64) error {
+	rows, _ := tx.Query(ctx, `
+SELECT id, format, coalesce(object_key, ''), partition_ids, base_offsets, end_offsets, sizes
+  FROM journal WHERE id >= $1 ORDER BY id`, from)
+	var (
+		id                      int64
+		format                  int16
+		key                     string
+		partitions, bases, ends []int64
+		sizes                   []int32
+	)
+	_, err := pgx.ForEachRow(rows, []any{&id, &format, &key, &partitions, &bases, &ends, &sizes}, func() error {
+		row := JournalRow{ID: id, ObjectKey: key}
+		for i, partition := range partitions {
+			if c, wanted := t.Checkpoints[partition]; wanted && ends[i] > c.TieredEnd {
+				row.Ranges = append(row.Ranges, PlacedRange{Range{partition, bases[i], ends[i], sizes[i]}, row.Size})
+			}
+			row.Size += int64(sizes[i])
+		}
+		if len(row.Ranges) == 0 {
+			return nil
+		}
+		if format != journalFormat {
+			return fmt.Errorf("journal row %d has format version %d, and this Varve reads version %d", id, format, journalFormat)
+		}
+		t.Journal = append(t.Journal, row)
+		return nil
+	})
+	return err
+}
