@@ -14,6 +14,9 @@ import (
 const (
 	// MaxIDBytes bounds a group id, which has to fit a Postgres index entry.
 	MaxIDBytes = 1024
+	// MaxNameBytes bounds instance ids, racks, protocol names and the like, which
+	// every version of a description must be able to carry.
+	MaxNameBytes = 1024
 	// MaxMembers bounds a group, counting member ids that were handed out and not yet used.
 	MaxMembers = 2000
 	// MaxMemberBytes bounds what one member says about itself: ids, protocols and subscription.

@@ -54,6 +54,10 @@ func (g *Group) join(now time.Time, ticket Ticket, req JoinRequest) error {
 	if len(req.Protocols) > group.MaxProtocols {
 		return fmt.Errorf("%w: more than %d protocols", group.ErrTooLarge, group.MaxProtocols)
 	}
+	longName := func(p Protocol) bool { return len(p.Name) > group.MaxNameBytes }
+	if max(len(req.InstanceID), len(req.ProtocolType)) > group.MaxNameBytes || slices.ContainsFunc(req.Protocols, longName) {
+		return fmt.Errorf("%w: a name is longer than %d bytes", group.ErrTooLarge, group.MaxNameBytes)
+	}
 	req.Protocols = distinctCopy(req.Protocols)
 	if !g.supports(req) {
 		return group.ErrInconsistentProtocol

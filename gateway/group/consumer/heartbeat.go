@@ -127,6 +127,10 @@ func (g *Group) updateProfile(m *member, h Heartbeat) error {
 	if !retarget && next.Identity == m.Identity && next.client == m.client && next.rack == m.rack && next.rebalanceTimeout == m.rebalanceTimeout {
 		return nil
 	}
+	longName := func(name string) bool { return len(name) > group.MaxNameBytes }
+	if longName(next.MemberID) || longName(next.InstanceID) || longName(next.rack) || slices.ContainsFunc(next.topicNames, longName) {
+		return fmt.Errorf("%w: a name is longer than %d bytes", group.ErrTooLarge, group.MaxNameBytes)
+	}
 	size := next.bytes()
 	if size > group.MaxMemberBytes {
 		return fmt.Errorf("%w: %d bytes, limit %d", group.ErrTooLarge, size, group.MaxMemberBytes)

@@ -1,0 +1,126 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/gateway/group/classic"
+	"github.com/varvelog/varve/gateway/group/consumer"
+	"github.com/varvelog/varve/metadata"
+)
+
+// query runs a read of Postgres on a client's behalf.
+func query[T any](ctx context.Context, c *Coordinator, read func(context.Context) (T, error)) (T, error) {
+	var none T
+	if !c.member.Leased() {
+		return none, ErrNotCoordinator
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	result, err := read(ctx)
+	switch {
+	case errors.Is(err, metadata.ErrUnknownGroup):
+		return none, group.ErrNotFound
+	case err != nil:
+		c.member.Postgres.Failed(err)
+		return none, ErrUnavailable
+	}
+	return result, nil
+}
+
+func (c *Coordinator) read(ctx context.Context, groupID string) (metadata.Group, error) {
+	return query(ctx, c, func(ctx context.Context) (metadata.Group, error) { return c.store.ReadGroup(ctx, groupID) })
+}
+
+// inspect shows a group to look: the live one if this broker has it, and else the stored one.
+func (c *Coordinator) inspect(ctx context.Context, groupID string, look func(machine)) error {
+	if len(groupID) > group.MaxIDBytes {
+		return group.ErrInvalidID
+	}
+	if c.member.Leased() && c.shards[metadata.ShardOf(groupID)].show(groupID, look) {
+		return nil
+	}
+	stored, err := c.read(ctx, groupID)
+	if err == nil {
+		look(c.restore(stored))
+	}
+	return err
+}
+
+func (s *shard) show(groupID string, look func(machine)) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.machine(groupID)
+	if m != nil {
+		look(m)
+	}
+	return m != nil
+}
+
+// Description describes a group under the one protocol that it has.
+type Description struct {
+	Classic  *classic.Description
+	Consumer *consumer.Description
+}
+
+// Describe returns a group's members, or group.ErrNotFound. Any broker can answer.
+func (c *Coordinator) Describe(ctx context.Context, groupID string) (Description, error) {
+	var d Description
+	err := c.inspect(ctx, groupID, func(m machine) {
+		switch g := m.(type) {
+		case *classic.Group:
+			d.Classic = new(g.Describe())
+		case *consumer.Group:
+			d.Consumer = new(g.Describe())
+		}
+	})
+	return d, err
+}
+
+// Summary is one line of the list of groups.
+type Summary struct {
+	ID           string
+	Kind         Kind
+	ProtocolType string
+	State        group.State
+}
+
+// List returns every group of the cluster, in the order of their ids.
+func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
+	stored, err := query(ctx, c, c.store.ListGroups)
+	summaries := make([]Summary, len(stored))
+	for i, g := range stored {
+		summaries[i] = Summary{
+			ID:           g.ID,
+			Kind:         cmp.Or(Kind(g.Kind), Classic),
+			ProtocolType: g.ProtocolType,
+			State:        cmp.Or(group.State(g.State), group.Empty),
+		}
+	}
+	return summaries, err
+}
+
+// Delete removes an empty group and its offsets.
+func (c *Coordinator) Delete(ctx context.Context, groupID string) error {
+	var inMemory, inPostgres bool
+	err := c.change(ctx, groupID, func(s *shard) (receipt, error) {
+		if e := s.groups[groupID]; e != nil {
+			if state := e.machine.State(); state != group.Empty {
+				return receipt{}, fmt.Errorf("%w: it is in state %s", group.ErrNotEmpty, state)
+			}
+			s.forget(e)
+			inMemory = true
+		}
+		return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) (err error) {
+			inPostgres, err = c.store.DeleteGroup(ctx, w, groupID)
+			return err
+		}), nil
+	})
+	if err == nil && !inMemory && !inPostgres {
+		return group.ErrNotFound
+	}
+	return err
+}

@@ -1,0 +1,87 @@
+package coordinator
+
+import (
+	"context"
+
+	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/metadata"
+)
+
+const expiryPage = 1000
+
+// expireOffsets removes old offsets, and then the groups that are left with
+// nothing. What a pass misses, the next one finds.
+func (c *Coordinator) expireOffsets(ctx context.Context) {
+	for wake.Sleep(ctx, c.config.ExpiryInterval) {
+		for from, more := "", true; more && ctx.Err() == nil; {
+			from, more = c.expirePage(ctx, from)
+		}
+		for i := range c.shards {
+			if c.deleteUnusedGroups(&c.shards[i]).wait(ctx) != nil {
+				break
+			}
+		}
+	}
+}
+
+func (c *Coordinator) expirePage(ctx context.Context, from string) (next string, more bool) {
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	ids, err := c.store.GroupsWithOldOffsets(ctx, c.config.OffsetRetention, from, expiryPage)
+	if err != nil {
+		c.member.Postgres.Failed(err)
+		return "", false
+	}
+	for _, id := range ids {
+		if c.expireGroup(id).wait(ctx) != nil {
+			return "", false
+		}
+		next = id + "\x00"
+	}
+	return next, len(ids) == expiryPage
+}
+
+// expireGroup spares the topics that the group's members consume, and all of
+// them while that is unclear.
+func (c *Coordinator) expireGroup(id string) receipt {
+	s := &c.shards[metadata.ShardOf(id)]
+	if !s.lockIfServing() {
+		return receipt{}
+	}
+	defer s.mu.Unlock()
+	m := s.machine(id)
+	subscribed, known := c.subscriptions(m)
+	if !known || (m != nil && m.State() != group.Empty && m.State() != group.Stable) {
+		return receipt{}
+	}
+	var keep []metadata.TopicID
+	for name := range subscribed {
+		if topic := c.member.View().Topic(name); topic != nil {
+			keep = append(keep, topic.ID)
+		}
+	}
+	return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) error {
+		return c.store.ExpireOffsets(ctx, w, id, c.config.OffsetRetention, keep)
+	})
+}
+
+func (c *Coordinator) deleteUnusedGroups(s *shard) receipt {
+	if !s.lockIfServing() {
+		return receipt{}
+	}
+	defer s.mu.Unlock()
+	return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) error {
+		ids, err := c.store.DeleteUnusedGroups(ctx, w, c.config.ExpiryInterval, MaxGroupsPerShard)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, id := range ids {
+			// One that has been joined meanwhile is stored again by its next write.
+			if e := s.groups[id]; e != nil && e.machine.State() == group.Empty {
+				e.stored = false
+				s.settle(e)
+			}
+		}
+		return err
+	})
+}

@@ -1,0 +1,145 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/gateway/group/classic"
+	"github.com/varvelog/varve/gateway/group/consumer"
+)
+
+// changeMembers is change for the requests of members, whose group must have a name.
+func (c *Coordinator) changeMembers(ctx context.Context, groupID string, f func(*shard) (receipt, error)) error {
+	if groupID == "" {
+		return group.ErrInvalidID
+	}
+	return c.change(ctx, groupID, f)
+}
+
+// exchange lets ask hand a ticket to a classic group, and waits for the reply.
+func (c *Coordinator) exchange(ctx context.Context, groupID string, find func(*shard) (*classic.Group, error), ask func(*classic.Group, classic.Ticket)) (classic.Reply, error) {
+	answered := make(chan answer, 1)
+	err := c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+		g, err := find(s)
+		if err != nil {
+			return receipt{}, err
+		}
+		ask(g, s.park(answered))
+		// A refused join leaves a new machine untouched, and must not replace the old one.
+		if s.machine(groupID) != machine(g) && g.NextDeadline().IsZero() {
+			refusal := g.Replies()[0]
+			delete(s.parked, refusal.Ticket)
+			return receipt{}, refusal.Err
+		}
+		s.settle(s.install(groupID, g))
+		return receipt{}, nil
+	})
+	if err != nil {
+		return classic.Reply{}, err
+	}
+	select {
+	case a := <-answered:
+		if a.Err != nil {
+			return a.Reply, a.Err
+		}
+		return a.Reply, a.written.wait(ctx)
+	case <-ctx.Done():
+		return classic.Reply{}, ErrNotCoordinator
+	}
+}
+
+// Join returns when the member's generation has begun. An empty group of the other protocol becomes classic.
+func (c *Coordinator) Join(ctx context.Context, groupID string, req classic.JoinRequest) (classic.JoinResult, error) {
+	req.Nonce = uuid.NewString()
+	reply, err := c.exchange(ctx, groupID, func(s *shard) (*classic.Group, error) {
+		m := s.machine(groupID)
+		if g, ok := m.(*classic.Group); ok {
+			return g, nil
+		}
+		if m != nil && m.State() != group.Empty {
+			return nil, group.ErrInconsistentProtocol
+		}
+		return classic.New(c.config.Settings), s.vacant(groupID)
+	}, func(g *classic.Group, ticket classic.Ticket) { g.Join(time.Now(), ticket, req) })
+	return reply.Join, err
+}
+
+func (s *shard) classic(groupID string) (*classic.Group, error) {
+	if g, ok := s.machine(groupID).(*classic.Group); ok {
+		return g, nil
+	}
+	return nil, group.ErrUnknownMember
+}
+
+// Sync returns when the generation's assignments are stored.
+func (c *Coordinator) Sync(ctx context.Context, groupID string, req classic.SyncRequest) (classic.SyncResult, error) {
+	reply, err := c.exchange(ctx, groupID,
+		func(s *shard) (*classic.Group, error) { return s.classic(groupID) },
+		func(g *classic.Group, ticket classic.Ticket) { g.Sync(time.Now(), ticket, req) })
+	return reply.Sync, err
+}
+
+// Heartbeat renews the session of a classic member.
+func (c *Coordinator) Heartbeat(ctx context.Context, groupID string, id group.Identity, generation int32) error {
+	return c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+		g, err := s.classic(groupID)
+		if err != nil {
+			return receipt{}, err
+		}
+		return receipt{}, g.Heartbeat(time.Now(), id, generation)
+	})
+}
+
+// Leave removes members of either protocol, and returns an outcome for each.
+func (c *Coordinator) Leave(ctx context.Context, groupID string, ids []group.Identity) ([]error, error) {
+	var outcomes []error
+	err := c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+		e := s.groups[groupID]
+		if e == nil {
+			outcomes = slices.Repeat([]error{group.ErrUnknownMember}, len(ids))
+			return receipt{}, nil
+		}
+		outcomes = e.machine.Leave(time.Now(), ids)
+		return s.settle(e), nil
+	})
+	return outcomes, err
+}
+
+// ConsumerHeartbeat serves a member of a consumer-protocol group. An empty
+// classic group takes that protocol when one joins.
+func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, groupID string, h consumer.Heartbeat) (consumer.Result, error) {
+	if err := h.Validate(); err != nil {
+		return consumer.Result{}, err
+	}
+	var result consumer.Result
+	err := c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+		g, err := c.consumerGroup(s, groupID, h.Epoch == consumer.JoinEpoch)
+		if err != nil {
+			return receipt{}, err
+		}
+		if result, err = g.Heartbeat(time.Now(), c.catalog(), h); err != nil {
+			return receipt{}, err
+		}
+		return s.settle(s.install(groupID, g)), nil
+	})
+	return result, err
+}
+
+func (c *Coordinator) consumerGroup(s *shard, groupID string, joining bool) (*consumer.Group, error) {
+	m := s.machine(groupID)
+	if g, ok := m.(*consumer.Group); ok {
+		return g, nil
+	}
+	if m != nil && m.State() != group.Empty {
+		return nil, fmt.Errorf("%w: it has members of the classic protocol, and can change only when empty", group.ErrNotFound)
+	}
+	if !joining {
+		return nil, group.ErrNotFound
+	}
+	return consumer.New(c.config.Settings), s.vacant(groupID)
+}

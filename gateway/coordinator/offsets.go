@@ -1,0 +1,132 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/gateway/group/classic"
+	"github.com/varvelog/varve/gateway/group/consumer"
+	"github.com/varvelog/varve/metadata"
+)
+
+func partitionOf(o metadata.GroupOffset) group.Partition {
+	return group.Partition{Topic: o.Topic, Index: o.Partition}
+}
+
+// Commit returns once the offsets are stored. A retention of zero means the cluster's.
+func (c *Coordinator) Commit(ctx context.Context, groupID string, who group.Committer, offsets []metadata.GroupOffset, retention time.Duration) error {
+	return c.ifMayCommit(ctx, groupID, who, offsets, func(s *shard) receipt {
+		if len(offsets) == 0 {
+			return receipt{}
+		}
+		return c.writer.commit(s.seat, groupID, offsets, retention)
+	})
+}
+
+// CheckCommit says whether who may commit the offsets, and stores nothing. It
+// returns group.ErrNotFound for a generation of a group that does not exist.
+func (c *Coordinator) CheckCommit(ctx context.Context, groupID string, who group.Committer, offsets []metadata.GroupOffset) error {
+	return c.ifMayCommit(ctx, groupID, who, offsets, func(*shard) receipt { return receipt{} })
+}
+
+func (c *Coordinator) ifMayCommit(ctx context.Context, groupID string, who group.Committer, offsets []metadata.GroupOffset, then func(*shard) receipt) error {
+	err := c.change(ctx, groupID, func(s *shard) (receipt, error) {
+		if err := checkCommit(s.machine(groupID), who, offsets); err != nil {
+			return receipt{}, err
+		}
+		return then(s), nil
+	})
+	if !errors.Is(err, group.ErrNotFound) {
+		return err
+	}
+	// A group that has only offsets exists, but is not in memory.
+	if _, err := c.read(ctx, groupID); err != nil {
+		return err
+	}
+	return group.ErrUnknownMember
+}
+
+func checkCommit(m machine, who group.Committer, offsets []metadata.GroupOffset) error {
+	switch g := m.(type) {
+	case *classic.Group:
+		return g.CheckCommit(time.Now(), who)
+	case *consumer.Group:
+		partitions := make([]group.Partition, len(offsets))
+		for i, o := range offsets {
+			partitions[i] = partitionOf(o)
+		}
+		return g.CheckCommit(who, partitions)
+	}
+	if who.Generation >= 0 {
+		return group.ErrNotFound
+	}
+	return nil
+}
+
+// CheckFetch says whether a member of a consumer-protocol group may read its
+// offsets. Other groups admit anyone. Any broker can answer.
+func (c *Coordinator) CheckFetch(ctx context.Context, groupID, memberID string, epoch int32) error {
+	var refusal error
+	err := c.inspect(ctx, groupID, func(m machine) {
+		if g, ok := m.(*consumer.Group); ok {
+			refusal = g.CheckFetch(memberID, epoch)
+		}
+	})
+	if err != nil && !errors.Is(err, group.ErrNotFound) {
+		return err
+	}
+	return refusal
+}
+
+// Fetch returns a group's offsets in the topics named, or in all if names is
+// nil, ordered by topic name and partition. Any broker can answer.
+func (c *Coordinator) Fetch(ctx context.Context, groupID string, names []string) ([]metadata.FetchedOffset, error) {
+	if len(groupID) > group.MaxIDBytes {
+		return nil, group.ErrInvalidID
+	}
+	return query(ctx, c, func(ctx context.Context) ([]metadata.FetchedOffset, error) {
+		return c.store.FetchOffsets(ctx, groupID, names)
+	})
+}
+
+// subscriptions returns the topics that a group's members consume, by name, or false if it cannot tell.
+func (c *Coordinator) subscriptions(m machine) (map[string]bool, bool) {
+	switch g := m.(type) {
+	case *classic.Group:
+		return g.Subscriptions()
+	case *consumer.Group:
+		return g.Subscriptions(c.catalog()), true
+	}
+	return nil, true
+}
+
+// DeleteOffsets removes the offsets at the partitions given, except in topics
+// that the group is subscribed to. It returns the names of all such topics.
+func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []metadata.FetchedOffset) (map[string]bool, error) {
+	if groupID == "" {
+		return nil, group.ErrInvalidID
+	}
+	if err := c.inspect(ctx, groupID, func(machine) {}); err != nil {
+		return nil, err
+	}
+	var subscribed map[string]bool
+	err := c.change(ctx, groupID, func(s *shard) (receipt, error) {
+		var known bool
+		if subscribed, known = c.subscriptions(s.machine(groupID)); !known {
+			return receipt{}, fmt.Errorf("%w, whose subscriptions cannot be read", group.ErrNotEmpty)
+		}
+		var unused []metadata.GroupOffset
+		for _, o := range at {
+			if !subscribed[o.TopicName] {
+				unused = append(unused, o.GroupOffset)
+			}
+		}
+		return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) error {
+			return c.store.DeleteOffsets(ctx, w, groupID, unused)
+		}), nil
+	})
+	return subscribed, err
+}

@@ -1,0 +1,212 @@
+package coordinator
+
+import (
+	"sync"
+	"time"
+
+	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/gateway/group/classic"
+	"github.com/varvelog/varve/gateway/group/consumer"
+	"github.com/varvelog/varve/metadata"
+)
+
+// Kind names a group's protocol.
+type Kind string
+
+// These are stored, and are what Kafka calls a group's type.
+const (
+	Classic  Kind = "classic"
+	Consumer Kind = "consumer"
+)
+
+// machine is a *classic.Group or a *consumer.Group.
+type machine interface {
+	State() group.State
+	ProtocolType() string
+	Revision() uint64
+	Snapshot() []byte
+	Leave(now time.Time, ids []group.Identity) []error
+	Expire(now time.Time)
+	NextDeadline() time.Time
+	Resume(now time.Time)
+}
+
+func kindOf(m machine) Kind {
+	if _, ok := m.(*consumer.Group); ok {
+		return Consumer
+	}
+	return Classic
+}
+
+// restore never fails: a group that cannot be read starts empty, which costs
+// its members a rebalance and none of their offsets.
+func (c *Coordinator) restore(stored metadata.Group) machine {
+	var m machine
+	var err error
+	switch Kind(stored.Kind) {
+	case "":
+		m = classic.New(c.config.Settings)
+	case Classic:
+		m, err = classic.Restore(time.Now(), c.config.Settings, stored.Snapshot)
+	case Consumer:
+		m, err = consumer.Restore(time.Now(), c.config.Settings, stored.Snapshot)
+	default:
+		err = group.ErrBadSnapshot
+	}
+	if err != nil {
+		c.log.Error("taking a group as empty; its members must join again", "group", stored.ID, "error", err)
+		return classic.New(c.config.Settings)
+	}
+	return m
+}
+
+// entry is one group in memory. Its shard's lock guards it.
+type entry struct {
+	id      string
+	machine machine
+	// queued is the revision that written covers.
+	queued  uint64
+	written receipt
+	// stored is false while there is nothing in Postgres to keep the entry for.
+	stored bool
+}
+
+// answer is a reply that may leave once its write has committed.
+type answer struct {
+	classic.Reply
+	written receipt
+}
+
+// shard holds the groups of one seat.
+type shard struct {
+	writer *writer
+
+	mu            sync.Mutex
+	seat          metadata.Seat
+	releasedEpoch int32
+	groups        map[string]*entry // nil unless serving
+	// due is no later than each group's next deadline.
+	due     map[*entry]time.Time
+	parked  map[classic.Ticket]chan<- answer
+	tickets classic.Ticket
+}
+
+func (s *shard) lockIfServing() bool {
+	s.mu.Lock()
+	if s.groups == nil {
+		s.mu.Unlock()
+		return false
+	}
+	return true
+}
+
+// awaits reports whether the seat has been neither loaded nor released.
+func (s *shard) awaits(seat metadata.Seat) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return seat.Epoch > s.releasedEpoch && (s.groups == nil || s.seat != seat)
+}
+
+func (s *shard) serve(seat metadata.Seat, machines map[string]machine) {
+	s.release(seat.Epoch - 1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if seat.Epoch <= s.releasedEpoch {
+		return
+	}
+	s.seat = seat
+	s.groups = make(map[string]*entry, len(machines))
+	s.due = map[*entry]time.Time{}
+	s.parked = map[classic.Ticket]chan<- answer{}
+	for id, m := range machines {
+		s.groups[id] = &entry{id: id, machine: m, queued: m.Revision(), stored: true}
+		s.settle(s.groups[id])
+	}
+}
+
+// release stops serving at epoch and below. Writes that are queued still go ahead.
+func (s *shard) release(epoch int32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.releasedEpoch = max(s.releasedEpoch, epoch)
+	if s.seat.Epoch > epoch {
+		return
+	}
+	for _, parked := range s.parked {
+		parked <- answer{Reply: classic.Reply{Err: ErrNotCoordinator}}
+	}
+	s.groups, s.due, s.parked = nil, nil, nil
+}
+
+// machine returns the group's machine, or nil.
+func (s *shard) machine(id string) machine {
+	if e := s.groups[id]; e != nil {
+		return e.machine
+	}
+	return nil
+}
+
+// vacant says whether a new machine may be installed for the group.
+func (s *shard) vacant(id string) error {
+	if s.groups[id] == nil && len(s.groups) >= MaxGroupsPerShard {
+		return ErrTooManyGroups
+	}
+	return nil
+}
+
+// install makes m the group's machine, in place of an empty one if there is one.
+func (s *shard) install(id string, m machine) *entry {
+	e := s.groups[id]
+	if e == nil {
+		e = &entry{id: id}
+		s.groups[id] = e
+	}
+	if e.machine != m {
+		e.machine, e.queued = m, 0
+	}
+	return e
+}
+
+func (s *shard) forget(e *entry) {
+	delete(s.groups, e.id)
+	delete(s.due, e)
+}
+
+// settle follows every call that may have changed a machine: it queues the
+// write, passes on the replies, and notes the next deadline.
+func (s *shard) settle(e *entry) receipt {
+	if revision := e.machine.Revision(); revision != e.queued {
+		e.queued, e.stored = revision, true
+		e.written = s.writer.save(s, e)
+	}
+	if g, ok := e.machine.(*classic.Group); ok {
+		for _, reply := range g.Replies() {
+			s.parked[reply.Ticket] <- answer{Reply: reply, written: e.written}
+			delete(s.parked, reply.Ticket)
+		}
+	}
+	switch next := e.machine.NextDeadline(); {
+	case !next.IsZero():
+		s.due[e] = next
+	case e.stored:
+		delete(s.due, e)
+	default:
+		s.forget(e)
+	}
+	return e.written
+}
+
+// park returns a ticket whose answer will be sent to a channel with room for it.
+func (s *shard) park(answered chan<- answer) classic.Ticket {
+	s.tickets++
+	s.parked[s.tickets] = answered
+	return s.tickets
+}
+
+// snapshot returns the group as it is now, which covers every revision queued so far.
+func (s *shard) snapshot(e *entry) metadata.Group {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := e.machine
+	return metadata.Group{ID: e.id, Kind: string(kindOf(m)), ProtocolType: m.ProtocolType(), State: string(m.State()), Snapshot: m.Snapshot()}
+}

@@ -1,0 +1,216 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// ErrUnknownGroup means that a group has neither stored state nor offsets.
+var ErrUnknownGroup = errors.New("no such group")
+
+// ShardOf returns the id of the shard that a group belongs to.
+func ShardOf(group string) int64 {
+	return int64(crc32.ChecksumIEEE([]byte(group)) % GroupShards)
+}
+
+// Group is a group's stored state. One that has only committed offsets has
+// nothing but its ID. IDs and protocol types are any bytes.
+type Group struct {
+	ID           string
+	Kind         string
+	ProtocolType string
+	State        string
+	Snapshot     []byte
+}
+
+// SavedGroup is a group's new state, from the leader of its shard.
+type SavedGroup struct {
+	Group
+	Shard Seat
+	Empty bool
+}
+
+// GroupWrite is what one statement stores. No group, and no partition of a
+// group, may appear twice.
+type GroupWrite struct {
+	// Number must not fall from one write of a shard's leader to the next.
+	Number  int64
+	Groups  []SavedGroup
+	Commits []OffsetCommit
+}
+
+// A move updates the shard's row, so it either waits for this statement or
+// makes it skip that shard.
+const writeGroupsSQL = `
+WITH held AS MATERIALIZED (
+    SELECT id, leader_epoch AS epoch FROM group_shards
+     WHERE (id, leader_epoch) IN (SELECT * FROM unnest($2::bigint[], $3::int[])
+                                  UNION SELECT * FROM unnest($10::bigint[], $11::int[]))
+     ORDER BY id FOR SHARE
+), saved AS (
+    INSERT INTO groups AS old (id, shard, kind, protocol_type, state, snapshot, empty_since, shard_epoch, write_number)
+    SELECT g.id, g.shard, g.kind, g.protocol_type, g.state, g.snapshot, CASE WHEN g.empty THEN now() END, g.epoch, $1
+      FROM unnest($2, $3, $4::bytea[], $5::text[], $6::bytea[], $7::text[], $8::bytea[], $9::boolean[])
+           AS g(shard, epoch, id, kind, protocol_type, state, snapshot, empty)
+     WHERE (g.shard, g.epoch) IN (TABLE held)
+        ON CONFLICT (id) DO UPDATE
+       SET kind = excluded.kind, protocol_type = excluded.protocol_type, state = excluded.state,
+           snapshot = excluded.snapshot, empty_since = excluded.empty_since,
+           shard_epoch = excluded.shard_epoch, write_number = excluded.write_number
+     WHERE (old.shard_epoch, old.write_number) <= (excluded.shard_epoch, excluded.write_number)
+), committed AS (
+    INSERT INTO group_offsets AS old
+           (group_id, topic_id, partition, committed_offset, leader_epoch, metadata, expires_at, shard_epoch, write_number)
+    SELECT c.group_id, c.topic_id, c.partition, c.committed_offset, c.leader_epoch, c.metadata,
+           now() + nullif(c.retention_ms, 0) * interval '1 millisecond', c.epoch, $1
+      FROM unnest($10, $11, $12::bytea[], $13::uuid[], $14::int[], $15::bigint[], $16::int[], $17::bytea[], $18::bigint[])
+           AS c(shard, epoch, group_id, topic_id, partition, committed_offset, leader_epoch, metadata, retention_ms)
+      JOIN topics t ON t.id = c.topic_id AND t.deleted_at IS NULL
+     WHERE (c.shard, c.epoch) IN (TABLE held)
+     ORDER BY 1, 2, 3
+        ON CONFLICT (group_id, topic_id, partition) DO UPDATE
+       SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch,
+           metadata = excluded.metadata, committed_at = excluded.committed_at, expires_at = excluded.expires_at,
+           shard_epoch = excluded.shard_epoch, write_number = excluded.write_number
+     WHERE (old.shard_epoch, old.write_number) <= (excluded.shard_epoch, excluded.write_number)
+)
+TABLE held`
+
+// WriteGroups stores group states and offsets, and returns the epoch of each
+// shard whose part was stored. The others have moved. Offsets of deleted topics
+// are dropped. It is safe to repeat.
+func (s *Store) WriteGroups(ctx context.Context, w GroupWrite) (map[int64]int32, error) {
+	rows, _ := s.pool.Query(ctx, writeGroupsSQL, w.Number,
+		column(w.Groups, func(g SavedGroup) int64 { return g.Shard.ID }),
+		column(w.Groups, func(g SavedGroup) int32 { return g.Shard.Epoch }),
+		column(w.Groups, func(g SavedGroup) []byte { return []byte(g.ID) }),
+		column(w.Groups, func(g SavedGroup) string { return g.Kind }),
+		column(w.Groups, func(g SavedGroup) []byte { return []byte(g.ProtocolType) }),
+		column(w.Groups, func(g SavedGroup) string { return g.State }),
+		column(w.Groups, func(g SavedGroup) []byte { return g.Snapshot }),
+		column(w.Groups, func(g SavedGroup) bool { return g.Empty }),
+		column(w.Commits, func(c OffsetCommit) int64 { return c.Shard.ID }),
+		column(w.Commits, func(c OffsetCommit) int32 { return c.Shard.Epoch }),
+		column(w.Commits, func(c OffsetCommit) []byte { return []byte(c.Group) }),
+		column(w.Commits, func(c OffsetCommit) [16]byte { return c.Topic }),
+		column(w.Commits, func(c OffsetCommit) int32 { return c.Partition }),
+		column(w.Commits, func(c OffsetCommit) int64 { return c.Offset }),
+		column(w.Commits, func(c OffsetCommit) int32 { return c.LeaderEpoch }),
+		column(w.Commits, func(c OffsetCommit) []byte { return []byte(c.Metadata) }),
+		column(w.Commits, func(c OffsetCommit) int64 { return c.Retention.Milliseconds() }))
+	held := map[int64]int32{}
+	var shard Seat
+	_, err := pgx.ForEachRow(rows, []any{&shard.ID, &shard.Epoch}, func() error {
+		held[shard.ID] = shard.Epoch
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("store %d groups and %d offsets: %w", len(w.Groups), len(w.Commits), err)
+	}
+	return held, nil
+}
+
+func scanGroup(row pgx.CollectableRow) (Group, error) {
+	var g Group
+	var id, protocolType []byte
+	err := row.Scan(&id, &g.Kind, &protocolType, &g.State, &g.Snapshot)
+	g.ID, g.ProtocolType = string(id), string(protocolType)
+	return g, err
+}
+
+// LoadGroups returns the stored state of a shard's groups. Once the shard's new
+// epoch has committed, no earlier leader can add to it.
+func (s *Store) LoadGroups(ctx context.Context, shard int64) ([]Group, error) {
+	rows, _ := s.pool.Query(ctx, `SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE shard = $1`, shard)
+	groups, err := pgx.CollectRows(rows, scanGroup)
+	if err != nil {
+		return nil, fmt.Errorf("load group shard %d: %w", shard, err)
+	}
+	return groups, nil
+}
+
+// liveOffsetsSQL leaves out the offsets of deleted topics, whose rows go later.
+const liveOffsetsSQL = `group_offsets o JOIN topics t ON t.id = o.topic_id AND t.deleted_at IS NULL`
+
+// ReadGroup returns one group, or ErrUnknownGroup.
+func (s *Store) ReadGroup(ctx context.Context, id string) (Group, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE id = $1
+UNION ALL
+SELECT $1, '', '', '', NULL WHERE EXISTS (SELECT FROM `+liveOffsetsSQL+` WHERE o.group_id = $1)
+ ORDER BY kind DESC LIMIT 1`, []byte(id))
+	g, err := pgx.CollectOneRow(rows, scanGroup)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return Group{}, ErrUnknownGroup
+	}
+	if err != nil {
+		return Group{}, fmt.Errorf("read group %q: %w", id, err)
+	}
+	return g, nil
+}
+
+// ListGroups returns every group of the cluster, in the order of their ids and without snapshots.
+func (s *Store) ListGroups(ctx context.Context) ([]Group, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT id, coalesce(kind, ''), coalesce(protocol_type, ''), coalesce(state, ''), NULL::bytea
+  FROM groups FULL JOIN (SELECT DISTINCT o.group_id AS id FROM `+liveOffsetsSQL+`) committed USING (id)
+ ORDER BY id`)
+	groups, err := pgx.CollectRows(rows, scanGroup)
+	if err != nil {
+		return nil, fmt.Errorf("list groups: %w", err)
+	}
+	return groups, nil
+}
+
+// ShardWrite places a deletion among the writes of a shard's leader.
+type ShardWrite struct {
+	Shard  Seat
+	Number int64
+}
+
+// Every deletion starts with heldSQL, spares rows that fail earlierSQL, and ends
+// by selecting one value from held, so that no row means a lost shard.
+const (
+	heldSQL    = `WITH held AS MATERIALIZED (SELECT FROM group_shards WHERE id = $1 AND leader_epoch = $2 FOR SHARE)`
+	earlierSQL = `EXISTS (TABLE held) AND (shard_epoch, write_number) <= ($2, $3::bigint)`
+)
+
+func (s *Store) deleteInShard(ctx context.Context, w ShardWrite, result any, sql string, args ...any) error {
+	err := s.pool.QueryRow(ctx, heldSQL+sql, append([]any{w.Shard.ID, w.Shard.Epoch, w.Number}, args...)...).Scan(result)
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = ErrFenced
+	}
+	if err != nil {
+		return fmt.Errorf("delete from group shard %d: %w", w.Shard.ID, err)
+	}
+	return nil
+}
+
+// DeleteGroup removes a group and its offsets, and reports whether there were any.
+func (s *Store) DeleteGroup(ctx context.Context, w ShardWrite, id string) (found bool, err error) {
+	err = s.deleteInShard(ctx, w, &found, `,
+     state AS (DELETE FROM groups WHERE id = $4 AND `+earlierSQL+` RETURNING 1),
+     offsets AS (DELETE FROM group_offsets WHERE group_id = $4 AND `+earlierSQL+` RETURNING 1)
+SELECT EXISTS (TABLE state) OR EXISTS (TABLE offsets) FROM held`, []byte(id))
+	return found, err
+}
+
+// DeleteUnusedGroups removes up to limit groups that have no offsets and have
+// been empty for idle, and returns their ids.
+func (s *Store) DeleteUnusedGroups(ctx context.Context, w ShardWrite, idle time.Duration, limit int) ([]string, error) {
+	var ids [][]byte
+	err := s.deleteInShard(ctx, w, &ids, `,
+     gone AS (DELETE FROM groups WHERE `+earlierSQL+` AND id IN (
+                  SELECT id FROM groups g
+                   WHERE shard = $1 AND empty_since < now() - $4::interval
+                     AND NOT EXISTS (SELECT FROM `+liveOffsetsSQL+` WHERE o.group_id = g.id)
+                   LIMIT $5)
+              RETURNING id)
+SELECT ARRAY(TABLE gone) FROM held`, idle, limit)
+	return column(ids, func(id []byte) string { return string(id) }), err
+}

@@ -1,0 +1,97 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// GroupOffset is a group's position in one partition.
+type GroupOffset struct {
+	Topic       TopicID
+	Partition   int32
+	Offset      int64
+	LeaderEpoch int32
+	// Metadata is any bytes.
+	Metadata string
+}
+
+// OffsetCommit is a new position, from the leader of its group's shard.
+type OffsetCommit struct {
+	GroupOffset
+	Group string
+	Shard Seat
+	// Retention, unless zero, replaces the cluster's.
+	Retention time.Duration
+}
+
+// FetchedOffset is a stored position, with its topic's name.
+type FetchedOffset struct {
+	GroupOffset
+	TopicName string
+}
+
+// FetchOffsets returns a group's offsets in the topics named, or in all live
+// topics if names is nil, ordered by topic name and partition.
+func (s *Store) FetchOffsets(ctx context.Context, group string, names []string) ([]FetchedOffset, error) {
+	var filter [][]byte
+	if names != nil {
+		filter = column(names, func(name string) []byte { return []byte(name) })
+	}
+	rows, _ := s.pool.Query(ctx, `
+SELECT t.name, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.metadata
+  FROM `+liveOffsetsSQL+`
+ WHERE o.group_id = $1 AND ($2::bytea[] IS NULL OR convert_to(t.name, 'UTF8') = ANY($2))
+ ORDER BY t.name COLLATE "C", o.partition`, []byte(group), filter)
+	offsets, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (FetchedOffset, error) {
+		var o FetchedOffset
+		var metadata []byte
+		err := row.Scan(&o.TopicName, &o.Topic, &o.Partition, &o.Offset, &o.LeaderEpoch, &metadata)
+		o.Metadata = string(metadata)
+		return o, err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the offsets of group %q: %w", group, err)
+	}
+	return offsets, nil
+}
+
+// DeleteOffsets removes a group's offsets in the partitions of at.
+func (s *Store) DeleteOffsets(ctx context.Context, w ShardWrite, group string, at []GroupOffset) error {
+	return s.deleteInShard(ctx, w, nil, `,
+     gone AS (DELETE FROM group_offsets WHERE group_id = $4 AND `+earlierSQL+`
+                 AND (topic_id, partition) IN (SELECT * FROM unnest($5::uuid[], $6::int[])))
+SELECT true FROM held`, []byte(group),
+		column(at, func(o GroupOffset) [16]byte { return o.Topic }),
+		column(at, func(o GroupOffset) int32 { return o.Partition }))
+}
+
+// expiredSQL tests the offset o. The retention counts from its commit or from
+// when its group became empty, whichever is later.
+func expiredSQL(retention string) string {
+	return `coalesce(o.expires_at,
+        greatest(o.committed_at, (SELECT empty_since FROM groups WHERE id = o.group_id)) + ` + retention + `::interval) < now()`
+}
+
+// GroupsWithOldOffsets returns, in order, up to limit groups whose ids are at
+// least from and that have offsets past their retention.
+func (s *Store) GroupsWithOldOffsets(ctx context.Context, retention time.Duration, from string, limit int) ([]string, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT DISTINCT group_id FROM group_offsets o WHERE group_id >= $2 AND `+expiredSQL("$1")+`
+ ORDER BY group_id LIMIT $3`, retention, []byte(from), limit)
+	ids, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
+	if err != nil {
+		return nil, fmt.Errorf("look for expired offsets: %w", err)
+	}
+	return column(ids, func(id []byte) string { return string(id) }), nil
+}
+
+// ExpireOffsets removes a group's offsets that are past their retention, except in the topics of keep.
+func (s *Store) ExpireOffsets(ctx context.Context, w ShardWrite, group string, retention time.Duration, keep []TopicID) error {
+	return s.deleteInShard(ctx, w, nil, `,
+     gone AS (DELETE FROM group_offsets o WHERE group_id = $4 AND `+earlierSQL+`
+                 AND topic_id <> ALL($6::uuid[]) AND `+expiredSQL("$5")+`)
+SELECT true FROM held`, []byte(group), retention, column(keep, func(id TopicID) [16]byte { return id }))
+}
