@@ -169,11 +169,15 @@ func keyPart(entry fs.DirEntry) string {
 }
 
 func (d *fileDriver) delete(_ context.Context, keys []string) error {
+	folders := map[string]bool{}
 	for _, key := range keys {
 		if err := unlessMissing(os.Remove(d.path(key))); err != nil {
 			return fileError(err)
 		}
-		d.removeEmptyFolders(path.Dir(key))
+		folders[path.Dir(key)] = true
+	}
+	for folder := range folders {
+		d.removeEmptyFolders(folder)
 	}
 	return nil
 }
