@@ -15,7 +15,9 @@ import (
 // commands lists the top-level commands in the order of the help. Their flags get VARVE_*
 // variables, and work anywhere on the line, without saying so: see conventions.go.
 func commands() []*cli.Command {
-	return []*cli.Command{}
+	return []*cli.Command{
+		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), clusterCommand(),
+	}
 }
 
 func main() {

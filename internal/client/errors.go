@@ -1,0 +1,127 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/xrash/smetrics"
+)
+
+const firstPause, longestPause = 50 * time.Millisecond, time.Second
+
+// retry repeats step while it fails in a way that can pass, for at most the client's timeout.
+func (c *Client) retry(ctx context.Context, step func(context.Context) error) error {
+	return retryFor(ctx, c.timeout, step)
+}
+
+func retryFor(ctx context.Context, timeout time.Duration, step func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var cause error
+	for pause := firstPause; limited.Err() == nil; pause = min(2*pause, longestPause) {
+		err := step(limited)
+		if err == nil || (!transient(err) && ctx.Err() == nil) {
+			return reword(err)
+		}
+		if cause == nil || limited.Err() == nil {
+			cause = err
+		}
+		select {
+		case <-limited.Done():
+		case <-time.After(pause):
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return fmt.Errorf("gave up after %v: %w; check that the brokers are ready and that their advertised addresses can be reached, or raise --timeout",
+		timeout, reword(cause))
+}
+
+func transient(err error) bool {
+	if code, ok := errors.AsType[kafka.Error](err); ok {
+		return code.Temporary() || code == kafka.BrokerNotAvailable
+	}
+	_, network := errors.AsType[net.Error](err) // Deadlines included.
+	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+// refusal is a broker's error in the broker's own words, if it gave any.
+type refusal struct {
+	code    kafka.Error
+	message string
+}
+
+func (r refusal) Unwrap() error { return r.code }
+
+func (r refusal) Error() string {
+	if r.message != "" {
+		return Printable(r.message)
+	}
+	return fmt.Sprintf("%s (Kafka error %d)", strings.ToLower(r.code.Title()), int(r.code))
+}
+
+// errorOf returns nil for code 0.
+func errorOf(code int16, message *string) error {
+	switch {
+	case code == 0:
+		return nil
+	case message == nil:
+		return refusal{code: kafka.Error(code)}
+	default:
+		return refusal{code: kafka.Error(code), message: *message}
+	}
+}
+
+// reword drops the general description that kafka-go puts before a broker's message.
+func reword(err error) error {
+	code, ok := errors.AsType[kafka.Error](err)
+	if !ok {
+		return err
+	}
+	if _, message, found := strings.Cut(err.Error(), code.Error()); found {
+		return refusal{code: code, message: strings.TrimPrefix(message, ": ")}
+	}
+	return err
+}
+
+func rootCause(err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err
+}
+
+// notFound words a missing topic or group, with the nearest name if one is near.
+func notFound(kind, name string, known []string, cure string) error {
+	const farthest = 2
+	nearest, distance := "", farthest+1
+	for _, candidate := range known {
+		if d := smetrics.WagnerFischer(strings.ToLower(name), strings.ToLower(candidate), 1, 1, 1); d < distance {
+			nearest, distance = candidate, d
+		}
+	}
+	if nearest != "" && distance < len(name) {
+		return fmt.Errorf("%s %q %w; did you mean %q?", kind, name, errNotFound, nearest)
+	}
+	return fmt.Errorf("%s %q %w; %s", kind, name, errNotFound, cure)
+}
+
+var errNotFound = errors.New("does not exist")
+
+// Printable quotes text from other clients if it could break a line or steer a terminal.
+func Printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) || !utf8.ValidString(text) {
+		return strconv.Quote(text)
+	}
+	return text
+}

@@ -1,0 +1,236 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// GroupSummary is one line of the list of groups.
+type GroupSummary struct {
+	Name string `json:"name"`
+	// Type is "classic", or "consumer" for the protocol of KIP-848.
+	Type  string `json:"type"`
+	State string `json:"state"`
+}
+
+// Group is a group's members and progress.
+type Group struct {
+	GroupSummary
+	Assignor string     `json:"assignor"`
+	Lag      int64      `json:"lag"`
+	Members  []Member   `json:"members"`
+	Offsets  []Progress `json:"offsets"`
+}
+
+// Member is a live member of a group, with its partitions by topic.
+type Member struct {
+	ID         string             `json:"id"`
+	ClientID   string             `json:"client_id"`
+	Host       string             `json:"host"`
+	Partitions map[string][]int32 `json:"partitions"`
+}
+
+// Progress is how far a group is in one partition. Committed and Lag are nil before its first commit.
+type Progress struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Committed *int64 `json:"committed"`
+	End       int64  `json:"end"`
+	Lag       *int64 `json:"lag"`
+	Member    string `json:"member"`
+}
+
+// ListGroups returns all groups, by name.
+func (c *Client) ListGroups(ctx context.Context) ([]GroupSummary, error) {
+	// Behind one address every broker answers for the whole cluster, so a name can come twice.
+	byName := map[string]GroupSummary{}
+	err := c.retry(ctx, func(ctx context.Context) error {
+		meta, err := c.metadata(ctx)
+		if err != nil {
+			return err
+		}
+		for _, broker := range meta.Brokers {
+			response, err := askBroker[*kmsg.ListGroupsResponse](ctx, c, int32(broker.ID), &kmsg.ListGroupsRequest{Version: 5})
+			if err == nil {
+				err = errorOf(response.ErrorCode, nil)
+			}
+			if err != nil {
+				return err
+			}
+			for _, g := range response.Groups {
+				byName[g.Group] = GroupSummary{Name: g.Group, Type: strings.ToLower(g.GroupType), State: g.GroupState}
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list groups: %w", err)
+	}
+	groups := []GroupSummary{}
+	for _, name := range sortedKeys(byName) {
+		groups = append(groups, byName[name])
+	}
+	return groups, nil
+}
+
+// DescribeGroup returns a group of either protocol, with its lag.
+func (c *Client) DescribeGroup(ctx context.Context, name string) (Group, error) {
+	group, err := c.group(ctx, name)
+	if err != nil {
+		return Group{}, err
+	}
+	committed, err := c.committed(ctx, name)
+	if err != nil {
+		return Group{}, failure("describe group", name, err)
+	}
+	owners := map[string]map[int32]string{}
+	note := func(topic string, partition int32, member string) {
+		if owners[topic] == nil {
+			owners[topic] = map[int32]string{}
+		}
+		owners[topic][partition] = member
+	}
+	for topic, offsets := range committed {
+		for p := range offsets {
+			note(topic, p, "")
+		}
+	}
+	for _, m := range group.Members {
+		for topic, partitions := range m.Partitions {
+			for _, p := range partitions {
+				note(topic, p, m.ID)
+			}
+		}
+	}
+	for _, topic := range sortedKeys(owners) {
+		if err := c.addProgress(ctx, &group, topic, owners[topic], committed[topic]); err != nil {
+			return Group{}, err
+		}
+	}
+	return group, nil
+}
+
+func (c *Client) addProgress(ctx context.Context, group *Group, topic string, owners map[int32]string, committed map[int32]int64) error {
+	partitions := sortedKeys(owners)
+	spans, err := c.spans(ctx, topic, partitions, readUncommitted)
+	if errors.Is(err, errNotFound) {
+		return nil // A member can still hold a topic that was just deleted.
+	} else if err != nil {
+		return err
+	}
+	for _, p := range partitions {
+		progress := Progress{Topic: topic, Partition: p, End: spans[p].end, Member: owners[p]}
+		if offset, ok := committed[p]; ok {
+			// Deleted records cannot be caught up with.
+			lag := max(0, spans[p].end-max(offset, spans[p].start))
+			progress.Committed, progress.Lag = &offset, &lag
+			group.Lag += lag
+		}
+		group.Offsets = append(group.Offsets, progress)
+	}
+	return nil
+}
+
+// group returns a group's state and members.
+func (c *Client) group(ctx context.Context, name string) (group Group, err error) {
+	if name == "" {
+		return Group{}, errors.New("a group name cannot be empty")
+	}
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		group = Group{GroupSummary: GroupSummary{Name: name}, Members: []Member{}, Offsets: []Progress{}}
+		if err = c.describeConsumerGroup(ctx, &group); errors.Is(err, kafka.GroupIdNotFound) || errors.Is(err, errNotOffered) {
+			err = c.describeClassicGroup(ctx, &group)
+		}
+		return err
+	})
+	if errors.Is(err, kafka.GroupIdNotFound) {
+		groups, err := c.ListGroups(ctx)
+		var names []string
+		for _, g := range groups {
+			names = append(names, g.Name)
+		}
+		return Group{}, cmp.Or(err, notFound("group", name, names, "see 'varve group list'"))
+	}
+	slices.SortFunc(group.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	return group, failure("describe group", name, err)
+}
+
+func (c *Client) describeConsumerGroup(ctx context.Context, group *Group) error {
+	request := &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group.Name}}
+	response, err := askCoordinator[*kmsg.ConsumerGroupDescribeResponse](ctx, c, group.Name, request)
+	if err != nil || len(response.Groups) == 0 {
+		return cmp.Or[error](err, kafka.GroupIdNotFound)
+	}
+	described := response.Groups[0]
+	group.Type, group.State, group.Assignor = "consumer", described.State, described.AssignorName
+	for _, m := range described.Members {
+		member := Member{ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost, Partitions: map[string][]int32{}}
+		for _, t := range m.Assignment.TopicPartitions {
+			member.Partitions[t.Topic] = t.Partitions
+		}
+		group.Members = append(group.Members, member)
+	}
+	return errorOf(described.ErrorCode, described.ErrorMessage)
+}
+
+func (c *Client) describeClassicGroup(ctx context.Context, group *Group) error {
+	request := &kmsg.DescribeGroupsRequest{Version: 4, Groups: []string{group.Name}}
+	response, err := askCoordinator[*kmsg.DescribeGroupsResponse](ctx, c, group.Name, request)
+	if err != nil || len(response.Groups) == 0 {
+		return cmp.Or[error](err, kafka.GroupIdNotFound)
+	}
+	described := response.Groups[0]
+	if described.ErrorCode != 0 || described.State == "Dead" {
+		return cmp.Or[error](errorOf(described.ErrorCode, nil), kafka.GroupIdNotFound)
+	}
+	group.Type, group.State, group.Assignor = "classic", described.State, described.Protocol
+	for _, m := range described.Members {
+		member := Member{ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost, Partitions: map[string][]int32{}}
+		if described.ProtocolType == consumerProtocol {
+			if member.Partitions, err = decodeAssignment(m.MemberAssignment); err != nil {
+				c.notifyf("member %q: %v", m.MemberID, err)
+			}
+		}
+		group.Members = append(group.Members, member)
+	}
+	return nil
+}
+
+// DeleteGroups deletes groups with their offsets, and calls deleted after each.
+// If any is unknown or has members, it deletes none.
+func (c *Client) DeleteGroups(ctx context.Context, names []string, deleted func(name string)) error {
+	for _, name := range names {
+		group, err := c.group(ctx, name)
+		if err = cmp.Or(err, group.requireEmpty()); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		err := c.retry(ctx, func(ctx context.Context) error {
+			response, err := c.kafka.DeleteGroups(ctx, &kafka.DeleteGroupsRequest{GroupIDs: []string{name}})
+			if err != nil || errors.Is(response.Errors[name], kafka.GroupIdNotFound) {
+				return err // Unknown by now means that an earlier attempt worked.
+			}
+			return response.Errors[name]
+		})
+		if err != nil {
+			return failure("delete group", name, err)
+		}
+		deleted(name)
+	}
+	return nil
+}
+
+func (g Group) requireEmpty() error {
+	if len(g.Members) > 0 {
+		return fmt.Errorf("group %q still has members (%d); stop its consumers first", g.Name, len(g.Members))
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/segmentio/kafka-go"
+)
+
+// noGeneration marks a commit from outside the group, which only an empty group takes.
+const noGeneration = -1
+
+// groupOffsets are offsets by topic and partition.
+type groupOffsets map[string]map[int32]int64
+
+// Reset says where to move a group's offsets.
+type Reset struct {
+	Group string
+	// Topics defaults to those in which the group has offsets, and Partitions to all of each.
+	Topics     []string
+	Partitions []int
+	To         Position
+	// Create allows a group that does not exist yet.
+	Create bool
+	DryRun bool
+}
+
+// Move is the change of one partition's offset. From is nil if there was none.
+type Move struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	From      *int64 `json:"from"`
+	To        int64  `json:"to"`
+}
+
+// ResetOffsets moves the offsets of a group that has no members.
+func (c *Client) ResetOffsets(ctx context.Context, reset Reset) ([]Move, error) {
+	group, err := c.group(ctx, reset.Group)
+	if err != nil && (!reset.Create || !errors.Is(err, errNotFound)) {
+		return nil, err
+	}
+	if err := group.requireEmpty(); err != nil && !reset.DryRun {
+		return nil, err
+	}
+	moves, err := c.planReset(ctx, reset)
+	if err != nil || reset.DryRun {
+		return moves, err
+	}
+	offsets := groupOffsets{}
+	for _, move := range moves {
+		offsets.set(move.Topic, move.Partition, move.To)
+	}
+	err = c.commit(ctx, reset.Group, "", noGeneration, offsets)
+	if endsGeneration(err) {
+		err = errors.New("a consumer has just joined; stop it first")
+	}
+	return moves, failure("reset group", reset.Group, err)
+}
+
+func (c *Client) planReset(ctx context.Context, reset Reset) (moves []Move, err error) {
+	committed, err := c.committed(ctx, reset.Group)
+	if err != nil {
+		return nil, failure("reset group", reset.Group, err)
+	}
+	topics := slices.Compact(slices.Sorted(slices.Values(reset.Topics)))
+	if len(topics) == 0 {
+		topics = sortedKeys(committed)
+	}
+	if len(topics) == 0 {
+		return nil, fmt.Errorf("group %q has no offsets yet; name a topic with --topic", reset.Group)
+	}
+	for _, topic := range topics {
+		partitions, err := c.partitions(ctx, topic, reset.Partitions...)
+		if err != nil {
+			return nil, err
+		}
+		spans, err := c.spans(ctx, topic, partitions, readUncommitted)
+		if err != nil {
+			return nil, err
+		}
+		targets, err := c.resolve(ctx, topic, spans, reset.To, readUncommitted)
+		if err != nil {
+			return nil, err
+		}
+		for _, p := range partitions {
+			move := Move{Topic: topic, Partition: p, To: targets[p]}
+			if offset, ok := committed[topic][p]; ok {
+				move.From = &offset
+			}
+			moves = append(moves, move)
+		}
+	}
+	return moves, nil
+}
+
+func (o groupOffsets) set(topic string, partition int32, offset int64) {
+	if o[topic] == nil {
+		o[topic] = map[int32]int64{}
+	}
+	o[topic][partition] = offset
+}
+
+// committed returns all of a group's offsets.
+func (c *Client) committed(ctx context.Context, group string) (offsets groupOffsets, err error) {
+	err = c.retry(ctx, func(ctx context.Context) error {
+		response, err := c.kafka.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: group})
+		if err != nil {
+			return err
+		}
+		offsets, err = groupOffsets{}, response.Error
+		for topic, partitions := range response.Topics {
+			for _, p := range partitions {
+				if err = cmp.Or(err, p.Error); p.CommittedOffset >= 0 {
+					offsets.set(topic, int32(p.Partition), p.CommittedOffset)
+				}
+			}
+		}
+		return err
+	})
+	return offsets, err
+}
+
+func (c *Client) commit(ctx context.Context, group, member string, generation int32, offsets groupOffsets) error {
+	request := &kafka.OffsetCommitRequest{
+		GroupID: group, MemberID: member, GenerationID: int(generation), Topics: map[string][]kafka.OffsetCommit{},
+	}
+	for topic, partitions := range offsets {
+		for p, offset := range partitions {
+			request.Topics[topic] = append(request.Topics[topic], kafka.OffsetCommit{Partition: int(p), Offset: offset})
+		}
+	}
+	return c.retry(ctx, func(ctx context.Context) error {
+		response, err := c.kafka.OffsetCommit(ctx, request)
+		if err != nil {
+			return err
+		}
+		for _, partitions := range response.Topics {
+			for _, p := range partitions {
+				err = cmp.Or(err, p.Error)
+			}
+		}
+		return err
+	})
+}

@@ -1,0 +1,149 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/internal/quantity"
+)
+
+// Kafka's isolation levels, and the timestamps that stand for the two ends of a log.
+const (
+	readUncommitted int8  = 0
+	readCommitted   int8  = 1
+	latest          int64 = -1
+	earliest        int64 = -2
+)
+
+// Position is a place in any partition. The zero value is the start.
+type Position struct {
+	kind  positionKind
+	value int64
+}
+
+type positionKind int
+
+const (
+	atStart positionKind = iota
+	atEnd
+	atOffset
+	atTime
+)
+
+// AtOffset returns the position of an offset. A negative one counts back from the end.
+func AtOffset(offset int64) Position { return Position{atOffset, offset} }
+
+// ParsePosition reads "start", "end" or a time.
+func ParsePosition(text string, now time.Time) (Position, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "start", "beginning", "earliest":
+		return Position{kind: atStart}, nil
+	case "end", "latest":
+		return Position{kind: atEnd}, nil
+	}
+	at, err := quantity.ParseTime(text, now)
+	if err != nil {
+		return Position{}, fmt.Errorf("give start, end or a time (an offset goes in --offset): %w", err)
+	}
+	return Position{atTime, max(at.UnixMilli(), 0)}, nil
+}
+
+// IsEnd reports whether nothing lies after p yet.
+func (p Position) IsEnd() bool { return p.kind == atEnd }
+
+// span is the offsets [start, end) that a partition holds.
+type span struct{ start, end int64 }
+
+func (c *Client) spans(ctx context.Context, topic string, partitions []int32, isolation int8) (map[int32]span, error) {
+	starts, err := c.listOffsets(ctx, topic, partitions, earliest, isolation)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := c.listOffsets(ctx, topic, partitions, latest, isolation)
+	if err != nil {
+		return nil, err
+	}
+	spans := make(map[int32]span, len(partitions))
+	for _, p := range partitions {
+		spans[p] = span{starts[p], ends[p]}
+	}
+	return spans, nil
+}
+
+// resolve turns a position into an offset within each partition's span.
+func (c *Client) resolve(ctx context.Context, topic string, spans map[int32]span, at Position, isolation int8) (map[int32]int64, error) {
+	partitions := sortedKeys(spans)
+	offsets := make(map[int32]int64, len(spans))
+	if at.kind == atTime {
+		var err error
+		if offsets, err = c.listOffsets(ctx, topic, partitions, at.value, isolation); err != nil {
+			return nil, err
+		}
+	}
+	for _, p := range partitions {
+		s := spans[p]
+		switch {
+		case at.kind == atStart:
+			offsets[p] = s.start
+		case at.kind == atEnd, at.kind == atTime && offsets[p] < 0:
+			offsets[p] = s.end
+		case at.kind == atTime:
+		case at.value < 0:
+			offsets[p] = max(s.start, s.end+at.value)
+		case at.value > s.end:
+			return nil, fmt.Errorf("partition %d of %q ends at offset %d, before %d; give a lower --offset, or choose a --partition",
+				p, topic, s.end, at.value)
+		default:
+			offsets[p] = c.skipDeleted(topic, p, at.value, s.start)
+		}
+	}
+	return offsets, nil
+}
+
+func (c *Client) skipDeleted(topic string, partition int32, offset, start int64) int64 {
+	if offset < start {
+		c.notifyf("offsets %d to %d of %q partition %d have been deleted; going on from %d", offset, start-1, topic, partition, start)
+	}
+	return max(offset, start)
+}
+
+// listOffsets asks each leader once. kafka-go would open a connection for every partition.
+func (c *Client) listOffsets(ctx context.Context, topic string, partitions []int32, timestamp int64, isolation int8) (map[int32]int64, error) {
+	var mu sync.Mutex
+	offsets := make(map[int32]int64, len(partitions))
+	err := c.retry(ctx, func(ctx context.Context) error {
+		return c.perLeader(ctx, topic, partitions, func(leader int32, led []int32) error {
+			request := kmsg.NewPtrListOffsetsRequest()
+			request.Version, request.IsolationLevel = 4, isolation
+			request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}
+			for _, p := range led {
+				wanted := kmsg.NewListOffsetsRequestTopicPartition()
+				wanted.Partition, wanted.Timestamp = p, timestamp
+				request.Topics[0].Partitions = append(request.Topics[0].Partitions, wanted)
+			}
+			response, err := askBroker[*kmsg.ListOffsetsResponse](ctx, c, leader, request)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			for _, t := range response.Topics {
+				for _, p := range t.Partitions {
+					offsets[p.Partition], err = p.Offset, cmp.Or(err, errorOf(p.ErrorCode, nil))
+				}
+			}
+			return err
+		})
+	})
+	return offsets, failure("list the offsets of", topic, err)
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,151 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/internal/record"
+)
+
+// batchBytes fits under Kafka's default max.message.bytes.
+const batchBytes = 1_000_000
+
+// sender is an idempotent producer with one batch in flight for each partition.
+// kafka-go's Writer has no sequence numbers, so its retries can duplicate records.
+type sender struct {
+	client   *Client
+	topic    string
+	codec    record.Codec
+	producer record.Producer
+
+	mu           sync.Mutex
+	sequences    map[int32]int32
+	batchBytes   int // halved each time that the topic refuses a batch for its size
+	acknowledged int64
+}
+
+// flight is the head of a partition's queue, encoded once so that a retry sends the same bytes.
+type flight struct {
+	batch   record.Batch
+	records []outgoing
+	size    int
+}
+
+func (c *Client) newSender(ctx context.Context, topic string, codec record.Codec) (*sender, error) {
+	s := &sender{client: c, topic: topic, codec: codec, sequences: map[int32]int32{}, batchBytes: batchBytes}
+	err := c.retry(ctx, func(ctx context.Context) error {
+		// kafka-go's own call would look for a transaction coordinator first.
+		request := kmsg.NewPtrInitProducerIDRequest()
+		request.Version, request.TransactionTimeoutMillis = 1, -1
+		response, err := askBroker[*kmsg.InitProducerIDResponse](ctx, c, anyBroker, request)
+		if err != nil {
+			return err
+		}
+		s.producer = record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}
+		return errorOf(response.ErrorCode, nil)
+	})
+	return s, err
+}
+
+// send empties the queues.
+func (s *sender) send(ctx context.Context, queues map[int32][]outgoing) error {
+	for len(queues) > 0 {
+		flights := make(map[int32]flight, len(queues))
+		for p, queue := range queues {
+			var err error
+			if flights[p], err = s.cut(p, queue); err != nil {
+				return err
+			}
+		}
+		err := s.client.retry(ctx, func(ctx context.Context) error {
+			return s.client.perLeader(ctx, s.topic, sortedKeys(flights), func(leader int32, led []int32) error {
+				return s.exchange(ctx, leader, led, flights, queues)
+			})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sender) cut(partition int32, queue []outgoing) (f flight, err error) {
+	var entries []record.Entry
+	for _, r := range queue {
+		if len(entries) > 0 && f.size+r.size > s.batchBytes {
+			break
+		}
+		entries, f.size = append(entries, r.Entry), f.size+r.size
+	}
+	producer := s.producer
+	producer.Sequence = s.sequences[partition]
+	f.records = queue[:len(entries)]
+	f.batch, err = record.Build(s.codec, producer, entries...)
+	return f, err
+}
+
+// exchange sends one leader its flights, and removes those that need no retry.
+func (s *sender) exchange(ctx context.Context, leader int32, led []int32, flights map[int32]flight, queues map[int32][]outgoing) error {
+	request := kmsg.NewPtrProduceRequest()
+	request.Version, request.Acks = 8, -1
+	request.TimeoutMillis = int32(min(s.client.timeout.Milliseconds()/2, math.MaxInt32))
+	request.Topics = []kmsg.ProduceRequestTopic{{Topic: s.topic}}
+	s.mu.Lock()
+	for _, p := range led {
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: p, Records: flights[p].batch})
+	}
+	s.mu.Unlock()
+
+	response, err := askBroker[*kmsg.ProduceResponse](ctx, s.client, leader, request)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range response.Topics {
+		for _, answer := range t.Partitions {
+			p := answer.Partition
+			f, sent := flights[p]
+			if !sent {
+				continue
+			}
+			switch refused := errorOf(answer.ErrorCode, answer.ErrorMessage); {
+			case refused == nil:
+				s.acknowledged += int64(len(f.records))
+				s.sequences[p] = (f.batch.LastSequence() + 1) & math.MaxInt32
+				if queues[p] = queues[p][len(f.records):]; len(queues[p]) == 0 {
+					delete(queues, p)
+				}
+				delete(flights, p)
+			case errors.Is(refused, kafka.MessageSizeTooLarge) && len(f.records) > 1:
+				s.batchBytes = min(s.batchBytes, f.size/2)
+				delete(flights, p)
+			default:
+				err = cmp.Or(err, f.blame(refused))
+			}
+		}
+	}
+	return err
+}
+
+// blame says which input a refusal is about.
+func (f flight) blame(err error) error {
+	first, last := f.records[0].line, f.records[len(f.records)-1].line
+	switch {
+	case errors.Is(err, kafka.MessageSizeTooLarge):
+		return fmt.Errorf("line %d makes a batch of %d bytes, more than the topic takes; raise its max.message.bytes with 'varve topic alter'",
+			first, len(f.batch))
+	case first == last:
+		return fmt.Errorf("line %d: %w", first, err)
+	default:
+		return fmt.Errorf("a batch from lines %d to %d: %w", first, last, err)
+	}
+}

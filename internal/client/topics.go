@@ -1,0 +1,228 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/internal/quantity"
+	"github.com/varvelog/varve/metadata/topicconfig"
+)
+
+// ErrExists is wrapped by the error of creating a topic twice.
+var ErrExists = errors.New("already exists")
+
+// TopicSummary is one line of the list of topics.
+type TopicSummary struct {
+	Name       string `json:"name"`
+	Partitions int    `json:"partitions"`
+}
+
+// Topic is a topic's partitions and settings.
+type Topic struct {
+	Name       string      `json:"name"`
+	Partitions []Partition `json:"partitions"`
+	Settings   []Setting   `json:"settings"`
+}
+
+// Partition holds the offsets [Start, End).
+type Partition struct {
+	ID     int32 `json:"id"`
+	Leader int32 `json:"leader"`
+	Start  int64 `json:"start"`
+	End    int64 `json:"end"`
+}
+
+// Setting is a topic setting, and whether the topic leaves it to the default.
+type Setting struct {
+	Name    string `json:"name"`
+	Value   string `json:"value"`
+	Default bool   `json:"default"`
+}
+
+// ParseSettings reads NAME=VALUE texts. Settings in milliseconds or bytes may have units,
+// as in retention.ms=7d.
+func ParseSettings(texts []string) ([]Setting, error) {
+	var settings []Setting
+	for _, text := range texts {
+		name, value, found := strings.Cut(text, "=")
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if !found || name == "" {
+			return nil, fmt.Errorf("setting %q is not NAME=VALUE, like retention.ms=7d", text)
+		}
+		value, err := withoutUnit(name, value)
+		if err != nil {
+			return nil, fmt.Errorf("setting %s: %w", name, err)
+		}
+		// The last one wins, so that a flag overrides its variable.
+		settings = slices.DeleteFunc(settings, func(s Setting) bool { return s.Name == name })
+		settings = append(settings, Setting{Name: name, Value: value})
+	}
+	return settings, nil
+}
+
+func withoutUnit(name, value string) (string, error) {
+	switch {
+	case isNumber(value):
+		return value, nil
+	case strings.HasSuffix(name, ".ms"):
+		d, err := quantity.ParseDuration(value)
+		if err == nil && d%time.Millisecond != 0 {
+			err = fmt.Errorf("%q is not a whole number of milliseconds", value)
+		}
+		return strconv.FormatInt(d.Milliseconds(), 10), err
+	case strings.HasSuffix(name, ".bytes"):
+		size, err := quantity.ParseSize(value)
+		return strconv.FormatInt(size, 10), err
+	default:
+		return value, nil
+	}
+}
+
+// ListTopics returns all topics, by name.
+func (c *Client) ListTopics(ctx context.Context) ([]TopicSummary, error) {
+	meta, err := c.metadata(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topics := []TopicSummary{}
+	for _, t := range meta.Topics {
+		topics = append(topics, TopicSummary{Name: t.Name, Partitions: len(t.Partitions)})
+	}
+	return topics, nil
+}
+
+// CreateTopic creates a topic. If partitions is nil, the broker chooses their number.
+func (c *Client) CreateTopic(ctx context.Context, name string, partitions *int, settings []Setting) error {
+	if err := cmp.Or(topicconfig.ValidateName(name), checkPartitionCount(partitions)); err != nil {
+		return err
+	}
+	config := kafka.TopicConfig{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
+	if partitions != nil {
+		config.NumPartitions = *partitions
+	}
+	for _, s := range settings {
+		config.ConfigEntries = append(config.ConfigEntries, kafka.ConfigEntry{ConfigName: s.Name, ConfigValue: s.Value})
+	}
+	err := c.retry(ctx, func(ctx context.Context) error {
+		response, err := c.kafka.CreateTopics(ctx, &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{config}})
+		if err != nil {
+			return err
+		}
+		return response.Errors[name]
+	})
+	if errors.Is(err, kafka.TopicAlreadyExists) {
+		return fmt.Errorf("topic %q %w; change it with 'varve topic alter', or pass --if-not-exists", name, ErrExists)
+	}
+	return failure("create topic", name, err)
+}
+
+// EnsureTopic creates a topic with the broker's defaults, unless it exists.
+func (c *Client) EnsureTopic(ctx context.Context, name string) error {
+	if _, err := c.partitions(ctx, name); !errors.Is(err, errNotFound) {
+		return err
+	}
+	if err := c.CreateTopic(ctx, name, nil, nil); !errors.Is(err, ErrExists) {
+		return err
+	}
+	// Someone else was quicker, and the cached metadata has yet to show it.
+	return c.retry(ctx, func(ctx context.Context) error {
+		if _, err := c.layout(ctx, name); !errors.Is(err, errNotFound) {
+			return err
+		}
+		return kafka.UnknownTopicOrPartition
+	})
+}
+
+func checkPartitionCount(count *int) error {
+	if count != nil && (*count < 1 || *count > math.MaxInt32) {
+		return fmt.Errorf("a topic cannot have %d partitions", *count)
+	}
+	return nil
+}
+
+// DeleteTopics deletes topics and calls deleted after each. If any name is unknown, it deletes none.
+func (c *Client) DeleteTopics(ctx context.Context, names []string, deleted func(name string)) error {
+	for _, name := range names {
+		if _, err := c.partitions(ctx, name); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		err := c.retry(ctx, func(ctx context.Context) error {
+			response, err := c.kafka.DeleteTopics(ctx, &kafka.DeleteTopicsRequest{Topics: []string{name}})
+			if err != nil || errors.Is(response.Errors[name], kafka.UnknownTopicOrPartition) {
+				return err // Unknown by now means that an earlier attempt worked.
+			}
+			return response.Errors[name]
+		})
+		if err != nil {
+			return failure("delete topic", name, err)
+		}
+		deleted(name)
+	}
+	return nil
+}
+
+// DescribeTopic returns a topic's partitions and all its settings.
+func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) {
+	partitions, err := c.partitions(ctx, name)
+	if err != nil {
+		return Topic{}, err
+	}
+	spans, err := c.spans(ctx, name, partitions, readUncommitted)
+	if err != nil {
+		return Topic{}, err
+	}
+	leaders, err := c.layout(ctx, name)
+	if err != nil {
+		return Topic{}, err
+	}
+	topic := Topic{Name: name}
+	for _, p := range partitions[:min(len(partitions), len(leaders))] {
+		topic.Partitions = append(topic.Partitions, Partition{ID: p, Leader: leaders[p], Start: spans[p].start, End: spans[p].end})
+	}
+	topic.Settings, err = c.settings(ctx, name)
+	return topic, failure("describe topic", name, err)
+}
+
+func (c *Client) settings(ctx context.Context, topic string) (settings []Setting, err error) {
+	request := &kafka.DescribeConfigsRequest{
+		Resources: []kafka.DescribeConfigRequestResource{{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic}},
+	}
+	err = c.retry(ctx, func(ctx context.Context) error {
+		response, err := c.kafka.DescribeConfigs(ctx, request)
+		if err != nil {
+			return err
+		}
+		for _, resource := range response.Resources {
+			if resource.Error != nil {
+				return resource.Error
+			}
+			for _, e := range resource.ConfigEntries {
+				overridden := kmsg.ConfigSource(e.ConfigSource) == kmsg.ConfigSourceDynamicTopicConfig
+				settings = append(settings, Setting{Name: e.ConfigName, Value: e.ConfigValue, Default: !overridden})
+			}
+		}
+		return nil
+	})
+	slices.SortFunc(settings, func(a, b Setting) int { return cmp.Compare(a.Name, b.Name) })
+	return settings, err
+}
+
+// failure says what was being done to what. It returns nil for nil.
+func failure(action, name string, err error) error {
+	if err == nil || errors.Is(err, errNotFound) {
+		return err
+	}
+	return fmt.Errorf("cannot %s %q: %w", action, name, err)
+}

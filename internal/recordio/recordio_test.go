@@ -1,0 +1,145 @@
+package recordio
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/varvelog/varve/internal/record"
+)
+
+var asJSON = Options{Format: JSON}
+
+func readAll(input io.Reader, options Options) (entries []record.Entry, err error) {
+	for r := NewReader(input, options); ; {
+		entry, err := r.Read()
+		if errors.Is(err, io.EOF) {
+			return entries, nil
+		} else if err != nil {
+			return entries, err
+		}
+		entries = append(entries, entry)
+	}
+}
+
+// wantEntries ignores the time of a wanted entry that has none.
+func wantEntries(t *testing.T, input string, options Options, want ...record.Entry) {
+	t.Helper()
+	got, err := readAll(strings.NewReader(input), options)
+	for i := range min(len(got), len(want)) {
+		if want[i].Timestamp == 0 {
+			got[i].Timestamp = 0
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" || err != nil {
+		t.Errorf("%q: error %v, and\n%s", input, err, diff)
+	}
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	want := []record.Entry{{Key: []byte("é"), Value: []byte(" a:b ")}, {Key: []byte{}, Value: []byte{}}}
+	for options, clean := range map[Options]string{
+		{KeySeparator: ":"}: "é: a:b \n:\n",
+		asJSON:              `{"key":"é","value":" a:b "}` + "\n" + ` {"value":"","key":""} ` + "\n",
+	} {
+		crlf := strings.ReplaceAll(clean, "\n", "\r\n")
+		utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, saved := range []string{
+			clean, crlf, utf16, "\ufeff" + clean, strings.TrimSuffix(clean, "\n"), "\n" + strings.ReplaceAll(crlf, "\n", "\n\r\n"),
+		} {
+			wantEntries(t, saved, options, want...)
+		}
+	}
+}
+
+func TestTextKeepsItsBytes(t *testing.T) {
+	for _, mark := range []string{"", "\ufeff"} {
+		wantEntries(t, mark+"caf\xe9\x00\r\xff\n \t\n", Options{},
+			record.Entry{Value: []byte("caf\xe9\x00\r\xff")}, record.Entry{Value: []byte(" \t")})
+	}
+}
+
+func TestJSONFields(t *testing.T) {
+	for line, want := range map[string]record.Entry{
+		`{"key":12345678901234567890,"value":{"b": 1.0, "a":[]}}`: {Key: []byte("12345678901234567890"), Value: []byte(`{"b": 1.0, "a":[]}`)},
+		`{"key":"k","value":null,"timestamp":7}`:                  {Key: []byte("k"), Timestamp: 7},
+		`{"value":"null","timestamp":"2026-03-01T08:30:00Z"}`:     {Value: []byte("null"), Timestamp: 1772353800000},
+		`{"value_base64":"/wA=","key_base64":""}`:                 {Key: []byte{}, Value: []byte{0xff, 0}},
+		`{"value":null,"headers":{"z":"1","a":null,"z":2}}`: {
+			Headers: []record.Header{{Key: "z", Value: []byte("1")}, {Key: "a"}, {Key: "z", Value: []byte("2")}},
+		},
+	} {
+		wantEntries(t, line, asJSON, want)
+	}
+}
+
+func TestErrorsNameTheLineAndTheCause(t *testing.T) {
+	for line, cause := range map[string]string{
+		`plain text`:                          "not a JSON object",
+		`{"value":`:                           "not complete",
+		`{'value':1}`:                         "invalid character",
+		`{"value":1},`:                        "more text follows",
+		`{"value":1,"total":2}`:               `unknown field "total"`,
+		`{"key":"k"}`:                         `no "value"`,
+		`{"value":1,"value_base64":"AA=="}`:   "both",
+		`{"value_base64":"!"}`:                "base64",
+		"{\"value\":\"caf\xe9\"}":             "not UTF-8",
+		`{"value":1,"headers":"a=b"}`:         "headers",
+		`{"value":1,"headers":[{"value":1}]}`: `no "key"`,
+		`{"value":1,"timestamp":"01/02/26"}`:  "day or the month",
+	} {
+		entries, err := readAll(strings.NewReader("{\"value\":1}\n\n"+line+"\n"), asJSON)
+		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s: got %d records and %v, want 1 and line 3: %s", line, len(entries), err, cause)
+		}
+	}
+}
+
+func TestNoPartOfABadLineIsARecord(t *testing.T) {
+	for cause, rest := range map[string]io.Reader{
+		"line 2: no \"=\"":     strings.NewReader("no separator\n"),
+		"line 2: longer":       bytes.NewReader(make([]byte, maxLineBytes+1)),
+		"line 2: disk failure": io.MultiReader(strings.NewReader("k=half"), iotest.ErrReader(errors.New("disk failure"))),
+	} {
+		entries, err := readAll(io.MultiReader(strings.NewReader("k=v\n"), rest), Options{KeySeparator: "="})
+		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), cause) {
+			t.Errorf("got %d records and %v, want 1 and %s", len(entries), err, cause)
+		}
+	}
+}
+
+func TestWriter(t *testing.T) {
+	entries := []record.Entry{
+		{Key: []byte("k"), Value: []byte("<a>\n"), Timestamp: 5, Headers: []record.Header{{Key: "h"}, {Key: "\xff", Value: []byte{}}}},
+		{Value: []byte{0xff}, Timestamp: -1},
+		{Key: []byte{}, Timestamp: 6},
+	}
+	batch, err := record.Build(record.None, record.Anonymous(), entries...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	written := func(options Options) string {
+		var out strings.Builder
+		w := NewWriter(&out, options)
+		if err := errors.Join(batch.Each(func(r record.Record) bool { return w.Write("t", 2, r) == nil }), w.Flush()); err != nil {
+			t.Fatal(err)
+		}
+		return out.String()
+	}
+	if got, want := written(Options{KeySeparator: "="}), "k=<a>\n\n=\xff\n=\n"; got != want {
+		t.Errorf("text is %q, want %q", got, want)
+	}
+	if want := `{"topic":"t","partition":2,"offset":1,"timestamp":-1,"key":null,"value_base64":"/w==","headers":[]}`; !strings.Contains(written(asJSON), "\n"+want+"\n") {
+		t.Errorf("JSON is %s, want it to hold %s", written(asJSON), want)
+	}
+	wantEntries(t, written(asJSON), asJSON, entries...)
+}
