@@ -111,3 +111,6 @@ func (v *View) Staying() []metadata.SessionID {
 	}
 	return sessions
 }
+
+// SameTopics reports whether the views are sure to agree on topics and leaders.
+func (v *View) SameTopics(other *View) bool { return v.topicSet == other.topicSet }

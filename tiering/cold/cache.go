@@ -1,0 +1,107 @@
+package cold
+
+import (
+	"context"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/varvelog/varve/internal/crew"
+)
+
+// entryOverhead is charged for each entry, so that tiny ones are bounded too.
+const entryOverhead = 512
+
+// place is a byte position in an object. Objects never change, so what is
+// cached for a place is never stale.
+type place struct {
+	key      string
+	position int64
+}
+
+type entry[V any] struct {
+	cost   int64
+	loaded chan struct{}
+	value  V
+	err    error
+	// ahead is how many blocks the read-ahead that loaded this one spanned, and
+	// touched says that a reader has reached it.
+	ahead   int
+	touched atomic.Bool
+}
+
+func (e *entry[V]) ready() bool {
+	select {
+	case <-e.loaded:
+		return true
+	default:
+		return false
+	}
+}
+
+func (e *entry[V]) wait(ctx context.Context) (V, error) {
+	if !e.ready() {
+		select {
+		case <-e.loaded:
+		case <-ctx.Done():
+			var none V
+			return none, ctx.Err()
+		}
+	}
+	return e.value, e.err
+}
+
+// cache keeps values within a byte budget. Callers that want one value share
+// one load, which goes on when they give up.
+type cache[V any] struct {
+	loads  *crew.Crew
+	budget int64
+
+	mu      sync.Mutex
+	entries *simplelru.LRU[place, *entry[V]]
+	bytes   int64
+}
+
+func newCache[V any](budget int64, loads *crew.Crew) *cache[V] {
+	c := &cache[V]{loads: loads, budget: budget}
+	// The only error is for a size below 1.
+	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(_ place, e *entry[V]) { c.bytes -= e.cost })
+	return c
+}
+
+// get returns the entry for at, and starts to load it if it is new.
+func (c *cache[V]) get(at place, size int64, ahead int, load func(context.Context) (V, error)) *entry[V] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e, ok := c.entries.Get(at); ok {
+		return e
+	}
+	e := &entry[V]{cost: size + entryOverhead, loaded: make(chan struct{}), ahead: ahead}
+	for c.bytes+e.cost > c.budget && c.entries.Len() > 0 {
+		c.entries.RemoveOldest()
+	}
+	started := c.loads.Go(func(ctx context.Context) {
+		if e.value, e.err = load(ctx); e.err != nil {
+			c.forget(at, e)
+		}
+		close(e.loaded)
+	})
+	if !started {
+		e.err = context.Canceled
+		close(e.loaded)
+		return e
+	}
+	c.entries.Add(at, e)
+	c.bytes += e.cost
+	return e
+}
+
+func (c *cache[V]) forget(at place, e *entry[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if current, _ := c.entries.Peek(at); current == e {
+		c.entries.Remove(at)
+	}
+}

@@ -1,0 +1,189 @@
+// Package cold reads segments from the bucket, a block at a time, through a
+// cache in memory. Each block is checked for its checksums and offsets once,
+// when it arrives.
+package cold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sort"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+const (
+	maxGets = 64
+	// Read-ahead leaves some GETs for readers that are waiting.
+	maxAheadGets = 48
+)
+
+// Reader serves offsets below their partition's tiered end.
+type Reader struct {
+	store     *metadata.Store
+	bucket    bucket.Bucket
+	loads     *crew.Crew
+	rows      *rowCache
+	indexes   *cache[[]segment.Block]
+	blocks    *cache[[]byte]
+	gets      *semaphore.Weighted
+	aheadGets *semaphore.Weighted
+	replays   replays
+}
+
+// NewReader returns a reader that caches up to cacheBytes. Its owner must call Close.
+func NewReader(store *metadata.Store, b bucket.Bucket, cacheBytes int64) *Reader {
+	loads := crew.New()
+	return &Reader{
+		store: store, bucket: b, loads: loads,
+		rows:      newRowCache(store),
+		indexes:   newCache[[]segment.Block](cacheBytes/16, loads),
+		blocks:    newCache[[]byte](cacheBytes-cacheBytes/16, loads),
+		gets:      semaphore.NewWeighted(maxGets),
+		aheadGets: semaphore.NewWeighted(maxAheadGets),
+	}
+}
+
+// Close ends the GETs in flight and waits for them.
+func (r *Reader) Close() { r.loads.Stop() }
+
+// Span is the offsets of one partition that a caller may be given.
+type Span struct {
+	Partition int64
+	Base, End int64
+}
+
+// Read returns the span's first batches, up to maxBytes but at least one, and
+// the offset after them. The chunks belong to the cache and must not be changed.
+// No chunks means that compaction has left nothing in the span.
+func (r *Reader) Read(ctx context.Context, span Span, maxBytes int) (chunks [][]byte, next int64, err error) {
+	err = r.retryIfReplaced(span.Partition, func() error {
+		chunks, next, err = r.read(ctx, span, maxBytes)
+		return err
+	})
+	return chunks, next, err
+}
+
+// retryIfReplaced looks again if an object has gone since its row was read.
+func (r *Reader) retryIfReplaced(partition int64, read func() error) error {
+	err := read()
+	if errors.Is(err, bucket.ErrNotFound) {
+		r.rows.forget(partition)
+		err = read()
+	}
+	return err
+}
+
+func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (chunks [][]byte, next int64, err error) {
+	next = span.Base
+	for offset := span.Base; offset < span.End && (maxBytes > 0 || len(chunks) == 0); {
+		row, block, err := r.locate(ctx, span.Partition, offset)
+		var data []byte
+		if err == nil {
+			e := r.block(row, block, 0)
+			r.readAhead(e, Span{span.Partition, block.End, span.End})
+			// What is in hand does not wait for the bucket.
+			if len(chunks) > 0 && !e.ready() {
+				break
+			}
+			data, err = e.wait(ctx)
+		}
+		if err != nil && len(chunks) == 0 {
+			return nil, 0, err
+		}
+		if err != nil {
+			break // The next fetch begins here and meets the error.
+		}
+		batches, after, full := segment.Slice(data, offset, span.End, maxBytes, len(chunks) == 0)
+		if len(batches) > 0 {
+			chunks, next, maxBytes = append(chunks, batches), after, maxBytes-len(batches)
+		}
+		if full {
+			break
+		}
+		offset = block.End
+	}
+	return chunks, next, nil
+}
+
+// locate returns the segment and the block that cover offset.
+func (r *Reader) locate(ctx context.Context, partition, offset int64) (metadata.Segment, segment.Block, error) {
+	rows, err := r.rows.from(ctx, partition, offset)
+	if err != nil {
+		return metadata.Segment{}, segment.Block{}, err
+	}
+	blocks, err := r.blocksFrom(ctx, rows[0], offset)
+	if err != nil {
+		return metadata.Segment{}, segment.Block{}, err
+	}
+	return rows[0], blocks[0], nil
+}
+
+// blocksFrom returns the segment's blocks that end above offset. A segment that
+// fits in one block is read without its index.
+func (r *Reader) blocksFrom(ctx context.Context, row metadata.Segment, offset int64) ([]segment.Block, error) {
+	if row.Size <= segment.BlockBytes {
+		return []segment.Block{{Base: row.Base, End: row.End, Position: row.Position, Size: row.Size, MaxTimestamp: row.MaxTimestamp}}, nil
+	}
+	blocks, err := r.index(row).wait(ctx)
+	return blocks[sort.Search(len(blocks), func(i int) bool { return blocks[i].End > offset }):], err
+}
+
+func (r *Reader) index(row metadata.Segment) *entry[[]segment.Block] {
+	key := segment.IndexKey(row.ObjectKey)
+	return r.indexes.get(place{key, row.IndexPosition}, row.IndexSize, 0, func(ctx context.Context) ([]segment.Block, error) {
+		data, err := r.get(ctx, key, row.IndexPosition, row.IndexSize)
+		var x *segment.Index
+		if err == nil {
+			x, _, err = segment.DecodeIndex(data)
+		}
+		if err == nil && (x.Base != row.Base || x.End != row.End || x.Position != row.Position || x.Size != row.Size) {
+			err = fmt.Errorf("%w: it describes another segment", segment.ErrBadIndex)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("offsets %d to %d, object %q: %w", row.Base, row.End, key, err)
+		}
+		return x.Blocks, nil
+	})
+}
+
+// block starts to load a block. ahead is 0 if a reader is waiting for it.
+func (r *Reader) block(row metadata.Segment, b segment.Block, ahead int) *entry[[]byte] {
+	if b.Size == 0 {
+		// Compaction left nothing, and the position may be another segment's.
+		e := &entry[[]byte]{loaded: make(chan struct{})}
+		close(e.loaded)
+		return e
+	}
+	return r.blocks.get(place{row.ObjectKey, b.Position}, b.Size, ahead, func(ctx context.Context) ([]byte, error) {
+		if ahead > 0 {
+			if err := r.aheadGets.Acquire(ctx, 1); err != nil {
+				return nil, err
+			}
+			defer r.aheadGets.Release(1)
+		}
+		data, err := r.get(ctx, row.ObjectKey, b.Position, b.Size)
+		if err == nil {
+			err = record.VerifyRun(data, b.Base, b.End, row.Generation == 0)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("offsets %d to %d, object %q: %w", b.Base, b.End, row.ObjectKey, err)
+		}
+		return data, nil
+	})
+}
+
+func (r *Reader) get(ctx context.Context, key string, position, size int64) ([]byte, error) {
+	if err := r.gets.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer r.gets.Release(1)
+	data := make([]byte, size)
+	return data, r.bucket.ReadAt(ctx, key, data, position)
+}

@@ -1,0 +1,52 @@
+package hot
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+)
+
+// Folder is the part of a data folder that one process owns.
+type Folder struct {
+	path string
+	lock *flock.Flock
+}
+
+// OpenFolder locks dataDir's hot subfolder and empties it. Nothing is recovered
+// from local disk.
+func OpenFolder(dataDir string) (*Folder, error) {
+	f := &Folder{path: filepath.Join(dataDir, "varve-hot"), lock: flock.New(filepath.Join(dataDir, "varve-hot.lock"))}
+	unusable := func(err error) error {
+		return fmt.Errorf("cannot use the data folder: give --data-dir a folder that this user may write (%w)", err)
+	}
+	if err := os.MkdirAll(dataDir, 0o700); err != nil {
+		return nil, unusable(err)
+	}
+	locked, err := f.lock.TryLock()
+	if err != nil {
+		return nil, unusable(err)
+	}
+	if !locked {
+		return nil, fmt.Errorf("the data folder %q is in use by another Varve: stop that one, or give this one its own --data-dir", dataDir)
+	}
+	if err := os.RemoveAll(f.path); err != nil {
+		_ = f.lock.Unlock()
+		return nil, unusable(err)
+	}
+	return f, nil
+}
+
+// Close empties and unlocks the folder.
+func (f *Folder) Close() error {
+	defer func() { _ = f.lock.Unlock() }()
+	return os.RemoveAll(f.path)
+}
+
+func (f *Folder) create() (*os.File, error) {
+	if err := os.MkdirAll(f.path, 0o700); err != nil {
+		return nil, err
+	}
+	return os.CreateTemp(f.path, "*.hot")
+}

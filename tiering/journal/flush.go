@@ -1,0 +1,160 @@
+package journal
+
+import (
+	"context"
+	"hash/crc32"
+	"io"
+	"sort"
+	"time"
+
+	"github.com/varvelog/varve/internal/bufpool"
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/hot"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+// Run is one partition's part of a committed flush. Batches are valid only
+// during the call that receives them; the extents are pinned.
+type Run struct {
+	Batches []record.Batch
+	Extents []hot.Extent
+	// JournalID is at most the id of the flush's row.
+	JournalID int64
+}
+
+// Stream is one partition's way into the journal.
+type Stream struct {
+	Partition int64
+	// Committed is given the partition's runs in the order of their offsets.
+	Committed func(Run)
+
+	// The rest is guarded by the writer's lock.
+	bulkFlushes int
+	recentBytes int64
+	recentSince time.Time
+}
+
+// Flush is the batches, of any partitions, that commit together.
+type Flush struct {
+	streams  []*Stream
+	runs     [][]record.Batch
+	position map[*Stream]int
+	size     int64
+	reserved [laneCount]int64
+
+	openedAt, addedAt time.Time
+	// extents and objectKey are set before the flush is ready to commit.
+	extents   [][]hot.Extent
+	objectKey string
+	ready     bool
+
+	done chan struct{}
+	err  error
+}
+
+func newFlush(now time.Time) *Flush {
+	return &Flush{position: map[*Stream]int{}, openedAt: now, done: make(chan struct{})}
+}
+
+// Wait returns nil once the flush has committed and its partitions have been
+// told. After an error it may or may not commit.
+func (f *Flush) Wait(ctx context.Context) error {
+	select {
+	case <-f.done:
+		return f.err
+	case <-ctx.Done():
+	}
+	if f.Done() {
+		return f.err
+	}
+	return ctx.Err()
+}
+
+// Done reports whether Wait would return at once.
+func (f *Flush) Done() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// add reports whether batch is the stream's first in this flush.
+func (f *Flush) add(s *Stream, batch record.Batch, now time.Time) bool {
+	i, seen := f.position[s]
+	if !seen {
+		i = len(f.streams)
+		f.position[s], f.streams, f.runs = i, append(f.streams, s), append(f.runs, nil)
+	}
+	f.runs[i] = append(f.runs[i], batch)
+	f.size += int64(len(batch))
+	f.addedAt = now
+	return !seen
+}
+
+// row returns what the flush commits. Its Data comes from the buffer pool.
+func (f *Flush) row() metadata.Flush {
+	row := metadata.Flush{Ranges: make([]metadata.Range, len(f.runs)), ObjectKey: f.objectKey}
+	if f.objectKey == "" {
+		row.Data = bufpool.Get(int(f.size))[:0]
+	}
+	for i, run := range f.runs {
+		r := metadata.Range{Partition: f.streams[i].Partition, Base: run[0].BaseOffset(), End: run[len(run)-1].EndOffset()}
+		for _, batch := range run {
+			r.Size += int32(len(batch))
+			if row.Data != nil {
+				row.Data = append(row.Data, batch...)
+			}
+		}
+		row.Ranges[i] = r
+	}
+	return row
+}
+
+// finish recycles the batches: partitions keep their last flush for a long time.
+func (f *Flush) finish(err error) {
+	f.err = err
+	close(f.done)
+	for _, run := range f.runs {
+		for _, batch := range run {
+			bufpool.Put(batch)
+		}
+	}
+	f.streams, f.runs, f.position, f.extents = nil, nil, nil, nil
+}
+
+// body returns the flush's bytes for an upload, without joining them.
+func (f *Flush) body() bucket.Body {
+	var parts joinedBatches
+	var size int64
+	var checksum uint32
+	for _, run := range f.runs {
+		for _, batch := range run {
+			size += int64(len(batch))
+			parts = append(parts, placedBatch{batch, size})
+			checksum = crc32.Update(checksum, segment.Castagnoli, batch)
+		}
+	}
+	return bucket.Body{ReaderAt: parts, Size: size, CRC32C: checksum}
+}
+
+type placedBatch struct {
+	data []byte
+	end  int64
+}
+
+type joinedBatches []placedBatch
+
+func (j joinedBatches) ReadAt(into []byte, position int64) (int, error) {
+	n := 0
+	for _, part := range j[sort.Search(len(j), func(i int) bool { return j[i].end > position }):] {
+		unread := part.end - position - int64(n)
+		if n += copy(into[n:], part.data[int64(len(part.data))-unread:]); n == len(into) {
+			return n, nil
+		}
+	}
+	return n, io.EOF
+}

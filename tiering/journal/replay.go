@@ -1,0 +1,139 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/varvelog/varve/internal/bufpool"
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/hot"
+)
+
+const (
+	replayReads = 6
+	// Inline rows are read together, up to so many bytes or rows.
+	chunkBytes = 2 << 20
+	chunkRows  = 2000
+)
+
+var errTrimmed = errors.New("the row has been trimmed")
+
+// Replayer reads committed flushes back, for a takeover.
+type Replayer struct {
+	Store  *metadata.Store
+	Bucket bucket.Bucket
+	Hot    *hot.Store
+	// Apply is given each range that was read and verified, in commit order.
+	Apply func(partition int64, run Run)
+	// Fail is given each range that was not.
+	Fail func(partition int64, err error)
+}
+
+// chunk is one read: an object, or consecutive inline rows.
+type chunk struct {
+	rows []metadata.JournalRow
+	// data holds each row's bytes by id, from position skipped on.
+	data    map[int64][]byte
+	skipped int64
+	err     error
+	read    chan struct{}
+}
+
+// Replay reads each of rows once, several at a time, into fresh hot extents.
+func (r Replayer) Replay(ctx context.Context, rows []metadata.JournalRow) {
+	chunks := chunksOf(rows)
+	var reads sync.WaitGroup
+	defer reads.Wait()
+	for i, started := 0, 0; i < len(chunks); i++ {
+		for ; started < min(i+replayReads, len(chunks)); started++ {
+			c := chunks[started]
+			reads.Go(func() { r.read(ctx, c) })
+		}
+		<-chunks[i].read
+		r.apply(chunks[i])
+		chunks[i] = nil
+	}
+}
+
+func chunksOf(rows []metadata.JournalRow) []*chunk {
+	var chunks []*chunk
+	for len(rows) > 0 {
+		n, size := 1, rows[0].Size
+		for rows[0].ObjectKey == "" && n < min(len(rows), chunkRows) && rows[n].ObjectKey == "" && size < chunkBytes {
+			n, size = n+1, size+rows[n].Size
+		}
+		chunks, rows = append(chunks, &chunk{rows: rows[:n], read: make(chan struct{})}), rows[n:]
+	}
+	return chunks
+}
+
+func (r Replayer) read(ctx context.Context, c *chunk) {
+	defer close(c.read)
+	if row := c.rows[0]; row.ObjectKey != "" {
+		last := row.Ranges[len(row.Ranges)-1]
+		c.skipped = row.Ranges[0].Position
+		data := bufpool.Get(int(last.Position + int64(last.Size) - c.skipped))
+		c.data, c.err = map[int64][]byte{row.ID: data}, r.Bucket.ReadAt(ctx, row.ObjectKey, data, c.skipped)
+		return
+	}
+	ids := make([]int64, len(c.rows))
+	for i, row := range c.rows {
+		ids[i] = row.ID
+	}
+	c.data, c.err = r.Store.JournalData(ctx, ids)
+}
+
+func (r Replayer) apply(c *chunk) {
+	var partitions, journalIDs []int64
+	var runs [][]record.Batch
+	for _, row := range c.rows {
+		for _, placed := range row.Ranges {
+			batches, err := c.batches(row, placed)
+			if err != nil {
+				r.Fail(placed.Partition, fmt.Errorf("journal row %d (object %q), offsets %d to %d: %w",
+					row.ID, row.ObjectKey, placed.Base, placed.End, err))
+				continue
+			}
+			partitions, journalIDs, runs = append(partitions, placed.Partition), append(journalIDs, row.ID), append(runs, batches)
+		}
+	}
+	if len(runs) > 0 {
+		for i, extents := range r.Hot.Write(runs) {
+			r.Apply(partitions[i], Run{Batches: runs[i], Extents: extents, JournalID: journalIDs[i]})
+		}
+	}
+	if c.rows[0].ObjectKey != "" {
+		bufpool.Put(c.data[c.rows[0].ID])
+	}
+}
+
+func (c *chunk) batches(row metadata.JournalRow, placed metadata.PlacedRange) ([]record.Batch, error) {
+	if c.err != nil {
+		return nil, c.err
+	}
+	data, found := c.data[row.ID]
+	if !found {
+		return nil, errTrimmed
+	}
+	start, end := placed.Position-c.skipped, placed.Position-c.skipped+int64(placed.Size)
+	if start < 0 || end <= start || end > int64(len(data)) {
+		return nil, record.ErrCorrupt
+	}
+	data = data[start:end]
+	if err := record.VerifyRun(data, placed.Base, placed.End, true); err != nil {
+		return nil, err
+	}
+	var batches []record.Batch
+	for len(data) > 0 {
+		batch, rest, err := record.Next(data)
+		if err != nil {
+			return nil, err
+		}
+		batches, data = append(batches, batch), rest
+	}
+	return batches, nil
+}

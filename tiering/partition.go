@@ -1,0 +1,240 @@
+package tiering
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/hot"
+	"github.com/varvelog/varve/tiering/journal"
+	"github.com/varvelog/varve/tiering/producers"
+)
+
+type phase int
+
+const (
+	loading phase = iota
+	leading
+	stopped
+)
+
+// Partition is one partition at one leader epoch. Once it has stopped, every
+// method returns ErrNotLeader.
+type Partition struct {
+	log     *Log
+	topicID metadata.TopicID
+	index   int32
+	seat    metadata.Seat
+	// topic is the latest that a view has said: settings and the log start.
+	topic  atomic.Pointer[metadata.Topic]
+	stream journal.Stream
+	// settled closes when the first attempt to load ends, or the partition stops.
+	settled chan struct{}
+	settle  func()
+	// The log's lock guards these. A leaving partition is not loaded again.
+	leaving, released bool
+	// readFailedAt limits how often a failing read is logged, in Unix seconds.
+	readFailedAt atomic.Int64
+
+	mu    sync.Mutex
+	phase phase
+	// contents is nil until the partition has been loaded.
+	*contents
+	// mustReach is where a load must end, at least.
+	mustReach int64
+	lastFlush *journal.Flush
+	watchers  map[wake.Signal]struct{}
+}
+
+// hotExtent is an extent with its place in the partition's history.
+type hotExtent struct {
+	hot.Extent
+	// bytesBefore counts the partition's earlier bytes since it was loaded.
+	bytesBefore int64
+	journalID   int64
+}
+
+// contents is a partition's log. tieredEnd <= end <= next.
+type contents struct {
+	tieredEnd int64
+	// end is the high watermark, and next the first offset not yet given out.
+	end, next int64
+	stableEnd int64
+	// extents adjoin and reach to end. They are never changed in place, so a
+	// reader may keep a slice of them. The last untiered of them are pinned.
+	extents  []hotExtent
+	untiered int
+	bytes    int64
+	// untieredSince is when the oldest pinned extent committed, at the latest.
+	untieredSince time.Time
+	// inherited says that some pinned extents were replayed from the journal.
+	inherited bool
+	producers *producers.Table
+	// aborts are those above tieredEnd, in the order of their markers.
+	aborts       []metadata.Abort
+	tieredAborts bool
+}
+
+func (l *Log) newPartition(topic *metadata.Topic, index int32, seat metadata.Seat) *Partition {
+	p := &Partition{log: l, topicID: topic.ID, index: index, seat: seat, settled: make(chan struct{})}
+	p.settle = sync.OnceFunc(func() { close(p.settled) })
+	p.topic.Store(topic)
+	p.stream = journal.Stream{Partition: seat.ID, Committed: p.committed}
+	return p
+}
+
+// String names the partition as Kafka does.
+func (p *Partition) String() string { return fmt.Sprintf("%s-%d", p.topic.Load().Name, p.index) }
+
+// Epoch returns the leader epoch.
+func (p *Partition) Epoch() int32 { return p.seat.Epoch }
+
+func (p *Partition) awaitLoaded(ctx context.Context) error {
+	select {
+	case <-p.settled:
+	case <-ctx.Done():
+	}
+	_, err := p.Bounds()
+	return err
+}
+
+// Bounds are a log's offsets at one moment: Start <= Stable <= End.
+type Bounds struct {
+	Start int64
+	// Stable is the last stable offset, and End the high watermark.
+	Stable, End int64
+}
+
+// Limit returns where a reader must stop.
+func (b Bounds) Limit(committedOnly bool) int64 {
+	if committedOnly {
+		return b.Stable
+	}
+	return b.End
+}
+
+// Bounds returns what this broker knows. Only after Log.Confirm may a client be
+// told that this is the end of the log.
+func (p *Partition) Bounds() (Bounds, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.bounds()
+}
+
+func (p *Partition) bounds() (Bounds, error) {
+	if p.phase != leading {
+		return Bounds{}, ErrNotLeader
+	}
+	start := p.topic.Load().Partitions[p.index].LogStart
+	return Bounds{Start: start, Stable: max(start, p.stableEnd), End: p.end}, nil
+}
+
+// Watch has signal notified whenever the bounds move or the partition stops,
+// until Unwatch.
+func (p *Partition) Watch(signal wake.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.watchers == nil {
+		p.watchers = map[wake.Signal]struct{}{}
+	}
+	p.watchers[signal] = struct{}{}
+}
+
+// Unwatch undoes Watch.
+func (p *Partition) Unwatch(signal wake.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.watchers, signal)
+}
+
+func (p *Partition) notifyWatchers() {
+	for signal := range p.watchers {
+		signal.Notify()
+	}
+}
+
+// committed moves the high watermark.
+func (p *Partition) committed(run journal.Run) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.extend(run, time.Now())
+	p.notifyWatchers()
+}
+
+func (c *contents) extend(run journal.Run, now time.Time) {
+	for _, batch := range run.Batches {
+		if abort, aborted := c.producers.Committed(batch, now.UnixMilli()); aborted {
+			c.aborts = append(c.aborts, abort)
+		}
+	}
+	if c.untiered == 0 {
+		c.untieredSince = now
+	}
+	for _, e := range run.Extents {
+		c.extents = append(c.extents, hotExtent{Extent: e, bytesBefore: c.bytes, journalID: run.JournalID})
+		c.bytes, c.end = c.bytes+e.Size, e.End
+	}
+	c.untiered += len(run.Extents)
+	c.stableEnd = c.producers.StableEnd(c.end)
+}
+
+func (c *contents) pinned() []hotExtent { return c.extents[len(c.extents)-c.untiered:] }
+
+// forgetEvicted drops the extents up to the last of the leading ones that the
+// hot store has evicted.
+func (c *contents) forgetEvicted() {
+	n := 0
+	for n < len(c.extents)-c.untiered && c.extents[n].Evicted() {
+		n++
+	}
+	if n > 0 {
+		c.extents = slices.Clone(c.extents[n:])
+	}
+}
+
+func bareExtents(extents []hotExtent) []hot.Extent {
+	bare := make([]hot.Extent, len(extents))
+	for i, e := range extents {
+		bare[i] = e.Extent
+	}
+	return bare
+}
+
+// stop refuses appends and reads from now on, and returns the last flush, which
+// may be nil or in flight.
+func (p *Partition) stop() *journal.Flush {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.phase = stopped
+	p.settle()
+	p.notifyWatchers()
+	return p.lastFlush
+}
+
+// drain stops the partition, waits for its flushes, and lets go of its extents.
+// It returns what the next leader should know.
+func (p *Partition) drain(ctx context.Context) (metadata.Handover, error) {
+	if last := p.stop(); last != nil {
+		p.log.journal.Kick()
+		if err := last.Wait(ctx); err != nil {
+			return metadata.Handover{}, err
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	handover := metadata.Handover{Partition: p.seat.ID, Epoch: p.seat.Epoch, End: p.mustReach}
+	if p.contents != nil {
+		handover.End = p.end
+		if pinned := p.pinned(); len(pinned) > 0 {
+			handover.ReplayFrom = pinned[0].journalID
+		}
+		p.log.unpin(p.pinned())
+		p.mustReach, p.contents = p.end, nil
+	}
+	return handover, nil
+}

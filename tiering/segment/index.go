@@ -1,0 +1,166 @@
+// Package segment is the form that the log takes in the bucket: the keys of its
+// objects, and the index of a segment. docs/format/segments.md specifies both.
+package segment
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/varvelog/varve/metadata"
+)
+
+// BlockBytes is the most that a block holds, unless one batch is larger.
+const BlockBytes = 1 << 20
+
+const (
+	indexMagic   = "VIDX"
+	indexVersion = 1
+	checksumSize = 4
+)
+
+// ErrBadIndex means that bytes are not an index that this version can read.
+var ErrBadIndex = errors.New("unreadable index")
+
+// Castagnoli is the table of every checksum that Varve writes.
+var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Block is a run of whole batches, the unit in which a segment is read. A
+// segment's blocks adjoin, in offsets and in bytes.
+type Block struct {
+	Base, End int64
+	// Position counts from the start of the data object.
+	Position, Size int64
+	MaxTimestamp   int64
+}
+
+// OpenTransaction is a transaction that has records and no marker yet.
+type OpenTransaction struct {
+	ProducerID    int64
+	ProducerEpoch int16
+	FirstOffset   int64
+}
+
+// Header says which segment an index describes, and where its bytes are.
+type Header struct {
+	Topic     metadata.TopicID
+	Partition int32
+	// Generation counts key compactions. From 1 on, offsets may be missing.
+	Generation int32
+	// LeaderEpoch is at least that of every batch in the segment.
+	LeaderEpoch    int32
+	Base, End      int64
+	Position, Size int64
+	// WrittenAt is when the newest of the records left a broker, in Unix milliseconds.
+	WrittenAt int64
+}
+
+// Index describes one segment well enough to read it with no database.
+type Index struct {
+	Header
+	Blocks []Block
+	// Aborts are those whose marker lies in the segment.
+	Aborts []metadata.Abort
+	// Open are the transactions still open at the segment's end.
+	Open []OpenTransaction
+}
+
+// preamble comes before an index's header and its three lists.
+type preamble struct {
+	Magic                [4]byte
+	Version              uint16
+	Blocks, Aborts, Open uint32
+}
+
+// NewIndex returns the index of a segment that is still empty.
+func NewIndex(h Header) *Index {
+	h.End, h.Size = h.Base, 0
+	return &Index{Header: h}
+}
+
+// Extend adds size bytes of whole batches, which take the segment up to end.
+func (x *Index) Extend(end, size, maxTimestamp int64) {
+	if n := len(x.Blocks); n == 0 || x.Blocks[n-1].Size+size > BlockBytes {
+		x.Blocks = append(x.Blocks, Block{Base: x.End, Position: x.Position + x.Size, MaxTimestamp: maxTimestamp})
+	}
+	last := &x.Blocks[len(x.Blocks)-1]
+	last.End, last.Size, last.MaxTimestamp = end, last.Size+size, max(last.MaxTimestamp, maxTimestamp)
+	x.End, x.Size = end, x.Size+size
+}
+
+// MaxTimestamp returns the segment's largest timestamp, or -1.
+func (x *Index) MaxTimestamp() int64 {
+	largest := int64(-1)
+	for _, b := range x.Blocks {
+		largest = max(largest, b.MaxTimestamp)
+	}
+	return largest
+}
+
+// AppendTo appends the encoded index to an index object.
+func (x *Index) AppendTo(object []byte) []byte {
+	start := len(object)
+	pre := preamble{[4]byte([]byte(indexMagic)), indexVersion, uint32(len(x.Blocks)), uint32(len(x.Aborts)), uint32(len(x.Open))}
+	for _, part := range []any{pre, x.Header, x.Blocks, x.Aborts, x.Open} {
+		var err error
+		if object, err = binary.Append(object, binary.BigEndian, part); err != nil {
+			panic(err) // Every part has a fixed size.
+		}
+	}
+	return binary.BigEndian.AppendUint32(object, crc32.Checksum(object[start:], Castagnoli))
+}
+
+// DecodeIndex reads the first index of an index object, and returns what follows it.
+func DecodeIndex(object []byte) (*Index, []byte, error) {
+	var pre preamble
+	preambleSize, err := binary.Decode(object, binary.BigEndian, &pre)
+	if err != nil || string(pre.Magic[:]) != indexMagic {
+		return nil, nil, fmt.Errorf("%w: it does not begin with %q", ErrBadIndex, indexMagic)
+	}
+	if pre.Version != indexVersion {
+		return nil, nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", ErrBadIndex, pre.Version, indexVersion)
+	}
+	size := int64(preambleSize+binary.Size(Header{})) +
+		int64(pre.Blocks)*int64(binary.Size(Block{})) +
+		int64(pre.Aborts)*int64(binary.Size(metadata.Abort{})) +
+		int64(pre.Open)*int64(binary.Size(OpenTransaction{}))
+	if size+checksumSize > int64(len(object)) {
+		return nil, nil, fmt.Errorf("%w: it is cut short", ErrBadIndex)
+	}
+	if crc32.Checksum(object[:size], Castagnoli) != binary.BigEndian.Uint32(object[size:]) {
+		return nil, nil, fmt.Errorf("%w: its checksum does not match", ErrBadIndex)
+	}
+	x := &Index{Blocks: make([]Block, pre.Blocks), Aborts: make([]metadata.Abort, pre.Aborts), Open: make([]OpenTransaction, pre.Open)}
+	body := bytes.NewReader(object[preambleSize:size])
+	for _, part := range []any{&x.Header, x.Blocks, x.Aborts, x.Open} {
+		if err := binary.Read(body, binary.BigEndian, part); err != nil {
+			return nil, nil, fmt.Errorf("%w: %w", ErrBadIndex, err)
+		}
+	}
+	if !x.blocksAdjoin() {
+		return nil, nil, fmt.Errorf("%w: its blocks do not cover the segment", ErrBadIndex)
+	}
+	return x, object[size+checksumSize:], nil
+}
+
+func (x *Index) blocksAdjoin() bool {
+	offset, position := x.Base, x.Position
+	for _, b := range x.Blocks {
+		if b.Base != offset || b.End < b.Base || b.Position != position || b.Size < 0 {
+			return false
+		}
+		offset, position = b.End, position+b.Size
+	}
+	return offset == x.End && position == x.Position+x.Size
+}
+
+// Row returns the segment's row, given where its encoded index lies.
+func (x *Index) Row(partition int64, objectKey string, indexPosition, indexEnd int) metadata.Segment {
+	return metadata.Segment{
+		Partition: partition, Base: x.Base, End: x.End, Generation: x.Generation, MaxTimestamp: x.MaxTimestamp(),
+		ObjectKey: objectKey, Position: x.Position, Size: x.Size,
+		IndexPosition: int64(indexPosition), IndexSize: int64(indexEnd - indexPosition),
+	}
+}
