@@ -100,7 +100,7 @@ linters:
             - "!${base-path}/gateway/**"
             - "!${base-path}/cmd/**"
             - "!${base-path}/test/**"
-            - "!**/internal/cli/**"
+            - "!**/internal/client/**"
             - "!**/internal/testkit/**"
             - "!**/*test/*.go"
           deny:

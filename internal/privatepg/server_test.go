@@ -105,33 +105,42 @@ func TestKeepsItsDataPrivatelyInAnAwkwardFolder(t *testing.T) {
 	execute(t, s.URL(), "SELECT FROM layers")
 }
 
+// startOwner starts a process that owns a server. It announces the URL, or "" if it ends first.
+func startOwner(t *testing.T, dir string) (announced chan string, kill func()) {
+	t.Helper()
+	owner := exec.CommandContext(t.Context(), must(os.Executable()))
+	owner.Env, owner.Stderr = append(os.Environ(), ownerVariable+"="+dir), os.Stderr
+	must(owner.StdinPipe())
+	output := bufio.NewScanner(must(owner.StdoutPipe()))
+	if err := owner.Start(); err != nil {
+		t.Fatal(err)
+	}
+	announced = make(chan string, 1)
+	go func() {
+		output.Scan()
+		announced <- output.Text()
+	}()
+	return announced, func() { _, _ = owner.Process.Kill(), owner.Wait() }
+}
+
 func TestSurvivesKills(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	// startOwner returns the owner's output, and a function that kills it.
-	startOwner := func() (*bufio.Reader, func()) {
-		owner := exec.CommandContext(t.Context(), must(os.Executable()))
-		owner.Env, owner.Stderr = append(os.Environ(), ownerVariable+"="+dir), os.Stderr
-		must(owner.StdinPipe())
-		output := must(owner.StdoutPipe())
-		if err := owner.Start(); err != nil {
-			t.Fatal(err)
-		}
-		return bufio.NewReader(output), func() { _, _ = owner.Process.Kill(), owner.Wait() }
-	}
 
 	t.Log("the owner is killed during initdb")
-	_, kill := startOwner()
-	for deadline := time.Now().Add(10 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if len(must(filepath.Glob(filepath.Join(dir, "data*", "PG_VERSION")))) > 0 {
-			break
-		}
+	announced, kill := startOwner(t, dir)
+	for len(must(filepath.Glob(filepath.Join(dir, "data*", "PG_VERSION")))) == 0 && len(announced) == 0 {
+		time.Sleep(time.Millisecond)
 	}
 	kill()
 
 	t.Log("the owner is killed while Postgres serves")
-	output, kill := startOwner()
-	execute(t, strings.TrimSpace(must(output.ReadString('\n'))), "CREATE TABLE layers ()")
+	announced, kill = startOwner(t, dir)
+	url := <-announced
+	if url == "" {
+		t.Fatal("the owner failed to start Postgres")
+	}
+	execute(t, url, "CREATE TABLE layers ()")
 	kill()
 	held, err := lock(t.Context(), filepath.Join(dir, "server.lock"), time.Minute)
 	if err != nil {

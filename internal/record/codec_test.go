@@ -151,7 +151,8 @@ func TestSnappyExtensionsAreRefused(t *testing.T) {
 	if _, err := record.Validate(holding(t, record.Snappy, snappy.Encode(nil, records)), lenient()); err != nil {
 		t.Errorf("plain snappy: %v", err)
 	}
-	if _, err := record.Validate(holding(t, record.Snappy, s2.Encode(nil, records)), lenient()); !errors.Is(err, record.ErrInvalid) {
+	extended := s2.Encode(nil, records) //nolint:staticcheck // The format is the point.
+	if _, err := record.Validate(holding(t, record.Snappy, extended), lenient()); !errors.Is(err, record.ErrInvalid) {
 		t.Errorf("S2: got %v, want ErrInvalid", err)
 	}
 }

@@ -45,7 +45,7 @@ func Build(spec Spec, items ...Item) record.Batch {
 
 // Values returns an uncompressed batch of records without keys, timed now.
 func Values(values ...string) record.Batch {
-	now := time.Now().UnixMilli()
+	now := time.Now().UnixMilli() //nolint:forbidigo // A broker judges these records by the real clock.
 	items := make([]Item, len(values))
 	for i, value := range values {
 		items[i] = Item{Value: []byte(value), Timestamp: now}

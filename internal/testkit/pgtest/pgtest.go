@@ -61,7 +61,7 @@ func URL(t testing.TB) string {
 		t.Fatal("pgtest.URL needs: func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }")
 	}
 	shared.once.Do(func() {
-		if shared.dir, shared.err = os.MkdirTemp("", "varve-pgtest-"); shared.err == nil {
+		if shared.dir, shared.err = os.MkdirTemp("", "varve-pgtest-"); shared.err == nil { //nolint:usetesting // It outlives this test.
 			shared.server, shared.err = start(shared.dir, map[string]string{
 				"fsync": "off", "full_page_writes": "off", "max_connections": "500", "shared_buffers": "64MB",
 			})
