@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/google/uuid"
@@ -78,6 +79,18 @@ func Open(ctx context.Context, url string) (*Store, error) {
 
 // Close waits for calls in flight and closes the connections.
 func (s *Store) Close() { s.pool.Close() }
+
+// LocalIP returns the address from which this machine reaches Postgres, or nil
+// if it does so through a Unix socket.
+func (s *Store) LocalIP(ctx context.Context) (ip net.IP, err error) {
+	err = s.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		if local, ok := conn.Conn().PgConn().Conn().LocalAddr().(*net.TCPAddr); ok {
+			ip = local.IP
+		}
+		return nil
+	})
+	return ip, err
+}
 
 func (s *Store) newPool(size int32) (*pgxpool.Pool, error) {
 	config := s.config.Copy()

@@ -170,9 +170,9 @@ func (l *Log) find(id int64) *Partition {
 	return l.partitions[id]
 }
 
-// Partition returns a partition that the session leads, waiting until ctx ends
-// if it is still being loaded.
-func (l *Log) Partition(ctx context.Context, topic *metadata.Topic, index int32) (*Partition, error) {
+// Partition returns a partition that the session leads, waiting until the
+// deadline if it is still being loaded.
+func (l *Log) Partition(ctx context.Context, topic *metadata.Topic, index int32, deadline time.Time) (*Partition, error) {
 	placed := topic.Partitions[index]
 	if placed.Leader != l.member.ID() || !l.member.Leased() {
 		return nil, ErrNotLeader
@@ -185,6 +185,11 @@ func (l *Log) Partition(ctx context.Context, topic *metadata.Topic, index int32)
 	if p == nil || p.seat != placed.Seat {
 		return nil, ErrNotLeader
 	}
+	if _, err := p.Bounds(); err == nil {
+		return p, nil
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
 	return p, p.awaitLoaded(ctx)
 }
 

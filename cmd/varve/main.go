@@ -16,6 +16,7 @@ import (
 // variables, and work anywhere on the line, without saying so: see conventions.go.
 func commands() []*cli.Command {
 	return []*cli.Command{
+		devCommand(), serveCommand(),
 		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), clusterCommand(),
 	}
 }

@@ -11,32 +11,41 @@ import (
 type Crew struct {
 	ctx    context.Context
 	cancel context.CancelFunc
-	// mu keeps Go from adding to wg once Stop waits on it.
-	mu sync.RWMutex
-	wg sync.WaitGroup
+	wg     sync.WaitGroup
+
+	// mu keeps Go from adding to wg once anyone waits on it.
+	mu     sync.RWMutex
+	closed bool
 }
 
-// New returns an empty crew. Its owner must call Stop.
+// New returns an empty crew. Its owner must stop it.
 func New() *Crew {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Crew{ctx: ctx, cancel: cancel}
 }
 
-// Go starts work and reports true, unless the crew has stopped.
+// Go starts work and reports true, unless the crew is stopping.
 func (c *Crew) Go(work func(ctx context.Context)) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if c.ctx.Err() != nil {
-		return false
+	if !c.closed {
+		c.wg.Go(func() { work(c.ctx) })
 	}
-	c.wg.Go(func() { work(c.ctx) })
-	return true
+	return !c.closed
 }
 
 // Stop cancels the context of all work and waits for it.
 func (c *Crew) Stop() {
-	c.mu.Lock()
 	c.cancel()
+	c.StopAfter(c.ctx)
+}
+
+// StopAfter is Stop, except that work may finish by itself until grace ends.
+func (c *Crew) StopAfter(grace context.Context) {
+	c.mu.Lock()
+	c.closed = true
 	c.mu.Unlock()
+	defer c.cancel()
+	defer context.AfterFunc(grace, c.cancel)()
 	c.wg.Wait()
 }

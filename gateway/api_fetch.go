@@ -1,0 +1,118 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/tiering"
+)
+
+// fetchAPI refuses versions 0 to 3, which cannot carry record format v2. It
+// declines fetch sessions: an incremental request names nothing to route by.
+func fetchAPI() *api {
+	return ownedBy(&api{
+		key: kmsg.Fetch, maxVersion: 18, maxBytes: defaultFrameBytes, decode: kmsg.Request.ReadFrom,
+		start: func(s *Server, _ context.Context, c *call, req kmsg.Request) finisher {
+			return func(ctx context.Context) (reply, error) { return s.fetch(ctx, c, req.(*kmsg.FetchRequest)) }
+		},
+	}, fetchOwner)
+}
+
+func fetchRef(req *kmsg.FetchRequest, t kmsg.FetchRequestTopic) topicRef {
+	return topicRef{name: t.Topic, id: t.TopicID, byID: req.Version >= 13}
+}
+
+func fetchOwner(view *cluster.View, req *kmsg.FetchRequest) metadata.SessionID {
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			if leader := fetchRef(req, t).leaderIn(view, p.Partition); view.Broker(leader) != nil {
+				return leader
+			}
+		}
+	}
+	return metadata.SessionID{}
+}
+
+const readCommitted = 1
+
+func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (reply, error) {
+	resp := req.ResponseKind().(*kmsg.FetchResponse)
+	// Epochs 0 and -1 make a full request; any other continues a session.
+	if req.Version >= 7 && req.SessionEpoch != 0 && req.SessionEpoch != -1 {
+		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
+		return c.reply(resp), nil
+	}
+	f := s.newFetch(ctx, req)
+	f.await(ctx, c)
+	if err := f.read(ctx); err != nil {
+		return reply{}, err
+	}
+
+	reads := f.reads
+	resp.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
+	for i, t := range req.Topics {
+		partitions := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
+		for j, p := range t.Partitions {
+			partitions[j], reads = reads[0].answer(p.Partition), reads[1:]
+		}
+		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
+	}
+	next := 0
+	buffers := wire.EncodeFetch(c.correlationID, resp, func() [][]byte {
+		next++
+		return f.reads[next-1].Chunks
+	})
+	return reply{buffers: buffers, written: f.release}, nil
+}
+
+func (s *Server) newFetch(ctx context.Context, req *kmsg.FetchRequest) *fetch {
+	f := &fetch{server: s, req: req}
+	find := s.newFinder()
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			r := partitionRead{
+				at:       tiering.Position{Offset: p.FetchOffset, CommittedOnly: req.IsolationLevel == readCommitted},
+				maxBytes: int64(max(0, p.PartitionMaxBytes)),
+			}
+			if req.Version < 4 {
+				r.err = kerr.UnsupportedVersion
+			} else {
+				_, r.partition, r.err = find.find(ctx, fetchRef(req, t), p.Partition, p.CurrentLeaderEpoch)
+			}
+			f.reads = append(f.reads, r)
+		}
+	}
+	return f
+}
+
+func (r *partitionRead) answer(index int32) kmsg.FetchResponseTopicPartition {
+	p := kmsg.NewFetchResponseTopicPartition()
+	p.Partition, p.HighWatermark = index, -1
+	if r.err != nil {
+		p.ErrorCode = readErrorCode(r.err)
+		return p
+	}
+	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = r.End, r.Stable, r.Start
+	if r.at.CommittedOnly {
+		p.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(r.Aborts))
+		for i, a := range r.Aborts {
+			p.AbortedTransactions[i].ProducerID, p.AbortedTransactions[i].FirstOffset = a.ProducerID, a.FirstOffset
+		}
+	}
+	return p
+}
+
+// readErrorCode gives every failure of storage, damage included, the one code
+// that all consumers retry from the same offset.
+func readErrorCode(err error) int16 {
+	if _, refused := errors.AsType[*kerr.Error](err); refused || err == nil || errors.Is(err, tiering.ErrOutOfRange) {
+		return errorCode(err, kerr.NotLeaderForPartition)
+	}
+	return kerr.NotLeaderForPartition.Code
+}

@@ -1,0 +1,164 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/topicconfig"
+)
+
+// metadataAPI lists each partition's leader as its only replica.
+func metadataAPI() *api { return newAPI(kmsg.Metadata, 13, (*Server).metadata) }
+
+var errNoLease = errors.New("the broker has lost touch with Postgres")
+
+// A slow database costs a Metadata request this long, and then a stale answer.
+const metadataRefreshTimeout = time.Second
+
+// With no access control, every operation that a resource has is authorised.
+var (
+	topicOperations = operationBits(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate,
+		kmsg.ACLOperationDelete, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
+		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
+	clusterOperations = operationBits(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
+		kmsg.ACLOperationClusterAction, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
+		kmsg.ACLOperationIdempotentWrite)
+)
+
+func operationBits(operations ...kmsg.ACLOperation) (bits int32) {
+	for _, op := range operations {
+		bits |= 1 << op
+	}
+	return bits
+}
+
+func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+	if !s.member.Leased() {
+		return nil, errNoLease // The client tries another broker.
+	}
+	refreshCtx, cancel := context.WithTimeout(ctx, metadataRefreshTimeout)
+	_, staleErr := s.member.Refresh(refreshCtx)
+	cancel()
+	// Versions without the flag mean true.
+	create := s.settings.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4)
+	if create && staleErr == nil {
+		s.autoCreate(ctx, req.Topics)
+	}
+
+	view := s.member.View()
+	nodes := s.nodes(view, c.client)
+	resp := kmsg.NewPtrMetadataResponse()
+	resp.ClusterID, resp.ControllerID = &s.clusterID, controllerOf(view, nodes)
+	for _, n := range nodes {
+		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: n.id, Host: n.host, Port: n.port})
+	}
+	if req.IncludeClusterAuthorizedOperations {
+		resp.AuthorizedOperations = clusterOperations
+	}
+	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+		for _, topic := range view.Topics() {
+			resp.Topics = append(resp.Topics, topicMetadata(req, topic, nodes))
+		}
+	}
+	seen := map[topicRef]bool{}
+	for _, wanted := range req.Topics {
+		ref := metadataRef(wanted)
+		if seen[ref] {
+			continue
+		}
+		seen[ref] = true
+		if topic := ref.in(view); topic != nil {
+			resp.Topics = append(resp.Topics, topicMetadata(req, topic, nodes))
+		} else {
+			resp.Topics = append(resp.Topics, missingTopicMetadata(ref, create || staleErr != nil))
+		}
+	}
+	return resp, nil
+}
+
+func metadataRef(t kmsg.MetadataRequestTopic) topicRef {
+	if t.Topic == nil || t.TopicID != (metadata.TopicID{}) {
+		return topicRef{id: t.TopicID, byID: true}
+	}
+	return topicRef{name: *t.Topic}
+}
+
+// controllerOf names a broker that is likely to stay. Any can serve a request
+// that is meant for the controller.
+func controllerOf(view *cluster.View, nodes []node) int32 {
+	for _, n := range nodes {
+		if b := view.Broker(n.session); !b.Draining && !b.Lapsed {
+			return n.id
+		}
+	}
+	if len(nodes) == 0 {
+		return -1
+	}
+	return nodes[0].id
+}
+
+// autoCreate leaves a topic that it cannot create to be reported as pending.
+func (s *Server) autoCreate(ctx context.Context, wanted []kmsg.MetadataRequestTopic) {
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	for _, t := range wanted {
+		ref := metadataRef(t)
+		if ref.byID || ref.in(s.member.View()) != nil || topicconfig.ValidateName(ref.name) != nil {
+			continue
+		}
+		_, err := s.member.CreateTopic(ctx, ref.name, s.settings.DefaultPartitions, nil)
+		if errors.Is(err, metadata.ErrTopicExists) {
+			_, err = s.member.Refresh(ctx)
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func topicMetadata(req *kmsg.MetadataRequest, topic *metadata.Topic, nodes []node) kmsg.MetadataResponseTopic {
+	t := kmsg.NewMetadataResponseTopic()
+	t.Topic, t.TopicID = &topic.Name, topic.ID
+	if req.IncludeTopicAuthorizedOperations {
+		t.AuthorizedOperations = topicOperations
+	}
+	t.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
+	for i, placed := range topic.Partitions {
+		leader, led := nodeOf(nodes, placed.Leader)
+		p := kmsg.MetadataResponseTopicPartition{Partition: placed.Index, Leader: leader.id, LeaderEpoch: placed.Epoch}
+		if led {
+			p.Replicas = []int32{leader.id}
+			p.ISR = p.Replicas
+		} else {
+			p.ErrorCode = kerr.LeaderNotAvailable.Code
+		}
+		t.Partitions[i] = p
+	}
+	return t
+}
+
+// missingTopicMetadata calls a topic unknown only if that is not in doubt.
+func missingTopicMetadata(ref topicRef, inDoubt bool) kmsg.MetadataResponseTopic {
+	t := kmsg.NewMetadataResponseTopic()
+	t.TopicID = ref.id
+	if !ref.byID {
+		t.Topic = &ref.name
+	}
+	switch {
+	case ref.byID:
+		t.ErrorCode = kerr.UnknownTopicID.Code
+	case topicconfig.ValidateName(ref.name) != nil:
+		t.ErrorCode = kerr.InvalidTopicException.Code
+	case inDoubt:
+		t.ErrorCode = kerr.LeaderNotAvailable.Code
+	default:
+		t.ErrorCode = kerr.UnknownTopicOrPartition.Code
+	}
+	return t
+}

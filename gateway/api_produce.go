@@ -1,0 +1,174 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/journal"
+)
+
+// produceAPI refuses versions 0 to 2, which carry older record formats. Whatever
+// acks says, an answer means that the records are durable.
+func produceAPI() *api {
+	return ownedBy(&api{
+		key: kmsg.Produce, maxVersion: 13, maxBytes: produceFrameBytes, pipelined: true,
+		decode: func(req kmsg.Request, body []byte) error { return wire.DecodeProduce(req.(*kmsg.ProduceRequest), body) },
+		start: func(s *Server, ctx context.Context, c *call, req kmsg.Request) finisher {
+			return s.produce(ctx, c, req.(*kmsg.ProduceRequest))
+		},
+	}, produceOwner)
+}
+
+func produceRef(req *kmsg.ProduceRequest, t kmsg.ProduceRequestTopic) topicRef {
+	return topicRef{name: t.Topic, id: t.TopicID, byID: req.Version >= 13}
+}
+
+func produceOwner(view *cluster.View, req *kmsg.ProduceRequest) metadata.SessionID {
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			if leader := produceRef(req, t).leaderIn(view, p.Partition); view.Broker(leader) != nil {
+				return leader
+			}
+		}
+	}
+	return metadata.SessionID{}
+}
+
+var errUnacknowledged = errors.New("a batch with acks=0 was refused, which only a closed connection can say")
+
+// appended is the outcome so far for one partition of a request.
+type appended struct {
+	topic   *metadata.Topic
+	receipt tiering.Receipt
+	err     error
+}
+
+// produce gives the batches their offsets, in the order of arrival. They are
+// waited for in the order of the answers.
+func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest) finisher {
+	deadline := time.Now().Add(storageTimeout)
+	if req.Acks != 0 {
+		// With no answer to ask for a retry, a full buffer must be waited out.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	size := 0
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			size += len(p.Records)
+		}
+	}
+	var outcomes []appended
+	find := s.newFinder()
+	for _, t := range req.Topics {
+		for i, p := range t.Partitions {
+			outcomes = append(outcomes, s.appendBatch(ctx, find, req, produceRef(req, t), p, journal.LaneFor(size)))
+			t.Partitions[i].Records = nil
+		}
+	}
+	s.log.Flush()
+
+	return func(ctx context.Context) (reply, error) {
+		if req.Acks == 0 {
+			if slices.ContainsFunc(outcomes, func(a appended) bool { return a.err != nil }) {
+				return reply{}, errUnacknowledged
+			}
+			return reply{}, nil
+		}
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		return c.reply(s.produceResponse(ctx, c, req, outcomes)), nil
+	}
+}
+
+func (s *Server) appendBatch(
+	ctx context.Context, find *finder, req *kmsg.ProduceRequest, ref topicRef, sent kmsg.ProduceRequestTopicPartition, lane journal.Lane,
+) appended {
+	if req.Version < 3 {
+		return appended{err: refuse(kerr.UnsupportedVersion, "Varve stores record format v2 only, which needs Produce version 3.")}
+	}
+	if req.Acks < -1 || req.Acks > 1 {
+		return appended{err: kerr.InvalidRequiredAcks}
+	}
+	topic, partition, err := find.find(ctx, ref, sent.Partition, noEpoch)
+	if err != nil {
+		return appended{topic: topic, err: err}
+	}
+	batch, err := record.Validate(sent.Records, record.Rules{
+		MaxBytes: topic.Config.MaxMessageBytes, MaxDecompressedBytes: maxDecompressedBytes, RequireKey: topic.Config.Compact,
+		LogAppendTime: topic.Config.LogAppendTime, Now: time.Now().UnixMilli(),
+		MaxBeforeMs: topic.Config.TimestampBeforeMaxMs, MaxAfterMs: topic.Config.TimestampAfterMaxMs,
+	})
+	outcome := appended{topic: topic}
+	switch {
+	case err != nil:
+		outcome.err = err
+	case batch.Codec() == record.Zstd && req.Version < 7:
+		outcome.err = refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7.")
+	case batch.IsTransactional():
+		outcome.err = refuse(kerr.InvalidTxnState, "The partition is in no open transaction of this producer.")
+	default:
+		outcome.receipt, outcome.err = partition.Append(ctx, batch, lane)
+	}
+	return outcome
+}
+
+func (s *Server) produceResponse(ctx context.Context, c *call, req *kmsg.ProduceRequest, outcomes []appended) *kmsg.ProduceResponse {
+	resp := req.ResponseKind().(*kmsg.ProduceResponse)
+	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	for i, t := range req.Topics {
+		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
+		for j, sent := range t.Partitions {
+			partitions[j] = outcomes[0].answer(ctx, sent.Partition)
+			if partitions[j].ErrorCode == kerr.NotLeaderForPartition.Code && req.Version >= 10 {
+				s.hintLeader(c, resp, &partitions[j], produceRef(req, t))
+			}
+			outcomes = outcomes[1:]
+		}
+		resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
+	}
+	return resp
+}
+
+func (a appended) answer(ctx context.Context, index int32) kmsg.ProduceResponseTopicPartition {
+	p := kmsg.NewProduceResponseTopicPartition()
+	p.Partition, p.BaseOffset = index, -1
+	err := a.err
+	if err == nil {
+		err = a.receipt.Wait(ctx)
+	}
+	if err != nil {
+		// A timeout is the code that says "may or may not have been stored".
+		p.ErrorCode, p.ErrorMessage = errorCode(err, kerr.RequestTimedOut), errorMessage(err)
+		return p
+	}
+	p.BaseOffset, p.LogStartOffset = a.receipt.BaseOffset, a.topic.Partitions[index].LogStart
+	if a.topic.Config.LogAppendTime {
+		p.LogAppendTime = a.receipt.MaxTimestamp
+	}
+	return p
+}
+
+// hintLeader lets a client retry at the new leader with no pause (KIP-951).
+func (s *Server) hintLeader(c *call, resp *kmsg.ProduceResponse, p *kmsg.ProduceResponseTopicPartition, ref topicRef) {
+	view := s.member.View()
+	leader, led := nodeOf(s.nodes(view, c.client), ref.leaderIn(view, p.Partition))
+	if !led || leader.session == s.member.ID() {
+		return
+	}
+	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.id, ref.in(view).Partitions[p.Partition].Epoch
+	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.id }) {
+		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker{NodeID: leader.id, Host: leader.host, Port: leader.port})
+	}
+}

@@ -1,0 +1,16 @@
+package gateway
+
+// allAPIs is the dispatch table, which is also what ApiVersions advertises.
+// Every range starts at 0, since librdkafka turns features on by finding old
+// versions in it, and ends where Apache Kafka 4.4's does.
+func allAPIs() []*api {
+	return []*api{
+		apiVersionsAPI(),
+		metadataAPI(),
+		produceAPI(),
+		fetchAPI(),
+		listOffsetsAPI(),
+		offsetForLeaderEpochAPI(),
+		initProducerIDAPI(),
+	}
+}

@@ -1,0 +1,91 @@
+package gateway
+
+import (
+	"context"
+	"io"
+	"net"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+)
+
+// api is one row of the dispatch table.
+type api struct {
+	key        kmsg.Key
+	maxVersion int16
+	// maxBytes limits the request's frame.
+	maxBytes int
+	decode   func(req kmsg.Request, body []byte) error
+	// start runs as soon as the request has been read. What it returns runs once
+	// every earlier request of the connection has been answered.
+	start func(s *Server, ctx context.Context, c *call, req kmsg.Request) finisher
+	// pipelined lets the connection read on before the request is answered. The
+	// request must not refer to its frame once start has returned.
+	pipelined bool
+	// owner, if set, names the session that must answer, or nobody if any may.
+	owner func(view *cluster.View, req kmsg.Request) metadata.SessionID
+}
+
+// call is one request's context.
+type call struct {
+	*client
+	correlationID int32
+	clientID      string
+}
+
+// client is who is at the other end of a connection.
+type client struct {
+	// listener is the position, among each broker's addresses, of the one it used.
+	listener int
+	// host is its IP address.
+	host string
+	// forwarded says that its requests come through a peer, and go no further.
+	forwarded bool
+	// hungUp closes when it will send no more.
+	hungUp <-chan struct{}
+}
+
+// reply is a response ready to be written. It is empty if none is owed.
+type reply struct {
+	buffers net.Buffers
+	// relay, if set, is the rest of the response, still to be read from a peer.
+	relay *io.LimitedReader
+	// written, if set, is called when buffers are no longer needed.
+	written func()
+}
+
+type finisher func(ctx context.Context) (reply, error)
+
+func (c *call) reply(resp kmsg.Response) reply {
+	return reply{buffers: net.Buffers{wire.EncodeResponse(c.correlationID, resp)}}
+}
+
+// newAPI returns the row of an API that serves versions 0 to maxVersion, one
+// request at a time. handle need not set the response's version. The request's
+// byte slices alias its frame, which is never reused.
+func newAPI[Req kmsg.Request, Resp kmsg.Response](
+	key kmsg.Key, maxVersion int16, handle func(*Server, context.Context, *call, Req) (Resp, error),
+) *api {
+	return &api{
+		key: key, maxVersion: maxVersion, maxBytes: defaultFrameBytes, decode: kmsg.Request.ReadFrom,
+		start: func(s *Server, _ context.Context, c *call, req kmsg.Request) finisher {
+			return func(ctx context.Context) (reply, error) {
+				resp, err := handle(s, ctx, c, req.(Req))
+				if err != nil {
+					return reply{}, err
+				}
+				resp.SetVersion(req.GetVersion())
+				return c.reply(resp), nil
+			}
+		},
+	}
+}
+
+// ownedBy says which session must answer a's requests.
+func ownedBy[Req kmsg.Request](a *api, owner func(*cluster.View, Req) metadata.SessionID) *api {
+	a.owner = func(view *cluster.View, req kmsg.Request) metadata.SessionID { return owner(view, req.(Req)) }
+	return a
+}

@@ -1,0 +1,78 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/producers"
+)
+
+// refusal is a Kafka error with a message for the client.
+type refusal struct {
+	code    *kerr.Error
+	message string
+}
+
+func refuse(code *kerr.Error, format string, args ...any) error {
+	return &refusal{code, fmt.Sprintf(format, args...)}
+}
+
+func (r *refusal) Error() string { return r.message }
+func (r *refusal) Unwrap() error { return r.code }
+
+// errorCodes turns the other packages' sentinels into Kafka's codes.
+var errorCodes = []struct {
+	err  error
+	code *kerr.Error
+}{
+	{tiering.ErrNotLeader, kerr.NotLeaderForPartition},
+	{tiering.ErrOutOfRange, kerr.OffsetOutOfRange},
+	// The one retriable code that every client takes for "certainly not stored".
+	{tiering.ErrBacklogged, kerr.NotEnoughReplicas},
+	{producers.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
+	{producers.ErrStaleEpoch, kerr.InvalidProducerEpoch},
+	{producers.ErrInTransaction, kerr.InvalidTxnState},
+	{record.ErrCorrupt, kerr.CorruptMessage},
+	{record.ErrTooLarge, kerr.MessageTooLarge},
+	{record.ErrInvalid, kerr.InvalidRecord},
+	{record.ErrTimestamp, kerr.InvalidTimestamp},
+	{record.ErrCodec, kerr.UnsupportedCompressionType},
+	{metadata.ErrTopicExists, kerr.TopicAlreadyExists},
+	{metadata.ErrTopicDeleting, kerr.TopicAlreadyExists},
+	{metadata.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
+}
+
+// errorCode returns 0 for nil. An error with no code of its own is a failure of
+// Postgres or the bucket, and gets outage, which must be retriable in that API.
+func errorCode(err error, outage *kerr.Error) int16 {
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
+		return code.Code
+	}
+	for _, known := range errorCodes {
+		if errors.Is(err, known.err) {
+			return known.code.Code
+		}
+	}
+	return outage.Code
+}
+
+// errorMessage returns nil for nil. Clients are not shown a service's own words,
+// which name hosts and users.
+func errorMessage(err error) *string {
+	switch {
+	case err == nil:
+		return nil
+	case errorCode(err, kerr.UnknownServerError) == kerr.UnknownServerError.Code:
+		return new("The broker cannot reach its storage at the moment.")
+	default:
+		return new(err.Error())
+	}
+}

@@ -1,0 +1,209 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/tiering"
+)
+
+const (
+	// Once a fetch has records in hand, it waits only this long for partitions
+	// that are still in the bucket. Their GETs go on, for the next fetch.
+	stragglerWait = 100 * time.Millisecond
+	// maxColdReads bounds the goroutines and the blocks that one fetch holds.
+	maxColdReads = 64
+)
+
+// fetch is one Fetch request on its way: it waits, then reads, once.
+type fetch struct {
+	server *Server
+	req    *kmsg.FetchRequest
+	reads  []partitionRead
+	// room is its part of the server's fetchRoom.
+	room int64
+}
+
+type partitionRead struct {
+	partition *tiering.Partition
+	at        tiering.Position
+	maxBytes  int64
+	available int64
+	tiering.Batches
+	err error
+}
+
+// await returns when there is enough to answer with, an error, or no more time.
+func (f *fetch) await(ctx context.Context, c *call) {
+	if f.survey() || f.req.MaxWaitMillis <= 0 || len(f.reads) == 0 {
+		return
+	}
+	moved := wake.NewSignal()
+	for i := range f.reads {
+		f.reads[i].partition.Watch(moved)
+		defer f.reads[i].partition.Unwatch(moved)
+	}
+	timeout := time.NewTimer(time.Duration(f.req.MaxWaitMillis) * time.Millisecond)
+	defer timeout.Stop()
+	for waiting := true; !f.survey() && waiting; {
+		waiting = false
+		select {
+		case <-moved:
+			waiting = true
+		case <-timeout.C:
+		case <-c.hungUp:
+		case <-f.server.draining:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// survey looks at each partition, and reports whether it is time to answer.
+func (f *fetch) survey() bool {
+	var total int64
+	failed := false
+	for i := range f.reads {
+		r := &f.reads[i]
+		if r.err == nil {
+			r.available, r.Bounds, r.err = r.partition.Available(r.at)
+		}
+		total, failed = total+min(r.available, max(r.maxBytes, 1)), failed || r.err != nil
+	}
+	return failed || total >= min(int64(f.req.MinBytes), maxFetchBytes)
+}
+
+// confirmOutOfRange makes sure before a client is told to reset its position.
+func (f *fetch) confirmOutOfRange(ctx context.Context) {
+	confirm := sync.OnceValue(func() error { return f.server.confirm(ctx) })
+	for i := range f.reads {
+		if r := &f.reads[i]; errors.Is(r.err, tiering.ErrOutOfRange) {
+			if r.err = confirm(); r.err == nil {
+				r.available, r.Bounds, r.err = r.partition.Available(r.at)
+			}
+		}
+	}
+}
+
+func (f *fetch) read(ctx context.Context) error {
+	f.confirmOutOfRange(ctx)
+	budget := int64(max(0, min(f.req.MaxBytes, maxFetchBytes)))
+	hot, cold, planned := f.plan(budget)
+	if planned > smallFetchBytes {
+		if err := f.server.fetchRoom.Acquire(ctx, planned); err != nil {
+			return err
+		}
+		f.room = planned
+	}
+	inHand := false
+	for _, r := range hot {
+		r.read(ctx)
+		inHand = inHand || len(r.Chunks) > 0
+	}
+	readCold(ctx, cold, inHand)
+	f.trim(budget)
+	return nil
+}
+
+// plan spends the budget in the order of the request, and returns the
+// partitions worth reading, each with its maxBytes lowered to its share.
+func (f *fetch) plan(budget int64) (hot, cold []*partitionRead, planned int64) {
+	for i := range f.reads {
+		r := &f.reads[i]
+		r.maxBytes = min(r.maxBytes, budget-planned)
+		switch first := len(hot)+len(cold) == 0; {
+		case r.err != nil || r.available == 0 || r.maxBytes == 0 && !first:
+			continue
+		case r.available != tiering.InBucket:
+			hot = append(hot, r)
+		case len(cold) < maxColdReads:
+			cold = append(cold, r)
+		default:
+			continue
+		}
+		planned += min(r.maxBytes, r.available)
+	}
+	return hot, cold, planned
+}
+
+func (r *partitionRead) read(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
+	defer cancel()
+	bounds := r.Bounds
+	r.Batches, r.err = r.partition.Read(ctx, r.at, int(r.maxBytes))
+	// The next fetch picks up an abandoned read, or confirms a moved log start.
+	if errors.Is(r.err, context.Canceled) || errors.Is(r.err, context.DeadlineExceeded) || errors.Is(r.err, tiering.ErrOutOfRange) {
+		r.Batches, r.err = tiering.Batches{Bounds: bounds}, nil
+	}
+}
+
+// readCold reads side by side, and past the request's maximum wait if it must:
+// an empty answer would only bring the same request again.
+func readCold(ctx context.Context, reads []*partitionRead, inHand bool) {
+	if len(reads) == 0 {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	patience := time.AfterFunc(storageTimeout, cancel)
+	defer patience.Stop()
+	hurry := sync.OnceFunc(func() { patience.Reset(stragglerWait) })
+	if inHand {
+		hurry()
+	}
+	var all sync.WaitGroup
+	for _, r := range reads {
+		all.Go(func() {
+			if r.read(ctx); len(r.Chunks) > 0 {
+				hurry()
+			}
+		})
+	}
+	all.Wait()
+}
+
+// trim keeps the limits. Each read has returned a batch however large, but only
+// the first partition with records may pass them.
+func (f *fetch) trim(budget int64) {
+	first := true
+	for i := range f.reads {
+		r := &f.reads[i]
+		if f.req.Version < 10 && slices.ContainsFunc(r.Chunks, holdsZstd) {
+			r.err = kerr.UnsupportedCompressionType
+			r.Release()
+		}
+		size := int64(r.Size())
+		if !first && size > min(r.maxBytes, budget) {
+			r.Release()
+		} else if size > 0 {
+			first, budget = false, budget-size
+		}
+	}
+}
+
+func holdsZstd(data []byte) bool {
+	for len(data) > 0 {
+		batch, rest, err := record.Next(data)
+		if err != nil || batch.Codec() == record.Zstd {
+			return err == nil
+		}
+		data = rest
+	}
+	return false
+}
+
+func (f *fetch) release() {
+	for i := range f.reads {
+		f.reads[i].Release()
+	}
+	if f.room > 0 {
+		f.server.fetchRoom.Release(f.room)
+	}
+}

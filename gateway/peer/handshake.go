@@ -1,0 +1,123 @@
+// Package peer is the handshake that opens a stream from one broker to another.
+// After it the stream carries one client's Kafka frames, unchanged.
+// docs/format/peer.md specifies it.
+package peer
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/varvelog/varve/metadata"
+)
+
+// ErrRefused means that the other end is not a broker that we may talk to.
+var ErrRefused = errors.New("peer refused")
+
+const version = 1
+
+var magic = [4]byte{'V', 'P', 'E', 'R'}
+
+// Hello says whose requests a stream carries, and for which session.
+type Hello struct {
+	To metadata.SessionID `json:"to"`
+	// Listener is the position of the listener that the client used.
+	Listener int `json:"listener"`
+	// Host is the client's IP address.
+	Host string `json:"host"`
+}
+
+// greeting is what each end sends first.
+type greeting struct {
+	Magic   [4]byte
+	Version uint16
+	Nonce   [32]byte
+}
+
+// greet returns both nonces, the dialer's first.
+func greet(stream io.ReadWriter, dialer bool) ([]byte, error) {
+	mine, theirs := greeting{Magic: magic, Version: version}, greeting{}
+	_, _ = rand.Read(mine.Nonce[:]) // It never fails.
+	if err := binary.Write(stream, binary.BigEndian, mine); err != nil {
+		return nil, err
+	}
+	if err := binary.Read(stream, binary.BigEndian, &theirs); err != nil {
+		return nil, err
+	}
+	// Both ends speak the lower of the two versions.
+	if theirs.Magic != magic || theirs.Version < 1 {
+		return nil, fmt.Errorf("%w: it is not a Varve broker", ErrRefused)
+	}
+	if dialer {
+		return slices.Concat(mine.Nonce[:], theirs.Nonce[:]), nil
+	}
+	return slices.Concat(theirs.Nonce[:], mine.Nonce[:]), nil
+}
+
+func proof(secret []byte, role string, nonces, hello []byte) []byte {
+	mac := hmac.New(sha256.New, secret)
+	mac.Write(slices.Concat([]byte(role), nonces, hello))
+	return mac.Sum(nil)
+}
+
+func checkProof(stream io.Reader, want []byte) error {
+	got := make([]byte, len(want))
+	if _, err := io.ReadFull(stream, got); err != nil {
+		return err
+	}
+	if !hmac.Equal(got, want) {
+		return fmt.Errorf("%w: it does not know this cluster's secret", ErrRefused)
+	}
+	return nil
+}
+
+// Open is the dialing end.
+func Open(stream io.ReadWriter, secret []byte, hello Hello) error {
+	nonces, err := greet(stream, true)
+	if err != nil {
+		return err
+	}
+	encoded, err := json.Marshal(hello)
+	if err != nil {
+		return err
+	}
+	message := binary.BigEndian.AppendUint16(nil, uint16(len(encoded)))
+	if _, err := stream.Write(slices.Concat(message, encoded, proof(secret, "open", nonces, encoded))); err != nil {
+		return err
+	}
+	return checkProof(stream, proof(secret, "accept", nonces, encoded))
+}
+
+// Accept is the listening end, in the session self.
+func Accept(stream io.ReadWriter, secret []byte, self metadata.SessionID) (Hello, error) {
+	nonces, err := greet(stream, false)
+	if err != nil {
+		return Hello{}, err
+	}
+	var size uint16
+	if err := binary.Read(stream, binary.BigEndian, &size); err != nil {
+		return Hello{}, err
+	}
+	encoded, err := io.ReadAll(io.LimitReader(stream, int64(size)))
+	if err != nil {
+		return Hello{}, err
+	}
+	if err := checkProof(stream, proof(secret, "open", nonces, encoded)); err != nil {
+		return Hello{}, err
+	}
+	var hello Hello
+	if err := json.Unmarshal(encoded, &hello); err != nil {
+		return Hello{}, err
+	}
+	if hello.To != self {
+		return Hello{}, fmt.Errorf("the stream is for session %s, which is not this broker's", hello.To)
+	}
+	_, err = stream.Write(proof(secret, "accept", nonces, encoded))
+	return hello, err
+}

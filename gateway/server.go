@@ -1,0 +1,82 @@
+// Package gateway speaks the Kafka protocol: connections, and one file for each
+// API. It is the only package that knows request types and error codes.
+//
+// A handler reports a refusal in its response. An error from a handler closes
+// the connection.
+package gateway
+
+import (
+	"encoding/base64"
+	"log/slog"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/tiering"
+)
+
+// Settings are the choices of an operator that the protocol shows.
+type Settings struct {
+	AutoCreateTopics  bool
+	DefaultPartitions int
+}
+
+// Config is what a Server needs.
+type Config struct {
+	Settings
+	Identity metadata.Identity
+	Member   *cluster.Member
+	Log      *tiering.Log
+	Logger   *slog.Logger
+}
+
+// Server serves the connections of one session.
+type Server struct {
+	settings  Settings
+	identity  metadata.Identity
+	clusterID string
+	member    *cluster.Member
+	log       *tiering.Log
+	logger    *slog.Logger
+	apis      map[int16]*api
+
+	// frameRoom and fetchRoom bound the bytes of large requests being read, and
+	// of fetched records being written, over all connections.
+	frameRoom, fetchRoom *semaphore.Weighted
+	// sharedAddresses are those that several brokers have been seen to advertise.
+	sharedAddresses sync.Map
+	// unreachable holds when each peer last could not be dialled.
+	unreachable *lru.Cache[metadata.SessionID, time.Time]
+
+	draining chan struct{}
+	drain    func()
+}
+
+// NewServer returns a server with no connections.
+func NewServer(config Config) *Server {
+	s := &Server{
+		settings:  config.Settings,
+		identity:  config.Identity,
+		clusterID: base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
+		member:    config.Member,
+		log:       config.Log,
+		logger:    config.Logger,
+		apis:      map[int16]*api{},
+		frameRoom: semaphore.NewWeighted(frameRoomBytes),
+		fetchRoom: semaphore.NewWeighted(fetchRoomBytes),
+		draining:  make(chan struct{}),
+	}
+	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.
+	s.drain = sync.OnceFunc(func() { close(s.draining) })
+	for _, a := range allAPIs() {
+		s.apis[a.key.Int16()] = a
+	}
+	return s
+}
+
+// Drain makes each connection answer what it has read, and close.
+func (s *Server) Drain() { s.drain() }

@@ -1,0 +1,161 @@
+// Package broker wires a broker's parts together, and starts and stops them.
+//
+// A Broker holds what lasts as long as the process: ports, the data folder and
+// the bucket. Everything else belongs to a term, which ends with its session.
+package broker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/outage"
+	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/hot"
+	"github.com/varvelog/varve/tiering/tenancy"
+)
+
+const reopenPause = 250 * time.Millisecond
+
+// Broker is one Varve server.
+type Broker struct {
+	config    Config
+	folder    *hot.Folder
+	bucket    bucket.Bucket
+	listeners []net.Listener
+	addresses []string
+	peers     net.Listener
+	http      net.Listener
+
+	connections *crew.Crew
+	// term is nil while no session serves.
+	term      atomic.Pointer[term]
+	termBegan wake.Broadcast
+	stopping  atomic.Bool
+	ready     chan struct{}
+	markReady func()
+}
+
+// New takes the broker's ports and data folder. The caller must call Run or Close.
+func New(ctx context.Context, config Config) (_ *Broker, err error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	b := &Broker{config: config, bucket: config.Bucket, connections: crew.New(), ready: make(chan struct{})}
+	b.markReady = sync.OnceFunc(func() { close(b.ready) })
+	defer func() {
+		if err != nil {
+			b.Close()
+		}
+	}()
+	if b.bucket == nil {
+		if b.bucket, err = bucket.Open(ctx, config.BucketURL); err != nil {
+			return nil, err
+		}
+	}
+	if b.folder, err = hot.OpenFolder(config.DataDir); err != nil {
+		return nil, err
+	}
+	for i, address := range config.Listen {
+		ln, err := listen("--listen", address)
+		if err != nil {
+			return nil, err
+		}
+		b.listeners = append(b.listeners, ln)
+		given := ""
+		if len(config.Advertise) > 0 {
+			given = config.Advertise[i]
+		}
+		if address, err = advertised("--advertise", given, address, ln); err != nil {
+			return nil, err
+		}
+		b.addresses = append(b.addresses, address)
+	}
+	if err := b.listenForPeers(); err != nil {
+		return nil, err
+	}
+	if b.http, err = listen("--http", config.HTTP); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// Address returns the first address that clients are told.
+func (b *Broker) Address() string { return b.addresses[0] }
+
+// ListenAddress returns where the first listener is bound.
+func (b *Broker) ListenAddress() string { return b.listeners[0].Addr().String() }
+
+// HTTPAddress returns where the health checks are served.
+func (b *Broker) HTTPAddress() string { return b.http.Addr().String() }
+
+// Ready closes when the broker first serves.
+func (b *Broker) Ready() <-chan struct{} { return b.ready }
+
+// Close gives up the ports and the data folder.
+func (b *Broker) Close() {
+	for _, ln := range append([]net.Listener{b.http, b.peers}, b.listeners...) {
+		if ln != nil {
+			_ = ln.Close()
+		}
+	}
+	b.connections.Stop()
+	if b.folder != nil {
+		// What stays behind goes at the next start.
+		_ = b.folder.Close()
+	}
+}
+
+// Run serves until leave ends, and then hands over and closes. If ctx ends
+// first, it stops as a crash would: with no word to Postgres.
+func (b *Broker) Run(ctx, leave context.Context) error {
+	var servers sync.WaitGroup
+	defer servers.Wait()
+	defer b.Close()
+	web := b.newHTTPServer()
+	defer func() { _ = web.Close() }()
+	servers.Go(func() { _ = web.Serve(b.http) })
+	for position, ln := range b.listeners {
+		servers.Go(func() {
+			b.accept(ln, func(t *term, socket net.Conn) {
+				t.serve(func(ctx context.Context) { t.gateway.ServeClient(ctx, socket, position) })
+			})
+		})
+	}
+	servers.Go(func() {
+		b.accept(b.peers, func(t *term, socket net.Conn) {
+			t.serve(func(ctx context.Context) { t.gateway.ServePeer(ctx, socket) })
+		})
+	})
+
+	opening := outage.NewReporter(b.config.Logger, "session")
+	for {
+		err := b.runTerm(ctx, leave, opening.Worked)
+		switch {
+		case ctx.Err() != nil || leave.Err() != nil:
+			return nil
+		case errors.Is(err, metadata.ErrFenced):
+			b.config.Logger.Warn("this broker was fenced; it drops its state and opens a new session")
+		case errors.Is(err, tenancy.ErrMismatch) || errors.Is(err, metadata.ErrSchemaTooNew) || !b.wasReady():
+			return err
+		default:
+			opening.Failed(err)
+			wake.Sleep(leave, reopenPause)
+		}
+	}
+}
+
+func (b *Broker) wasReady() bool {
+	select {
+	case <-b.ready:
+		return true
+	default:
+		return false
+	}
+}

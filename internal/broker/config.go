@@ -1,0 +1,92 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/bucket"
+)
+
+// Config is a broker's flags.
+type Config struct {
+	PostgresURL, BucketURL string
+	DataDir                string
+	// Advertise is empty, or has an address for each of Listen.
+	Listen, Advertise         []string
+	PeerListen, PeerAdvertise string
+	HTTP                      string
+
+	Lease              time.Duration
+	CompactionInterval time.Duration
+	GCGrace            time.Duration
+	Log                tiering.Settings
+	Gateway            gateway.Settings
+
+	Logger *slog.Logger
+	// Bucket, if set, is used in place of BucketURL.
+	Bucket bucket.Bucket
+}
+
+// Defaults returns the defaults of the flags.
+func Defaults() Config {
+	return Config{
+		Listen:             []string{"127.0.0.1:9092"},
+		HTTP:               "127.0.0.1:9180",
+		Lease:              3 * time.Second,
+		CompactionInterval: 30 * time.Second,
+		GCGrace:            time.Hour,
+		Log: tiering.Settings{
+			CheckpointInterval: time.Minute,
+			InlineRate:         16 << 20,
+			DiskBytes:          4 << 30,
+			CacheBytes:         128 << 20,
+			BufferBytes:        96 << 20,
+		},
+		Gateway: gateway.Settings{AutoCreateTopics: true, DefaultPartitions: 1},
+	}
+}
+
+// MemoryLimit returns the heap size that the budgets should fit in.
+func (c Config) MemoryLimit() int64 {
+	const everythingElse = 192 << 20
+	return c.Log.CacheBytes + c.Log.BufferBytes + everythingElse
+}
+
+func (c Config) validate() error {
+	var problems []error
+	for _, rule := range []struct {
+		holds bool
+		says  string
+	}{
+		{c.Lease >= 100*time.Millisecond, "--lease must be at least 100ms"},
+		{c.Log.CheckpointInterval >= 10*time.Millisecond, "--checkpoint-interval must be at least 10ms"},
+		{c.CompactionInterval >= 10*time.Millisecond, "--compaction-interval must be at least 10ms"},
+		{c.GCGrace >= 0, "--gc-grace cannot be negative"},
+		{c.Log.InlineRate >= 0 && c.Log.InlineRate <= 1<<30, "--journal-inline-rate must be from 0 to 1GiB"},
+		{c.Log.DiskBytes >= 1<<20, "--disk-budget must be at least 1MiB"},
+		{c.Log.CacheBytes >= 1<<20, "--cache-size must be at least 1MiB"},
+		{c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB"},
+		{c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000, "--default-partitions must be from 1 to 10000"},
+		{len(c.Listen) > 0, "--listen needs an address"},
+		{len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), fmt.Sprintf(
+			"--listen and --advertise go in pairs, and there are %d of the one and %d of the other", len(c.Listen), len(c.Advertise))},
+	} {
+		if !rule.holds {
+			problems = append(problems, errors.New(rule.says))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// TempFolderName returns a folder name that is the same each time that this
+// user runs a broker on these addresses.
+func TempFolderName(listen []string) string {
+	return fmt.Sprintf("varve-%d-%08x", os.Getuid(), crc32.ChecksumIEEE([]byte(strings.Join(listen, ","))))
+}

@@ -1,0 +1,57 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/varvelog/varve/internal/privatepg"
+)
+
+// RunDev runs a broker with a private Postgres and a file bucket, both under
+// its data folder, until ctx ends. It calls ready once the broker serves.
+func RunDev(ctx context.Context, config Config, ready func(*Broker)) (err error) {
+	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
+		return err
+	}
+	bucketDir := filepath.Join(config.DataDir, "bucket")
+	if err := os.MkdirAll(bucketDir, 0o700); err != nil {
+		return fmt.Errorf("cannot use the data folder: give --data-dir a folder that this user may write (%w)", err)
+	}
+	config.BucketURL = (&url.URL{Scheme: "file", Path: bucketDir}).String()
+	// Ports and the folder come first: a clash should not wait for initdb.
+	b, err := New(ctx, config)
+	if err != nil {
+		return err
+	}
+	postgres, err := privatepg.Start(ctx, privatepg.Config{Dir: filepath.Join(config.DataDir, "postgres"), Logger: config.Logger})
+	if err != nil {
+		b.Close()
+		return err
+	}
+	b.config.PostgresURL = postgres.URL()
+
+	alive, crash := context.WithCancel(context.WithoutCancel(ctx))
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer crash()
+		select {
+		case <-b.Ready():
+			ready(b)
+		case <-postgres.Done():
+		case <-alive.Done():
+		}
+		select {
+		case <-postgres.Done():
+		case <-alive.Done():
+		}
+	})
+	err = b.Run(alive, ctx)
+	crash()
+	watcher.Wait()
+	return errors.Join(err, postgres.Stop())
+}

@@ -1,0 +1,92 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const (
+	// A connection waits this long for a session, which covers a restart's wait
+	// for its old lease. Then it is closed, so that the client goes elsewhere.
+	sessionWait = 5 * time.Second
+	acceptPause = 100 * time.Millisecond
+)
+
+func listen(flag, address string) (net.Listener, error) {
+	ln, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("the address %s is in use: stop what listens there, or give %s another port", address, flag)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen on %q: give %s as HOST:PORT, with an address of this machine (%w)", address, flag, err)
+	}
+	return ln, nil
+}
+
+// advertised returns the address at which clients are told to find ln.
+func advertised(flag, given, listenFlag string, ln net.Listener) (string, error) {
+	if given == "" {
+		bound := ln.Addr().(*net.TCPAddr)
+		host, _, err := net.SplitHostPort(listenFlag)
+		if bound.IP.IsUnspecified() {
+			host, err = os.Hostname()
+		}
+		return net.JoinHostPort(host, strconv.Itoa(bound.Port)), err
+	}
+	host, portText, err := net.SplitHostPort(given)
+	if port, portErr := strconv.ParseUint(portText, 10, 16); err != nil || portErr != nil || port == 0 {
+		return "", fmt.Errorf("%s %q is not an address: write it as HOST:PORT, such as kafka.example.com:9092", flag, given)
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		return "", fmt.Errorf("%s %q is a wildcard, which nobody can connect to: give the DNS name of this broker, "+
+			"or of the load balancer in front of it", flag, given)
+	}
+	return given, nil
+}
+
+// accept serves ln's connections, each in the session that is current when it
+// arrives, until ln closes.
+func (b *Broker) accept(ln net.Listener, serve func(*term, net.Conn)) {
+	for {
+		socket, err := ln.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			b.config.Logger.Warn("cannot accept a connection", "error", err)
+			time.Sleep(acceptPause)
+			continue
+		}
+		started := b.connections.Go(func(ctx context.Context) {
+			defer func() { _ = socket.Close() }()
+			if t := b.awaitTerm(ctx); t != nil {
+				serve(t, socket)
+			}
+		})
+		if !started {
+			_ = socket.Close()
+		}
+	}
+}
+
+func (b *Broker) awaitTerm(ctx context.Context) *term {
+	ctx, cancel := context.WithTimeout(ctx, sessionWait)
+	defer cancel()
+	for {
+		began := b.termBegan.Next()
+		if t := b.term.Load(); t != nil {
+			return t
+		}
+		select {
+		case <-began:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package broker
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+)
+
+// listenForPeers defaults to a free port of the first listener's address, so
+// that peers can reach the broker wherever clients can.
+func (b *Broker) listenForPeers() (err error) {
+	address := b.config.PeerListen
+	if address == "" {
+		address = net.JoinHostPort(b.listeners[0].Addr().(*net.TCPAddr).IP.String(), "0")
+	}
+	if b.peers, err = listen("--peer-listen", address); err == nil && b.config.PeerAdvertise != "" {
+		_, err = advertised("--peer-advertise", b.config.PeerAdvertise, address, b.peers)
+	}
+	return err
+}
+
+// peerAddress takes a wildcard to mean the address that reaches Postgres, since
+// that is a network which all brokers share.
+func (b *Broker) peerAddress(ctx context.Context, store *metadata.Store) (string, error) {
+	if b.config.PeerAdvertise != "" {
+		return b.config.PeerAdvertise, nil
+	}
+	bound := *b.peers.Addr().(*net.TCPAddr)
+	if bound.IP.IsUnspecified() {
+		local, err := store.LocalIP(ctx)
+		if err != nil {
+			return "", err
+		}
+		if bound.IP = local; local == nil {
+			bound.IP = net.IPv4(127, 0, 0, 1)
+		}
+	}
+	return bound.String(), nil
+}
+
+// warnOfSharedIP speaks up when brokers share an address with no letters, whose
+// case is what keeps them apart in librdkafka.
+func (b *Broker) warnOfSharedIP(view *cluster.View) {
+	for _, address := range b.addresses {
+		sharers := 0
+		for _, other := range view.Brokers {
+			if slices.Contains(other.Addresses, address) {
+				sharers++
+			}
+		}
+		if host, _, _ := net.SplitHostPort(address); sharers > 1 && net.ParseIP(host) != nil {
+			b.config.Logger.Warn("several brokers advertise one bare IP address, on which kcat and other librdkafka clients stall; "+
+				"give --advertise a DNS name for it, such as localhost", "address", address)
+		}
+	}
+}

@@ -1,0 +1,198 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varvelog/varve/compaction"
+	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/outage"
+	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/segment"
+	"github.com/varvelog/varve/tiering/tenancy"
+)
+
+const (
+	bindTimeout = 8 * time.Second
+	// A new broker serves after this long even if it is still loading.
+	firstLoadTimeout = 10 * time.Second
+)
+
+// term is the parts that serve one session.
+type term struct {
+	member   *cluster.Member
+	log      *tiering.Log
+	gateway  *gateway.Server
+	sweepers []*cluster.Sweeper
+	// parts run from the join until the term ends. An error from one ends it.
+	parts       []func(context.Context) error
+	connections *crew.Crew
+}
+
+// serve runs a connection as part of the term, and waits for it.
+func (t *term) serve(connection func(context.Context)) {
+	done := make(chan struct{})
+	if t.connections.Go(func(ctx context.Context) { defer close(done); connection(ctx) }) {
+		<-done
+	}
+}
+
+// runTerm opens a session and serves until it ends. It calls serving once it does.
+func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
+	starting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(leave, cancel)()
+
+	store, err := metadata.Open(starting, b.config.PostgresURL)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	marker, err := b.bindBucket(starting, store)
+	if err != nil {
+		return err
+	}
+	identity, err := store.Identity(starting)
+	if err != nil {
+		return err
+	}
+	peerAddress, err := b.peerAddress(starting, store)
+	if err != nil {
+		return err
+	}
+	session, err := store.OpenSession(starting, metadata.Registration{
+		Place: b.place(), Addresses: b.addresses, PeerAddress: peerAddress, Lease: b.config.Lease,
+	})
+	if err != nil {
+		return err
+	}
+	defer session.Disconnect()
+
+	t := b.newTerm(session, identity, marker)
+	err = b.serveTerm(ctx, leave, t, serving)
+	if !errors.Is(err, metadata.ErrFenced) {
+		endCtx, cancel := context.WithTimeout(ctx, statementTimeout)
+		defer cancel()
+		// Failing this, others fence the session when its lease has run out.
+		_ = session.End(endCtx)
+	}
+	return err
+}
+
+// bindBucket checks the bucket at start-up. Later terms serve through a bucket
+// outage, and check before each checkpoint.
+func (b *Broker) bindBucket(ctx context.Context, store *metadata.Store) (tenancy.Marker, error) {
+	if b.wasReady() {
+		identity, err := store.Identity(ctx)
+		return tenancy.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, bindTimeout)
+	defer cancel()
+	marker, err := tenancy.Bind(ctx, store, b.bucket)
+	if err != nil && !errors.Is(err, tenancy.ErrMismatch) {
+		err = bucket.Explain(b.config.BucketURL, err)
+	}
+	return marker, err
+}
+
+func (b *Broker) place() string {
+	// Without a host name, brokers on different machines only wait longer to join.
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%q %s", host, b.listeners[0].Addr())
+}
+
+func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, marker tenancy.Marker) *term {
+	logger := b.config.Logger
+	checkTenancy := func(ctx context.Context) error { return marker.Check(ctx, b.bucket) }
+	t := &term{member: cluster.NewMember(session, logger), connections: crew.New()}
+	t.log = tiering.New(tiering.Config{
+		Settings: b.config.Log, Member: t.member, Bucket: b.bucket, Keys: segment.NewKeys(session.ID()),
+		Folder: b.folder, Logger: logger, BeforeCheckpoint: checkTenancy,
+	})
+	t.gateway = gateway.NewServer(gateway.Config{
+		Settings: b.config.Gateway, Identity: identity, Member: t.member, Log: t.log, Logger: logger,
+	})
+	collector := compaction.Collector{Store: session.Store, Bucket: b.bucket, Grace: b.config.GCGrace, CheckTenancy: checkTenancy}
+	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log)}
+	t.parts = []func(context.Context) error{
+		t.log.Run,
+		func(ctx context.Context) error { return b.collect(ctx, collector) },
+	}
+	return t
+}
+
+func (b *Broker) collect(ctx context.Context, collector compaction.Collector) error {
+	state := outage.NewReporter(b.config.Logger, "garbage collection")
+	for wake.Sleep(ctx, b.config.CompactionInterval) {
+		switch err := collector.Collect(ctx); {
+		case errors.Is(err, tenancy.ErrMismatch):
+			return err
+		case err != nil:
+			state.Failed(err)
+		default:
+			state.Worked()
+		}
+	}
+	return nil
+}
+
+// serveTerm returns once every goroutine of the term has stopped.
+func (b *Broker) serveTerm(ctx, leave context.Context, t *term, serving func()) error {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return t.member.Run(ctx) })
+	g.Go(func() error {
+		defer end()
+		defer t.connections.Stop()
+		defer b.term.Store(nil)
+		starting, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(leave, cancel)()
+		if err := t.member.Join(starting); err != nil {
+			return err
+		}
+		for _, part := range t.parts {
+			g.Go(func() error { return part(ctx) })
+		}
+		for _, sweeper := range t.sweepers {
+			g.Go(func() error { sweeper.Run(ctx); return nil })
+		}
+		t.awaitFirstLoad(starting)
+		if starting.Err() == nil {
+			b.term.Store(t)
+			b.termBegan.Notify()
+			b.config.Logger.Info("serving", "node", t.member.NodeID(), "address", b.Address(), "session", t.member.ID())
+			b.warnOfSharedIP(t.member.View())
+			serving()
+			b.markReady()
+		}
+		<-starting.Done()
+		if ctx.Err() == nil {
+			b.handOver(ctx, t)
+		}
+		return nil
+	})
+	return g.Wait()
+}
+
+// awaitFirstLoad spares the first clients a round of retries.
+func (t *term) awaitFirstLoad(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, firstLoadTimeout)
+	defer cancel()
+	_ = t.member.AwaitLease(ctx)
+	for _, sweeper := range t.sweepers {
+		_ = sweeper.AwaitPlaced(ctx)
+	}
+	_ = t.log.AwaitLoaded(ctx)
+}
