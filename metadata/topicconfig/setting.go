@@ -70,6 +70,18 @@ func Lookup(name string) (Setting, error) {
 	return s, nil
 }
 
+// Documentation is Doc for a reader who does not have Support beside it.
+func (s Setting) Documentation() string {
+	switch s.Support {
+	case NoEffect:
+		return "Has no effect in Varve. " + s.Doc
+	case Refused:
+		return "Cannot be changed in Varve. " + s.Doc
+	default:
+		return s.Doc
+	}
+}
+
 // Value returns the setting's value for a topic with these overrides, in
 // canonical form.
 func (s Setting) Value(overrides map[string]string) string {
