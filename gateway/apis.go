@@ -12,5 +12,18 @@ func allAPIs() []*api {
 		listOffsetsAPI(),
 		offsetForLeaderEpochAPI(),
 		initProducerIDAPI(),
+
+		createTopicsAPI(),
+		deleteTopicsAPI(),
+		createPartitionsAPI(),
+		describeConfigsAPI(),
+		alterConfigsAPI(),
+		incrementalAlterConfigsAPI(),
+		listConfigResourcesAPI(),
+		describeClusterAPI(),
+		describeTopicPartitionsAPI(),
+		describeLogDirsAPI(),
+		listPartitionReassignmentsAPI(),
+		electLeadersAPI(),
 	}
 }

@@ -1,0 +1,93 @@
+package gateway
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/topicconfig"
+)
+
+// maxPartitions bounds a topic, and what one request may create.
+const maxPartitions = 10_000
+
+// Old clients send a timeout of 0 to mean "do not wait for leaders", not "fail".
+const (
+	minAdminTimeout = 10 * time.Second
+	maxAdminTimeout = time.Minute
+)
+
+func namedTwice(what, name string) error {
+	return refuse(kerr.InvalidRequest, "the request names %s %.250q more than once", what, name)
+}
+
+// adminOutcome turns the result of one item into its error code and message.
+// A timeout is the code that says "may or may not have happened".
+func adminOutcome(err error) (int16, *string) {
+	return errorCode(err, kerr.RequestTimedOut), errorMessage(err)
+}
+
+func adminContext(ctx context.Context, timeoutMillis int32) (context.Context, context.CancelFunc) {
+	timeout := time.Duration(timeoutMillis) * time.Millisecond
+	return context.WithTimeout(ctx, min(max(timeout, minAdminTimeout), maxAdminTimeout))
+}
+
+// distinct returns the first item with each key, and the keys that more than
+// one item has.
+func distinct[T any, K comparable](items []T, key func(T) K) (first []T, repeated map[K]bool) {
+	repeated = map[K]bool{}
+	for _, item := range items {
+		k := key(item)
+		_, seen := repeated[k]
+		if repeated[k] = seen; !seen {
+			first = append(first, item)
+		}
+	}
+	return first, repeated
+}
+
+// checkReplicas holds a manual assignment to Kafka's rules, though placement
+// does not follow it.
+func checkReplicas(view *cluster.View, nodes []int32) error {
+	if len(nodes) == 0 {
+		return refuse(kerr.InvalidReplicaAssignment, "a partition is assigned to no broker")
+	}
+	for i, node := range nodes {
+		if !hasNode(view, node) {
+			return refuse(kerr.InvalidReplicaAssignment, "there is no broker %d", node)
+		}
+		if slices.Contains(nodes[:i], node) {
+			return refuse(kerr.InvalidReplicaAssignment, "a partition is assigned to broker %d twice", node)
+		}
+	}
+	return nil
+}
+
+func hasNode(view *cluster.View, node int32) bool {
+	return slices.ContainsFunc(view.Brokers, func(b metadata.Broker) bool { return b.NodeID == node })
+}
+
+func topicNamed(view *cluster.View, name string) (*metadata.Topic, error) {
+	if topic := view.Topic(name); topic != nil {
+		return topic, nil
+	}
+	return nil, refuse(kerr.UnknownTopicOrPartition, "topic %.250q does not exist", name)
+}
+
+func checkTopicName(name string) error {
+	if err := topicconfig.ValidateName(name); err != nil {
+		return refuse(kerr.InvalidTopicException, "%v", err)
+	}
+	return nil
+}
+
+func checkOverrides(overrides map[string]string) error {
+	if err := topicconfig.Validate(overrides); err != nil {
+		return refuse(kerr.InvalidConfig, "%v", err)
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package gateway
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+)
+
+const maxPagePartitions = 2000
+
+// describeTopicPartitionsAPI serves DescribeTopicPartitions (KIP-966): Metadata in
+// pages, in the order of topic names, and never creating a topic.
+func describeTopicPartitionsAPI() *api {
+	return newAPI(kmsg.DescribeTopicPartitions, 0, (*Server).describeTopicPartitions)
+}
+
+func (s *Server) describeTopicPartitions(
+	ctx context.Context, c *call, req *kmsg.DescribeTopicPartitionsRequest,
+) (*kmsg.DescribeTopicPartitionsResponse, error) {
+	ctx, cancel := adminContext(ctx, 0)
+	defer cancel()
+	view, err := s.member.Refresh(ctx)
+	if err != nil {
+		return nil, err // An empty page would say that there are no topics.
+	}
+	resp := kmsg.NewPtrDescribeTopicPartitionsResponse()
+	names := namesToPage(view, req.Topics)
+	var from kmsg.DescribeTopicPartitionsRequestCursor
+	if req.Cursor != nil {
+		from = *req.Cursor
+	}
+	start, found := slices.BinarySearch(names, from.Topic)
+	if from.Partition < 0 || req.Cursor != nil && len(req.Topics) > 0 && !found {
+		for _, t := range req.Topics {
+			result := kmsg.NewDescribeTopicPartitionsResponseTopic()
+			result.Topic, result.ErrorCode = &t.Topic, kerr.InvalidRequest.Code
+			resp.Topics = append(resp.Topics, result)
+		}
+		return resp, nil
+	}
+
+	nodes := s.nodes(view, c.client)
+	room := min(max(int(req.ResponsePartitionLimit), 1), maxPagePartitions)
+	for _, name := range names[start:] {
+		if room == 0 {
+			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
+			break
+		}
+		first := 0
+		if name == from.Topic {
+			first = int(from.Partition)
+		}
+		page, more := topicPage(view, nodes, name, first, room)
+		resp.Topics = append(resp.Topics, page)
+		if more {
+			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(first + room)}
+			break
+		}
+		room -= len(page.Partitions)
+	}
+	return resp, nil
+}
+
+// namesToPage returns the sorted names that are asked for; none means all.
+func namesToPage(view *cluster.View, asked []kmsg.DescribeTopicPartitionsRequestTopic) []string {
+	var names []string
+	for _, t := range asked {
+		names = append(names, t.Topic)
+	}
+	if len(asked) == 0 {
+		for _, t := range view.Topics() {
+			names = append(names, t.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func topicPage(view *cluster.View, nodes []node, name string, first, room int) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
+	page = kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, AuthorizedOperations: topicOperations}
+	topic := view.Topic(name)
+	if topic == nil {
+		if page.ErrorCode = kerr.UnknownTopicOrPartition.Code; checkTopicName(name) != nil {
+			page.ErrorCode = kerr.InvalidTopicException.Code
+		}
+		return page, false
+	}
+	page.TopicID = topic.ID
+	rest := topic.Partitions[min(first, len(topic.Partitions)):]
+	for _, p := range rest[:min(room, len(rest))] {
+		page.Partitions = append(page.Partitions, pagedPartition(nodes, p))
+	}
+	return page, len(rest) > room
+}
+
+func pagedPartition(nodes []node, p metadata.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
+	described := kmsg.DescribeTopicPartitionsResponseTopicPartition{
+		Partition: p.Index, LeaderID: -1, LeaderEpoch: p.Epoch,
+		// Null would mean "not known", which kafka-topics.sh prints as N/A.
+		EligibleLeaderReplicas: []int32{}, LastKnownELR: []int32{},
+	}
+	if leader, led := nodeOf(nodes, p.Leader); led {
+		described.LeaderID, described.Replicas, described.ISR = leader.id, []int32{leader.id}, []int32{leader.id}
+	}
+	return described
+}

@@ -1,0 +1,10 @@
+package gateway_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/varvelog/varve/internal/testkit/pgtest"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
