@@ -23,7 +23,6 @@ var (
 	ErrUnknownAssignor      = errors.New("no such assignor")
 	ErrInvalidPattern       = errors.New("the subscription pattern is not valid RE2")
 	ErrNeedsEpochs          = errors.New("the request version is too old for a consumer-protocol group")
-	ErrSubscribed           = errors.New("the group is subscribed to the topic")
 )
 
 // ErrBadSnapshot means that stored state is damaged or comes from a newer release.

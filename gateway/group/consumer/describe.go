@@ -22,7 +22,7 @@ type Member struct {
 // Description is a group as administrators see it.
 type Description struct {
 	State group.State
-	// Epoch is ahead of TargetEpoch from a member's departure until the next heartbeat.
+	// Epoch is ahead of TargetEpoch from a member's departure until another's heartbeat.
 	Epoch, TargetEpoch int32
 	Assignor           string
 	Members            []Member
@@ -33,6 +33,9 @@ func (g *Group) Describe() Description {
 	d := Description{State: g.State(), Epoch: g.epoch, TargetEpoch: g.epoch, Assignor: cmp.Or(g.assignor, assignor.Default)}
 	if g.outdated {
 		d.Epoch++
+	}
+	if len(g.members) == 0 {
+		d.TargetEpoch = d.Epoch // there is nothing to compute
 	}
 	for _, m := range g.sortedMembers() {
 		d.Members = append(d.Members, Member{
