@@ -25,5 +25,18 @@ func allAPIs() []*api {
 		describeLogDirsAPI(),
 		listPartitionReassignmentsAPI(),
 		electLeadersAPI(),
+		findCoordinatorAPI(),
+		joinGroupAPI(),
+		syncGroupAPI(),
+		heartbeatAPI(),
+		leaveGroupAPI(),
+		consumerGroupHeartbeatAPI(),
+		consumerGroupDescribeAPI(),
+		offsetCommitAPI(),
+		offsetFetchAPI(),
+		offsetDeleteAPI(),
+		listGroupsAPI(),
+		describeGroupsAPI(),
+		deleteGroupsAPI(),
 	}
 }

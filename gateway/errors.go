@@ -6,6 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering"
@@ -45,6 +47,28 @@ var errorCodes = []struct {
 	{metadata.ErrTopicExists, kerr.TopicAlreadyExists},
 	{metadata.ErrTopicDeleting, kerr.TopicAlreadyExists},
 	{metadata.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
+	{coordinator.ErrNotCoordinator, kerr.NotCoordinator},
+	{coordinator.ErrLoading, kerr.CoordinatorLoadInProgress},
+	{coordinator.ErrTooManyGroups, kerr.GroupMaxSizeReached},
+	{group.ErrInvalidID, kerr.InvalidGroupID},
+	{group.ErrNotFound, kerr.GroupIDNotFound},
+	{group.ErrNotEmpty, kerr.NonEmptyGroup},
+	{group.ErrFull, kerr.GroupMaxSizeReached},
+	{group.ErrTooLarge, kerr.InvalidRequest},
+	{group.ErrInvalidRequest, kerr.InvalidRequest},
+	{group.ErrUnknownMember, kerr.UnknownMemberID},
+	{group.ErrMemberIDRequired, kerr.MemberIDRequired},
+	{group.ErrStaleGeneration, kerr.IllegalGeneration},
+	{group.ErrRebalancing, kerr.RebalanceInProgress},
+	{group.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
+	{group.ErrSessionTimeout, kerr.InvalidSessionTimeout},
+	{group.ErrFencedInstance, kerr.FencedInstanceID},
+	{group.ErrUnreleasedInstance, kerr.UnreleasedInstanceID},
+	{group.ErrFencedEpoch, kerr.FencedMemberEpoch},
+	{group.ErrStaleEpoch, kerr.StaleMemberEpoch},
+	{group.ErrUnknownAssignor, kerr.UnsupportedAssignor},
+	{group.ErrInvalidPattern, kerr.InvalidRegularExpression},
+	{group.ErrNeedsEpochs, kerr.UnsupportedVersion},
 }
 
 // errorCode returns 0 for nil. An error with no code of its own is a failure of

@@ -14,6 +14,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
@@ -31,6 +32,7 @@ type Config struct {
 	Identity metadata.Identity
 	Member   *cluster.Member
 	Log      *tiering.Log
+	Groups   *coordinator.Coordinator
 	Logger   *slog.Logger
 }
 
@@ -41,6 +43,7 @@ type Server struct {
 	clusterID string
 	member    *cluster.Member
 	log       *tiering.Log
+	groups    *coordinator.Coordinator
 	logger    *slog.Logger
 	apis      map[int16]*api
 
@@ -64,6 +67,7 @@ func NewServer(config Config) *Server {
 		clusterID: base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
 		member:    config.Member,
 		log:       config.Log,
+		groups:    config.Groups,
 		logger:    config.Logger,
 		apis:      map[int16]*api{},
 		frameRoom: semaphore.NewWeighted(frameRoomBytes),

@@ -21,6 +21,7 @@ In a clone, write "go run ./cmd/varve" for "varve". Any Kafka client works too. 
 
 func devCommand() *cli.Command {
 	config := broker.Defaults()
+	config.Groups.InitialDelay = 0
 	usual := config.Listen[0]
 	return &cli.Command{
 		Name:  "dev",

@@ -73,6 +73,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 		&cli.GenericFlag{Name: "compaction-interval", Value: (*quantity.Duration)(&config.CompactionInterval), Usage: "`TIME` between background sweeps of the bucket"},
 		&cli.GenericFlag{Name: "gc-grace", Value: (*quantity.Duration)(&config.GCGrace), Usage: "`TIME` for which an object stays after its last use"},
 		&cli.GenericFlag{Name: "lease", Value: (*quantity.Duration)(&config.Lease), Usage: "`TIME` after which a silent broker is replaced"},
+		&cli.GenericFlag{Name: "group-initial-delay", Value: (*quantity.Duration)(&config.Groups.InitialDelay), Usage: "`TIME` for which a new classic group waits for more members"},
 		size("disk-budget", &config.Log.DiskBytes, "`SIZE` of local disk for hot segments"),
 		size("cache-size", &config.Log.CacheBytes, "`SIZE` of memory for blocks read from the bucket"),
 		size("produce-buffer", &config.Log.BufferBytes, "`SIZE` of memory for records that await their commit"),

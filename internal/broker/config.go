@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket"
 )
@@ -28,6 +29,7 @@ type Config struct {
 	GCGrace            time.Duration
 	Log                tiering.Settings
 	Gateway            gateway.Settings
+	Groups             coordinator.Config
 
 	Logger *slog.Logger
 	// Bucket, if set, is used in place of BucketURL.
@@ -50,6 +52,7 @@ func Defaults() Config {
 			BufferBytes:        96 << 20,
 		},
 		Gateway: gateway.Settings{AutoCreateTopics: true, DefaultPartitions: 1},
+		Groups:  coordinator.DefaultConfig(),
 	}
 }
 
@@ -74,6 +77,7 @@ func (c Config) validate() error {
 		{c.Log.CacheBytes >= 1<<20, "--cache-size must be at least 1MiB"},
 		{c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB"},
 		{c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000, "--default-partitions must be from 1 to 10000"},
+		{c.Groups.InitialDelay >= 0, "--group-initial-delay cannot be negative"},
 		{len(c.Listen) > 0, "--listen needs an address"},
 		{len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), fmt.Sprintf(
 			"--listen and --advertise go in pairs, and there are %d of the one and %d of the other", len(c.Listen), len(c.Advertise))},

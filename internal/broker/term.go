@@ -11,6 +11,7 @@ import (
 
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/internal/crew"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
@@ -119,13 +120,15 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 		Settings: b.config.Log, Member: t.member, Bucket: b.bucket, Keys: segment.NewKeys(session.ID()),
 		Folder: b.folder, Logger: logger, BeforeCheckpoint: checkTenancy,
 	})
+	groups := coordinator.New(t.member, b.config.Groups, logger)
 	t.gateway = gateway.NewServer(gateway.Config{
-		Settings: b.config.Gateway, Identity: identity, Member: t.member, Log: t.log, Logger: logger,
+		Settings: b.config.Gateway, Identity: identity, Member: t.member, Log: t.log, Groups: groups, Logger: logger,
 	})
 	collector := compaction.Collector{Store: session.Store, Bucket: b.bucket, Grace: b.config.GCGrace, CheckTenancy: checkTenancy}
-	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log)}
+	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log), t.member.SweepShards(groups)}
 	t.parts = []func(context.Context) error{
 		t.log.Run,
+		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		func(ctx context.Context) error { return b.collect(ctx, collector) },
 	}
 	return t

@@ -73,6 +73,7 @@ func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 	config.Listen, config.HTTP = []string{"127.0.0.1:0"}, "127.0.0.1:0"
 	// A busy machine must not get a broker fenced. Crash does not wait for the lease.
 	config.Lease = 20 * time.Second
+	config.Groups.InitialDelay = 0
 	config.Logger = slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	for _, option := range append(c.options[:len(c.options):len(c.options)], options...) {
 		option(&config)

@@ -1,0 +1,41 @@
+package gateway
+
+import (
+	"context"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// listGroupsAPI lists the groups of the whole cluster, where Kafka lists one
+// broker's: the request names nothing to route it by. v4 filters by state and v5 by type.
+func listGroupsAPI() *api { return newAPI(kmsg.ListGroups, 5, (*Server).listGroups) }
+
+func (s *Server) listGroups(ctx context.Context, _ *call, req *kmsg.ListGroupsRequest) (*kmsg.ListGroupsResponse, error) {
+	resp := kmsg.NewPtrListGroupsResponse()
+	groups, err := s.groups.List(ctx)
+	if err != nil {
+		// Java asks again on this code, and gives up on NOT_COORDINATOR.
+		resp.ErrorCode = kerr.CoordinatorNotAvailable.Code
+		return resp, nil
+	}
+	stateWanted, typeWanted := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter)
+	for _, g := range groups {
+		if stateWanted(string(g.State)) && typeWanted(string(g.Kind)) {
+			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
+				Group: g.ID, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: string(g.Kind),
+			})
+		}
+	}
+	return resp, nil
+}
+
+// nameFilter passes the names given, in any letter case, or every name if none is given.
+func nameFilter(names []string) func(string) bool {
+	wanted := map[string]bool{}
+	for _, name := range names {
+		wanted[strings.ToLower(strings.TrimSpace(name))] = true
+	}
+	return func(name string) bool { return len(wanted) == 0 || wanted[strings.ToLower(name)] }
+}
