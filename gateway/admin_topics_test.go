@@ -94,7 +94,9 @@ func TestRefusedTopicsChangeNothing(t *testing.T) {
 		kerr.InvalidReplicationFactor: {func(s *spec) { s.ReplicationFactor = 0 }},
 		kerr.InvalidConfig: {
 			func(s *spec) { s.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms"}} },
-			func(s *spec) { s.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms", Value: new("1\x00")}} },
+			func(s *spec) {
+				s.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms", Value: new("1\x00")}}
+			},
 		},
 		kerr.InvalidReplicaAssignment: {func(s *spec) {
 			s.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Partition: 1, Replicas: []int32{1}}}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -67,7 +68,9 @@ func (s *Server) createTopic(
 		return err
 	}
 	partitions := s.partitionsAskedFor(t)
-	if !validateOnly {
+	if validateOnly {
+		result.TopicID = uuid.New() // As in Kafka: an id that the topic might have had.
+	} else {
 		created, err := s.member.CreateTopic(ctx, t.Topic, partitions, overrides)
 		if errors.Is(err, metadata.ErrTopicExists) {
 			return topicExists(t.Topic)
@@ -79,8 +82,12 @@ func (s *Server) createTopic(
 	}
 	result.NumPartitions, result.ReplicationFactor = int32(partitions), 1
 	for _, setting := range topicconfig.Settings() {
+		value, overridden := overrides[setting.Name]
+		if !overridden {
+			value = setting.Default
+		}
 		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{
-			Name: setting.Name, Value: new(setting.Value(overrides)), Source: int8(sourceOf(setting, overrides)),
+			Name: setting.Name, Value: &value, Source: int8(sourceOf(setting, overrides)),
 		})
 	}
 	return nil

@@ -96,6 +96,9 @@ func (r *partitionRead) answer(index int32) kmsg.FetchResponseTopicPartition {
 	p.Partition, p.HighWatermark = index, -1
 	if r.err != nil {
 		p.ErrorCode = readErrorCode(r.err)
+		if errors.Is(r.err, kerr.UnknownTopicOrPartition) || errors.Is(r.err, kerr.UnknownTopicID) {
+			p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{} // Kafka's is not null here.
+		}
 		return p
 	}
 	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = r.End, r.Stable, r.Start

@@ -65,6 +65,7 @@ func (s *Server) listOffsets(ctx context.Context, _ *call, req *kmsg.ListOffsets
 	var seeks errgroup.Group
 	seeks.SetLimit(parallelSeeks)
 	for _, t := range req.Topics {
+		t.Partitions, _ = distinct(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition })
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
 		for i, p := range t.Partitions {

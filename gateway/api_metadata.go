@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -42,6 +43,9 @@ func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataReques
 	if !s.member.Leased() {
 		return nil, errNoLease // The client tries another broker.
 	}
+	if req.Version < 12 && slices.ContainsFunc(req.Topics, func(t kmsg.MetadataRequestTopic) bool { return metadataRef(t).byID }) {
+		return refuseTopicIDs(req), nil
+	}
 	refreshCtx, cancel := context.WithTimeout(ctx, metadataRefreshTimeout)
 	_, staleErr := s.member.Refresh(refreshCtx)
 	cancel()
@@ -80,6 +84,18 @@ func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataReques
 		}
 	}
 	return resp, nil
+}
+
+// refuseTopicIDs answers versions 10 and 11, which have a field for an id but
+// no way to answer with a null name.
+func refuseTopicIDs(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	resp := kmsg.NewPtrMetadataResponse()
+	for _, wanted := range req.Topics {
+		t := kmsg.NewMetadataResponseTopic()
+		t.Topic, t.TopicID, t.ErrorCode = wanted.Topic, wanted.TopicID, kerr.InvalidRequest.Code
+		resp.Topics = append(resp.Topics, t)
+	}
+	return resp
 }
 
 func metadataRef(t kmsg.MetadataRequestTopic) topicRef {

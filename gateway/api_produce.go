@@ -15,6 +15,7 @@ import (
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/journal"
+	"github.com/varvelog/varve/tiering/producers"
 )
 
 // produceAPI refuses versions 0 to 2, which carry older record formats. Whatever
@@ -151,6 +152,15 @@ func (a appended) answer(ctx context.Context, index int32) kmsg.ProduceResponseT
 	if err != nil {
 		// A timeout is the code that says "may or may not have been stored".
 		p.ErrorCode, p.ErrorMessage = errorCode(err, kerr.RequestTimedOut), errorMessage(err)
+		if refusedByLog(err) {
+			p.LogStartOffset = a.topic.Partitions[index].LogStart
+		}
+		// With these, a client can fail the culprits alone (KIP-467).
+		if broken, ok := errors.AsType[*record.RuleError](err); ok {
+			for _, i := range broken.Culprits {
+				p.ErrorRecords = append(p.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: i})
+			}
+		}
 		return p
 	}
 	p.BaseOffset, p.LogStartOffset = a.receipt.BaseOffset, a.topic.Partitions[index].LogStart
@@ -158,6 +168,14 @@ func (a appended) answer(ctx context.Context, index int32) kmsg.ProduceResponseT
 		p.LogAppendTime = a.receipt.MaxTimestamp
 	}
 	return p
+}
+
+// refusedByLog reports whether Kafka would have reached the partition's log
+// before refusing, and so would say where the log starts.
+func refusedByLog(err error) bool {
+	return !errors.Is(err, record.ErrNotOneBatch) && slices.ContainsFunc(
+		[]error{record.ErrInvalid, record.ErrTimestamp, producers.ErrOutOfOrder, producers.ErrStaleEpoch},
+		func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // hintLeader lets a client retry at the new leader with no pause (KIP-951).

@@ -3,14 +3,11 @@ package gateway
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/tiering"
 )
@@ -175,10 +172,6 @@ func (f *fetch) trim(budget int64) {
 	first := true
 	for i := range f.reads {
 		r := &f.reads[i]
-		if f.req.Version < 10 && slices.ContainsFunc(r.Chunks, holdsZstd) {
-			r.err = kerr.UnsupportedCompressionType
-			r.Release()
-		}
 		size := int64(r.Size())
 		if !first && size > min(r.maxBytes, budget) {
 			r.Release()
@@ -186,17 +179,6 @@ func (f *fetch) trim(budget int64) {
 			first, budget = false, budget-size
 		}
 	}
-}
-
-func holdsZstd(data []byte) bool {
-	for len(data) > 0 {
-		batch, rest, err := record.Next(data)
-		if err != nil || batch.Codec() == record.Zstd {
-			return err == nil
-		}
-		data = rest
-	}
-	return false
 }
 
 func (f *fetch) release() {

@@ -61,6 +61,8 @@ var (
 	ErrTooLarge = errors.New("record batch too large")
 	// ErrInvalid means that a batch arrived as it was written, and was written wrongly.
 	ErrInvalid = errors.New("invalid record batch")
+	// ErrNotOneBatch is the ErrInvalid of produced bytes that are not exactly one v2 batch.
+	ErrNotOneBatch = fmt.Errorf("%w", ErrInvalid)
 	// ErrTimestamp means that a timestamp is not one that the topic takes.
 	ErrTimestamp = errors.New("invalid record timestamp")
 	// ErrCodec means that a batch names a codec that Kafka does not define.

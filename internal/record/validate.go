@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 )
@@ -24,6 +25,18 @@ type Rules struct {
 	// math.MaxInt64 means no limit.
 	MaxBeforeMs, MaxAfterMs int64
 }
+
+// maxCulprits bounds the records that one RuleError names.
+const maxCulprits = 100
+
+// RuleError is the refusal of a well-formed batch, some of whose records break the topic's rules.
+type RuleError struct {
+	error
+	// Culprits are the positions in the batch of the first such records.
+	Culprits []int32
+}
+
+func (e *RuleError) Unwrap() error { return e.error }
 
 // Validate checks that data is one batch that a client may produce, and returns a view of it.
 // It corrects the header's max timestamp, timestamp type and CRC in place, and never changes a
@@ -54,7 +67,7 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 
 func onlyBatch(data []byte) (Batch, error) {
 	if len(data) < lengthEnd {
-		return nil, fmt.Errorf("%w: no batch in %d bytes", ErrInvalid, len(data))
+		return nil, fmt.Errorf("%w: no batch in %d bytes", ErrNotOneBatch, len(data))
 	}
 	size := declaredSize(data)
 	switch {
@@ -63,13 +76,13 @@ func onlyBatch(data []byte) (Batch, error) {
 	case len(data) > magicAt && data[magicAt] > magic:
 		return nil, fmt.Errorf("%w: magic byte is %d", ErrCorrupt, data[magicAt])
 	case size > int64(len(data)):
-		return nil, fmt.Errorf("%w: declares %d bytes but has %d", ErrInvalid, size, len(data))
+		return nil, fmt.Errorf("%w: declares %d bytes but has %d", ErrNotOneBatch, size, len(data))
 	case data[magicAt] != magic:
-		return nil, fmt.Errorf("%w: record format v%d, and only v2 is stored", ErrInvalid, data[magicAt])
+		return nil, fmt.Errorf("%w: record format v%d, and only v2 is stored", ErrNotOneBatch, data[magicAt])
 	case size < HeaderSize:
 		return nil, fmt.Errorf("%w: %d bytes are too few for a header", ErrCorrupt, size)
 	case size < int64(len(data)):
-		return nil, fmt.Errorf("%w: a partition takes exactly one batch a request", ErrInvalid)
+		return nil, fmt.Errorf("%w: a partition takes exactly one batch a request", ErrNotOneBatch)
 	}
 	return Batch(data[:size:size]), nil
 }
@@ -115,6 +128,7 @@ func (b Batch) validateRecords(rules Rules) (maxTimestamp int64, err error) {
 	var (
 		r                rawRecord
 		timeErr, keyErr  error
+		culprits         []int32
 		baseTimestamp    = b.int64At(baseTimestampAt)
 		earliest, latest = rules.window()
 	)
@@ -128,21 +142,29 @@ func (b Batch) validateRecords(rules Rules) (maxTimestamp int64, err error) {
 		}
 		timestamp := baseTimestamp + r.timestampDelta
 		maxTimestamp = max(maxTimestamp, timestamp)
-		if rules.RequireKey && r.key == nil {
+		switch {
+		case rules.RequireKey && r.key == nil:
 			if keyErr == nil {
 				keyErr = fmt.Errorf("%w: record %d has no key, which a compacted topic needs", ErrInvalid, i)
 			}
-		} else if (timestamp < earliest || timestamp > latest) && timestamp != noTimestamp && timeErr == nil {
-			timeErr = fmt.Errorf("%w: record %d has %d, outside [%d, %d]", ErrTimestamp, i, timestamp, earliest, latest)
+		case (timestamp < earliest || timestamp > latest) && timestamp != noTimestamp:
+			if timeErr == nil {
+				timeErr = fmt.Errorf("%w: record %d has %d, outside [%d, %d]", ErrTimestamp, i, timestamp, earliest, latest)
+			}
+		default:
+			continue
+		}
+		if len(culprits) < maxCulprits {
+			culprits = append(culprits, int32(i))
 		}
 	}
 	if err := s.finish(); err != nil {
 		return 0, err
 	}
-	if timeErr != nil {
-		return 0, timeErr
+	if len(culprits) > 0 {
+		return 0, &RuleError{cmp.Or(timeErr, keyErr), culprits}
 	}
-	return maxTimestamp, keyErr
+	return maxTimestamp, nil
 }
 
 // window returns the earliest and latest timestamps allowed.

@@ -1,0 +1,27 @@
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/varvelog/varve/internal/testkit/doctest"
+)
+
+func TestManualListsEveryAPI(t *testing.T) {
+	var table strings.Builder
+	table.WriteString("| Key | API | Versions |\n| --- | --- | --- |\n")
+	for _, a := range slices.SortedFunc(slices.Values(allAPIs()), func(a, b *api) int { return cmp.Compare(a.key, b.key) }) {
+		if known := a.key.Request().MaxVersion(); a.maxVersion > known {
+			t.Errorf("%s is offered up to version %d, and the codec ends at %d", a.key.Name(), a.maxVersion, known)
+		}
+		versions := "0"
+		if a.maxVersion > 0 {
+			versions = fmt.Sprint("0 to ", a.maxVersion)
+		}
+		fmt.Fprintf(&table, "| %d | %s | %s |\n", a.key, a.key.Name(), versions)
+	}
+	doctest.Section(t, "../docs/compatibility.md", "apis", table.String())
+}
