@@ -90,7 +90,7 @@ func TestTypedLinesReachAFollowerAtOnce(t *testing.T) {
 	done := make(chan error)
 	go func() { done <- term.run(t.Context(), "produce chat", keyboard, io.Discard) }()
 	for _, word := range []string{"hello", "again"} {
-		fmt.Fprintln(typist, word)
+		_, _ = fmt.Fprintln(typist, word) // A failure shows in done.
 		brokertest.Eventually(term.t, word, func() bool { return slices.Contains(follower.words(), word) })
 	}
 	typist.Close()
@@ -127,7 +127,7 @@ func TestAPipeSurvivesCrashesWithoutLossOrRepeats(t *testing.T) {
 	for round := range 3 {
 		for i := range 20_000 {
 			want = append(want, fmt.Sprintf("%d-%d", round, i))
-			fmt.Fprintln(feed, want[len(want)-1])
+			_, _ = fmt.Fprintln(feed, want[len(want)-1]) // A failure shows in done.
 			if round > 0 && i == 10_000 { // With batches in flight.
 				broker.Crash()
 				broker = broker.Restart()
