@@ -13,7 +13,7 @@ const devBanner = `
 Varve is ready at %[1]s, and keeps its data in %[2]s.
 Try it from another terminal:
 
-  echo hello | varve produce greetings%[3]s
+  echo hello | varve produce greetings --create%[3]s
   varve consume greetings%[3]s
 
 In a clone, write "go run ./cmd/varve" for "varve". Any Kafka client works too. Ctrl-C stops.
