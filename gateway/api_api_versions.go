@@ -15,6 +15,11 @@ import (
 // address it cannot know.
 func apiVersionsAPI() *api { return newAPI(kmsg.ApiVersions, 4, (*Server).apiVersions) }
 
+var features = []struct {
+	name  string
+	level int16
+}{{"group.version", 1}, {"transaction.version", 2}}
+
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 func (s *Server) apiVersions(_ context.Context, _ *call, req *kmsg.ApiVersionsRequest) (*kmsg.ApiVersionsResponse, error) {
@@ -25,6 +30,14 @@ func (s *Server) apiVersions(_ context.Context, _ *call, req *kmsg.ApiVersionsRe
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.apis)) {
 		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: s.apis[key].maxVersion})
+	}
+	// Clients switch to transactions v2 (KIP-890) on seeing its feature level.
+	resp.FinalizedFeaturesEpoch = 1
+	for _, feature := range features {
+		resp.SupportedFeatures = append(resp.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: feature.name, MinVersion: feature.level, MaxVersion: feature.level})
+		resp.FinalizedFeatures = append(resp.FinalizedFeatures,
+			kmsg.ApiVersionsResponseFinalizedFeature{Name: feature.name, MinVersionLevel: feature.level, MaxVersionLevel: feature.level})
 	}
 	return resp, nil
 }

@@ -5,23 +5,44 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/metadata"
 )
 
-// initProducerIDAPI gives an idempotent producer a new id each time it asks.
+// initProducerIDAPI gives an idempotent producer a new id each time it asks, and
+// a transactional one a new epoch. From v3 a producer may say who it was (KIP-360).
 func initProducerIDAPI() *api { return newAPI(kmsg.InitProducerID, 5, (*Server).initProducerID) }
 
 func (s *Server) initProducerID(ctx context.Context, _ *call, req *kmsg.InitProducerIDRequest) (*kmsg.InitProducerIDResponse, error) {
-	resp := kmsg.NewPtrInitProducerIDResponse()
-	resp.ProducerID, resp.ProducerEpoch = -1, -1
-	if req.TransactionalID != nil || (req.ProducerID < 0) != (req.ProducerEpoch < 0) {
-		resp.ErrorCode = kerr.InvalidRequest.Code
-		return resp, nil
+	producer := metadata.NoProducer
+	var err error
+	switch claimed := (metadata.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}); {
+	case (claimed.ID == -1) != (claimed.Epoch == -1):
+		err = kerr.InvalidRequest
+	case req.TransactionalID == nil:
+		producer, err = s.newIdempotentProducer(ctx)
+	default:
+		err = s.coordinate(ctx, *req.TransactionalID, func(ctx context.Context) (err error) {
+			if timeout := fromMillis(req.TransactionTimeoutMillis); timeout <= 0 || timeout > transactions.MaxTimeout {
+				return kerr.InvalidTransactionTimeout
+			}
+			producer, err = s.transactions.InitProducer(ctx, *req.TransactionalID, claimed, req.TransactionTimeoutMillis)
+			return err
+		})
 	}
+	resp := kmsg.NewPtrInitProducerIDResponse()
+	resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = transactionCode(err, req.Version >= 4), producer.ID, producer.Epoch
+	return resp, nil
+}
+
+func (s *Server) newIdempotentProducer(ctx context.Context) (metadata.Producer, error) {
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	id, err := s.member.Session().NewProducerID(ctx)
-	if resp.ErrorCode = errorCode(err, kerr.CoordinatorLoadInProgress); err == nil {
-		resp.ProducerID, resp.ProducerEpoch = id, 0
+	if err != nil {
+		// There is no coordinator to look for, so the client must simply retry.
+		return metadata.NoProducer, kerr.CoordinatorLoadInProgress
 	}
-	return resp, nil
+	return metadata.Producer{ID: id}, nil
 }

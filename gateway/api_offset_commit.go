@@ -35,14 +35,12 @@ func (s *Server) offsetCommit(ctx context.Context, _ *call, req *kmsg.OffsetComm
 				continue
 			}
 			known = append(known, &outcomes[i].ErrorCode)
-			text := *cmp.Or(p.Metadata, new(""))
-			if len(text) > group.MaxOffsetMetadataBytes {
+			offset, ok := groupOffset(topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
+			if !ok {
 				outcomes[i].ErrorCode = kerr.OffsetMetadataTooLarge.Code
 				continue
 			}
-			offsets = append(offsets, metadata.GroupOffset{
-				Topic: topic.ID, Partition: p.Partition, Offset: p.Offset, LeaderEpoch: max(p.LeaderEpoch, -1), Metadata: text,
-			})
+			offsets = append(offsets, offset)
 		}
 	}
 	if len(known) == 0 {
@@ -57,6 +55,14 @@ func (s *Server) offsetCommit(ctx context.Context, _ *call, req *kmsg.OffsetComm
 		*code = cmp.Or(groupCode(err), *code)
 	}
 	return resp, nil
+}
+
+// groupOffset reports false if the metadata is over its limit.
+func groupOffset(topic *metadata.Topic, partition int32, offset int64, leaderEpoch int32, text *string) (metadata.GroupOffset, bool) {
+	o := metadata.GroupOffset{
+		Topic: topic.ID, Partition: partition, Offset: offset, LeaderEpoch: max(leaderEpoch, -1), Metadata: *cmp.Or(text, new("")),
+	}
+	return o, len(o.Metadata) <= group.MaxOffsetMetadataBytes
 }
 
 // commitRetention returns zero for the cluster's retention, and keeps any other

@@ -28,7 +28,7 @@ func (s *Server) offsetFetch(ctx context.Context, _ *call, req *kmsg.OffsetFetch
 	resp := kmsg.NewPtrOffsetFetchResponse()
 	groups, _ := distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
 	for _, g := range groups {
-		topics, err := s.groupOffsets(ctx, g, req.Version >= 10)
+		topics, err := s.stableOffsets(ctx, req, g)
 		resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: g.Group, Topics: topics, ErrorCode: groupCode(err)})
 	}
 	return resp, nil
@@ -43,7 +43,7 @@ func (s *Server) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchR
 	for _, t := range req.Topics {
 		g.Topics = append(g.Topics, wantedOffsets{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	topics, err := s.groupOffsets(ctx, g, false)
+	topics, err := s.stableOffsets(ctx, req, g)
 	resp := kmsg.NewPtrOffsetFetchResponse()
 	if resp.ErrorCode = groupCode(err); err != nil && req.Version < 2 {
 		for _, t := range g.Topics {
@@ -58,6 +58,32 @@ func (s *Server) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchR
 		resp.Topics = append(resp.Topics, out)
 	}
 	return resp
+}
+
+// stableOffsets withholds, if asked to, the offsets that an open transaction may
+// replace. It looks for those first: one that commits in between is then seen.
+func (s *Server) stableOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, g kmsg.OffsetFetchRequestGroup) ([]topicOffsets, error) {
+	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
+	defer cancel()
+	unstable := map[metadata.TopicPartition]bool{}
+	if req.RequireStable {
+		pending, err := s.member.Session().UnstableOffsets(ctx, g.Group)
+		if err != nil {
+			return nil, err
+		}
+		for _, at := range pending {
+			unstable[at] = true
+		}
+	}
+	topics, err := s.groupOffsets(ctx, g, req.Version >= 10)
+	for _, t := range topics {
+		for i, p := range t.Partitions {
+			if unstable[metadata.TopicPartition{Topic: t.Topic, Partition: p.Partition}] {
+				t.Partitions[i] = noOffset(p.Partition, kerr.UnstableOffsetCommit.Code)
+			}
+		}
+	}
+	return topics, err
 }
 
 func (s *Server) groupOffsets(ctx context.Context, g kmsg.OffsetFetchRequestGroup, byID bool) ([]topicOffsets, error) {
@@ -95,9 +121,13 @@ func (s *Server) groupOffsets(ctx context.Context, g kmsg.OffsetFetchRequestGrou
 func noOffsets(t wantedOffsets, code int16) topicOffsets {
 	out := topicOffsets{Topic: t.Topic, TopicID: t.TopicID}
 	for _, index := range t.Partitions {
-		out.Partitions = append(out.Partitions, fetchedOffset{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code})
+		out.Partitions = append(out.Partitions, noOffset(index, code))
 	}
 	return out
+}
+
+func noOffset(index int32, code int16) fetchedOffset {
+	return fetchedOffset{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code}
 }
 
 func asFetched(o metadata.FetchedOffset) fetchedOffset {

@@ -49,7 +49,11 @@ var errUnacknowledged = errors.New("a batch with acks=0 was refused, which only 
 
 // appended is the outcome so far for one partition of a request.
 type appended struct {
-	topic   *metadata.Topic
+	topic     *metadata.Topic
+	partition *tiering.Partition
+	// batch aliases the request's frame, and is nil once it has been appended.
+	batch   record.Batch
+	serial  tiering.Serial
 	receipt tiering.Receipt
 	err     error
 }
@@ -65,18 +69,22 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 		defer cancel()
 	}
 	size := 0
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			size += len(p.Records)
-		}
-	}
 	var outcomes []appended
 	find := s.newFinder()
 	for _, t := range req.Topics {
 		for i, p := range t.Partitions {
-			outcomes = append(outcomes, s.appendBatch(ctx, find, req, produceRef(req, t), p, journal.LaneFor(size)))
+			outcomes = append(outcomes, checkBatch(ctx, find, req, produceRef(req, t), p))
+			size += len(p.Records)
 			t.Partitions[i].Records = nil
 		}
+	}
+	s.enrolBatches(ctx, req, outcomes)
+	for i := range outcomes {
+		a := &outcomes[i]
+		if a.err == nil {
+			a.receipt, a.err = a.partition.AppendChecked(ctx, a.batch, journal.LaneFor(size), a.serial)
+		}
+		a.batch = nil
 	}
 	s.log.Flush()
 
@@ -93,9 +101,7 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 	}
 }
 
-func (s *Server) appendBatch(
-	ctx context.Context, find *finder, req *kmsg.ProduceRequest, ref topicRef, sent kmsg.ProduceRequestTopicPartition, lane journal.Lane,
-) appended {
+func checkBatch(ctx context.Context, find *finder, req *kmsg.ProduceRequest, ref topicRef, sent kmsg.ProduceRequestTopicPartition) appended {
 	if req.Version < 3 {
 		return appended{err: refuse(kerr.UnsupportedVersion, "Varve stores record format v2 only, which needs Produce version 3.")}
 	}
@@ -111,16 +117,12 @@ func (s *Server) appendBatch(
 		LogAppendTime: topic.Config.LogAppendTime, Now: time.Now().UnixMilli(),
 		MaxBeforeMs: topic.Config.TimestampBeforeMaxMs, MaxAfterMs: topic.Config.TimestampAfterMaxMs,
 	})
-	outcome := appended{topic: topic}
+	outcome := appended{topic: topic, partition: partition, batch: batch}
 	switch {
 	case err != nil:
 		outcome.err = err
 	case batch.Codec() == record.Zstd && req.Version < 7:
 		outcome.err = refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7.")
-	case batch.IsTransactional():
-		outcome.err = refuse(kerr.InvalidTxnState, "The partition is in no open transaction of this producer.")
-	default:
-		outcome.receipt, outcome.err = partition.Append(ctx, batch, lane)
 	}
 	return outcome
 }

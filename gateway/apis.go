@@ -25,6 +25,7 @@ func allAPIs() []*api {
 		describeLogDirsAPI(),
 		listPartitionReassignmentsAPI(),
 		electLeadersAPI(),
+
 		findCoordinatorAPI(),
 		joinGroupAPI(),
 		syncGroupAPI(),
@@ -38,5 +39,13 @@ func allAPIs() []*api {
 		listGroupsAPI(),
 		describeGroupsAPI(),
 		deleteGroupsAPI(),
+
+		addPartitionsToTxnAPI(),
+		addOffsetsToTxnAPI(),
+		txnOffsetCommitAPI(),
+		endTxnAPI(),
+		describeProducersAPI(),
+		describeTransactionsAPI(),
+		listTransactionsAPI(),
 	}
 }

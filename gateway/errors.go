@@ -8,6 +8,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering"
@@ -36,6 +37,12 @@ var errorCodes = []struct {
 	{tiering.ErrOutOfRange, kerr.OffsetOutOfRange},
 	// The one retriable code that every client takes for "certainly not stored".
 	{tiering.ErrBacklogged, kerr.NotEnoughReplicas},
+	{tiering.ErrNotInTransaction, kerr.InvalidTxnState},
+	{transactions.ErrWrongProducer, kerr.InvalidProducerIDMapping},
+	{transactions.ErrFenced, kerr.ProducerFenced},
+	{transactions.ErrWrongState, kerr.InvalidTxnState},
+	{transactions.ErrNotEnrolled, kerr.InvalidTxnState},
+	{transactions.ErrFinishing, kerr.ConcurrentTransactions},
 	{producers.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{producers.ErrStaleEpoch, kerr.InvalidProducerEpoch},
 	{producers.ErrInTransaction, kerr.InvalidTxnState},

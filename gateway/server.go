@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
@@ -29,23 +30,25 @@ type Settings struct {
 // Config is what a Server needs.
 type Config struct {
 	Settings
-	Identity metadata.Identity
-	Member   *cluster.Member
-	Log      *tiering.Log
-	Groups   *coordinator.Coordinator
-	Logger   *slog.Logger
+	Identity     metadata.Identity
+	Member       *cluster.Member
+	Log          *tiering.Log
+	Groups       *coordinator.Coordinator
+	Transactions *transactions.Coordinator
+	Logger       *slog.Logger
 }
 
 // Server serves the connections of one session.
 type Server struct {
-	settings  Settings
-	identity  metadata.Identity
-	clusterID string
-	member    *cluster.Member
-	log       *tiering.Log
-	groups    *coordinator.Coordinator
-	logger    *slog.Logger
-	apis      map[int16]*api
+	settings     Settings
+	identity     metadata.Identity
+	clusterID    string
+	member       *cluster.Member
+	log          *tiering.Log
+	groups       *coordinator.Coordinator
+	transactions *transactions.Coordinator
+	logger       *slog.Logger
+	apis         map[int16]*api
 
 	// frameRoom and fetchRoom bound the bytes of large requests being read, and
 	// of fetched records being written, over all connections.
@@ -62,17 +65,18 @@ type Server struct {
 // NewServer returns a server with no connections.
 func NewServer(config Config) *Server {
 	s := &Server{
-		settings:  config.Settings,
-		identity:  config.Identity,
-		clusterID: base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
-		member:    config.Member,
-		log:       config.Log,
-		groups:    config.Groups,
-		logger:    config.Logger,
-		apis:      map[int16]*api{},
-		frameRoom: semaphore.NewWeighted(frameRoomBytes),
-		fetchRoom: semaphore.NewWeighted(fetchRoomBytes),
-		draining:  make(chan struct{}),
+		settings:     config.Settings,
+		identity:     config.Identity,
+		clusterID:    base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
+		member:       config.Member,
+		log:          config.Log,
+		groups:       config.Groups,
+		transactions: config.Transactions,
+		logger:       config.Logger,
+		apis:         map[int16]*api{},
+		frameRoom:    semaphore.NewWeighted(frameRoomBytes),
+		fetchRoom:    semaphore.NewWeighted(fetchRoomBytes),
+		draining:     make(chan struct{}),
 	}
 	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.
 	s.drain = sync.OnceFunc(func() { close(s.draining) })

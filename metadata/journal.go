@@ -25,14 +25,27 @@ type Flush struct {
 	Ranges    []Range
 	Data      []byte
 	ObjectKey string
+	// Clears are the transactions whose markers the flush holds.
+	Clears []Marked
 }
 
 // The insert reads the update's result, so it happens only if the update held
 // the session's row and found it unfenced.
-const commitSQL = `
+const commitSQL = advanceSQL + insertFlushSQL
+
+// A marker's debt goes in the commit that stores it, so it is written once.
+const commitMarkersSQL = advanceSQL + `, cleared AS (
+    DELETE FROM transaction_partitions tp
+     USING advanced, unnest($10::bigint[], $11::bigint[], $12::bigint[]) AS m(partition_id, producer_id, serial)
+     WHERE (tp.partition_id, tp.producer_id, tp.serial) = (m.partition_id, m.producer_id, m.serial)
+)` + insertFlushSQL
+
+const advanceSQL = `
 WITH advanced AS (
     UPDATE sessions SET commit_number = $2 WHERE id = $1 AND commit_number = $2 - 1 AND NOT fenced RETURNING id
-)
+)`
+
+const insertFlushSQL = `
 INSERT INTO journal (session, format, partition_ids, base_offsets, end_offsets, sizes, data, object_key)
 SELECT id, $3, $4, $5, $6, $7, $8, nullif($9, '') FROM advanced
 RETURNING id`
@@ -44,13 +57,22 @@ const confirmSQL = `UPDATE sessions SET commit_number = $2 WHERE id = $1 AND com
 // 0 if an earlier call had committed it. After any error but ErrFenced, call it
 // again with the same arguments.
 func (s *Session) Commit(ctx context.Context, n int64, f Flush) (int64, error) {
-	var id int64
-	err := s.journalConn.QueryRow(ctx, commitSQL, [16]byte(s.id), n, journalFormat,
+	sql, args := commitSQL, []any{
+		[16]byte(s.id), n, journalFormat,
 		column(f.Ranges, func(r Range) int64 { return r.Partition }),
 		column(f.Ranges, func(r Range) int64 { return r.Base }),
 		column(f.Ranges, func(r Range) int64 { return r.End }),
 		column(f.Ranges, func(r Range) int32 { return r.Size }),
-		f.Data, f.ObjectKey).Scan(&id)
+		f.Data, f.ObjectKey,
+	}
+	if len(f.Clears) > 0 {
+		sql, args = commitMarkersSQL, append(args,
+			column(f.Clears, func(m Marked) int64 { return m.Partition }),
+			column(f.Clears, func(m Marked) int64 { return m.ProducerID }),
+			column(f.Clears, func(m Marked) int64 { return m.Serial }))
+	}
+	var id int64
+	err := s.journalConn.QueryRow(ctx, sql, args...).Scan(&id)
 	if err == nil {
 		return id, nil
 	}

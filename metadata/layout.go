@@ -142,19 +142,25 @@ RETURNING layout_version, pg_notify($1, '')`, hintChannel).Scan(&version, nil)
 }
 
 // hint wakes other brokers early. They poll too, so it may fail.
-func (s *Store) hint(ctx context.Context) {
-	_, _ = s.pool.Exec(ctx, `SELECT pg_notify($1, '')`, hintChannel)
+func (s *Store) hint(ctx context.Context) { s.notify(ctx, hintChannel) }
+
+func (s *Store) notify(ctx context.Context, channel string) {
+	_, _ = s.pool.Exec(ctx, `SELECT pg_notify($1, '')`, channel)
 }
 
 // ListenForHints calls wake once it listens, and whenever the layout may have
 // changed, until ctx ends or the connection breaks.
 func (s *Store) ListenForHints(ctx context.Context, wake func()) error {
+	return s.listen(ctx, hintChannel, wake)
+}
+
+func (s *Store) listen(ctx context.Context, channel string, wake func()) error {
 	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close(ctx) }()
-	if _, err := conn.Exec(ctx, "LISTEN "+hintChannel); err != nil {
+	if _, err := conn.Exec(ctx, "LISTEN "+channel); err != nil {
 		return err
 	}
 	for {

@@ -29,6 +29,12 @@ func (r Receipt) Wait(ctx context.Context) error {
 // of it. It waits until ctx ends for room. Call Log.Flush after the last batch
 // of a request.
 func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal.Lane) (Receipt, error) {
+	return p.AppendChecked(ctx, batch, lane, Unchecked)
+}
+
+// AppendChecked is Append for a batch that may open a transaction here. checked
+// is the transaction that Postgres, asked after p was found, said that p is in.
+func (p *Partition) AppendChecked(ctx context.Context, batch record.Batch, lane journal.Lane, checked Serial) (Receipt, error) {
 	entry, err := p.log.reserve(ctx, batch, lane)
 	if err != nil {
 		return Receipt{}, err
@@ -41,7 +47,10 @@ func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal
 	}
 	original, err := p.producers.Check(batch)
 	if original == nil && err == nil {
-		return p.sequence(entry), nil
+		if p.admits(batch, checked) {
+			return p.sequence(entry), nil
+		}
+		err = ErrNotInTransaction
 	}
 	p.log.journal.Discard(entry)
 	if err != nil {

@@ -193,7 +193,7 @@ func (p *Partition) cut(now time.Time) *cut {
 		return nil
 	}
 	p.forgetEvicted()
-	p.producers.Expire(now.UnixMilli())
+	p.expireProducers(now)
 	extents := p.pinned()
 	return &cut{
 		partition: p, at: now, extents: extents, size: p.bytes - extents[0].bytesBefore, open: p.producers.Open(),

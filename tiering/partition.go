@@ -78,6 +78,9 @@ type contents struct {
 	// aborts are those above tieredEnd, in the order of their markers.
 	aborts       []metadata.Abort
 	tieredAborts bool
+	// marked holds each producer's last transaction given a marker since loadedAt.
+	marked   map[int64]Serial
+	loadedAt time.Time
 }
 
 func (l *Log) newPartition(topic *metadata.Topic, index int32, seat metadata.Seat) *Partition {

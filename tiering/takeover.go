@@ -146,7 +146,7 @@ func (p *Partition) install(r *rebuild) error {
 		return r.err
 	}
 	r.next, r.stableEnd = r.end, r.producers.StableEnd(r.end)
-	p.contents, p.phase = r.contents, leading
+	p.contents, p.phase, r.loadedAt = r.contents, leading, time.Now()
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/internal/crew"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
@@ -121,13 +122,15 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 		Folder: b.folder, Logger: logger, BeforeCheckpoint: checkTenancy,
 	})
 	groups := coordinator.New(t.member, b.config.Groups, logger)
+	txns := transactions.New(t.member, t.log)
 	t.gateway = gateway.NewServer(gateway.Config{
-		Settings: b.config.Gateway, Identity: identity, Member: t.member, Log: t.log, Groups: groups, Logger: logger,
+		Settings: b.config.Gateway, Identity: identity, Member: t.member, Log: t.log, Groups: groups, Transactions: txns, Logger: logger,
 	})
 	collector := compaction.Collector{Store: session.Store, Bucket: b.bucket, Grace: b.config.GCGrace, CheckTenancy: checkTenancy}
 	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log), t.member.SweepShards(groups)}
 	t.parts = []func(context.Context) error{
 		t.log.Run,
+		func(ctx context.Context) error { txns.Run(ctx); return nil },
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		func(ctx context.Context) error { return b.collect(ctx, collector) },
 	}

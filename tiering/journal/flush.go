@@ -41,6 +41,7 @@ type Flush struct {
 	streams  []*Stream
 	runs     [][]record.Batch
 	position map[*Stream]int
+	clears   []metadata.Marked
 	size     int64
 	reserved [laneCount]int64
 
@@ -82,22 +83,26 @@ func (f *Flush) Done() bool {
 	}
 }
 
-// add reports whether batch is the stream's first in this flush.
-func (f *Flush) add(s *Stream, batch record.Batch, now time.Time) bool {
+// add reports whether the entry is the stream's first in this flush.
+func (f *Flush) add(s *Stream, e Entry, now time.Time) bool {
 	i, seen := f.position[s]
 	if !seen {
 		i = len(f.streams)
 		f.position[s], f.streams, f.runs = i, append(f.streams, s), append(f.runs, nil)
 	}
-	f.runs[i] = append(f.runs[i], batch)
-	f.size += int64(len(batch))
+	f.runs[i] = append(f.runs[i], e.Batch)
+	f.size += int64(len(e.Batch))
+	f.reserved[e.lane] += e.room
+	if e.Clears != nil {
+		f.clears = append(f.clears, *e.Clears)
+	}
 	f.addedAt = now
 	return !seen
 }
 
 // row returns what the flush commits. Its Data comes from the buffer pool.
 func (f *Flush) row() metadata.Flush {
-	row := metadata.Flush{Ranges: make([]metadata.Range, len(f.runs)), ObjectKey: f.objectKey}
+	row := metadata.Flush{Ranges: make([]metadata.Range, len(f.runs)), ObjectKey: f.objectKey, Clears: f.clears}
 	if f.objectKey == "" {
 		row.Data = bufpool.Get(int(f.size))[:0]
 	}

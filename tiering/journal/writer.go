@@ -115,8 +115,10 @@ func NewWriter(config Config) *Writer {
 // Discard it.
 type Entry struct {
 	Batch record.Batch
-	lane  Lane
-	room  int64
+	// Clears is set for a transaction marker.
+	Clears *metadata.Marked
+	lane   Lane
+	room   int64
 }
 
 // Reserve waits for room in the buffer, and copies batch into it.
@@ -158,18 +160,16 @@ func (w *Writer) Add(s *Stream, e Entry) *Flush {
 		if w.express == nil {
 			w.express = newFlush(now)
 		}
-		w.express.add(s, e.Batch, now)
-		w.express.reserved[e.lane] += e.room
+		w.express.add(s, e, now)
 		return w.express
 	}
 	if w.open == nil {
 		w.open = newFlush(now)
 	}
 	f := w.open
-	if f.add(s, e.Batch, now) {
+	if f.add(s, e, now) {
 		s.bulkFlushes++
 	}
-	f.reserved[e.lane] += e.room
 	if f.size >= objectBytes {
 		w.sealForUpload(now)
 	}

@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/metadata"
+)
+
+// listTransactionsAPI lists the ids whose coordinator is at the address that the
+// client used: behind one address, all of them. v1 filters by age and v2 by an
+// RE2 pattern.
+func listTransactionsAPI() *api { return newAPI(kmsg.ListTransactions, 2, (*Server).listTransactions) }
+
+var transactionStates = []string{
+	"Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort", "Dead", "PrepareEpochFence",
+}
+
+func (s *Server) listTransactions(ctx context.Context, c *call, req *kmsg.ListTransactionsRequest) (*kmsg.ListTransactionsResponse, error) {
+	resp := kmsg.NewPtrListTransactionsResponse()
+	wanted, err := transactionFilter(req)
+	if err != nil {
+		resp.ErrorCode = kerr.InvalidRegularExpression.Code
+		return resp, nil
+	}
+	resp.UnknownStateFilters = slices.DeleteFunc(slices.Clone(req.StateFilters), func(state string) bool {
+		return slices.Contains(transactionStates, state)
+	})
+	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
+	defer cancel()
+	view := s.member.View()
+	address := view.Broker(s.member.ID()).Addresses[c.listener]
+	const pageRows = 5000
+	for after := ""; ; {
+		page, err := s.member.Session().TransactionsAfter(ctx, after, pageRows)
+		if err != nil {
+			resp.ErrorCode, resp.TransactionStates = kerr.CoordinatorLoadInProgress.Code, nil
+			return resp, nil
+		}
+		for _, t := range page {
+			after = t.ID
+			b := transactionBroker(view, t.ID)
+			elsewhere := b != nil && c.listener < len(b.Addresses) && !strings.EqualFold(b.Addresses[c.listener], address)
+			if !elsewhere && wanted(t) {
+				resp.TransactionStates = append(resp.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
+					TransactionalID: t.ID, ProducerID: t.Producer.ID, TransactionState: transactions.StateName(t),
+				})
+			}
+		}
+		if len(page) < pageRows {
+			return resp, nil
+		}
+	}
+}
+
+func transactionFilter(req *kmsg.ListTransactionsRequest) (func(metadata.Transaction) bool, error) {
+	var pattern *regexp.Regexp
+	if text := req.TransactionalIDPattern; text != nil && *text != "" {
+		var err error
+		if pattern, err = regexp.Compile(*text); err != nil {
+			return nil, err
+		}
+		pattern.Longest()
+	}
+	now := time.Now().UnixMilli()
+	return func(t metadata.Transaction) bool {
+		return (len(req.StateFilters) == 0 || slices.Contains(req.StateFilters, transactions.StateName(t))) &&
+			(len(req.ProducerIDFilters) == 0 || slices.Contains(req.ProducerIDFilters, t.Producer.ID)) &&
+			(req.DurationFilterMillis < 0 || now-t.StartedAt > req.DurationFilterMillis) &&
+			(pattern == nil || pattern.FindString(t.ID) == t.ID)
+	}, nil
+}

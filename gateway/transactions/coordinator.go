@@ -1,0 +1,115 @@
+package transactions
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/tiering"
+)
+
+// MaxTimeout is the longest timeout that a producer may ask for, as in Kafka.
+const MaxTimeout = 15 * time.Minute
+
+const (
+	// A request waits this long for the last transaction's markers. That is
+	// quicker than a client's own pause before it asks again.
+	finishWait     = 3 * time.Second
+	maxFinishPause = 50 * time.Millisecond
+)
+
+// Coordinator is one session's part in transactions: it serves requests, writes
+// the markers that its partitions owe, and aborts what has timed out.
+type Coordinator struct {
+	member *cluster.Member
+	log    *tiering.Log
+	// owing wakes this broker's marker loop, and decided those of the others.
+	owing, decided wake.Signal
+}
+
+// New returns a coordinator whose transactions finish only once it runs.
+func New(member *cluster.Member, log *tiering.Log) *Coordinator {
+	return &Coordinator{member: member, log: log, owing: wake.NewSignal(), decided: wake.NewSignal()}
+}
+
+// apply reads the id's row and saves what rule makes of it, until no other
+// change comes between. It returns the row as it then is.
+func (c *Coordinator) apply(ctx context.Context, id string, rule func(metadata.Transaction) (*change, error)) (metadata.Transaction, error) {
+	began := time.Now()
+	for {
+		t, err := c.member.Session().Transaction(ctx, id)
+		if err != nil {
+			return t, err
+		}
+		next, err := rule(t)
+		if waited := time.Since(began); errors.Is(err, ErrFinishing) && waited < finishWait {
+			if wake.Sleep(ctx, min(waited/2, maxFinishPause)) {
+				continue
+			}
+		}
+		if next == nil {
+			return t, err
+		}
+		if err = c.save(ctx, next); !errors.Is(err, metadata.ErrTransactionChanged) {
+			return next.Transaction, err
+		}
+	}
+}
+
+func (c *Coordinator) save(ctx context.Context, next *change) (err error) {
+	if next.Producer == newProducer {
+		if next.Producer.ID, err = c.member.Session().NewProducerID(ctx); err != nil {
+			return err
+		}
+	}
+	if err = c.member.Session().SaveTransaction(ctx, *next); err == nil && next.Decides && len(next.Partitions) > 0 {
+		c.owing.Notify()
+		c.decided.Notify()
+	}
+	return err
+}
+
+// InitProducer fences the id's earlier producers, aborts what they left open,
+// and returns the new one. claimed is who the caller was, or NoProducer.
+func (c *Coordinator) InitProducer(ctx context.Context, id string, claimed metadata.Producer, timeoutMs int32) (metadata.Producer, error) {
+	for {
+		var again bool
+		t, err := c.apply(ctx, id, func(t metadata.Transaction) (next *change, err error) {
+			next, again, err = initProducer(t, claimed, timeoutMs)
+			return next, err
+		})
+		if err != nil {
+			return metadata.NoProducer, err
+		}
+		if !again {
+			return t.Producer, nil
+		}
+	}
+}
+
+// Enrol makes sure that e is in the producer's open transaction, and returns
+// that transaction's serial.
+func (c *Coordinator) Enrol(ctx context.Context, id string, p metadata.Producer, e Enrolment) (tiering.Serial, error) {
+	t, err := c.apply(ctx, id, func(t metadata.Transaction) (*change, error) { return enrol(t, p, e) })
+	if err != nil {
+		return tiering.Unchecked, err
+	}
+	return t.Serial, nil
+}
+
+// End decides the transaction, with its consumer offsets. The markers follow.
+// With bump, the producer goes on as the one returned.
+func (c *Coordinator) End(ctx context.Context, id string, p metadata.Producer, commit, bump bool) (metadata.Producer, error) {
+	rule := endClassic
+	if bump {
+		rule = endAndBump
+	}
+	t, err := c.apply(ctx, id, func(t metadata.Transaction) (*change, error) { return rule(t, p, commit) })
+	if err != nil {
+		return metadata.NoProducer, err
+	}
+	return t.Producer, nil
+}

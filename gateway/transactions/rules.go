@@ -1,0 +1,188 @@
+// Package transactions coordinates transactions. Each is a row in Postgres that
+// is changed by compare-and-swap, so any broker can coordinate any of them.
+//
+// The rules in this file are pure. Each takes the row as it was read, and
+// returns the change to make, or nil if the row already says what was asked.
+package transactions
+
+import (
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/varvelog/varve/metadata"
+)
+
+// Refusals. None of them changes anything.
+var (
+	ErrWrongProducer = errors.New("the producer id is not that of the transactional id")
+	ErrFenced        = errors.New("a newer epoch of the producer has fenced this one")
+	ErrWrongState    = errors.New("the transaction is not in a state that allows this")
+	ErrNotEnrolled   = errors.New("it has not been added to an open transaction")
+	ErrFinishing     = errors.New("the previous transaction is still being finished")
+)
+
+// The highest epoch is kept for the marker that fences the one below it.
+const lastEpoch = math.MaxInt16 - 1
+
+// newProducer stands in a change for a producer id that is yet to be allocated.
+var newProducer = metadata.Producer{ID: -1, Epoch: 0}
+
+type change = metadata.TransactionChange
+
+func finishing(t metadata.Transaction) bool {
+	return t.Phase != metadata.PhaseOngoing && len(t.Partitions) > 0
+}
+
+func successor(p metadata.Producer) metadata.Producer {
+	if p.Epoch >= lastEpoch {
+		return newProducer
+	}
+	return metadata.Producer{ID: p.ID, Epoch: p.Epoch + 1}
+}
+
+func decision(commit bool) metadata.Phase {
+	if commit {
+		return metadata.PhaseCommitted
+	}
+	return metadata.PhaseAborted
+}
+
+// decideAndBump ends the transaction with markers that fence its epoch. previous
+// is who may ask for the same again.
+func decideAndBump(t metadata.Transaction, commit bool, previous metadata.Producer) *change {
+	c := &change{Transaction: t, Decides: true, MarkerEpoch: t.Producer.Epoch + 1}
+	c.Phase, c.Producer, c.Previous = decision(commit), successor(t.Producer), previous
+	return c
+}
+
+// initProducer gives the id a new epoch. claimed is who the caller says it was
+// (KIP-360), or NoProducer. An open transaction is aborted first, and then the
+// rule must be applied again, as again says.
+func initProducer(t metadata.Transaction, claimed metadata.Producer, timeoutMs int32) (c *change, again bool, err error) {
+	anonymous := claimed == metadata.NoProducer || t.Version == 0
+	switch {
+	case !anonymous && claimed != t.Producer && claimed != t.Previous:
+		return nil, false, ErrFenced
+	case finishing(t):
+		return nil, false, ErrFinishing
+	case t.Phase == metadata.PhaseOngoing:
+		return decideAndBump(t, false, claimed), true, nil
+	}
+	c = &change{Transaction: t}
+	c.Phase, c.TimeoutMs, c.HasOffsets = metadata.PhaseEmpty, timeoutMs, false
+	switch {
+	case t.Version == 0:
+		c.Producer = newProducer
+	case anonymous || claimed == t.Producer:
+		c.Producer, c.Previous = successor(t.Producer), claimed
+	}
+	return c, false, nil
+}
+
+func checkProducer(t metadata.Transaction, p metadata.Producer) error {
+	switch {
+	case t.Version == 0 || t.Producer.ID != p.ID:
+		return ErrWrongProducer
+	case t.Producer.Epoch != p.Epoch:
+		return ErrFenced
+	}
+	return nil
+}
+
+// Enrolment is what a producer wants in its transaction.
+type Enrolment struct {
+	Partitions []int64
+	// Offsets announces consumer offsets, and Pending are some of Group's.
+	Offsets bool
+	Group   string
+	Pending []metadata.GroupOffset
+	// MustBeAnnounced is the classic protocol's write: it is refused unless an
+	// earlier request has added what it needs.
+	MustBeAnnounced bool
+}
+
+// enrol begins a transaction if none is open.
+func enrol(t metadata.Transaction, p metadata.Producer, e Enrolment) (*change, error) {
+	if err := checkProducer(t, p); err != nil {
+		return nil, err
+	}
+	enrolled := slices.Sorted(slices.Values(t.Partitions))
+	missing := slices.DeleteFunc(slices.Clone(e.Partitions), func(id int64) bool {
+		_, found := slices.BinarySearch(enrolled, id)
+		return found
+	})
+	announced := t.Phase == metadata.PhaseOngoing && len(missing) == 0 && (t.HasOffsets || !e.Offsets)
+	switch {
+	case announced && len(e.Pending) == 0:
+		return nil, nil
+	case !announced && e.MustBeAnnounced:
+		return nil, ErrNotEnrolled
+	case finishing(t):
+		return nil, ErrFinishing
+	}
+	c := &change{Transaction: t, AddPartitions: missing, Group: e.Group, AddOffsets: e.Pending}
+	if t.Phase != metadata.PhaseOngoing {
+		c.Phase, c.Serial, c.HasOffsets, c.Previous = metadata.PhaseOngoing, t.Serial+1, false, metadata.NoProducer
+	}
+	c.HasOffsets = c.HasOffsets || e.Offsets
+	return c, nil
+}
+
+// endClassic keeps the epoch, so it cannot tell a delayed request from one for
+// the next transaction.
+func endClassic(t metadata.Transaction, p metadata.Producer, commit bool) (*change, error) {
+	switch err := checkProducer(t, p); {
+	case err != nil:
+		return nil, err
+	case t.Phase == decision(commit):
+		return nil, nil
+	case t.Phase != metadata.PhaseOngoing:
+		return nil, ErrWrongState
+	}
+	c := &change{Transaction: t, Decides: true, MarkerEpoch: p.Epoch}
+	c.Phase = decision(commit)
+	return c, nil
+}
+
+// endAndBump is transactions v2 (KIP-890): each transaction has its own epoch.
+func endAndBump(t metadata.Transaction, p metadata.Producer, commit bool) (*change, error) {
+	if p == t.Previous && p != metadata.NoProducer {
+		switch {
+		case t.Phase == decision(commit):
+			return nil, nil
+		case t.Phase == metadata.PhaseEmpty && !commit:
+			return nil, ErrFenced
+		default:
+			return nil, ErrWrongState
+		}
+	}
+	switch err := checkProducer(t, p); {
+	case err != nil:
+		return nil, err
+	case t.Phase != metadata.PhaseOngoing && commit:
+		return nil, ErrWrongState
+	case finishing(t):
+		return nil, ErrFinishing
+	}
+	// An abort needs no open transaction: the client cannot know if one began.
+	return decideAndBump(t, commit, p), nil
+}
+
+// StateName returns the transaction's state as Kafka names it.
+func StateName(t metadata.Transaction) string {
+	stage := "Complete"
+	if finishing(t) {
+		stage = "Prepare"
+	}
+	switch t.Phase {
+	case metadata.PhaseOngoing:
+		return "Ongoing"
+	case metadata.PhaseCommitted:
+		return stage + "Commit"
+	case metadata.PhaseAborted:
+		return stage + "Abort"
+	default:
+		return "Empty"
+	}
+}

@@ -1,0 +1,233 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// ErrTransactionChanged means that the row is no longer the one that was read.
+var ErrTransactionChanged = errors.New("the transaction has changed")
+
+// Phase is the stored state of a transactional id.
+type Phase string
+
+// A decided transaction is complete once it has no partitions left.
+const (
+	PhaseEmpty     Phase = "empty"
+	PhaseOngoing   Phase = "ongoing"
+	PhaseCommitted Phase = "committed"
+	PhaseAborted   Phase = "aborted"
+)
+
+// Producer is one epoch of one producer id.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// NoProducer is the value that Kafka uses for none.
+var NoProducer = Producer{ID: -1, Epoch: -1}
+
+// Transaction is a transactional id and its latest transaction.
+type Transaction struct {
+	ID string
+	// Version is 0 if the id has no row.
+	Version  int64
+	Producer Producer
+	// Previous may repeat the request that last raised the epoch.
+	Previous  Producer
+	TimeoutMs int32
+	Phase     Phase
+	Serial    int64
+	// HasOffsets says that consumer offsets have been announced.
+	HasOffsets bool
+	// StartedAt is in Unix milliseconds, or -1.
+	StartedAt int64
+	// Partitions are those of live topics that have no marker yet.
+	Partitions []int64
+}
+
+const livePartitionsSQL = `transaction_partitions tp
+       JOIN partitions p ON p.id = tp.partition_id JOIN topics ON topics.id = p.topic_id AND topics.deleted_at IS NULL`
+
+const selectTransactionsSQL = `
+SELECT id, version, producer_id, producer_epoch, previous_id, previous_epoch, timeout_ms, phase, serial, has_offsets,
+       coalesce((extract(epoch FROM started_at) * 1000)::bigint, -1),
+       ARRAY(SELECT tp.partition_id FROM ` + livePartitionsSQL + ` WHERE tp.transaction_id = t.id)
+  FROM transactions t `
+
+func (s *Store) queryTransactions(ctx context.Context, where string, args ...any) ([]Transaction, error) {
+	rows, _ := s.pool.Query(ctx, selectTransactionsSQL+where, args...)
+	found, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t Transaction, err error) {
+		var id []byte
+		err = row.Scan(&id, &t.Version, &t.Producer.ID, &t.Producer.Epoch, &t.Previous.ID, &t.Previous.Epoch,
+			&t.TimeoutMs, &t.Phase, &t.Serial, &t.HasOffsets, &t.StartedAt, &t.Partitions)
+		t.ID = string(id)
+		return t, err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read transactions: %w", err)
+	}
+	return found, nil
+}
+
+// Transaction returns the id's row, or one of version 0 if it has none.
+func (s *Store) Transaction(ctx context.Context, id string) (Transaction, error) {
+	found, err := s.queryTransactions(ctx, `WHERE id = $1`, []byte(id))
+	if len(found) == 0 {
+		return Transaction{ID: id, Producer: NoProducer, Previous: NoProducer, Phase: PhaseEmpty, StartedAt: -1}, err
+	}
+	return found[0], nil
+}
+
+// TransactionsAfter returns up to limit rows whose ids follow after, in order.
+func (s *Store) TransactionsAfter(ctx context.Context, after string, limit int) ([]Transaction, error) {
+	return s.queryTransactions(ctx, `WHERE id > $1 ORDER BY id LIMIT $2`, []byte(after), limit)
+}
+
+// OverdueTransactions returns up to limit that have been open past their timeout.
+func (s *Store) OverdueTransactions(ctx context.Context, limit int) ([]Transaction, error) {
+	return s.queryTransactions(ctx,
+		`WHERE phase = 'ongoing' AND started_at + timeout_ms * interval '1 ms' < now() LIMIT $1`, limit)
+}
+
+// TransactionChange is a transaction's next state, and what comes with it.
+type TransactionChange struct {
+	// Transaction has the version that was read.
+	Transaction
+	// AddPartitions and AddOffsets go with the ongoing phase.
+	AddPartitions []int64
+	Group         string
+	AddOffsets    []GroupOffset
+	// Decides says that the phase has just left ongoing, with markers of that epoch.
+	Decides     bool
+	MarkerEpoch int16
+}
+
+// Whatever follows reads saved, so it happens only if the version matched. Each
+// change to the other tables raises the version, so the snapshot is then current.
+const saveTransactionSQL = `
+WITH saved AS (
+    UPDATE transactions
+       SET version = version + 1, producer_id = $3, producer_epoch = $4, previous_id = $5, previous_epoch = $6,
+           timeout_ms = $7, phase = $8, serial = $9, has_offsets = $10, updated_at = now(),
+           started_at = CASE WHEN $8 = 'empty' THEN NULL WHEN serial <> $9 THEN now() ELSE started_at END
+     WHERE id = $1 AND version = $2
+    RETURNING id
+)`
+
+const extendTransactionSQL = saveTransactionSQL + `, partitions_added AS (
+    INSERT INTO transaction_partitions (partition_id, producer_id, serial, transaction_id)
+    SELECT partition_id, $3, $9, id FROM saved, unnest($11::bigint[]) partition_id
+    ON CONFLICT DO NOTHING
+), offsets_added AS (
+    INSERT INTO transaction_offsets (transaction_id, group_id, topic_id, partition, committed_offset, leader_epoch, metadata)
+    SELECT DISTINCT ON (o.topic_id, o.partition) id, $12, o.topic_id, o.partition, o.committed, o.epoch, o.metadata
+      FROM saved, unnest($13::uuid[], $14::int[], $15::bigint[], $16::int[], $17::bytea[])
+           WITH ORDINALITY AS o(topic_id, partition, committed, epoch, metadata, n)
+     ORDER BY o.topic_id, o.partition, n DESC
+    ON CONFLICT (transaction_id, group_id, topic_id, partition) DO UPDATE
+    SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata
+)
+SELECT FROM saved`
+
+// The decision, the debt of the markers and the consumer offsets commit together.
+const decideTransactionSQL = saveTransactionSQL + `, owed AS (
+    UPDATE transaction_partitions SET commits = ($8 = 'committed'), marker_epoch = $11
+     WHERE transaction_id = (TABLE saved) AND commits IS NULL
+), pending AS (
+    DELETE FROM transaction_offsets WHERE transaction_id = (TABLE saved) RETURNING *
+), committed AS (
+    INSERT INTO group_offsets (group_id, topic_id, partition, committed_offset, leader_epoch, metadata)
+    SELECT group_id, topic_id, partition, committed_offset, leader_epoch, metadata
+      FROM pending JOIN topics ON topics.id = topic_id AND deleted_at IS NULL
+     WHERE $8 = 'committed' ORDER BY group_id, topic_id, partition
+    ON CONFLICT (group_id, topic_id, partition) DO UPDATE
+    SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata,
+        committed_at = now(), expires_at = NULL
+)
+SELECT FROM saved`
+
+const createTransactionSQL = `
+INSERT INTO transactions (id, version, producer_id, producer_epoch, previous_id, previous_epoch, timeout_ms, phase, serial, has_offsets)
+VALUES ($1, $2 + 1, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING`
+
+// SaveTransaction makes the change in one statement, or returns ErrTransactionChanged.
+func (s *Store) SaveTransaction(ctx context.Context, c TransactionChange) error {
+	args := []any{
+		[]byte(c.ID), c.Version, c.Producer.ID, c.Producer.Epoch, c.Previous.ID, c.Previous.Epoch,
+		c.TimeoutMs, c.Phase, c.Serial, c.HasOffsets,
+	}
+	sql := createTransactionSQL
+	switch {
+	case c.Decides:
+		sql, args = decideTransactionSQL, append(args, c.MarkerEpoch)
+	case c.Version > 0:
+		sql, args = extendTransactionSQL, append(args, c.AddPartitions, []byte(c.Group),
+			column(c.AddOffsets, func(o GroupOffset) [16]byte { return o.Topic }),
+			column(c.AddOffsets, func(o GroupOffset) int32 { return o.Partition }),
+			column(c.AddOffsets, func(o GroupOffset) int64 { return o.Offset }),
+			column(c.AddOffsets, func(o GroupOffset) int32 { return o.LeaderEpoch }),
+			column(c.AddOffsets, func(o GroupOffset) []byte { return []byte(o.Metadata) }))
+	}
+	tag, err := s.pool.Exec(ctx, sql, args...)
+	if err != nil {
+		return fmt.Errorf("save transaction %q: %w", c.ID, err)
+	}
+	if tag.RowsAffected() == 0 {
+		return ErrTransactionChanged
+	}
+	return nil
+}
+
+// TopicPartition names a partition as clients do.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
+}
+
+// NamePartitions returns the names of those of the partitions that exist, in order.
+func (s *Store) NamePartitions(ctx context.Context, ids []int64) ([]TopicPartition, error) {
+	return s.queryTopicPartitions(ctx, `
+SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id WHERE p.id = ANY($1) ORDER BY name, index`, ids)
+}
+
+// UnstableOffsets returns the partitions in which an open transaction holds an
+// offset of the group.
+func (s *Store) UnstableOffsets(ctx context.Context, group string) ([]TopicPartition, error) {
+	return s.queryTopicPartitions(ctx, `
+SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND deleted_at IS NULL WHERE group_id = $1`, []byte(group))
+}
+
+func (s *Store) queryTopicPartitions(ctx context.Context, sql string, arg any) ([]TopicPartition, error) {
+	rows, _ := s.pool.Query(ctx, sql, arg)
+	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[TopicPartition])
+	if err != nil {
+		return nil, fmt.Errorf("read a transaction's partitions: %w", err)
+	}
+	return found, nil
+}
+
+// ExpireTransactions forgets up to limit ids that have been complete and unused
+// for idle, and as many rows that deleted topics have left behind.
+func (s *Store) ExpireTransactions(ctx context.Context, idle time.Duration, limit int) error {
+	_, err := s.pool.Exec(ctx, `
+WITH stray AS (
+    DELETE FROM transaction_partitions WHERE (partition_id, producer_id) IN (
+        SELECT partition_id, producer_id FROM transaction_partitions
+         WHERE NOT EXISTS (SELECT FROM partitions WHERE id = partition_id) LIMIT $2 FOR UPDATE SKIP LOCKED)
+)
+DELETE FROM transactions WHERE id IN (
+    SELECT id FROM transactions t
+     WHERE phase <> 'ongoing' AND updated_at < now() - $1::interval
+       AND NOT EXISTS (SELECT FROM transaction_partitions WHERE transaction_id = t.id)
+     LIMIT $2 FOR UPDATE SKIP LOCKED)`, idle, limit)
+	if err != nil {
+		return fmt.Errorf("expire transactional ids: %w", err)
+	}
+	return nil
+}
