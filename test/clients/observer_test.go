@@ -51,8 +51,7 @@ func observe(t *testing.T, addr, topic string, configs map[string]*string) *obse
 // next waits for the topic's next n records, committed or not.
 func (o *observer) next(t *testing.T, n int) []*kgo.Record {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
-	defer cancel()
+	ctx := harness.Context(t)
 	var records []*kgo.Record
 	for len(records) < n {
 		fetches := o.client.PollFetches(ctx)

@@ -35,7 +35,6 @@ func TestTools(t *testing.T) {
 		"consumer-groups": testConsumerGroups,
 		"get-offsets":     testGetOffsets,
 		"log-dirs":        testLogDirs,
-		"dump-log":        testDumpLog,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -114,7 +113,7 @@ func testConfigs(t *testing.T, c cluster) {
 	requireLines(t, c.run(t, "ConfigCommand", "--topic tuned --describe --all"), 1, "^ retention.ms=604800000 ")
 
 	brokers := c.run(t, "ConfigCommand", "--entity-type brokers --describe --all")
-	requireLines(t, brokers, c.brokers, `^ num.partitions=\d+ `)
+	requireLines(t, brokers, len(c.brokers), `^ num.partitions=\d+ `)
 }
 
 // testConsole follows Kafka's quick start, less the step that creates the topic.
@@ -201,7 +200,10 @@ func testLogDirs(t *testing.T, c cluster) {
 	requireEqual(t, "partitions that hold bytes", want, holdsBytes)
 }
 
-func testDumpLog(t *testing.T, c cluster) {
+// TestDumpLog has a cluster to itself, so that its segment shares an object with no other.
+func TestDumpLog(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
 	o, _ := hourly(t, c, "dumped")
 	// The tool takes the base offset from the file's name.
 	file := filepath.Join(t.TempDir(), firstSegmentName)
