@@ -15,7 +15,7 @@ type Member struct {
 }
 
 // Description is a group as administrators see it. The protocol and the
-// members' bytes are given only while the group is stable.
+// members' metadata are given only while the group is stable.
 type Description struct {
 	State        group.State
 	Generation   int32
@@ -38,12 +38,12 @@ func (g *Group) Describe() Description {
 	return d
 }
 
-func (g *Group) describeMembers(withBytes bool) []Member {
+func (g *Group) describeMembers(withMetadata bool) []Member {
 	members := make([]Member, len(g.members))
 	for i, m := range g.members {
-		members[i] = Member{Identity: m.Identity, Client: m.client}
-		if withBytes {
-			members[i].Metadata, members[i].Assignment = m.metadata(g.protocol), m.assignment
+		members[i] = Member{Identity: m.Identity, Client: m.client, Assignment: m.assignment}
+		if withMetadata {
+			members[i].Metadata = m.metadata(g.protocol)
 		}
 	}
 	return members

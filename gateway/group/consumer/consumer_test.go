@@ -83,7 +83,7 @@ func TestHandOverWaitsForTheOwner(t *testing.T) {
 	s.want(beat("a", 2, nil), 2, orders(0))
 	s.want(beat("a", 2, orders(0, 1)), 2, nil)
 	s.want(beat("b", 3, nil), 3, nil)
-	s.want(beat("a", 2, orders(0)), 3, orders(0))
+	s.want(beat("a", 2, orders(0)), 3, nil)
 	s.want(beat("b", 3, nil), 3, orders(1))
 	if s.State() != group.Stable {
 		t.Errorf("state = %s", s.State())

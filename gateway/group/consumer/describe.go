@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"maps"
 
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/assignor"
@@ -35,9 +36,12 @@ func (g *Group) Describe() Description {
 		d.Epoch++
 	}
 	if len(g.members) == 0 {
-		d.TargetEpoch = d.Epoch // there is nothing to compute
+		d.TargetEpoch, d.Assignor = d.Epoch, assignor.Default // there is nothing to compute
 	}
 	for _, m := range g.sortedMembers() {
+		// A partition counts as the member's until it reports having given it up.
+		held := maps.Clone(m.assigned)
+		maps.Copy(held, m.revoking)
 		d.Members = append(d.Members, Member{
 			Identity:   m.Identity,
 			Client:     m.client,
@@ -45,7 +49,7 @@ func (g *Group) Describe() Description {
 			Epoch:      m.epoch,
 			TopicNames: m.topicNames,
 			Pattern:    m.pattern,
-			Assigned:   m.assigned.sorted(),
+			Assigned:   held.sorted(),
 			Target:     m.target,
 		})
 	}

@@ -102,7 +102,7 @@ func (g *Group) State() group.State {
 		return group.Reconciling
 	}
 	for _, m := range g.members {
-		if m.epoch != PauseEpoch && !g.settled(m) {
+		if !g.settled(m) {
 			return group.Reconciling
 		}
 	}

@@ -74,6 +74,7 @@ func (g *Group) Heartbeat(now time.Time, catalog *Catalog, h Heartbeat) (Result,
 	if err := g.updateProfile(m, h); err != nil {
 		return Result{}, err
 	}
+	missedAnswer := h.Epoch != m.epoch
 	m.deadline = now.Add(g.settings.SessionTimeout)
 	g.retarget(catalog)
 	changed := g.reconcile(now, m, h)
@@ -82,7 +83,7 @@ func (g *Group) Heartbeat(now time.Time, catalog *Catalog, h Heartbeat) (Result,
 	if !g.settled(m) {
 		result.Interval = g.settings.ReconcileInterval
 	}
-	if changed || h.complete() || h.Epoch != m.epoch && h.Owned != nil {
+	if changed || h.complete() || missedAnswer {
 		result.Assignment = append([]group.Partition{}, m.assigned.sorted()...)
 	}
 	return result, nil
