@@ -17,6 +17,7 @@ type Options struct {
 	Flags            []string // for every broker
 	Driver           Driver
 	Proxy            bool // reach the bucket through a BucketProxy
+	OneAddress       bool // advertise HAProxy, in front of the brokers that StartCluster starts
 	PostgresSettings map[string]string
 }
 
@@ -26,6 +27,7 @@ type Cluster struct {
 	Postgres *pgtest.Server
 	MinIO    *MinIO
 	Proxy    *BucketProxy // nil unless Options asked for one
+	Balancer *Balancer    // nil unless Options asked for one address
 
 	// Brokers made later get these, so a test may put a proxy of its own in between.
 	PostgresURL string
@@ -46,6 +48,9 @@ func StartCluster(t testing.TB, options Options) *Cluster {
 	for _, broker := range c.Brokers {
 		broker.WaitReady()
 	}
+	if c.Balancer != nil {
+		c.Balancer.Start(c.Brokers...)
+	}
 	return c
 }
 
@@ -55,6 +60,10 @@ func StartServices(t testing.TB, options Options) *Cluster {
 	c := &Cluster{t: t, flags: options.Flags, Postgres: pgtest.StartServer(t, options.PostgresSettings), MinIO: StartMinIO(t)}
 	c.PostgresURL = c.Postgres.URL(t)
 	c.queryURL = c.PostgresURL
+	if options.OneAddress {
+		c.Balancer = NewBalancer(t)
+		c.flags = append([]string{"--advertise", c.Balancer.Addr}, c.flags...)
+	}
 	store := c.MinIO.Addr
 	if options.Proxy {
 		c.Proxy = StartBucketProxy(t, store)
@@ -81,8 +90,11 @@ func (c *Cluster) AddBroker(flags ...string) *Broker {
 	return broker
 }
 
-// Seeds returns the Kafka address of every broker, running or not.
+// Seeds returns the balancer's address, or else the Kafka address of every broker, running or not.
 func (c *Cluster) Seeds() []string {
+	if c.Balancer != nil {
+		return []string{c.Balancer.Addr}
+	}
 	var addrs []string
 	for _, broker := range c.Brokers {
 		addrs = append(addrs, broker.Addr)
