@@ -15,6 +15,7 @@ func allAPIs() []*api {
 
 		createTopicsAPI(),
 		deleteTopicsAPI(),
+		deleteRecordsAPI(),
 		createPartitionsAPI(),
 		describeConfigsAPI(),
 		alterConfigsAPI(),

@@ -53,7 +53,7 @@ func (s *Store) ClaimGarbage(ctx context.Context, grace, hold time.Duration, lim
 	rows, _ := s.pool.Query(ctx, `
 UPDATE garbage SET claimed_until = now() + $2
  WHERE key = ANY(ARRAY(SELECT key FROM garbage WHERE queued_at <= now() - $1::interval AND claimed_until <= now()
-                        ORDER BY queued_at LIMIT $3 FOR UPDATE SKIP LOCKED))
+                        ORDER BY queued_at, key LIMIT $3 FOR UPDATE SKIP LOCKED))
 RETURNING key`, grace, hold, limit)
 	keys, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	if err != nil {

@@ -35,3 +35,7 @@ func (l *Log) unpin(extents []hotExtent) {
 	l.hot.Unpin(bareExtents(extents))
 	l.checkpoints.shrunk.Notify()
 }
+
+// Busy reports whether clients are writing heavily or reading from the bucket,
+// so that background work should hold back.
+func (l *Log) Busy() bool { return l.backlog() >= checkpointAt/4 || l.cold.Replaying() }

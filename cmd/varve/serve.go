@@ -76,6 +76,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 		&cli.GenericFlag{Name: "group-initial-delay", Value: (*quantity.Duration)(&config.Groups.InitialDelay), Usage: "`TIME` for which a new classic group waits for more members"},
 		size("disk-budget", &config.Log.DiskBytes, "`SIZE` of local disk for hot segments"),
 		size("cache-size", &config.Log.CacheBytes, "`SIZE` of memory for blocks read from the bucket"),
+		size("compaction-memory", &config.CompactionMemory, "`SIZE` of memory for the keys of one pass of key compaction"),
 		size("produce-buffer", &config.Log.BufferBytes, "`SIZE` of memory for records that await their commit"),
 		&cli.BoolFlag{
 			Name: "auto-create-topics", Value: config.Gateway.AutoCreateTopics, Destination: &config.Gateway.AutoCreateTopics,

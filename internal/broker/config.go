@@ -26,6 +26,7 @@ type Config struct {
 
 	Lease              time.Duration
 	CompactionInterval time.Duration
+	CompactionMemory   int64
 	GCGrace            time.Duration
 	Log                tiering.Settings
 	Gateway            gateway.Settings
@@ -43,6 +44,7 @@ func Defaults() Config {
 		HTTP:               "127.0.0.1:9180",
 		Lease:              3 * time.Second,
 		CompactionInterval: 30 * time.Second,
+		CompactionMemory:   256 << 20,
 		GCGrace:            time.Hour,
 		Log: tiering.Settings{
 			CheckpointInterval: time.Minute,
@@ -71,6 +73,7 @@ func (c Config) validate() error {
 		{c.Lease >= 100*time.Millisecond, "--lease must be at least 100ms"},
 		{c.Log.CheckpointInterval >= 10*time.Millisecond, "--checkpoint-interval must be at least 10ms"},
 		{c.CompactionInterval >= 10*time.Millisecond, "--compaction-interval must be at least 10ms"},
+		{c.CompactionMemory >= 1<<20, "--compaction-memory must be at least 1MiB"},
 		{c.GCGrace >= 0, "--gc-grace cannot be negative"},
 		{c.Log.InlineRate >= 0 && c.Log.InlineRate <= 1<<30, "--journal-inline-rate must be from 0 to 1GiB"},
 		{c.Log.DiskBytes >= 1<<20, "--disk-budget must be at least 1MiB"},

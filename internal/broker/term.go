@@ -14,8 +14,6 @@ import (
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/internal/crew"
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
@@ -117,8 +115,9 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 	logger := b.config.Logger
 	checkTenancy := func(ctx context.Context) error { return marker.Check(ctx, b.bucket) }
 	t := &term{member: cluster.NewMember(session, logger), connections: crew.New()}
+	keys := segment.NewKeys(session.ID())
 	t.log = tiering.New(tiering.Config{
-		Settings: b.config.Log, Member: t.member, Bucket: b.bucket, Keys: segment.NewKeys(session.ID()),
+		Settings: b.config.Log, Member: t.member, Bucket: b.bucket, Keys: keys,
 		Folder: b.folder, Logger: logger, BeforeCheckpoint: checkTenancy,
 	})
 	groups := coordinator.New(t.member, b.config.Groups, logger)
@@ -126,30 +125,18 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 	t.gateway = gateway.NewServer(gateway.Config{
 		Settings: b.config.Gateway, Identity: identity, Member: t.member, Log: t.log, Groups: groups, Transactions: txns, Logger: logger,
 	})
-	collector := compaction.Collector{Store: session.Store, Bucket: b.bucket, Grace: b.config.GCGrace, CheckTenancy: checkTenancy}
+	jobs := compaction.New(compaction.Config{
+		Session: session, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch, Busy: t.log.Busy,
+		CheckTenancy: checkTenancy, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace, KeyBytes: b.config.CompactionMemory,
+	})
 	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log), t.member.SweepShards(groups)}
 	t.parts = []func(context.Context) error{
 		t.log.Run,
 		func(ctx context.Context) error { txns.Run(ctx); return nil },
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
-		func(ctx context.Context) error { return b.collect(ctx, collector) },
+		jobs.Run,
 	}
 	return t
-}
-
-func (b *Broker) collect(ctx context.Context, collector compaction.Collector) error {
-	state := outage.NewReporter(b.config.Logger, "garbage collection")
-	for wake.Sleep(ctx, b.config.CompactionInterval) {
-		switch err := collector.Collect(ctx); {
-		case errors.Is(err, tenancy.ErrMismatch):
-			return err
-		case err != nil:
-			state.Failed(err)
-		default:
-			state.Worked()
-		}
-	}
-	return nil
 }
 
 // serveTerm returns once every goroutine of the term has stopped.

@@ -20,6 +20,7 @@ const (
 type replays struct {
 	mu       sync.Mutex
 	lastRead map[int64]time.Time
+	notedAt  time.Time
 	prunedAt time.Time
 }
 
@@ -30,7 +31,7 @@ func (r *replays) note(partition int64) int {
 	if r.lastRead == nil {
 		r.lastRead = map[int64]time.Time{}
 	}
-	r.lastRead[partition] = now
+	r.lastRead[partition], r.notedAt = now, now
 	if now.Sub(r.prunedAt) > replayMemory/3 {
 		r.prunedAt = now
 		maps.DeleteFunc(r.lastRead, func(_ int64, at time.Time) bool { return now.Sub(at) > replayMemory })
@@ -79,4 +80,11 @@ func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes in
 		}
 		rest.Base = rows[0].End
 	}
+}
+
+// Replaying reports whether a reader has reached a new block in the last second.
+func (r *Reader) Replaying() bool {
+	r.replays.mu.Lock()
+	defer r.replays.mu.Unlock()
+	return time.Since(r.replays.notedAt) < time.Second
 }

@@ -50,3 +50,13 @@ func (f *Folder) create() (*os.File, error) {
 	}
 	return os.CreateTemp(f.path, "*.hot")
 }
+
+// Scratch returns a file without a name, whose room is freed when it is closed.
+func (f *Folder) Scratch() (*os.File, error) {
+	file, err := f.create()
+	if err == nil {
+		// If this fails, the file goes when the folder is next opened.
+		_ = os.Remove(file.Name())
+	}
+	return file, err
+}

@@ -1,0 +1,116 @@
+package compaction
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+)
+
+const (
+	keyShards = 256
+	slotBytes = 20
+	minSlots  = 16
+	saltBytes = 8
+)
+
+// digest stands for a key: 128 bits of its SHA-256, under a salt that nobody
+// can know when choosing keys.
+type digest [4]uint32
+
+type slot struct {
+	digest digest
+	// after is the offset after the key's last record, less the map's base. It is
+	// 0 in an empty slot.
+	after uint32
+}
+
+// keyMap holds the last offset of each key, within a memory budget. Its shards
+// grow one at a time, so memory follows the keys and growing needs little more.
+type keyMap struct {
+	shards   [keyShards]keyShard
+	maxSlots int
+	// base is the first offset that was put, or -1.
+	base   int64
+	salted []byte
+}
+
+type keyShard struct {
+	slots []slot
+	used  int
+}
+
+func newKeyMap(budget int64) *keyMap {
+	m := &keyMap{maxSlots: max(int(budget/keyShards/slotBytes), 2), base: -1, salted: make([]byte, saltBytes, 256)}
+	_, _ = rand.Read(m.salted) // It never fails.
+	return m
+}
+
+func (m *keyMap) digestOf(key []byte) (*keyShard, digest) {
+	m.salted = append(m.salted[:saltBytes], key...)
+	sum := sha256.Sum256(m.salted)
+	var d digest
+	for i := range d {
+		d[i] = binary.LittleEndian.Uint32(sum[4*i:])
+	}
+	return &m.shards[sum[len(sum)-1]], d
+}
+
+// find returns the digest's slot, or the empty one where it belongs.
+func (s *keyShard) find(d digest) *slot {
+	for i := int(uint64(d[0]) * uint64(len(s.slots)) >> 32); ; i++ {
+		if i == len(s.slots) {
+			i = 0
+		}
+		if at := &s.slots[i]; at.after == 0 || at.digest == d {
+			return at
+		}
+	}
+}
+
+func (s *keyShard) grow(slots int) {
+	old := s.slots
+	s.slots = make([]slot, slots)
+	for _, at := range old {
+		if at.after != 0 {
+			*s.find(at.digest) = at
+		}
+	}
+}
+
+// put takes offsets in rising order. It reports false if there is no room, which
+// never happens to the first.
+func (m *keyMap) put(key []byte, offset int64) bool {
+	if m.base < 0 {
+		m.base = offset
+	}
+	if offset-m.base >= math.MaxUint32 {
+		return false
+	}
+	s, d := m.digestOf(key)
+	if s.used >= len(s.slots)*3/4 && len(s.slots) < m.maxSlots {
+		s.grow(min(max(2*len(s.slots), minSlots), m.maxSlots))
+	}
+	at := s.find(d)
+	if at.after == 0 {
+		if s.used >= len(s.slots)*7/8 {
+			return false
+		}
+		s.used++
+	}
+	*at = slot{d, uint32(offset-m.base) + 1}
+	return true
+}
+
+// superseded reports whether the key has a record above offset.
+func (m *keyMap) superseded(key []byte, offset int64) bool {
+	if m.base < 0 {
+		return false
+	}
+	s, d := m.digestOf(key)
+	if s.used == 0 {
+		return false
+	}
+	at := s.find(d)
+	return at.after != 0 && m.base+int64(at.after)-1 > offset
+}

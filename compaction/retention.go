@@ -1,0 +1,77 @@
+package compaction
+
+import (
+	"context"
+	"time"
+
+	"github.com/varvelog/varve/compaction/plan"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/topicconfig"
+)
+
+const (
+	partitionsPerPage = 500
+	segmentsPerPage   = 1000
+	// A producer may carry its sequence numbers over to a topic that reuses the
+	// name for as long as its state would have lasted.
+	deletedTopicLife = 7 * 24 * time.Hour
+)
+
+// Expire applies retention, and drops the rows of whatever has been deleted. It
+// works in Postgres alone.
+func (j *Jobs) Expire(ctx context.Context) error {
+	return j.claimed(ctx, "retention", j.config.Interval/2, func() error {
+		for after := int64(0); ; {
+			heads, err := j.session.LogHeads(ctx, after, partitionsPerPage)
+			if err == nil {
+				err = j.expire(ctx, heads)
+			}
+			if err != nil {
+				return err
+			}
+			if len(heads) < partitionsPerPage {
+				return j.session.PurgeDeletedTopics(ctx, deletedTopicLife)
+			}
+			after = heads[len(heads)-1].Partition
+		}
+	})
+}
+
+func (j *Jobs) expire(ctx context.Context, heads []metadata.LogHead) error {
+	var starts []metadata.LogStart
+	var shrinking []int64
+	for _, head := range heads {
+		config := topicconfig.Resolve(head.Overrides)
+		if plan.LogStart(head, config, []plan.Segment{head.First}) < head.First.End {
+			continue
+		}
+		start, err := j.logStart(ctx, head, config)
+		if err != nil {
+			return err
+		}
+		if shrinking = append(shrinking, head.Partition); start > head.LogStart {
+			starts = append(starts, metadata.LogStart{Partition: head.Partition, Offset: start, Overrides: head.Overrides})
+		}
+	}
+	if err := j.session.RaiseLogStarts(ctx, starts); err != nil {
+		return err
+	}
+	return j.session.DropExpired(ctx, shrinking)
+}
+
+func (j *Jobs) logStart(ctx context.Context, head metadata.LogHead, config topicconfig.Config) (int64, error) {
+	// Usually one or two segments have expired, so the pages start small.
+	for from, limit := int64(0), 8; ; limit = min(8*limit, segmentsPerPage) {
+		oldest, err := j.session.DatedSegmentsFrom(ctx, head.Partition, from, limit)
+		if err != nil {
+			return 0, err
+		}
+		head.LogStart = plan.LogStart(head, config, oldest)
+		if len(oldest) < limit || head.LogStart < oldest[limit-1].End {
+			return head.LogStart, nil
+		}
+		for _, s := range oldest {
+			from, head.Bytes = s.End, head.Bytes-s.Size
+		}
+	}
+}

@@ -1,0 +1,202 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// rowsPerDrop bounds the segments, or the aborts, that one transaction deletes.
+const rowsPerDrop = 5000
+
+// LogHead is what retention needs to know of a partition that has segments.
+type LogHead struct {
+	Partition           int64
+	Overrides           map[string]string
+	LogStart, StableEnd int64
+	// Bytes adds up the segments. It is 0 unless the topic sets retention.bytes.
+	Bytes int64
+	// Now is the database's time, in Unix milliseconds.
+	Now   int64
+	First DatedSegment
+}
+
+// LogHeads returns up to limit partitions of live topics, in the order of their
+// ids, from the one above after.
+func (s *Store) LogHeads(ctx context.Context, after int64, limit int) ([]LogHead, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT p.id, t.overrides, p.log_start, p.stable_end,
+       CASE WHEN t.overrides ? 'retention.bytes'
+            THEN (SELECT sum(size)::bigint FROM segments WHERE partition_id = p.id) ELSE 0 END,
+       `+nowMillis+`, first.*
+  FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL,
+       LATERAL (`+selectDated+` WHERE partition_id = p.id ORDER BY end_offset LIMIT 1) first
+ WHERE p.id > $1 ORDER BY p.id LIMIT $2`, after, limit)
+	heads, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (h LogHead, err error) {
+		err = row.Scan(append([]any{&h.Partition, &h.Overrides, &h.LogStart, &h.StableEnd, &h.Bytes, &h.Now}, h.First.fields()...)...)
+		return h, err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the partitions' oldest segments: %w", err)
+	}
+	return heads, nil
+}
+
+// LogStart is an offset below which a partition's records are to go.
+type LogStart struct {
+	Partition, Offset int64
+	// Overrides are the topic's settings under which that was decided.
+	Overrides map[string]string
+}
+
+const raiseLogStartsSQL = `
+WITH raised AS (
+    UPDATE partitions p SET log_start = n.log_start
+      FROM (SELECT DISTINCT ON (id) * FROM unnest($1::bigint[], $2::bigint[], $3::jsonb[]) AS asked(id, log_start, overrides)
+             ORDER BY id, log_start DESC) n, topics t
+     WHERE p.id = n.id AND p.log_start < n.log_start
+       AND t.id = p.topic_id AND t.deleted_at IS NULL AND t.overrides = coalesce(n.overrides, '{}')
+    RETURNING p.topic_id
+)
+UPDATE topics SET layout_version = $4 WHERE id IN (TABLE raised)`
+
+// RaiseLogStarts moves log starts up, never down. It leaves out a partition
+// whose topic's settings have changed since the decision.
+func (s *Store) RaiseLogStarts(ctx context.Context, starts []LogStart) error {
+	if len(starts) == 0 {
+		return nil
+	}
+	ids := column(starts, func(l LogStart) int64 { return l.Partition })
+	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
+		var batch pgx.Batch
+		batch.Queue(lockPartitionsSQL, ids)
+		batch.Queue(raiseLogStartsSQL, ids,
+			column(starts, func(l LogStart) int64 { return l.Offset }),
+			column(starts, func(l LogStart) map[string]string { return l.Overrides }), version)
+		return tx.SendBatch(ctx, &batch).Close()
+	})
+	if err != nil {
+		return fmt.Errorf("raise the log start of %d partitions: %w", len(starts), err)
+	}
+	return nil
+}
+
+// Aborts go first, since a partition without segments is not looked at again.
+const dropAbortsSQL = `
+DELETE FROM aborts WHERE (partition_id, marker_offset) IN (
+    SELECT a.* FROM unnest($1::bigint[]) AS chosen(id) JOIN partitions p USING (id),
+           LATERAL (SELECT partition_id, marker_offset FROM aborts
+                     WHERE partition_id = p.id AND marker_offset < CASE WHEN $2 THEN p.tiered_end ELSE p.log_start END
+                     LIMIT $3) a
+     LIMIT $3)`
+
+const dropSegmentsSQL = `
+DELETE FROM segments WHERE (partition_id, end_offset) IN (
+    SELECT s.* FROM unnest($1::bigint[]) AS chosen(id) JOIN partitions p USING (id),
+           LATERAL (SELECT partition_id, end_offset FROM segments
+                     WHERE partition_id = p.id AND end_offset <= CASE WHEN $2 THEN p.tiered_end ELSE p.log_start END
+                     ORDER BY end_offset LIMIT $3) s
+     LIMIT $3)
+RETURNING object_key`
+
+// DropExpired removes the partitions' segments and aborts that lie wholly below
+// their log starts.
+func (s *Store) DropExpired(ctx context.Context, partitions []int64) error {
+	if err := s.dropRows(ctx, partitions, false); err != nil {
+		return fmt.Errorf("drop expired segments: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) dropRows(ctx context.Context, partitions []int64, all bool) error {
+	for more := len(partitions) > 0; more; {
+		err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, lockPartitionsSQL, partitions); err != nil {
+				return err
+			}
+			tag, err := tx.Exec(ctx, dropAbortsSQL, partitions, all, rowsPerDrop)
+			if err != nil || tag.RowsAffected() == rowsPerDrop {
+				return err
+			}
+			rows, _ := tx.Query(ctx, dropSegmentsSQL, partitions, all, rowsPerDrop)
+			keys, err := pgx.CollectRows(rows, pgx.RowTo[string])
+			if err != nil {
+				return err
+			}
+			more = len(keys) == rowsPerDrop
+			var batch pgx.Batch
+			queueRetirement(&batch, keys)
+			return tx.SendBatch(ctx, &batch).Close()
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// abandonedSQL holds for a deleted topic t that no unfenced session leads.
+const abandonedSQL = `t.deleted_at IS NOT NULL AND NOT EXISTS (
+    SELECT FROM partitions led JOIN sessions s ON s.id = led.leader WHERE led.topic_id = t.id AND NOT s.fenced)`
+
+var errTopicInUse = errors.New("the topic has a leader or a segment again")
+
+// PurgeDeletedTopics removes the segments and partitions of deleted topics once
+// their leaders have let go, and a topic's own row after keep.
+func (s *Store) PurgeDeletedTopics(ctx context.Context, keep time.Duration) error {
+	const partitionsPerRound = 1000
+	for {
+		rows, _ := s.pool.Query(ctx, `
+SELECT p.id FROM topics t JOIN partitions p ON p.topic_id = t.id WHERE `+abandonedSQL+`
+ ORDER BY p.topic_id, p.index DESC LIMIT $1`, partitionsPerRound)
+		partitions, err := pgx.CollectRows(rows, pgx.RowTo[int64])
+		if err == nil && len(partitions) > 0 {
+			if err = s.dropRows(ctx, partitions, true); err == nil {
+				err = s.dropPartitions(ctx, partitions)
+			}
+		}
+		if errors.Is(err, errTopicInUse) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("purge deleted topics: %w", err)
+		}
+		if len(partitions) < partitionsPerRound {
+			break
+		}
+	}
+	_, err := s.pool.Exec(ctx, `
+DELETE FROM topics WHERE id IN (
+    SELECT id FROM topics t WHERE deleted_at < now() - $1::interval
+       AND NOT EXISTS (SELECT FROM partitions WHERE topic_id = t.id) LIMIT 100)`, keep)
+	if err != nil {
+		return fmt.Errorf("forget deleted topics: %w", err)
+	}
+	return nil
+}
+
+// dropPartitions looks at the leaders again, since a broker with an old view
+// may have placed one meanwhile.
+func (s *Store) dropPartitions(ctx context.Context, partitions []int64) error {
+	return s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
+		if _, err := tx.Exec(ctx, `SELECT FROM partitions WHERE id = ANY($1) ORDER BY id FOR UPDATE`, partitions); err != nil {
+			return err
+		}
+		var dropped int
+		err := tx.QueryRow(ctx, `
+WITH gone AS (
+    DELETE FROM partitions p
+     WHERE p.id = ANY($1) AND p.topic_id IN (SELECT t.id FROM topics t WHERE `+abandonedSQL+`)
+       AND NOT EXISTS (SELECT FROM segments WHERE partition_id = p.id)
+    RETURNING topic_id
+), stamped AS (UPDATE topics SET layout_version = $2 WHERE id IN (TABLE gone))
+SELECT count(*) FROM gone`, partitions, version).Scan(&dropped)
+		if err == nil && dropped < len(partitions) {
+			return errTopicInUse
+		}
+		return err
+	})
+}

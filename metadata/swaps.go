@@ -1,0 +1,114 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Swap replaces adjoining segments of one partition by one that covers the same
+// offsets, in a new object.
+type Swap struct {
+	Inputs []DatedSegment
+	Output Segment
+	Object Object
+	// DroppedAborts are the offsets of the abort markers that Output lacks.
+	DroppedAborts []int64
+}
+
+// A row never returns to an object that it has left, so the keys say whether the
+// inputs are still there. The ceiling is the last input's, so it does not fall.
+const swapSQL = `
+WITH input AS (
+    SELECT s.end_offset FROM unnest($2::bigint[], $3::text[]) AS i(end_offset, object_key),
+           LATERAL (SELECT end_offset FROM segments
+                     WHERE partition_id = $1 AND end_offset = i.end_offset AND object_key || '' = i.object_key LIMIT 1) s
+), gone AS (
+    DELETE FROM segments
+     WHERE partition_id = $1 AND end_offset = ANY($2) AND (SELECT count(*) FROM input) = cardinality($2)
+    RETURNING timestamp_ceiling, written_at, coalesce(first_written_at, written_at) AS first_written_at
+), added AS (
+    INSERT INTO segments (partition_id, base_offset, end_offset, generation, max_timestamp, object_key, position, size,
+                          index_position, index_size, timestamp_ceiling, written_at, first_written_at)
+    SELECT $1, $4, $5, $6, $7, $8, $9, $10, $11, $12, max(timestamp_ceiling), max(written_at), min(first_written_at)
+      FROM gone HAVING count(*) > 0
+    RETURNING partition_id
+), counted AS (
+    UPDATE partitions SET rewrites = rewrites + 1 WHERE id = $1 AND EXISTS (TABLE added)
+), forgotten AS (
+    DELETE FROM aborts WHERE partition_id = $1 AND marker_offset = ANY($13) AND EXISTS (TABLE added)
+)
+SELECT EXISTS (TABLE added) OR EXISTS (SELECT FROM segments WHERE object_key = $8)`
+
+// SwapSegments applies each swap whose inputs are all still there, and reports
+// which it applied. Objects left without a segment, the losers' own included,
+// are queued for deletion. After any error but ErrFenced, it may be called again.
+func (s *Session) SwapSegments(ctx context.Context, swaps []Swap) ([]bool, error) {
+	won := make([]bool, len(swaps))
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		var batch pgx.Batch
+		batch.Queue(lockPartitionsSQL, column(swaps, func(w Swap) int64 { return w.Output.Partition }))
+		queueObjects(&batch, column(swaps, func(w Swap) Object { return w.Object }))
+		var touched []string
+		for i, w := range swaps {
+			out, keys := w.Output, column(w.Inputs, func(d DatedSegment) string { return d.ObjectKey })
+			batch.Queue(swapSQL, out.Partition, column(w.Inputs, func(d DatedSegment) int64 { return d.End }), keys,
+				out.Base, out.End, out.Generation, out.MaxTimestamp, out.ObjectKey, out.Position, out.Size,
+				out.IndexPosition, out.IndexSize, w.DroppedAborts,
+			).QueryRow(func(row pgx.Row) error { return row.Scan(&won[i]) })
+			touched = append(append(touched, keys...), out.ObjectKey)
+		}
+		queueRetirement(&batch, touched)
+		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+			return err
+		}
+		// A fenced session's objects may have been swept as orphans.
+		return s.requireUnfenced(ctx, tx)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("swap segments: %w", err)
+	}
+	return won, nil
+}
+
+// PostponeObject has jobs leave a damaged object alone for a while. It reports
+// false if the object is no longer in use, which explains its absence.
+func (s *Store) PostponeObject(ctx context.Context, key string, pause time.Duration) (bool, error) {
+	tag, err := s.pool.Exec(ctx, `UPDATE objects SET postponed_until = now() + $2 WHERE key = $1`, key, pause)
+	if err != nil {
+		return false, fmt.Errorf("set a damaged object aside: %w", err)
+	}
+	return tag.RowsAffected() == 1, nil
+}
+
+// LivePack is an object that segments share.
+type LivePack struct {
+	Key  string
+	Size int64
+	Age  time.Duration
+}
+
+// LivePacks returns, oldest first, up to limit objects whose keys begin with
+// folder, less those that are postponed.
+func (s *Store) LivePacks(ctx context.Context, folder string, limit int) ([]LivePack, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT key, size, now() - created_at FROM objects
+ WHERE key > $1 AND key < $1 || '~' AND postponed_until <= now() ORDER BY key LIMIT $2`, folder, limit)
+	packs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[LivePack])
+	if err != nil {
+		return nil, fmt.Errorf("list the packs: %w", err)
+	}
+	return packs, nil
+}
+
+// SegmentsInObject returns the segments of an object that readers may still ask
+// for, in the order of their bytes.
+func (s *Store) SegmentsInObject(ctx context.Context, key string) ([]DatedSegment, error) {
+	return s.queryDated(ctx, `
+ WHERE object_key = $1 AND EXISTS (
+       SELECT FROM partitions p JOIN topics t ON t.id = p.topic_id
+        WHERE p.id = partition_id AND t.deleted_at IS NULL AND p.log_start < end_offset)
+ ORDER BY position`, key)
+}
