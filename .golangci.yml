@@ -25,7 +25,7 @@ linters:
   settings:
     depguard:
       rules:
-        # Layers. Tests may import upward, to wire real parts together.
+        # Layers, which share record and four small packages of plumbing. Tests may import upward, to wire real parts together.
         record:
           files: ["**/internal/record/**", "!$test"]
           list-mode: lax
@@ -36,7 +36,11 @@ linters:
           files: ["${base-path}/metadata/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
+            - github.com/varvelog/varve/internal/bufpool
+            - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
+            - github.com/varvelog/varve/internal/wake
             - github.com/varvelog/varve/metadata
           deny:
             - { pkg: github.com/varvelog/varve, desc: metadata is the lowest layer }
@@ -44,7 +48,11 @@ linters:
           files: ["${base-path}/tiering/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
+            - github.com/varvelog/varve/internal/bufpool
+            - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
+            - github.com/varvelog/varve/internal/wake
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
           deny:
@@ -54,7 +62,11 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/compaction
+            - github.com/varvelog/varve/internal/bufpool
+            - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
+            - github.com/varvelog/varve/internal/wake
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
           deny:
@@ -64,7 +76,11 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/gateway
+            - github.com/varvelog/varve/internal/bufpool
+            - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
+            - github.com/varvelog/varve/internal/wake
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
           deny:
@@ -73,7 +89,7 @@ linters:
           files: ["**/internal/broker/**", "!$test", "!**/*test/*.go"]
           deny:
             - { pkg: github.com/varvelog/varve/cmd, desc: the command line calls the broker }
-            - { pkg: github.com/varvelog/varve/internal/cli, desc: the command line calls the broker }
+            - { pkg: github.com/varvelog/varve/internal/client, desc: the command line calls the broker }
             - { pkg: github.com/urfave/cli, desc: flags belong to the command line }
         test-code:
           files: ["$all", "!$test", "!**/*test/*.go", "!${base-path}/test/**", "!**/internal/testkit/**"]
