@@ -28,6 +28,7 @@ var suite = map[kmsg.Key]func(*cases){
 	kmsg.ListPartitionReassignments: listReassignmentsCases,
 	kmsg.ElectLeaders:               electLeadersCases,
 	kmsg.Produce:                    produceCases,
+	kmsg.DeleteRecords:              deleteRecordsCases,
 	kmsg.InitProducerID:             initProducerIDCases,
 	kmsg.Fetch:                      fetchCases,
 	kmsg.ListOffsets:                listOffsetsCases,
