@@ -43,7 +43,7 @@ type connection struct {
 // closes, the server drains, or ctx ends.
 func (s *Server) ServeClient(ctx context.Context, socket net.Conn, listener int) {
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	s.serve(ctx, socket, &client{listener: listener, host: host})
+	s.serve(ctx, socket, &client{listener: listener, host: host, principal: anonymous})
 }
 
 func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
@@ -161,6 +161,9 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	a, err := c.server.lookUp(prefix)
 	if err != nil {
 		return nil, err
+	}
+	if !a.beforeLogin && !c.client.loggedIn() {
+		return nil, fmt.Errorf("%w: it sent %s without logging in, and this listener asks for SASL", errRefused, a.key.Name())
 	}
 	frame, release, err := c.readFrame(ctx, 4+int(prefix.Size))
 	defer release()

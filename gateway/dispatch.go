@@ -27,6 +27,8 @@ type api struct {
 	pipelined bool
 	// owner, if set, names the session that must answer, or nobody if any may.
 	owner func(view *cluster.View, req kmsg.Request) metadata.SessionID
+	// beforeLogin admits the API on a connection that has not logged in.
+	beforeLogin bool
 }
 
 // call is one request's context.
@@ -42,11 +44,19 @@ type client struct {
 	listener int
 	// host is its IP address.
 	host string
+	// principal is who it is, such as User:alice. It is empty until it has logged
+	// in, and changes only while the connection's reader waits for a SASL request.
+	principal string
 	// forwarded says that its requests come through a peer, and go no further.
 	forwarded bool
 	// hungUp closes when it will send no more.
 	hungUp <-chan struct{}
 }
+
+// anonymous is the principal of a listener that asks for no login.
+const anonymous = "User:ANONYMOUS"
+
+func (c *client) loggedIn() bool { return c.principal != "" }
 
 // reply is a response ready to be written. It is empty if none is owed.
 type reply struct {

@@ -41,7 +41,7 @@ func (s *Server) ServePeer(ctx context.Context, socket net.Conn) {
 		s.logger.Warn("closed a connection to the peer listener", "client", socket.RemoteAddr().String(), "cause", err)
 	}
 	if err == nil {
-		s.serve(ctx, socket, &client{listener: hello.Listener, host: hello.Host, forwarded: true})
+		s.serve(ctx, socket, &client{listener: hello.Listener, host: hello.Host, principal: anonymous, forwarded: true})
 	}
 }
 
