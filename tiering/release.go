@@ -80,6 +80,9 @@ func (l *Log) letGo(ctx context.Context, partitions []*Partition) error {
 			return err
 		}
 	}
+	// A partition that never loaded does not know its end. Calling it empty would
+	// have the next leader skip its journal.
+	handovers = slices.DeleteFunc(handovers, func(h metadata.Handover) bool { return h.End == 0 })
 	l.mu.Lock()
 	for _, p := range partitions {
 		p.released = true
