@@ -18,6 +18,8 @@ const (
 	stragglerWait = 100 * time.Millisecond
 	// maxColdReads bounds the goroutines and the blocks that one fetch holds.
 	maxColdReads = 64
+	// maxOverreadBytes bounds what one fetch reads from the disk beyond its limits.
+	maxOverreadBytes = 8 << 20
 )
 
 // fetch is one Fetch request on its way: it waits, then reads, once.
@@ -99,12 +101,16 @@ func (f *fetch) read(ctx context.Context) error {
 		}
 		f.room = planned
 	}
-	inHand := false
+	held := int64(0)
 	for _, r := range hot {
+		// A read takes whole batches, so small shares can add up to far more than planned.
+		if held > planned+maxOverreadBytes {
+			break
+		}
 		r.read(ctx)
-		inHand = inHand || len(r.Chunks) > 0
+		held += int64(r.Held())
 	}
-	readCold(ctx, cold, inHand)
+	readCold(ctx, cold, held > 0)
 	f.trim(budget)
 	return nil
 }

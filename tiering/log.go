@@ -90,7 +90,9 @@ func New(config Config) *Log {
 	}
 	l.journal = journal.NewWriter(journal.Config{
 		Member: config.Member, Bucket: config.Bucket, BucketState: l.bucketState, Keys: config.Keys, Hot: l.hot,
-		InlineRate: config.InlineRate, BufferBytes: config.BufferBytes,
+		InlineRate: config.InlineRate,
+		// All that is buffered goes to the disk, on top of a backlog of up to half of it.
+		BufferBytes: min(config.BufferBytes, config.DiskBytes/4),
 	})
 	return l
 }

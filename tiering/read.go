@@ -105,6 +105,9 @@ func (b *Batches) Size() int {
 	return size
 }
 
+// Held returns the bytes that were read to find the chunks, and are kept with them.
+func (b *Batches) Held() int { return max(len(b.buffer), b.Size()) }
+
 // Release ends the use of the chunks.
 func (b *Batches) Release() {
 	bufpool.Put(b.buffer)
