@@ -1,0 +1,384 @@
+package tiering_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/varvelog/varve/internal/record/recordtest"
+	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/bucket/buckettest"
+	"github.com/varvelog/varve/tiering/journal"
+	"github.com/varvelog/varve/tiering/producers"
+)
+
+// Statements at which a test stops a node.
+const (
+	journalCommit       = "INSERT INTO journal"
+	takeoverJournalRead = "FROM journal WHERE id >="
+)
+
+func TestRaceLateCheckpointDuringTakeover(t *testing.T) {
+	r := newRig(t)
+	old, next := r.lead(1), r.start()
+	old.write(0, "a", "b")
+	upload := newGate(indexPutOf(old))
+	r.Bucket.After(upload.hook)
+	late := inBackground(func() error { return old.log.Checkpoint(t.Context()) })
+	<-upload.reached
+
+	old.fence()
+	between := next.postgres.HoldStatement(takeoverJournalRead)
+	next.claim()
+	between.Await()
+	upload.open()
+	lateErr := late()
+	r.must(next.session.TrimJournal(r.ctx()))
+	between.Release()
+
+	next.write(0, "c")
+	next.expect(0, "a", "b", "c")
+	if !errors.Is(lateErr, metadata.ErrFenced) {
+		t.Errorf("the fenced leader's checkpoint returned %v", lateErr)
+	}
+}
+
+func TestRaceCheckpointBetweenTheReadsOfATakeover(t *testing.T) {
+	r := newRig(t)
+	leader, reader := r.lead(1), r.start()
+	leader.write(0, "a", "b")
+	id := leader.view().Partitions[0].ID
+
+	between := reader.postgres.HoldStatement(takeoverJournalRead)
+	var takeover metadata.Takeover
+	read := inBackground(func() (err error) {
+		takeover, err = reader.session.ReadTakeover(t.Context(), []int64{id})
+		return err
+	})
+	between.Await()
+	r.must(leader.log.Checkpoint(r.ctx()))
+	between.Release()
+	r.must(read())
+
+	if tiered := takeover.Checkpoints[id].TieredEnd; tiered != 0 || len(takeover.Journal) != 2 {
+		t.Errorf("the takeover saw a checkpoint at %d and %d journal rows, want 0 and 2", tiered, len(takeover.Journal))
+	}
+}
+
+func TestRaceEpochRaisedBeforeTheFence(t *testing.T) {
+	r := newRig(t)
+	leader, rival := r.lead(1), r.start()
+	if seat := rival.claim().view().Partitions[0]; seat.Leader != leader.session.ID() || seat.Epoch != 0 {
+		t.Fatalf("a partition moved from an unfenced leader: %+v", seat)
+	}
+	leader.fence()
+	if seat := rival.claim().view().Partitions[0]; seat.Leader != rival.session.ID() || seat.Epoch != 1 {
+		t.Fatalf("a partition did not move from a fenced leader: %+v", seat)
+	}
+}
+
+func TestRaceCommitArrivesAfterTheFence(t *testing.T) {
+	onBothRoutes(t, func(r *rig, route tweak) {
+		old := r.lead(1, route)
+		old.write(0, "a")
+		delayed := old.postgres.HoldStatement(journalCommit)
+		receipt, err := old.send(0, recordtest.Values("zombie"))
+		r.must(err)
+		delayed.Await()
+
+		old.fence()
+		next := r.start(route).claim()
+		next.write(0, "b")
+		delayed.Release()
+		if err := receipt.Wait(r.ctx()); !errors.Is(err, journal.ErrEnded) {
+			r.fatalf("a fenced leader's batch ended with %v", err)
+		}
+		next.replace().expect(0, "a", "b")
+	})
+}
+
+func TestRaceReleaseBeforeTheLoadEnds(t *testing.T) {
+	r := newRig(t)
+	first := r.lead(1)
+	first.write(0, "a", "b", "c")
+	first.crash()
+
+	second, third := r.start(), r.start()
+	loading := second.postgres.HoldStatement(takeoverJournalRead)
+	second.claim()
+	loading.Await()
+	r.Exec(`SELECT nextval('journal_ids')`) // Any other partition's commit does this.
+	second.handOver(r.ctx(), 0, third)
+	loading.Release()
+	third.expect(0, "a", "b", "c")
+}
+
+func TestRaceReleaseWithACommitInFlight(t *testing.T) {
+	r := newRig(t)
+	old, next := r.lead(1), r.start()
+	delayed := old.postgres.HoldStatement(journalCommit)
+	receipt, err := old.send(0, recordtest.Values("a"))
+	r.must(err)
+	delayed.Await()
+	if err := old.log.Release(cancelled(), []metadata.Seat{old.view().Partitions[0].Seat}); err == nil {
+		t.Fatal("the leader let go before its flush had committed")
+	}
+	delayed.Release()
+	old.handOver(r.ctx(), 0, next)
+	r.must(receipt.Wait(r.ctx()))
+	next.expect(0, "a")
+}
+
+func TestRaceLeaderMissesADeletion(t *testing.T) {
+	for name, letGo := range map[string]func(leader *node, seat metadata.Seat){
+		"released": func(leader *node, seat metadata.Seat) {
+			leader.must(leader.log.Release(leader.ctx(), []metadata.Seat{seat}))
+			leader.must(leader.session.MovePartitions(leader.ctx(), []metadata.Move{{ID: seat.ID, Epoch: seat.Epoch}}))
+		},
+		"fenced": func(leader *node, _ metadata.Seat) { leader.fence() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			leader, admin := r.lead(1), r.start()
+			topic := leader.view()
+			deaf := leader.postgres.HoldStatement("SELECT layout_version FROM cluster")
+			deaf.Await()
+			r.must(admin.session.DeleteTopic(r.ctx(), topic.ID))
+			leader.write(0, "sent to the name")
+
+			reuse := func() error {
+				_, err := admin.session.CreateTopic(r.ctx(), topic.Name, nil, []metadata.SessionID{admin.session.ID()})
+				return err
+			}
+			if err := reuse(); !errors.Is(err, metadata.ErrTopicDeleting) {
+				t.Fatalf("reusing the name while its leader acknowledges gave %v", err)
+			}
+			deaf.Release()
+			letGo(leader, topic.Partitions[0].Seat)
+			r.must(reuse())
+		})
+	}
+}
+
+func TestRaceFrozenBrokerHoldsItsOwnRowLock(t *testing.T) {
+	r := newRig(t)
+	frozen, fencer := r.lead(1), r.start()
+	frozen.write(0, "a")
+	// The checkpoint's transaction has locked the session and the partition by then.
+	freeze := frozen.postgres.HoldReply("NOT fenced FOR SHARE")
+	checkpoint := inBackground(func() error { return frozen.log.Checkpoint(t.Context()) })
+	freeze.Await()
+
+	fenced, err := fencer.session.Fence(r.ctx(), frozen.session.ID(), time.Now().Add(time.Hour))
+	if !fenced || err != nil {
+		t.Fatalf("Fence = %v, %v", fenced, err)
+	}
+	fencer.claim().expect(0, "a")
+	freeze.Release()
+	if err := checkpoint(); !errors.Is(err, metadata.ErrFenced) {
+		t.Errorf("the frozen broker's checkpoint returned %v", err)
+	}
+}
+
+func TestRaceCommitReplyIsLost(t *testing.T) {
+	onBothRoutes(t, func(r *rig, route tweak) {
+		n := r.lead(1, route)
+		reply := n.postgres.HoldReply(journalCommit)
+		receipt, err := n.send(0, recordtest.Values("a"))
+		r.must(err)
+		reply.Await()
+		reply.Lose()
+		r.must(receipt.Wait(r.ctx()))
+		n.write(0, "b")
+
+		if rows := r.Int(`SELECT count(*) FROM journal`); rows != 2 {
+			r.fatalf("two flushes left %d journal rows", rows)
+		}
+		r.must(n.collect())
+		n.replace().expect(0, "a", "b")
+	})
+}
+
+func TestRaceCommitReplyIsLostAndTheSessionFenced(t *testing.T) {
+	onBothRoutes(t, func(r *rig, route tweak) {
+		n := r.lead(1, route)
+		reply := n.postgres.HoldReply(journalCommit)
+		receipt, err := n.send(0, recordtest.Values("a"))
+		r.must(err)
+		reply.Await()
+		n.fence()
+		reply.Lose()
+		r.must(receipt.Wait(r.ctx()))
+		r.must(n.collect())
+		n.replace().expect(0, "a")
+	})
+}
+
+func TestRaceDuplicateOfAnUncommittedBatch(t *testing.T) {
+	onBothRoutes(t, func(r *rig, route tweak) {
+		n := r.lead(1, route)
+		n.store(0, sequenced(0, "a"))
+		delayed := n.postgres.HoldStatement(journalCommit)
+		_, err := n.send(0, sequenced(1, "b"))
+		r.must(err)
+		delayed.Await()
+
+		duplicate, err := n.send(0, sequenced(1, "b"))
+		r.must(err)
+		if duplicate.Wait(cancelled()) == nil {
+			r.fatalf("a duplicate was acknowledged before its original had committed")
+		}
+		n.expect(0, "a")
+		delayed.Release()
+		r.must(duplicate.Wait(r.ctx()))
+		if duplicate.BaseOffset != 1 {
+			r.fatalf("the duplicate has offset %d, and its original 1", duplicate.BaseOffset)
+		}
+		n.expect(0, "a", "b")
+	})
+}
+
+func TestRaceFirstBatchRefusedDuringAMove(t *testing.T) {
+	r := newRig(t)
+	old, next := r.lead(1), r.start()
+	p := old.partition(0)
+	old.handOver(r.ctx(), 0, next)
+	if _, err := p.Append(r.ctx(), sequenced(0, "first"), journal.Express); !errors.Is(err, tiering.ErrNotLeader) {
+		t.Fatalf("the old leader answered %v", err)
+	}
+	if _, err := next.send(0, sequenced(1, "second")); !errors.Is(err, producers.ErrOutOfOrder) {
+		t.Fatalf("the second batch, ahead of the first, got %v", err)
+	}
+	next.store(0, sequenced(0, "first"))
+	next.store(0, sequenced(1, "second"))
+	next.expect(0, "first", "second")
+}
+
+func TestRaceCheckpointLandsAfterRelease(t *testing.T) {
+	r := newRig(t)
+	old, next := r.lead(2), r.start()
+	old.write(0, "moves")
+	old.write(1, "stays")
+	oldUpload, nextUpload := newGate(indexPutOf(old)), newGate(indexPutOf(next))
+	r.Bucket.After(oldUpload.hook)
+	r.Bucket.Before(nextUpload.hook)
+	late := inBackground(func() error { return old.log.Checkpoint(t.Context()) })
+	<-oldUpload.reached
+
+	old.handOver(cancelled(), 0, next) // As when the release tires of waiting for its checkpoint.
+	next.write(0, "more")
+	oldUpload.open()
+	r.must(late())
+	tieredEnd := func(index int) int64 { return r.Int(`SELECT tiered_end FROM partitions WHERE index = $1`, index) }
+	if moved, stayed := tieredEnd(0), tieredEnd(1); moved != 0 || stayed != 1 {
+		t.Fatalf("the late checkpoint left tiered ends %d and %d, want 0 and 1", moved, stayed)
+	}
+
+	nextUpload.open()
+	r.must(next.log.Checkpoint(r.ctx()))
+	r.must(next.collect())
+	old.crash()
+	last := next.replace()
+	last.expect(0, "moves", "more")
+	last.expect(1, "stays")
+}
+
+func TestRaceCheckpointReplyIsLost(t *testing.T) {
+	r := newRig(t)
+	n := r.lead(1)
+	n.write(0, "a")
+	reply := n.postgres.HoldReply("commit")
+	checkpoint := inBackground(func() error { return n.log.Checkpoint(t.Context()) })
+	reply.Await()
+	reply.Lose()
+	r.must(checkpoint())
+	if segments, garbage := r.Int(`SELECT count(*) FROM segments`), r.Int(`SELECT count(*) FROM garbage`); segments != 1 || garbage != 0 {
+		t.Errorf("one checkpoint left %d segments and %d keys to delete", segments, garbage)
+	}
+	n.replace().expect(0, "a")
+}
+
+func TestRaceCheckpointThatWasGivenUpHasLanded(t *testing.T) {
+	r := newRig(t)
+	n := r.lead(1)
+	n.write(0, "a")
+	reply := n.postgres.HoldReply("commit")
+	ctx, giveUp := context.WithCancel(t.Context())
+	checkpoint := inBackground(func() error { return n.log.Checkpoint(ctx) })
+	reply.Await()
+	giveUp()
+	if checkpoint() == nil {
+		t.Fatal("a checkpoint succeeded with no reply")
+	}
+	reply.Lose()
+
+	n.write(0, "b")
+	r.must(n.log.Checkpoint(r.ctx()))
+	n.write(0, "c")
+	r.must(n.log.Checkpoint(r.ctx()))
+	r.must(n.collect())
+	n.replace().expect(0, "a", "b", "c")
+	if overlap := r.Int(`SELECT sum(end_offset - base_offset) - max(end_offset) FROM segments`); overlap != 0 {
+		t.Errorf("segments overlap by %d offsets", overlap)
+	}
+}
+
+func TestRaceCheckpointWithABatchThatNeverCommits(t *testing.T) {
+	onBothRoutes(t, func(r *rig, route tweak) {
+		n := r.lead(1, route)
+		n.store(0, sequenced(0, "a"))
+		never := n.postgres.HoldStatement(journalCommit)
+		_, err := n.send(0, sequenced(1, "b"))
+		r.must(err)
+		never.Await()
+		r.must(n.log.Checkpoint(r.ctx()))
+
+		n = n.replace()
+		n.expect(0, "a")
+		n.store(0, sequenced(0, "a"))
+		n.store(0, sequenced(1, "b"))
+		n.expect(0, "a", "b")
+	})
+}
+
+func TestGapStopsThePartition(t *testing.T) {
+	for name, lost := range map[string]int64{"start": 0, "middle": 1, "end": 2} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			first, second, third := r.lead(2), r.start(), r.start()
+			first.write(0, "a", "b", "c")
+			first.write(1, "whole")
+			r.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
+			r.Exec(`DELETE FROM journal WHERE id = (SELECT id FROM journal ORDER BY id OFFSET $1 LIMIT 1)`, lost)
+			first.handOver(r.ctx(), 0, second)
+			first.handOver(r.ctx(), 1, second)
+
+			second.expect(1, "whole")
+			expectStopped := func(n *node) {
+				if _, err := n.tryPartition(0); !errors.Is(err, tiering.ErrNotLeader) {
+					t.Fatalf("a partition with a gap answered %v", err)
+				}
+				brokertest.Eventually(t, "the gap is logged", func() bool { return n.logged.has("the log has a gap") })
+			}
+			expectStopped(second)
+			second.handOver(r.ctx(), 0, third)
+			expectStopped(third)
+		})
+	}
+}
+
+func TestUnreadableJournalObjectStopsThePartitionUntilItIsBack(t *testing.T) {
+	r := newRig(t)
+	n := r.lead(1, throughBucket)
+	n.write(0, "a", "b")
+	r.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
+	n = n.replace()
+	if _, err := n.tryPartition(0); !errors.Is(err, tiering.ErrNotLeader) {
+		t.Fatalf("a partition whose journal cannot be read answered %v", err)
+	}
+	r.Bucket.Before(nil)
+	n.expect(0, "a", "b")
+}

@@ -1,0 +1,332 @@
+package tiering_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/internal/record/recordtest"
+	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/pgproxy"
+	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/bucket/buckettest"
+	"github.com/varvelog/varve/tiering/hot"
+	"github.com/varvelog/varve/tiering/journal"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+func TestMain(m *testing.M) {
+	// The command line overrides these: -rapid.seed=0 -rapid.checks=100 explores.
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "3"), flag.Set("rapid.nofailfile", "true")); err != nil {
+		panic(err)
+	}
+	os.Exit(pgtest.MainWithoutLeaks(m))
+}
+
+// rig is a database, a bucket and one topic. Its nodes have no sweeper, and go
+// on when they are fenced, so a test decides what moves and who knows of it.
+type rig struct {
+	*brokertest.Cluster
+	t *testing.T
+	// fatalf is the test's, or that of one run of a property.
+	fatalf func(format string, args ...any)
+	topic  metadata.TopicID
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	t.Parallel()
+	return &rig{Cluster: brokertest.NewCluster(t), t: t, fatalf: t.Fatalf}
+}
+
+func (r *rig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.fatalf("%v", err)
+	}
+}
+
+func (r *rig) ctx() context.Context {
+	ctx, cancel := context.WithTimeout(r.t.Context(), brokertest.Patience)
+	r.t.Cleanup(cancel)
+	return ctx
+}
+
+// node is one session with its log.
+type node struct {
+	*rig
+	member   *cluster.Member
+	session  *metadata.Session
+	log      *tiering.Log
+	postgres *pgproxy.Proxy
+	dataDir  string
+	logged   *logBuffer
+	kill     func()
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(line []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(line)
+}
+
+func (b *logBuffer) has(text string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return strings.Contains(b.text.String(), text)
+}
+
+type tweak = func(*tiering.Settings)
+
+func throughBucket(s *tiering.Settings) { s.InlineRate = 0 }
+
+// onBothRoutes runs test with the journal inline, and with it in the bucket.
+func onBothRoutes(t *testing.T, test func(r *rig, route tweak)) {
+	t.Parallel()
+	t.Run("inline", func(t *testing.T) { test(newRig(t), func(*tiering.Settings) {}) })
+	t.Run("bucket", func(t *testing.T) { test(newRig(t), throughBucket) })
+}
+
+func (r *rig) start(tweaks ...tweak) *node {
+	r.t.Helper()
+	settings := tiering.Settings{
+		CheckpointInterval: time.Hour, InlineRate: 16 << 20, DiskBytes: 1 << 30, CacheBytes: 32 << 20, BufferBytes: 32 << 20,
+	}
+	for _, tweak := range tweaks {
+		tweak(&settings)
+	}
+	n := &node{rig: r, postgres: pgproxy.Start(r.t, r.PostgresURL), dataDir: r.t.TempDir(), logged: &logBuffer{}}
+	store, err := metadata.Open(r.ctx(), n.postgres.URL)
+	r.must(err)
+	n.session, err = store.OpenSession(r.ctx(), metadata.Registration{Place: n.dataDir, Lease: 2 * brokertest.Patience})
+	r.must(err)
+	folder, err := hot.OpenFolder(n.dataDir)
+	r.must(err)
+	logger := slog.New(slog.NewTextHandler(n.logged, nil))
+	n.member = cluster.NewMember(n.session, logger)
+	n.log = tiering.New(tiering.Config{
+		Settings: settings, Member: n.member, Bucket: r.Bucket, Keys: segment.NewKeys(n.session.ID()), Folder: folder, Logger: logger,
+		BeforeCheckpoint: func(context.Context) error { return nil },
+	})
+	ctx, cancel := context.WithCancel(context.Background())
+	var parts sync.WaitGroup
+	parts.Go(func() { _ = n.member.Run(ctx) })
+	parts.Go(func() { _ = n.log.Run(ctx) })
+	n.kill = sync.OnceFunc(func() {
+		cancel()
+		n.postgres.SetDown(true)
+		parts.Wait()
+		n.session.Disconnect()
+		store.Close()
+		_ = folder.Close()
+	})
+	r.t.Cleanup(n.kill)
+	r.must(n.member.Join(r.ctx()))
+	r.must(n.member.AwaitLease(r.ctx()))
+	return n
+}
+
+// lead starts a node that leads all of a new topic.
+func (r *rig) lead(partitions int, tweaks ...tweak) *node {
+	r.t.Helper()
+	n := r.start(tweaks...)
+	name := fmt.Sprintf("topic-%s", n.session.ID())
+	var err error
+	r.topic, err = n.session.CreateTopic(r.ctx(), name, nil, slices.Repeat([]metadata.SessionID{n.session.ID()}, partitions))
+	r.must(err)
+	n.view()
+	return n
+}
+
+// view returns the topic as Postgres has it.
+func (n *node) view() *metadata.Topic {
+	n.t.Helper()
+	view, err := n.member.Refresh(n.ctx())
+	n.must(err)
+	return view.TopicByID(n.topic)
+}
+
+func (n *node) fence() { n.Exec(`UPDATE sessions SET fenced = true WHERE id = $1`, n.session.ID()) }
+
+func (n *node) crash() {
+	n.kill()
+	n.fence()
+}
+
+// claim takes the partitions whose leader is fenced.
+func (n *node) claim() *node {
+	n.t.Helper()
+	var moves []metadata.Move
+	for _, p := range n.view().Partitions {
+		if p.Leader != n.session.ID() {
+			moves = append(moves, metadata.Move{ID: p.ID, Epoch: p.Epoch, To: n.session.ID()})
+		}
+	}
+	n.must(n.session.MovePartitions(n.ctx(), moves))
+	n.view()
+	return n
+}
+
+// replace crashes the node, and returns one with an empty disk in its place.
+func (n *node) replace(tweaks ...tweak) *node {
+	n.t.Helper()
+	n.crash()
+	return n.start(tweaks...).claim()
+}
+
+// handOver releases a partition within ctx, and gives it to another node.
+func (n *node) handOver(ctx context.Context, index int32, to *node) {
+	n.t.Helper()
+	seat := n.view().Partitions[index].Seat
+	n.must(n.log.Release(ctx, []metadata.Seat{seat}))
+	n.must(n.session.MovePartitions(n.ctx(), []metadata.Move{{ID: seat.ID, Epoch: seat.Epoch, To: to.session.ID()}}))
+	to.view()
+}
+
+// tryPartition waits for the first attempt to load the partition.
+func (n *node) tryPartition(index int32) (*tiering.Partition, error) {
+	return n.log.Partition(n.t.Context(), n.member.View().TopicByID(n.topic), index, time.Now().Add(brokertest.Patience))
+}
+
+func (n *node) partition(index int32) (p *tiering.Partition) {
+	n.t.Helper()
+	brokertest.Eventually(n.t, "the partition is served", func() bool {
+		var err error
+		p, err = n.tryPartition(index)
+		return err == nil
+	})
+	return p
+}
+
+// send appends a batch and does not wait for its commit.
+func (n *node) send(index int32, batch record.Batch) (tiering.Receipt, error) {
+	defer n.log.Flush()
+	return n.partition(index).Append(n.ctx(), batch, journal.LaneFor(len(batch)))
+}
+
+// store returns the offset at which the batch was acknowledged.
+func (n *node) store(index int32, batch record.Batch) int64 {
+	n.t.Helper()
+	receipt, err := n.send(index, batch)
+	n.must(err)
+	n.must(receipt.Wait(n.ctx()))
+	return receipt.BaseOffset
+}
+
+// write commits each value on its own.
+func (n *node) write(index int32, values ...string) {
+	n.t.Helper()
+	for _, value := range values {
+		n.store(index, recordtest.Values(value))
+	}
+}
+
+// expect checks the whole partition.
+func (n *node) expect(index int32, want ...string) {
+	n.t.Helper()
+	var got []string
+	for p, more := n.partition(index), true; more; {
+		batches, err := p.Read(n.ctx(), tiering.Position{Offset: int64(len(got))}, 1<<20)
+		n.must(err)
+		for data := bytes.Join(batches.Chunks, nil); len(data) > 0; {
+			var batch record.Batch
+			batch, data, err = record.Next(data)
+			n.must(err)
+			n.must(batch.Each(func(r record.Record) bool {
+				if r.Offset != int64(len(got)) {
+					n.fatalf("record %d has offset %d", len(got), r.Offset)
+				}
+				got = append(got, string(r.Value))
+				return true
+			}))
+		}
+		more = int64(len(got)) < batches.End
+		batches.Release()
+	}
+	if !slices.Equal(got, want) {
+		n.fatalf("partition %d holds %d records %.20q, want %d records %.20q", index, len(got), got, len(want), want)
+	}
+}
+
+// collect deletes all garbage at once.
+func (n *node) collect() error {
+	keys, err := n.session.ClaimGarbage(n.ctx(), 0, 0, 10_000)
+	if err == nil {
+		err = n.Bucket.Delete(n.ctx(), keys)
+	}
+	if err == nil {
+		err = n.session.ForgetGarbage(n.ctx(), keys)
+	}
+	return err
+}
+
+// sequenced returns producer 7's batch of one record.
+func sequenced(sequence int32, value string) record.Batch {
+	return recordtest.Build(recordtest.Spec{Idempotent: true, ProducerID: 7, Sequence: sequence}, recordtest.Item{Value: []byte(value)})
+}
+
+// gate is a bucket hook that holds some calls until it is opened.
+type gate struct {
+	holds           func(buckettest.Call) bool
+	reached, opened chan struct{}
+	reach, open     func()
+}
+
+func newGate(holds func(buckettest.Call) bool) *gate {
+	g := &gate{holds: holds, reached: make(chan struct{}), opened: make(chan struct{})}
+	g.reach, g.open = sync.OnceFunc(func() { close(g.reached) }), sync.OnceFunc(func() { close(g.opened) })
+	return g
+}
+
+func (g *gate) hook(ctx context.Context, call buckettest.Call) error {
+	if !g.holds(call) {
+		return nil
+	}
+	g.reach()
+	select {
+	case <-g.opened:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// indexPutOf matches the last upload of a node's checkpoint.
+func indexPutOf(n *node) func(buckettest.Call) bool {
+	return func(call buckettest.Call) bool {
+		return call.Op == buckettest.Put && strings.HasSuffix(call.Key, ".index") && strings.Contains(call.Key, n.session.ID().String())
+	}
+}
+
+// inBackground starts work, and returns a function that waits for its result.
+func inBackground(work func() error) func() error {
+	result := make(chan error, 1)
+	go func() { result <- work() }()
+	return sync.OnceValue(func() error { return <-result })
+}
+
+func cancelled() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}
+
+var errInjected = errors.New("the test has failed this call")
