@@ -66,13 +66,13 @@ func startBehindHAProxy(t *testing.T) cluster {
 	c := startVarve(t, 3, "--advertise", advertised)
 	c.addr = advertised
 
-	config := "listen kafka\n mode tcp\n balance roundrobin\n maxconn 1000\n bind " + front +
-		"\n timeout connect 10s\n timeout client 10m\n timeout server 10m\n"
+	config := []byte("listen kafka\n mode tcp\n balance roundrobin\n maxconn 1000\n bind " + front +
+		"\n timeout connect 10s\n timeout client 10m\n timeout server 10m\n")
 	for i, broker := range c.brokers {
-		config += fmt.Sprintf(" server broker%d %s\n", i, broker)
+		config = fmt.Appendf(config, " server broker%d %s\n", i, broker)
 	}
 	file := filepath.Join(t.TempDir(), "haproxy.cfg")
-	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
+	if err := os.WriteFile(file, config, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	haproxy := harness.NewProcess(t, "haproxy", harness.Program(t, "haproxy"), "-db", "-f", file)
