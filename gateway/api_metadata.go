@@ -40,15 +40,21 @@ func operationBits(operations ...kmsg.ACLOperation) (bits int32) {
 }
 
 func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
-	if !s.member.Leased() {
-		return nil, errNoLease // The client tries another broker.
+	leased, staleErr := s.member.Leased(), errNoLease
+	// Closing sends the client to another broker. A first request is spared that:
+	// franz-go would take it for a demand for SASL, and fail its buffered records.
+	if !leased && c.hasMetadata {
+		return nil, errNoLease
 	}
+	c.hasMetadata = true
 	if req.Version < 12 && slices.ContainsFunc(req.Topics, func(t kmsg.MetadataRequestTopic) bool { return metadataRef(t).byID }) {
 		return refuseTopicIDs(req), nil
 	}
-	refreshCtx, cancel := context.WithTimeout(ctx, metadataRefreshTimeout)
-	_, staleErr := s.member.Refresh(refreshCtx)
-	cancel()
+	if leased {
+		refreshCtx, cancel := context.WithTimeout(ctx, metadataRefreshTimeout)
+		_, staleErr = s.member.Refresh(refreshCtx)
+		cancel()
+	}
 	// Versions without the flag mean true.
 	create := s.settings.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4)
 	if create && staleErr == nil {
@@ -61,6 +67,10 @@ func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataReques
 	resp.ClusterID, resp.ControllerID = &s.clusterID, controllerOf(view, nodes)
 	for _, n := range nodes {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: n.id, Host: n.host, Port: n.port})
+	}
+	if !leased {
+		// What this broker led may be another's by now.
+		nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.session == s.member.ID() })
 	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = clusterOperations

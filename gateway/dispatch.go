@@ -49,6 +49,8 @@ type client struct {
 	principal string
 	// forwarded says that its requests come through a peer, and go no further.
 	forwarded bool
+	// hasMetadata says that a Metadata request of this connection has been answered.
+	hasMetadata bool
 	// hungUp closes when it will send no more.
 	hungUp <-chan struct{}
 }
