@@ -24,13 +24,14 @@ type Registration struct {
 	Lease       time.Duration
 }
 
-// Session is a broker's right to lead. The lease and the journal each have a
-// connection of their own, so that a busy pool delays neither.
+// Session is a broker's right to lead. The lease, the journal and the fencing of
+// others each have a connection of their own, so that a busy pool delays none.
 type Session struct {
 	*Store
 	lease       time.Duration
 	leaseConn   *pgxpool.Pool
 	journalConn *pgxpool.Pool
+	fenceConn   *pgxpool.Pool
 }
 
 // OpenSession starts the store's session. Others see it only after Join.
@@ -50,6 +51,11 @@ VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5)`,
 		session.leaseConn.Close()
 		return nil, err
 	}
+	if session.fenceConn, err = s.newPool(1); err != nil {
+		session.leaseConn.Close()
+		session.journalConn.Close()
+		return nil, err
+	}
 	return session, nil
 }
 
@@ -63,6 +69,7 @@ func (s *Session) Lease() time.Duration { return s.lease }
 func (s *Session) Disconnect() {
 	s.leaseConn.Close()
 	s.journalConn.Close()
+	s.fenceConn.Close()
 }
 
 // Renewal is what a broker learns when it renews its lease.
@@ -95,7 +102,7 @@ RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.leas
 // has not been renewed since. It reports whether it did.
 func (s *Session) Fence(ctx context.Context, other SessionID, lapsedAt time.Time) (bool, error) {
 	// A frozen broker may hold the lock on its own row, or on others.
-	_, err := s.leaseConn.Exec(ctx, `
+	_, err := s.fenceConn.Exec(ctx, `
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
  WHERE application_name = $1 AND usename = current_user
    AND EXISTS (SELECT FROM sessions WHERE id = $2 AND NOT fenced AND lease_expires < $3)`,
@@ -103,7 +110,7 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 	if err != nil {
 		return false, fmt.Errorf("end the backends of session %s: %w", other, err)
 	}
-	tag, err := s.leaseConn.Exec(ctx,
+	tag, err := s.fenceConn.Exec(ctx,
 		`UPDATE sessions SET fenced = true WHERE id = $1 AND NOT fenced AND lease_expires < $2`, other, lapsedAt)
 	if err != nil {
 		return false, fmt.Errorf("fence session %s: %w", other, err)

@@ -13,9 +13,15 @@ import (
 // renewalsPerLease also sets how soon after its end a lease is fenced.
 const renewalsPerLease = 12
 
+// Giving up on a statement closes its connection, and a new one costs a slow
+// database more than the statement did. So this is long even if the lease is not.
+const leaseStatementTimeout = 5 * time.Second
+
 type leaseState struct {
 	// goodUntil is counted from before the last renewal was sent.
 	goodUntil atomic.Pointer[time.Time]
+	// lapses carries renewals that found other leases lapsed, when the fencer is free.
+	lapses chan metadata.Renewal
 }
 
 // Leased reports whether the lease is good by the local clock. A broker without
@@ -60,8 +66,11 @@ func (m *Member) keepLease(ctx context.Context) error {
 				inTouchSince = time.Now()
 			}
 			lastRenewed = time.Now()
-			if time.Since(inTouchSince) >= lease {
-				m.fence(ctx, renewal)
+			if time.Since(inTouchSince) >= lease && len(renewal.Lapsed) > 0 {
+				select {
+				case m.lease.lapses <- renewal:
+				default:
+				}
 			}
 		}
 		if !wake.Sleep(ctx, lease/renewalsPerLease) {
@@ -71,14 +80,26 @@ func (m *Member) keepLease(ctx context.Context) error {
 }
 
 func (m *Member) renew(ctx context.Context) (metadata.Renewal, error) {
-	ctx, cancel := context.WithTimeout(ctx, max(m.session.Lease(), time.Second))
+	ctx, cancel := context.WithTimeout(ctx, max(m.session.Lease(), leaseStatementTimeout))
 	defer cancel()
 	return m.session.Renew(ctx, m.inlineDemand.Load())
 }
 
+// fenceLapsed runs beside the renewals, so that a slow fence cannot cost this
+// broker its own lease.
+func (m *Member) fenceLapsed(ctx context.Context) {
+	for {
+		select {
+		case renewal := <-m.lease.lapses:
+			m.fence(ctx, renewal)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 func (m *Member) fence(ctx context.Context, renewal metadata.Renewal) {
-	// The member's own renewals wait meanwhile.
-	ctx, cancel := context.WithTimeout(ctx, m.session.Lease()/3)
+	ctx, cancel := context.WithTimeout(ctx, leaseStatementTimeout)
 	defer cancel()
 	for _, id := range renewal.Lapsed {
 		fenced, err := m.session.Fence(ctx, id, renewal.At)

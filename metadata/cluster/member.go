@@ -62,6 +62,7 @@ func NewMember(session *metadata.Session, log *slog.Logger) *Member {
 		session:  session,
 		log:      log,
 		Postgres: outage.NewReporter(log, "postgres"),
+		lease:    leaseState{lapses: make(chan metadata.Renewal)},
 		poke:     wake.NewSignal(),
 		stopped:  make(chan struct{}),
 	}
@@ -76,6 +77,7 @@ func (m *Member) Run(ctx context.Context) error {
 	defer close(m.stopped)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return m.keepLease(ctx) })
+	g.Go(func() error { m.fenceLapsed(ctx); return nil })
 	g.Go(func() error { return m.followLayout(ctx) })
 	g.Go(func() error {
 		for ctx.Err() == nil {
