@@ -195,8 +195,10 @@ func (s *Server) dialPeer(ctx context.Context, to *metadata.Broker, c *client) (
 	}
 	if err != nil {
 		if ctx.Err() == nil {
+			// Many connections may fail together, and one of them says so.
+			known, _ := s.unreachable.ContainsOrAdd(to.Session, time.Now())
 			s.unreachable.Add(to.Session, time.Now())
-			if !failing {
+			if !known {
 				s.logger.Warn("cannot reach a peer; if it is running, check its --peer-listen and --peer-advertise",
 					"node", to.NodeID, "peer_address", to.PeerAddress, "error", err)
 			}

@@ -47,12 +47,18 @@ func greet(stream io.ReadWriter, dialer bool) ([]byte, error) {
 	if err := binary.Write(stream, binary.BigEndian, mine); err != nil {
 		return nil, err
 	}
-	if err := binary.Read(stream, binary.BigEndian, &theirs); err != nil {
-		return nil, err
+	// Field by field, since a Kafka client on the wrong port may send less than a greeting.
+	for _, field := range []any{&theirs.Magic, &theirs.Version, &theirs.Nonce} {
+		if err := binary.Read(stream, binary.BigEndian, field); err != nil {
+			return nil, err
+		}
+		if theirs.Magic != magic {
+			return nil, fmt.Errorf("%w: it is not a Varve broker", ErrRefused)
+		}
 	}
 	// Both ends speak the lower of the two versions.
-	if theirs.Magic != magic || theirs.Version < 1 {
-		return nil, fmt.Errorf("%w: it is not a Varve broker", ErrRefused)
+	if theirs.Version < 1 {
+		return nil, fmt.Errorf("%w: it speaks no version of the peer protocol", ErrRefused)
 	}
 	if dialer {
 		return slices.Concat(mine.Nonce[:], theirs.Nonce[:]), nil
