@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,13 +18,15 @@ const logTailLines = 40
 // fail the test, so they belong on the test's goroutine.
 type Process struct {
 	// These take effect at the next Launch. Of two equal variables the later counts.
-	Args []string
-	Env  []string
-	User *syscall.Credential // nil for the test's own
+	Program string
+	Args    []string
+	Env     []string
+	User    *syscall.Credential // nil for the test's own
+	// PipeLog has the test write the log, for a process that may be unable to write files.
+	PipeLog bool
 
 	t       testing.TB
 	name    string
-	program string
 	logPath string
 	cmd     *exec.Cmd
 	exited  chan struct{} // closed once cmd has been reaped
@@ -31,7 +34,7 @@ type Process struct {
 
 // NewProcess prepares a process and does not start it. All its runs share one log.
 func NewProcess(t testing.TB, name, program string, args ...string) *Process {
-	p := &Process{Args: args, Env: Env(), t: t, name: name, program: program, logPath: filepath.Join(t.TempDir(), "log")}
+	p := &Process{Args: args, Env: Env(), t: t, name: name, Program: program, logPath: filepath.Join(t.TempDir(), "log")}
 	t.Cleanup(func() {
 		if p.cmd == nil {
 			return
@@ -56,12 +59,16 @@ func (p *Process) Launch() {
 	if err != nil {
 		p.t.Fatal(err)
 	}
-	defer func() { _ = log.Close() }()
-	cmd := exec.Command(p.program, p.Args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = p.Env, log, log
+	var output io.Writer = log
+	if p.PipeLog {
+		output = struct{ io.Writer }{log}
+	}
+	cmd := exec.Command(p.Program, p.Args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = p.Env, output, output
 	cmd.SysProcAttr = childAttributes()
 	cmd.SysProcAttr.Credential = p.User
 	if err := cmd.Start(); err != nil {
+		_ = log.Close()
 		p.t.Fatalf("start %s: %v", p.name, err)
 	}
 	exited := make(chan struct{})
@@ -69,6 +76,7 @@ func (p *Process) Launch() {
 	go func() {
 		defer close(exited)
 		_ = cmd.Wait() // the outcome stays in cmd.ProcessState
+		_ = log.Close()
 	}()
 }
 
@@ -81,6 +89,9 @@ func (p *Process) Running() bool {
 		return p.cmd != nil
 	}
 }
+
+// PID returns the id of the last process launched.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // WaitUntil polls until done reports true, and fails the test if the process exits first.
 func (p *Process) WaitUntil(what string, done func() bool) {
@@ -126,7 +137,19 @@ func (p *Process) Crash() {
 // Stop sends SIGTERM, and fails the test unless the process exits with status 0.
 func (p *Process) Stop() {
 	p.t.Helper()
+	p.Terminate()
+	p.WaitStopped()
+}
+
+// Terminate is the first half of Stop, for stopping several processes at once.
+func (p *Process) Terminate() {
+	p.t.Helper()
 	p.Signal(syscall.SIGTERM)
+}
+
+// WaitStopped is the second half of Stop.
+func (p *Process) WaitStopped() {
+	p.t.Helper()
 	if status := p.Wait(); status != 0 {
 		p.t.Fatalf("%s exited with status %d on SIGTERM", p.name, status)
 	}

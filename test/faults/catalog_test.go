@@ -1,0 +1,269 @@
+//go:build integration
+
+package faults
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/varvelog/varve/test/harness"
+)
+
+// fault breaks a whole cluster, makes sure that the damage was felt, and heals it.
+type fault struct {
+	name   string
+	inject func(*rig)
+}
+
+var catalog = []fault{
+	{"kill", kill},
+	{"freeze", freeze},
+	{"rolling-restart", rollingRestart},
+	{"scale", scale},
+	{"stop-all", stopAll},
+	{"cut-from-postgres", cutFromPostgres},
+	{"cut-from-bucket", func(r *rig) { troubleBucket(r, unreachable, r.anyNode()) }},
+	{"cut-from-peers", cutFromPeers},
+	{"postgres-crash", crashPostgres},
+	{"postgres-failover", failOver},
+	{"lost-commit-reply", loseCommitReplies},
+	{"lost-put-reply", func(r *rig) { troubleBucket(r, losePutReply, r.nodes...) }},
+	{"bucket-503", func(r *rig) { troubleBucket(r, slowDown, r.nodes...) }},
+	{"bucket-stall", func(r *rig) { troubleBucket(r, stall, r.nodes...) }},
+	{"bucket-cut-bodies", func(r *rig) { troubleBucket(r, cutBody, r.nodes...) }},
+	{"full-disk", fillDisk},
+	{"damaged-hot-segment", damageHotSegments},
+}
+
+// kill loses a machine and its disk, with commits on their way to or from Postgres.
+func kill(r *rig) {
+	n, inReplies := r.anyNode(), r.coin()
+	n.postgres.set(holdIf(func(c chunk) bool { return c.isReply == inReplies }))
+	r.linger(300 * time.Millisecond)
+	n.Kill()
+	n.postgres.cut()
+	n.postgres.heal()
+	if r.coin() {
+		r.awaitReplaced(n)
+	}
+	n.Start()
+}
+
+func holdIf(held func(chunk) bool) policy {
+	return func(c chunk) verdict {
+		if held(c) {
+			return hold
+		}
+		return deliver
+	}
+}
+
+func freeze(r *rig) {
+	n := r.anyNode()
+	n.Pause()
+	r.awaitReplaced(n)
+	r.linger(400 * time.Millisecond)
+	comeBackUnaware(r, n, n.Resume)
+}
+
+func cutFromPostgres(r *rig) {
+	n := r.anyNode()
+	if r.coin() {
+		n.postgres.cut()
+	} else {
+		n.postgres.set(always(hold))
+	}
+	r.awaitReplaced(n)
+	r.linger(400 * time.Millisecond)
+	comeBackUnaware(r, n, func() {})
+}
+
+// comeBackUnaware returns a deposed broker in the worst order: its writes reach
+// Postgres before the news of its fence reaches it.
+func comeBackUnaware(r *rig, n *node, wake func()) {
+	n.postgres.set(holdIf(func(c chunk) bool { return c.ofLease }))
+	wake()
+	r.linger(500 * time.Millisecond)
+	n.postgres.heal()
+}
+
+func rollingRestart(r *rig) {
+	for _, n := range r.shuffledNodes() {
+		n.Stop()
+		n.Start()
+	}
+}
+
+// scale goes down to one broker and up again, two at a time.
+func scale(r *rig) {
+	restartTogether(r, r.shuffledNodes()[1:])
+}
+
+// stopAll leaves nothing but the database and the bucket.
+func stopAll(r *rig) { restartTogether(r, r.nodes) }
+
+func restartTogether(r *rig, nodes []*node) {
+	for _, n := range nodes {
+		n.Terminate()
+	}
+	for _, n := range nodes {
+		n.WaitStopped()
+	}
+	r.linger(600 * time.Millisecond)
+	for _, n := range nodes {
+		n.Launch()
+	}
+}
+
+// cutFromPeers isolates every broker, or stops only what is passed on to one.
+func cutFromPeers(r *rig) {
+	nodes, silently := r.shuffledNodes(), r.coin()
+	if r.coin() {
+		nodes = nodes[:1]
+	}
+	for _, n := range nodes {
+		if silently {
+			n.peers.set(always(hold))
+		} else {
+			n.peers.cut()
+		}
+		defer n.peers.heal()
+	}
+	r.linger(2 * time.Second)
+}
+
+func crashPostgres(r *rig) {
+	r.primary.Crash()
+	r.linger(2 * *leaseFlag)
+	r.primary.Restart()
+}
+
+// failOver loses a primary that has commits which its standby never got. Brokers
+// that hang up on those commits make them visible, and must not trust them.
+func failOver(r *rig) {
+	r.replication.set(always(hold))
+	r.linger(300 * time.Millisecond)
+	for _, n := range r.nodes {
+		n.postgres.cut()
+		n.postgres.heal()
+	}
+	r.linger(500 * time.Millisecond)
+	r.primary.Destroy()
+	r.replication.cut()
+
+	r.primary = r.standby
+	r.primary.Promote()
+	r.replication.retarget(r.primary.Addr())
+	r.replication.heal()
+	for _, n := range r.nodes {
+		n.postgres.retarget(r.primary.Addr())
+	}
+	r.standby = r.primary.StartStandby(r.replication.addr)
+}
+
+// loseCommitReplies drops some of the answers that say that a write has
+// committed, while partitions and groups move.
+func loseCommitReplies(r *rig) {
+	var lost atomic.Int64
+	lossy := func(c chunk) verdict {
+		for _, tag := range []string{"INSERT 0 ", "COMMIT\x00", "UPDATE "} {
+			if c.isReply && bytes.Contains(c.data, []byte(tag)) && rand.N(4) == 0 {
+				lost.Add(1)
+				return reset
+			}
+		}
+		return deliver
+	}
+	for _, n := range r.nodes {
+		n.postgres.set(lossy)
+	}
+	r.linger(time.Second)
+	leaver := r.anyNode()
+	leaver.Stop()
+	harness.Eventually(r.t, "replies to be lost", func() bool { return lost.Load() >= 10 })
+	for _, n := range r.nodes {
+		n.postgres.heal()
+	}
+	leaver.Start()
+}
+
+// troubleBucket may also lose a broker meanwhile, so that a takeover meets the trouble.
+func troubleBucket(r *rig, m mischief, nodes ...*node) {
+	harmed := func() (count int64) {
+		for _, n := range nodes {
+			count += n.bucket.harmed.Load()
+		}
+		return count
+	}
+	before := harmed()
+	for _, n := range nodes {
+		n.bucket.set(m)
+	}
+	r.linger(1500 * time.Millisecond)
+	harness.Eventually(r.t, "a request to the bucket to suffer", func() bool { return harmed() > before })
+	if victim := r.anyNode(); r.coin() {
+		victim.Kill()
+		r.awaitReplaced(victim)
+		r.linger(400 * time.Millisecond)
+		defer victim.Start()
+	}
+	for _, n := range nodes {
+		n.bucket.heal()
+	}
+}
+
+// logsAgain returns a test of whether the node has logged text since this call.
+func (n *node) logsAgain(text string) func() bool {
+	before := strings.Count(n.Log(), text)
+	return func() bool { return strings.Count(n.Log(), text) > before }
+}
+
+func fillDisk(r *rig) {
+	n := r.anyNode()
+	refused := n.logsAgain(`service="local disk" error=`)
+	// Less than a batch, so that each write is cut short.
+	restore := n.LimitFileSize(50)
+	r.await("the disk to refuse a write", refused)
+	r.linger(1500 * time.Millisecond)
+	restore()
+}
+
+// damageHotSegments spoils a broker's files until it finds that one of them held
+// records that are in no segment yet.
+func damageHotSegments(r *rig) {
+	n, truncate := r.anyNode(), r.coin()
+	// How long it takes varies, so this must not draw on the schedule's numbers.
+	noise := rand.NewChaCha8([32]byte{byte(r.random.Uint32())})
+	noticed := n.logsAgain("rebuilding a partition")
+	r.await("damage to be noticed", func() bool {
+		paths, _ := filepath.Glob(filepath.Join(n.DataDir, "varve-hot", "*.hot")) // The pattern is valid.
+		for _, path := range paths {
+			// The broker may evict a file at any time.
+			if file, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
+				spoil(file, truncate, noise)
+				_ = file.Close()
+			}
+		}
+		return noticed()
+	})
+}
+
+func spoil(file *os.File, truncate bool, noise *rand.ChaCha8) {
+	info, err := file.Stat()
+	switch {
+	case err != nil || info.Size() == 0:
+	case truncate:
+		_ = file.Truncate(info.Size() / 2)
+	default:
+		garbage := make([]byte, min(16, info.Size()))
+		for range 20 {
+			_, _ = noise.Read(garbage)
+			_, _ = file.WriteAt(garbage, rand.New(noise).Int64N(info.Size()-int64(len(garbage))+1))
+		}
+	}
+}

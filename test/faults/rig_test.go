@@ -1,0 +1,183 @@
+//go:build integration
+
+package faults
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/test/harness"
+)
+
+const brokerCount = 3
+
+// brokerFlags make everything happen often under a light load:
+// checkpoints, both journal routes, evictions, reads from the bucket, deletions.
+var brokerFlags = []string{
+	"--checkpoint-interval", "1500ms", "--journal-inline-rate", "1MiB",
+	"--disk-budget", "8MiB", "--cache-size", "2MiB", "--compaction-interval", "1s", "--gc-grace", "3s",
+}
+
+// setup is what differs between runs.
+type setup struct {
+	seed       uint64
+	oneAddress bool
+	// binary replaces the build of this checkout.
+	binary string
+	// noInline keeps record bytes out of Postgres.
+	noInline bool
+}
+
+// node is a broker with its own proxy for each thing that it talks to.
+type node struct {
+	*harness.Broker
+	name     string
+	postgres *link
+	// peers carries what other brokers pass on to this one.
+	peers  *link
+	bucket *storefront
+}
+
+// rig is a cluster that faults can reach into. Its methods belong on the test's goroutine.
+type rig struct {
+	t       *testing.T
+	setup   setup
+	random  *rand.Rand
+	cluster *harness.Cluster
+	nodes   []*node
+
+	primary, standby *pgtest.Server
+	replication      *link
+	firstPrimary     string
+	conn             *pgx.Conn
+	// inlineRows counts the sightings of journal rows that hold their bytes.
+	inlineRows int64
+}
+
+func startRig(t *testing.T, s setup) *rig {
+	flags := append([]string{"--lease", leaseFlag.String()}, brokerFlags...)
+	if s.noInline {
+		flags = append(flags, "--journal-inline-rate", "0")
+	}
+	c := harness.StartServices(t, harness.Options{
+		OneAddress: s.oneAddress, Flags: flags,
+		// Only processes crash here, so the page cache is as good as a disk.
+		PostgresSettings: map[string]string{"fsync": "off", "shared_buffers": "32MB", "wal_keep_size": "128MB"},
+	})
+	r := &rig{t: t, setup: s, random: rand.New(rand.NewPCG(s.seed, 1)), cluster: c, primary: c.Postgres, firstPrimary: c.Postgres.Addr()}
+	r.replication = startLink(t, r.primary.Addr())
+	r.standby = r.primary.StartStandby(r.replication.addr)
+	for i := range brokerCount {
+		n := &node{name: fmt.Sprint("broker ", i+1), postgres: startLink(t, r.primary.Addr()), bucket: startStorefront(t, c.MinIO.Addr)}
+		driver := []harness.Driver{harness.DriverMinIO, harness.DriverS3}[i%2]
+		n.Broker = c.NewBroker("--postgres", r.postgresURL(n.postgres.addr), "--bucket", driver.URL(n.bucket.addr, harness.BucketName))
+		n.peers = startLink(t, n.PeerAddr)
+		n.Args, n.PipeLog = append(n.Args, "--peer-advertise", n.peers.addr), true
+		if s.binary != "" {
+			n.Program = s.binary
+		}
+		r.nodes = append(r.nodes, n)
+		n.Launch()
+	}
+	r.awaitWhole()
+	if s.oneAddress {
+		c.Balancer.Start(c.Brokers...)
+	}
+	return r
+}
+
+// postgresURL returns the URL of the cluster's database, as reached at addr.
+func (r *rig) postgresURL(addr string) string {
+	return strings.Replace(r.cluster.PostgresURL, r.firstPrimary, addr, 1)
+}
+
+// count runs a query that gives one number on the primary.
+func (r *rig) count(sql string, args ...any) (n int64) {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience)
+	defer cancel()
+	if r.conn == nil || r.conn.Ping(ctx) != nil {
+		conn, err := pgx.Connect(ctx, r.postgresURL(r.primary.Addr()))
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		r.t.Cleanup(func() { _ = conn.Close(context.Background()) })
+		r.conn = conn
+	}
+	if err := r.conn.QueryRow(ctx, sql, args...).Scan(&n); err != nil {
+		r.t.Fatalf("%s: %v", sql, err)
+	}
+	return n
+}
+
+// await is harness.Eventually for a condition that is costly to test.
+func (r *rig) await(what string, done func() bool) {
+	r.t.Helper()
+	harness.Eventually(r.t, what, func() bool {
+		if done() {
+			return true
+		}
+		time.Sleep(80 * time.Millisecond)
+		return false
+	})
+}
+
+// awaitWhole waits until every broker serves and leads partitions.
+func (r *rig) awaitWhole() {
+	r.t.Helper()
+	for _, n := range r.nodes {
+		n.WaitReady()
+	}
+	r.await("partitions to spread over every broker", func() bool {
+		return r.count(`
+SELECT count(*) FROM sessions s WHERE NOT fenced AND node_id IS NOT NULL AND lease_expires > now()
+   AND (EXISTS (SELECT FROM partitions WHERE leader = s.id) OR NOT EXISTS (SELECT FROM partitions))`) == brokerCount
+	})
+}
+
+// awaitReplaced waits until others have fenced the node and taken all its partitions.
+func (r *rig) awaitReplaced(n *node) {
+	r.t.Helper()
+	r.await(n.name+" to be replaced", func() bool {
+		return r.count(`
+SELECT count(*) FROM sessions s
+ WHERE peer_address = $1 AND (NOT fenced OR EXISTS (SELECT FROM partitions WHERE leader = s.id))`, n.peers.addr) == 0
+	})
+}
+
+func (r *rig) anyNode() *node { return r.nodes[r.random.IntN(len(r.nodes))] }
+
+func (r *rig) shuffledNodes() []*node {
+	nodes := slices.Clone(r.nodes)
+	r.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	return nodes
+}
+
+func (r *rig) coin() bool { return r.random.IntN(2) == 0 }
+
+// linger lets a fault last, for a seeded time between d/2 and d.
+func (r *rig) linger(d time.Duration) { time.Sleep(d/2 + time.Duration(r.random.Int64N(int64(d/2)))) }
+
+// newClient returns a client that retries soon, and so meets more of each fault. Any goroutine may call it.
+func (r *rig) newClient(options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(r.cluster.Seeds()...),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
+		kgo.MetadataMinAge(200 * time.Millisecond),
+		// Or a broker that is killed during a connection's first request fails all buffered records.
+		kgo.AlwaysRetryEOF(),
+	}, options...)...)
+	if err != nil {
+		panic(err) // Only the options can be at fault.
+	}
+	return client
+}
