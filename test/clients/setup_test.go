@@ -4,15 +4,12 @@ package clients
 
 import (
 	"flag"
-	"fmt"
 	"io"
 	"maps"
-	"net"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/minio/minio-go/v7"
@@ -25,9 +22,9 @@ import (
 var setup = flag.String("setup", "one-broker", "what the clients talk to")
 
 var setups = map[string]func(*testing.T) cluster{
-	"one-broker":    func(t *testing.T) cluster { return startVarve(t, 1) },
-	"three-brokers": func(t *testing.T) cluster { return startVarve(t, 3) },
-	"haproxy":       startBehindHAProxy,
+	"one-broker":    func(t *testing.T) cluster { return startVarve(t, harness.Options{}) },
+	"three-brokers": func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3}) },
+	"haproxy":       func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3, OneAddress: true}) },
 	"kafka":         startKafka,
 }
 
@@ -48,40 +45,17 @@ func startCluster(t *testing.T) cluster {
 	return start(t)
 }
 
-func startVarve(t *testing.T, brokers int, flags ...string) cluster {
-	varve := harness.StartCluster(t, harness.Options{
-		Brokers: brokers,
-		// Short, so that clients meet checkpoints in the midst of their work.
-		Flags: append([]string{"--checkpoint-interval", "2s"}, flags...),
-	})
-	return cluster{addr: varve.Brokers[0].Addr, brokers: varve.Seeds(), firstSegment: func(t *testing.T, _ *observer) []byte {
+func startVarve(t *testing.T, options harness.Options) cluster {
+	// Short, so that clients meet checkpoints in the midst of their work.
+	options.Flags = append([]string{"--checkpoint-interval", "2s"}, options.Flags...)
+	varve := harness.StartCluster(t, options)
+	var brokers []string
+	for _, broker := range varve.Brokers {
+		brokers = append(brokers, broker.Addr)
+	}
+	return cluster{addr: varve.Seeds()[0], brokers: brokers, firstSegment: func(t *testing.T, _ *observer) []byte {
 		return firstObject(t, varve.MinIO)
 	}}
-}
-
-// startBehindHAProxy gives three brokers one address, where each new connection reaches the next broker.
-func startBehindHAProxy(t *testing.T) cluster {
-	front := harness.FreeAddr(t)
-	advertised := strings.Replace(front, "127.0.0.1", "localhost", 1)
-	c := startVarve(t, 3, "--advertise", advertised)
-	c.addr = advertised
-
-	config := []byte("listen kafka\n mode tcp\n balance roundrobin\n maxconn 1000\n bind " + front +
-		"\n timeout connect 10s\n timeout client 10m\n timeout server 10m\n")
-	for i, broker := range c.brokers {
-		config = fmt.Appendf(config, " server broker%d %s\n", i, broker)
-	}
-	file := filepath.Join(t.TempDir(), "haproxy.cfg")
-	if err := os.WriteFile(file, config, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	haproxy := harness.NewProcess(t, "haproxy", harness.Program(t, "haproxy"), "-db", "-f", file)
-	haproxy.Launch()
-	haproxy.WaitUntil("to listen", func() bool {
-		conn, err := net.Dial("tcp", front)
-		return err == nil && conn.Close() == nil
-	})
-	return c
 }
 
 // firstObject waits for a segment that has an object of its own, and returns it.
