@@ -321,8 +321,8 @@ func TestRaceCheckpointThatWasGivenUpHasLanded(t *testing.T) {
 	r.must(n.log.Checkpoint(r.ctx()))
 	r.must(n.collect())
 	n.replace().expect(0, "a", "b", "c")
-	if overlap := r.Int(`SELECT sum(end_offset - base_offset) - max(end_offset) FROM segments`); overlap != 0 {
-		t.Errorf("segments overlap by %d offsets", overlap)
+	if tiered := r.Int(`SELECT coalesce(sum(end_offset - base_offset), 0) FROM segments`); tiered != 3 {
+		t.Errorf("the segments hold %d offsets, want 3", tiered)
 	}
 }
 

@@ -1,0 +1,26 @@
+package crew
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestStopAfterLetsWorkFinishUntilTheGraceEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New()
+		var quickErr, slowErr error
+		c.Go(func(ctx context.Context) { time.Sleep(time.Second); quickErr = ctx.Err() })
+		c.Go(func(ctx context.Context) { <-ctx.Done(); slowErr = ctx.Err() })
+		grace, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		c.StopAfter(grace)
+		if quickErr != nil || slowErr == nil {
+			t.Errorf("quick work saw %v, and slow work %v", quickErr, slowErr)
+		}
+		if c.Go(func(context.Context) {}) {
+			t.Error("a stopped crew took work")
+		}
+	})
+}

@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/varvelog/varve/metadata"
+)
+
+const seeds = 500
+
+func sessions(count int) []metadata.SessionID {
+	ids := make([]metadata.SessionID, count)
+	for i := range ids {
+		ids[i][0] = byte(i + 1)
+	}
+	return ids
+}
+
+// randomLayout has seats led by brokers, and by a session that has gone.
+func randomLayout(random *rand.Rand) (brokers []metadata.SessionID, families [][]metadata.Seat) {
+	all := sessions(2 + random.IntN(6))
+	leaders := all[:1+random.IntN(len(all))]
+	var id int64
+	for range random.IntN(6) {
+		family := make([]metadata.Seat, 1+random.IntN(12))
+		for i := range family {
+			id++
+			family[i] = metadata.Seat{ID: id, Leader: leaders[random.IntN(len(leaders))]}
+		}
+		families = append(families, family)
+	}
+	return all[1:], families
+}
+
+// applyMoves applies the moves of seats whose leader passes from.
+func applyMoves(families [][]metadata.Seat, moves []metadata.Move, from func(metadata.SessionID) bool) (moved int) {
+	for _, family := range families {
+		for i, seat := range family {
+			if m := slices.IndexFunc(moves, func(m metadata.Move) bool { return m.ID == seat.ID }); m >= 0 && from(seat.Leader) {
+				family[i].Leader = moves[m].To
+				moved++
+			}
+		}
+	}
+	return moved
+}
+
+func anyone(metadata.SessionID) bool { return true }
+
+func loadsOf(brokers []metadata.SessionID, families ...[]metadata.Seat) []int {
+	loads := make([]int, len(brokers))
+	for _, seat := range slices.Concat(families...) {
+		if b := slices.Index(brokers, seat.Leader); b >= 0 {
+			loads[b]++
+		}
+	}
+	slices.Sort(loads)
+	return loads
+}
+
+func TestPlacementIsEvenWithTheFewestMoves(t *testing.T) {
+	for seed := range uint64(seeds) {
+		brokers, families := randomLayout(rand.New(rand.NewPCG(seed, 0)))
+		before, total := loadsOf(brokers, families...), len(slices.Concat(families...))
+		moved := applyMoves(families, place(brokers, families), anyone)
+		after := loadsOf(brokers, families...)
+		placed, couldStay := 0, 0
+		for i := range after {
+			placed, couldStay = placed+after[i], couldStay+min(before[i], after[i])
+		}
+		if placed != total || slices.Max(after)-slices.Min(after) > 1 || moved != total-couldStay {
+			t.Fatalf("seed %d: %d moves took %d seats from %v to %v", seed, moved, total, before, after)
+		}
+		if again := place(brokers, families); len(again) > 0 {
+			t.Fatalf("seed %d: an even layout has moves %v", seed, again)
+		}
+	}
+}
+
+func TestPlacementConvergesWhenEachBrokerMovesItsOwn(t *testing.T) {
+	for seed := range uint64(seeds) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		brokers, families := randomLayout(random)
+		planned, moved := len(place(brokers, families)), 0
+		for moves := place(brokers, families); len(moves) > 0 && moved <= planned; moves = place(brokers, families) {
+			mover := sessions(len(brokers) + 1)[random.IntN(len(brokers)+1)]
+			moved += applyMoves(families, moves, func(leader metadata.SessionID) bool { return leader == mover })
+		}
+		if moved != planned {
+			t.Fatalf("seed %d: a plan of %d moves took %d or more", seed, planned, moved)
+		}
+	}
+}
+
+func TestNewBrokerTakesItsPartOfEachTopic(t *testing.T) {
+	brokers := sessions(3)
+	families := make([][]metadata.Seat, 4)
+	for id := range int64(4 * 6) {
+		families[id/6] = append(families[id/6], metadata.Seat{ID: id})
+	}
+	for count := 1; count <= len(brokers); count++ {
+		applyMoves(families, place(brokers[:count], families), anyone)
+		for _, family := range families {
+			if loads := loadsOf(brokers[:count], family); slices.Min(loads) != slices.Max(loads) {
+				t.Errorf("%d brokers share a topic as %v", count, loads)
+			}
+		}
+	}
+}
+
+func TestInlineSharesKeepTheBudgetAndMeetSmallDemands(t *testing.T) {
+	for seed := range uint64(seeds) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		budget := random.Int64N(3) * random.Int64N(16<<20)
+		var brokers []metadata.Broker
+		for _, id := range sessions(1 + random.IntN(8)) {
+			brokers = append(brokers, metadata.Broker{Session: id, InlineDemand: random.Int64N(1 << random.IntN(28))})
+		}
+		count, total := int64(len(brokers)), int64(0)
+		for _, b := range brokers {
+			share := inlineShare(budget, b.Session, b.InlineDemand, brokers)
+			if total += share; share < min(b.InlineDemand, budget/count) || share < budget/(8*count) {
+				t.Fatalf("seed %d: a demand of %d got %d of %d among %d", seed, b.InlineDemand, share, budget, count)
+			}
+		}
+		if total > budget || total < budget-count {
+			t.Fatalf("seed %d: the shares of %d add up to %d", seed, budget, total)
+		}
+	}
+}

@@ -1,0 +1,146 @@
+package tiering_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/bucket/buckettest"
+)
+
+// blockSized values fill a block each.
+const blockSized = 600_000
+
+// tiered returns a node that has each of segments in the bucket only.
+func (r *rig) tiered(cacheBytes int64, segments ...[]string) *node {
+	n := r.lead(1)
+	for _, values := range segments {
+		n.write(0, values...)
+		r.must(n.log.Checkpoint(r.ctx()))
+	}
+	return n.replace(func(s *tiering.Settings) { s.CacheBytes = cacheBytes })
+}
+
+func isBlockRead(call buckettest.Call) bool {
+	return call.Op == buckettest.Read && strings.HasSuffix(call.Key, ".log")
+}
+
+func (r *rig) blockReads() (count int) {
+	for _, call := range r.Bucket.Calls() {
+		if isBlockRead(call) {
+			count++
+		}
+	}
+	return count
+}
+
+func (n *node) readAt(ctx context.Context, offset int64) error {
+	batches, err := n.partition(0).Read(ctx, tiering.Position{Offset: offset}, 1)
+	batches.Release()
+	return err
+}
+
+func TestReadersShareAGetThatOutlivesThem(t *testing.T) {
+	r := newRig(t)
+	n := r.tiered(32<<20, []string{"a", "b"})
+	get := newGate(isBlockRead)
+	r.Bucket.Before(get.hook)
+	ctx, giveUp := context.WithCancel(t.Context())
+	impatient := inBackground(func() error { return n.readAt(ctx, 0) })
+	<-get.reached
+	patient := inBackground(func() error { return n.readAt(t.Context(), 1) })
+	giveUp()
+	if err := impatient(); !errors.Is(err, context.Canceled) {
+		t.Fatalf("a reader that gave up got %v", err)
+	}
+	get.open()
+	r.must(patient())
+	n.expect(0, "a", "b")
+	if gets := r.Bucket.Count(buckettest.Read); gets != 1 {
+		t.Errorf("three reads of one block took %d GETs", gets)
+	}
+}
+
+func TestReadAheadCrossesSegmentEnds(t *testing.T) {
+	r := newRig(t)
+	values := numbered(8, blockSized)
+	n := r.tiered(32<<20, values[:2], values[2:])
+	r.must(n.readAt(r.ctx(), 0))
+	brokertest.Eventually(t, "the next segment is read ahead", func() bool { return r.blockReads() >= 3 })
+	n.expect(0, values...)
+	n.expect(0, values...)
+	if gets := r.blockReads(); gets != len(values) {
+		t.Errorf("%d blocks took %d GETs", len(values), gets)
+	}
+}
+
+func TestCacheKeepsNoMoreThanItsBudget(t *testing.T) {
+	const fit = 3
+	r := newRig(t)
+	values := numbered(8, blockSized)
+	n := r.tiered((fit+1)*blockSized, values)
+	n.expect(0, values...)
+	r.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
+	cached := 0
+	for offset := int64(len(values) - 1); offset >= 0 && n.readAt(r.ctx(), offset) == nil; offset-- {
+		cached++
+	}
+	if cached == 0 || cached > fit {
+		t.Errorf("a cache with room for %d blocks holds %d", fit, cached)
+	}
+}
+
+func TestDamageInTheBucketIsAnErrorAndNeverASkip(t *testing.T) {
+	for name, tc := range map[string]struct {
+		suffix string
+		damage func([]byte) []byte
+	}{
+		"a flipped bit":    {".log", func(data []byte) []byte { data[100] ^= 1; return data }},
+		"a wrong offset":   {".log", func(data []byte) []byte { data[7] ^= 2; return data }},
+		"a short object":   {".log", func(data []byte) []byte { return data[:100] }},
+		"a missing object": {".log", func([]byte) []byte { return nil }},
+		"a damaged index":  {".index", func(data []byte) []byte { data[100] ^= 1; return data }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			values := numbered(4, blockSized)
+			n := r.tiered(32<<20, values[:1], values[1:3], values[3:])
+			rows, err := n.session.SegmentsFrom(r.ctx(), n.view().Partitions[0].ID, 1, 1)
+			r.must(err)
+			key := strings.TrimSuffix(rows[0].ObjectKey, ".log") + tc.suffix
+			replace := func(data []byte) {
+				if r.must(r.Bucket.Delete(r.ctx(), []string{key})); data != nil {
+					r.must(r.Bucket.Put(r.ctx(), key, bucket.BytesBody(data)))
+				}
+			}
+			good, err := r.Bucket.Get(r.ctx(), key)
+			r.must(err)
+			replace(tc.damage(append([]byte{}, good...)))
+
+			before, err := n.partition(0).Read(r.ctx(), tiering.Position{}, 16<<20)
+			if err != nil || len(before.Chunks) != 1 {
+				t.Errorf("a read up to the damage gave %d blocks, %v", len(before.Chunks), err)
+			}
+			if err := n.readAt(r.ctx(), 1); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
+				t.Errorf("a read of the damage gave %v", err)
+			}
+			replace(good)
+			brokertest.Eventually(t, "the repair is seen", func() bool { return n.readAt(r.ctx(), 1) == nil && n.readAt(r.ctx(), 2) == nil })
+			n.expect(0, values...)
+		})
+	}
+}
+
+func TestMissingSegmentRowIsAnErrorAndNeverASkip(t *testing.T) {
+	r := newRig(t)
+	n := r.tiered(32<<20, []string{"a"}, []string{"b"}, []string{"c"})
+	r.Exec(`DELETE FROM segments WHERE base_offset = 1`)
+	r.must(n.readAt(r.ctx(), 0))
+	if err := n.readAt(r.ctx(), 1); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
+		t.Errorf("a read of the hole gave %v", err)
+	}
+}
