@@ -46,8 +46,8 @@ func startCluster(t *testing.T) cluster {
 }
 
 func startVarve(t *testing.T, options harness.Options) cluster {
-	// Short, so that clients meet checkpoints in the midst of their work.
-	options.Flags = append([]string{"--checkpoint-interval", "2s"}, options.Flags...)
+	// Short, so that clients meet checkpoints and compaction in the midst of their work.
+	options.Flags = append([]string{"--checkpoint-interval", "2s", "--compaction-interval", "1s"}, options.Flags...)
 	varve := harness.StartCluster(t, options)
 	var brokers []string
 	for _, broker := range varve.Brokers {
