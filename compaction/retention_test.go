@@ -180,10 +180,7 @@ func TestDeletedTopicStaysWhileALiveSessionLeadsIt(t *testing.T) {
 }
 
 func TestABrokerRunsTheJobsByItself(t *testing.T) {
-	r := &rig{t: t}
-	r.attach(brokertest.Start(t, func(c *broker.Config) {
-		c.CompactionInterval, c.Log.CheckpointInterval, c.GCGrace = 10*time.Millisecond, 10*time.Millisecond, 0
-	}))
+	r := startRig(t, func(c *broker.Config) { c.CompactionInterval, c.GCGrace = 10*time.Millisecond, 0 })
 	r.create("table", 2, "cleanup.policy=compact", "min.cleanable.dirty.ratio=0")
 	r.create("events", 1, "retention.ms=0")
 	r.write("events", "a=1")

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -37,6 +38,7 @@ type rig struct {
 	t     *testing.T
 	conn  *brokertest.Conn
 	admin *kadm.Client
+	db    *pgxpool.Pool
 }
 
 // worker is the jobs of a session that leads nothing. Its bucket counts and
@@ -49,12 +51,30 @@ type worker struct {
 
 func newRig(t *testing.T, tune ...func(*compaction.Config)) *rig {
 	t.Helper()
-	r := &rig{t: t}
-	r.attach(brokertest.Start(t, func(c *broker.Config) {
-		c.CompactionInterval, c.Log.CheckpointInterval = time.Hour, 10*time.Millisecond
-	}))
+	t.Parallel()
+	r := startRig(t, func(c *broker.Config) { c.CompactionInterval = time.Hour })
 	r.worker = r.newWorker(tune...)
 	return r
+}
+
+func startRig(t *testing.T, option brokertest.Option) *rig {
+	r := &rig{t: t}
+	r.attach(brokertest.Start(t, func(c *broker.Config) { c.Log.CheckpointInterval = 10 * time.Millisecond }, option))
+	r.db = must(pgxpool.New(t.Context(), r.PostgresURL))(t)
+	t.Cleanup(r.db.Close)
+	return r
+}
+
+// Exec and Int keep their connection, as these tests call them all the time.
+func (r *rig) Exec(sql string, args ...any) {
+	r.t.Helper()
+	must(r.db.Exec(r.t.Context(), sql, args...))(r.t)
+}
+
+func (r *rig) Int(sql string, args ...any) (n int64) {
+	r.t.Helper()
+	must(0, r.db.QueryRow(r.t.Context(), sql, args...).Scan(&n))(r.t)
+	return n
 }
 
 func (r *rig) attach(b *brokertest.Broker) {
@@ -179,7 +199,7 @@ func (r *rig) write(topic string, pairs ...string) {
 func (r *rig) checkpoint() {
 	r.t.Helper()
 	brokertest.Eventually(r.t, "the journal is empty", func() bool {
-		return r.Int(`SELECT (SELECT count(*) FROM journal)`) == 0
+		return r.Int(`SELECT count(*) FROM journal`) == 0
 	})
 }
 

@@ -1,0 +1,188 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/topicconfig"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+const (
+	mib  = 1 << 20
+	hour = 60 * minute
+	now  = 1000 * day
+)
+
+var limits = Limits{SegmentBytes: 256 * mib, TrimAfter: 30 * minute}
+
+func configOf(settings string) topicconfig.Config {
+	overrides := map[string]string{}
+	for setting := range strings.FieldsSeq(settings) {
+		name, value, _ := strings.Cut(setting, "=")
+		overrides[name] = value
+	}
+	return topicconfig.Resolve(overrides)
+}
+
+// logOf returns segments of ten offsets each, an hour apart, the last an hour old.
+func logOf(sizes ...int64) []Segment {
+	segments := make([]Segment, len(sizes))
+	for i, size := range sizes {
+		at := now - int64(len(sizes)-i)*hour
+		segments[i] = Segment{
+			Segment:        metadata.Segment{Base: int64(10 * i), End: int64(10*i + 10), Size: size, MaxTimestamp: at},
+			FirstWrittenAt: at, WrittenAt: at,
+		}
+	}
+	return segments
+}
+
+func surveyOf(settings string, log []Segment) metadata.Survey {
+	end := log[len(log)-1].End
+	return metadata.Survey{Config: configOf(settings), StableEnd: end, TieredEnd: end, Now: now}
+}
+
+func TestLogStart(t *testing.T) {
+	for name, c := range map[string]struct {
+		settings string
+		change   func(*metadata.LogHead, []Segment)
+		want     int64
+	}{
+		"within both limits":      {settings: "retention.bytes=400"},
+		"no limit":                {settings: "retention.ms=-1"},
+		"by age":                  {settings: "retention.ms=7200000", want: 20},
+		"all":                     {settings: "retention.ms=0", want: 40},
+		"never below the size":    {settings: "retention.bytes=150", want: 20},
+		"compaction only":         {settings: "retention.ms=0 cleanup.policy=compact"},
+		"only a prefix":           {"retention.ms=1", func(_ *metadata.LogHead, s []Segment) { s[1].MaxTimestamp = now }, 10},
+		"without timestamps":      {"retention.ms=7200000", func(_ *metadata.LogHead, s []Segment) { s[2].MaxTimestamp = -1 }, 20},
+		"an open transaction":     {"retention.ms=0", func(h *metadata.LogHead, _ []Segment) { h.StableEnd = 25 }, 20},
+		"after DeleteRecords":     {"retention.bytes=100", func(h *metadata.LogHead, _ []Segment) { h.LogStart = 15 }, 30},
+		"above the last segments": {"retention.ms=0", func(h *metadata.LogHead, _ []Segment) { h.LogStart = 99 }, 99},
+	} {
+		head, log := metadata.LogHead{StableEnd: 40, Bytes: 400, Now: now}, logOf(100, 100, 100, 100)
+		if c.change != nil {
+			c.change(&head, log)
+		}
+		if got := LogStart(head, configOf(c.settings), log); got != c.want {
+			t.Errorf("%s: the log starts at %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestMerges(t *testing.T) {
+	tiny := func(n int) []int64 { return slices.Repeat([]int64{100}, n) }
+	for name, c := range map[string]struct {
+		settings string
+		sizes    []int64
+		change   func(*metadata.Survey, []Segment)
+		want     string
+	}{
+		"too few":               {sizes: tiny(7)},
+		"one tier":              {sizes: tiny(8), want: "0-80"},
+		"a larger one stays":    {sizes: append([]int64{5000}, tiny(8)...), want: "10-90"},
+		"a busy one waits":      {sizes: slices.Repeat([]int64{20 * mib}, 12)},
+		"and fills a segment":   {sizes: slices.Repeat([]int64{20 * mib}, 13), want: "0-120"},
+		"closed by a full one":  {sizes: []int64{1, 1, 200 * mib, 1}, want: "0-20"},
+		"an eighth of the age":  {settings: "retention.ms=57600000", sizes: tiny(8), want: "0-30 30-60"},
+		"an eighth of the size": {settings: "retention.bytes=2400", sizes: tiny(8), want: "0-30 30-60"},
+		"within the least lag":  {settings: "cleanup.policy=compact min.compaction.lag.ms=36000000", sizes: tiny(6), want: "0-20 20-40"},
+		"not out of packs":      {sizes: tiny(8), change: func(_ *metadata.Survey, s []Segment) { s[3].ObjectKey = "packs/a" }},
+		"clean apart from dirty": {
+			settings: "cleanup.policy=compact", sizes: tiny(12), change: func(v *metadata.Survey, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
+		},
+	} {
+		log := logOf(c.sizes...)
+		v := surveyOf("retention.ms=-1 "+c.settings, log)
+		if c.change != nil {
+			c.change(&v, log)
+		}
+		var got []string
+		for _, run := range Partition(v, log, log, limits).Merges {
+			got = append(got, fmt.Sprint(run[0].Base, "-", run[len(run)-1].End))
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s: merges %v, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestPasses(t *testing.T) {
+	cleaned := func(end int64, cleanings ...metadata.Cleaning) func(*metadata.Survey) {
+		return func(v *metadata.Survey) { v.CleanEnd, v.Cleanings = end, cleanings }
+	}
+	for name, c := range map[string]struct {
+		settings string
+		change   func(*metadata.Survey)
+		want     string
+	}{
+		"all dirty":             {"", cleaned(0), "0 to 40, ripe below 0"},
+		"at the ratio":          {"", cleaned(20), "20 to 40, ripe below 20"},
+		"below the ratio":       {"", cleaned(30), "due in 8760h0m0s"},
+		"waits for the max lag": {"max.compaction.lag.ms=7200000", cleaned(30), "due in 1h0m0s"},
+		"at the max lag":        {"max.compaction.lag.ms=3600000", cleaned(30), "30 to 40, ripe below 30"},
+		"stops at the min lag":  {"min.compaction.lag.ms=7200000", cleaned(0), "0 to 30, ripe below 0"},
+		"waits for the min lag": {"min.compaction.lag.ms=18000000", cleaned(0), "due in 1h0m0s"},
+		"an open transaction":   {"", func(v *metadata.Survey) { v.StableEnd = 29 }, "0 to 20, ripe below 0"},
+		"an unfinished pass":    {"", cleaned(35), "35 to 40, ripe below 35"},
+		"young tombstones":      {"", cleaned(40, metadata.Cleaning{At: now - hour}), "due in 23h0m0s"},
+		"some old tombstones":   {"", cleaned(40, metadata.Cleaning{At: now - day}, metadata.Cleaning{From: 20, At: now}), "40 to 40, ripe below 20"},
+		"young markers":         {"delete.retention.ms=0", cleaned(40, metadata.Cleaning{At: now, Markers: true}), "due in 1m0s"},
+		"tombstones for ever":   {"delete.retention.ms=9223372036854775807", cleaned(40, metadata.Cleaning{At: now}), "due in 8760h0m0s"},
+	} {
+		log := logOf(100, 100, 100, 100)
+		v := surveyOf("cleanup.policy=compact "+c.settings, log)
+		c.change(&v)
+		work := Partition(v, log, nil, limits)
+		got := fmt.Sprint("due in ", time.Duration(work.DueAt-now)*time.Millisecond)
+		if p := work.Pass; p != nil {
+			got = fmt.Sprintf("%d to %d, ripe below %d", p.Dirty, p.End, p.Ripe)
+		}
+		if got != c.want {
+			t.Errorf("%s: %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestTombstonesOfFrequentPassesRipenInTimeFromFewRows(t *testing.T) {
+	v := metadata.Survey{Config: configOf("cleanup.policy=compact min.cleanable.dirty.ratio=0")}
+	// The pass of minute n cleans offset n.
+	for n := int64(1); n < 5*day/minute; n++ {
+		v.Now, v.StableEnd = n*minute, n+1
+		pass := Partition(v, []Segment{{Segment: metadata.Segment{End: n + 1}}}, nil, limits).Pass
+		youngestGone, oldestKept := (n-pass.Ripe+1)*minute, (n-pass.Ripe)*minute
+		if pass.Ripe > 1 && youngestGone < day || oldestKept > day+day/cleaningSlices || len(v.Cleanings) > cleaningSlices+2 {
+			t.Fatalf("at minute %d, tombstones go below %d, with cleanings %v", n, pass.Ripe, v.Cleanings)
+		}
+		v.CleanEnd, v.Cleanings = pass.End, pass.Cleanings(true, false)
+		v.Cleanings[len(v.Cleanings)-1].At = v.Now
+	}
+}
+
+func TestDrains(t *testing.T) {
+	var packs []metadata.LivePack
+	add := func(count int, size int64, age time.Duration) {
+		keys := segment.NewKeys(uuid.New())
+		for range count {
+			packs = append(packs, metadata.LivePack{Key: keys.Pack(time.Now()), Size: size, Age: age})
+		}
+	}
+	add(63, 1, time.Minute)
+	add(2, 1, time.Hour)
+	add(70, 1, time.Minute)
+	add(10, 64*mib, time.Minute)
+	var got []int
+	for _, d := range Drains(packs, time.Hour) {
+		got = append(got, len(d.Packs))
+	}
+	if want := []int{2, 64, 8}; !slices.Equal(got, want) {
+		t.Errorf("drains of %v packs, want %v", got, want)
+	}
+}
