@@ -52,6 +52,38 @@ type Store struct {
 // Open connects to the database, migrates it, and checks that its schema admits
 // this binary.
 func Open(ctx context.Context, url string) (*Store, error) {
+	s, err := configure(url)
+	if err != nil {
+		return nil, err
+	}
+	if err := migrate(ctx, *s.config.ConnConfig); err != nil {
+		return nil, explain(s.config.ConnConfig, err)
+	}
+	if s.pool, err = s.newPool(poolSize); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// OpenReadOnly connects to the database as it is. Postgres refuses the store's writes.
+func OpenReadOnly(ctx context.Context, url string) (*Store, error) {
+	s, err := configure(url)
+	if err != nil {
+		return nil, err
+	}
+	s.config.ConnConfig.RuntimeParams["default_transaction_read_only"] = "on"
+	if s.pool, err = s.newPool(poolSize); err != nil {
+		return nil, err
+	}
+	if err := s.pool.Ping(ctx); err != nil {
+		s.Close()
+		return nil, explain(s.config.ConnConfig, err)
+	}
+	return s, nil
+}
+
+// configure returns a store that has no connections yet.
+func configure(url string) (*Store, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		// The parser's message can quote the URL, password included.
@@ -67,12 +99,6 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, connectionSettingsSQL)
 		return err
-	}
-	if err := migrate(ctx, *config.ConnConfig); err != nil {
-		return nil, explain(config.ConnConfig, err)
-	}
-	if s.pool, err = s.newPool(poolSize); err != nil {
-		return nil, err
 	}
 	return s, nil
 }

@@ -48,7 +48,12 @@ func (b *Broker) handOver(ctx context.Context, t *term) {
 	defer cancel()
 	t.connections.StopAfter(drainCtx)
 	if inTouch {
-		within(checkpointTimeout, "checkpoint", t.log.Shutdown)
+		within(checkpointTimeout, "checkpoint", func(ctx context.Context) error {
+			if err := t.log.Shutdown(ctx); err != nil {
+				return err
+			}
+			return t.catalog.Save(ctx)
+		})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/compaction"
+	"github.com/varvelog/varve/compaction/catalog"
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/transactions"
@@ -32,6 +33,7 @@ const (
 type term struct {
 	member   *cluster.Member
 	log      *tiering.Log
+	catalog  *catalog.Writer
 	gateway  *gateway.Server
 	sweepers []*cluster.Sweeper
 	// parts run from the join until the term ends. An error from one ends it.
@@ -113,12 +115,12 @@ func (b *Broker) place() string {
 
 func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, marker tenancy.Marker) *term {
 	logger := b.config.Logger
-	checkTenancy := func(ctx context.Context) error { return marker.Check(ctx, b.bucket) }
-	t := &term{member: cluster.NewMember(session, logger), connections: crew.New()}
+	t := &term{member: cluster.NewMember(session, logger), catalog: catalog.NewWriter(session, b.bucket, marker), connections: crew.New()}
+	checkTenancy := func(ctx context.Context) error { return t.catalog.BeforeDeletes(ctx, b.config.GCGrace) }
 	keys := segment.NewKeys(session.ID())
 	t.log = tiering.New(tiering.Config{
 		Settings: b.config.Log, Member: t.member, Bucket: b.bucket, Keys: keys,
-		Folder: b.folder, Logger: logger, BeforeCheckpoint: checkTenancy,
+		Folder: b.folder, Logger: logger, BeforeCheckpoint: t.catalog.BeforeCheckpoint,
 	})
 	groups := coordinator.New(t.member, b.config.Groups, logger)
 	txns := transactions.New(t.member, t.log)
@@ -135,6 +137,7 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 		func(ctx context.Context) error { txns.Run(ctx); return nil },
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		jobs.Run,
+		func(ctx context.Context) error { return t.catalog.Run(ctx, b.config.Log.CheckpointInterval, logger) },
 	}
 	return t
 }

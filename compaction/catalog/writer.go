@@ -1,0 +1,178 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/varvelog/varve/internal/outage"
+	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/tenancy"
+)
+
+const (
+	// A writer that takes longer than this may be overtaken.
+	writerHold     = time.Minute
+	turnPoll       = 50 * time.Millisecond
+	abandonTimeout = 2 * time.Second
+	// Garbage is dated by the start of its transaction, which may see changes
+	// that commit later, but by less than this.
+	queueingSlack = time.Minute
+)
+
+// Writer is one session's part in keeping the bucket's catalog current. Any of
+// its methods may return tenancy.ErrMismatch, on which the broker must stop.
+type Writer struct {
+	session *metadata.Session
+	bucket  bucket.Bucket
+	marker  tenancy.Marker
+	turn    chan struct{}
+}
+
+// NewWriter returns the writer of a session, which must have only one.
+func NewWriter(session *metadata.Session, b bucket.Bucket, marker tenancy.Marker) *Writer {
+	return &Writer{session: session, bucket: b, marker: marker, turn: make(chan struct{}, 1)}
+}
+
+// Run has a change in the bucket within interval. Its writes come at least
+// three quarters of interval after any other.
+func (w *Writer) Run(ctx context.Context, interval time.Duration, logger *slog.Logger) error {
+	state := outage.NewReporter(logger, "catalog")
+	ticker := time.NewTicker(max(interval/8, turnPoll))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		// The session's lease reports an outage of Postgres.
+		due, err := w.session.ClaimCatalogReview(ctx, interval/4*3)
+		if due {
+			err = w.Save(ctx)
+		}
+		switch {
+		case errors.Is(err, tenancy.ErrMismatch):
+			return err
+		case due && err != nil:
+			state.Failed(err)
+		case due:
+			state.Worked()
+		}
+	}
+}
+
+// Save writes a catalog if anything has changed. If not, it sends the bucket nothing.
+func (w *Writer) Save(ctx context.Context) error {
+	return w.saveIf(ctx, func(c metadata.CatalogSnapshot) bool {
+		if c.Status.Serial == 0 {
+			c.Status.Digest = digest(metadata.CatalogContents{})
+		}
+		return !bytes.Equal(c.Status.Digest, digest(c.CatalogContents))
+	})
+}
+
+// BeforeCheckpoint checks the tenancy, and sees to it that the catalog has every
+// partition: a restore could not name the segments of any other.
+func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
+	status, err := w.session.CatalogStatus(ctx)
+	if err == nil && status.LacksPartition {
+		err = w.saveIf(ctx, func(c metadata.CatalogSnapshot) bool { return c.Status.LacksPartition })
+	}
+	if err != nil {
+		return err
+	}
+	return w.marker.Check(ctx, w.bucket)
+}
+
+// BeforeDeletes checks the tenancy, and sees to it that the catalog accounts for
+// all that has been garbage for grace: a restore would take it for lost.
+func (w *Writer) BeforeDeletes(ctx context.Context, grace time.Duration) error {
+	status, err := w.session.CatalogStatus(ctx)
+	if err == nil && status.Age+queueingSlack > grace {
+		err = w.saveIf(ctx, func(c metadata.CatalogSnapshot) bool {
+			return c.Status.Serial > 0 && !bytes.Equal(c.Status.TopicsDigest, digest(c.Topics))
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return w.marker.Check(ctx, w.bucket)
+}
+
+// saveIf returns once the catalog is not stale, or it has written one itself.
+func (w *Writer) saveIf(ctx context.Context, stale func(metadata.CatalogSnapshot) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*writerHold)
+	defer cancel()
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for pause := turnPoll; ; pause = min(2*pause, time.Second) {
+		snapshot, err := w.session.ReadCatalog(ctx)
+		if err != nil || !stale(snapshot) {
+			return err
+		}
+		if written, err := w.write(ctx, snapshot); written || err != nil {
+			return err
+		}
+		if !wake.Sleep(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
+
+// write reports false if it is another broker's turn.
+func (w *Writer) write(ctx context.Context, c metadata.CatalogSnapshot) (bool, error) {
+	key := Key(c.Incarnation, c.NextSerial(), w.session.ID())
+	begun, err := w.session.BeginCatalog(ctx, c, key, writerHold)
+	if err == nil && !begun {
+		return false, nil
+	}
+	if err == nil {
+		err = w.put(ctx, key, c.Catalog)
+	}
+	recorded := false
+	if err == nil {
+		recorded, err = w.session.RecordCatalog(ctx, c, key, digest(c.CatalogContents), digest(c.Topics))
+	}
+	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
+		defer cancel()
+		// Failing this, the hold runs out.
+		_ = w.session.AbandonCatalog(ctx)
+		return false, err
+	}
+	if !recorded {
+		// Whoever took over queued the key, but it may have gone before the PUT landed.
+		return false, w.session.QueueGarbage(ctx, []string{key})
+	}
+	return true, nil
+}
+
+func (w *Writer) put(ctx context.Context, key string, c metadata.Catalog) error {
+	object, err := Encode(c)
+	if err != nil {
+		return err
+	}
+	if err := w.marker.Check(ctx, w.bucket); err != nil {
+		return err
+	}
+	return w.bucket.Put(ctx, key, bucket.BytesBody(object))
+}
+
+func digest(part any) []byte {
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(part); err != nil {
+		panic(err) // A catalog holds only strings, numbers and bytes.
+	}
+	return hash.Sum(nil)
+}

@@ -1,0 +1,108 @@
+// Package check compares a database with its bucket, and changes neither.
+//
+// Brokers may be at work meanwhile. An object is deleted only after its last
+// reference, and a reference never returns, so an object is damaged only if the
+// database still needs it after a read of it has failed.
+package check
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/tenancy"
+)
+
+// Kind is a kind of damage.
+type Kind string
+
+// The kinds of damage.
+const (
+	Missing Kind = "missing"
+	Corrupt Kind = "corrupt"
+	Gap     Kind = "gap"
+	Overlap Kind = "overlap"
+)
+
+// Damage is something that readers would meet. Only the catalog's has no topic.
+type Damage struct {
+	Kind      Kind   `json:"kind"`
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	First     int64  `json:"first_offset"`
+	Last      int64  `json:"last_offset"`
+	Object    string `json:"object,omitempty"`
+	Detail    string `json:"detail"`
+}
+
+// Orphan is an object that the database does not know.
+type Orphan struct {
+	Object   string    `json:"object"`
+	Bytes    int64     `json:"bytes"`
+	Modified time.Time `json:"modified"`
+}
+
+// Report is the outcome of a check.
+type Report struct {
+	Objects int64 `json:"objects"`
+	Bytes   int64 `json:"bytes"`
+	// VerifiedBytes counts the batches whose CRCs were checked.
+	VerifiedBytes int64    `json:"verified_bytes"`
+	Damage        []Damage `json:"damage"`
+	Orphans       []Orphan `json:"orphans"`
+}
+
+// width is how many requests are in flight.
+const width = 16
+
+type checker struct {
+	store  *metadata.Store
+	bucket bucket.Bucket
+	report Report
+	// absent are the data keys already reported as missing or cut short.
+	absent map[string]bool
+}
+
+// Run checks that the log has no gap or overlap and that its objects exist. With
+// deep, it also reads every index and batch. An error means that it could not tell.
+func Run(ctx context.Context, store *metadata.Store, b bucket.Bucket, deep bool) (Report, error) {
+	if err := store.RequireCluster(ctx); err != nil {
+		return Report{}, err
+	}
+	identity, err := store.Identity(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	if err := (tenancy.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}).Check(ctx, b); err != nil {
+		return Report{}, err
+	}
+	c := &checker{store: store, bucket: b, report: Report{Damage: []Damage{}, Orphans: []Orphan{}}, absent: map[string]bool{}}
+	steps := []func(context.Context) error{c.checkSeams, c.checkObjects, c.checkCatalog}
+	if deep {
+		steps = append(steps, c.readEverything)
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return Report{}, err
+		}
+	}
+	return c.report, nil
+}
+
+func (c *checker) add(kind Kind, span metadata.Span, object, detail string) {
+	c.report.Damage = append(c.report.Damage, Damage{kind, span.Topic, span.Partition, span.Base, span.End - 1, object, detail})
+}
+
+func (c *checker) checkSeams(ctx context.Context) error {
+	seams, err := c.store.Seams(ctx)
+	for _, seam := range seams {
+		if seam.Overlap {
+			c.add(Overlap, seam.Span, "", "the database records these offsets twice")
+		} else {
+			c.add(Gap, seam.Span, "", fmt.Sprintf("no segment or journal row holds these %d offsets", seam.End-seam.Base))
+		}
+	}
+	return err
+}

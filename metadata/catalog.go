@@ -1,0 +1,244 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+)
+
+// Catalog is what a restore needs besides the indexes. Its JSON is a stored
+// format: see docs/format/catalog.md.
+type Catalog struct {
+	ClusterID   uuid.UUID `json:"cluster_id"`
+	Incarnation int64     `json:"incarnation"`
+	// TakenAt is by the database's clock, in Unix milliseconds.
+	TakenAt int64 `json:"taken_at"`
+	CatalogContents
+
+	// A change to the rest alone does not call for a new catalog.
+
+	NextProducerID int64 `json:"next_producer_id"`
+	MaxLeaderEpoch int32 `json:"max_leader_epoch"`
+	// TieredEnds has, for each topic, how far each partition was checkpointed.
+	TieredEnds    map[TopicID][]int64 `json:"tiered_ends,omitempty"`
+	DeletedTopics []TopicID           `json:"deleted_topics,omitempty"`
+}
+
+// CatalogContents is the part of a catalog whose every change goes to the
+// bucket. Each field has its entry in catalogSections.
+type CatalogContents struct {
+	Topics  []CatalogTopic  `json:"topics,omitempty"`
+	Offsets []CatalogOffset `json:"offsets,omitempty"`
+}
+
+// CatalogTopic is a live topic.
+type CatalogTopic struct {
+	ID         TopicID            `json:"id"`
+	Name       string             `json:"name"`
+	Overrides  map[string]string  `json:"overrides"`
+	Partitions []CatalogPartition `json:"partitions"`
+}
+
+// CatalogPartition is one partition of a live topic.
+type CatalogPartition struct {
+	LogStart int64          `json:"log_start"`
+	Restores []RestorePoint `json:"restores,omitempty"`
+}
+
+// RestorePoint says that a restore cut a partition at End and went on at
+// LeaderEpoch. What earlier epochs wrote above End is not part of the log.
+type RestorePoint struct {
+	LeaderEpoch int32 `json:"leader_epoch"`
+	End         int64 `json:"end"`
+}
+
+// CatalogOffset is a group's position in one partition.
+type CatalogOffset struct {
+	Group       []byte  `json:"group"`
+	Topic       TopicID `json:"topic"`
+	Partition   int32   `json:"partition"`
+	Offset      int64   `json:"offset"`
+	LeaderEpoch int32   `json:"leader_epoch"`
+	Metadata    []byte  `json:"metadata,omitempty"`
+}
+
+// catalogSection takes one field of CatalogContents out of a database, in an
+// order that is the same each time, and puts it into an empty one.
+type catalogSection struct {
+	read    func(context.Context, pgx.Tx, *CatalogContents) error
+	restore func(context.Context, pgx.Tx, CatalogContents) error
+}
+
+var catalogSections = []catalogSection{
+	{readCatalogTopics, restoreTopics},
+	{readCatalogOffsets, restoreOffsets},
+}
+
+func readCatalogTopics(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {
+	rows, _ := tx.Query(ctx, `
+SELECT t.id, t.name, t.overrides,
+       (SELECT jsonb_agg(jsonb_build_object('log_start', p.log_start, 'restores',
+                   (SELECT jsonb_agg(jsonb_build_object('leader_epoch', r.leader_epoch, 'end', r.end_offset) ORDER BY r.leader_epoch)
+                      FROM restore_points r WHERE r.partition_id = p.id)) ORDER BY p.index)
+          FROM partitions p WHERE p.topic_id = t.id)
+  FROM topics t WHERE t.deleted_at IS NULL ORDER BY t.name COLLATE "C"`)
+	c.Topics, err = pgx.CollectRows(rows, pgx.RowToStructByPos[CatalogTopic])
+	return err
+}
+
+func restoreTopics(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
+	return copyRows(ctx, tx, "topics", "id name overrides layout_version", c.Topics, func(t CatalogTopic) []any {
+		if t.Overrides == nil {
+			t.Overrides = map[string]string{}
+		}
+		return []any{t.ID, t.Name, t.Overrides, 1}
+	})
+}
+
+func readCatalogOffsets(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {
+	rows, _ := tx.Query(ctx, `
+SELECT o.group_id, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.metadata
+  FROM `+liveOffsetsSQL+` ORDER BY 1, 2, 3`)
+	c.Offsets, err = pgx.CollectRows(rows, pgx.RowToStructByPos[CatalogOffset])
+	return err
+}
+
+func restoreOffsets(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
+	return copyRows(ctx, tx, "group_offsets", "group_id topic_id partition committed_offset leader_epoch metadata", c.Offsets,
+		func(o CatalogOffset) []any {
+			// A nil slice would be null.
+			return []any{append([]byte{}, o.Group...), o.Topic, o.Partition, o.Offset, o.LeaderEpoch, append([]byte{}, o.Metadata...)}
+		})
+}
+
+// CatalogStatus describes the catalog in the bucket.
+type CatalogStatus struct {
+	// Serial is 0 until the first attempt to write one.
+	Serial int64
+	// Key is of the last one recorded, or empty.
+	Key                  string
+	Digest, TopicsDigest []byte
+	// Age counts from the snapshot of the one at Key.
+	Age time.Duration
+	// LacksPartition says that a live partition is not in it.
+	LacksPartition bool
+}
+
+// Partitions are added one transaction at a time, so their ids commit in order.
+const catalogStatusSQL = `
+SELECT serial, coalesce(key, ''), digest, topics_digest, now() - greatest(taken_at, 'epoch'),
+       EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = p.topic_id WHERE p.id > c.last_partition AND t.deleted_at IS NULL)
+  FROM catalog c`
+
+// CatalogStatus says where the bucket's catalog stands.
+func (s *Store) CatalogStatus(ctx context.Context) (CatalogStatus, error) {
+	rows, _ := s.pool.Query(ctx, catalogStatusSQL)
+	status, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[CatalogStatus])
+	if err != nil {
+		return status, fmt.Errorf("read the catalog's status: %w", err)
+	}
+	return status, nil
+}
+
+// CatalogSnapshot is the database as a catalog, and the bucket's status then.
+type CatalogSnapshot struct {
+	Catalog
+	Status        CatalogStatus
+	lastPartition int64
+}
+
+// NextSerial follows the clock too, so that a database put back from a backup
+// does not write catalogs that sort below those of its lost future.
+func (c CatalogSnapshot) NextSerial() int64 { return max(c.Status.Serial+1, c.TakenAt) }
+
+func (s *Store) inSnapshot(ctx context.Context, read func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, read)
+}
+
+// ReadCatalog reads a catalog in one snapshot.
+func (s *Store) ReadCatalog(ctx context.Context) (CatalogSnapshot, error) {
+	var c CatalogSnapshot
+	err := s.inSnapshot(ctx, func(tx pgx.Tx) (err error) {
+		rows, _ := tx.Query(ctx, catalogStatusSQL)
+		if c.Status, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[CatalogStatus]); err != nil {
+			return err
+		}
+		err = tx.QueryRow(ctx, `
+SELECT id, incarnation, floor(extract(epoch FROM now()) * 1000)::bigint, (SELECT next_id FROM producer_ids),
+       (SELECT coalesce(max(leader_epoch), 0) FROM partitions), (SELECT coalesce(max(id), 0) FROM partitions),
+       (SELECT jsonb_object_agg(topic_id, ends)
+          FROM (SELECT topic_id, array_agg(tiered_end ORDER BY index) ends FROM partitions GROUP BY 1) e),
+       ARRAY(SELECT t.id FROM topics t WHERE deleted_at IS NOT NULL)
+  FROM cluster`).Scan(&c.ClusterID, &c.Incarnation, &c.TakenAt, &c.NextProducerID,
+			&c.MaxLeaderEpoch, &c.lastPartition, &c.TieredEnds, &c.DeletedTopics)
+		for _, section := range catalogSections {
+			if err == nil {
+				err = section.read(ctx, tx, &c.CatalogContents)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return CatalogSnapshot{}, fmt.Errorf("read the catalog from the database: %w", err)
+	}
+	return c, nil
+}
+
+// ClaimCatalogReview reports whether the caller should look for changes, which
+// falls to one broker in each period.
+func (s *Store) ClaimCatalogReview(ctx context.Context, period time.Duration) (bool, error) {
+	tag, err := s.pool.Exec(ctx, `UPDATE catalog SET reviewed_at = now() WHERE reviewed_at <= now() - $1::interval OR reviewed_at > now()`, period)
+	if err != nil {
+		return false, fmt.Errorf("claim the review of the catalog: %w", err)
+	}
+	return tag.RowsAffected() == 1, nil
+}
+
+// BeginCatalog makes the session the catalog's writer for at most hold. It
+// reports false if another is writing, or has begun since the snapshot: so
+// serials are in the order of their snapshots, however late a PUT lands.
+func (s *Session) BeginCatalog(ctx context.Context, c CatalogSnapshot, key string, hold time.Duration) (begun bool, err error) {
+	err = s.pool.QueryRow(ctx, `
+WITH old AS (
+    SELECT pending_key FROM catalog c
+     WHERE serial = $2 AND (writer_until < now() OR NOT EXISTS (SELECT FROM sessions WHERE id = c.writer AND id <> $1 AND NOT fenced))
+       FOR UPDATE
+), begun AS (
+    UPDATE catalog SET serial = $3, pending_key = $4, writer = $1, writer_until = now() + $5, digest = NULL, reviewed_at = now()
+      FROM old RETURNING old.pending_key
+), queued AS (
+    INSERT INTO garbage (key) SELECT pending_key FROM begun WHERE pending_key IS NOT NULL ON CONFLICT DO NOTHING
+)
+SELECT EXISTS (TABLE begun)`, s.id, c.Status.Serial, c.NextSerial(), key, hold).Scan(&begun)
+	if err != nil {
+		return false, fmt.Errorf("begin a catalog: %w", err)
+	}
+	return begun, nil
+}
+
+// AbandonCatalog lets others write after the session's PUT has failed.
+func (s *Session) AbandonCatalog(ctx context.Context) error {
+	_, err := s.pool.Exec(ctx, `UPDATE catalog SET writer = NULL, reviewed_at = '-infinity' WHERE writer = $1`, s.id)
+	return err
+}
+
+// RecordCatalog notes that the snapshot is in the bucket, and queues the catalog
+// before it for deletion. It reports false if another writer has taken over.
+func (s *Session) RecordCatalog(ctx context.Context, c CatalogSnapshot, key string, digest, topicsDigest []byte) (recorded bool, err error) {
+	err = s.pool.QueryRow(ctx, `
+WITH old AS (SELECT key FROM catalog WHERE pending_key = $1 FOR UPDATE
+), recorded AS (
+    UPDATE catalog SET key = $1, pending_key = NULL, writer = NULL, digest = $2, topics_digest = $3, last_partition = $4, taken_at = $5
+      FROM old RETURNING old.key
+), queued AS (
+    INSERT INTO garbage (key) SELECT key FROM recorded WHERE key IS NOT NULL ON CONFLICT DO NOTHING
+)
+SELECT EXISTS (TABLE recorded)`, key, digest, topicsDigest, c.lastPartition, time.UnixMilli(c.TakenAt)).Scan(&recorded)
+	if err != nil {
+		return false, fmt.Errorf("record a catalog: %w", err)
+	}
+	return recorded, nil
+}

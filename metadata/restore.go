@@ -1,0 +1,186 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Refusals to restore into a database.
+var (
+	ErrInUse    = errors.New("the database is in use")
+	ErrNotEmpty = errors.New("the database is not empty")
+)
+
+// RequireEmpty returns nil if the database has no tables, or only those of a
+// Varve that has stored nothing. It changes nothing.
+func (s *Store) RequireEmpty(ctx context.Context) error {
+	var ours bool
+	var other *string
+	err := s.pool.QueryRow(ctx, `
+SELECT to_regclass('varve_migrations') IS NOT NULL AND to_regclass('journal') IS NOT NULL,
+       (SELECT min(tablename::text) FROM pg_tables WHERE schemaname = current_schema() AND tablename <> 'varve_migrations')`).Scan(&ours, &other)
+	switch {
+	case err != nil:
+		return fmt.Errorf("look at the database: %w", err)
+	case ours:
+		return requireUnused(s.pool.QueryRow(ctx, usageSQL))
+	case other != nil:
+		return fmt.Errorf("%w: it has a table %q; create a new database and give its URL to --postgres", ErrNotEmpty, *other)
+	}
+	return nil
+}
+
+const usageSQL = `
+SELECT EXISTS (SELECT FROM sessions WHERE NOT fenced AND lease_expires > now()),
+       bucket_bound OR EXISTS (TABLE sessions) OR EXISTS (TABLE topics)
+  FROM cluster`
+
+func requireUnused(usage pgx.Row) error {
+	var live, used bool
+	switch err := usage.Scan(&live, &used); {
+	case err != nil:
+		return fmt.Errorf("look at the database: %w", err)
+	case live:
+		return fmt.Errorf("%w: a broker is running on it; create a new database and give its URL to --postgres", ErrInUse)
+	case used:
+		return fmt.Errorf("%w: it already holds a cluster; start brokers on it, or create a new database to restore into", ErrNotEmpty)
+	}
+	return nil
+}
+
+// LockForRestore keeps other restores out of the database until unlock is called.
+func (s *Store) LockForRestore(ctx context.Context) (unlock func(), err error) {
+	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
+	if err != nil {
+		return nil, explain(s.config.ConnConfig, err)
+	}
+	unlock = func() { _ = conn.Close(context.WithoutCancel(ctx)) }
+	// The wait covers a restore that has just been killed.
+	_, err = conn.Exec(ctx, `SET lock_timeout = '2s'; SELECT pg_advisory_lock(hashtext('varve restore'), hashtext(current_schema()))`)
+	if err != nil {
+		unlock()
+		if sqlState(err) == "55P03" {
+			return nil, fmt.Errorf("%w: another restore is writing to it", ErrInUse)
+		}
+		return nil, fmt.Errorf("lock the database: %w", err)
+	}
+	return unlock, nil
+}
+
+// Restoration is everything that a restore puts into an empty database. Every
+// partition starts at the catalog's MaxLeaderEpoch, and every producer below its
+// NextProducerID counts as forgotten.
+type Restoration struct {
+	Catalog    Catalog
+	CatalogKey string
+	Partitions []RestoredPartition
+	Objects    []Object
+	Garbage    []string
+}
+
+// RestoredPartition is a partition as of the end of its segments.
+type RestoredPartition struct {
+	CatalogPartition
+	Topic          TopicID
+	Index          int32
+	End, StableEnd int64
+	ProducerState  []byte
+	// Segments are in order. Their Partition is ignored.
+	Segments []RestoredSegment
+	Aborts   []Abort
+	// Unfinished are the producers whose transactions the leader is to abort.
+	Unfinished []Producer
+}
+
+// RestoredSegment is a segment with the time of its newest checkpoint.
+type RestoredSegment struct {
+	Segment
+	WrittenAt time.Time
+}
+
+// Restore fills an empty database in one transaction.
+func (s *Store) Restore(ctx context.Context, r Restoration) error {
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		if err := requireUnused(tx.QueryRow(ctx, usageSQL+` FOR UPDATE`)); err != nil {
+			return err
+		}
+		for _, section := range catalogSections {
+			if err := section.restore(ctx, tx, r.Catalog.CatalogContents); err != nil {
+				return err
+			}
+		}
+		if err := r.copyLog(ctx, tx); err != nil {
+			return err
+		}
+		var batch pgx.Batch
+		batch.Queue(`UPDATE cluster SET id = $1, incarnation = $2, bucket_bound = true`, r.Catalog.ClusterID, r.Catalog.Incarnation)
+		batch.Queue(`UPDATE producer_ids SET next_id = $1`, r.Catalog.NextProducerID)
+		batch.Queue(`UPDATE catalog SET serial = 1, key = $1, last_partition = $2`, r.CatalogKey, len(r.Partitions))
+		batch.Queue(`SELECT setval(pg_get_serial_sequence('partitions', 'id'), $1, false)`, len(r.Partitions)+1)
+		batch.Queue(`ANALYZE partitions, segments, objects, aborts, group_offsets`)
+		return tx.SendBatch(ctx, &batch).Close()
+	})
+	if err != nil {
+		return fmt.Errorf("fill the database: %w", err)
+	}
+	return nil
+}
+
+// copyLog numbers the partitions from 1.
+func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
+	var partitions, segments, aborts, points, markers [][]any
+	for i, p := range r.Partitions {
+		id, ceiling := i+1, int64(-1)
+		for _, s := range p.Segments {
+			ceiling = max(ceiling, s.MaxTimestamp)
+			segments = append(segments, []any{
+				id, s.Base, s.End, s.Generation, s.MaxTimestamp, ceiling,
+				s.ObjectKey, s.Position, s.Size, s.IndexPosition, s.IndexSize, s.WrittenAt,
+			})
+		}
+		partitions = append(partitions, []any{
+			id, p.Topic, p.Index, r.Catalog.MaxLeaderEpoch, p.LogStart, p.End, p.StableEnd,
+			ceiling, p.ProducerState, r.Catalog.NextProducerID, LongestAbort(p.Aborts),
+		})
+		for _, a := range p.Aborts {
+			aborts = append(aborts, []any{id, a.MarkerOffset, a.FirstOffset, a.ProducerID})
+		}
+		for _, point := range p.Restores {
+			points = append(points, []any{id, point.LeaderEpoch, point.End})
+		}
+		for _, producer := range p.Unfinished {
+			markers = append(markers, []any{id, producer.ID, 1, false, producer.Epoch + 1})
+		}
+	}
+	for _, table := range []struct {
+		name, columns string
+		rows          [][]any
+	}{
+		{"partitions", "id topic_id index leader_epoch log_start tiered_end stable_end max_timestamp producer_state forgotten_below longest_abort", partitions},
+		{"objects", "key index_key size", column(r.Objects, func(o Object) []any { return []any{o.Key, o.IndexKey, o.Size} })},
+		{"segments", "partition_id base_offset end_offset generation max_timestamp timestamp_ceiling object_key position size index_position index_size written_at", segments},
+		{"aborts", "partition_id marker_offset first_offset producer_id", aborts},
+		{"restore_points", "partition_id leader_epoch end_offset", points},
+		{"transaction_partitions", "partition_id producer_id serial commits marker_epoch", markers},
+		{"garbage", "key", column(r.Garbage, func(key string) []any { return []any{key} })},
+	} {
+		if err := copyRows(ctx, tx, table.name, table.columns, table.rows, func(row []any) []any { return row }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyRows inserts a row for each item. Spaces separate the columns' names.
+func copyRows[T any](ctx context.Context, tx pgx.Tx, table, columns string, items []T, row func(T) []any) error {
+	source := pgx.CopyFromSlice(len(items), func(i int) ([]any, error) { return row(items[i]), nil })
+	if _, err := tx.CopyFrom(ctx, pgx.Identifier{table}, strings.Fields(columns), source); err != nil {
+		return fmt.Errorf("%s: %w", table, err)
+	}
+	return nil
+}
