@@ -16,6 +16,9 @@ const (
 	// Once a fetch has records in hand, it waits only this long for partitions
 	// that are still in the bucket. Their GETs go on, for the next fetch.
 	stragglerWait = 100 * time.Millisecond
+	// Consumers that have stopped reading can hold all the room. After this long,
+	// others make do with a small answer.
+	roomWait = 250 * time.Millisecond
 	// maxColdReads bounds the goroutines and the blocks that one fetch holds.
 	maxColdReads = 64
 	// maxOverreadBytes bounds what one fetch reads from the disk beyond its limits.
@@ -95,11 +98,12 @@ func (f *fetch) read(ctx context.Context) error {
 	f.confirmOutOfRange(ctx)
 	budget := int64(max(0, min(f.req.MaxBytes, maxFetchBytes)))
 	hot, cold, planned := f.plan(budget)
-	if planned > smallFetchBytes {
-		if err := f.server.fetchRoom.Acquire(ctx, planned); err != nil {
+	if planned > smallFetchBytes && !f.takeRoom(ctx, planned) {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
-		f.room = planned
+		budget = smallFetchBytes
+		hot, cold, planned = f.plan(budget)
 	}
 	held := int64(0)
 	for _, r := range hot {
@@ -113,6 +117,16 @@ func (f *fetch) read(ctx context.Context) error {
 	readCold(ctx, cold, held > 0)
 	f.trim(budget)
 	return nil
+}
+
+func (f *fetch) takeRoom(ctx context.Context, bytes int64) bool {
+	ctx, cancel := context.WithTimeout(ctx, roomWait)
+	defer cancel()
+	if f.server.fetchRoom.Acquire(ctx, bytes) != nil {
+		return false
+	}
+	f.room = bytes
+	return true
 }
 
 // plan spends the budget in the order of the request, and returns the
