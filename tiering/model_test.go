@@ -243,7 +243,9 @@ func (m *model) seek(t *rapid.T) {
 		}
 	}
 	since := rapid.Int64Range(0, 201).Draw(t, "since")
-	expect(since, func(p *tiering.Partition) (segment.Stamp, bool, error) { return p.FirstSince(m.node.ctx(), since, false) })
+	expect(since, func(p *tiering.Partition) (segment.Stamp, bool, error) {
+		return p.FirstSince(m.node.ctx(), since, false)
+	})
 	expect(slices.Max(append([]int64{0}, log.timestamps...)), func(p *tiering.Partition) (segment.Stamp, bool, error) {
 		return p.Newest(m.node.ctx(), false)
 	})

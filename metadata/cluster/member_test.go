@@ -120,6 +120,9 @@ func TestPostgresRestartMovesNothing(t *testing.T) {
 	server.Restart()
 	// One member gets through first, and sees the other's lease lapsed.
 	eventually(t, "one member is back", early.Leased)
+	renewal := early.postgres.HoldReply("SET lease_expires")
+	renewal.Await()
+	renewal.Release()
 	nextRenewal := early.postgres.HoldStatement("SET lease_expires")
 	nextRenewal.Await()
 	late.postgres.SetDown(false)
