@@ -18,7 +18,7 @@ func commands() []*cli.Command {
 	return []*cli.Command{
 		devCommand(), serveCommand(),
 		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), clusterCommand(),
-		checkCommand(),
+		replayCommand(), checkCommand(), restoreCommand(),
 	}
 }
 

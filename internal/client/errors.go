@@ -116,6 +116,11 @@ func notFound(kind, name string, known []string, cure string) error {
 	return fmt.Errorf("%s %q %w; %s", kind, name, errNotFound, cure)
 }
 
+// UnknownTopic words a topic that is not among known, as the client's own errors do.
+func UnknownTopic(name string, known []string, cure string) error {
+	return notFound("topic", name, known, cure)
+}
+
 var errNotFound = errors.New("does not exist")
 
 // Printable quotes text from other clients if it could break a line or steer a terminal.

@@ -1,0 +1,176 @@
+// Package replay reads a topic straight from the bucket, with no broker and no
+// database. Brokers may be at work meanwhile.
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/varvelog/varve/compaction/inventory"
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+)
+
+const (
+	indexesInFlight = 16
+	// Memory is this many blocks, each of 1 MiB or of one larger batch.
+	blocksInFlight = 32
+	// How often in a row the bucket is listed again because an object has gone.
+	maxSurveys = 4
+)
+
+// Bound is a place in every partition: an offset, or the first record whose
+// timestamp is at least Time. With neither it bounds nothing.
+type Bound struct {
+	// Offset counts back from the end if it is negative.
+	Offset *int64
+	Time   *time.Time
+}
+
+// Options choose records.
+type Options struct {
+	Topic string
+	// Partitions are all of them if it is empty.
+	Partitions []int
+	// Until is the first record that is left out.
+	From, Until Bound
+	// Uncommitted includes the records of open and aborted transactions.
+	Uncommitted bool
+}
+
+// UnknownTopicError means that the catalog has no topic of that name.
+type UnknownTopicError struct {
+	Topic string
+	Known []string
+}
+
+func (e *UnknownTopicError) Error() string {
+	return fmt.Sprintf("the bucket has no topic %q", e.Topic)
+}
+
+// Reach is how much of a partition the bucket holds.
+type Reach struct {
+	Partition  int32
+	Start, End int64
+	// StableEnd is where the first transaction begins that is open at End.
+	StableEnd int64
+	// WrittenAt is the time of the last checkpoint, or zero.
+	WrittenAt time.Time
+}
+
+// partition is one partition's progress.
+type partition struct {
+	Reach
+	topic    string
+	pieces   []inventory.Piece
+	surveyed bool
+	// The offsets from first to stop are wanted, and those below next are dealt with.
+	first, next, stop int64
+	// seeking holds until the record at From.Time has been found.
+	seeking, done bool
+	damage        []error
+}
+
+// fail notes offsets that cannot be read, and goes on after them.
+func (p *partition) fail(from, to int64, cause error) {
+	if from, to = max(from, p.next), min(to, p.stop); from < to {
+		p.damage = append(p.damage, fmt.Errorf("topic %q, partition %d, offsets %d to %d: %w", p.topic, p.Partition, from, to-1, cause))
+		p.next = to
+	}
+}
+
+// Replay is one pass over what the bucket held when it was opened.
+type Replay struct {
+	// Unreadable are packs that may or may not hold some of the topic.
+	Unreadable []inventory.Unreadable
+
+	bucket     bucket.Bucket
+	options    Options
+	topic      metadata.TopicID
+	partitions []*partition
+}
+
+// Open finds the topic's segments.
+func Open(ctx context.Context, b bucket.Bucket, options Options) (*Replay, error) {
+	r := &Replay{bucket: b, options: options}
+	for attempt, complete := 0, false; !complete && attempt < maxSurveys; attempt++ {
+		r.partitions = nil
+		err := r.survey(ctx)
+		if err == nil {
+			complete, err = r.readEnds(ctx)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, p := range r.partitions {
+		end := p.StableEnd
+		if options.Uncommitted {
+			end = p.End
+		}
+		place := func(bound Bound, otherwise int64) int64 {
+			if bound.Offset == nil {
+				return otherwise
+			} else if *bound.Offset < 0 {
+				return max(end+*bound.Offset, p.Start)
+			}
+			return max(min(*bound.Offset, end), p.Start)
+		}
+		p.first, p.stop, p.seeking = place(options.From, p.Start), place(options.Until, end), options.From.Time != nil
+		p.next = p.first
+	}
+	return r, nil
+}
+
+// Reaches says how far the bucket reaches in each of the chosen partitions.
+func (r *Replay) Reaches() []Reach {
+	reaches := make([]Reach, len(r.partitions))
+	for i, p := range r.partitions {
+		reaches[i] = p.Reach
+	}
+	return reaches
+}
+
+// Progress returns the part of the chosen offsets that is dealt with, from 0 to
+// 1. While Run runs, only its callback may call it.
+func (r *Replay) Progress() float64 {
+	var done, all int64
+	for _, p := range r.partitions {
+		size := max(p.stop-p.first, 0)
+		if all += size; p.done {
+			done += size
+		} else {
+			done += min(p.next-p.first, size)
+		}
+	}
+	return float64(done) / float64(max(all, 1))
+}
+
+// Run calls emit with the records, one partition after another, and stops at its
+// first error. A record's slices last only for the call. Run goes on past offsets
+// that are missing or damaged, and then returns an error that names them.
+func (r *Replay) Run(ctx context.Context, emit func(partition int32, r record.Record) error) error {
+	for stalled := 0; ; {
+		before := r.Progress()
+		err := r.pass(ctx, emit, stalled >= maxSurveys)
+		if !errors.Is(err, errMoved) {
+			var damage []error
+			for _, p := range r.partitions {
+				damage = append(damage, p.damage...)
+			}
+			if err != nil {
+				damage = append(damage, err)
+			}
+			return errors.Join(damage...)
+		}
+		if stalled++; r.Progress() > before {
+			stalled = 0
+		}
+		if err := r.survey(ctx); err != nil {
+			return err
+		}
+	}
+}

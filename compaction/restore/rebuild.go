@@ -1,0 +1,158 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/varvelog/varve/compaction/catalog"
+	"github.com/varvelog/varve/compaction/inventory"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/producers"
+	"github.com/varvelog/varve/tiering/segment"
+	"github.com/varvelog/varve/tiering/tenancy"
+)
+
+// rebuild works out the new database's rows.
+type rebuild struct {
+	bucket bucket.Bucket
+	// keys is nil in a dry run, which writes no object.
+	keys   *segment.Keys
+	result metadata.Restoration
+	report Report
+	// used are the data objects that hold a restored segment.
+	used map[string]bool
+}
+
+func (r *rebuild) list(ctx context.Context) ([]bucket.Object, error) {
+	// Records move from packs to segments, so this order misses none on the move.
+	packs, err := inventory.List(ctx, r.bucket, segment.PacksFolder)
+	if err != nil {
+		return nil, err
+	}
+	segments, err := inventory.List(ctx, r.bucket, segment.SegmentsFolder)
+	return append(packs, segments...), err
+}
+
+func (r *rebuild) plan(ctx context.Context, marker tenancy.Marker) error {
+	c, err := catalog.Newest(ctx, r.bucket)
+	if err != nil {
+		return err
+	}
+	objects, err := r.list(ctx)
+	if err != nil {
+		return err
+	}
+	found, unreadable, err := inventory.Describe(ctx, r.bucket, objects)
+	if err != nil {
+		return err
+	}
+	r.report.ClusterID, r.report.Incarnation, r.report.CatalogTime = c.ClusterID, marker.Incarnation, time.UnixMilli(c.TakenAt).UTC()
+	r.report.Partitions, r.report.Unreadable = []Partition{}, append([]inventory.Unreadable{}, unreadable...)
+
+	byPlace := map[inventory.Place][]*inventory.Found{}
+	for _, f := range found {
+		byPlace[f.Place] = append(byPlace[f.Place], f)
+		c.MaxLeaderEpoch = max(c.MaxLeaderEpoch, f.Index.LeaderEpoch)
+	}
+	if c.MaxLeaderEpoch > math.MaxInt32-2*leaderEpochLeap {
+		return errors.New("the cluster has been restored so often that its leader epochs have run out")
+	}
+	c.Incarnation, c.NextProducerID, c.MaxLeaderEpoch = marker.Incarnation, c.NextProducerID+producerIDLeap, c.MaxLeaderEpoch+leaderEpochLeap
+	r.result.Catalog, r.used = c, map[string]bool{}
+	for _, topic := range c.Topics {
+		for i := range topic.Partitions {
+			place := inventory.Place{Topic: topic.ID, Partition: int32(i)}
+			if err := r.addPartition(ctx, topic, place, byPlace[place]); err != nil {
+				return fmt.Errorf("topic %q, partition %d: %w", topic.Name, i, err)
+			}
+		}
+	}
+	r.clampOffsets()
+	r.discardUnused(found)
+	return nil
+}
+
+// addPartition also brings the partition's entries in the catalog up to date.
+func (r *rebuild) addPartition(ctx context.Context, topic metadata.CatalogTopic, place inventory.Place, found []*inventory.Found) error {
+	entry, knownEnd := &topic.Partitions[place.Partition], &r.result.Catalog.TieredEnds[topic.ID][place.Partition]
+	found = slices.DeleteFunc(found, func(f *inventory.Found) bool { return f.Retired(entry.Restores) })
+	pieces := inventory.Cover(found, entry.LogStart)
+	// Offsets that are known to have been used are not given out again, even if they are lost.
+	end := inventory.End(pieces, max(*knownEnd, entry.LogStart))
+	*knownEnd = end
+	entry.Restores = append(entry.Restores, metadata.RestorePoint{LeaderEpoch: r.result.Catalog.MaxLeaderEpoch, End: end})
+
+	p := metadata.RestoredPartition{CatalogPartition: *entry, Topic: topic.ID, Index: place.Partition, End: end}
+	var open []segment.OpenTransaction
+	var restored []inventory.Piece
+	for _, piece := range pieces {
+		f, err := r.materialize(ctx, piece)
+		if inventory.IsDamage(err) {
+			r.report.Unreadable = append(r.report.Unreadable, inventory.Unreadable{Object: piece.ObjectKey, Detail: err.Error()})
+			continue
+		} else if err != nil {
+			return err
+		}
+		if !r.used[f.ObjectKey] {
+			r.used[f.ObjectKey] = true
+			r.result.Objects = append(r.result.Objects, metadata.Object{Key: f.ObjectKey, IndexKey: segment.IndexKey(f.ObjectKey), Size: f.ObjectSize})
+		}
+		p.Segments = append(p.Segments, metadata.RestoredSegment{Segment: f.Segment, WrittenAt: time.UnixMilli(f.Index.WrittenAt)})
+		p.Aborts, open, restored = append(p.Aborts, f.Index.Aborts...), f.Index.Open, append(restored, piece)
+	}
+	state := producers.FromOpen(open, time.Now().UnixMilli())
+	p.ProducerState, p.StableEnd = state.Snapshot(), state.StableEnd(end)
+	for _, o := range open {
+		p.Unfinished = append(p.Unfinished, metadata.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
+	}
+	r.result.Partitions = append(r.result.Partitions, p)
+	r.report.Partitions = append(r.report.Partitions, Partition{
+		Topic: topic.Name, Partition: place.Partition, Start: entry.LogStart, End: end,
+		Aborted: len(open), Gaps: inventory.Gaps(restored, entry.LogStart, end),
+	})
+	return nil
+}
+
+// clampOffsets keeps a group from skipping new records that take lost ones' offsets.
+func (r *rebuild) clampOffsets() {
+	c := r.result.Catalog
+	r.report.GroupOffsets = len(c.Offsets)
+	for i, o := range c.Offsets {
+		if ends := c.TieredEnds[o.Topic]; uint(o.Partition) < uint(len(ends)) && o.Offset > ends[o.Partition] {
+			c.Offsets[i].Offset, c.Offsets[i].LeaderEpoch = ends[o.Partition], -1
+			r.report.ClampedOffsets++
+		}
+	}
+}
+
+// discardUnused makes garbage of the objects that are replaced, expired or of
+// deleted topics. One that the catalog cannot account for, or that may help with
+// a gap, is left as an orphan.
+func (r *rebuild) discardUnused(found []*inventory.Found) {
+	intact, deleted := map[inventory.Place]bool{}, map[metadata.TopicID]bool{}
+	for i, p := range r.result.Partitions {
+		intact[inventory.Place{Topic: p.Topic, Partition: p.Index}] = len(r.report.Partitions[i].Gaps) == 0
+	}
+	for _, id := range r.result.Catalog.DeletedTopics {
+		deleted[id] = true
+	}
+	for _, u := range r.report.Unreadable {
+		r.used[u.Object] = true
+	}
+	for _, f := range found {
+		if !intact[f.Place] && !deleted[f.Topic] {
+			r.used[f.ObjectKey] = true
+		}
+	}
+	for _, f := range found {
+		if !r.used[f.ObjectKey] {
+			r.used[f.ObjectKey] = true
+			r.result.Garbage = append(r.result.Garbage, f.ObjectKey, segment.IndexKey(f.ObjectKey))
+		}
+	}
+}

@@ -1,0 +1,189 @@
+// Package restore rebuilds a lost database from the bucket's catalog and indexes.
+//
+// It first retires the old database with a new marker, so that nothing it finds
+// is deleted behind it. The database is filled last, in one transaction, so an
+// interrupted restore leaves it empty and can be run again.
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/varvelog/varve/compaction/catalog"
+	"github.com/varvelog/varve/compaction/inventory"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/segment"
+	"github.com/varvelog/varve/tiering/tenancy"
+)
+
+// The catalog may be old, so ids and epochs go on this far above what it knows.
+const (
+	producerIDLeap  = 1 << 40
+	leaderEpochLeap = 1 << 20
+)
+
+var errOvertaken = errors.New("another restore of this bucket is under way or has just ended; if it has failed, run this one again")
+
+// Report says what a restore brought back.
+type Report struct {
+	ClusterID   uuid.UUID `json:"cluster_id"`
+	Incarnation int64     `json:"incarnation"`
+	DryRun      bool      `json:"dry_run"`
+	// CatalogTime is when topics, settings and group offsets were last saved.
+	CatalogTime time.Time   `json:"catalog_time"`
+	Partitions  []Partition `json:"partitions"`
+	// GroupOffsets counts all of them, and ClampedOffsets those moved back to their log's end.
+	GroupOffsets   int                    `json:"group_offsets"`
+	ClampedOffsets int                    `json:"clamped_offsets"`
+	Unreadable     []inventory.Unreadable `json:"unreadable"`
+}
+
+// Partition is how far one partition was restored.
+type Partition struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Start     int64  `json:"start"`
+	End       int64  `json:"end"`
+	// Aborted counts the transactions that were open at End.
+	Aborted int             `json:"aborted_transactions"`
+	Gaps    []inventory.Gap `json:"gaps"`
+}
+
+// DryRun reports what Run would restore, and changes nothing. If postgresURL is
+// not empty, it also refuses a database that Run would.
+func DryRun(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, error) {
+	if postgresURL != "" {
+		store, err := metadata.OpenReadOnly(ctx, postgresURL)
+		if err != nil {
+			return Report{}, err
+		}
+		defer store.Close()
+		if err := store.RequireEmpty(ctx); err != nil {
+			return Report{}, err
+		}
+	}
+	marker, err := nextMarker(ctx, b)
+	if err != nil {
+		return Report{}, err
+	}
+	r := &rebuild{bucket: b, report: Report{DryRun: true}}
+	err = r.plan(ctx, marker)
+	return r.report, err
+}
+
+// Run fills the empty database at postgresURL, and retires the old one for good.
+func Run(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, error) {
+	// What is refused must not even be migrated.
+	untouched, err := metadata.OpenReadOnly(ctx, postgresURL)
+	if err != nil {
+		return Report{}, err
+	}
+	defer untouched.Close()
+	unlock, err := untouched.LockForRestore(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	defer unlock()
+	if err := untouched.RequireEmpty(ctx); err != nil {
+		return Report{}, err
+	}
+	marker, err := nextMarker(ctx, b)
+	if err != nil {
+		return Report{}, err
+	}
+	store, err := metadata.Open(ctx, postgresURL)
+	if err != nil {
+		return Report{}, err
+	}
+	defer store.Close()
+
+	r := &rebuild{bucket: b, keys: segment.NewKeys(uuid.New())}
+	if err := r.retireAndFill(ctx, store, marker); err != nil {
+		return Report{}, fmt.Errorf("%w (the old database may be retired already; run the restore again to finish)", err)
+	}
+	return r.report, nil
+}
+
+func (r *rebuild) retireAndFill(ctx context.Context, store *metadata.Store, marker tenancy.Marker) error {
+	if err := marker.Write(ctx, r.bucket); err != nil {
+		return err
+	}
+	if err := r.plan(ctx, marker); err != nil {
+		return err
+	}
+	if err := r.requireObjects(ctx); err != nil {
+		return err
+	}
+	if err := r.publish(ctx, marker); err != nil {
+		return err
+	}
+	return store.Restore(ctx, r.result)
+}
+
+// nextMarker also proves that there is a catalog to restore from.
+func nextMarker(ctx context.Context, b bucket.Bucket) (tenancy.Marker, error) {
+	c, err := catalog.Newest(ctx, b)
+	if err != nil {
+		return tenancy.Marker{}, err
+	}
+	markers, err := tenancy.Markers(ctx, b)
+	last := c.Incarnation
+	for _, m := range markers {
+		if m.ClusterID != c.ClusterID {
+			return m, fmt.Errorf("the catalog is of cluster %s, and the prefix has a marker of cluster %s: "+
+				"two clusters' objects have been mixed, so copy one's to a prefix of their own", c.ClusterID, m.ClusterID)
+		}
+		last = max(last, m.Incarnation)
+	}
+	return tenancy.Marker{ClusterID: c.ClusterID, Incarnation: last + 1}, err
+}
+
+// requireObjects notices a batch of deletes that an old broker had begun before the marker.
+func (r *rebuild) requireObjects(ctx context.Context) error {
+	listed, err := r.list(ctx)
+	if err != nil {
+		return err
+	}
+	present := make(map[string]bool, len(listed))
+	for _, object := range listed {
+		present[object.Key] = true
+	}
+	for _, object := range r.result.Objects {
+		if !present[object.Key] {
+			return fmt.Errorf("%q was deleted during the restore: stop the old brokers", object.Key)
+		}
+	}
+	return nil
+}
+
+// publish writes the new incarnation's first catalog, so that another restore
+// starts above this one's ids. Of two restores at once, at least one sees the other.
+func (r *rebuild) publish(ctx context.Context, marker tenancy.Marker) error {
+	object, err := catalog.Encode(r.result.Catalog)
+	if err != nil {
+		return err
+	}
+	key := catalog.Key(marker.Incarnation, 1, uuid.New())
+	if err := r.bucket.Put(ctx, key, bucket.BytesBody(object)); err != nil {
+		return err
+	}
+	keys, err := catalog.Keys(ctx, r.bucket)
+	if err != nil {
+		return err
+	}
+	others := slices.DeleteFunc(keys, func(k string) bool { return k == key })
+	err = marker.Check(ctx, r.bucket)
+	if errors.Is(err, tenancy.ErrMismatch) ||
+		slices.ContainsFunc(others, func(k string) bool { return strings.HasPrefix(k, catalog.IncarnationPrefix(marker.Incarnation)) }) {
+		return errors.Join(errOvertaken, r.bucket.Delete(ctx, []string{key}))
+	}
+	r.result.CatalogKey, r.result.Garbage = key, append(r.result.Garbage, others...)
+	return err
+}
