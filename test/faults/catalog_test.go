@@ -153,7 +153,7 @@ func failOver(r *rig) {
 		n.postgres.heal()
 	}
 	r.linger(500 * time.Millisecond)
-	r.primary.Destroy()
+	r.primary.Crash()
 	r.replication.cut()
 
 	r.primary = r.standby

@@ -52,15 +52,6 @@ func (s *Server) Promote() {
 	s.mustExecute("SELECT pg_promote()")
 }
 
-// Destroy crashes the server and deletes its files.
-func (s *Server) Destroy() {
-	s.t.Helper()
-	s.Crash()
-	if err := os.RemoveAll(s.dir); err != nil {
-		s.t.Error(err)
-	}
-}
-
 func (s *Server) mustExecute(sql string) {
 	s.t.Helper()
 	if err := execute(s.adminURL, sql); err != nil {
