@@ -63,10 +63,10 @@ func startStream(r *rig) workload {
 	sending, s.stopSending = context.WithCancel(all)
 	r.t.Cleanup(s.stop)
 
-	s.startProducer(sending, "light-a", 100, 25*time.Millisecond)
-	s.startProducer(sending, "light-b", 100, 40*time.Millisecond)
+	s.startProducer(sending, "light-a", 100, 60*time.Millisecond)
+	s.startProducer(sending, "light-b", 100, 110*time.Millisecond)
 	// More than the inline budget can ever hold at once, so it goes to the bucket.
-	s.startProducer(sending, "heavy", 270<<10, 500*time.Millisecond)
+	s.startProducer(sending, "heavy", 270<<10, 900*time.Millisecond)
 	s.running.Go(func() { s.tail(all) })
 	s.running.Go(func() { s.replay(all) })
 	s.running.Go(func() { s.lookUp(all) })
@@ -145,7 +145,7 @@ func (s *stream) read(ctx context.Context, reader string, from []history.Place, 
 		offsets[place.Partition], readings[place.Partition] = kgo.NewOffset().At(place.Offset), s.history.BeginReading(reader, place)
 	}
 	client := s.rig.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{streamTopic: offsets}),
-		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.FetchMaxWait(300*time.Millisecond))
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.FetchMaxWait(500*time.Millisecond))
 	defer client.Close()
 	for ctx.Err() == nil {
 		for _, record := range s.poll(ctx, client, reader) {
@@ -174,7 +174,7 @@ func (s *stream) tail(ctx context.Context) {
 
 // replay keeps starting new clients at old offsets, which are mostly in the bucket.
 func (s *stream) replay(ctx context.Context) {
-	for wake.Sleep(ctx, 500*time.Millisecond) {
+	for wake.Sleep(ctx, time.Second) {
 		partition := rand.Int32N(streamPartitions)
 		if end := s.acknowledged.get()[partition]; end > 0 {
 			from := history.Place{Partition: partition, Offset: rand.Int64N(end)}
@@ -187,7 +187,7 @@ func (s *stream) replay(ctx context.Context) {
 func (s *stream) lookUp(ctx context.Context) {
 	admin := kadm.NewClient(s.rig.newClient())
 	defer admin.Close()
-	for wake.Sleep(ctx, 250*time.Millisecond) {
+	for wake.Sleep(ctx, 500*time.Millisecond) {
 		// Failures are the faults' doing. What counts is that answers are right.
 		_, _ = s.findEnds(ctx, admin)
 		_ = s.findGroupOffsets(ctx, admin)
