@@ -207,7 +207,8 @@ WITH old AS (
      WHERE serial = $2 AND (writer_until < now() OR NOT EXISTS (SELECT FROM sessions WHERE id = c.writer AND id <> $1 AND NOT fenced))
        FOR UPDATE
 ), begun AS (
-    UPDATE catalog SET serial = $3, pending_key = $4, writer = $1, writer_until = now() + $5, digest = NULL, reviewed_at = now()
+    UPDATE catalog SET serial = $3, pending_key = $4, writer = $1, writer_until = now() + $5, digest = NULL, topics_digest = NULL,
+                       reviewed_at = now()
       FROM old RETURNING old.pending_key
 ), queued AS (
     INSERT INTO garbage (key) SELECT pending_key FROM begun WHERE pending_key IS NOT NULL ON CONFLICT DO NOTHING

@@ -9,7 +9,7 @@ CREATE TABLE catalog (
     pending_key    text COLLATE "C",
     writer         uuid,
     writer_until   timestamptz NOT NULL DEFAULT '-infinity',
-    -- The last one recorded. digest is null while an attempt may have outdone it.
+    -- The last one recorded. The digests are null while an attempt may have outdone it.
     key            text COLLATE "C",
     digest         bytea,
     topics_digest  bytea,

@@ -1,0 +1,73 @@
+package catalog
+
+import (
+	"encoding/hex"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// versionOne is the JSON of a catalog that every later Varve must read.
+const versionOne = `{"cluster_id":"11111111-1111-4111-8111-111111111111","incarnation":2,"taken_at":1772323200000,
+"topics":[{"id":"22222222-2222-4222-8222-222222222222","name":"orders","overrides":{"retention.ms":"-1"},
+           "partitions":[{"log_start":3,"restores":[{"leader_epoch":1048576,"end":7}]}]}],
+"offsets":[{"group":"/wA=","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":5,"leader_epoch":-1}],
+"next_producer_id":9,"max_leader_epoch":1048577,"tiered_ends":{"22222222-2222-4222-8222-222222222222":[8]}}`
+
+func TestVersionOneIsRead(t *testing.T) {
+	object := seal([]byte(versionOne))
+	c, err := Decode(object)
+	if err != nil {
+		t.Fatal(err)
+	}
+	topic, offset := c.Topics[0], c.Offsets[0]
+	if hex.EncodeToString(object[:8]) != "5643415400011f8b" || topic.Name != "orders" || topic.Partitions[0].LogStart != 3 ||
+		topic.Partitions[0].Restores[0].End != 7 || c.TieredEnds[topic.ID][0] != 8 || string(offset.Group) != "\xff\x00" || offset.Offset != 5 {
+		t.Errorf("read %+v from %x", c, object)
+	}
+}
+
+func TestDamageIsRefused(t *testing.T) {
+	object := seal([]byte(versionOne))
+	for i := range object {
+		flipped := slices.Clone(object)
+		flipped[i] ^= 1
+		for _, damaged := range [][]byte{flipped, object[:i]} {
+			if _, err := Decode(damaged); !errors.Is(err, ErrUnreadable) {
+				t.Fatalf("damage at byte %d gave %v", i, err)
+			}
+		}
+	}
+	object[5] = 2
+	for cause, object := range map[string][]byte{
+		"format version 2":      object,
+		`unknown field "later"`: seal([]byte(`{"later":[]}`)),
+		"number of partitions":  seal([]byte(strings.Replace(versionOne, "[8]", "[]", 1))),
+	} {
+		if _, err := Decode(object); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want %q", err, cause)
+		}
+	}
+}
+
+// The input is tried as an object, and as the JSON inside a sound one.
+func FuzzDecode(f *testing.F) {
+	f.Add([]byte(versionOne))
+	f.Add(seal([]byte(versionOne)))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		for _, object := range [][]byte{input, seal(input)} {
+			c, err := Decode(object)
+			if err != nil {
+				continue
+			}
+			encoded, err := Encode(c)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if again, err := Decode(encoded); err != nil || !slices.Equal(digest(again), digest(c)) {
+				t.Fatalf("%+v came back as %+v, %v", c, again, err)
+			}
+		}
+	})
+}
