@@ -120,6 +120,11 @@ func TestHotCopiesOfCompactedRecordsAreNotServed(t *testing.T) {
 	r.write("table", "a=1", "a", "b=1")
 	r.run(r.Rewrite, r.Rewrite)
 	equal(t, "records", []string{"2:b=1"}, r.read("table", 0))
+
+	r.write("table", "c=1")
+	r.Exec(`WITH next AS (UPDATE cluster SET layout_version = layout_version + 1 RETURNING layout_version)
+	        UPDATE topics SET overrides = '{}', layout_version = (TABLE next)`)
+	equal(t, "records once the topic is no longer compacted", []string{"2:b=1", "3:c=1"}, r.read("table", 0))
 }
 
 // Race: key compaction takes a record for committed because its abort marker is

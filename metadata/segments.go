@@ -52,6 +52,17 @@ SELECT `+segmentColumns+` FROM segments
 // SegmentWithMaxTimestamp returns, of the segments that begin at or above
 // offset, the first with the largest timestamp.
 func (s *Store) SegmentWithMaxTimestamp(ctx context.Context, partition, offset int64) (Segment, bool, error) {
+	// The segment that first reaches the highest ceiling has it as its own largest
+	// timestamp, unless that record has been deleted. Only then are all rows read.
+	first, found, err := firstSegment(s.querySegments(ctx, `
+SELECT `+segmentColumns+` FROM (
+    SELECT * FROM segments
+     WHERE partition_id = $1 AND timestamp_ceiling = (SELECT max(timestamp_ceiling) FROM segments WHERE partition_id = $1)
+     ORDER BY timestamp_ceiling, end_offset LIMIT 1) highest
+ WHERE max_timestamp = timestamp_ceiling AND base_offset >= $2`, partition, offset))
+	if found || err != nil {
+		return first, found, err
+	}
 	return firstSegment(s.querySegments(ctx, `
 SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND end_offset > $2 AND base_offset >= $2

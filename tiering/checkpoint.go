@@ -90,6 +90,10 @@ func (l *Log) survey(now time.Time) bool {
 		p.mu.Lock()
 		if p.phase == leading {
 			p.forgetEvicted()
+			if p.topic.Load().Config.Compact && len(p.extents) > p.untiered {
+				// These copies must not be served even if the policy changes again.
+				p.extents = slices.Clone(p.pinned())
+			}
 			due = due || p.wantsCheckpoint(now)
 		}
 		p.mu.Unlock()

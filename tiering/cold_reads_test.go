@@ -78,6 +78,16 @@ func TestReadAheadCrossesSegmentEnds(t *testing.T) {
 	}
 }
 
+func TestALongReplaySharesGetsAmongBlocks(t *testing.T) {
+	r := newRig(t)
+	values := numbered(48, blockSized)
+	n := r.tiered(128<<20, values)
+	n.expect(0, values...)
+	if gets := r.blockReads(); gets > len(values)*7/8 {
+		t.Errorf("%d blocks took %d GETs", len(values), gets)
+	}
+}
+
 func TestCacheKeepsNoMoreThanItsBudget(t *testing.T) {
 	const fit = 3
 	r := newRig(t)

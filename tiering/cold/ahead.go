@@ -1,17 +1,27 @@
 package cold
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/varvelog/varve/internal/bufpool"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
 const (
 	maxAheadBlocks = 64
 	maxAheadBytes  = 32 << 20
+	// Once a window has this many blocks, neighbours share a GET. That costs the
+	// store and the broker less for each byte, and the owner fewer requests.
+	longGetsFrom = 16
+	maxGetBytes  = 4 << 20
 	// A partition counts as being replayed for this long after a read.
 	replayMemory = 3 * time.Second
 )
@@ -53,6 +63,10 @@ func (r *Reader) readAhead(reached *entry[[]byte], rest Span) {
 
 // loadWindow gives up on an error, which a reader will meet for itself.
 func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes int64) {
+	getBytes := int64(0)
+	if window >= longGetsFrom {
+		getBytes = min(maxGetBytes, bytes/4)
+	}
 	for left := window; rest.Base < rest.End; {
 		rows, err := r.rows.from(ctx, rest.Partition, rest.Base)
 		if err != nil {
@@ -72,13 +86,79 @@ func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes in
 		if err != nil {
 			return
 		}
-		for _, b := range blocks {
-			if left, bytes = left-1, bytes-b.Size; left < 0 || bytes < 0 {
+		for len(blocks) > 0 {
+			if left, bytes = left-1, bytes-blocks[0].Size; left < 0 || bytes < 0 {
 				return
 			}
-			r.block(rows[0], b, window)
+			run := blocks[:1]
+			if !r.blocks.holds(place{rows[0].ObjectKey, blocks[0].Position}) {
+				run = r.missing(rows[0], blocks, getBytes)
+				// The window will soon have room for all of it.
+				if left, bytes = left-len(run[1:]), bytes-sizeOf(run[1:]); left < 0 || bytes < 0 {
+					return
+				}
+				r.loadRun(rows[0], run, window)
+			}
+			blocks = blocks[len(run):]
 		}
 		rest.Base = rows[0].End
+	}
+}
+
+// missing returns the first of blocks, and those after it that are not cached
+// either and fit in one GET with it.
+func (r *Reader) missing(row metadata.Segment, blocks []segment.Block, getBytes int64) []segment.Block {
+	n := 1
+	for n < min(len(blocks), longGetsFrom/2) && sizeOf(blocks[:n+1]) <= getBytes && !r.blocks.holds(place{row.ObjectKey, blocks[n].Position}) {
+		n++
+	}
+	return blocks[:n]
+}
+
+func sizeOf(blocks []segment.Block) (size int64) {
+	for _, b := range blocks {
+		size += b.Size
+	}
+	return size
+}
+
+// loadRun starts to load adjoining blocks with one GET. Each is checked and
+// cached by itself, so damage in one does not touch the others.
+func (r *Reader) loadRun(row metadata.Segment, run []segment.Block, window int) {
+	if len(run) == 1 {
+		r.block(row, run[0], window)
+		return
+	}
+	var shared struct {
+		sync.Once
+		data []byte
+		err  error
+		// users counts the blocks still to be copied. If another reader has got to
+		// one of them first, the buffer is left to the garbage collector.
+		users atomic.Int32
+	}
+	shared.users.Store(int32(len(run)))
+	for _, b := range run {
+		r.blockFrom(row, b, window, func(ctx context.Context) ([]byte, error) {
+			shared.Do(func() {
+				if shared.err = r.aheadGets.Acquire(ctx, int64(len(run))); shared.err == nil {
+					defer r.aheadGets.Release(int64(len(run)))
+					shared.data = bufpool.Get(int(sizeOf(run)))
+					shared.err = r.getInto(ctx, row.ObjectKey, run[0].Position, shared.data)
+				}
+			})
+			if errors.Is(shared.err, bucket.ErrShort) {
+				return r.get(ctx, row.ObjectKey, b.Position, b.Size)
+			}
+			if shared.err != nil {
+				return nil, shared.err
+			}
+			data := bytes.Clone(shared.data[b.Position-run[0].Position:][:b.Size])
+			if shared.users.Add(-1) == 0 {
+				bufpool.Put(shared.data)
+			}
+			return data, nil
+		})
 	}
 }
 

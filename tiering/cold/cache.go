@@ -98,6 +98,14 @@ func (c *cache[V]) get(at place, size int64, ahead int, load func(context.Contex
 	return e
 }
 
+// holds reports whether at is loaded or being loaded, and keeps it for longer.
+func (c *cache[V]) holds(at place) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, ok := c.entries.Get(at)
+	return ok
+}
+
 func (c *cache[V]) forget(at place, e *entry[V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -155,6 +155,19 @@ func (r *Reader) index(row metadata.Segment) *entry[[]segment.Block] {
 
 // block starts to load a block. ahead is 0 if a reader is waiting for it.
 func (r *Reader) block(row metadata.Segment, b segment.Block, ahead int) *entry[[]byte] {
+	return r.blockFrom(row, b, ahead, func(ctx context.Context) ([]byte, error) {
+		if ahead > 0 {
+			if err := r.aheadGets.Acquire(ctx, 1); err != nil {
+				return nil, err
+			}
+			defer r.aheadGets.Release(1)
+		}
+		return r.get(ctx, row.ObjectKey, b.Position, b.Size)
+	})
+}
+
+// blockFrom is block for bytes that fetch supplies.
+func (r *Reader) blockFrom(row metadata.Segment, b segment.Block, ahead int, fetch func(context.Context) ([]byte, error)) *entry[[]byte] {
 	if b.Size == 0 {
 		// Compaction left nothing, and the position may be another segment's.
 		e := &entry[[]byte]{loaded: make(chan struct{})}
@@ -162,13 +175,7 @@ func (r *Reader) block(row metadata.Segment, b segment.Block, ahead int) *entry[
 		return e
 	}
 	return r.blocks.get(place{row.ObjectKey, b.Position}, b.Size, ahead, func(ctx context.Context) ([]byte, error) {
-		if ahead > 0 {
-			if err := r.aheadGets.Acquire(ctx, 1); err != nil {
-				return nil, err
-			}
-			defer r.aheadGets.Release(1)
-		}
-		data, err := r.get(ctx, row.ObjectKey, b.Position, b.Size)
+		data, err := fetch(ctx)
 		if err == nil {
 			err = record.VerifyRun(data, b.Base, b.End, row.Generation == 0)
 		}
@@ -180,10 +187,14 @@ func (r *Reader) block(row metadata.Segment, b segment.Block, ahead int) *entry[
 }
 
 func (r *Reader) get(ctx context.Context, key string, position, size int64) ([]byte, error) {
+	data := make([]byte, size)
+	return data, r.getInto(ctx, key, position, data)
+}
+
+func (r *Reader) getInto(ctx context.Context, key string, position int64, data []byte) error {
 	if err := r.gets.Acquire(ctx, 1); err != nil {
-		return nil, err
+		return err
 	}
 	defer r.gets.Release(1)
-	data := make([]byte, size)
-	return data, r.bucket.ReadAt(ctx, key, data, position)
+	return r.bucket.ReadAt(ctx, key, data, position)
 }
