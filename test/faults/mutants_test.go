@@ -36,7 +36,8 @@ var mutants = map[string]mutant{
 // TestCheckerCatchesMutants shows that a clean run of TestFaults means something.
 func TestCheckerCatchesMutants(t *testing.T) {
 	t.Parallel()
-	const attempts = 25
+	// One fault does not always catch a write at the wrong moment.
+	const attempts = 50
 	for name, m := range mutants {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
