@@ -37,10 +37,10 @@ type workload interface {
 	finish()
 }
 
-var workloads = []func(*rig) workload{startStream}
+var workloads = []func(*rig) workload{startStream, startChurn}
 
 // finalChecks run on a whole cluster, once the workloads have finished.
-var finalChecks = []func(*rig){requireBothRoutes}
+var finalChecks = []func(*rig){requireBothRoutes, requireNoDamage}
 
 // setupFor lets a seed alone name a run. Odd seeds go through HAProxy, and every
 // fifth keeps record bytes out of Postgres.
