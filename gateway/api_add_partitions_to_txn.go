@@ -17,9 +17,9 @@ func addPartitionsToTxnAPI() *api {
 	return newAPI(kmsg.AddPartitionsToTxn, 3, (*Server).addPartitionsToTxn)
 }
 
-func (s *Server) addPartitionsToTxn(ctx context.Context, _ *call, req *kmsg.AddPartitionsToTxnRequest) (*kmsg.AddPartitionsToTxnResponse, error) {
+func (s *Server) addPartitionsToTxn(ctx context.Context, c *call, req *kmsg.AddPartitionsToTxnRequest) (*kmsg.AddPartitionsToTxnResponse, error) {
 	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
-	topics := s.offsetTopics(false)
+	topics := s.offsetTopics(c.gate, false)
 	var enrolment transactions.Enrolment
 	var err error
 	for _, t := range req.Topics {

@@ -13,7 +13,11 @@ import (
 // apiVersionsAPI answers from memory: some clients allow it only a second.
 // Version 5 has the client name the node that it expects, which behind one
 // address it cannot know.
-func apiVersionsAPI() *api { return newAPI(kmsg.ApiVersions, 4, (*Server).apiVersions) }
+func apiVersionsAPI() *api {
+	a := newAPI(kmsg.ApiVersions, 4, (*Server).apiVersions)
+	a.beforeLogin = true
+	return a
+}
 
 var features = []struct {
 	name  string

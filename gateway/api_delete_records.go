@@ -33,11 +33,11 @@ type deletion struct {
 	answer    *kmsg.DeleteRecordsResponseTopicPartition
 }
 
-func (s *Server) deleteRecords(ctx context.Context, _ *call, req *kmsg.DeleteRecordsRequest) (*kmsg.DeleteRecordsResponse, error) {
+func (s *Server) deleteRecords(ctx context.Context, c *call, req *kmsg.DeleteRecordsRequest) (*kmsg.DeleteRecordsResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	confirmErr := s.confirm(ctx)
-	find := s.newFinder()
+	find := s.newFinder(c)
 	resp := kmsg.NewPtrDeleteRecordsResponse()
 	var deletions []deletion
 	var starts []metadata.LogStart

@@ -22,7 +22,7 @@ type doomedTopic struct {
 // the topic; the stored data goes in the background.
 func deleteTopicsAPI() *api { return newAPI(kmsg.DeleteTopics, 6, (*Server).deleteTopics) }
 
-func (s *Server) deleteTopics(ctx context.Context, _ *call, req *kmsg.DeleteTopicsRequest) (*kmsg.DeleteTopicsResponse, error) {
+func (s *Server) deleteTopics(ctx context.Context, c *call, req *kmsg.DeleteTopicsRequest) (*kmsg.DeleteTopicsResponse, error) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	targets, repeated := distinct(doomedTopics(req), func(t doomedTopic) doomedTopic { return t })
@@ -40,7 +40,9 @@ func (s *Server) deleteTopics(ctx context.Context, _ *call, req *kmsg.DeleteTopi
 			err = refuse(kerr.InvalidRequest, "the request names this topic more than once")
 		}
 		if err == nil {
-			topic, err = target.find(view)
+			if topic, err = target.find(view); c.gate.forbidsDeletion(target, topic) {
+				err = kerr.TopicAuthorizationFailed
+			}
 		}
 		if err == nil {
 			result.Topic, result.TopicID = &topic.Name, topic.ID

@@ -27,9 +27,9 @@ func describeProducersAPI() *api {
 
 type activeProducer = kmsg.DescribeProducersResponseTopicPartitionActiveProducer
 
-func (s *Server) describeProducers(ctx context.Context, _ *call, req *kmsg.DescribeProducersRequest) (*kmsg.DescribeProducersResponse, error) {
+func (s *Server) describeProducers(ctx context.Context, c *call, req *kmsg.DescribeProducersRequest) (*kmsg.DescribeProducersResponse, error) {
 	resp := kmsg.NewPtrDescribeProducersResponse()
-	find := s.newFinder()
+	find := s.newFinder(c)
 	topics, _ := distinct(req.Topics, func(t kmsg.DescribeProducersRequestTopic) string { return t.Topic })
 	for _, t := range topics {
 		topic := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}

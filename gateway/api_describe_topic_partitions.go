@@ -29,7 +29,7 @@ func (s *Server) describeTopicPartitions(
 		return nil, err // An empty page would say that there are no topics.
 	}
 	resp := kmsg.NewPtrDescribeTopicPartitionsResponse()
-	names := namesToPage(view, req.Topics)
+	names := slices.DeleteFunc(namesToPage(view, req.Topics), func(name string) bool { return !c.gate.sees(name) })
 	var from kmsg.DescribeTopicPartitionsRequestCursor
 	if req.Cursor != nil {
 		from = *req.Cursor

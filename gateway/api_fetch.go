@@ -48,7 +48,7 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return c.reply(resp), nil
 	}
-	f := s.newFetch(ctx, req)
+	f := s.newFetch(ctx, c, req)
 	f.await(ctx, c)
 	if err := f.read(ctx); err != nil {
 		return reply{}, err
@@ -71,9 +71,9 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 	return reply{buffers: buffers, written: f.release}, nil
 }
 
-func (s *Server) newFetch(ctx context.Context, req *kmsg.FetchRequest) *fetch {
+func (s *Server) newFetch(ctx context.Context, c *call, req *kmsg.FetchRequest) *fetch {
 	f := &fetch{server: s, req: req}
-	find := s.newFinder()
+	find := s.newFinder(c)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			r := partitionRead{

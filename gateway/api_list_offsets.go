@@ -45,11 +45,11 @@ var specialSince = map[int64]int16{
 	latestOffset: 0, earliestOffset: 0, maxTimestampOffset: 7, earliestLocalOffset: 8, latestTieredOffset: 9, pendingUploadOffset: 11,
 }
 
-func (s *Server) listOffsets(ctx context.Context, _ *call, req *kmsg.ListOffsetsRequest) (*kmsg.ListOffsetsResponse, error) {
+func (s *Server) listOffsets(ctx context.Context, c *call, req *kmsg.ListOffsetsRequest) (*kmsg.ListOffsetsResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	confirmErr := s.confirm(ctx)
-	find := s.newFinder()
+	find := s.newFinder(c)
 	type key struct {
 		topic string
 		index int32

@@ -22,7 +22,7 @@ var errNoLease = errors.New("the broker has lost touch with Postgres")
 // A slow database costs a Metadata request this long, and then a stale answer.
 const metadataRefreshTimeout = time.Second
 
-// With no access control, every operation that a resource has is authorised.
+// Every operation that a resource has. A guard takes away those that are not allowed.
 var (
 	topicOperations = operationBits(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate,
 		kmsg.ACLOperationDelete, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
@@ -55,10 +55,9 @@ func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataReques
 		_, staleErr = s.member.Refresh(refreshCtx)
 		cancel()
 	}
-	// Versions without the flag mean true.
-	create := s.settings.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4)
+	create := s.autoCreates(req)
 	if create && staleErr == nil {
-		s.autoCreate(ctx, req.Topics)
+		s.autoCreate(ctx, c, req.Topics)
 	}
 
 	view := s.member.View()
@@ -129,13 +128,18 @@ func controllerOf(view *cluster.View, nodes []node) int32 {
 	return nodes[0].id
 }
 
+func (s *Server) autoCreates(req *kmsg.MetadataRequest) bool {
+	// Versions without the flag mean true.
+	return s.settings.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4)
+}
+
 // autoCreate leaves a topic that it cannot create to be reported as pending.
-func (s *Server) autoCreate(ctx context.Context, wanted []kmsg.MetadataRequestTopic) {
+func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.MetadataRequestTopic) {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	for _, t := range wanted {
 		ref := metadataRef(t)
-		if ref.byID || ref.in(s.member.View()) != nil || topicconfig.ValidateName(ref.name) != nil {
+		if ref.byID || ref.in(s.member.View()) != nil || topicconfig.ValidateName(ref.name) != nil || !c.gate.mayAutoCreate(ref.name) {
 			continue
 		}
 		_, err := s.member.CreateTopic(ctx, ref.name, s.settings.DefaultPartitions, nil)

@@ -21,9 +21,9 @@ func offsetCommitAPI() *api {
 		func(req *kmsg.OffsetCommitRequest) string { return req.Group })
 }
 
-func (s *Server) offsetCommit(ctx context.Context, _ *call, req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, error) {
+func (s *Server) offsetCommit(ctx context.Context, c *call, req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, error) {
 	resp := kmsg.NewPtrOffsetCommitResponse()
-	topics := s.offsetTopics(req.Version >= 10)
+	topics := s.offsetTopics(c.gate, req.Version >= 10)
 	var offsets []metadata.GroupOffset
 	var known []*int16 // the codes of the partitions that exist
 	for _, t := range req.Topics {

@@ -15,9 +15,9 @@ func offsetDeleteAPI() *api {
 		func(req *kmsg.OffsetDeleteRequest) string { return req.Group })
 }
 
-func (s *Server) offsetDelete(ctx context.Context, _ *call, req *kmsg.OffsetDeleteRequest) (*kmsg.OffsetDeleteResponse, error) {
+func (s *Server) offsetDelete(ctx context.Context, c *call, req *kmsg.OffsetDeleteRequest) (*kmsg.OffsetDeleteResponse, error) {
 	resp := kmsg.NewPtrOffsetDeleteResponse()
-	topics := s.offsetTopics(false)
+	topics := s.offsetTopics(c.gate, false)
 	var at []metadata.FetchedOffset
 	for _, t := range req.Topics {
 		out := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}

@@ -98,7 +98,7 @@ func (s *Server) groupOffsets(ctx context.Context, g kmsg.OffsetFetchRequestGrou
 	}
 	answers := make([]topicOffsets, len(g.Topics))
 	names := []string{}
-	topics := s.offsetTopics(true)
+	topics := s.offsetTopics(nil, true) // Its guard works on the answer.
 	for i, t := range g.Topics {
 		var code int16
 		if byID {

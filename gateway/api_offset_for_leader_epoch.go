@@ -26,10 +26,10 @@ func offsetForLeaderEpochAPI() *api {
 }
 
 func (s *Server) offsetForLeaderEpoch(
-	ctx context.Context, _ *call, req *kmsg.OffsetForLeaderEpochRequest,
+	ctx context.Context, c *call, req *kmsg.OffsetForLeaderEpochRequest,
 ) (*kmsg.OffsetForLeaderEpochResponse, error) {
 	confirmErr := s.confirm(ctx)
-	find := s.newFinder()
+	find := s.newFinder(c)
 	resp := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, t := range req.Topics {
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}

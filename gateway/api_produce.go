@@ -70,7 +70,7 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 	}
 	size := 0
 	var outcomes []appended
-	find := s.newFinder()
+	find := s.newFinder(c)
 	for _, t := range req.Topics {
 		for i, p := range t.Partitions {
 			outcomes = append(outcomes, checkBatch(ctx, find, req, produceRef(req, t), p))

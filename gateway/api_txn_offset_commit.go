@@ -21,9 +21,9 @@ func txnOffsetCommitAPI() *api {
 		func(req *kmsg.TxnOffsetCommitRequest) string { return req.Group })
 }
 
-func (s *Server) txnOffsetCommit(ctx context.Context, _ *call, req *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
+func (s *Server) txnOffsetCommit(ctx context.Context, c *call, req *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
 	resp := kmsg.NewPtrTxnOffsetCommitResponse()
-	topics := s.offsetTopics(req.Version >= 6)
+	topics := s.offsetTopics(c.gate, req.Version >= 6)
 	var offsets []metadata.GroupOffset
 	var known []*int16 // the codes of the partitions that exist
 	for _, t := range req.Topics {

@@ -2,7 +2,8 @@ package gateway
 
 // allAPIs is the dispatch table, which is also what ApiVersions advertises.
 // Every range starts at 0, since librdkafka turns features on by finding old
-// versions in it, and ends where Apache Kafka 4.4's does.
+// versions in it, and ends where Apache Kafka 4.4's does. Each row's
+// rights are in guards.
 func allAPIs() []*api {
 	return []*api{
 		apiVersionsAPI(),
@@ -48,5 +49,13 @@ func allAPIs() []*api {
 		describeProducersAPI(),
 		describeTransactionsAPI(),
 		listTransactionsAPI(),
+
+		saslHandshakeAPI(),
+		saslAuthenticateAPI(),
+		describeACLsAPI(),
+		createACLsAPI(),
+		deleteACLsAPI(),
+		describeSCRAMCredentialsAPI(),
+		alterSCRAMCredentialsAPI(),
 	}
 }

@@ -43,7 +43,10 @@ type connection struct {
 // closes, the server drains, or ctx ends.
 func (s *Server) ServeClient(ctx context.Context, socket net.Conn, listener int) {
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	s.serve(ctx, socket, &client{listener: listener, host: host, principal: anonymous})
+	who := &client{listener: listener, host: host}
+	if socket = s.admit(ctx, socket, who); socket != nil {
+		s.serve(ctx, socket, who)
+	}
 }
 
 func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
@@ -108,6 +111,9 @@ func (c *connection) readLoop(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+		if err := c.continueLogin(ctx); err != nil {
+			return err
+		}
 	}
 }
 
@@ -145,6 +151,8 @@ func (c *connection) readWithin(timeout time.Duration) error {
 func (s *Server) lookUp(prefix wire.Prefix) (*api, error) {
 	a := s.apis[prefix.Key]
 	switch {
+	case startsTLS(prefix.Size):
+		return nil, fmt.Errorf("%w: the client speaks TLS, and this listener does not: set its security.protocol to PLAINTEXT or SASL_PLAINTEXT", errRefused)
 	case prefix.Size < wire.PrefixSize-4:
 		return nil, fmt.Errorf("%w: its length is %d", wire.ErrMalformed, prefix.Size)
 	case a == nil:
@@ -162,8 +170,8 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	if err != nil {
 		return nil, err
 	}
-	if !a.beforeLogin && !c.client.loggedIn() {
-		return nil, fmt.Errorf("%w: it sent %s without logging in, and this listener asks for SASL", errRefused, a.key.Name())
+	if err := c.client.maySend(a); err != nil {
+		return nil, err
 	}
 	frame, release, err := c.readFrame(ctx, 4+int(prefix.Size))
 	defer release()

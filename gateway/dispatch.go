@@ -36,6 +36,8 @@ type call struct {
 	*client
 	correlationID int32
 	clientID      string
+	// gate is nil unless the request is subject to ACLs.
+	gate *gate
 }
 
 // client is who is at the other end of a connection.
@@ -45,8 +47,9 @@ type client struct {
 	// host is its IP address.
 	host string
 	// principal is who it is, such as User:alice. It is empty until it has logged
-	// in, and changes only while the connection's reader waits for a SASL request.
+	// in, and never changes after that.
 	principal string
+	sasl      saslState
 	// forwarded says that its requests come through a peer, and go no further.
 	forwarded bool
 	// hasMetadata says that a Metadata request of this connection has been answered.
@@ -72,6 +75,9 @@ type reply struct {
 type finisher func(ctx context.Context) (reply, error)
 
 func (c *call) reply(resp kmsg.Response) reply {
+	if c.gate != nil && c.gate.amend != nil {
+		c.gate.amend(resp)
+	}
 	return reply{buffers: net.Buffers{wire.EncodeResponse(c.correlationID, resp)}}
 }
 

@@ -51,6 +51,7 @@ var errorCodes = []struct {
 	{record.ErrInvalid, kerr.InvalidRecord},
 	{record.ErrTimestamp, kerr.InvalidTimestamp},
 	{record.ErrCodec, kerr.UnsupportedCompressionType},
+	{metadata.ErrAccessFull, kerr.PolicyViolation},
 	{metadata.ErrTopicExists, kerr.TopicAlreadyExists},
 	{metadata.ErrTopicDeleting, kerr.TopicAlreadyExists},
 	{metadata.ErrUnknownTopic, kerr.UnknownTopicOrPartition},

@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -35,14 +37,26 @@ var errPeerLost = errors.New("the stream to a peer broke with a request in fligh
 func (s *Server) ServePeer(ctx context.Context, socket net.Conn) {
 	_ = socket.SetDeadline(time.Now().Add(peerAcceptTimeout))
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	hello, err := peer.Accept(socket, s.identity.PeerSecret, s.member.ID())
+	var hello peer.Hello
+	stream, secret, err := s.encryptPeer(socket, s.security.PeerTLS)
+	if err == nil {
+		hello, err = peer.Accept(stream, secret, s.member.ID())
+	}
 	stop()
 	if errors.Is(err, peer.ErrRefused) {
 		s.logger.Warn("closed a connection to the peer listener", "client", socket.RemoteAddr().String(), "cause", err)
 	}
 	if err == nil {
-		s.serve(ctx, socket, &client{listener: hello.Listener, host: hello.Host, principal: anonymous, forwarded: true})
+		s.serve(ctx, stream, &client{listener: hello.Listener, host: hello.Host, principal: cmp.Or(hello.Principal, anonymous), forwarded: true})
 	}
+}
+
+// encryptPeer is peer.Encrypt if brokers use TLS with one another.
+func (s *Server) encryptPeer(socket net.Conn, asServer *tls.Config) (_ net.Conn, secret []byte, err error) {
+	if s.security.PeerTLS == nil {
+		return socket, s.identity.PeerSecret, nil
+	}
+	return peer.Encrypt(socket, asServer, s.identity.PeerSecret)
 }
 
 // forwardTarget returns the broker to pass req to, or nil to answer it here.
@@ -188,8 +202,12 @@ func (s *Server) dialPeer(ctx context.Context, to *metadata.Broker, c *client) (
 	socket, err := (&net.Dialer{Deadline: deadline}).DialContext(ctx, "tcp", to.PeerAddress)
 	if err == nil {
 		_ = socket.SetDeadline(deadline)
-		hello := peer.Hello{To: to.Session, Listener: c.listener, Host: c.host}
-		if err = peer.Open(socket, s.identity.PeerSecret, hello); err != nil {
+		hello := peer.Hello{To: to.Session, Listener: c.listener, Host: c.host, Principal: c.principal}
+		var secret []byte
+		if socket, secret, err = s.encryptPeer(socket, nil); err == nil {
+			err = peer.Open(socket, secret, hello)
+		}
+		if err != nil {
 			_ = socket.Close()
 		}
 	}
@@ -199,7 +217,7 @@ func (s *Server) dialPeer(ctx context.Context, to *metadata.Broker, c *client) (
 			known, _ := s.unreachable.ContainsOrAdd(to.Session, time.Now())
 			s.unreachable.Add(to.Session, time.Now())
 			if !known {
-				s.logger.Warn("cannot reach a peer; if it is running, check its --peer-listen and --peer-advertise",
+				s.logger.Warn("cannot reach a peer; if it is running, check its --peer-listen, --peer-advertise and --peer-tls",
 					"node", to.NodeID, "peer_address", to.PeerAddress, "error", err)
 			}
 		}

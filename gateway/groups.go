@@ -70,19 +70,24 @@ func distinctGroups(ids []string) []string {
 // Postgres, once, before it calls a topic or a partition unknown.
 type offsetTopics struct {
 	member    *cluster.Member
+	gate      *gate
 	view      *cluster.View
 	byID      bool
 	refreshed bool
 	err       error
 }
 
-func (s *Server) offsetTopics(byID bool) *offsetTopics {
-	return &offsetTopics{member: s.member, view: s.member.View(), byID: byID}
+func (s *Server) offsetTopics(g *gate, byID bool) *offsetTopics {
+	return &offsetTopics{member: s.member, gate: g, view: s.member.View(), byID: byID}
 }
 
 // find returns the topic that has the partition, or else an error code.
 func (t *offsetTopics) find(ctx context.Context, name string, id metadata.TopicID, partition int32) (*metadata.Topic, int16) {
-	topic := topicRef{name: name, id: id, byID: t.byID}.in(t.view)
+	ref := topicRef{name: name, id: id, byID: t.byID}
+	if denial := t.gate.topicDenial(ref, t.view); denial != nil {
+		return nil, denial.Code
+	}
+	topic := ref.in(t.view)
 	switch {
 	case topic != nil && partition >= 0 && int(partition) < len(topic.Partitions):
 		return topic, 0

@@ -39,26 +39,30 @@ func (r topicRef) leaderIn(view *cluster.View, index int32) metadata.SessionID {
 // Postgres, once: the client may know of a change that we have not seen yet.
 type finder struct {
 	server   *Server
+	gate     *gate
 	view     *cluster.View
 	deadline time.Time
 	asked    bool
 	askErr   error
 }
 
-func (s *Server) newFinder() *finder {
-	return &finder{server: s, view: s.member.View(), deadline: time.Now().Add(loadTimeout)}
+func (s *Server) newFinder(c *call) *finder {
+	return &finder{server: s, gate: c.gate, view: s.member.View(), deadline: time.Now().Add(loadTimeout)}
 }
 
 // find returns a partition that this broker leads. epoch is the leader epoch
 // that the client believes in, or noEpoch.
 func (f *finder) find(ctx context.Context, ref topicRef, index, epoch int32) (*metadata.Topic, *tiering.Partition, error) {
+	if denial := f.gate.topicDenial(ref, f.view); denial != nil {
+		return nil, nil, denial
+	}
 	if !f.server.member.Leased() {
 		return nil, nil, tiering.ErrNotLeader
 	}
 	topic, err := f.check(ref, index, epoch)
 	if err != nil && !f.asked {
 		f.ask(ctx)
-		topic, err = f.check(ref, index, epoch)
+		return f.find(ctx, ref, index, epoch)
 	}
 	if err != nil && f.askErr != nil {
 		return nil, nil, tiering.ErrNotLeader

@@ -9,12 +9,15 @@ import (
 	"encoding/base64"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/gateway/login"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
@@ -30,6 +33,7 @@ type Settings struct {
 // Config is what a Server needs.
 type Config struct {
 	Settings
+	Security     Security
 	Identity     metadata.Identity
 	Member       *cluster.Member
 	Log          *tiering.Log
@@ -41,6 +45,8 @@ type Config struct {
 // Server serves the connections of one session.
 type Server struct {
 	settings     Settings
+	security     Security
+	logins       *login.Authenticator
 	identity     metadata.Identity
 	clusterID    string
 	member       *cluster.Member
@@ -58,6 +64,10 @@ type Server struct {
 	// unreachable holds when each peer last could not be dialled.
 	unreachable *lru.Cache[metadata.SessionID, time.Time]
 
+	// auditRate thins out the log of failed logins and denials.
+	auditRate    *rate.Limiter
+	auditOmitted atomic.Int64
+
 	draining chan struct{}
 	drain    func()
 }
@@ -66,6 +76,8 @@ type Server struct {
 func NewServer(config Config) *Server {
 	s := &Server{
 		settings:     config.Settings,
+		security:     config.Security,
+		auditRate:    rate.NewLimiter(auditLinesPerSecond, 10*auditLinesPerSecond),
 		identity:     config.Identity,
 		clusterID:    base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
 		member:       config.Member,
@@ -80,7 +92,12 @@ func NewServer(config Config) *Server {
 	}
 	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.
 	s.drain = sync.OnceFunc(func() { close(s.draining) })
+	s.logins = login.New(s.policy, s.identity.PeerSecret, s.security.Tokens)
+	guards := guards()
 	for _, a := range allAPIs() {
+		if s.security.ACLs {
+			s.enforce(a, guards[a.key])
+		}
 		s.apis[a.key.Int16()] = a
 	}
 	return s

@@ -61,9 +61,11 @@ type Topic struct {
 // some version.
 type LayoutChange struct {
 	Version int64
-	Topics  []*Topic
-	Shards  []Seat
-	Brokers []Broker
+	// AccessVersion changes when users or ACLs do.
+	AccessVersion int64
+	Topics        []*Topic
+	Shards        []Seat
+	Brokers       []Broker
 }
 
 const changedTopicsSQL = `
@@ -83,8 +85,8 @@ SELECT t.id, t.name, t.overrides, t.deleted_at IS NOT NULL, p.ids, p.leaders, p.
 func (s *Store) ReadLayout(ctx context.Context, since int64) (LayoutChange, error) {
 	var change LayoutChange
 	var batch pgx.Batch
-	batch.Queue(`SELECT layout_version FROM cluster`).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&change.Version)
+	batch.Queue(`SELECT layout_version, access_version FROM cluster`).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&change.Version, &change.AccessVersion)
 	})
 	batch.Queue(changedTopicsSQL, since).Query(func(rows pgx.Rows) (err error) {
 		change.Topics, err = pgx.CollectRows(rows, scanTopic)

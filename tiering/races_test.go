@@ -144,7 +144,7 @@ func TestRaceLeaderMissesADeletion(t *testing.T) {
 			r := newRig(t)
 			leader, admin := r.lead(1), r.start()
 			topic := leader.view()
-			deaf := leader.postgres.HoldStatement("SELECT layout_version FROM cluster")
+			deaf := leader.postgres.HoldStatement("access_version FROM cluster")
 			deaf.Await()
 			r.must(admin.session.DeleteTopic(r.ctx(), topic.ID))
 			leader.write(0, "sent to the name")

@@ -128,7 +128,7 @@ func TestAPipeSurvivesCrashesWithoutLossOrRepeats(t *testing.T) {
 		for i := range 20_000 {
 			want = append(want, fmt.Sprintf("%d-%d", round, i))
 			_, _ = fmt.Fprintln(feed, want[len(want)-1]) // A failure shows in done.
-			if round > 0 && i == 10_000 { // With batches in flight.
+			if round > 0 && i == 10_000 {                // With batches in flight.
 				broker.Crash()
 				broker = broker.Restart()
 			}

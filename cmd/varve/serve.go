@@ -59,8 +59,8 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 	size := func(name string, value *int64, usage string) cli.Flag {
 		return &cli.GenericFlag{Name: name, Value: (*quantity.Size)(value), Usage: usage}
 	}
-	return []cli.Flag{
-		&cli.StringSliceFlag{Name: "listen", Value: cli.NewStringSlice(config.Listen...), Usage: "`HOST:PORT` for Kafka clients; may be repeated"},
+	return append([]cli.Flag{
+		&cli.StringSliceFlag{Name: "listen", Value: cli.NewStringSlice(config.Listen...), Usage: "`HOST:PORT` for Kafka clients, after SSL://, SASL_SSL:// or SASL_PLAINTEXT:// if wanted; may be repeated"},
 		&cli.StringSliceFlag{Name: "advertise", DefaultText: "as --listen", Usage: "`HOST:PORT` that clients are told, one for each --listen"},
 		&cli.StringFlag{Name: "http", Value: config.HTTP, Destination: &config.HTTP, Usage: "`HOST:PORT` for /healthz and /readyz"},
 		&cli.StringFlag{
@@ -86,7 +86,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 			Name: "default-partitions", Value: config.Gateway.DefaultPartitions, Destination: &config.Gateway.DefaultPartitions,
 			Usage: "`COUNT` of partitions for a topic created without one",
 		},
-	}
+	}, securityFlags(&config.Security)...)
 }
 
 // finishConfig adds what flags cannot write by themselves.
@@ -100,5 +100,5 @@ func finishConfig(c *cli.Context, config *broker.Config) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(config.MemoryLimit())
 	}
-	return nil
+	return finishSecurity(c, &config.Security)
 }

@@ -4,6 +4,7 @@
 package peer
 
 import (
+	"bytes"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -31,6 +32,8 @@ type Hello struct {
 	Listener int `json:"listener"`
 	// Host is the client's IP address.
 	Host string `json:"host"`
+	// Principal is who the client logged in as.
+	Principal string `json:"principal"`
 }
 
 // greeting is what each end sends first.
@@ -51,6 +54,9 @@ func greet(stream io.ReadWriter, dialer bool) ([]byte, error) {
 	for _, field := range []any{&theirs.Magic, &theirs.Version, &theirs.Nonce} {
 		if err := binary.Read(stream, binary.BigEndian, field); err != nil {
 			return nil, err
+		}
+		if bytes.HasPrefix(theirs.Magic[:], tlsHandshake) {
+			return nil, fmt.Errorf("%w: it speaks TLS, and this broker has no --peer-tls", ErrRefused)
 		}
 		if theirs.Magic != magic {
 			return nil, fmt.Errorf("%w: it is not a Varve broker", ErrRefused)

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/internal/crew"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
@@ -32,6 +33,9 @@ type Broker struct {
 	addresses []string
 	peers     net.Listener
 	http      net.Listener
+	security  gateway.Security
+	// stopKeys, if set, ends the fetching of the JWKS.
+	stopKeys func()
 
 	connections *crew.Crew
 	// term is nil while no session serves.
@@ -62,7 +66,8 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 	if b.folder, err = hot.OpenFolder(config.DataDir); err != nil {
 		return nil, err
 	}
-	for i, address := range config.Listen {
+	for i, flag := range config.Listen {
+		_, address := splitProtocol(flag)
 		ln, err := listen("--listen", address)
 		if err != nil {
 			return nil, err
@@ -70,7 +75,7 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 		b.listeners = append(b.listeners, ln)
 		given := ""
 		if len(config.Advertise) > 0 {
-			given = config.Advertise[i]
+			_, given = splitProtocol(config.Advertise[i])
 		}
 		if address, err = advertised("--advertise", given, address, ln); err != nil {
 			return nil, err
@@ -81,6 +86,9 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 		return nil, err
 	}
 	if b.http, err = listen("--http", config.HTTP); err != nil {
+		return nil, err
+	}
+	if err := b.secure(); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -106,6 +114,9 @@ func (b *Broker) Close() {
 		}
 	}
 	b.connections.Stop()
+	if b.stopKeys != nil {
+		b.stopKeys()
+	}
 	if b.folder != nil {
 		// What stays behind goes at the next start.
 		_ = b.folder.Close()

@@ -31,6 +31,7 @@ type Config struct {
 	Log                tiering.Settings
 	Gateway            gateway.Settings
 	Groups             coordinator.Config
+	Security           Security
 
 	Logger *slog.Logger
 	// Bucket, if set, is used in place of BucketURL.
@@ -89,7 +90,7 @@ func (c Config) validate() error {
 			problems = append(problems, errors.New(rule.says))
 		}
 	}
-	return errors.Join(problems...)
+	return errors.Join(append(problems, c.Security.validate(c.Listen))...)
 }
 
 // TempFolderName returns a folder name that is the same each time that this

@@ -64,6 +64,9 @@ func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
 	if err != nil {
 		return err
 	}
+	if err := b.createAdmin(starting, store); err != nil {
+		return err
+	}
 	identity, err := store.Identity(starting)
 	if err != nil {
 		return err
@@ -125,7 +128,8 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 	groups := coordinator.New(t.member, b.config.Groups, logger)
 	txns := transactions.New(t.member, t.log)
 	t.gateway = gateway.NewServer(gateway.Config{
-		Settings: b.config.Gateway, Identity: identity, Member: t.member, Log: t.log, Groups: groups, Transactions: txns, Logger: logger,
+		Settings: b.config.Gateway, Security: b.security,
+		Identity: identity, Member: t.member, Log: t.log, Groups: groups, Transactions: txns, Logger: logger,
 	})
 	jobs := compaction.New(compaction.Config{
 		Session: session, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch, Busy: t.log.Busy,

@@ -197,6 +197,9 @@ func (m *Member) readLayout(ctx context.Context) (*View, error) {
 	if joined && view.Broker(m.ID()) == nil {
 		return nil, metadata.ErrFenced
 	}
+	if err := m.followAccess(ctx, old, view, change.AccessVersion); err != nil {
+		return nil, err
+	}
 	m.view.Store(view)
 	if changed {
 		m.changed.Notify()

@@ -139,7 +139,7 @@ func TestPostgresRestartMovesNothing(t *testing.T) {
 func TestRaceOwnershipCheckThatBeganBeforeTheRequest(t *testing.T) {
 	t.Parallel()
 	m := join(t, pgproxy.Start(t, pgtest.URL(t)), patience)
-	stale := m.postgres.HoldReply("SELECT layout_version FROM cluster")
+	stale := m.postgres.HoldReply("access_version FROM cluster")
 	stale.Await()
 	must(t, m.Session().End(t.Context()))
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
 )
 
 // View is the cluster at one moment. It is never changed, so it needs no lock.
@@ -15,6 +16,9 @@ type View struct {
 	Brokers []metadata.Broker
 	// Shards are the group shards, by id.
 	Shards []metadata.Seat
+	// Access is the users and ACLs.
+	Access        *access.Policy
+	accessVersion int64
 	*topicSet
 }
 
@@ -29,6 +33,7 @@ type topicSet struct {
 
 func emptyView() *View {
 	return &View{
+		Access:   access.NewPolicy(access.State{}),
 		Shards:   make([]metadata.Seat, metadata.GroupShards),
 		topicSet: newTopicSet(0, map[metadata.TopicID]*metadata.Topic{}),
 	}

@@ -1,0 +1,169 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/internal/certs"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
+)
+
+// Security is the flags that say who is admitted. Each address of Config.Listen
+// may begin with a protocol, such as SASL_SSL://.
+type Security struct {
+	TLS              certs.Files
+	CommonNames      bool
+	PeerTLS, HTTPTLS bool
+
+	// Mechanisms defaults to all that are set up.
+	Mechanisms      []string
+	SessionLifetime time.Duration
+	OAuth           login.TokenSettings
+	// AdminUser is created with AdminPassword, if that is set, and is then a super user.
+	AdminUser, AdminPassword string
+
+	ACLs       bool
+	SuperUsers []string
+}
+
+// protocols are Kafka's names for what a listener speaks.
+var protocols = map[string]struct{ tls, sasl bool }{
+	"PLAINTEXT": {}, "SSL": {tls: true}, "SASL_PLAINTEXT": {sasl: true}, "SASL_SSL": {tls: true, sasl: true},
+}
+
+// splitProtocol takes a listener's flag apart.
+func splitProtocol(flag string) (protocol, address string) {
+	if protocol, address, found := strings.Cut(flag, "://"); found {
+		return strings.ToUpper(protocol), address
+	}
+	return "PLAINTEXT", flag
+}
+
+func (s Security) mechanisms() []string {
+	if len(s.Mechanisms) > 0 {
+		return s.Mechanisms
+	}
+	offered := []string{login.ScramSHA512, login.ScramSHA256, login.Plain}
+	if s.OAuth.JWKSURL != "" {
+		offered = append(offered, login.OAuthBearer)
+	}
+	return offered
+}
+
+// validate refuses a flag that would do nothing, since its user believes in a protection that is not there.
+func (s Security) validate(listen []string) error {
+	var problems []error
+	check := func(holds bool, format string, args ...any) {
+		if !holds {
+			problems = append(problems, fmt.Errorf(format, args...))
+		}
+	}
+	anyTLS, anySASL, anyMutual := s.PeerTLS || s.HTTPTLS, false, false
+	for _, flag := range listen {
+		name, _ := splitProtocol(flag)
+		protocol, known := protocols[name]
+		check(known, "--listen takes the protocols PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL, and not %q", name)
+		anyTLS, anySASL, anyMutual = anyTLS || protocol.tls, anySASL || protocol.sasl, anyMutual || name == "SSL"
+	}
+	check(len(s.TLS.Certs) == len(s.TLS.Keys), "--tls-cert and --tls-key go in pairs")
+	check(!anyTLS || len(s.TLS.Certs) > 0, "a listener with TLS needs --tls-cert and --tls-key")
+	check(anyTLS || len(s.TLS.Certs) == 0, "no listener uses --tls-cert: write --listen as SSL://HOST:PORT or SASL_SSL://HOST:PORT")
+	check(anyMutual || s.TLS.ClientCA == "", "no listener uses --tls-client-ca: write --listen as SSL://HOST:PORT")
+	check(anySASL || s.AdminPassword == "" && s.OAuth.JWKSURL == "" && len(s.Mechanisms) == 0,
+		"no listener asks for a login: write --listen as SASL_SSL://HOST:PORT or SASL_PLAINTEXT://HOST:PORT")
+	check(s.SessionLifetime == 0 || s.SessionLifetime >= time.Second, "--sasl-session-lifetime must be 0, or at least 1s")
+	for _, name := range s.Mechanisms {
+		check(slices.Contains(Security{OAuth: s.OAuth}.mechanisms(), name),
+			"--sasl-mechanisms takes PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and, with --oauth-jwks-url, OAUTHBEARER, and not %q", name)
+	}
+	if s.OAuth.JWKSURL != "" {
+		address, err := url.Parse(s.OAuth.JWKSURL)
+		check(err == nil && (address.Scheme == "https" || address.Scheme == "http") && address.Host != "", "--oauth-jwks-url must be an https:// or http:// URL")
+		check(s.OAuth.Issuer != "" && s.OAuth.Audience != "", "--oauth-jwks-url needs --oauth-issuer and --oauth-audience, or a token meant for any other service would do")
+	}
+	for _, principal := range s.SuperUsers {
+		check(strings.HasPrefix(principal, "User:"), "--super-user %q is not a principal; write it like User:alice", principal)
+	}
+	check(s.ACLs || len(s.SuperUsers) == 0, "--super-user needs --acls, without which everyone may do everything")
+	return errors.Join(problems...)
+}
+
+// secure sets up what the gateway and the HTTP listener need, once the ports are taken.
+func (b *Broker) secure() (err error) {
+	flags, logger := b.config.Security, b.config.Logger
+	b.security = gateway.Security{
+		CommonNames: flags.CommonNames, Mechanisms: flags.mechanisms(), SessionLifetime: flags.SessionLifetime,
+		ACLs: flags.ACLs, SuperUsers: slices.Clone(flags.SuperUsers),
+	}
+	if flags.AdminPassword != "" {
+		b.security.SuperUsers = append(b.security.SuperUsers, "User:"+flags.AdminUser)
+	}
+	source, err := certs.Open(flags.TLS, logger)
+	if err != nil {
+		return fmt.Errorf("cannot use the TLS files: %w", err)
+	}
+	for i, flag := range b.config.Listen {
+		name, _ := splitProtocol(flag)
+		mutual := name == "SSL" && flags.TLS.ClientCA != ""
+		listener := gateway.Listener{SASL: protocols[name].sasl}
+		if protocols[name].tls {
+			listener.TLS = source.Server(mutual)
+		}
+		b.security.Listeners = append(b.security.Listeners, listener)
+		switch bound := b.listeners[i].Addr().(*net.TCPAddr); {
+		case bound.IP.IsLoopback():
+		case !listener.SASL && !mutual:
+			logger.Warn("this listener is open beyond loopback with no authentication, so anyone who reaches it is admitted; "+
+				"see docs/security.md", "listen", flag, "acls", flags.ACLs)
+		case listener.TLS == nil:
+			logger.Warn("this listener takes logins beyond loopback with no TLS, so passwords and records can be read on the way", "listen", flag)
+		}
+	}
+	if flags.PeerTLS {
+		b.security.PeerTLS = source.Server(false)
+	}
+	if flags.HTTPTLS {
+		b.http = tls.NewListener(b.http, source.Server(false))
+	}
+	if flags.OAuth.JWKSURL != "" {
+		var ctx context.Context
+		ctx, b.stopKeys = context.WithCancel(context.Background())
+		flags.OAuth.UserClaim = cmp.Or(flags.OAuth.UserClaim, "sub")
+		b.security.Tokens, err = login.NewTokens(ctx, flags.OAuth, logger)
+	}
+	return err
+}
+
+// createAdmin leaves an existing user alone, so that a restart does not undo a change of password.
+func (b *Broker) createAdmin(ctx context.Context, store *metadata.Store) error {
+	flags := b.config.Security
+	if flags.AdminPassword == "" || b.wasReady() {
+		return nil
+	}
+	credentials, err := access.CredentialsFor(flags.AdminUser, flags.AdminPassword)
+	if err != nil {
+		return fmt.Errorf("--admin-user: %w", err)
+	}
+	var held []access.Credential
+	err = store.ChangeAccess(ctx, func(policy *access.Policy) (change metadata.AccessChange) {
+		if held = policy.CredentialsOf(flags.AdminUser); len(held) == 0 {
+			change.Put.Credentials = credentials
+		}
+		return change
+	})
+	if len(held) > 0 && !held[0].AcceptsPassword(flags.AdminPassword) {
+		b.config.Logger.Warn("the administrator exists with another password, which stays; change it with 'varve user set'", "user", flags.AdminUser)
+	}
+	return err
+}

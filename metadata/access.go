@@ -1,0 +1,120 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/access"
+)
+
+// maxAccessRows bounds the ACLs, and the credentials: every broker holds them all.
+const maxAccessRows = 100_000
+
+// ErrAccessFull means that a change would pass the limit on ACLs or credentials.
+var ErrAccessFull = fmt.Errorf("a cluster holds at most %d ACLs, and as many credentials", maxAccessRows)
+
+// AccessChange is made whole or not at all. What it drops goes first.
+type AccessChange struct {
+	// Put adds ACLs, and adds or replaces credentials.
+	Put access.State
+	// Drop names credentials by user and mechanism alone.
+	Drop access.State
+}
+
+// ReadAccess returns every ACL and credential, as of one moment.
+func (s *Store) ReadAccess(ctx context.Context) (state access.State, err error) {
+	err = pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+		state, err = readAccess(ctx, tx)
+		return err
+	})
+	if err != nil {
+		return access.State{}, fmt.Errorf("read the users and ACLs: %w", err)
+	}
+	return state, nil
+}
+
+func readAccess(ctx context.Context, tx pgx.Tx) (state access.State, err error) {
+	var batch pgx.Batch
+	batch.Queue(`
+SELECT resource, name, pattern, principal, host, operation, permission
+  FROM acls ORDER BY 1, 2, 3, 4, 5, 6, 7`).Query(func(rows pgx.Rows) (err error) {
+		state.ACLs, err = pgx.AppendRows(state.ACLs, rows, pgx.RowToStructByPos[access.ACL])
+		return err
+	})
+	batch.Queue(`
+SELECT user_name, mechanism, iterations, salt, stored_key, server_key
+  FROM credentials ORDER BY 1, 2`).Query(func(rows pgx.Rows) (err error) {
+		state.Credentials, err = pgx.AppendRows(state.Credentials, rows, pgx.RowToStructByPos[access.Credential])
+		return err
+	})
+	err = tx.SendBatch(ctx, &batch).Close()
+	return state, err
+}
+
+var errNoChange = errors.New("nothing to change")
+
+// ChangeAccess makes the change that decide returns for the current state. No
+// other change comes in between.
+func (s *Store) ChangeAccess(ctx context.Context, decide func(*access.Policy) AccessChange) error {
+	err := s.changeLayout(ctx, func(tx pgx.Tx, _ int64) error {
+		state, err := readAccess(ctx, tx)
+		if err != nil {
+			return err
+		}
+		change := decide(access.NewPolicy(state))
+		if len(change.Put.ACLs)+len(change.Put.Credentials)+len(change.Drop.ACLs)+len(change.Drop.Credentials) == 0 {
+			return errNoChange
+		}
+		return writeAccess(ctx, tx, change)
+	})
+	if err != nil && !errors.Is(err, errNoChange) {
+		return fmt.Errorf("change the users and ACLs: %w", err)
+	}
+	return nil
+}
+
+const aclRowsSQL = `SELECT * FROM unnest($1::smallint[], $2::text[], $3::smallint[], $4::text[], $5::text[], $6::smallint[], $7::smallint[])`
+
+func aclColumns(acls []access.ACL) []any {
+	return []any{
+		column(acls, func(a access.ACL) int16 { return int16(a.Resource) }),
+		column(acls, func(a access.ACL) string { return a.Name }),
+		column(acls, func(a access.ACL) int16 { return int16(a.Pattern) }),
+		column(acls, func(a access.ACL) string { return a.Principal }),
+		column(acls, func(a access.ACL) string { return a.Host }),
+		column(acls, func(a access.ACL) int16 { return int16(a.Operation) }),
+		column(acls, func(a access.ACL) int16 { return int16(a.Permission) }),
+	}
+}
+
+func writeAccess(ctx context.Context, tx pgx.Tx, change AccessChange) error {
+	var batch pgx.Batch
+	batch.Queue(`DELETE FROM acls WHERE (resource, name, pattern, principal, host, operation, permission) IN (`+aclRowsSQL+`)`,
+		aclColumns(change.Drop.ACLs)...)
+	batch.Queue(`INSERT INTO acls `+aclRowsSQL+` ON CONFLICT DO NOTHING`, aclColumns(change.Put.ACLs)...)
+	for _, c := range change.Drop.Credentials {
+		batch.Queue(`DELETE FROM credentials WHERE user_name = $1 AND mechanism = $2`, c.User, int16(c.Mechanism))
+	}
+	for _, c := range change.Put.Credentials {
+		batch.Queue(`
+INSERT INTO credentials VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT (user_name, mechanism) DO UPDATE SET iterations = $3, salt = $4, stored_key = $5, server_key = $6`,
+			c.User, int16(c.Mechanism), c.Iterations, c.Salt, c.StoredKey, c.ServerKey)
+	}
+	var rows int64
+	batch.Queue(`
+UPDATE cluster SET access_version = layout_version
+RETURNING greatest((SELECT count(*) FROM acls), (SELECT count(*) FROM credentials))`).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&rows)
+	})
+	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+		return err
+	}
+	if rows > maxAccessRows {
+		return ErrAccessFull
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package access
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// State is every ACL and credential of a cluster.
+type State struct {
+	ACLs        []ACL        `json:"acls,omitempty"`
+	Credentials []Credential `json:"credentials,omitempty"`
+}
+
+// Subject is who asks.
+type Subject struct {
+	Principal string
+	Address   netip.Addr
+}
+
+// Policy is a State, indexed. It is never changed, so it needs no lock.
+type Policy struct {
+	State
+	rules map[ruleKey][]rule
+	// prefixLengths are those of the prefixed names, in rising order.
+	prefixLengths []int
+	users         map[string][]Credential
+}
+
+type ruleKey struct {
+	resource        Resource
+	pattern         Pattern
+	name, principal string
+}
+
+type rule struct {
+	*ACL
+	// network is not valid, and holds no address, if the host is neither an address nor a network.
+	network netip.Prefix
+}
+
+// NewPolicy indexes state.
+func NewPolicy(state State) *Policy {
+	p := &Policy{State: state, rules: map[ruleKey][]rule{}, users: map[string][]Credential{}}
+	for i, a := range state.ACLs {
+		key := ruleKey{a.Resource, a.Pattern, a.Name, a.Principal}
+		p.rules[key] = append(p.rules[key], rule{&state.ACLs[i], networkOf(a.Host)})
+		if a.Pattern == Prefixed {
+			p.prefixLengths = append(p.prefixLengths, len(a.Name))
+		}
+	}
+	slices.Sort(p.prefixLengths)
+	p.prefixLengths = slices.Compact(p.prefixLengths)
+	for _, c := range state.Credentials {
+		p.users[c.User] = append(p.users[c.User], c)
+	}
+	return p
+}
+
+func networkOf(host string) netip.Prefix {
+	if address, err := netip.ParseAddr(host); err == nil {
+		address = address.Unmap()
+		return netip.PrefixFrom(address, address.BitLen())
+	}
+	network, _ := netip.ParsePrefix(host)
+	return network
+}
+
+// CredentialsOf returns a user's credentials, of which there is one for each mechanism at most.
+func (p *Policy) CredentialsOf(user string) []Credential { return p.users[user] }
+
+// Allows reports whether some ACL allows the operation and none denies it.
+func (p *Policy) Allows(who Subject, op Operation, resource Resource, name string) bool {
+	allowed, denied := false, false
+	address := who.Address.Unmap().WithZone("")
+	consult := func(pattern Pattern, name string) {
+		for _, principal := range [...]string{who.Principal, Everyone} {
+			for _, r := range p.rules[ruleKey{resource, pattern, name, principal}] {
+				switch {
+				case r.Host != Wildcard && !r.network.Contains(address):
+				case r.Permission == Deny:
+					denied = denied || r.Operation == op || r.Operation == All
+				default:
+					allowed = allowed || grants(r.Operation, op)
+				}
+			}
+		}
+	}
+	consult(Literal, name)
+	consult(Literal, Wildcard)
+	for _, length := range p.prefixLengths {
+		if length > len(name) {
+			break
+		}
+		consult(Prefixed, name[:length])
+	}
+	return allowed && !denied
+}
+
+// grants holds the implications, which apply to what is allowed and not to what is denied.
+func grants(held, wanted Operation) bool {
+	return held == wanted || held == All ||
+		wanted == Describe && (held == Read || held == Write || held == Delete || held == Alter) ||
+		wanted == DescribeConfigs && held == AlterConfigs
+}
+
+// AllowsSome reports whether the operation is allowed on any resource of a kind, existing or not.
+func (p *Policy) AllowsSome(who Subject, op Operation, resource Resource) bool {
+	return slices.ContainsFunc(p.ACLs, func(a ACL) bool {
+		if a.Resource != resource || a.Permission != Allow || a.Principal != who.Principal && a.Principal != Everyone {
+			return false
+		}
+		// No ACL holds a NUL, so only a denial of the whole pattern covers these names.
+		name := a.Name
+		if a.Pattern == Prefixed {
+			name += "\x00"
+		} else if name == Wildcard {
+			name = "\x00"
+		}
+		return p.Allows(who, op, resource, name)
+	})
+}

@@ -1,0 +1,28 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
+)
+
+// ChangeAccess changes users or ACLs, and returns once the view shows it. Other
+// brokers follow within a poll.
+func (m *Member) ChangeAccess(ctx context.Context, decide func(*access.Policy) metadata.AccessChange) error {
+	if err := m.session.ChangeAccess(ctx, decide); err != nil {
+		return err
+	}
+	_, err := m.Refresh(ctx)
+	return err
+}
+
+// followAccess gives next the users and ACLs of that version, or of a later one.
+func (m *Member) followAccess(ctx context.Context, old, next *View, version int64) error {
+	if next.Access, next.accessVersion = old.Access, version; version == old.accessVersion {
+		return nil
+	}
+	state, err := m.session.ReadAccess(ctx)
+	next.Access = access.NewPolicy(state)
+	return err
+}
