@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/metadata"
 )
@@ -64,10 +65,9 @@ func transactionFilter(req *kmsg.ListTransactionsRequest) (func(metadata.Transac
 	var pattern *regexp.Regexp
 	if text := req.TransactionalIDPattern; text != nil && *text != "" {
 		var err error
-		if pattern, err = regexp.Compile(*text); err != nil {
+		if pattern, err = group.CompilePattern(*text); err != nil {
 			return nil, err
 		}
-		pattern.Longest()
 	}
 	now := time.Now().UnixMilli()
 	return func(t metadata.Transaction) bool {

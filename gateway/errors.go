@@ -42,6 +42,7 @@ var errorCodes = []struct {
 	{transactions.ErrFenced, kerr.ProducerFenced},
 	{transactions.ErrWrongState, kerr.InvalidTxnState},
 	{transactions.ErrNotEnrolled, kerr.InvalidTxnState},
+	{transactions.ErrOutOfTouch, kerr.NotCoordinator},
 	{transactions.ErrFinishing, kerr.ConcurrentTransactions},
 	{producers.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{producers.ErrStaleEpoch, kerr.InvalidProducerEpoch},

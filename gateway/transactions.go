@@ -23,7 +23,7 @@ func transactionCode(err error, knowsFenced bool) int16 {
 // coordinate runs a request for a transactional id, which any broker may serve
 // while it is in touch with Postgres.
 func (s *Server) coordinate(ctx context.Context, id string, serve func(context.Context) error) error {
-	if id == "" {
+	if id == "" || len(id) > transactions.MaxIDBytes {
 		return kerr.InvalidRequest
 	}
 	if !s.member.Leased() {
@@ -79,7 +79,7 @@ func (s *Server) enrolBatches(ctx context.Context, req *kmsg.ProduceRequest, bat
 	defer cancel()
 	serial, err := s.transactions.Enrol(ctx, *req.TransactionID, producer, enrolment)
 	err = writeRefusal(err, req.Version >= 11)
-	if errorCode(err, kerr.ConcurrentTransactions) == kerr.ConcurrentTransactions.Code {
+	if errors.Is(err, transactions.ErrOutOfTouch) || errorCode(err, kerr.ConcurrentTransactions) == kerr.ConcurrentTransactions.Code {
 		// Nothing has been stored, and every client retries this code.
 		err = refuse(kerr.NotEnoughReplicas, "The transaction cannot be checked at the moment.")
 	}

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -48,6 +49,30 @@ SELECT producer_id, first_offset, marker_offset FROM aborts
 	aborts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Abort])
 	if err != nil {
 		return nil, fmt.Errorf("read aborted transactions: %w", err)
+	}
+	return aborts, nil
+}
+
+// ErrRemoved means that the offsets have left the log, and their aborts may have too.
+var ErrRemoved = errors.New("the records have been removed")
+
+// AbortsForReader is Aborts for a leader, which may still hold records that it
+// does not know to be removed. Without their aborts they would pass for committed.
+func (s *Store) AbortsForReader(ctx context.Context, partition, base, end int64) ([]Abort, error) {
+	aborts, err := s.Aborts(ctx, partition, base, end)
+	if err != nil {
+		return nil, err
+	}
+	// Aborts go after the log start has passed them, so this is asked second.
+	var kept bool
+	err = s.pool.QueryRow(ctx, `
+SELECT EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = topic_id
+                WHERE p.id = $1 AND log_start <= $2 AND deleted_at IS NULL)`, partition, base).Scan(&kept)
+	if err != nil {
+		return nil, fmt.Errorf("read the log start: %w", err)
+	}
+	if !kept {
+		return nil, ErrRemoved
 	}
 	return aborts, nil
 }

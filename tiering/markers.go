@@ -41,8 +41,14 @@ func (c *contents) inTransaction(producer metadata.Producer) bool {
 // admits is the recheck under the append lock: a marker voids the checks that
 // were in flight for its transaction.
 func (c *contents) admits(batch record.Batch, checked Serial) bool {
-	return !batch.IsTransactional() || checked > c.marked[batch.ProducerID()] ||
-		c.inTransaction(metadata.Producer{ID: batch.ProducerID(), Epoch: batch.ProducerEpoch()})
+	switch {
+	case !batch.IsTransactional():
+		return true
+	case checked == Unchecked:
+		return c.inTransaction(metadata.Producer{ID: batch.ProducerID(), Epoch: batch.ProducerEpoch()})
+	default:
+		return checked > c.marked[batch.ProducerID()]
+	}
 }
 
 // WriteMarkers appends the markers that a poll found owing. polledAt is from

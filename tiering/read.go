@@ -180,6 +180,9 @@ func (p *Partition) readFailed(ctx context.Context, err error) error {
 	case errors.Is(err, hot.ErrDamaged):
 		p.log.reload(p, err)
 	case ctx.Err() != nil:
+	case errors.Is(err, metadata.ErrRemoved):
+		// The next read then knows the log start. If this fails, so does that read.
+		_ = p.log.Confirm(ctx)
 	case errors.Is(err, cold.ErrNoSegment) && p.logStartMoved(ctx):
 	case now-last >= logEverySeconds && p.readFailedAt.CompareAndSwap(last, now):
 		p.log.config.Logger.Error("cannot read a partition", "partition", p.String(), "error", err)
@@ -197,7 +200,7 @@ func (p *Partition) logStartMoved(ctx context.Context) bool {
 func (p *Partition) abortsBetween(ctx context.Context, s snapshot, base, end int64) ([]metadata.Abort, error) {
 	var aborts []metadata.Abort
 	if base < s.tieredEnd && s.tieredAborts {
-		tiered, err := p.log.member.Session().Aborts(ctx, p.seat.ID, base, end)
+		tiered, err := p.log.member.Session().AbortsForReader(ctx, p.seat.ID, base, end)
 		if err != nil {
 			return nil, err
 		}

@@ -14,6 +14,13 @@ import (
 // MaxTimeout is the longest timeout that a producer may ask for, as in Kafka.
 const MaxTimeout = 15 * time.Minute
 
+// MaxIDBytes lets a transactional id and a group id share one index entry.
+const MaxIDBytes = 1024
+
+// ErrOutOfTouch means that the broker's lease ran out during a request. Its
+// client may have gone on through another broker, so it changes nothing.
+var ErrOutOfTouch = errors.New("the broker has lost touch with Postgres")
+
 const (
 	// A request waits this long for the last transaction's markers. That is
 	// quicker than a client's own pause before it asks again.
@@ -35,16 +42,16 @@ func New(member *cluster.Member, log *tiering.Log) *Coordinator {
 	return &Coordinator{member: member, log: log, owing: wake.NewSignal(), decided: wake.NewSignal()}
 }
 
-// apply reads the id's row and saves what rule makes of it, until no other
+// apply reads the id's row and saves what decide makes of it, until no other
 // change comes between. It returns the row as it then is.
-func (c *Coordinator) apply(ctx context.Context, id string, rule func(metadata.Transaction) (*change, error)) (metadata.Transaction, error) {
+func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (metadata.Transaction, error) {
 	began := time.Now()
 	for {
 		t, err := c.member.Session().Transaction(ctx, id)
 		if err != nil {
 			return t, err
 		}
-		next, err := rule(t)
+		next, err := decide(t)
 		if waited := time.Since(began); errors.Is(err, ErrFinishing) && waited < finishWait {
 			if wake.Sleep(ctx, min(waited/2, maxFinishPause)) {
 				continue
@@ -52,6 +59,9 @@ func (c *Coordinator) apply(ctx context.Context, id string, rule func(metadata.T
 		}
 		if next == nil {
 			return t, err
+		}
+		if !c.member.Leased() {
+			return t, ErrOutOfTouch
 		}
 		if err = c.save(ctx, next); !errors.Is(err, metadata.ErrTransactionChanged) {
 			return next.Transaction, err
@@ -93,7 +103,7 @@ func (c *Coordinator) InitProducer(ctx context.Context, id string, claimed metad
 // Enrol makes sure that e is in the producer's open transaction, and returns
 // that transaction's serial.
 func (c *Coordinator) Enrol(ctx context.Context, id string, p metadata.Producer, e Enrolment) (tiering.Serial, error) {
-	t, err := c.apply(ctx, id, func(t metadata.Transaction) (*change, error) { return enrol(t, p, e) })
+	t, err := c.apply(ctx, id, pinned(p, func(t metadata.Transaction) (*change, error) { return enrol(t, p, e) }))
 	if err != nil {
 		return tiering.Unchecked, err
 	}
@@ -103,11 +113,11 @@ func (c *Coordinator) Enrol(ctx context.Context, id string, p metadata.Producer,
 // End decides the transaction, with its consumer offsets. The markers follow.
 // With bump, the producer goes on as the one returned.
 func (c *Coordinator) End(ctx context.Context, id string, p metadata.Producer, commit, bump bool) (metadata.Producer, error) {
-	rule := endClassic
+	end := endClassic
 	if bump {
-		rule = endAndBump
+		end = endAndBump
 	}
-	t, err := c.apply(ctx, id, func(t metadata.Transaction) (*change, error) { return rule(t, p, commit) })
+	t, err := c.apply(ctx, id, pinned(p, func(t metadata.Transaction) (*change, error) { return end(t, p, commit) }))
 	if err != nil {
 		return metadata.NoProducer, err
 	}

@@ -30,6 +30,27 @@ var newProducer = metadata.Producer{ID: -1, Epoch: 0}
 
 type change = metadata.TransactionChange
 
+type rule func(metadata.Transaction) (*change, error)
+
+// pinned keeps a request of p to the open transaction that it first met. In the
+// classic protocol, nothing else keeps one that lost a race out of the next.
+func pinned(p metadata.Producer, r rule) rule {
+	var met int64
+	return func(t metadata.Transaction) (*change, error) {
+		if met != 0 && met != t.Serial && t.Producer == p {
+			return nil, ErrWrongState
+		}
+		if t.Phase == metadata.PhaseOngoing {
+			met = t.Serial
+		}
+		return r(t)
+	}
+}
+
+// confirm saves the row as it is. A decision whose writer was cut off can be read
+// before the standby has it, and only a write waits for the standby.
+func confirm(t metadata.Transaction) *change { return &change{Transaction: t} }
+
 func finishing(t metadata.Transaction) bool {
 	return t.Phase != metadata.PhaseOngoing && len(t.Partitions) > 0
 }
@@ -136,7 +157,7 @@ func endClassic(t metadata.Transaction, p metadata.Producer, commit bool) (*chan
 	case err != nil:
 		return nil, err
 	case t.Phase == decision(commit):
-		return nil, nil
+		return confirm(t), nil
 	case t.Phase != metadata.PhaseOngoing:
 		return nil, ErrWrongState
 	}
@@ -150,7 +171,7 @@ func endAndBump(t metadata.Transaction, p metadata.Producer, commit bool) (*chan
 	if p == t.Previous && p != metadata.NoProducer {
 		switch {
 		case t.Phase == decision(commit):
-			return nil, nil
+			return confirm(t), nil
 		case t.Phase == metadata.PhaseEmpty && !commit:
 			return nil, ErrFenced
 		default:

@@ -2,11 +2,9 @@ package consumer
 
 import (
 	"encoding/binary"
-	"fmt"
 	"hash/fnv"
 	"maps"
 	"regexp"
-	"regexp/syntax"
 	"slices"
 
 	"github.com/varvelog/varve/gateway/group"
@@ -30,35 +28,12 @@ func (g *Group) compile(source string) error {
 	if source == "" || g.patterns[source] != nil {
 		return nil
 	}
-	if len(source) > group.MaxPatternBytes {
-		return fmt.Errorf("%w: it is longer than %d bytes", group.ErrInvalidPattern, group.MaxPatternBytes)
-	}
-	if tree, err := syntax.Parse(source, syntax.Perl); err == nil && expandedSize(tree) > maxPatternSize {
-		return fmt.Errorf("%w: its repetitions make it too large", group.ErrInvalidPattern)
-	}
-	expr, err := regexp.Compile(source)
+	expr, err := group.CompilePattern(source)
 	if err != nil {
-		return fmt.Errorf("%w: %w", group.ErrInvalidPattern, err)
+		return err
 	}
-	expr.Longest()
 	g.patterns[source] = &pattern{expr: expr}
 	return nil
-}
-
-// maxPatternSize keeps a short pattern such as "a{1000}b{1000}..." from
-// compiling to a hundred megabytes.
-const maxPatternSize = 2 * group.MaxPatternBytes
-
-// expandedSize is about the number of instructions that the pattern compiles to.
-func expandedSize(tree *syntax.Regexp) int {
-	size := 1
-	if tree.Op == syntax.OpLiteral {
-		size = len(tree.Rune)
-	}
-	for _, sub := range tree.Sub {
-		size += expandedSize(sub)
-	}
-	return size * max(tree.Min, tree.Max, 1)
 }
 
 // match returns the topics whose whole name the pattern matches.
