@@ -34,6 +34,7 @@ func TestTools(t *testing.T) {
 		"console":         testConsole,
 		"consumer-groups": testConsumerGroups,
 		"get-offsets":     testGetOffsets,
+		"transactions":    testTransactionsTool,
 		"log-dirs":        testLogDirs,
 	} {
 		t.Run(name, func(t *testing.T) {
