@@ -37,7 +37,7 @@ type workload interface {
 	finish()
 }
 
-var workloads = []func(*rig) workload{startStream, startChurn}
+var workloads = []func(*rig) workload{startStream, startChurn, startTransfers}
 
 // finalChecks run on a whole cluster, once the workloads have finished.
 var finalChecks = []func(*rig){requireBothRoutes, requireNoDamage}

@@ -18,18 +18,24 @@ import (
 type mutant struct {
 	file, rule, without string
 	fault               string
+	breaks              history.Kind
 }
 
 var mutants = map[string]mutant{
 	"acknowledges before its commit": {
-		file: "tiering/append.go", fault: "kill",
+		file: "tiering/append.go", fault: "kill", breaks: history.TwoRecords,
 		rule:    "return r.flush.Wait(ctx)",
 		without: "return nil",
 	},
 	"skips the fence": {
-		file: "metadata/journal.go", fault: "cut-from-postgres",
+		file: "metadata/journal.go", fault: "cut-from-postgres", breaks: history.TwoRecords,
 		rule:    "commit_number = $2 - 1 AND NOT fenced",
 		without: "commit_number = $2 - 1",
+	},
+	"drops an aborted range from each checkpoint": {
+		file: "metadata/aborts.go", fault: "kill", breaks: history.AbortedRead,
+		rule:    "$4::bigint[])",
+		without: "$4::bigint[]) OFFSET 1",
 	},
 }
 
@@ -45,12 +51,12 @@ func TestCheckerCatchesMutants(t *testing.T) {
 			for _, f := range schedule(1, named(t, m.fault), attempts) {
 				run.suffer(f)
 				found := run.violations()
-				if i := slices.IndexFunc(found, func(v history.Violation) bool { return v.Kind == history.TwoRecords }); i >= 0 {
+				if i := slices.IndexFunc(found, func(v history.Violation) bool { return v.Kind == m.breaks }); i >= 0 {
 					t.Logf("caught: %v", found[i])
 					return
 				}
 			}
-			t.Errorf("after %d faults no offset names two records; the checker found %v", attempts, run.violations())
+			t.Errorf("after %d faults the checker has not found that %s, but %v", attempts, m.breaks, run.violations())
 		})
 	}
 }
