@@ -26,7 +26,7 @@ func (s *Server) consumerGroupHeartbeat(ctx context.Context, c *call, req *kmsg.
 		result, err = s.groups.ConsumerHeartbeat(ctx, req.Group, beat)
 	}
 	resp := kmsg.NewPtrConsumerGroupHeartbeatResponse()
-	if resp.ErrorCode, resp.ErrorMessage = groupCode(err), errorMessage(err); err != nil {
+	if resp.ErrorCode, resp.ErrorMessage = groupCode(s.noteLimit(c, err)), errorMessage(err); err != nil {
 		return resp, nil
 	}
 	resp.MemberID, resp.MemberEpoch = &beat.MemberID, result.Epoch

@@ -15,7 +15,7 @@ import (
 // when it answers.
 func createPartitionsAPI() *api { return newAPI(kmsg.CreatePartitions, 3, (*Server).createPartitions) }
 
-func (s *Server) createPartitions(ctx context.Context, _ *call, req *kmsg.CreatePartitionsRequest) (*kmsg.CreatePartitionsResponse, error) {
+func (s *Server) createPartitions(ctx context.Context, c *call, req *kmsg.CreatePartitionsRequest) (*kmsg.CreatePartitionsResponse, error) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	topics, repeated := distinct(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
@@ -31,7 +31,7 @@ func (s *Server) createPartitions(ctx context.Context, _ *call, req *kmsg.Create
 			err = s.growTopic(ctx, view, t, req.ValidateOnly)
 		}
 		result := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
-		result.ErrorCode, result.ErrorMessage = adminOutcome(err)
+		result.ErrorCode, result.ErrorMessage = adminOutcome(s.noteLimit(c, err))
 		resp.Topics = append(resp.Topics, result)
 	}
 	return resp, nil

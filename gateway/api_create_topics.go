@@ -18,7 +18,7 @@ import (
 // reported as the 1 that Metadata will show.
 func createTopicsAPI() *api { return newAPI(kmsg.CreateTopics, 7, (*Server).createTopics) }
 
-func (s *Server) createTopics(ctx context.Context, _ *call, req *kmsg.CreateTopicsRequest) (*kmsg.CreateTopicsResponse, error) {
+func (s *Server) createTopics(ctx context.Context, c *call, req *kmsg.CreateTopicsRequest) (*kmsg.CreateTopicsResponse, error) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	topics, repeated := distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
@@ -42,7 +42,7 @@ func (s *Server) createTopics(ctx context.Context, _ *call, req *kmsg.CreateTopi
 		if err == nil {
 			err = s.createTopic(ctx, view, t, req.ValidateOnly, &result)
 		}
-		result.ErrorCode, result.ErrorMessage = adminOutcome(err)
+		result.ErrorCode, result.ErrorMessage = adminOutcome(s.noteLimit(c, err))
 		resp.Topics = append(resp.Topics, result)
 	}
 	return resp, nil

@@ -50,7 +50,8 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 	}
 	f := s.newFetch(ctx, c, req)
 	f.await(ctx, c)
-	if err := f.read(ctx); err != nil {
+	c.tenant.Parked.Stop()
+	if err := f.read(ctx, &c.tenant); err != nil {
 		return reply{}, err
 	}
 
@@ -68,7 +69,7 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 		next++
 		return f.reads[next-1].Chunks
 	})
-	return reply{buffers: buffers, written: f.release}, nil
+	return reply{buffers: buffers, written: f.release, retained: f.retained(), reserved: f.hold}, nil
 }
 
 func (s *Server) newFetch(ctx context.Context, c *call, req *kmsg.FetchRequest) *fetch {

@@ -14,7 +14,7 @@ import (
 // a transactional one a new epoch. From v3 a producer may say who it was (KIP-360).
 func initProducerIDAPI() *api { return newAPI(kmsg.InitProducerID, 5, (*Server).initProducerID) }
 
-func (s *Server) initProducerID(ctx context.Context, _ *call, req *kmsg.InitProducerIDRequest) (*kmsg.InitProducerIDResponse, error) {
+func (s *Server) initProducerID(ctx context.Context, c *call, req *kmsg.InitProducerIDRequest) (*kmsg.InitProducerIDResponse, error) {
 	producer := metadata.NoProducer
 	var err error
 	switch claimed := (metadata.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}); {
@@ -32,7 +32,7 @@ func (s *Server) initProducerID(ctx context.Context, _ *call, req *kmsg.InitProd
 		})
 	}
 	resp := kmsg.NewPtrInitProducerIDResponse()
-	resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = transactionCode(err, req.Version >= 4), producer.ID, producer.Epoch
+	resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = transactionCode(s.noteLimit(c, err), req.Version >= 4), producer.ID, producer.Epoch
 	return resp, nil
 }
 

@@ -39,7 +39,7 @@ func (s *Server) joinGroup(ctx context.Context, c *call, req *kmsg.JoinGroupRequ
 	joined, err := s.groups.Join(ctx, req.Group, join)
 
 	resp := kmsg.NewPtrJoinGroupResponse()
-	resp.ErrorCode, resp.MemberID = groupCode(err), req.MemberID
+	resp.ErrorCode, resp.MemberID = groupCode(s.noteLimit(c, err)), req.MemberID
 	if errors.Is(err, group.ErrMemberIDRequired) {
 		resp.MemberID = joined.MemberID
 	}

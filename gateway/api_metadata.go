@@ -57,7 +57,7 @@ func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataReques
 	}
 	create := s.autoCreates(req)
 	if create && staleErr == nil {
-		s.autoCreate(ctx, c, req.Topics)
+		create = s.autoCreate(ctx, c, req.Topics)
 	}
 
 	view := s.member.View()
@@ -133,8 +133,9 @@ func (s *Server) autoCreates(req *kmsg.MetadataRequest) bool {
 	return s.settings.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4)
 }
 
-// autoCreate leaves a topic that it cannot create to be reported as pending.
-func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.MetadataRequestTopic) {
+// autoCreate leaves a topic that it cannot create to be reported as pending. It
+// returns false if the cluster is full, so that the topic is reported as unknown.
+func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.MetadataRequestTopic) bool {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	for _, t := range wanted {
@@ -146,10 +147,11 @@ func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.Metadata
 		if errors.Is(err, metadata.ErrTopicExists) {
 			_, err = s.member.Refresh(ctx)
 		}
-		if err != nil {
-			return
+		if s.noteLimit(c, err) != nil {
+			return !errors.Is(err, metadata.ErrTooManyTopics) && !errors.Is(err, metadata.ErrTooManyPartitions)
 		}
 	}
+	return true
 }
 
 func topicMetadata(req *kmsg.MetadataRequest, topic *metadata.Topic, nodes []node) kmsg.MetadataResponseTopic {

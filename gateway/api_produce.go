@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
@@ -73,7 +74,7 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 	find := s.newFinder(c)
 	for _, t := range req.Topics {
 		for i, p := range t.Partitions {
-			outcomes = append(outcomes, checkBatch(ctx, find, req, produceRef(req, t), p))
+			outcomes = append(outcomes, s.checkBatch(ctx, c, find, req, produceRef(req, t), p))
 			size += len(p.Records)
 			t.Partitions[i].Records = nil
 		}
@@ -101,7 +102,9 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 	}
 }
 
-func checkBatch(ctx context.Context, find *finder, req *kmsg.ProduceRequest, ref topicRef, sent kmsg.ProduceRequestTopicPartition) appended {
+func (s *Server) checkBatch(
+	ctx context.Context, c *call, find *finder, req *kmsg.ProduceRequest, ref topicRef, sent kmsg.ProduceRequestTopicPartition,
+) appended {
 	if req.Version < 3 {
 		return appended{err: refuse(kerr.UnsupportedVersion, "Varve stores record format v2 only, which needs Produce version 3.")}
 	}
@@ -112,6 +115,15 @@ func checkBatch(ctx context.Context, find *finder, req *kmsg.ProduceRequest, ref
 	if err != nil {
 		return appended{topic: topic, err: err}
 	}
+	if need := record.InflationBytes(sent.Records); need > 0 && len(sent.Records) <= topic.Config.MaxMessageBytes {
+		hold, err := s.rooms.inflation.Take(ctx, &c.tenant, int64(need))
+		defer hold.Release()
+		// The deadline also bounds the processor time that one request's batches take.
+		if err != nil || ctx.Err() != nil {
+			s.limitLog.Report(c.host, limit.Passed("decompression-memory", "its batch had no turn to be decompressed within %v", storageTimeout))
+			return appended{topic: topic, err: tiering.ErrBacklogged}
+		}
+	}
 	batch, err := record.Validate(sent.Records, record.Rules{
 		MaxBytes: topic.Config.MaxMessageBytes, MaxDecompressedBytes: maxDecompressedBytes, RequireKey: topic.Config.Compact,
 		LogAppendTime: topic.Config.LogAppendTime, Now: time.Now().UnixMilli(),
@@ -120,7 +132,7 @@ func checkBatch(ctx context.Context, find *finder, req *kmsg.ProduceRequest, ref
 	outcome := appended{topic: topic, partition: partition, batch: batch}
 	switch {
 	case err != nil:
-		outcome.err = err
+		outcome.err = s.noteLimit(c, err)
 	case batch.Codec() == record.Zstd && req.Version < 7:
 		outcome.err = refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7.")
 	}

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/internal/bufpool"
 	"github.com/varvelog/varve/metadata"
@@ -29,12 +31,14 @@ const lingerTimeout = 500 * time.Millisecond
 // connection has two goroutines. The reader starts requests in the order of
 // their arrival, and the writer finishes and answers them in that order.
 type connection struct {
-	server *Server
-	socket net.Conn
-	in     *bufio.Reader
-	client *client
-	queue  chan finisher
-	peers  forwarder
+	server  *Server
+	socket  net.Conn
+	in      *bufio.Reader
+	client  *client
+	queue   chan finisher
+	peers   forwarder
+	backlog backlog
+	loginBy time.Time
 	// exclusive closes when the last request that is not pipelined has finished.
 	exclusive chan struct{}
 }
@@ -50,11 +54,15 @@ func (s *Server) ServeClient(ctx context.Context, socket net.Conn, listener int)
 }
 
 func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
-	ctx, abort := context.WithCancel(ctx)
+	ctx, end := context.WithCancelCause(ctx)
+	abort := func() { end(nil) }
 	defer abort()
+	who.tenant.Evict = func(cause *limit.Error) { end(cause) }
 	hungUp := make(chan struct{})
 	who.hungUp = hungUp
 	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), client: who, queue: make(chan finisher, maxPipelined)}
+	c.loginBy = time.Now().Add(s.settings.LoginTimeout)
+	defer c.backlog.abandon()
 	c.peers = forwarder{server: s, client: who, hangUp: abort, streams: map[metadata.SessionID]*stream{}}
 
 	var readErr error
@@ -82,8 +90,11 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	abort()
 	parts.Wait()
 	c.peers.watchers.Wait()
-	if err := errors.Join(readErr, writeErr); errors.Is(err, errRefused) || errors.Is(err, wire.ErrMalformed) {
-		s.logger.Warn("closed a connection", "client", socket.RemoteAddr().String(), "cause", err)
+	err := errors.Join(context.Cause(ctx), readErr, writeErr)
+	if passed, ok := errors.AsType[*limit.Error](err); ok {
+		s.limitLog.Report(socket.RemoteAddr().String(), passed)
+	} else if err = errors.Join(readErr, writeErr); errors.Is(err, errRefused) || errors.Is(err, wire.ErrMalformed) {
+		s.audit("closed a connection", "client", socket.RemoteAddr().String(), "cause", err)
 	}
 }
 
@@ -112,7 +123,7 @@ func (c *connection) readLoop(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if err := c.continueLogin(ctx); err != nil {
-			return err
+			return c.late(err, "frame-timeout", c.server.settings.FrameTimeout)
 		}
 	}
 }
@@ -120,12 +131,20 @@ func (c *connection) readLoop(ctx context.Context) error {
 // awaitRequest watches the socket even while a request is parked, so that a
 // long poll ends when its client goes.
 func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {
-	if err := c.readWithin(idleTimeout); err != nil {
+	if err := c.readWithin(c.server.settings.IdleTimeout); err != nil {
 		return wire.Prefix{}, err
+	}
+	if _, err := c.in.Peek(1); err != nil {
+		return wire.Prefix{}, c.late(err, "idle-timeout", c.server.settings.IdleTimeout)
+	}
+	if c.in.Buffered() < wire.PrefixSize {
+		if err := c.readWithin(c.server.settings.FrameTimeout); err != nil {
+			return wire.Prefix{}, err
+		}
 	}
 	start, err := c.in.Peek(wire.PrefixSize)
 	if err != nil {
-		return wire.Prefix{}, err
+		return wire.Prefix{}, c.late(err, "frame-timeout", c.server.settings.FrameTimeout)
 	}
 	if c.exclusive != nil {
 		select {
@@ -140,12 +159,30 @@ func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {
 
 // readWithin looks at draining second, so that it never undoes that deadline.
 func (c *connection) readWithin(timeout time.Duration) error {
-	err := c.socket.SetReadDeadline(time.Now().Add(timeout))
+	deadline := time.Now().Add(timeout)
+	if !c.client.loggedIn() && c.loginBy.Before(deadline) {
+		deadline = c.loginBy
+	}
+	err := c.socket.SetReadDeadline(deadline)
 	if c.server.isDraining() {
 		return errDraining
 	}
 	return err
 }
+
+// late gives a wait that has timed out the name of its limit.
+func (c *connection) late(err error, name string, timeout time.Duration) error {
+	if !errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(err, context.DeadlineExceeded) || c.server.isDraining() {
+		return err
+	}
+	if !c.client.loggedIn() && !time.Now().Before(c.loginBy) {
+		name, timeout = "login-timeout", c.server.settings.LoginTimeout
+	}
+	return limit.Passed(name, "it took more than %v; see --%s", timeout, name)
+}
+
+// startsProxyHeader reports whether a frame's length is really the start of one, of either version.
+func startsProxyHeader(size int32) bool { return size == 0x50524f58 || size == 0x0d0a0d0a }
 
 // lookUp returns the API that a frame may be read for.
 func (s *Server) lookUp(prefix wire.Prefix) (*api, error) {
@@ -153,12 +190,14 @@ func (s *Server) lookUp(prefix wire.Prefix) (*api, error) {
 	switch {
 	case startsTLS(prefix.Size):
 		return nil, fmt.Errorf("%w: the client speaks TLS, and this listener does not: set its security.protocol to PLAINTEXT or SASL_PLAINTEXT", errRefused)
+	case startsProxyHeader(prefix.Size):
+		return nil, fmt.Errorf("%w: it sent a PROXY header, which only the networks of --proxy-protocol-from may, and only once", errRefused)
 	case prefix.Size < wire.PrefixSize-4:
 		return nil, fmt.Errorf("%w: its length is %d", wire.ErrMalformed, prefix.Size)
 	case a == nil:
 		return nil, fmt.Errorf("%w: API key %d is not supported, or this is not a Kafka client", errRefused, prefix.Key)
 	case int(prefix.Size) > a.maxBytes:
-		return nil, fmt.Errorf("%w: a %s request of %d bytes is over the limit of %d", errRefused, a.key.Name(), prefix.Size, a.maxBytes)
+		return nil, limit.Passed("frame-size", "a %s request of %d bytes is over the limit of %d", a.key.Name(), prefix.Size, a.maxBytes)
 	case a.key != kmsg.ApiVersions && (prefix.Version < 0 || prefix.Version > a.maxVersion):
 		return nil, fmt.Errorf("%w: %s version %d is not supported", errRefused, a.key.Name(), prefix.Version)
 	}
@@ -173,10 +212,10 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	if err := c.client.maySend(a); err != nil {
 		return nil, err
 	}
-	frame, release, err := c.readFrame(ctx, 4+int(prefix.Size))
-	defer release()
+	frame, hold, err := c.readFrame(ctx, 4+int(prefix.Size))
+	defer hold.Release()
 	if err != nil {
-		return nil, err
+		return nil, c.late(err, "frame-timeout", c.server.settings.FrameTimeout)
 	}
 	if a.pipelined {
 		defer bufpool.Put(frame)
@@ -188,12 +227,8 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 
 	req := a.key.Request()
 	req.SetVersion(prefix.Version)
-	var body []byte
-	if call.clientID, body, err = wire.SplitRequest(frame, req.IsFlexible()); err != nil {
+	if call.clientID, err = c.decode(ctx, a, req, frame); err != nil {
 		return nil, err
-	}
-	if err := a.decode(req, body); err != nil {
-		return nil, fmt.Errorf("%w: %s version %d: %w", wire.ErrMalformed, a.key.Name(), prefix.Version, err)
 	}
 	var finish finisher
 	if owner := c.server.forwardTarget(c.client, a, req); owner != nil {
@@ -202,60 +237,107 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	if finish == nil {
 		finish = a.start(c.server, ctx, call, req)
 	}
-	if a.pipelined {
-		return finish, nil
+	var finished chan struct{}
+	if !a.pipelined {
+		finished = make(chan struct{})
+		c.exclusive = finished
 	}
-	finished := make(chan struct{})
-	c.exclusive = finished
 	return func(ctx context.Context) (reply, error) {
-		defer close(finished)
+		if finished != nil {
+			defer close(finished)
+		}
+		defer c.backlog.settle()
+		if a.key == kmsg.Fetch || a.key == kmsg.JoinGroup || a.key == kmsg.SyncGroup {
+			c.client.tenant.Parked.Restart()
+			defer c.client.tenant.Parked.Stop()
+		}
 		return finish(ctx)
 	}, nil
 }
 
-// readFrame takes a large frame's room all at once, so that half-read frames
-// cannot block one another. Call release, even after an error.
-func (c *connection) readFrame(ctx context.Context, size int) (frame []byte, release func(), err error) {
-	var held int64
-	release = func() {
-		if held > 0 {
-			c.server.frameRoom.Release(held)
-		}
+// decode adds the request to the backlog before it allocates anything for it.
+func (c *connection) decode(ctx context.Context, a *api, req kmsg.Request, frame []byte) (clientID string, err error) {
+	clientID, body, err := wire.SplitRequest(frame, req.IsFlexible())
+	if err != nil {
+		return "", err
 	}
-	if err := c.readWithin(frameTimeout); err != nil {
-		return nil, release, err
+	elements := wire.CountElements(req, body, maxElements)
+	if elements > maxElements {
+		return "", limit.Passed("request-elements", "a %s request has more than %d elements", a.key.Name(), maxElements)
 	}
-	frame, err = wire.ReadFrame(c.in, size, func(bytes int) error {
-		if bytes <= smallFrameBytes || held > 0 {
+	bytes := requestBytes + len(clientID) + elements*elementBytes
+	if !a.pipelined {
+		bytes += len(frame)
+	}
+	if err := c.backlog.add(ctx, c.server.rooms.requests, &c.client.tenant, int64(bytes)); err != nil {
+		return "", err
+	}
+	if err := a.decode(req, body); err != nil {
+		return "", fmt.Errorf("%w: %s version %d: %w", wire.ErrMalformed, a.key.Name(), req.GetVersion(), err)
+	}
+	return clientID, nil
+}
+
+// readFrame takes a frame's room all at once, so that half-read frames cannot
+// block one another. Release the hold, even after an error.
+func (c *connection) readFrame(ctx context.Context, size int) (frame []byte, hold *limit.Hold, err error) {
+	timeout, tenant := c.server.settings.FrameTimeout, &c.client.tenant
+	if err := c.readWithin(timeout); err != nil {
+		return nil, nil, err
+	}
+	defer tenant.Reading.Stop()
+	frame, err = wire.ReadFrame(&pacedReader{from: c.in, clock: &tenant.Reading, stride: strideOf(size)}, size, func(int) (err error) {
+		if hold != nil {
 			return nil
 		}
-		if err := c.server.frameRoom.Acquire(ctx, int64(size)); err != nil {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		if hold, err = c.server.rooms.frames.of(int64(size)).Take(ctx, tenant, int64(size)); err != nil {
 			return err
 		}
-		held = int64(size)
-		return c.readWithin(frameTimeout)
+		tenant.Reading.Restart()
+		return c.readWithin(timeout)
 	})
-	return frame, release, err
+	return frame, hold, err
 }
 
 func (c *connection) writeLoop(ctx context.Context) error {
 	for finish := range c.queue {
 		r, err := finish(ctx)
 		if err == nil && len(r.buffers) > 0 {
-			_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-			_, err = r.buffers.WriteTo(c.socket)
-		}
-		if err == nil && r.relay != nil {
-			if _, err = io.Copy(c.socket, r.relay); err == nil && r.relay.N > 0 {
-				err = errPeerLost
-			}
+			err = c.write(r)
 		}
 		if r.written != nil {
 			r.written()
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return limit.Passed("response-timeout", "it did not read a response within %v", writeTimeout)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *connection) write(r reply) error {
+	size, tenant := 0, &c.client.tenant
+	for _, b := range r.buffers {
+		size += len(b)
+	}
+	if held := int64(size) + r.retained; held > allowanceBytes {
+		defer c.server.rooms.responses.of(held).Force(tenant, held).Release()
+	}
+	r.reserved.Release()
+	tenant.Writing.Restart()
+	defer tenant.Writing.Stop()
+	_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
+	if err := writePaced(c.socket, r.buffers, size, &tenant.Writing); err != nil || r.relay == nil {
+		return err
+	}
+	_, err := io.Copy(c.socket, r.relay)
+	if err == nil && r.relay.N > 0 {
+		return errPeerLost
+	}
+	return err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
@@ -56,6 +57,7 @@ type client struct {
 	hasMetadata bool
 	// hungUp closes when it will send no more.
 	hungUp <-chan struct{}
+	tenant limit.Tenant
 }
 
 // anonymous is the principal of a listener that asks for no login.
@@ -70,6 +72,10 @@ type reply struct {
 	relay *io.LimitedReader
 	// written, if set, is called when buffers are no longer needed.
 	written func()
+	// retained is how many bytes are held until then, besides those of buffers.
+	retained int64
+	// reserved, if set, is the room that was taken to build the response.
+	reserved *limit.Hold
 }
 
 type finisher func(ctx context.Context) (reply, error)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/tiering"
 )
@@ -16,9 +17,6 @@ const (
 	// Once a fetch has records in hand, it waits only this long for partitions
 	// that are still in the bucket. Their GETs go on, for the next fetch.
 	stragglerWait = 100 * time.Millisecond
-	// Consumers that have stopped reading can hold all the room. After this long,
-	// others make do with a small answer.
-	roomWait = 250 * time.Millisecond
 	// maxColdReads bounds the goroutines and the blocks that one fetch holds.
 	maxColdReads = 64
 	// maxOverreadBytes bounds what one fetch reads from the disk beyond its limits.
@@ -30,8 +28,8 @@ type fetch struct {
 	server *Server
 	req    *kmsg.FetchRequest
 	reads  []partitionRead
-	// room is its part of the server's fetchRoom.
-	room int64
+	// hold is the room for what it plans to read.
+	hold *limit.Hold
 }
 
 type partitionRead struct {
@@ -94,16 +92,21 @@ func (f *fetch) confirmOutOfRange(ctx context.Context) {
 	}
 }
 
-func (f *fetch) read(ctx context.Context) error {
+func (f *fetch) read(ctx context.Context, tenant *limit.Tenant) (err error) {
 	f.confirmOutOfRange(ctx)
 	budget := int64(max(0, min(f.req.MaxBytes, maxFetchBytes)))
 	hot, cold, planned := f.plan(budget)
-	if planned > smallFetchBytes && !f.takeRoom(ctx, planned) {
-		if err := ctx.Err(); err != nil {
+	room := f.server.rooms.responses
+	if planned > leanFetchBytes {
+		if f.hold = room.large.TryTake(tenant, planned); f.hold == nil {
+			budget = leanFetchBytes
+			hot, cold, planned = f.plan(budget)
+		}
+	}
+	if need := max(planned, firstBatchBytes(hot), firstBatchBytes(cold)); f.hold == nil && need > allowanceBytes {
+		if f.hold, err = room.of(need).Take(ctx, tenant, need); err != nil {
 			return err
 		}
-		budget = smallFetchBytes
-		hot, cold, planned = f.plan(budget)
 	}
 	held := int64(0)
 	for _, r := range hot {
@@ -119,14 +122,20 @@ func (f *fetch) read(ctx context.Context) error {
 	return nil
 }
 
-func (f *fetch) takeRoom(ctx context.Context, bytes int64) bool {
-	ctx, cancel := context.WithTimeout(ctx, roomWait)
-	defer cancel()
-	if f.server.fetchRoom.Acquire(ctx, bytes) != nil {
-		return false
+// firstBatchBytes is a guess at the one batch that is read however small the budget.
+func firstBatchBytes(reads []*partitionRead) int64 {
+	if len(reads) == 0 {
+		return 0
 	}
-	f.room = bytes
-	return true
+	return min(reads[0].available, leanFetchBytes)
+}
+
+// retained returns what the fetch holds besides the records that it answers with.
+func (f *fetch) retained() (bytes int64) {
+	for i := range f.reads {
+		bytes += int64(elementBytes + f.reads[i].Held() - f.reads[i].Size())
+	}
+	return bytes
 }
 
 // plan spends the budget in the order of the request, and returns the
@@ -205,7 +214,5 @@ func (f *fetch) release() {
 	for i := range f.reads {
 		f.reads[i].Release()
 	}
-	if f.room > 0 {
-		f.server.fetchRoom.Release(f.room)
-	}
+	f.hold.Release()
 }

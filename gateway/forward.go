@@ -108,7 +108,10 @@ func (f *forwarder) forward(ctx context.Context, to *metadata.Broker, frame []by
 		st.unanswered.Store(true)
 	}
 	_ = st.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-	_, err := st.socket.Write(frame)
+	// A peer that has muted the stream leaves the frame in our memory.
+	f.client.tenant.Reading.Restart()
+	err := writePaced(st.socket, net.Buffers{frame}, len(frame), &f.client.tenant.Reading)
+	f.client.tenant.Reading.Stop()
 	return func(ctx context.Context) (reply, error) {
 		if err != nil {
 			return reply{}, fmt.Errorf("%w: %w", errPeerLost, err)

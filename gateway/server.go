@@ -8,15 +8,16 @@ package gateway
 import (
 	"encoding/base64"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/login"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/metadata"
@@ -28,6 +29,8 @@ import (
 type Settings struct {
 	AutoCreateTopics  bool
 	DefaultPartitions int
+
+	LoginTimeout, FrameTimeout, IdleTimeout time.Duration
 }
 
 // Config is what a Server needs.
@@ -56,9 +59,8 @@ type Server struct {
 	logger       *slog.Logger
 	apis         map[int16]*api
 
-	// frameRoom and fetchRoom bound the bytes of large requests being read, and
-	// of fetched records being written, over all connections.
-	frameRoom, fetchRoom *semaphore.Weighted
+	rooms    rooms
+	limitLog *limit.Log
 	// sharedAddresses are those that several brokers have been seen to advertise.
 	sharedAddresses sync.Map
 	// unreachable holds when each peer last could not be dialled.
@@ -86,8 +88,8 @@ func NewServer(config Config) *Server {
 		transactions: config.Transactions,
 		logger:       config.Logger,
 		apis:         map[int16]*api{},
-		frameRoom:    semaphore.NewWeighted(frameRoomBytes),
-		fetchRoom:    semaphore.NewWeighted(fetchRoomBytes),
+		rooms:        newRooms(),
+		limitLog:     limit.NewLog(config.Logger),
 		draining:     make(chan struct{}),
 	}
 	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.
@@ -97,6 +99,9 @@ func NewServer(config Config) *Server {
 	for _, a := range allAPIs() {
 		if s.security.ACLs {
 			s.enforce(a, guards[a.key])
+		}
+		if a.beforeLogin || slices.Contains(briefAPIs, a.key) {
+			a.maxBytes = briefFrameBytes
 		}
 		s.apis[a.key.Int16()] = a
 	}

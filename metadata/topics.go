@@ -9,12 +9,21 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// Every broker holds every topic and partition in memory.
+const (
+	maxTopics     = 50_000
+	maxPartitions = 200_000
+)
+
 // Refusals of a change to a topic. None of them changes anything.
 var (
 	ErrTopicExists    = errors.New("the topic already exists")
 	ErrTopicDeleting  = errors.New("a topic of that name is still being deleted")
 	ErrUnknownTopic   = errors.New("no such topic")
 	ErrPartitionCount = errors.New("the topic's partition count has changed")
+
+	ErrTooManyTopics     = fmt.Errorf("a cluster holds at most %d topics", maxTopics)
+	ErrTooManyPartitions = fmt.Errorf("a cluster holds at most %d partitions", maxPartitions)
 )
 
 // A leader that has not yet heard of a deletion would acknowledge records sent
@@ -57,6 +66,9 @@ INSERT INTO topics (id, name, overrides, layout_version) VALUES ($1, $2, coalesc
 // Where the name is reused, a producer may carry its sequence numbers over from
 // the deleted topic, so every producer that exists counts as forgotten.
 func insertPartitions(ctx context.Context, tx pgx.Tx, topic TopicID, first int, leaders []SessionID) error {
+	if err := checkRoomFor(ctx, tx, len(leaders)); err != nil {
+		return err
+	}
 	_, err := tx.Exec(ctx, `
 INSERT INTO partitions (topic_id, index, leader, replay_from, forgotten_below)
 SELECT $1, $2 + n - 1, nullif(leader, '00000000-0000-0000-0000-000000000000'),
@@ -65,6 +77,24 @@ SELECT $1, $2 + n - 1, nullif(leader, '00000000-0000-0000-0000-000000000000'),
          WHERE EXISTS (SELECT FROM topics new JOIN topics old USING (name)
                         WHERE new.id = $1 AND old.deleted_at IS NOT NULL))
   FROM unnest($3::uuid[]) WITH ORDINALITY AS l(leader, n)`, topic, first, leaders)
+	return err
+}
+
+// checkRoomFor is exact, since changes of the layout take turns. The highest
+// id bounds the number of partitions, which spares most clusters the count.
+func checkRoomFor(ctx context.Context, tx pgx.Tx, partitions int) error {
+	var tooManyTopics, tooManyPartitions bool
+	err := tx.QueryRow(ctx, `
+SELECT CASE WHEN made < $2 THEN false ELSE (SELECT count(*) FROM topics WHERE deleted_at IS NULL) > $2 END,
+       CASE WHEN made + $1 <= $3 THEN false
+            ELSE (SELECT count(*) FROM partitions JOIN topics t ON t.id = topic_id WHERE t.deleted_at IS NULL) + $1 > $3 END
+  FROM (SELECT coalesce(max(id), 0) made FROM partitions) p`, partitions, maxTopics, maxPartitions).Scan(&tooManyTopics, &tooManyPartitions)
+	switch {
+	case tooManyTopics:
+		return ErrTooManyTopics
+	case tooManyPartitions:
+		return ErrTooManyPartitions
+	}
 	return err
 }
 

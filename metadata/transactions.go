@@ -12,6 +12,12 @@ import (
 // ErrTransactionChanged means that the row is no longer the one that was read.
 var ErrTransactionChanged = errors.New("the transaction has changed")
 
+// maxTransactionalIDs is held against Postgres's own estimate, which costs no scan.
+const maxTransactionalIDs = 1_000_000
+
+// ErrTooManyTransactions refuses a new transactional id until unused ones have expired.
+var ErrTooManyTransactions = fmt.Errorf("a cluster holds about %d transactional ids at most", maxTransactionalIDs)
+
 // Phase is the stored state of a transactional id.
 type Phase string
 
@@ -173,6 +179,10 @@ func (s *Store) SaveTransaction(ctx context.Context, c TransactionChange) error 
 			column(c.AddOffsets, func(o GroupOffset) int64 { return o.Offset }),
 			column(c.AddOffsets, func(o GroupOffset) int32 { return o.LeaderEpoch }),
 			column(c.AddOffsets, func(o GroupOffset) []byte { return []byte(o.Metadata) }))
+	default:
+		if err := s.checkRoomForTransaction(ctx); err != nil {
+			return err
+		}
 	}
 	tag, err := s.pool.Exec(ctx, sql, args...)
 	if err != nil {
@@ -180,6 +190,17 @@ func (s *Store) SaveTransaction(ctx context.Context, c TransactionChange) error 
 	}
 	if tag.RowsAffected() == 0 {
 		return ErrTransactionChanged
+	}
+	return nil
+}
+
+func (s *Store) checkRoomForTransaction(ctx context.Context) error {
+	var estimate float32
+	if err := s.pool.QueryRow(ctx, `SELECT reltuples FROM pg_class WHERE oid = 'transactions'::regclass`).Scan(&estimate); err != nil {
+		return fmt.Errorf("count the transactional ids: %w", err)
+	}
+	if estimate >= maxTransactionalIDs {
+		return ErrTooManyTransactions
 	}
 	return nil
 }

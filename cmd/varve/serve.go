@@ -86,7 +86,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 			Name: "default-partitions", Value: config.Gateway.DefaultPartitions, Destination: &config.Gateway.DefaultPartitions,
 			Usage: "`COUNT` of partitions for a topic created without one",
 		},
-	}, securityFlags(&config.Security)...)
+	}, append(limitFlags(config), securityFlags(&config.Security)...)...)
 }
 
 // finishConfig adds what flags cannot write by themselves.
@@ -100,5 +100,5 @@ func finishConfig(c *cli.Context, config *broker.Config) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(config.MemoryLimit())
 	}
-	return finishSecurity(c, &config.Security)
+	return errors.Join(finishLimits(c, &config.Admission), finishSecurity(c, &config.Security))
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/crew"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
@@ -132,15 +133,18 @@ func (b *Broker) Run(ctx, leave context.Context) error {
 	web := b.newHTTPServer()
 	defer func() { _ = web.Close() }()
 	servers.Go(func() { _ = web.Serve(b.http) })
+	limitLog, most := limit.NewLog(b.config.Logger), b.config.Admission.MaxConnections
+	// A peer opens a stream for each of its own clients, all from one address.
+	clients, peers := newDoor(b.config.Admission, limitLog), newDoor(Admission{MaxConnections: most, MaxPerAddress: most}, limitLog)
 	for position, ln := range b.listeners {
 		servers.Go(func() {
-			b.accept(ln, func(t *term, socket net.Conn) {
+			b.accept(ln, clients, func(t *term, socket net.Conn) {
 				t.serve(func(ctx context.Context) { t.gateway.ServeClient(ctx, socket, position) })
 			})
 		})
 	}
 	servers.Go(func() {
-		b.accept(b.peers, func(t *term, socket net.Conn) {
+		b.accept(b.peers, peers, func(t *term, socket net.Conn) {
 			t.serve(func(ctx context.Context) { t.gateway.ServePeer(ctx, socket) })
 		})
 	})

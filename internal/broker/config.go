@@ -32,6 +32,7 @@ type Config struct {
 	Gateway            gateway.Settings
 	Groups             coordinator.Config
 	Security           Security
+	Admission          Admission
 
 	Logger *slog.Logger
 	// Bucket, if set, is used in place of BucketURL.
@@ -54,8 +55,12 @@ func Defaults() Config {
 			CacheBytes:         128 << 20,
 			BufferBytes:        96 << 20,
 		},
-		Gateway: gateway.Settings{AutoCreateTopics: true, DefaultPartitions: 1},
-		Groups:  coordinator.DefaultConfig(),
+		Gateway: gateway.Settings{
+			AutoCreateTopics: true, DefaultPartitions: 1,
+			LoginTimeout: 30 * time.Second, FrameTimeout: time.Minute, IdleTimeout: 10 * time.Minute,
+		},
+		Admission: Admission{MaxConnections: 10_000, MaxPerAddress: 5_000},
+		Groups:    coordinator.DefaultConfig(),
 	}
 }
 
@@ -82,6 +87,9 @@ func (c Config) validate() error {
 		{c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB"},
 		{c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000, "--default-partitions must be from 1 to 10000"},
 		{c.Groups.InitialDelay >= 0, "--group-initial-delay cannot be negative"},
+		{min(c.Admission.MaxConnections, c.Admission.MaxPerAddress) >= 1, "--max-connections and --max-connections-per-address must be at least 1"},
+		{min(c.Gateway.LoginTimeout, c.Gateway.FrameTimeout, c.Gateway.IdleTimeout) >= 100*time.Millisecond,
+			"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms"},
 		{len(c.Listen) > 0, "--listen needs an address"},
 		{len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), fmt.Sprintf(
 			"--listen and --advertise go in pairs, and there are %d of the one and %d of the other", len(c.Listen), len(c.Advertise))},

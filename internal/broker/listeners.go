@@ -52,7 +52,7 @@ func advertised(flag, given, listenFlag string, ln net.Listener) (string, error)
 
 // accept serves ln's connections, each in the session that is current when it
 // arrives, until ln closes.
-func (b *Broker) accept(ln net.Listener, serve func(*term, net.Conn)) {
+func (b *Broker) accept(ln net.Listener, entrance *door, serve func(*term, net.Conn)) {
 	for {
 		socket, err := ln.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -65,9 +65,11 @@ func (b *Broker) accept(ln net.Listener, serve func(*term, net.Conn)) {
 		}
 		started := b.connections.Go(func(ctx context.Context) {
 			defer func() { _ = socket.Close() }()
-			if t := b.awaitTerm(ctx); t != nil {
-				serve(t, socket)
-			}
+			entrance.pass(ctx, socket, func(socket net.Conn) {
+				if t := b.awaitTerm(ctx); t != nil {
+					serve(t, socket)
+				}
+			})
 		})
 		if !started {
 			_ = socket.Close()

@@ -146,6 +146,18 @@ func TestClaimedSizesAreNotAllocated(t *testing.T) {
 	}
 }
 
+func TestInflationBytesCoversARawSnappyBlock(t *testing.T) {
+	const size = 8 << 20
+	raw := holding(t, record.Snappy, snappy.Encode(nil, zerosRecord(size)))
+	framed := recordtest.Build(recordtest.Spec{Codec: record.Snappy}, recordtest.Item{Value: make([]byte, size)})
+	if need := record.InflationBytes(raw); need < size || need > size+1<<20 {
+		t.Errorf("one block of %d bytes is said to need %d", size, need)
+	}
+	if need := record.InflationBytes(framed); need > 1<<20 {
+		t.Errorf("small blocks are said to need %d bytes", need)
+	}
+}
+
 func TestSnappyExtensionsAreRefused(t *testing.T) {
 	records := zerosRecord(1000)
 	if _, err := record.Validate(holding(t, record.Snappy, snappy.Encode(nil, records)), lenient()); err != nil {

@@ -23,7 +23,37 @@ const (
 	maxZstdClaimBytes = 128 << 20
 	// maxSnappyRatio follows from the format: three bytes copy at most 64.
 	maxSnappyRatio = 22
+	// maxSnappyBlockBytes bounds a block, which can only be decompressed whole.
+	maxSnappyBlockBytes = 128 << 20
 )
+
+// InflationBytes returns about the most memory that Validate needs to decompress
+// data, which may be any bytes. It is 0 for a batch that is not compressed.
+func InflationBytes(data []byte) int {
+	if len(data) < HeaderSize {
+		return 0
+	}
+	switch Batch(data).Codec() {
+	case Gzip:
+		return 4 * windowBytes
+	case LZ4, Zstd:
+		// Two of lz4's largest blocks take as much as zstd's history.
+		return maxZstdHistoryBytes + windowBytes
+	case Snappy:
+		var r snappyReader
+		largest := 0
+		for r.reset(data[HeaderSize:], 0); len(r.input) > 0; {
+			_, size, err := r.nextBlock()
+			if err != nil {
+				break
+			}
+			largest = max(largest, size)
+		}
+		return min(largest, maxSnappyRatio*len(data), maxSnappyBlockBytes) + windowBytes
+	default:
+		return 0
+	}
+}
 
 // inflater is a reusable decompressor for one codec, with a window for its output.
 type inflater struct {
@@ -164,23 +194,30 @@ func (r *snappyReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (r *snappyReader) decodeBlock() error {
+// nextBlock returns a block and the size that it claims to decompress to.
+func (r *snappyReader) nextBlock() (encoded []byte, size int, err error) {
 	length := len(r.input)
 	if r.framed {
 		if length < 4 || int64(be.Uint32(r.input)) > int64(length-4) {
-			return io.ErrUnexpectedEOF
+			return nil, 0, io.ErrUnexpectedEOF
 		}
 		length, r.input = int(be.Uint32(r.input)), r.input[4:]
 	}
-	encoded := r.input[:length]
-	r.input = r.input[length:]
-	size, err := snappy.DecodedLen(encoded)
+	encoded, r.input = r.input[:length], r.input[length:]
+	size, err = snappy.DecodedLen(encoded)
+	return encoded, size, err
+}
+
+func (r *snappyReader) decodeBlock() error {
+	encoded, size, err := r.nextBlock()
 	switch {
 	case err != nil:
 		return err
 	case size > r.limit:
 		return errDecompressedSize(int64(r.limit))
-	case size > maxSnappyRatio*length:
+	case size > maxSnappyBlockBytes:
+		return fmt.Errorf("%w: a snappy block takes more than %d bytes when decompressed", ErrTooLarge, maxSnappyBlockBytes)
+	case size > maxSnappyRatio*len(encoded):
 		return snappy.ErrCorrupt
 	}
 	// Decode would also take the S2 extensions, which no Kafka client reads.

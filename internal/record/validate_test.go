@@ -195,6 +195,9 @@ func FuzzValidate(f *testing.F) {
 		if data = bytes.Clone(data); len(data) >= record.HeaderSize {
 			reseal(data)
 		}
+		if need := record.InflationBytes(data); need < 0 || need > max(9<<20, 23*len(data)) {
+			t.Fatalf("%d bytes are said to need %d to decompress", len(data), need)
+		}
 		rules := lenient()
 		rules.MaxDecompressedBytes = 1 << 20
 		b, err := record.Validate(data, rules)

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/quantity"
+)
+
+func limitFlags(config *broker.Config) []cli.Flag {
+	count := func(name string, value *int, usage string) cli.Flag {
+		return &cli.IntFlag{Name: name, Value: *value, Destination: value, Usage: usage}
+	}
+	duration := func(name string, value *time.Duration, usage string) cli.Flag {
+		return &cli.GenericFlag{Name: name, Value: (*quantity.Duration)(value), Usage: usage}
+	}
+	return []cli.Flag{
+		count("max-connections", &config.Admission.MaxConnections, "most client connections, as a `COUNT`"),
+		count("max-connections-per-address", &config.Admission.MaxPerAddress, "most connections from one IP address, as a `COUNT`"),
+		duration("login-timeout", &config.Gateway.LoginTimeout, "`TIME` in which a new connection must finish its SASL login"),
+		duration("frame-timeout", &config.Gateway.FrameTimeout, "`TIME` in which a request, once begun, must arrive whole"),
+		duration("idle-timeout", &config.Gateway.IdleTimeout, "`TIME` without a request after which a connection is closed"),
+		&cli.StringSliceFlag{
+			Name:  "proxy-protocol-from",
+			Usage: "`NETWORK` of load balancers, such as 10.0.0.0/24, whose connections begin with a PROXY header; may be repeated",
+		},
+	}
+}
+
+func finishLimits(c *cli.Context, admission *broker.Admission) error {
+	for _, text := range c.StringSlice("proxy-protocol-from") {
+		text = strings.TrimSpace(text)
+		network, err := netip.ParsePrefix(text)
+		if address, notOne := netip.ParseAddr(text); notOne == nil {
+			network, err = address.Unmap().Prefix(address.Unmap().BitLen())
+		}
+		if err != nil {
+			return fmt.Errorf("--proxy-protocol-from %q is not a network: write it like 10.0.0.0/24, or as one IP address", text)
+		}
+		admission.ProxyNetworks = append(admission.ProxyNetworks, network)
+	}
+	return nil
+}
