@@ -9,6 +9,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
 )
@@ -51,7 +52,7 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 	f := s.newFetch(ctx, c, req)
 	f.await(ctx, c)
 	c.tenant.Parked.Stop()
-	if err := f.read(ctx, &c.tenant); err != nil {
+	if err := f.readWithinQuota(ctx, c, resp); err != nil {
 		return reply{}, err
 	}
 
@@ -70,6 +71,25 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 		return f.reads[next-1].Chunks
 	})
 	return reply{buffers: buffers, written: f.release, retained: f.retained(), reserved: f.hold}, nil
+}
+
+func (f *fetch) readWithinQuota(ctx context.Context, c *call, resp *kmsg.FetchResponse) error {
+	m := f.server.meterOf(c, access.FetchRate, f.server.fetched)
+	if m.rate > 0 {
+		f.req.MaxBytes = int32(min(int64(f.req.MaxBytes), m.rate))
+	}
+	if m.owed(0) > maxFetchDebt {
+		f.confirmOutOfRange(ctx)
+	} else if err := f.read(ctx, &c.tenant); err != nil {
+		return err
+	}
+	size := 0
+	for i := range f.reads {
+		size += f.reads[i].Size()
+	}
+	resp.ThrottleMillis = c.charge(m, size)
+	f.server.delayAnswer(ctx, c.client, f.req, fetchPausesSince, resp.ThrottleMillis)
+	return nil
 }
 
 func (s *Server) newFetch(ctx context.Context, c *call, req *kmsg.FetchRequest) *fetch {

@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/journal"
@@ -88,6 +89,7 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 		a.batch = nil
 	}
 	s.log.Flush()
+	throttleMillis := c.charge(s.meterOf(c, access.ProduceRate, s.produced), size)
 
 	return func(ctx context.Context) (reply, error) {
 		if req.Acks == 0 {
@@ -96,9 +98,12 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 			}
 			return reply{}, nil
 		}
-		ctx, cancel := context.WithDeadline(ctx, deadline)
+		storing, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		return c.reply(s.produceResponse(ctx, c, req, outcomes)), nil
+		resp := s.produceResponse(storing, c, req, outcomes)
+		resp.ThrottleMillis = throttleMillis
+		s.delayAnswer(ctx, c.client, req, producePausesSince, throttleMillis)
+		return c.reply(resp), nil
 	}
 }
 

@@ -57,5 +57,7 @@ func allAPIs() []*api {
 		deleteACLsAPI(),
 		describeSCRAMCredentialsAPI(),
 		alterSCRAMCredentialsAPI(),
+		describeClientQuotasAPI(),
+		alterClientQuotasAPI(),
 	}
 }

@@ -154,6 +154,7 @@ func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {
 			return wire.Prefix{}, ctx.Err()
 		}
 	}
+	c.server.sitOut(ctx, c.client)
 	return wire.ParsePrefix(start), nil
 }
 

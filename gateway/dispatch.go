@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"net"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -58,6 +60,8 @@ type client struct {
 	// hungUp closes when it will send no more.
 	hungUp <-chan struct{}
 	tenant limit.Tenant
+	// mutedUntil, if set, is when a quota lets its next request be read.
+	mutedUntil atomic.Pointer[time.Time]
 }
 
 // anonymous is the principal of a listener that asks for no login.

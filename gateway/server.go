@@ -19,6 +19,7 @@ import (
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/quota"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
@@ -61,6 +62,8 @@ type Server struct {
 
 	rooms    rooms
 	limitLog *limit.Log
+	// produced and fetched are the accounts of quotas.
+	produced, fetched *quota.Throttle
 	// sharedAddresses are those that several brokers have been seen to advertise.
 	sharedAddresses sync.Map
 	// unreachable holds when each peer last could not be dialled.
@@ -90,6 +93,8 @@ func NewServer(config Config) *Server {
 		apis:         map[int16]*api{},
 		rooms:        newRooms(),
 		limitLog:     limit.NewLog(config.Logger),
+		produced:     quota.NewThrottle(),
+		fetched:      quota.NewThrottle(),
 		draining:     make(chan struct{}),
 	}
 	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.

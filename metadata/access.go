@@ -14,7 +14,7 @@ import (
 const maxAccessRows = 100_000
 
 // ErrAccessFull means that a change would pass the limit on ACLs or credentials.
-var ErrAccessFull = fmt.Errorf("a cluster holds at most %d ACLs, and as many credentials", maxAccessRows)
+var ErrAccessFull = fmt.Errorf("a cluster holds at most %d ACLs, and as many credentials and quotas", maxAccessRows)
 
 // AccessChange is made whole or not at all. What it drops goes first.
 type AccessChange struct {
@@ -50,6 +50,7 @@ SELECT user_name, mechanism, iterations, salt, stored_key, server_key
 		state.Credentials, err = pgx.AppendRows(state.Credentials, rows, pgx.RowToStructByPos[access.Credential])
 		return err
 	})
+	queueReadQuotas(&batch, &state.Quotas)
 	err = tx.SendBatch(ctx, &batch).Close()
 	return state, err
 }
@@ -65,7 +66,8 @@ func (s *Store) ChangeAccess(ctx context.Context, decide func(*access.Policy) Ac
 			return err
 		}
 		change := decide(access.NewPolicy(state))
-		if len(change.Put.ACLs)+len(change.Put.Credentials)+len(change.Drop.ACLs)+len(change.Drop.Credentials) == 0 {
+		if len(change.Put.ACLs)+len(change.Put.Credentials)+len(change.Drop.ACLs)+len(change.Drop.Credentials)+
+			len(change.Put.Quotas)+len(change.Drop.Quotas) == 0 {
 			return errNoChange
 		}
 		return writeAccess(ctx, tx, change)
@@ -104,10 +106,11 @@ INSERT INTO credentials VALUES ($1, $2, $3, $4, $5, $6)
     ON CONFLICT (user_name, mechanism) DO UPDATE SET iterations = $3, salt = $4, stored_key = $5, server_key = $6`,
 			c.User, int16(c.Mechanism), c.Iterations, c.Salt, c.StoredKey, c.ServerKey)
 	}
+	queueWriteQuotas(&batch, change.Drop.Quotas, change.Put.Quotas)
 	var rows int64
 	batch.Queue(`
 UPDATE cluster SET access_version = layout_version
-RETURNING greatest((SELECT count(*) FROM acls), (SELECT count(*) FROM credentials))`).QueryRow(func(row pgx.Row) error {
+RETURNING greatest((SELECT count(*) FROM acls), (SELECT count(*) FROM credentials), (SELECT count(*) FROM quotas))`).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&rows)
 	})
 	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {

@@ -7,6 +7,8 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/access"
 )
 
 // Catalog is what a restore needs besides the indexes. Its JSON is a stored
@@ -32,6 +34,7 @@ type Catalog struct {
 type CatalogContents struct {
 	Topics  []CatalogTopic  `json:"topics,omitempty"`
 	Offsets []CatalogOffset `json:"offsets,omitempty"`
+	Quotas  []access.Quota  `json:"quotas,omitempty"`
 }
 
 // CatalogTopic is a live topic.
@@ -75,6 +78,7 @@ type catalogSection struct {
 var catalogSections = []catalogSection{
 	{readCatalogTopics, restoreTopics},
 	{readCatalogOffsets, restoreOffsets},
+	{readCatalogQuotas, restoreQuotas},
 }
 
 func readCatalogTopics(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {

@@ -5,10 +5,11 @@ import (
 	"slices"
 )
 
-// State is every ACL and credential of a cluster.
+// State is every ACL, credential and quota of a cluster.
 type State struct {
 	ACLs        []ACL        `json:"acls,omitempty"`
 	Credentials []Credential `json:"credentials,omitempty"`
+	Quotas      []Quota      `json:"quotas,omitempty"`
 }
 
 // Subject is who asks.
@@ -24,6 +25,7 @@ type Policy struct {
 	// prefixLengths are those of the prefixed names, in rising order.
 	prefixLengths []int
 	users         map[string][]Credential
+	rates         map[quotaKey]int64
 }
 
 type ruleKey struct {
@@ -40,7 +42,7 @@ type rule struct {
 
 // NewPolicy indexes state.
 func NewPolicy(state State) *Policy {
-	p := &Policy{State: state, rules: map[ruleKey][]rule{}, users: map[string][]Credential{}}
+	p := &Policy{State: state, rules: map[ruleKey][]rule{}, users: map[string][]Credential{}, rates: map[quotaKey]int64{}}
 	for i, a := range state.ACLs {
 		key := ruleKey{a.Resource, a.Pattern, a.Name, a.Principal}
 		p.rules[key] = append(p.rules[key], rule{&state.ACLs[i], networkOf(a.Host)})
@@ -50,6 +52,9 @@ func NewPolicy(state State) *Policy {
 	}
 	slices.Sort(p.prefixLengths)
 	p.prefixLengths = slices.Compact(p.prefixLengths)
+	for _, q := range state.Quotas {
+		p.rates[quotaKey{q.Entity, q.Key}] = q.Rate
+	}
 	for _, c := range state.Credentials {
 		p.users[c.User] = append(p.users[c.User], c)
 	}

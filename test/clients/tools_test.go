@@ -31,6 +31,7 @@ func TestTools(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, cluster){
 		"topics":          testTopics,
 		"configs":         testConfigs,
+		"quotas":          testQuotas,
 		"console":         testConsole,
 		"consumer-groups": testConsumerGroups,
 		"get-offsets":     testGetOffsets,

@@ -26,6 +26,8 @@ var suite = map[kmsg.Key]func(*cases){
 	kmsg.DescribeTopicPartitions:    describeTopicPartitionsCases,
 	kmsg.DescribeLogDirs:            describeLogDirsCases,
 	kmsg.ListPartitionReassignments: listReassignmentsCases,
+	kmsg.DescribeClientQuotas:       describeClientQuotasCases,
+	kmsg.AlterClientQuotas:          alterClientQuotasCases,
 	kmsg.ElectLeaders:               electLeadersCases,
 	kmsg.Produce:                    produceCases,
 	kmsg.DeleteRecords:              deleteRecordsCases,
