@@ -193,7 +193,7 @@ func (a appended) answer(ctx context.Context, index int32) kmsg.ProduceResponseT
 // before refusing, and so would say where the log starts.
 func refusedByLog(err error) bool {
 	return !errors.Is(err, record.ErrNotOneBatch) && slices.ContainsFunc(
-		[]error{record.ErrInvalid, record.ErrTimestamp, producers.ErrOutOfOrder, producers.ErrStaleEpoch},
+		[]error{record.ErrInvalid, record.ErrTimestamp, producers.ErrOutOfOrder, producers.ErrStaleEpoch, producers.ErrInTransaction},
 		func(cause error) bool { return errors.Is(err, cause) })
 }
 

@@ -64,12 +64,14 @@ var suite = map[kmsg.Key]func(*cases){
 	kmsg.ListTransactions:           listTransactionsCases,
 }
 
-// kafkaProperties take the waiting out of Kafka's group coordinator, so that
+// kafkaProperties take the waiting out of Kafka's coordinators, so that
 // its answers do not depend on how fast a case runs.
 var kafkaProperties = map[string]string{
 	"group.coordinator.append.linger.ms":     "0",
 	"group.consumer.assignment.interval.ms":  "0",
 	"group.consumer.assignor.offload.enable": "false",
+
+	"transaction.abort.timed.out.transaction.cleanup.interval.ms": "100",
 }
 
 // casesAtOnce hides the time that both brokers spend waiting for their disks.

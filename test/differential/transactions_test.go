@@ -137,6 +137,7 @@ func addOffsetsCases(c *cases) {
 }
 
 func endTxnCases(c *cases) {
+	lateEndCases(c)
 	transactorCases(c, func(_ *script, x *transactor) kmsg.Request { return x.end(true) })
 	c.add("abort with no open transaction", func(s *script) { s.ask(s.transactor().end(false)) })
 	for _, commit := range []bool{true, false} {
@@ -178,6 +179,7 @@ func txnOffsetCommitCases(c *cases) {
 }
 
 func transactionalProduceCases(c *cases) {
+	strayProduceCases(c)
 	c.add("partition not added to the transaction", func(s *script) { s.ask(s.transactor().produce(s.topic(), 0)) }).alone()
 	c.add("transactional batch of a fenced producer", func(s *script) {
 		x, t := s.writing()
@@ -187,6 +189,7 @@ func transactionalProduceCases(c *cases) {
 }
 
 func transactionalIDCases(c *cases) {
+	takeoverCases(c)
 	c.add("transactional id keeps its producer id", func(s *script) {
 		s.ask(initTransactor(s.name))
 		s.ask(initTransactor(s.name))
