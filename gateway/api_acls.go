@@ -154,7 +154,7 @@ func (s *Server) changeAccess(ctx context.Context, c *call, decide func(*access.
 		change = decide(policy)
 		return change
 	})
-	if err == nil {
+	if err == nil && !change.IsEmpty() {
 		s.logger.Info("changed users or ACLs", "principal", c.principal, "client", c.host,
 			"acls_added", len(change.Put.ACLs), "acls_removed", len(change.Drop.ACLs),
 			"credentials_set", len(change.Put.Credentials), "credentials_removed", len(change.Drop.Credentials))

@@ -117,7 +117,7 @@ func (r *partitionRead) answer(index int32) kmsg.FetchResponseTopicPartition {
 	p.Partition, p.HighWatermark = index, -1
 	if r.err != nil {
 		p.ErrorCode = readErrorCode(r.err)
-		if errors.Is(r.err, kerr.UnknownTopicOrPartition) || errors.Is(r.err, kerr.UnknownTopicID) {
+		if errors.Is(r.err, kerr.UnknownTopicOrPartition) || errors.Is(r.err, kerr.UnknownTopicID) || errors.Is(r.err, kerr.TopicAuthorizationFailed) {
 			p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{} // Kafka's is not null here.
 		}
 		return p

@@ -24,9 +24,15 @@ type AccessChange struct {
 	Drop access.State
 }
 
+// IsEmpty reports whether the change asks for nothing.
+func (c AccessChange) IsEmpty() bool {
+	return len(c.Put.ACLs)+len(c.Put.Credentials)+len(c.Drop.ACLs)+len(c.Drop.Credentials)+
+		len(c.Put.Quotas)+len(c.Drop.Quotas) == 0
+}
+
 // ReadAccess returns every ACL and credential, as of one moment.
 func (s *Store) ReadAccess(ctx context.Context) (state access.State, err error) {
-	err = pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+	err = s.inSnapshot(ctx, func(tx pgx.Tx) error {
 		state, err = readAccess(ctx, tx)
 		return err
 	})
@@ -55,6 +61,15 @@ SELECT user_name, mechanism, iterations, salt, stored_key, server_key
 	return state, err
 }
 
+func readCatalogAccess(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {
+	c.State, err = readAccess(ctx, tx)
+	return err
+}
+
+func restoreAccess(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
+	return writeAccess(ctx, tx, AccessChange{Put: c.State})
+}
+
 var errNoChange = errors.New("nothing to change")
 
 // ChangeAccess makes the change that decide returns for the current state. No
@@ -66,8 +81,7 @@ func (s *Store) ChangeAccess(ctx context.Context, decide func(*access.Policy) Ac
 			return err
 		}
 		change := decide(access.NewPolicy(state))
-		if len(change.Put.ACLs)+len(change.Put.Credentials)+len(change.Drop.ACLs)+len(change.Drop.Credentials)+
-			len(change.Put.Quotas)+len(change.Drop.Quotas) == 0 {
+		if change.IsEmpty() {
 			return errNoChange
 		}
 		return writeAccess(ctx, tx, change)

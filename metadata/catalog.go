@@ -34,7 +34,7 @@ type Catalog struct {
 type CatalogContents struct {
 	Topics  []CatalogTopic  `json:"topics,omitempty"`
 	Offsets []CatalogOffset `json:"offsets,omitempty"`
-	Quotas  []access.Quota  `json:"quotas,omitempty"`
+	access.State
 }
 
 // CatalogTopic is a live topic.
@@ -78,7 +78,7 @@ type catalogSection struct {
 var catalogSections = []catalogSection{
 	{readCatalogTopics, restoreTopics},
 	{readCatalogOffsets, restoreOffsets},
-	{readCatalogQuotas, restoreQuotas},
+	{readCatalogAccess, restoreAccess},
 }
 
 func readCatalogTopics(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {

@@ -1,8 +1,6 @@
 package metadata
 
 import (
-	"context"
-
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/access"
@@ -37,16 +35,4 @@ DELETE FROM quotas
 	batch.Queue(`
 INSERT INTO quotas SELECT * FROM `+quotaRowsSQL+`
     ON CONFLICT (user_kind, user_name, client_kind, client_id, key) DO UPDATE SET rate = excluded.rate`, quotaColumns(put)...)
-}
-
-func readCatalogQuotas(ctx context.Context, tx pgx.Tx, c *CatalogContents) error {
-	var batch pgx.Batch
-	queueReadQuotas(&batch, &c.Quotas)
-	return tx.SendBatch(ctx, &batch).Close()
-}
-
-func restoreQuotas(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
-	var batch pgx.Batch
-	queueWriteQuotas(&batch, nil, c.Quotas)
-	return tx.SendBatch(ctx, &batch).Close()
 }

@@ -30,6 +30,7 @@ func clientCommand(command *cli.Command, takes operands, action func(*cli.Contex
 		&cli.StringFlag{Name: "brokers", Aliases: []string{"b"}, Value: "localhost:9092", Usage: "`HOST:PORT` of any broker; separate several with commas"},
 		&cli.GenericFlag{Name: "timeout", Value: &timeout, Usage: "give up on a step after this `DURATION` of retries"},
 	)
+	command.Flags = append(command.Flags, loginFlags()...)
 	command.Action = func(c *cli.Context) error {
 		usage := strings.TrimSpace(c.Command.HelpName + " " + command.ArgsUsage)
 		if c.NArg() < takes.least {
@@ -37,10 +38,15 @@ func clientCommand(command *cli.Command, takes operands, action func(*cli.Contex
 		} else if c.NArg() > takes.most {
 			return fmt.Errorf("unexpected %q; write '%s'", c.Args().Get(takes.most), usage)
 		}
+		brokers, security, err := connection(c)
+		if err != nil {
+			return err
+		}
 		cluster, err := client.Connect(c.Context, client.Config{
-			Brokers: c.String("brokers"),
-			Timeout: time.Duration(timeout),
-			Notify:  func(message string) { say(c, "%s", message) },
+			Brokers:  brokers,
+			Security: security,
+			Timeout:  time.Duration(timeout),
+			Notify:   func(message string) { say(c, "%s", message) },
 		})
 		if err != nil {
 			return err

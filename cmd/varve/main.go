@@ -17,7 +17,7 @@ import (
 func commands() []*cli.Command {
 	return []*cli.Command{
 		devCommand(), serveCommand(),
-		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), clusterCommand(),
+		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), userCommand(), aclCommand(), clusterCommand(),
 		replayCommand(), checkCommand(), restoreCommand(),
 	}
 }

@@ -1,5 +1,6 @@
 // Package catalog keeps in the bucket what its indexes do not say: topics,
-// settings, log starts and group offsets. docs/format/catalog.md specifies it.
+// settings, log starts, group offsets, users and ACLs.
+// docs/format/catalog.md specifies it.
 package catalog
 
 import (
@@ -114,6 +115,11 @@ func validate(c metadata.Catalog) error {
 			return fmt.Errorf("topic %q is listed twice, or with the wrong number of partitions", t.Name)
 		}
 		ids[t.ID], names[t.Name] = true, true
+	}
+	for _, a := range c.ACLs {
+		if err := a.Validate(); err != nil {
+			return err
+		}
 	}
 	for _, o := range c.Offsets {
 		if !ids[o.Topic] {

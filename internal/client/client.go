@@ -23,7 +23,8 @@ const (
 // Config says how to reach a cluster.
 type Config struct {
 	// Brokers are HOST:PORT addresses, separated by commas. Any one of them is enough.
-	Brokers string
+	Brokers  string
+	Security Security
 	// Timeout is how long one step may take, retries included.
 	Timeout time.Duration
 	// Notify receives what the user should know that is not a failure. It may be nil.
@@ -49,6 +50,12 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 		return nil, errors.New("--timeout must be above zero")
 	}
 	transport := &kafka.Transport{ClientID: clientID, DialTimeout: min(cfg.Timeout, 5*time.Second)}
+	if transport.TLS, err = cfg.Security.tlsConfig(); err != nil {
+		return nil, err
+	}
+	if transport.SASL, err = cfg.Security.mechanism(); err != nil {
+		return nil, err
+	}
 	c := &Client{
 		transport: transport,
 		kafka:     &kafka.Client{Addr: kafka.TCP(addresses...), Transport: transport, Timeout: cfg.Timeout},
@@ -57,6 +64,9 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	}
 	if _, err := c.kafka.Metadata(ctx, &kafka.MetadataRequest{}); err != nil {
 		c.Close()
+		if explained := cfg.Security.explain(strings.Join(addresses, ", "), transport.SASL, err); explained != nil {
+			return nil, explained
+		}
 		return nil, fmt.Errorf("no Kafka broker answers at %s (%w); start one with 'varve dev', or name one with --brokers",
 			strings.Join(addresses, ", "), rootCause(err))
 	}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/metadata/topicconfig"
@@ -89,6 +90,12 @@ func (c *Client) layout(ctx context.Context, topic string) (layout, error) {
 }
 
 func (c *Client) topicNotFound(ctx context.Context, topic string) error {
+	// The transport answers from its list of all topics, which leaves out those that ACLs hide.
+	asked := &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+	resp, err := askBroker[*kmsg.MetadataResponse](ctx, c, anyBroker, asked)
+	if err == nil && len(resp.Topics) == 1 && kafka.Error(resp.Topics[0].ErrorCode) == kafka.TopicAuthorizationFailed {
+		return errorOf(resp.Topics[0].ErrorCode, nil)
+	}
 	topics, err := c.ListTopics(ctx)
 	if err != nil {
 		return err

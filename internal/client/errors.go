@@ -64,6 +64,9 @@ type refusal struct {
 func (r refusal) Unwrap() error { return r.code }
 
 func (r refusal) Error() string {
+	if strings.HasSuffix(r.code.Title(), "Authorization Failed") {
+		return strings.ToLower(r.code.Title()) + ": no ACL allows this; an administrator can add one with 'varve acl add'"
+	}
 	if r.message != "" {
 		return Printable(r.message)
 	}

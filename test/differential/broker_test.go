@@ -15,9 +15,11 @@ type versionRange struct{ min, max int16 }
 // broker is one of the two servers under comparison.
 type broker struct {
 	name, addr string
-	versions   map[kmsg.Key]versionRange
-	node       int32
-	clusterID  string
+	// loginAddr asks for SASL, and password is that of every principal.
+	loginAddr, password string
+	versions            map[kmsg.Key]versionRange
+	node                int32
+	clusterID           string
 
 	// sample has two partitions and is never changed. Partition 0 holds
 	// sampleBatches, and partition 1 is empty.
@@ -69,6 +71,7 @@ func (b *broker) prepare(t *testing.T) {
 	for _, batch := range sampleBatches() {
 		s.must(produce(b.sample, batch.bytes()))
 	}
+	s.createPrincipals()
 	// Kafka creates and loads its internal topics, and reserves producer ids, on first use.
 	s.awaitSuccess(findCoordinator(s.name))
 	s.awaitSuccess(offsetFetch(s.name, b.sample, 0))

@@ -8,6 +8,7 @@ import (
 	"net"
 	"reflect"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -173,7 +174,7 @@ func (m *masks) number(field string, n int64) string {
 			return "<node>"
 		}
 	case "Port":
-		if _, port, _ := net.SplitHostPort(m.broker.addr); port == strconv.FormatInt(n, 10) {
+		if port := fmt.Sprint(":", n); strings.HasSuffix(m.broker.addr, port) || strings.HasSuffix(m.broker.loginAddr, port) {
 			return "<port>"
 		}
 	case "ProducerID":

@@ -113,7 +113,8 @@ func (s *script) exchange(req kmsg.Request) (kmsg.Response, tree) {
 	resp := req.ResponseKind()
 	body := s.receive(conn, resp)
 	switch kmsg.Key(req.Key()) {
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs,
+		kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials:
 		s.unsettled = true
 	default:
 	}
@@ -166,8 +167,10 @@ func (s *script) connection() *wire {
 	return s.conn
 }
 
-func (s *script) dial() *wire {
-	conn, err := net.DialTimeout("tcp", s.broker.addr, patience)
+func (s *script) dial() *wire { return s.dialAt(s.broker.addr) }
+
+func (s *script) dialAt(addr string) *wire {
+	conn, err := net.DialTimeout("tcp", addr, patience)
 	if err != nil {
 		s.fatalf("%v", err)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/internal/testkit/rights"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/kafka"
 )
@@ -62,6 +63,14 @@ var suite = map[kmsg.Key]func(*cases){
 	kmsg.DescribeProducers:          describeProducersCases,
 	kmsg.DescribeTransactions:       describeTransactionsCases,
 	kmsg.ListTransactions:           listTransactionsCases,
+
+	kmsg.SASLHandshake:                saslHandshakeCases,
+	kmsg.SASLAuthenticate:             saslAuthenticateCases,
+	kmsg.DescribeACLs:                 describeACLsCases,
+	kmsg.CreateACLs:                   createACLsCases,
+	kmsg.DeleteACLs:                   deleteACLsCases,
+	kmsg.DescribeUserSCRAMCredentials: describeCredentialsCases,
+	kmsg.AlterUserSCRAMCredentials:    alterCredentialsCases,
 }
 
 // kafkaProperties take the waiting out of Kafka's coordinators, so that
@@ -110,17 +119,21 @@ func allScenarios() []*scenario {
 	for _, api := range slices.Sorted(maps.Keys(suite)) {
 		c := &cases{api: api}
 		suite[api](c)
+		denialCases(c)
 		all = append(all, c.all...)
 	}
 	return all
 }
 
 func TestVarveAnswersAsKafkaDoes(t *testing.T) {
+	varveLogin, kafkaLogin := harness.FreeAddr(t), harness.FreeAddr(t)
 	c := comparison{
 		listed: readListed(t),
-		varve:  discover(t, "Varve", harness.StartDev(t).Addr),
-		kafka:  discover(t, "Kafka", kafka.Start(t, kafkaProperties).Addr()),
+		varve:  discover(t, "Varve", harness.StartDev(t, securedVarve(varveLogin)...).Addr),
+		kafka:  discover(t, "Kafka", kafka.Start(t, securedKafka(kafkaLogin)).Addr()),
 	}
+	c.varve.loginAddr, c.varve.password = varveLogin, rights.Password
+	c.kafka.loginAddr, c.kafka.password = kafkaLogin, kafkaPassword
 	for api := range c.varve.versions {
 		if suite[api] == nil {
 			t.Errorf("Varve offers %s, which has no cases", api.Name())
