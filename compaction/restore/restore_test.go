@@ -42,6 +42,7 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	noError(t, old.admin.CommitAllOffsets(t.Context(), "ahead", at("orders", 0, 9)))
 	must(old.admin.DeleteRecords(t.Context(), at("orders", 1, 1)))(t)
 	must(old.admin.DeleteTopic(t.Context(), "deleted"))(t)
+	old.Exec(`INSERT INTO quotas VALUES (2, 'alice', 1, '', 'producer_byte_rate', 1024)`)
 	old.create("empty", 1, nil)
 	brokertest.Eventually(t, "the catalog has the last change", func() bool {
 		c, _ := catalog.Newest(t.Context(), old.Bucket)
@@ -56,6 +57,7 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	after := must(s.admin.Metadata(t.Context()))(t)
 	equal(t, "cluster and topic", []any{before.Cluster, before.Topics["orders"].ID}, []any{after.Cluster, after.Topics["orders"].ID})
 	equal(t, "settings", 1, s.Int(`SELECT count(*) FROM topics WHERE overrides = '{"retention.ms": "-1"}'`))
+	equal(t, "quotas", 1, s.Int(`SELECT count(*) FROM quotas q WHERE q::text = '(2,alice,1,"",producer_byte_rate,1024)'`))
 	ahead, _ := must(s.admin.FetchOffsets(t.Context(), "ahead"))(t).Lookup("orders", 0)
 	equal(t, "the clamped offset", []any{int64(3), "note\x00"}, []any{ahead.At, ahead.Metadata})
 	byTime, _ := must(s.admin.ListOffsetsAfterMilli(t.Context(), 1, "orders"))(t).Lookup("orders", 1)

@@ -88,6 +88,8 @@ func (m *masks) value(field string, v reflect.Value) any {
 		return m.text(field, x)
 	case bool:
 		return strconv.FormatBool(x)
+	case float64:
+		return fmt.Sprint(x)
 	}
 	switch v.Kind() {
 	case reflect.Struct:
