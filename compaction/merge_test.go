@@ -69,14 +69,14 @@ func TestSeeksByTimeSurviveRewrites(t *testing.T) {
 	r.createTable()
 	first := time.Now().Add(-time.Hour)
 	for i, key := range []string{"a", "b", "c", "b", "d"} {
-		r.produce("table", r.batch(first.Add([]time.Duration{1, 9, 3, 2, 5}[i]*time.Second), key+"=v"))
+		r.produce("table", r.batch(first.Add(time.Duration([]int{1, 9, 3, 2, 5}[i])*time.Second), key+"=v"))
 		r.checkpoint()
 	}
 	r.run(r.Rewrite)
 	r.expect("table", "0:a=v", "2:c=v", "3:b=v", "4:d=v")
-	for seconds, want := range map[time.Duration]int64{0: 0, 2: 2, 4: 4, 6: 5} {
-		got, _ := must(r.admin.ListOffsetsAfterMilli(t.Context(), first.Add(seconds*time.Second).UnixMilli(), "table"))(t).Lookup("table", 0)
-		equal(t, fmt.Sprint("the offset at second ", int(seconds)), want, got.Offset)
+	for seconds, want := range map[int]int64{0: 0, 2: 2, 4: 4, 6: 5} {
+		got, _ := must(r.admin.ListOffsetsAfterMilli(t.Context(), first.Add(time.Duration(seconds)*time.Second).UnixMilli(), "table"))(t).Lookup("table", 0)
+		equal(t, fmt.Sprint("the offset at second ", seconds), want, got.Offset)
 	}
 	newest, _ := must(r.admin.ListMaxTimestampOffsets(t.Context(), "table"))(t).Lookup("table", 0)
 	equal(t, "the offset with the largest timestamp", 4, newest.Offset)

@@ -90,10 +90,12 @@ func checkQuotaFilters(filters []quotaFilter) error {
 
 func partsOf(e access.Entity) (parts []entityPart) {
 	add := func(entityType string, kind access.Kind, name string) {
-		if kind == access.Named {
+		switch kind {
+		case access.Named:
 			parts = append(parts, entityPart{Type: entityType, Name: &name})
-		} else if kind == access.Default {
+		case access.Default:
 			parts = append(parts, entityPart{Type: entityType})
+		default:
 		}
 	}
 	add(clientEntity, e.ClientKind, e.ClientID)

@@ -62,7 +62,7 @@ func askPassword(c *cli.Context) (string, error) {
 		_, _ = fmt.Fprint(c.App.ErrWriter, "New password: ")
 		typed, err := term.ReadPassword(int(file.Fd()))
 		say(c, "")
-		return string(typed), cmp.Or(err, c.Context.Err())
+		return string(typed), cmp.Or(err, c.Err())
 	}
 	lines := bufio.NewScanner(c.App.Reader)
 	lines.Scan()

@@ -110,8 +110,8 @@ func tier(run []Segment, shape Shape, c *clock) []Segment {
 	return nil
 }
 
+// These bound one drain, and bring it forward.
 const (
-	// DrainPacks and DrainBytes bound one drain, and bring it forward.
 	DrainPacks = 64
 	DrainBytes = 512 << 20
 )

@@ -51,9 +51,14 @@ func TestPrecedenceIsKafkas(t *testing.T) {
 	const absent, byDefault, named = access.Absent, access.Default, access.Named
 	var quotas []access.Quota
 	for i, kinds := range [][2]access.Kind{
-		{named, named}, {named, byDefault}, {named, absent},
-		{byDefault, named}, {byDefault, byDefault}, {byDefault, absent},
-		{absent, named}, {absent, byDefault},
+		{named, named},
+		{named, byDefault},
+		{named, absent},
+		{byDefault, named},
+		{byDefault, byDefault},
+		{byDefault, absent},
+		{absent, named},
+		{absent, byDefault},
 	} {
 		entity := access.Entity{UserKind: kinds[0], ClientKind: kinds[1]}
 		if kinds[0] == named {

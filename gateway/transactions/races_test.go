@@ -26,7 +26,7 @@ func TestRaceDelayedEndTxnMeetsTheNextTransaction(t *testing.T) {
 // In the classic protocol only the serial tells the two transactions apart.
 func TestRaceEndTxnStallsInABrokerWhileItsClientGoesOn(t *testing.T) {
 	r := newRig(t)
-	elsewhere := &rig{Broker: r.Cluster.Start(), t: t}
+	elsewhere := &rig{Broker: r.Start(), t: t}
 	elsewhere.conn = elsewhere.Dial()
 	x := elsewhere.producer("x", classic)
 	elsewhere.must(x.announceRequest())
@@ -44,7 +44,7 @@ func TestRaceEndTxnStallsInABrokerWhileItsClientGoesOn(t *testing.T) {
 func TestRaceTwoLeadersEachClearTheLastButOnePartition(t *testing.T) {
 	r := newRig(t)
 	r.create("u", nil)
-	r.Cluster.Start()
+	r.Start()
 	brokertest.Eventually(t, "each broker leads a topic", func() bool {
 		return r.Int(`SELECT count(DISTINCT leader) FROM partitions`) == 2
 	})

@@ -67,8 +67,8 @@ func decodedElements(v reflect.Value) (n int) {
 		if tags, ok := v.Addr().Interface().(*kmsg.Tags); ok {
 			return tags.Len()
 		}
-		for i := range v.NumField() {
-			n += decodedElements(v.Field(i))
+		for _, field := range v.Fields() {
+			n += decodedElements(field)
 		}
 	case reflect.Pointer:
 		return decodedElements(v.Elem())

@@ -88,8 +88,10 @@ func (c Config) validate() error {
 		{c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000, "--default-partitions must be from 1 to 10000"},
 		{c.Groups.InitialDelay >= 0, "--group-initial-delay cannot be negative"},
 		{min(c.Admission.MaxConnections, c.Admission.MaxPerAddress) >= 1, "--max-connections and --max-connections-per-address must be at least 1"},
-		{min(c.Gateway.LoginTimeout, c.Gateway.FrameTimeout, c.Gateway.IdleTimeout) >= 100*time.Millisecond,
-			"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms"},
+		{
+			min(c.Gateway.LoginTimeout, c.Gateway.FrameTimeout, c.Gateway.IdleTimeout) >= 100*time.Millisecond,
+			"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms",
+		},
 		{len(c.Listen) > 0, "--listen needs an address"},
 		{len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), fmt.Sprintf(
 			"--listen and --advertise go in pairs, and there are %d of the one and %d of the other", len(c.Listen), len(c.Advertise))},

@@ -18,8 +18,10 @@ import (
 var principals = map[string][]rights.Right{
 	"nobody": nil,
 	"describer": {
-		{Operation: access.Describe, Resource: access.Topic}, {Operation: access.Describe, Resource: access.Group},
-		{Operation: access.Describe, Resource: access.TransactionalID}, {Operation: access.Describe, Resource: access.Cluster},
+		{Operation: access.Describe, Resource: access.Topic},
+		{Operation: access.Describe, Resource: access.Group},
+		{Operation: access.Describe, Resource: access.TransactionalID},
+		{Operation: access.Describe, Resource: access.Cluster},
 	},
 	"member": {{Operation: access.All, Resource: access.Group}, {Operation: access.All, Resource: access.TransactionalID}},
 }
@@ -31,10 +33,11 @@ func securedVarve(loginAddr string) []string {
 }
 
 func securedKafka(loginAddr string) map[string]string {
-	jaas := "org.apache.kafka.common.security.plain.PlainLoginModule required"
+	words := []string{"org.apache.kafka.common.security.plain.PlainLoginModule required"}
 	for user := range principals {
-		jaas += " user_" + user + "=" + kafkaPassword
+		words = append(words, "user_"+user+"="+kafkaPassword)
 	}
+	jaas := strings.Join(words, " ")
 	properties := map[string]string{
 		"listeners":                      "PLAINTEXT://$ADDR,CONTROLLER://$CONTROLLER,SASL_PLAINTEXT://" + loginAddr,
 		"advertised.listeners":           "PLAINTEXT://$ADDR,SASL_PLAINTEXT://" + loginAddr,

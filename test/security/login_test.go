@@ -147,7 +147,7 @@ func TestTheAdministratorIsCreatedOnce(t *testing.T) {
 	t.Parallel()
 	first := brokertest.Start(t, withSASL)
 	var log brokertest.Log
-	second := first.Cluster.Start(log.Collect, func(c *broker.Config) { c.Security.AdminPassword = "another" })
+	second := first.Start(log.Collect, func(c *broker.Config) { c.Security.AdminPassword = "another" })
 	second.Dial().Login(brokertest.Admin)
 	if second.Dial().TryLogin(brokertest.Admin, "another").ErrorCode == 0 || !log.Has("the administrator exists with another password") {
 		t.Error("a later flag changed the password, or was ignored in silence")

@@ -130,7 +130,7 @@ func (b *Broker) Crash() {
 // with an empty disk.
 func (b *Broker) Restart() *Broker {
 	b.t.Helper()
-	return b.Cluster.Start(append(b.options[:len(b.options):len(b.options)], func(c *broker.Config) { c.Listen = []string{b.Addr} })...)
+	return b.Start(append(b.options[:len(b.options):len(b.options)], func(c *broker.Config) { c.Listen = []string{b.Addr} })...)
 }
 
 func (c *Cluster) connect() *pgx.Conn {
