@@ -22,7 +22,7 @@ var (
 	runsFlag   = flag.Int("runs", 2, "how many clusters to run, each with the next seed")
 	faultsFlag = flag.Int("faults", len(catalog), "how many faults each run gets")
 	onlyFlag   = flag.String("only", "", "inject only the faults with these comma-separated names")
-	leaseFlag  = flag.Duration("lease", time.Second, "the brokers' lease; a busy machine needs a longer one")
+	leaseFlag  = flag.Duration("lease", 2*time.Second, "the brokers' lease; a busy machine needs a longer one")
 	logsFlag   = flag.String("logs", "", "a folder for the brokers' whole logs")
 )
 

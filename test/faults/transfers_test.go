@@ -147,7 +147,10 @@ func (t *teller) work(ctx context.Context) error {
 	watchdog := time.AfterFunc(stepTimeout, cancel)
 	defer watchdog.Stop()
 	client := t.newClient(ctx)
-	defer client.Close()
+	// Only closing fails the records that are in flight; the context does not.
+	closeClient := sync.OnceFunc(client.Close)
+	defer closeClient()
+	defer context.AfterFunc(ctx, closeClient)()
 	next, err := t.resume(ctx, client)
 	if err != nil {
 		return err
