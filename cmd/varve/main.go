@@ -19,6 +19,7 @@ func commands() []*cli.Command {
 		devCommand(), serveCommand(),
 		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), userCommand(), aclCommand(), clusterCommand(),
 		replayCommand(), checkCommand(), restoreCommand(),
+		versionCommand(), completionCommand(),
 	}
 }
 
