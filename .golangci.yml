@@ -25,7 +25,7 @@ linters:
   settings:
     depguard:
       rules:
-        # Layers, which share record and four small packages of plumbing. Tests may import upward, to wire real parts together.
+        # Layers, which share record, metrics and four small packages of plumbing. Tests may import upward, to wire real parts together.
         record:
           files: ["**/internal/record/**", "!$test"]
           list-mode: lax
@@ -38,6 +38,7 @@ linters:
           allow:
             - github.com/varvelog/varve/internal/bufpool
             - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/metrics
             - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
             - github.com/varvelog/varve/internal/wake
@@ -50,6 +51,7 @@ linters:
           allow:
             - github.com/varvelog/varve/internal/bufpool
             - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/metrics
             - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
             - github.com/varvelog/varve/internal/wake
@@ -64,6 +66,7 @@ linters:
             - github.com/varvelog/varve/compaction
             - github.com/varvelog/varve/internal/bufpool
             - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/metrics
             - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
             - github.com/varvelog/varve/internal/wake
@@ -78,6 +81,7 @@ linters:
             - github.com/varvelog/varve/gateway
             - github.com/varvelog/varve/internal/bufpool
             - github.com/varvelog/varve/internal/crew
+            - github.com/varvelog/varve/internal/metrics
             - github.com/varvelog/varve/internal/outage
             - github.com/varvelog/varve/internal/record
             - github.com/varvelog/varve/internal/wake

@@ -85,7 +85,10 @@ func (f *fetch) readWithinQuota(ctx context.Context, c *call, resp *kmsg.FetchRe
 	}
 	size := 0
 	for i := range f.reads {
-		size += f.reads[i].Size()
+		if r := &f.reads[i]; len(r.Chunks) > 0 {
+			size += r.Size()
+			r.partition.CountFetched(r.Size())
+		}
 	}
 	resp.ThrottleMillis = c.charge(m, size)
 	f.server.delayAnswer(ctx, c.client, f.req, fetchPausesSince, resp.ThrottleMillis)

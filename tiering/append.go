@@ -48,6 +48,7 @@ func (p *Partition) AppendChecked(ctx context.Context, batch record.Batch, lane 
 	original, err := p.producers.Check(batch)
 	if original == nil && err == nil {
 		if p.admits(batch, checked) {
+			p.traffic.Produced(len(batch), batch.Count())
 			return p.sequence(entry), nil
 		}
 		err = ErrNotInTransaction

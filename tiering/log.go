@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
@@ -50,11 +51,12 @@ type Settings struct {
 // Config is what a Log needs.
 type Config struct {
 	Settings
-	Member *cluster.Member
-	Bucket bucket.Bucket
-	Keys   *segment.Keys
-	Folder *hot.Folder
-	Logger *slog.Logger
+	Member  *cluster.Member
+	Bucket  bucket.Bucket
+	Keys    *segment.Keys
+	Folder  *hot.Folder
+	Logger  *slog.Logger
+	Metrics *metrics.Set
 	// BeforeCheckpoint must succeed before a checkpoint uploads anything. An
 	// error that wraps tenancy.ErrMismatch stops the log.
 	BeforeCheckpoint func(context.Context) error
@@ -142,6 +144,7 @@ func (l *Log) follow() {
 		topic := view.TopicByID(p.topicID)
 		return p.released && (topic == nil || topic.Partitions[p.index].Epoch != p.seat.Epoch)
 	})
+	l.config.Metrics.Topics.Retain(func(name string) bool { return view.Topic(name) != nil })
 	var gained []*Partition
 	for _, topic := range view.Topics() {
 		for _, placed := range topic.Partitions {

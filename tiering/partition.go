@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/hot"
@@ -31,8 +32,9 @@ type Partition struct {
 	index   int32
 	seat    metadata.Seat
 	// topic is the latest that a view has said: settings and the log start.
-	topic  atomic.Pointer[metadata.Topic]
-	stream journal.Stream
+	topic   atomic.Pointer[metadata.Topic]
+	stream  journal.Stream
+	traffic *metrics.Topic
 	// settled closes when the first attempt to load ends, or the partition stops.
 	settled chan struct{}
 	settle  func()
@@ -87,6 +89,7 @@ func (l *Log) newPartition(topic *metadata.Topic, index int32, seat metadata.Sea
 	p := &Partition{log: l, topicID: topic.ID, index: index, seat: seat, settled: make(chan struct{})}
 	p.settle = sync.OnceFunc(func() { close(p.settled) })
 	p.topic.Store(topic)
+	p.traffic = l.config.Metrics.Topics.Of(topic.Name)
 	p.stream = journal.Stream{Partition: seat.ID, Committed: p.committed}
 	return p
 }
@@ -96,6 +99,9 @@ func (p *Partition) String() string { return fmt.Sprintf("%s-%d", p.topic.Load()
 
 // Epoch returns the leader epoch.
 func (p *Partition) Epoch() int32 { return p.seat.Epoch }
+
+// CountFetched counts bytes that were read for a client.
+func (p *Partition) CountFetched(bytes int) { p.traffic.Fetched(bytes) }
 
 func (p *Partition) awaitLoaded(ctx context.Context) error {
 	select {

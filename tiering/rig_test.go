@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/record/recordtest"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
@@ -123,6 +124,7 @@ func (r *rig) start(tweaks ...tweak) *node {
 	logger := slog.New(slog.NewTextHandler(n.logged, nil))
 	n.member = cluster.NewMember(n.session, logger)
 	n.log = tiering.New(tiering.Config{
+		Metrics:  metrics.New(),
 		Settings: settings, Member: n.member, Bucket: r.Bucket, Keys: segment.NewKeys(n.session.ID()), Folder: folder, Logger: logger,
 		BeforeCheckpoint: func(context.Context) error { return nil },
 	})

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -62,7 +61,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 	return append([]cli.Flag{
 		&cli.StringSliceFlag{Name: "listen", Value: cli.NewStringSlice(config.Listen...), Usage: "`HOST:PORT` for Kafka clients, after SSL://, SASL_SSL:// or SASL_PLAINTEXT:// if wanted; may be repeated"},
 		&cli.StringSliceFlag{Name: "advertise", DefaultText: "as --listen", Usage: "`HOST:PORT` that clients are told, one for each --listen"},
-		&cli.StringFlag{Name: "http", Value: config.HTTP, Destination: &config.HTTP, Usage: "`HOST:PORT` for /healthz and /readyz"},
+		&cli.StringFlag{Name: "http", Value: config.HTTP, Destination: &config.HTTP, Usage: "`HOST:PORT` for the console, /metrics, /healthz and /readyz"},
 		&cli.StringFlag{
 			Name: "peer-listen", Destination: &config.PeerListen, DefaultText: "a free port beside the first --listen",
 			Usage: "`HOST:PORT` for requests that other brokers pass on",
@@ -86,17 +85,19 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 			Name: "default-partitions", Value: config.Gateway.DefaultPartitions, Destination: &config.Gateway.DefaultPartitions,
 			Usage: "`COUNT` of partitions for a topic created without one",
 		},
-	}, append(limitFlags(config), securityFlags(&config.Security)...)...)
+	}, slices.Concat(logFlags(config), limitFlags(config), securityFlags(&config.Security))...)
 }
 
 // finishConfig adds what flags cannot write by themselves.
-func finishConfig(c *cli.Context, config *broker.Config) error {
+func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 	if c.Args().Present() {
 		// The operand is not repeated: it may be a URL with a password.
 		return errors.New(c.Command.Name + " takes only flags; see '" + c.Command.HelpName + " --help'")
 	}
 	config.Listen, config.Advertise = c.StringSlice("listen"), c.StringSlice("advertise")
-	config.Logger = slog.New(slog.NewTextHandler(c.App.ErrWriter, nil))
+	if config.Logger, err = newLogger(c); err != nil {
+		return err
+	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(config.MemoryLimit())
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
@@ -35,6 +36,7 @@ type Broker struct {
 	peers     net.Listener
 	http      net.Listener
 	security  gateway.Security
+	metrics   *metrics.Set
 	// stopKeys, if set, ends the fetching of the JWKS.
 	stopKeys func()
 
@@ -52,7 +54,7 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	b := &Broker{config: config, bucket: config.Bucket, connections: crew.New(), ready: make(chan struct{})}
+	b := &Broker{config: config, bucket: config.Bucket, metrics: metrics.New(), connections: crew.New(), ready: make(chan struct{})}
 	b.markReady = sync.OnceFunc(func() { close(b.ready) })
 	defer func() {
 		if err != nil {
@@ -64,6 +66,7 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 			return nil, err
 		}
 	}
+	b.bucket = bucket.Metered(b.bucket, b.metrics.Bucket)
 	if b.folder, err = hot.OpenFolder(config.DataDir); err != nil {
 		return nil, err
 	}

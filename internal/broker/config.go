@@ -23,6 +23,7 @@ type Config struct {
 	Listen, Advertise         []string
 	PeerListen, PeerAdvertise string
 	HTTP                      string
+	Profiling                 bool
 
 	Lease              time.Duration
 	CompactionInterval time.Duration

@@ -3,21 +3,37 @@ package broker
 import (
 	"io"
 	"net/http"
+	"net/http/pprof"
 )
 
 // mountProbes adds the routes that machines poll.
 func (b *Broker) mountProbes(mux *http.ServeMux) {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		switch t := b.term.Load(); {
-		case b.stopping.Load():
-			http.Error(w, "stopping", http.StatusServiceUnavailable)
-		case t == nil:
-			http.Error(w, "opening a session", http.StatusServiceUnavailable)
-		case !t.member.Leased():
-			http.Error(w, "out of touch with Postgres", http.StatusServiceUnavailable)
-		default:
-			_, _ = io.WriteString(w, "ready\n")
+		if why := b.whyNotReady(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+			return
 		}
+		_, _ = io.WriteString(w, "ready\n")
 	})
+	mux.Handle("GET /metrics", b.metrics.Handler(b.config.Logger))
+	if b.config.Profiling {
+		// pprof.Cmdline is left out: the flags may hold passwords.
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+}
+
+// whyNotReady is empty if the broker should be sent clients.
+func (b *Broker) whyNotReady() string {
+	switch t := b.term.Load(); {
+	case b.stopping.Load():
+		return "stopping"
+	case t == nil:
+		return "opening a session"
+	case !t.member.Leased():
+		return "out of touch with Postgres"
+	}
+	return ""
 }

@@ -123,7 +123,7 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 	keys := segment.NewKeys(session.ID())
 	t.log = tiering.New(tiering.Config{
 		Settings: b.config.Log, Member: t.member, Bucket: b.bucket, Keys: keys,
-		Folder: b.folder, Logger: logger, BeforeCheckpoint: t.catalog.BeforeCheckpoint,
+		Folder: b.folder, Logger: logger, Metrics: b.metrics, BeforeCheckpoint: t.catalog.BeforeCheckpoint,
 	})
 	groups := coordinator.New(t.member, b.config.Groups, logger)
 	txns := transactions.New(t.member, t.log)

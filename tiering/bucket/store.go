@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 	"unicode"
+
+	"github.com/varvelog/varve/internal/metrics"
 )
 
 const (
@@ -67,12 +69,13 @@ func (s *store) Put(ctx context.Context, key string, body Body) error {
 	loan := &loanedReader{source: body.ReaderAt}
 	defer loan.recall()
 	body.ReaderAt = loan
-	err := s.retry(ctx, body.Size, func(ctx context.Context) error {
+	err := s.retry(ctx, metrics.Put, body.Size, func(ctx context.Context) error {
 		return s.driver.put(ctx, s.prefix+key, body)
 	})
 	if err != nil {
 		return fmt.Errorf("put %q: %w", key, err)
 	}
+	countBytes(ctx, metrics.Put, body.Size)
 	return nil
 }
 
@@ -87,9 +90,10 @@ func (s *store) ReadAt(ctx context.Context, key string, into []byte, offset int6
 		return nil
 	}
 	filled := 0
-	err := s.retry(ctx, int64(len(into)), func(ctx context.Context) error {
+	err := s.retry(ctx, metrics.Get, int64(len(into)), func(ctx context.Context) error {
 		n, err := s.readOnce(ctx, key, into[filled:], offset+int64(filled))
 		filled += n
+		countBytes(ctx, metrics.Get, int64(n))
 		return err
 	})
 	if err != nil {
@@ -125,7 +129,7 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 	var data []byte
 	// The size is not known yet. The deadline suits an index or a catalog.
 	const usualBytes = 16 << 20
-	err := s.retry(ctx, usualBytes, func(ctx context.Context) error {
+	err := s.retry(ctx, metrics.Get, usualBytes, func(ctx context.Context) error {
 		got, err := s.driver.get(ctx, s.prefix+key, span{})
 		if err != nil {
 			return err
@@ -135,6 +139,7 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 			return errTooLarge
 		}
 		data, err = io.ReadAll(io.LimitReader(got, MaxGetBytes+1))
+		countBytes(ctx, metrics.Get, int64(len(data)))
 		if len(data) > MaxGetBytes {
 			return errTooLarge
 		}
@@ -154,7 +159,7 @@ func (s *store) List(ctx context.Context, prefix, startAfter string) iter.Seq2[O
 		}
 		for more := true; more; {
 			var page []Object
-			err := s.retry(ctx, 0, func(ctx context.Context) (err error) {
+			err := s.retry(ctx, metrics.List, 0, func(ctx context.Context) (err error) {
 				page, more, err = s.driver.list(ctx, s.prefix+prefix, after)
 				return err
 			})
@@ -187,7 +192,7 @@ func (s *store) Delete(ctx context.Context, keys []string) error {
 		full[i] = s.prefix + key
 	}
 	for batch := range slices.Chunk(full, pageKeys) {
-		err := s.retry(ctx, 0, func(ctx context.Context) error { return s.driver.delete(ctx, batch) })
+		err := s.retry(ctx, metrics.Delete, 0, func(ctx context.Context) error { return s.driver.delete(ctx, batch) })
 		if err != nil {
 			return fmt.Errorf("delete %d objects: %w", len(keys), err)
 		}
@@ -196,7 +201,7 @@ func (s *store) Delete(ctx context.Context, keys []string) error {
 }
 
 // retry makes up to maxAttempts attempts at moving sizeBytes.
-func (s *store) retry(ctx context.Context, sizeBytes int64, attempt func(context.Context) error) error {
+func (s *store) retry(ctx context.Context, op metrics.Operation, sizeBytes int64, attempt func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -204,7 +209,9 @@ func (s *store) retry(ctx context.Context, sizeBytes int64, attempt func(context
 	backoff := firstBackoff
 	for made := 1; ; made++ {
 		attemptCtx, cancel := context.WithTimeout(ctx, limit)
+		began := time.Now()
 		err := attempt(attemptCtx)
+		countAttempt(ctx, op, began, err)
 		cancel()
 		if err == nil || made == maxAttempts || !transient(err) {
 			return err

@@ -1,0 +1,81 @@
+package metrics
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// MaxLags is how many pairs of a group and a topic get a series of their own.
+const MaxLags = 1000
+
+const maxGroupLabelBytes = 200
+
+// Census is what only Postgres knows of the whole cluster.
+type Census struct {
+	// Failed says that there are no figures.
+	Failed bool
+	// Lags are the largest, and OtherLag the sum of the rest, of which there are OtherLags.
+	Lags                []Lag
+	OtherLags, OtherLag int64
+
+	CompactionBacklog, OverdueGarbage, StoredBytes int64
+}
+
+// Lag is how many offsets a group is behind in a topic.
+type Lag struct {
+	// Group is any bytes.
+	Group, Topic string
+	Offsets      int64
+}
+
+type censusGauges struct{ success, lag, compaction, garbage, stored sampled }
+
+func newCensusGauges(s section) censusGauges {
+	return censusGauges{
+		success: s.sampledGauge("varve_census_success", "1 if the figures below are there, and 0 if Postgres has not given them in time."),
+		lag: s.sampledGauge("varve_consumer_lag_offsets",
+			"Offsets between a group's commits and the ends of the logs, summed over the topic's partitions in which it has committed.", "group", "topic"),
+		compaction: s.sampledGauge("varve_compaction_backlog_partitions", "Partitions that are due to be merged, trimmed or compacted."),
+		garbage:    s.sampledGauge("varve_overdue_garbage_objects", "Objects that have waited out --gc-grace and are not deleted yet."),
+		stored:     s.sampledGauge("varve_stored_bytes", "Bytes of the objects that hold segments. Indexes, the journal and garbage are left out."),
+	}
+}
+
+// WatchCensus has each scrape call read, which returns nil if another broker reports.
+func (s *Set) WatchCensus(read func() *Census) {
+	g := s.census
+	s.registry.MustRegister(sampler(func(emit emitter) {
+		census := read()
+		if census == nil {
+			return
+		}
+		if emit(g.success, oneIf(!census.Failed)); census.Failed {
+			return
+		}
+		emit(g.compaction, float64(census.CompactionBacklog))
+		emit(g.garbage, float64(census.OverdueGarbage))
+		emit(g.stored, float64(census.StoredBytes))
+		// A group may be named like another's label, and a repeated series fails a scrape.
+		lags := make(map[[2]string]int64, len(census.Lags))
+		for _, lag := range census.Lags {
+			lags[[2]string{groupLabel(lag.Group), lag.Topic}] += lag.Offsets
+		}
+		for labels, offsets := range lags {
+			emit(g.lag, float64(offsets), labels[:]...)
+		}
+		if census.OtherLags > 0 {
+			emit(g.lag, float64(census.OtherLag), Other, Other)
+		}
+	}))
+}
+
+// groupLabel cuts a name that is too long or is not UTF-8, and adds a hash of it.
+func groupLabel(group string) string {
+	if len(group) <= maxGroupLabelBytes && utf8.ValidString(group) {
+		return group
+	}
+	hash := sha256.Sum256([]byte(group))
+	return fmt.Sprintf("%s~%x", strings.ToValidUTF8(group[:min(len(group), maxGroupLabelBytes)], "?"), hash[:4])
+}

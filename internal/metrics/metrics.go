@@ -1,0 +1,85 @@
+// Package metrics defines every metric of a broker, and serves them to
+// Prometheus. The parts of a broker count into a Set, which outlives their session.
+//
+// Label values are constants, or else are capped. Those of the produce and fetch
+// paths are resolved beforehand, so that counting there is an atomic addition.
+package metrics
+
+import (
+	"log/slog"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// maxScrapes bounds the memory that scrapes hold. One more is answered with 503.
+const maxScrapes = 8
+
+// Set is the metrics of one broker.
+type Set struct {
+	Requests   *Requests
+	Clients    *Clients
+	Topics     *Topics
+	Log        *Log
+	Bucket     *Bucket
+	Postgres   *Postgres
+	Sessions   *Sessions
+	Background *Background
+
+	state       stateGauges
+	census      censusGauges
+	registry    *prometheus.Registry
+	definitions []Definition
+}
+
+// New returns a set with a registry of its own.
+func New() *Set {
+	s := &Set{registry: prometheus.NewRegistry()}
+	s.Requests = newRequests(section{s, "Requests"})
+	s.Clients = newClients(section{s, "Clients"})
+	s.Topics = newTopics(section{s, "Traffic"})
+	s.Log = newLog(section{s, "The log"})
+	s.Bucket = newBucket(section{s, "The bucket"})
+	s.Postgres = newPostgres(section{s, "Postgres"})
+	s.Background = newBackground(section{s, "Background tasks"})
+	s.state = newStateGauges(section{s, "The broker"})
+	s.Sessions = newSessions(section{s, "The broker"})
+	s.census = newCensusGauges(section{s, "The census"})
+	s.registry.MustRegister(
+		sampler(s.Topics.sample),
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	return s
+}
+
+// Definitions lists Varve's own metrics, section by section.
+func (s *Set) Definitions() []Definition { return s.definitions }
+
+// Handler serves the metrics in Prometheus's formats.
+func (s *Set) Handler(logger *slog.Logger) http.Handler {
+	return promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{
+		ErrorLog:            slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		MaxRequestsInFlight: maxScrapes,
+		OfferedCompressions: []promhttp.Compression{promhttp.Identity, promhttp.Gzip},
+	})
+}
+
+// Totals are what a broker has done since its process began.
+type Totals struct {
+	ProducedBytes, ProducedRecords, FetchedBytes int64
+	// These count attempts, which is what a bucket's owner is billed for.
+	BucketPuts, BucketGets, BucketLists, BucketDeletes int64
+}
+
+// Totals returns the totals so far. None of them ever falls.
+func (s *Set) Totals() Totals {
+	traffic := s.Topics.total()
+	return Totals{
+		ProducedBytes: traffic.producedBytes, ProducedRecords: traffic.producedRecords, FetchedBytes: traffic.fetchedBytes,
+		BucketPuts: s.Bucket.requests[Put].Load(), BucketGets: s.Bucket.requests[Get].Load(),
+		BucketLists: s.Bucket.requests[List].Load(), BucketDeletes: s.Bucket.requests[Delete].Load(),
+	}
+}
