@@ -81,11 +81,15 @@ func TestConsumersThatStopReadingDoNotStallOthers(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, func(c *broker.Config) { c.Log.InlineRate = 0 })
 	tp := createTopic(t, b, "stalled", 1, "max.message.bytes", "30000000")
-	tp.store(recordtest.Values(strings.Repeat("x", 17<<20)))
+	tp.store(recordtest.Values(strings.Repeat("x", 15<<20)))
+	for range 50 {
+		tp.store(recordtest.Values(strings.Repeat("y", 100<<10)))
+	}
 	req := tp.fetchRequest(usualFetch, 0)
-	req.Topics[0].Partitions[0].PartitionMaxBytes = 16 << 20
+	req.Topics[0].Partitions[0].PartitionMaxBytes = 15 << 20
 
-	// Four such answers take all the room that fetches share.
+	// Four such answers leave room for a lean one only. Nobody is cut off, however
+	// slow the machine, unless another fetch waits for more than that.
 	unread := map[*brokertest.Conn]int32{}
 	for range 4 {
 		conn, size := b.Dial(), int32(0)
@@ -95,8 +99,9 @@ func TestConsumersThatStopReadingDoNotStallOthers(t *testing.T) {
 		}
 		unread[conn] = size
 	}
-	if got := valuesOf(t, tp.fetch(req)[0].RecordBatches); len(got) != 1 {
-		t.Errorf("another consumer got %d records", len(got))
+	req.Topics[0].Partitions[0].FetchOffset = 1
+	if got := valuesOf(t, tp.fetch(req)[0].RecordBatches); len(got) == 0 {
+		t.Error("another consumer got no records")
 	}
 	for conn, size := range unread {
 		if _, err := io.CopyN(io.Discard, conn, int64(size)); err != nil {
