@@ -112,7 +112,7 @@ func (s Security) explain(brokers string, mechanism sasl.Mechanism, err error) e
 	case notTLS || hungUp && s.TLS:
 		return fmt.Errorf("%s closed the connection; it may not speak TLS, or may want a login with --user or a certificate", brokers)
 	case hungUp:
-		return fmt.Errorf("%s closed the connection; it may want --tls, or a login with --user", brokers)
+		return fmt.Errorf("no Kafka broker answers at %s, which closed the connection; it may want --tls, or a login with --user", brokers)
 	}
 	return nil
 }
