@@ -99,6 +99,7 @@ func (m *model) step(depth int) {
 		m.pass(d)
 		m.now += d
 	case n < 48 && depth == 0:
+		m.checkpoint() // A crash in the midst of one would leave an orphan, which stays for days.
 		m.restart()
 	case n < 75 && depth < len(m.workers):
 		m.runJob(depth)

@@ -56,23 +56,35 @@ SELECT producer_id, first_offset, marker_offset FROM aborts
 // ErrRemoved means that the offsets have left the log, and their aborts may have too.
 var ErrRemoved = errors.New("the records have been removed")
 
+// ErrRewritten means that a segment has been replaced, and its aborts may have gone with it.
+var ErrRewritten = errors.New("the segment has been rewritten")
+
 // AbortsForReader is Aborts for a leader, which may still hold records that it
 // does not know to be removed. Without their aborts they would pass for committed.
-func (s *Store) AbortsForReader(ctx context.Context, partition, base, end int64) ([]Abort, error) {
+// read is the segments that the records came from, if they came from the bucket.
+func (s *Store) AbortsForReader(ctx context.Context, partition, base, end int64, read []Segment) ([]Abort, error) {
 	aborts, err := s.Aborts(ctx, partition, base, end)
 	if err != nil {
 		return nil, err
 	}
-	// Aborts go after the log start has passed them, so this is asked second.
-	var kept bool
+	// Aborts go after their records, so this is asked second.
+	var kept, current bool
 	err = s.pool.QueryRow(ctx, `
 SELECT EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = topic_id
-                WHERE p.id = $1 AND log_start <= $2 AND deleted_at IS NULL)`, partition, base).Scan(&kept)
+                WHERE p.id = $1 AND log_start <= $2 AND deleted_at IS NULL),
+       NOT EXISTS (SELECT FROM unnest($3::bigint[], $4::text[]) AS r(end_offset, object_key)
+                    WHERE r.object_key IS DISTINCT FROM
+                          (SELECT object_key FROM segments WHERE partition_id = $1 AND end_offset = r.end_offset))`,
+		partition, base, column(read, func(r Segment) int64 { return r.End }), column(read, func(r Segment) string { return r.ObjectKey }),
+	).Scan(&kept, &current)
 	if err != nil {
 		return nil, fmt.Errorf("read the log start: %w", err)
 	}
 	if !kept {
 		return nil, ErrRemoved
+	}
+	if !current {
+		return nil, ErrRewritten
 	}
 	return aborts, nil
 }

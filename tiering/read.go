@@ -123,6 +123,7 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 		return result, err
 	}
 	limit, next := s.Limit(at.CommittedOnly), at.Offset
+	var found cold.Result
 	for len(result.Chunks) == 0 && next < limit {
 		offset := next
 		next, err = p.readHot(s.hotBetween(offset, limit), offset, limit, maxBytes, &result)
@@ -132,17 +133,20 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 		}
 		if err != nil && offset < s.tieredEnd {
 			span := cold.Span{Partition: p.seat.ID, Base: offset, End: min(limit, s.tieredEnd)}
-			if result.Chunks, next, err = p.log.cold.Read(ctx, span, maxBytes); len(result.Chunks) == 0 {
-				next = span.End
-			}
+			found, err = p.log.cold.Read(ctx, span, maxBytes)
+			result.Chunks, next = found.Chunks, found.Next
 		}
 		if err != nil {
 			return result, p.readFailed(ctx, err)
 		}
 	}
 	if at.CommittedOnly && len(result.Chunks) > 0 {
-		if result.Aborts, err = p.abortsBetween(ctx, s, at.Offset, next); err != nil {
+		if result.Aborts, err = p.abortsBetween(ctx, s, at.Offset, next, found.Segments); err != nil {
 			result.Release()
+			if errors.Is(err, metadata.ErrRewritten) {
+				p.log.cold.Forget(p.seat.ID)
+				return p.Read(ctx, at, maxBytes)
+			}
 			return result, p.readFailed(ctx, err)
 		}
 	}
@@ -197,10 +201,10 @@ func (p *Partition) logStartMoved(ctx context.Context) bool {
 }
 
 // abortsBetween returns the aborts that overlap the offsets from base to end.
-func (p *Partition) abortsBetween(ctx context.Context, s snapshot, base, end int64) ([]metadata.Abort, error) {
+func (p *Partition) abortsBetween(ctx context.Context, s snapshot, base, end int64, read []metadata.Segment) ([]metadata.Abort, error) {
 	var aborts []metadata.Abort
 	if base < s.tieredEnd && s.tieredAborts {
-		tiered, err := p.log.member.Session().AbortsForReader(ctx, p.seat.ID, base, end)
+		tiered, err := p.log.member.Session().AbortsForReader(ctx, p.seat.ID, base, end, read)
 		if err != nil {
 			return nil, err
 		}

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// A fetch reads batches and then asks which were aborted. An abort outlives
-	// its records by longer than a fetch can take, whatever the topic says.
+	// A fetch may read a hot copy of batches and then ask which were aborted. An abort
+	// outlives its records by longer than a fetch can take, whatever the topic says.
 	minMarkerLife = minute
 	// Passes within this part of delete.retention.ms share a cleaning.
 	cleaningSlices = 8

@@ -59,16 +59,28 @@ type Span struct {
 	Base, End int64
 }
 
-// Read returns the span's first batches, up to maxBytes but at least one, and
-// the offset after them. The chunks belong to the cache and must not be changed.
-// No chunks means that compaction has left nothing in the span.
-func (r *Reader) Read(ctx context.Context, span Span, maxBytes int) (chunks [][]byte, next int64, err error) {
+// Result is what a read found.
+type Result struct {
+	// Chunks belong to the cache and must not be changed. None means that
+	// compaction has left nothing in the span.
+	Chunks [][]byte
+	// Next is the offset after the chunks.
+	Next int64
+	// Segments are where the chunks came from. They may have been replaced since.
+	Segments []metadata.Segment
+}
+
+// Read returns the span's first batches, up to maxBytes but at least one.
+func (r *Reader) Read(ctx context.Context, span Span, maxBytes int) (found Result, err error) {
 	err = r.retryIfReplaced(span.Partition, func() error {
-		chunks, next, err = r.read(ctx, span, maxBytes)
+		found, err = r.read(ctx, span, maxBytes)
 		return err
 	})
-	return chunks, next, err
+	return found, err
 }
+
+// Forget makes the next read of a partition look its segments up again.
+func (r *Reader) Forget(partition int64) { r.rows.forget(partition) }
 
 // retryIfReplaced looks again if an object has gone since its row was read.
 func (r *Reader) retryIfReplaced(partition int64, read func() error) error {
@@ -80,36 +92,37 @@ func (r *Reader) retryIfReplaced(partition int64, read func() error) error {
 	return err
 }
 
-func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (chunks [][]byte, next int64, err error) {
-	next = span.Base
-	for offset := span.Base; offset < span.End && (maxBytes > 0 || len(chunks) == 0); {
+func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, error) {
+	found := Result{Next: span.End}
+	for offset := span.Base; offset < span.End && (maxBytes > 0 || len(found.Chunks) == 0); {
 		row, block, err := r.locate(ctx, span.Partition, offset)
 		var data []byte
 		if err == nil {
 			e := r.block(row, block, 0)
 			r.readAhead(e, Span{span.Partition, block.End, span.End})
 			// What is in hand does not wait for the bucket.
-			if len(chunks) > 0 && !e.ready() {
+			if len(found.Chunks) > 0 && !e.ready() {
 				break
 			}
 			data, err = e.wait(ctx)
 		}
-		if err != nil && len(chunks) == 0 {
-			return nil, 0, err
+		if err != nil && len(found.Chunks) == 0 {
+			return Result{}, err
 		}
 		if err != nil {
 			break // The next fetch begins here and meets the error.
 		}
-		batches, after, full := segment.Slice(data, offset, span.End, maxBytes, len(chunks) == 0)
+		batches, after, full := segment.Slice(data, offset, span.End, maxBytes, len(found.Chunks) == 0)
 		if len(batches) > 0 {
-			chunks, next, maxBytes = append(chunks, batches), after, maxBytes-len(batches)
+			found.Chunks, found.Segments = append(found.Chunks, batches), append(found.Segments, row)
+			found.Next, maxBytes = after, maxBytes-len(batches)
 		}
 		if full {
 			break
 		}
 		offset = block.End
 	}
-	return chunks, next, nil
+	return found, nil
 }
 
 // locate returns the segment and the block that cover offset.
