@@ -120,6 +120,7 @@ linters:
             - "!${base-path}/gateway/**"
             - "!${base-path}/cmd/**"
             - "!${base-path}/test/**"
+            - "!**/internal/bench/**"
             - "!**/internal/client/**"
             - "!**/internal/testkit/**"
             - "!**/*test/*.go"

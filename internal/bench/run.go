@@ -1,0 +1,216 @@
+// Package bench is the load generator of varve bench. It works on any Kafka cluster, times each
+// record from when it was due, and checks that what it reads is what it wrote.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const watchEvery = 250 * time.Millisecond
+
+// run is what the clients of one Run share.
+type run struct {
+	Config
+	spans     []span
+	producers []*producer
+	consumers []*consumer
+	began     time.Time
+	cpuBefore time.Duration
+	// stop ends the run in good order, and fail abandons it.
+	stop func()
+	fail func(error)
+	// awaited counts the records without an answer and the consumers short of their end.
+	awaited atomic.Int64
+	// taken counts the records read towards Records, where there is no producer to do so.
+	taken atomic.Int64
+}
+
+// Run puts the load on the cluster. When ctx ends it stops sending, and still waits for
+// and checks what it has sent.
+func Run(ctx context.Context, config Config) (Result, error) {
+	if err := config.Validate(); err != nil {
+		return Result{}, err
+	}
+	alive, fail := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer fail(nil)
+	going, stop := context.WithCancel(alive)
+	defer stop()
+	defer context.AfterFunc(ctx, stop)()
+	r := &run{Config: config, stop: stop, fail: fail}
+	defer r.close()
+	if err := r.prepare(ctx); err != nil {
+		return Result{}, err
+	}
+
+	r.began, r.cpuBefore = time.Now(), cpuTime()
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		if r.Producers == 0 {
+			r.readExisting(going)
+		} else {
+			r.writeAndRead(alive, going)
+		}
+	}()
+	r.watch(finished)
+	return r.result(), context.Cause(alive)
+}
+
+func (r *run) prepare(ctx context.Context) (err error) {
+	if r.spans, err = r.awaitSpans(ctx); err != nil {
+		return err
+	}
+	if r.Consumers > len(r.spans) {
+		return fmt.Errorf("--consumers is %d, but topic %q has only %d partitions to share", r.Consumers, r.Topic, len(r.spans))
+	}
+	ours := map[uint64]bool{}
+	for i := range r.Producers {
+		p, err := newProducer(ctx, r, i, rand.Uint64())
+		if err != nil {
+			return err
+		}
+		r.producers, ours[p.id] = append(r.producers, p), true
+	}
+	for i := range r.Consumers {
+		c, err := newConsumer(r, i, ours)
+		if err != nil {
+			return err
+		}
+		r.consumers = append(r.consumers, c)
+	}
+	return nil
+}
+
+func (r *run) close() {
+	for _, p := range r.producers {
+		p.client.Close()
+	}
+	for _, c := range r.consumers {
+		c.client.Close()
+	}
+}
+
+func (r *run) elapsed() time.Duration { return time.Since(r.began) }
+
+// each runs work for all clients at once, and returns a function that waits for them.
+func each[Client any](r *run, clients []Client, work func(Client) error) (wait func()) {
+	var working sync.WaitGroup
+	for _, client := range clients {
+		working.Go(func() {
+			if err := work(client); err != nil {
+				r.fail(err)
+			}
+		})
+	}
+	return working.Wait
+}
+
+func (r *run) readExisting(going context.Context) {
+	if r.Duration > 0 {
+		defer time.AfterFunc(r.Duration, r.stop).Stop()
+	}
+	ends := make([]int64, len(r.spans))
+	for i, held := range r.spans {
+		ends[i] = held.end
+	}
+	each(r, r.consumers, func(c *consumer) error {
+		c.assign()
+		return c.readTo(going, ends)
+	})()
+}
+
+func (r *run) writeAndRead(alive, going context.Context) {
+	producing, produced := context.WithCancel(alive)
+	awaitFollowers := each(r, r.consumers, func(c *consumer) error {
+		c.assign()
+		return c.follow(producing)
+	})
+	each(r, r.producers, func(p *producer) error { return p.send(alive, going) })()
+	produced()
+	awaitFollowers()
+
+	ends := make([]int64, len(r.spans))
+	for _, p := range r.producers {
+		p.mu.Lock()
+		for i, end := range p.ends {
+			ends[i] = max(ends[i], end)
+		}
+		p.mu.Unlock()
+	}
+	each(r, r.consumers, func(c *consumer) error {
+		if err := c.readTo(alive, ends); err != nil {
+			return err
+		}
+		for partition, place := range c.partitions {
+			for _, p := range r.producers {
+				if err := place.finish(p.id, p.sentTo(partition)); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})()
+}
+
+// watch reports progress until finished, and fails a run that makes none.
+func (r *run) watch(finished <-chan struct{}) {
+	ticker := time.NewTicker(watchEvery)
+	defer ticker.Stop()
+	var lastMove time.Duration
+	for {
+		select {
+		case <-finished:
+			return
+		case <-ticker.C:
+		}
+		produced, consumed := r.tallies()
+		for _, t := range append(produced, consumed...) {
+			t.mu.Lock()
+			lastMove = max(lastMove, t.last)
+			t.mu.Unlock()
+		}
+		if r.awaited.Load() == 0 {
+			lastMove = r.elapsed()
+		}
+		if r.elapsed()-lastMove > r.Timeout {
+			r.fail(r.stalled())
+		}
+		if r.Progress != nil {
+			r.Progress(r.result())
+		}
+	}
+}
+
+func (r *run) stalled() error {
+	counts, result := "", r.result()
+	if result.Produce != nil {
+		counts += fmt.Sprintf("; %d were acknowledged", result.Produce.Records)
+	}
+	if result.Consume != nil {
+		counts += fmt.Sprintf("; %d were read", result.Consume.Records)
+	}
+	return fmt.Errorf("gave up after %v without a record%s; check the brokers, or raise --timeout", r.Timeout, counts)
+}
+
+func (r *run) tallies() (produced, consumed []*tally) {
+	for _, p := range r.producers {
+		produced = append(produced, &p.tally)
+	}
+	for _, c := range r.consumers {
+		consumed = append(consumed, &c.tally)
+	}
+	return produced, consumed
+}
+
+func (r *run) result() Result {
+	result := Result{Topic: r.Topic, Partitions: len(r.spans), CPUSeconds: (cpuTime() - r.cpuBefore).Seconds()}
+	produced, consumed := r.tallies()
+	result.Produce, _ = sum(produced)
+	result.Consume, result.Unverified = sum(consumed)
+	return result
+}
