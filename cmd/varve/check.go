@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -17,7 +18,8 @@ func checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "check",
 		Usage: "compare the database with the bucket, changing neither",
-		Description: withExamples("Finds missing objects, gaps and overlaps, and fails if there are any. Orphans are listed, but are not damage.\nBrokers may be running.",
+		Description: withExamples("Finds missing objects, gaps, overlaps and lifecycle rules that would lose records, and fails if there are any.\n"+
+			"Orphans and versioning are listed, but are not damage. Brokers may be running.",
 			"varve check --postgres postgres://varve@db/varve --bucket 's3://events/varve?region=eu-west-1'",
 			"varve check --deep --json"),
 		Flags: []cli.Flag{postgresFlag("the database"), bucketFlag(), switchFlag("deep", "also read every index and batch, and verify their checksums"), jsonFlag()},
@@ -47,6 +49,9 @@ func checkCommand() *cli.Command {
 			if len(report.Damage) > 0 {
 				return fmt.Errorf("found damage in %s", english.Plural(len(report.Damage), "place", ""))
 			}
+			if slices.ContainsFunc(report.Warnings, check.Warning.LosesRecords) {
+				return errors.New("a lifecycle rule of the bucket will lose records; remove it, or keep it off this prefix")
+			}
 			return nil
 		},
 	}
@@ -60,6 +65,12 @@ func drawCheck(p *page, report check.Report) {
 	}
 	for _, o := range report.Orphans {
 		p.row(o.Object, humanize.IBytes(uint64(o.Bytes)), o.Modified.Format(time.RFC3339))
+	}
+	if len(report.Warnings) > 0 {
+		p.table("WARNING", "DETAIL")
+	}
+	for _, w := range report.Warnings {
+		p.row(w.Kind, w.Detail)
 	}
 	if len(report.Damage) > 0 {
 		p.table("DAMAGE", "TOPIC", "PARTITION", "OFFSETS", "OBJECT", "DETAIL")

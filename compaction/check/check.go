@@ -49,9 +49,10 @@ type Report struct {
 	Objects int64 `json:"objects"`
 	Bytes   int64 `json:"bytes"`
 	// VerifiedBytes counts the batches whose CRCs were checked.
-	VerifiedBytes int64    `json:"verified_bytes"`
-	Damage        []Damage `json:"damage"`
-	Orphans       []Orphan `json:"orphans"`
+	VerifiedBytes int64     `json:"verified_bytes"`
+	Damage        []Damage  `json:"damage"`
+	Orphans       []Orphan  `json:"orphans"`
+	Warnings      []Warning `json:"warnings"`
 }
 
 // width is how many requests are in flight.
@@ -88,7 +89,8 @@ func Run(ctx context.Context, store *metadata.Store, b bucket.Bucket, deep bool)
 			return Report{}, err
 		}
 	}
-	return c.report, nil
+	c.report.Warnings = checkSettings(ctx, b)
+	return c.report, ctx.Err()
 }
 
 func (c *checker) add(kind Kind, span metadata.Span, object, detail string) {

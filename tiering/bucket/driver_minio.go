@@ -1,6 +1,7 @@
 package bucket
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,6 +118,37 @@ func (d *minioDriver) delete(ctx context.Context, keys []string) error {
 		}
 	}
 	return ctx.Err()
+}
+
+func (d *minioDriver) rules(ctx context.Context) ([]Rule, error) {
+	config, err := d.core.GetBucketLifecycle(ctx, d.where.bucket)
+	if err != nil {
+		return nil, minioError(err)
+	}
+	var rules []Rule
+	for _, r := range config.Rules {
+		filter := r.RuleFilter
+		if r.Status != "Enabled" || !filter.Tag.IsEmpty() || len(filter.And.Tags) > 0 {
+			continue
+		}
+		rule := Rule{
+			ID:       r.ID,
+			Prefix:   cmp.Or(filter.And.Prefix, filter.Prefix, r.Prefix),
+			Expires:  !r.Expiration.IsDaysNull() || !r.Expiration.IsDateNull() || r.AllVersionsExpiration.Days > 0,
+			Archives: archival(r.Transition.StorageClass),
+		}
+		// Each key has one version, so a rule that spares the newest ones removes nothing.
+		if old := r.NoncurrentVersionExpiration; old.NewerNoncurrentVersions == 0 {
+			rule.OldVersionDays = int(old.NoncurrentDays)
+		}
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+func (d *minioDriver) versioned(ctx context.Context) (bool, error) {
+	config, err := d.core.GetBucketVersioning(ctx, d.where.bucket)
+	return config.Enabled(), minioError(err)
 }
 
 func minioError(err error) error {

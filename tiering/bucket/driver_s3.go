@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -139,6 +140,41 @@ func (d *s3Driver) delete(ctx context.Context, keys []string) error {
 		}
 	}
 	return nil
+}
+
+func (d *s3Driver) rules(ctx context.Context) ([]Rule, error) {
+	output, err := d.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &d.where.bucket})
+	if err != nil {
+		return nil, s3Error(err)
+	}
+	var rules []Rule
+	for _, r := range output.Rules {
+		filter := cmp.Or(r.Filter, &types.LifecycleRuleFilter{})
+		and := cmp.Or(filter.And, &types.LifecycleRuleAndOperator{})
+		if r.Status != types.ExpirationStatusEnabled || filter.Tag != nil || len(and.Tags) > 0 {
+			continue
+		}
+		rule := Rule{
+			ID:       aws.ToString(r.ID),
+			Prefix:   aws.ToString(cmp.Or(and.Prefix, filter.Prefix, r.Prefix)), //nolint:staticcheck // Old rules still have the last.
+			Expires:  r.Expiration != nil && (aws.ToInt32(r.Expiration.Days) > 0 || r.Expiration.Date != nil),
+			Archives: slices.ContainsFunc(r.Transitions, func(t types.Transition) bool { return archival(string(t.StorageClass)) }),
+		}
+		// Each key has one version, so a rule that spares the newest ones removes nothing.
+		if old := r.NoncurrentVersionExpiration; old != nil && aws.ToInt32(old.NewerNoncurrentVersions) == 0 {
+			rule.OldVersionDays = int(aws.ToInt32(old.NoncurrentDays))
+		}
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+func (d *s3Driver) versioned(ctx context.Context) (bool, error) {
+	output, err := d.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: &d.where.bucket})
+	if err != nil {
+		return false, s3Error(err)
+	}
+	return output.Status == types.BucketVersioningStatusEnabled, nil
 }
 
 func s3Error(err error) error {

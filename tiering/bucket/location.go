@@ -126,7 +126,7 @@ func (l *location) setOptions(options url.Values) error {
 	l.caFile = options.Get("ca")
 	l.kmsKey = options.Get("kms-key")
 	l.storageClass = strings.ToUpper(options.Get("storage-class"))
-	if l.storageClass == "GLACIER" || l.storageClass == "DEEP_ARCHIVE" {
+	if archival(l.storageClass) {
 		return fmt.Errorf("objects of storage class %s cannot be read without a restore: use GLACIER_IR or a warmer class", l.storageClass)
 	}
 	if options.Has("endpoint") {
