@@ -82,8 +82,8 @@ func TestConsumersThatStopReadingDoNotStallOthers(t *testing.T) {
 	b := brokertest.Start(t, func(c *broker.Config) { c.Log.InlineRate = 0 })
 	tp := createTopic(t, b, "stalled", 1, "max.message.bytes", "30000000")
 	tp.store(recordtest.Values(strings.Repeat("x", 15<<20)))
-	for range 50 {
-		tp.store(recordtest.Values(strings.Repeat("y", 100<<10)))
+	for range 8 {
+		tp.store(recordtest.Values(strings.Repeat("y", 700<<10)))
 	}
 	req := tp.fetchRequest(usualFetch, 0)
 	req.Topics[0].Partitions[0].PartitionMaxBytes = 15 << 20
