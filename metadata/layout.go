@@ -104,6 +104,8 @@ SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), in
 		change.Brokers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Broker])
 		return err
 	})
+	// A seat that a failover took back would have two leaders.
+	batch.Queue(`SELECT FROM cluster WHERE layout_version <> $1 `+awaitStandbySQL, since)
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return LayoutChange{}, fmt.Errorf("read the cluster's layout: %w", err)
 	}

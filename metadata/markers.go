@@ -23,11 +23,12 @@ type OwedMarker struct {
 	Commits       bool
 }
 
-// OwedMarkers returns up to limit markers that the session owes.
+// OwedMarkers returns up to limit markers that the session owes. A failover
+// cannot take back the decisions behind them.
 func (s *Session) OwedMarkers(ctx context.Context, limit int) ([]OwedMarker, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT tp.partition_id, tp.producer_id, tp.serial, tp.marker_epoch, tp.commits FROM `+livePartitionsSQL+`
- WHERE tp.commits IS NOT NULL AND p.leader = $1 LIMIT $2`, s.id, limit)
+ WHERE tp.commits IS NOT NULL AND p.leader = $1 LIMIT $2 `+awaitStandbySQL+` OF tp SKIP LOCKED`, s.id, limit)
 	owed, err := pgx.CollectRows(rows, pgx.RowToStructByPos[OwedMarker])
 	if err != nil {
 		return nil, fmt.Errorf("look for owed transaction markers: %w", err)

@@ -115,11 +115,12 @@ type TransactionChange struct {
 }
 
 // Whatever follows reads saved, so it happens only if the version matched. Each
-// change to the other tables raises the version, so the snapshot is then current.
+// change to the other tables replaces the version, so the snapshot is then current.
+// It is random, since a count would repeat those that a failover has taken back.
 const saveTransactionSQL = `
 WITH saved AS (
     UPDATE transactions
-       SET version = version + 1, producer_id = $3, producer_epoch = $4, previous_id = $5, previous_epoch = $6,
+       SET version = 2 + (random() * 1e18)::bigint, producer_id = $3, producer_epoch = $4, previous_id = $5, previous_epoch = $6,
            timeout_ms = $7, phase = $8, serial = $9, has_offsets = $10, updated_at = now(),
            started_at = CASE WHEN $8 = 'empty' THEN NULL WHEN serial <> $9 THEN now() ELSE started_at END
      WHERE id = $1 AND version = $2

@@ -47,7 +47,7 @@ func pinned(p metadata.Producer, r rule) rule {
 	}
 }
 
-// confirm saves the row as it is. A decision whose writer was cut off can be read
+// confirm saves the row as it is. A change whose writer was cut off can be read
 // before the standby has it, and only a write waits for the standby.
 func confirm(t metadata.Transaction) *change { return &change{Transaction: t} }
 
@@ -135,8 +135,10 @@ func enrol(t metadata.Transaction, p metadata.Producer, e Enrolment) (*change, e
 	})
 	announced := t.Phase == metadata.PhaseOngoing && len(missing) == 0 && (t.HasOffsets || !e.Offsets)
 	switch {
-	case announced && len(e.Pending) == 0:
+	case announced && len(e.Pending) == 0 && e.MustBeAnnounced:
 		return nil, nil
+	case announced && len(e.Pending) == 0:
+		return confirm(t), nil
 	case !announced && e.MustBeAnnounced:
 		return nil, ErrNotEnrolled
 	case finishing(t):

@@ -74,7 +74,7 @@ func TestRules(t *testing.T) {
 		"init: last epoch, open":   {row(ongoing, lastEpoch, 1), start(nobody), "aborted #3 by {-1 0} after {-1 -1}, markers at 32767"},
 		"enrol: begins":            {after(4, row(committed, 5)), join(at(5), add), "ongoing #4 by {7 5} after {-1 -1}, adds [1 2]"},
 		"enrol: extends":           {row(ongoing, 5, 2), join(at(5), add), "ongoing #3 by {7 5} after {-1 -1}, adds [1]"},
-		"enrol: repeated":          {row(ongoing, 5, 2, 1), join(at(5), add), "nothing"},
+		"enrol: repeat is saved":   {row(ongoing, 5, 2, 1), join(at(5), add), "ongoing #3 by {7 5} after {-1 -1}"},
 		"enrol: markers owed":      {row(aborted, 5, 1, 2), join(at(5), add), ErrFinishing},
 		"enrol: unknown id":        {unknown, join(nobody, add), ErrWrongProducer},
 		"enrol: older epoch":       {after(4, row(aborted, 5)), join(at(4), add), ErrFenced},

@@ -1,6 +1,6 @@
 -- +goose Up
 
--- One row a transactional id. Every change raises version and is made only if
+-- One row a transactional id. Every change replaces version and is made only if
 -- version is still what was read, so any broker can coordinate.
 CREATE TABLE transactions (
     id             bytea PRIMARY KEY,

@@ -1,0 +1,71 @@
+package metadata
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/internal/testkit/pgtest"
+)
+
+// Each case commits something that the standby never gets, and then reads it.
+func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
+	ctx := t.Context()
+	url := pgtest.StartServer(t, map[string]string{"fsync": "off"}).URL(t)
+	store, err := Open(ctx, url)
+	f := &groupFixture{Store: store, t: t}
+	f.ok(err)
+	defer store.Close()
+	session, err := store.OpenSession(ctx, Registration{Lease: time.Hour})
+	f.ok(err)
+	defer session.Disconnect()
+	_, err = store.CreateTopic(ctx, "orders", nil, []SessionID{session.ID()})
+	f.ok(err)
+	f.ok(store.SaveTransaction(ctx, TransactionChange{Transaction: Transaction{ID: "x", Phase: PhaseOngoing}}))
+	layout, err := store.ReadLayout(ctx, 0)
+	f.ok(err)
+
+	cutOff, err := pgx.Connect(ctx, url+"&synchronous_commit=local")
+	f.ok(err)
+	defer cutOff.Close(ctx)
+	f.exec(`ALTER SYSTEM SET synchronous_standby_names = 'absent'`)
+	f.exec(`SELECT pg_reload_conf()`)
+	// waits reports whether run waits for the standby.
+	waits := func(run func(context.Context) error) (waiting bool) {
+		running, cancel := context.WithCancel(ctx)
+		var runner sync.WaitGroup
+		runner.Go(func() { _ = run(running); cancel() })
+		for !waiting && running.Err() == nil {
+			f.ok(cutOff.QueryRow(ctx, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`).Scan(&waiting))
+		}
+		runner.Wait()
+		return waiting
+	}
+	for !waits(func(ctx context.Context) error { _, err := store.NewProducerID(ctx); return err }) {
+		continue // The new setting has not reached the connection yet.
+	}
+
+	for change, read := range map[string]func(context.Context) error{
+		`UPDATE cluster SET layout_version = layout_version + 1`: func(ctx context.Context) error {
+			_, err := store.ReadLayout(ctx, layout.Version)
+			return err
+		},
+		`INSERT INTO transaction_partitions (partition_id, producer_id, serial, transaction_id, commits, marker_epoch)
+		 SELECT id, 1, 1, 'x', true, 0 FROM partitions`: func(ctx context.Context) error {
+			_, err := session.OwedMarkers(ctx, 10)
+			return err
+		},
+	} {
+		if waits(read) {
+			t.Errorf("a poll that finds nothing waits for the standby, before: %s", change)
+		}
+		_, err := cutOff.Exec(ctx, change)
+		f.ok(err)
+		if !waits(read) {
+			t.Errorf("a broker acts on what the standby lacks, after: %s", change)
+		}
+	}
+}
