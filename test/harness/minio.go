@@ -38,16 +38,18 @@ func (d Driver) URL(addr, path string) string {
 type MinIO struct {
 	*Process
 	Addr   string
+	Dir    string
 	Client *minio.Client
 }
 
 // StartMinIO starts a server and creates the bucket BucketName.
 func StartMinIO(t testing.TB) *MinIO {
 	t.Helper()
-	m := &MinIO{Addr: FreeAddr(t)}
+	m := &MinIO{Addr: FreeAddr(t), Dir: t.TempDir()}
 	m.Process = NewProcess(t, "minio", Program(t, "minio"),
-		"server", "--quiet", "--address", m.Addr, "--certs-dir", t.TempDir(), t.TempDir())
-	m.Env = append(m.Env, "MINIO_ROOT_USER="+AccessKey, "MINIO_ROOT_PASSWORD="+SecretKey, "MINIO_UPDATE=off", "MINIO_BROWSER=off")
+		"server", "--quiet", "--address", m.Addr, "--certs-dir", t.TempDir(), m.Dir)
+	m.Env = append(m.Env, "MINIO_ROOT_USER="+AccessKey, "MINIO_ROOT_PASSWORD="+SecretKey, "MINIO_UPDATE=off", "MINIO_BROWSER=off",
+		"MINIO_PROMETHEUS_AUTH_TYPE=public")
 	m.Start()
 	var err error
 	m.Client, err = minio.New(m.Addr, &minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), Region: region})

@@ -27,8 +27,21 @@ const (
 
 const copyDependencies = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 
-// lightJVM trades peak speed for a quick start and a small footprint.
-var lightJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms64m", "-Xmx512m"}
+// JVM is the options of a Java virtual machine.
+type JVM []string
+
+var (
+	// LightJVM trades peak speed for a quick start and a small footprint.
+	LightJVM = JVM{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms64m", "-Xmx512m"}
+	// BrokerJVM and ToolJVM have the heap and the collector that Kafka's own scripts choose.
+	BrokerJVM = slices.Concat(JVM{"-Xms1G", "-Xmx1G"}, tuned)
+	ToolJVM   = slices.Concat(JVM{"-Xmx512M"}, tuned)
+
+	tuned = JVM{
+		"-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
+		"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+	}
+)
 
 // Classpath returns a Java class path that holds the artifacts, each given as
 // group:name:version, and all that they need at run time.
@@ -45,7 +58,7 @@ func Classpath(t testing.TB, artifacts ...string) string {
 		mvn := harness.Command(t.Context(), "mvn", "--batch-mode", "--quiet", copyDependencies,
 			"-DincludeScope=runtime", "-DoutputDirectory=lib")
 		mvn.Dir = dir
-		mvn.Env = append(os.Environ(), "MAVEN_OPTS="+strings.Join(lightJVM, " ")+" "+os.Getenv("MAVEN_OPTS"))
+		mvn.Env = append(os.Environ(), "MAVEN_OPTS="+strings.Join(LightJVM, " ")+" "+os.Getenv("MAVEN_OPTS"))
 		return harness.RunCommand(mvn)
 	})
 	return filepath.Join(dir, "lib", "*")
@@ -67,8 +80,13 @@ func pomFor(artifacts []string) (string, error) {
 	return pom.String(), nil
 }
 
-// Java returns the command that runs a main class, killed when ctx ends.
+// Java returns the command that runs a main class on LightJVM, killed when ctx ends.
 func Java(ctx context.Context, classpath, mainClass string, args ...string) *exec.Cmd {
-	return harness.Command(ctx, "java", slices.Concat(lightJVM,
+	return LightJVM.Command(ctx, classpath, mainClass, args...)
+}
+
+// Command returns the command that runs a main class, killed when ctx ends.
+func (jvm JVM) Command(ctx context.Context, classpath, mainClass string, args ...string) *exec.Cmd {
+	return harness.Command(ctx, "java", slices.Concat([]string(jvm),
 		[]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath, mainClass}, args)...)
 }

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"maps"
 	"os"
@@ -42,12 +41,7 @@ func Start(t testing.TB, props map[string]string) *Server {
 	if err := os.WriteFile(config, formatProperties(all, addr, harness.FreeAddr(t)), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	// A cluster id is 16 bytes in base64: 21 free characters and one with its low bits clear.
-	clusterID := rand.Text()[:21] + "A"
-	format := Java(t.Context(), classpath, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", config)
-	if err := harness.RunCommand(format); err != nil {
-		t.Fatal(err)
-	}
+	formatStorage(t, classpath, newClusterID(), config)
 
 	// Kafka outlives t.Context, so that later cleanups can still reach it.
 	running, stop := context.WithCancelCause(context.Background())
@@ -60,7 +54,7 @@ func Start(t testing.TB, props map[string]string) *Server {
 		stop(nil)
 		<-exited
 	})
-	if err := awaitBroker(running, addr); err != nil {
+	if err := awaitBrokers(running, addr, 1); err != nil {
 		t.Fatalf("start Kafka: %v", err)
 	}
 	return &Server{addr: addr}
@@ -98,9 +92,9 @@ func formatProperties(props map[string]string, addr, controller string) []byte {
 	return text
 }
 
-// awaitBroker returns once the broker lists itself, which it does only after
-// the controller has unfenced it.
-func awaitBroker(ctx context.Context, addr string) error {
+// awaitBrokers returns once the node lists so many brokers, which it does only
+// after the controller has unfenced them.
+func awaitBrokers(ctx context.Context, addr string, count int) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
@@ -110,7 +104,7 @@ func awaitBroker(ctx context.Context, addr string) error {
 	defer client.Close()
 	for {
 		resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client.SeedBrokers()[0])
-		if err == nil && len(resp.Brokers) > 0 {
+		if err == nil && len(resp.Brokers) >= count {
 			return nil
 		}
 		select {
