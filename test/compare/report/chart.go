@@ -1,0 +1,91 @@
+package report
+
+import (
+	"fmt"
+	"html"
+	"slices"
+	"strings"
+)
+
+// The chart has no background, so each colour must stand out from white and from near-black.
+const (
+	inkColour   = "#737d88"
+	varveColour = "#1f8fa8"
+	kafkaColour = "#c97a1e"
+)
+
+const (
+	panelWidth, panelHeight = 400, 78
+	headerHeight            = 62
+	barLeft, barRoom        = 52, 250
+	barHeight               = 16
+)
+
+// panel is a pair of bars with a scale of their own.
+type panel struct {
+	title, row string
+	side       Side
+	metric     Metric
+	unit       string
+}
+
+var columns = []struct {
+	heading string
+	panels  []panel
+}{
+	{"Latency: shorter is better", []panel{
+		{"Acknowledgement at 1 MB/s, p50", "latency", Delayed, AckP50, "ms"},
+		{"Acknowledgement at 1 MB/s, p99", "latency", Delayed, AckP99, "ms"},
+		{"A quiet topic beside a bulk producer, p99", "quiet-produce", Delayed, AckP99, "ms"},
+		{"Acknowledgement at 100 MB/s, p50", "heavy-latency", Delayed, AckP50, "ms"},
+	}},
+	{"Throughput: longer is better", []panel{
+		{"Bulk produce", "produce", Varve, Rate, "MB/s"},
+		{"Hot consume", "consume", Varve, Rate, "MB/s"},
+		{"Cold replay", "replay", Varve, Rate, "MB/s"},
+		{"Cold replay, delayed bucket", "replay", Delayed, Rate, "MB/s"},
+	}},
+}
+
+// Chart returns the main rows as an SVG image.
+func (r Results) Chart() string {
+	var svg drawing
+	width, height := panelWidth*len(columns), headerHeight+panelHeight*len(columns[0].panels)
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" `+
+		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%s">`+"\n", width, height, inkColour)
+	svg.WriteString("<title>Varve beside Apache Kafka</title>\n")
+	svg.text(0, 14, "", "Three brokers each. A bar is the median, and its line runs from the lowest run to the highest. Each pair has its own scale.")
+	for x, column := range columns {
+		left := float64(x * panelWidth)
+		svg.text(left, 44, ` font-size="15" font-weight="bold"`, column.heading)
+		for y, p := range column.panels {
+			svg.panel(left, float64(headerHeight+y*panelHeight), p, r.samples(p.row, p.side, p.metric), r.samples(p.row, Kafka, p.metric))
+		}
+	}
+	return svg.String() + "</svg>\n"
+}
+
+type drawing struct{ strings.Builder }
+
+func (d *drawing) text(x, y float64, attributes, text string) {
+	fmt.Fprintf(d, `<text x="%.1f" y="%.1f"%s>%s</text>`+"\n", x, y, attributes, html.EscapeString(text))
+}
+
+func (d *drawing) panel(left, top float64, p panel, varve, kafka Samples) {
+	d.text(left, top+10, ` font-weight="bold"`, p.title)
+	if len(varve) == 0 || len(kafka) == 0 {
+		d.text(left, top+32, "", "not measured")
+		return
+	}
+	// One wild run must not squeeze the bars, so its line is cut at the edge.
+	longest := max(min(slices.Max(slices.Concat(varve, kafka)), 2*max(varve.median(), kafka.median())), 1e-9)
+	x := func(value float64) float64 { return left + barLeft + min(value/longest, 1)*barRoom }
+	bar := func(y float64, name, colour string, s Samples) {
+		d.text(left, y+13, "", name)
+		fmt.Fprintf(d, `<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`+"\n", x(0), y, max(x(s.median())-x(0), 1), barHeight, colour)
+		fmt.Fprintf(d, `<path d="M%.1f %.1fH%.1f" stroke="%s" stroke-width="2"/>`+"\n", x(slices.Min(s)), y+barHeight+2, x(slices.Max(s)), inkColour)
+		d.text(x(s.median())+6, y+13, "", number(s.median())+" "+p.unit)
+	}
+	bar(top+17, "Varve", varveColour, varve)
+	bar(top+39, "Kafka", kafkaColour, kafka)
+}

@@ -1,0 +1,157 @@
+// Package report holds the results of the comparison with Apache Kafka, judges them against
+// Varve's targets, and turns them into the tables and the chart of docs/performance.md.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Side is one of the systems that a row measures.
+type Side string
+
+// The sides. Tenfold is Varve with ten times as much of what its row scales.
+const (
+	Varve   Side = "varve"
+	Delayed Side = "varve-delayed"
+	Tenfold Side = "varve-tenfold"
+	Kafka   Side = "kafka"
+)
+
+// Metric is something that one run of a row measures.
+type Metric string
+
+// What the clients saw.
+const (
+	Rate               Metric = "mb_per_second"
+	CheckpointedRate   Metric = "checkpointed_mb_per_second"
+	CheckpointedTime   Metric = "checkpointed_seconds"
+	AckP50             Metric = "ack_p50_ms"
+	AckP99             Metric = "ack_p99_ms"
+	EndToEndP50        Metric = "end_to_end_p50_ms"
+	EndToEndP99        Metric = "end_to_end_p99_ms"
+	Gigabytes          Metric = "gb"
+	PutsPerMinute      Metric = "puts_per_broker_minute"
+	MemoryGrowth       Metric = "memory_growth"
+	GoroutineGrowth    Metric = "goroutine_growth"
+	DiskGrowth         Metric = "disk_growth"
+	BucketGrowth       Metric = "bucket_growth"
+	TableGrowth        Metric = "table_growth"
+	Minutes            Metric = "minutes"
+	BrokerCPUPerGB     Metric = "broker_cpu_seconds_per_gb"
+	PutsPerGiB         Metric = "puts_per_gib"
+	RequestsOfAllKinds Metric = "bucket_requests"
+)
+
+// What it cost. CPU is in seconds, over all processes of a kind.
+const (
+	BrokerCPU   Metric = "broker_cpu_seconds"
+	PostgresCPU Metric = "postgres_cpu_seconds"
+	MinIOCPU    Metric = "minio_cpu_seconds"
+	ClientCPU   Metric = "client_cpu_seconds"
+	HarnessCPU  Metric = "harness_cpu_seconds"
+	PeakMiB     Metric = "peak_broker_mib"
+	Puts        Metric = "puts"
+	Gets        Metric = "gets"
+	Commits     Metric = "postgres_commits"
+	WALMiB      Metric = "postgres_wal_mib"
+)
+
+// Figures is what one run measured.
+type Figures map[Metric]float64
+
+// Row is every run of one kind of work.
+type Row struct {
+	Date    string                      `json:"date"`
+	Machine string                      `json:"machine"`
+	Sides   map[Side]map[Metric]Samples `json:"sides"`
+}
+
+// Add records a run.
+func (r *Row) Add(side Side, figures Figures) {
+	if r.Sides == nil {
+		r.Sides = map[Side]map[Metric]Samples{}
+	}
+	if r.Sides[side] == nil {
+		r.Sides[side] = map[Metric]Samples{}
+	}
+	for metric, value := range figures {
+		r.Sides[side][metric] = append(r.Sides[side][metric], math.Round(value*1e4)/1e4)
+	}
+}
+
+// Results is rows by name.
+type Results map[string]Row
+
+// Load reads what Save wrote.
+func Load(path string) (Results, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	results := Results{}
+	if err := json.Unmarshal(text, &results); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return results, nil
+}
+
+var numberList = regexp.MustCompile(`\[[-0-9.e+,\s]*\]`)
+
+// Save writes JSON with one line for each metric.
+func (r Results) Save(path string) error {
+	text, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	text = numberList.ReplaceAllFunc(text, func(list []byte) []byte { return []byte(strings.Join(strings.Fields(string(list)), "")) })
+	return os.WriteFile(path, append(text, '\n'), 0o644)
+}
+
+func (r Results) samples(row string, side Side, metric Metric) Samples {
+	return r[row].Sides[side][metric]
+}
+
+// Samples is a metric's value in each run.
+type Samples []float64
+
+// median is NaN without samples, and so is whatever is computed from it.
+func (s Samples) median() float64 {
+	if len(s) == 0 {
+		return math.NaN()
+	}
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[len(s)/2] + sorted[(len(s)-1)/2]) / 2
+}
+
+// spread is the median with the lowest and the highest.
+func (s Samples) spread(unit string) string {
+	if len(s) == 0 {
+		return ""
+	}
+	text := strings.TrimSpace(number(s.median()) + " " + unit)
+	if low, high := number(slices.Min(s)), number(slices.Max(s)); low != high {
+		text += " (" + low + "–" + high + ")"
+	}
+	return text
+}
+
+// number keeps about three digits.
+func number(value float64) string {
+	switch {
+	case math.IsNaN(value) || math.IsInf(value, 0):
+		return ""
+	case value >= 100 || value == math.Trunc(value):
+		return humanize.Comma(int64(math.Round(value)))
+	case value >= 10:
+		return fmt.Sprintf("%.1f", value)
+	}
+	return fmt.Sprintf("%.2f", value)
+}
