@@ -11,11 +11,13 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/compaction/plan"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
@@ -38,6 +40,7 @@ type Config struct {
 	Bucket  bucket.Bucket
 	Keys    *segment.Keys
 	Logger  *slog.Logger
+	Metrics *metrics.Background
 	// Scratch returns an empty file that goes when it is closed.
 	Scratch func() (*os.File, error)
 	// Busy says that live traffic needs the broker.
@@ -88,6 +91,7 @@ func (j *Jobs) Run(ctx context.Context) error {
 	} {
 		g.Go(func() error {
 			state := outage.NewReporter(j.config.Logger, name)
+			runs, failures := j.config.Metrics.Of(strings.ReplaceAll(name, " ", "_"))
 			for wake.Sleep(ctx, j.config.Interval) {
 				switch err := job(ctx); {
 				case ctx.Err() != nil:
@@ -95,9 +99,11 @@ func (j *Jobs) Run(ctx context.Context) error {
 					return err
 				case err != nil:
 					state.Failed(err)
+					failures.Inc()
 				default:
 					state.Worked()
 				}
+				runs.Inc()
 			}
 			return nil
 		})

@@ -19,6 +19,7 @@ import (
 
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
@@ -99,6 +100,7 @@ func (r *rig) newWorker(tune ...func(*compaction.Config)) *worker {
 		Session: session, Bucket: w.calls, Keys: segment.NewKeys(session.ID()), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Scratch: func() (*os.File, error) { return os.CreateTemp(scratch, "") }, Busy: func() bool { return false },
 		CheckTenancy: func(ctx context.Context) error { return marker.Check(ctx, w.calls) }, Interval: time.Minute,
+		Metrics: metrics.New().Background,
 	}
 	for _, change := range tune {
 		change(&config)

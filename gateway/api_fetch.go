@@ -65,6 +65,7 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 		}
 		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
 	}
+	c.errorCode = firstError(resp)
 	next := 0
 	buffers := wire.EncodeFetch(c.correlationID, resp, func() [][]byte {
 		next++

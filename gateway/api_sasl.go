@@ -134,6 +134,7 @@ func (s *Server) failLogin(c *client, user string, cause error) {
 func (s *Server) logFailedLogin(c *client, user string, cause error) {
 	if !c.sasl.logged {
 		c.sasl.logged = true
+		s.counters.LoginFailures.Inc()
 		s.audit("a login failed", "principal", fmt.Sprintf("User:%.200s", user), "client", c.host,
 			"mechanism", c.sasl.mechanism, "cause", fmt.Sprintf("%.300v", cause))
 	}

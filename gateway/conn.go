@@ -226,6 +226,7 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 		return func(context.Context) (reply, error) { return call.reply(unsupportedAPIVersions(a)), nil }, nil
 	}
 
+	began := time.Now()
 	req := a.key.Request()
 	req.SetVersion(prefix.Version)
 	if call.clientID, err = c.decode(ctx, a, req, frame); err != nil {
@@ -235,7 +236,10 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	if owner := c.server.forwardTarget(c.client, a, req); owner != nil {
 		finish = c.peers.forward(ctx, owner, frame, req)
 	}
-	if finish == nil {
+	forwarded := finish != nil
+	if forwarded {
+		a.counters.Forwarded()
+	} else {
 		finish = a.start(c.server, ctx, call, req)
 	}
 	var finished chan struct{}
@@ -252,7 +256,11 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 			c.client.tenant.Parked.Restart()
 			defer c.client.tenant.Parked.Stop()
 		}
-		return finish(ctx)
+		r, err := finish(ctx)
+		if !forwarded {
+			a.count(ctx, call, began, err)
+		}
+		return r, err
 	}, nil
 }
 

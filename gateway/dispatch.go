@@ -11,6 +11,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 )
@@ -32,6 +33,7 @@ type api struct {
 	owner func(view *cluster.View, req kmsg.Request) metadata.SessionID
 	// beforeLogin admits the API on a connection that has not logged in.
 	beforeLogin bool
+	counters    *metrics.API
 }
 
 // call is one request's context.
@@ -41,6 +43,8 @@ type call struct {
 	clientID      string
 	// gate is nil unless the request is subject to ACLs.
 	gate *gate
+	// errorCode is the first one in the answer.
+	errorCode int16
 }
 
 // client is who is at the other end of a connection.
@@ -88,6 +92,7 @@ func (c *call) reply(resp kmsg.Response) reply {
 	if c.gate != nil && c.gate.amend != nil {
 		c.gate.amend(resp)
 	}
+	c.errorCode = firstError(resp)
 	return reply{buffers: net.Buffers{wire.EncodeResponse(c.correlationID, resp)}}
 }
 

@@ -74,6 +74,7 @@ func (g *gate) allows(op access.Operation, resource access.Resource, name string
 	}
 	if denied := fmt.Sprintf("%s:%.250s", kmsg.ACLResourceType(resource), name); denied != g.denied {
 		g.denied = denied
+		g.server.counters.Denials.Inc()
 		g.server.audit("a request was denied", "principal", g.who.Principal, "client", g.who.Address.String(),
 			"api", g.api.Name(), "operation", kmsg.ACLOperation(op).String(), "resource", denied)
 	}

@@ -69,6 +69,7 @@ func (s *Server) admit(ctx context.Context, socket net.Conn, who *client) net.Co
 	}
 	// A load balancer's health check connects and goes.
 	if !errors.Is(err, io.EOF) && !errors.Is(err, context.Canceled) {
+		s.counters.HandshakeFailures.Inc()
 		s.audit("a TLS handshake failed", "client", socket.RemoteAddr().String(), "cause", err)
 	}
 	return nil

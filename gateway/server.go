@@ -21,6 +21,7 @@ import (
 	"github.com/varvelog/varve/gateway/login"
 	"github.com/varvelog/varve/gateway/quota"
 	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
@@ -44,6 +45,7 @@ type Config struct {
 	Groups       *coordinator.Coordinator
 	Transactions *transactions.Coordinator
 	Logger       *slog.Logger
+	Metrics      *metrics.Set
 }
 
 // Server serves the connections of one session.
@@ -58,6 +60,7 @@ type Server struct {
 	groups       *coordinator.Coordinator
 	transactions *transactions.Coordinator
 	logger       *slog.Logger
+	counters     *metrics.Clients
 	apis         map[int16]*api
 
 	rooms    rooms
@@ -90,9 +93,10 @@ func NewServer(config Config) *Server {
 		groups:       config.Groups,
 		transactions: config.Transactions,
 		logger:       config.Logger,
+		counters:     config.Metrics.Clients,
 		apis:         map[int16]*api{},
 		rooms:        newRooms(),
-		limitLog:     limit.NewLog(config.Logger),
+		limitLog:     limit.NewLog(config.Logger, config.Metrics.Clients.LimitHit),
 		produced:     quota.NewThrottle(),
 		fetched:      quota.NewThrottle(),
 		draining:     make(chan struct{}),
@@ -108,6 +112,7 @@ func NewServer(config Config) *Server {
 		if a.beforeLogin || slices.Contains(briefAPIs, a.key) {
 			a.maxBytes = briefFrameBytes
 		}
+		a.counters = config.Metrics.Requests.Of(a.key.Name())
 		s.apis[a.key.Int16()] = a
 	}
 	return s

@@ -44,14 +44,14 @@ VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5)`,
 		return nil, fmt.Errorf("open a session: %w", err)
 	}
 	session := &Session{Store: s, lease: reg.Lease}
-	if session.leaseConn, err = s.newPool(1); err != nil {
+	if session.leaseConn, err = s.newPool(1, s.counters.Lease); err != nil {
 		return nil, err
 	}
-	if session.journalConn, err = s.newPool(1); err != nil {
+	if session.journalConn, err = s.newPool(1, s.counters.Journal); err != nil {
 		session.leaseConn.Close()
 		return nil, err
 	}
-	if session.fenceConn, err = s.newPool(1); err != nil {
+	if session.fenceConn, err = s.newPool(1, s.counters.Other); err != nil {
 		session.leaseConn.Close()
 		session.journalConn.Close()
 		return nil, err

@@ -17,6 +17,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/varvelog/varve/internal/metrics"
 )
 
 // ErrFenced means that the session, or its hold on a seat, has ended for good.
@@ -47,19 +49,27 @@ type Store struct {
 	id     SessionID
 	config *pgxpool.Config
 	pool   *pgxpool.Pool
+	// counters is empty if statements are not counted.
+	counters metrics.Postgres
 }
 
 // Open connects to the database, migrates it, and checks that its schema admits
 // this binary.
 func Open(ctx context.Context, url string) (*Store, error) {
+	return OpenMetered(ctx, url, metrics.Postgres{})
+}
+
+// OpenMetered is Open for a store whose statements are timed and counted.
+func OpenMetered(ctx context.Context, url string, counters metrics.Postgres) (*Store, error) {
 	s, err := configure(url)
 	if err != nil {
 		return nil, err
 	}
+	s.counters = counters
 	if err := migrate(ctx, *s.config.ConnConfig); err != nil {
 		return nil, explain(s.config.ConnConfig, err)
 	}
-	if s.pool, err = s.newPool(poolSize); err != nil {
+	if s.pool, err = s.newPool(poolSize, counters.Other); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -72,7 +82,7 @@ func OpenReadOnly(ctx context.Context, url string) (*Store, error) {
 		return nil, err
 	}
 	s.config.ConnConfig.RuntimeParams["default_transaction_read_only"] = "on"
-	if s.pool, err = s.newPool(poolSize); err != nil {
+	if s.pool, err = s.newPool(poolSize, nil); err != nil {
 		return nil, err
 	}
 	if err := s.pool.Ping(ctx); err != nil {
@@ -118,9 +128,12 @@ func (s *Store) LocalIP(ctx context.Context) (ip net.IP, err error) {
 	return ip, err
 }
 
-func (s *Store) newPool(size int32) (*pgxpool.Pool, error) {
+func (s *Store) newPool(size int32, counters *metrics.Statements) (*pgxpool.Pool, error) {
 	config := s.config.Copy()
 	config.MaxConns = size
+	if counters != nil {
+		config.ConnConfig.Tracer = tracer{counters}
+	}
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 

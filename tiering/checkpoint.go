@@ -146,6 +146,18 @@ func (l *Log) checkpoint(ctx context.Context, chosen func() []*Partition) error 
 	if len(cuts) == 0 {
 		return nil
 	}
+	began := time.Now()
+	err := l.store(ctx, cuts)
+	if err == nil {
+		l.config.Metrics.Log.CheckpointDuration.Observe(time.Since(began).Seconds())
+	} else if !errors.Is(ctx.Err(), context.Canceled) {
+		l.config.Metrics.Log.CheckpointFailures.Inc()
+	}
+	return err
+}
+
+// store uploads and records the cuts, and tells their partitions.
+func (l *Log) store(ctx context.Context, cuts []*cut) error {
 	if err := l.config.BeforeCheckpoint(ctx); err != nil {
 		l.bucketState.Failed(err)
 		return err

@@ -85,14 +85,14 @@ func New(config Config) *Log {
 		member:      config.Member,
 		bucketState: outage.NewReporter(config.Logger, "bucket"),
 		hot:         hot.NewStore(config.Folder, config.DiskBytes, outage.NewReporter(config.Logger, "local disk")),
-		cold:        cold.NewReader(config.Member.Session().Store, config.Bucket, config.CacheBytes),
+		cold:        cold.NewReader(config.Member.Session().Store, config.Bucket, config.CacheBytes, config.Metrics.Log),
 		loads:       crew.New(),
 		checkpoints: checkpointState{turn: make(chan struct{}, 1), wake: wake.NewSignal()},
 		partitions:  map[int64]*Partition{},
 	}
 	l.journal = journal.NewWriter(journal.Config{
 		Member: config.Member, Bucket: config.Bucket, BucketState: l.bucketState, Keys: config.Keys, Hot: l.hot,
-		InlineRate: config.InlineRate,
+		InlineRate: config.InlineRate, Metrics: config.Metrics.Log,
 		// All that is buffered goes to the disk, on top of a backlog of up to half of it.
 		BufferBytes: min(config.BufferBytes, config.DiskBytes/4),
 	})
@@ -156,6 +156,9 @@ func (l *Log) follow() {
 				p = l.newPartition(topic, placed.Index, placed.Seat)
 				l.partitions[placed.ID] = p
 				gained = append(gained, p)
+				if placed.Epoch > 0 {
+					l.config.Metrics.Sessions.LeaderMoves.Inc()
+				}
 			}
 			p.topic.Store(topic)
 		}

@@ -182,14 +182,18 @@ func (p *Partition) readFailed(ctx context.Context, err error) error {
 	now, last := time.Now().Unix(), p.readFailedAt.Load()
 	switch {
 	case errors.Is(err, hot.ErrDamaged):
+		p.log.config.Metrics.Log.ReadFailures.Inc()
 		p.log.reload(p, err)
 	case ctx.Err() != nil:
 	case errors.Is(err, metadata.ErrRemoved):
 		// The next read then knows the log start. If this fails, so does that read.
 		_ = p.log.Confirm(ctx)
 	case errors.Is(err, cold.ErrNoSegment) && p.logStartMoved(ctx):
-	case now-last >= logEverySeconds && p.readFailedAt.CompareAndSwap(last, now):
-		p.log.config.Logger.Error("cannot read a partition", "partition", p.String(), "error", err)
+	default:
+		p.log.config.Metrics.Log.ReadFailures.Inc()
+		if now-last >= logEverySeconds && p.readFailedAt.CompareAndSwap(last, now) {
+			p.log.config.Logger.Error("cannot read a partition", "partition", p.String(), "error", err)
+		}
 	}
 	return fmt.Errorf("read %s: %w", p, err)
 }

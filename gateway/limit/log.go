@@ -30,6 +30,7 @@ const logPause = 5 * time.Second
 // Log writes a line when a limit is passed, and counts those that it leaves out.
 type Log struct {
 	logger *slog.Logger
+	count  func(name string)
 	mu     sync.Mutex
 	limits map[string]logged
 }
@@ -39,11 +40,15 @@ type logged struct {
 	omitted int
 }
 
-// NewLog returns a log that has written nothing.
-func NewLog(logger *slog.Logger) *Log { return &Log{logger: logger, limits: map[string]logged{}} }
+// NewLog returns a log that has written nothing. It passes count the name of
+// each limit that is reported, with a line or without.
+func NewLog(logger *slog.Logger, count func(name string)) *Log {
+	return &Log{logger: logger, count: count, limits: map[string]logged{}}
+}
 
 // Report says that the client at that address has passed a limit.
 func (l *Log) Report(client string, err *Error) {
+	l.count(err.Name)
 	l.mu.Lock()
 	last := l.limits[err.Name]
 	due := time.Since(last.at) >= logPause

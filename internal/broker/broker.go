@@ -54,7 +54,8 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	b := &Broker{config: config, bucket: config.Bucket, metrics: metrics.New(), connections: crew.New(), ready: make(chan struct{})}
+	b := &Broker{config: config, bucket: config.Bucket, connections: crew.New(), ready: make(chan struct{})}
+	b.metrics = b.newMetrics()
 	b.markReady = sync.OnceFunc(func() { close(b.ready) })
 	defer func() {
 		if err != nil {
@@ -136,9 +137,10 @@ func (b *Broker) Run(ctx, leave context.Context) error {
 	web := b.newHTTPServer()
 	defer func() { _ = web.Close() }()
 	servers.Go(func() { _ = web.Serve(b.http) })
-	limitLog, most := limit.NewLog(b.config.Logger), b.config.Admission.MaxConnections
+	limitLog, most := limit.NewLog(b.config.Logger, b.metrics.Clients.LimitHit), b.config.Admission.MaxConnections
+	clients := newDoor(b.config.Admission, limitLog, b.metrics.Clients.Connections)
 	// A peer opens a stream for each of its own clients, all from one address.
-	clients, peers := newDoor(b.config.Admission, limitLog), newDoor(Admission{MaxConnections: most, MaxPerAddress: most}, limitLog)
+	peers := newDoor(Admission{MaxConnections: most, MaxPerAddress: most}, limitLog, b.metrics.Clients.PeerConnections)
 	for position, ln := range b.listeners {
 		servers.Go(func() {
 			b.accept(ln, clients, func(t *term, socket net.Conn) {
@@ -159,6 +161,7 @@ func (b *Broker) Run(ctx, leave context.Context) error {
 		case ctx.Err() != nil || leave.Err() != nil:
 			return nil
 		case errors.Is(err, metadata.ErrFenced):
+			b.metrics.Sessions.Lost.Inc()
 			b.config.Logger.Warn("this broker was fenced; it drops its state and opens a new session")
 		case errors.Is(err, tenancy.ErrMismatch) || errors.Is(err, metadata.ErrSchemaTooNew) || !b.wasReady():
 			return err

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pires/go-proxyproto"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/varvelog/varve/gateway/limit"
 )
@@ -29,15 +30,16 @@ type Admission struct {
 // door counts the connections of some listeners, and finds out whose they are.
 type door struct {
 	Admission
-	log *limit.Log
+	log   *limit.Log
+	gauge prometheus.Gauge
 
 	mu        sync.Mutex
 	open      int
 	byAddress map[netip.Addr]int
 }
 
-func newDoor(admission Admission, log *limit.Log) *door {
-	return &door{Admission: admission, log: log, byAddress: map[netip.Addr]int{}}
+func newDoor(admission Admission, log *limit.Log, gauge prometheus.Gauge) *door {
+	return &door{Admission: admission, log: log, gauge: gauge, byAddress: map[netip.Addr]int{}}
 }
 
 // pass serves a connection, unless it is one too many.
@@ -69,6 +71,7 @@ func (d *door) count(change int) bool {
 		return false
 	}
 	d.open += change
+	d.gauge.Set(float64(d.open))
 	return true
 }
 

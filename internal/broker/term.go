@@ -15,6 +15,8 @@ import (
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/outage"
+	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
@@ -35,6 +37,7 @@ type term struct {
 	log      *tiering.Log
 	catalog  *catalog.Writer
 	gateway  *gateway.Server
+	census   *censusTaker
 	sweepers []*cluster.Sweeper
 	// parts run from the join until the term ends. An error from one ends it.
 	parts       []func(context.Context) error
@@ -55,7 +58,7 @@ func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
 	defer cancel()
 	defer context.AfterFunc(leave, cancel)()
 
-	store, err := metadata.Open(starting, b.config.PostgresURL)
+	store, err := metadata.OpenMetered(starting, b.config.PostgresURL, b.metrics.Postgres)
 	if err != nil {
 		return err
 	}
@@ -119,6 +122,8 @@ func (b *Broker) place() string {
 func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, marker tenancy.Marker) *term {
 	logger := b.config.Logger
 	t := &term{member: cluster.NewMember(session, logger), catalog: catalog.NewWriter(session, b.bucket, marker), connections: crew.New()}
+	t.member.OnFence = b.metrics.Sessions.Fences.Inc
+	t.census = &censusTaker{member: t.member, grace: b.config.GCGrace, state: outage.NewReporter(logger, "census"), wanted: wake.NewSignal()}
 	checkTenancy := func(ctx context.Context) error { return t.catalog.BeforeDeletes(ctx, b.config.GCGrace) }
 	keys := segment.NewKeys(session.ID())
 	t.log = tiering.New(tiering.Config{
@@ -128,11 +133,11 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 	groups := coordinator.New(t.member, b.config.Groups, logger)
 	txns := transactions.New(t.member, t.log)
 	t.gateway = gateway.NewServer(gateway.Config{
-		Settings: b.config.Gateway, Security: b.security,
+		Settings: b.config.Gateway, Security: b.security, Metrics: b.metrics,
 		Identity: identity, Member: t.member, Log: t.log, Groups: groups, Transactions: txns, Logger: logger,
 	})
 	jobs := compaction.New(compaction.Config{
-		Session: session, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch, Busy: t.log.Busy,
+		Session: session, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch, Busy: t.log.Busy, Metrics: b.metrics.Background,
 		CheckTenancy: checkTenancy, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace, KeyBytes: b.config.CompactionMemory,
 	})
 	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log), t.member.SweepShards(groups)}
@@ -141,6 +146,7 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 		func(ctx context.Context) error { txns.Run(ctx); return nil },
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		jobs.Run,
+		t.census.run,
 		func(ctx context.Context) error { return t.catalog.Run(ctx, b.config.Log.CheckpointInterval, logger) },
 	}
 	return t

@@ -34,7 +34,7 @@ type censusGauges struct{ success, lag, compaction, garbage, stored sampled }
 
 func newCensusGauges(s section) censusGauges {
 	return censusGauges{
-		success: s.sampledGauge("varve_census_success", "1 if the figures below are there, and 0 if Postgres has not given them in time."),
+		success: s.sampledGauge("varve_census_success", "1 if the broker that reports these figures has them, and 0 if Postgres has not given them in time."),
 		lag: s.sampledGauge("varve_consumer_lag_offsets",
 			"Offsets between a group's commits and the ends of the logs, summed over the topic's partitions in which it has committed.", "group", "topic"),
 		compaction: s.sampledGauge("varve_compaction_backlog_partitions", "Partitions that are due to be merged, trimmed or compacted."),

@@ -24,7 +24,7 @@ type Set struct {
 	Topics     *Topics
 	Log        *Log
 	Bucket     *Bucket
-	Postgres   *Postgres
+	Postgres   Postgres
 	Sessions   *Sessions
 	Background *Background
 
@@ -46,7 +46,7 @@ func New() *Set {
 	s.Background = newBackground(section{s, "Background tasks"})
 	s.state = newStateGauges(section{s, "The broker"})
 	s.Sessions = newSessions(section{s, "The broker"})
-	s.census = newCensusGauges(section{s, "The census"})
+	s.census = newCensusGauges(section{s, "Figures of the whole cluster"})
 	s.registry.MustRegister(
 		sampler(s.Topics.sample),
 		collectors.NewGoCollector(),

@@ -110,14 +110,14 @@ type Statements struct {
 	Errors   prometheus.Counter
 }
 
-func newPostgres(s section) *Postgres {
+func newPostgres(s section) Postgres {
 	duration := s.latencies("varve_postgres_statement_duration_seconds",
 		"Time that each statement, or batch of them, took once it had a connection. The purpose is journal (the commits that producers wait for), lease or other.", "purpose")
 	errors := s.counters("varve_postgres_errors_total", "Statements that failed, or could get no connection.", "purpose")
 	of := func(purpose string) *Statements {
 		return &Statements{Duration: duration.WithLabelValues(purpose), Errors: errors.WithLabelValues(purpose)}
 	}
-	return &Postgres{Journal: of("journal"), Lease: of("lease"), Other: of("other")}
+	return Postgres{Journal: of("journal"), Lease: of("lease"), Other: of("other")}
 }
 
 // Background counts the runs of the tasks that keep the bucket tidy.

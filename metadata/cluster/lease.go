@@ -109,6 +109,7 @@ func (m *Member) fence(ctx context.Context, renewal metadata.Renewal) {
 		}
 		if fenced {
 			m.log.Info("fenced a session whose lease ran out", "session", id)
+			m.OnFence()
 			m.poke.Notify()
 		}
 	}

@@ -33,6 +33,8 @@ type Member struct {
 	log     *slog.Logger
 	// Postgres reports the state of the database, once for all who use it.
 	Postgres *outage.Reporter
+	// OnFence is called for each session that this one fences. Set it before Run.
+	OnFence func()
 
 	lease        leaseState
 	inlineDemand atomic.Int64
@@ -62,6 +64,7 @@ func NewMember(session *metadata.Session, log *slog.Logger) *Member {
 		session:  session,
 		log:      log,
 		Postgres: outage.NewReporter(log, "postgres"),
+		OnFence:  func() {},
 		lease:    leaseState{lapses: make(chan metadata.Renewal)},
 		poke:     wake.NewSignal(),
 		stopped:  make(chan struct{}),

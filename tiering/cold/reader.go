@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -35,13 +36,14 @@ type Reader struct {
 	gets      *semaphore.Weighted
 	aheadGets *semaphore.Weighted
 	replays   replays
+	counters  *metrics.Log
 }
 
 // NewReader returns a reader that caches up to cacheBytes. Its owner must call Close.
-func NewReader(store *metadata.Store, b bucket.Bucket, cacheBytes int64) *Reader {
+func NewReader(store *metadata.Store, b bucket.Bucket, cacheBytes int64, counters *metrics.Log) *Reader {
 	loads := crew.New()
 	return &Reader{
-		store: store, bucket: b, loads: loads,
+		store: store, bucket: b, loads: loads, counters: counters,
 		rows:      newRowCache(store),
 		indexes:   newCache[[]segment.Block](cacheBytes/16, loads),
 		blocks:    newCache[[]byte](cacheBytes-cacheBytes/16, loads),
@@ -101,8 +103,12 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 			e := r.block(row, block, 0)
 			r.readAhead(e, Span{span.Partition, block.End, span.End})
 			// What is in hand does not wait for the bucket.
-			if len(found.Chunks) > 0 && !e.ready() {
+			if e.ready() {
+				r.counters.CacheHits.Inc()
+			} else if len(found.Chunks) > 0 {
 				break
+			} else {
+				r.counters.CacheMisses.Inc()
 			}
 			data, err = e.wait(ctx)
 		}

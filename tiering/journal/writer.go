@@ -17,6 +17,7 @@ import (
 
 	"github.com/varvelog/varve/internal/bufpool"
 	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/wake"
@@ -63,6 +64,7 @@ type Config struct {
 	BucketState *outage.Reporter
 	Keys        *segment.Keys
 	Hot         *hot.Store
+	Metrics     *metrics.Log
 	// InlineRate is the whole cluster's budget, in bytes a second.
 	InlineRate int64
 	// BufferBytes bounds the batches that have offsets and have not committed.
@@ -297,10 +299,13 @@ func (w *Writer) commit(ctx context.Context, f *Flush) error {
 	for i, s := range f.streams {
 		s.Committed(Run{Batches: f.runs[i], Extents: f.extents[i], JournalID: w.journalID})
 	}
+	route := w.Metrics.Uploaded
 	if row.Data != nil {
+		route = w.Metrics.Inline
 		w.mu.Lock()
 		w.inline.chargeCommit(f.size)
 		w.mu.Unlock()
 	}
+	route.Committed(f.size, time.Since(f.openedAt))
 	return nil
 }
