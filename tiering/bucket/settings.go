@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"strings"
+
+	"github.com/varvelog/varve/internal/metrics"
 )
 
 // Rule is an enabled lifecycle rule that applies to untagged objects under the URL's prefix.
@@ -31,7 +33,7 @@ func Rules(ctx context.Context, b Bucket) ([]Rule, error) {
 		return nil, nil
 	}
 	var all, ours []Rule
-	err := s.retry(ctx, 0, func(ctx context.Context) (err error) {
+	err := s.retry(ctx, metrics.Get, 0, func(ctx context.Context) (err error) {
 		all, err = settings.rules(ctx)
 		return err
 	})
@@ -57,7 +59,7 @@ func Versioned(ctx context.Context, b Bucket) (versioned bool, err error) {
 	if settings == nil {
 		return false, nil
 	}
-	err = s.retry(ctx, 0, func(ctx context.Context) (err error) {
+	err = s.retry(ctx, metrics.Get, 0, func(ctx context.Context) (err error) {
 		versioned, err = settings.versioned(ctx)
 		return err
 	})
