@@ -42,7 +42,9 @@ func (m *MinIO) Requests() map[Kind]int {
 
 func scrape(t testing.TB, url string) map[string]float64 {
 	t.Helper()
-	response, err := (&http.Client{Timeout: Patience, Transport: probeClient.Transport}).Get(url)
+	// Compressing the answer would be the largest allocation that a small test sees.
+	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
+	response, err := client.Get(url)
 	if err != nil {
 		t.Fatal(err)
 	}
