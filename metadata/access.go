@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -30,10 +29,13 @@ func (c AccessChange) IsEmpty() bool {
 		len(c.Put.Quotas)+len(c.Drop.Quotas) == 0
 }
 
-// ReadAccess returns every ACL and credential, as of one moment.
+// ReadAccess returns every ACL and credential, as of one moment that no failover
+// can take back.
 func (s *Store) ReadAccess(ctx context.Context) (state access.State, err error) {
-	err = s.inSnapshot(ctx, func(tx pgx.Tx) error {
-		state, err = readAccess(ctx, tx)
+	err = pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
+		if _, err = tx.Exec(ctx, lockClusterSQL); err == nil {
+			state, err = readAccess(ctx, tx)
+		}
 		return err
 	})
 	if err != nil {
@@ -70,8 +72,6 @@ func restoreAccess(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
 	return writeAccess(ctx, tx, AccessChange{Put: c.State})
 }
 
-var errNoChange = errors.New("nothing to change")
-
 // ChangeAccess makes the change that decide returns for the current state. No
 // other change comes in between.
 func (s *Store) ChangeAccess(ctx context.Context, decide func(*access.Policy) AccessChange) error {
@@ -82,11 +82,11 @@ func (s *Store) ChangeAccess(ctx context.Context, decide func(*access.Policy) Ac
 		}
 		change := decide(access.NewPolicy(state))
 		if change.IsEmpty() {
-			return errNoChange
+			return nil // It still commits: the standby may lack an earlier attempt.
 		}
 		return writeAccess(ctx, tx, change)
 	})
-	if err != nil && !errors.Is(err, errNoChange) {
+	if err != nil {
 		return fmt.Errorf("change the users and ACLs: %w", err)
 	}
 	return nil

@@ -104,8 +104,10 @@ SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), in
 		change.Brokers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Broker])
 		return err
 	})
-	// A seat that a failover took back would have two leaders.
-	batch.Queue(`SELECT FROM cluster WHERE layout_version <> $1 `+awaitStandbySQL, since)
+	if !s.readOnly {
+		// A seat that a failover took back would have two leaders.
+		batch.Queue(`SELECT FROM cluster WHERE layout_version <> $1 `+awaitStandbySQL, since)
+	}
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return LayoutChange{}, fmt.Errorf("read the cluster's layout: %w", err)
 	}

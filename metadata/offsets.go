@@ -33,6 +33,13 @@ type FetchedOffset struct {
 	TopicName string
 }
 
+func scanFetchedOffset(row pgx.CollectableRow) (o FetchedOffset, err error) {
+	var metadata []byte
+	err = row.Scan(&o.TopicName, &o.Topic, &o.Partition, &o.Offset, &o.LeaderEpoch, &metadata)
+	o.Metadata = string(metadata)
+	return o, err
+}
+
 // FetchOffsets returns a group's offsets in the topics named, or in all live
 // topics if names is nil, ordered by topic name and partition.
 func (s *Store) FetchOffsets(ctx context.Context, group string, names []string) ([]FetchedOffset, error) {
@@ -40,18 +47,11 @@ func (s *Store) FetchOffsets(ctx context.Context, group string, names []string) 
 	if names != nil {
 		filter = column(names, func(name string) []byte { return []byte(name) })
 	}
-	rows, _ := s.pool.Query(ctx, `
+	offsets, err := queryDurable(ctx, s, scanFetchedOffset, `
 SELECT t.name, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.metadata
   FROM `+liveOffsetsSQL+`
  WHERE o.group_id = $1 AND ($2::bytea[] IS NULL OR convert_to(t.name, 'UTF8') = ANY($2))
  ORDER BY t.name COLLATE "C", o.partition`, []byte(group), filter)
-	offsets, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (FetchedOffset, error) {
-		var o FetchedOffset
-		var metadata []byte
-		err := row.Scan(&o.TopicName, &o.Topic, &o.Partition, &o.Offset, &o.LeaderEpoch, &metadata)
-		o.Metadata = string(metadata)
-		return o, err
-	})
 	if err != nil {
 		return nil, fmt.Errorf("read the offsets of group %q: %w", group, err)
 	}

@@ -1,7 +1,35 @@
 package metadata
 
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+)
+
 // A commit that is cancelled while it waits for the standby becomes visible, and
 // a failover can still take it back. awaitStandbySQL is for reads that must not
 // act on one: locking a row writes to the log, so a transaction that does it ends
 // only once the standby has all that it saw. This lock holds up deletions alone.
 const awaitStandbySQL = `FOR KEY SHARE`
+
+const lockClusterSQL = `SELECT FROM cluster ` + awaitStandbySQL
+
+// queryDurable returns rows that no failover can take back, at the price of a commit.
+func queryDurable[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+	var batch pgx.Batch
+	batch.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
+		found, err = pgx.CollectRows(rows, scan)
+		return err
+	})
+	batch.Queue(lockClusterSQL)
+	err = s.pool.SendBatch(ctx, &batch).Close()
+	return found, err
+}
+
+// Reconnect drops the connections, which after a failover may lead to the old
+// primary. That still answers reads, with what is no longer true.
+func (s *Session) Reconnect() {
+	s.pool.Reset()
+	s.journalConn.Reset()
+	s.fenceConn.Reset()
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/metadata/access"
 )
 
 // Each case commits something that the standby never gets, and then reads it.
@@ -66,6 +67,19 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		f.ok(err)
 		if !waits(read) {
 			t.Errorf("a broker acts on what the standby lacks, after: %s", change)
+		}
+	}
+	for name, call := range map[string]func(context.Context) error{
+		"FetchOffsets":    func(ctx context.Context) error { _, err := store.FetchOffsets(ctx, "g", nil); return err },
+		"UnstableOffsets": func(ctx context.Context) error { _, err := store.UnstableOffsets(ctx, "g"); return err },
+		"SurveysOf":       func(ctx context.Context) error { _, err := store.SurveysOf(ctx, nil); return err },
+		"ReadAccess":      func(ctx context.Context) error { _, err := store.ReadAccess(ctx); return err },
+		"ChangeAccess": func(ctx context.Context) error {
+			return store.ChangeAccess(ctx, func(*access.Policy) AccessChange { return AccessChange{} })
+		},
+	} {
+		if !waits(call) {
+			t.Errorf("%s answers from what the standby lacks", name)
 		}
 	}
 }

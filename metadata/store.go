@@ -46,9 +46,10 @@ SELECT set_config('lock_timeout', '5s', false),
 // Store is a set of connections to the database. It opens at most one session,
 // whose id it gives to its backends so that a fencer can end them.
 type Store struct {
-	id     SessionID
-	config *pgxpool.Config
-	pool   *pgxpool.Pool
+	id       SessionID
+	config   *pgxpool.Config
+	pool     *pgxpool.Pool
+	readOnly bool
 	// counters is empty if statements are not counted.
 	counters metrics.Postgres
 }
@@ -81,7 +82,7 @@ func OpenReadOnly(ctx context.Context, url string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.config.ConnConfig.RuntimeParams["default_transaction_read_only"] = "on"
+	s.config.ConnConfig.RuntimeParams["default_transaction_read_only"], s.readOnly = "on", true
 	if s.pool, err = s.newPool(poolSize, nil); err != nil {
 		return nil, err
 	}
@@ -131,6 +132,10 @@ func (s *Store) LocalIP(ctx context.Context) (ip net.IP, err error) {
 func (s *Store) newPool(size int32, counters *metrics.Statements) (*pgxpool.Pool, error) {
 	config := s.config.Copy()
 	config.MaxConns = size
+	if !s.readOnly {
+		// During a failover, a name can lead to a standby. A connection to it would last.
+		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	if counters != nil {
 		config.ConnConfig.Tracer = tracer{counters}
 	}

@@ -121,8 +121,7 @@ func (s *Store) DueSurveys(ctx context.Context, after int64, limit int) ([]Surve
 
 // SurveysOf returns the present state of those partitions whose topics live.
 func (s *Store) SurveysOf(ctx context.Context, partitions []int64) ([]Survey, error) {
-	rows, _ := s.pool.Query(ctx, selectSurveys+` WHERE p.id = ANY($1) ORDER BY p.id`, partitions)
-	surveys, err := pgx.CollectRows(rows, scanSurvey)
+	surveys, err := queryDurable(ctx, s, scanSurvey, selectSurveys+` WHERE p.id = ANY($1) ORDER BY p.id`, partitions)
 	if err != nil {
 		return nil, fmt.Errorf("read the state of %d partitions: %w", len(partitions), err)
 	}

@@ -214,22 +214,22 @@ type TopicPartition struct {
 
 // NamePartitions returns the names of those of the partitions that exist, in order.
 func (s *Store) NamePartitions(ctx context.Context, ids []int64) ([]TopicPartition, error) {
-	return s.queryTopicPartitions(ctx, `
+	rows, _ := s.pool.Query(ctx, `
 SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id WHERE p.id = ANY($1) ORDER BY name, index`, ids)
+	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[TopicPartition])
+	if err != nil {
+		return nil, fmt.Errorf("read a transaction's partitions: %w", err)
+	}
+	return found, nil
 }
 
 // UnstableOffsets returns the partitions in which an open transaction holds an
 // offset of the group.
 func (s *Store) UnstableOffsets(ctx context.Context, group string) ([]TopicPartition, error) {
-	return s.queryTopicPartitions(ctx, `
+	found, err := queryDurable(ctx, s, pgx.RowToStructByPos[TopicPartition], `
 SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND deleted_at IS NULL WHERE group_id = $1`, []byte(group))
-}
-
-func (s *Store) queryTopicPartitions(ctx context.Context, sql string, arg any) ([]TopicPartition, error) {
-	rows, _ := s.pool.Query(ctx, sql, arg)
-	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[TopicPartition])
 	if err != nil {
-		return nil, fmt.Errorf("read a transaction's partitions: %w", err)
+		return nil, fmt.Errorf("read the offsets that transactions hold: %w", err)
 	}
 	return found, nil
 }

@@ -44,6 +44,7 @@ func (m *Member) AwaitLease(ctx context.Context) error {
 func (m *Member) keepLease(ctx context.Context) error {
 	lease := m.session.Lease()
 	var inTouchSince, lastRenewed time.Time
+	broken := false
 	for {
 		began := time.Now()
 		renewal, err := m.renew(ctx)
@@ -54,8 +55,12 @@ func (m *Member) keepLease(ctx context.Context) error {
 			return err
 		case err != nil:
 			m.Postgres.Failed(err)
-			lastRenewed = time.Time{}
+			lastRenewed, broken = time.Time{}, true
 		default:
+			if broken {
+				m.session.Reconnect()
+				broken = false
+			}
 			m.Postgres.Worked()
 			m.lease.goodUntil.Store(new(began.Add(lease)))
 			// After a break, others need a whole lease to show that they live.
