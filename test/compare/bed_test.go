@@ -82,14 +82,20 @@ func (b *bed) keepKafka(nodes int) {
 	}
 }
 
-// warmUp gives the JIT compiler every path that the rows take.
+// warmUp gives the JIT compilers every path that the rows take, until they have little left to do.
+// On few cores that takes long, and a compiler at work would be measured as Kafka's latency.
 func warmUp(r *trial) {
+	const round, quietShare = 5 * time.Second, 0.05
+	began := time.Now()
 	topic := r.newTopic(bulkPartitions)
-	small := func() { r.bench(topic, "--rate", 4*quietRate, "--duration", r.kafkaWarmup) }
-	small()
 	r.bench(topic, append(bulkFlags(r.bytes), "--consumers", 1)...)
 	r.consume(topic)
-	small()
+	for busy := 1.0; busy > quietShare && time.Since(began) < r.kafkaWarmup; {
+		before := r.system.counters()[report.CompilerCPU]
+		r.bench(r.newTopic(bulkPartitions), "--rate", 2*quietRate, "--duration", round)
+		busy = (r.system.counters()[report.CompilerCPU] - before) / round.Seconds()
+		fmt.Printf("warming Kafka: after %.0f s, its compilers use %.2f cores\n", time.Since(began).Seconds(), busy)
+	}
 }
 
 // try plays one run, and returns once nothing of it is left to disturb the next.

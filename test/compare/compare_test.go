@@ -23,6 +23,7 @@ var (
 	runsFlag   = flag.Int("runs", 0, "runs of each side; 5 with -full")
 	sizeFlag   = flag.String("size", "", "`bytes` of a bulk run; 1GiB with -full")
 	soakFlag   = flag.Duration("soak", 0, "length of the soak, which -full leaves out unless this is given")
+	warmFlag   = flag.Duration("warm", 2*time.Minute, "the longest that -full warms a Kafka whose JIT compilers stay busy")
 	varveOnly  = flag.Bool("varve-only", false, "leave Kafka out")
 	sidesFlag  = flag.String("sides", ".*", "a `regexp` for the whole names of the sides to run")
 	profileDir = flag.String("profile", "", "`folder` for CPU profiles of Varve's brokers")
@@ -36,7 +37,7 @@ type scale struct {
 	bytes int64 // of a bulk run
 	// A paced run lasts span, and leaves out the warmup before that.
 	warmup, span time.Duration
-	// kafkaWarmup is how long a new Kafka gets small requests, before and after its bulk ones.
+	// kafkaWarmup is the longest that a new Kafka is warmed.
 	kafkaWarmup time.Duration
 	// interval is the brokers' --checkpoint-interval where a row waits for it.
 	interval, soak     time.Duration
@@ -50,7 +51,7 @@ var (
 		mostPartitions: 100, brokerJVM: kafka.LightJVM, toolJVM: kafka.LightJVM,
 	}
 	fullScale = scale{
-		runs: 5, bytes: 1 << 30, warmup: time.Second, span: 3 * time.Second, kafkaWarmup: 15 * time.Second, interval: time.Minute,
+		runs: 5, bytes: 1 << 30, warmup: time.Second, span: 3 * time.Second, interval: time.Minute,
 		mostPartitions: 10_000, brokerJVM: kafka.BrokerJVM, toolJVM: kafka.ToolJVM,
 	}
 )
@@ -59,6 +60,7 @@ func scaleFromFlags(t *testing.T) scale {
 	s := tinyScale
 	if *full {
 		s = fullScale
+		s.kafkaWarmup = *warmFlag
 	}
 	s.runs, s.soak = cmp.Or(*runsFlag, s.runs), cmp.Or(*soakFlag, s.soak)
 	if *sizeFlag != "" {
@@ -68,8 +70,8 @@ func scaleFromFlags(t *testing.T) scale {
 		}
 	}
 	tuning := *varveOnly || *sidesFlag != ".*" || *profileDir != "" || *varveFlags != "" || *driverFlag != string(harness.DriverMinIO)
-	if updating() && (!*full || tuning || s.runs < fullScale.runs) {
-		t.Fatal("-update needs -full and at least 5 runs, and none of -varve-only, -sides, -profile, -varve-flags and -driver")
+	if updating() && (!*full || tuning || s.runs < fullScale.runs || s.kafkaWarmup < time.Minute) {
+		t.Fatal("-update needs -full, at least 5 runs and a -warm of 1m, and none of -varve-only, -sides, -profile, -varve-flags and -driver")
 	}
 	return s
 }

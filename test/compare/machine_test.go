@@ -28,7 +28,12 @@ func readFile(t testing.TB, path string) string {
 
 // procStat returns a process's parent, its own CPU seconds, and those of the children that it has reaped.
 func procStat(pid int) (parent int, own, reaped float64, err error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return readStat(fmt.Sprint("/proc/", pid))
+}
+
+// readStat is procStat for the folder of a process or a thread.
+func readStat(dir string) (parent int, own, reaped float64, err error) {
+	text, err := os.ReadFile(filepath.Join(dir, "stat"))
 	if err != nil {
 		return 0, 0, 0, err
 	}
@@ -63,6 +68,20 @@ func familyCPUSeconds(head int) (seconds float64) {
 		}
 		if parent, own, reaped, err := procStat(pid); err == nil && (pid == head || parent == head) {
 			seconds += own + reaped
+		}
+	}
+	return seconds
+}
+
+// compilerSeconds returns the CPU that the JIT compilers of JVMs have used.
+func compilerSeconds(pids []int) (seconds float64) {
+	for _, pid := range pids {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
+		for _, thread := range threads {
+			if name, _ := os.ReadFile(filepath.Join(thread, "comm")); strings.Contains(string(name), " Compiler") {
+				_, own, _, _ := readStat(thread)
+				seconds += own
+			}
 		}
 	}
 	return seconds

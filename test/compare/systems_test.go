@@ -27,7 +27,7 @@ const putDelay, getDelay = 100 * time.Millisecond, 30 * time.Millisecond
 type system interface {
 	seeds() []string
 	processes() []*harness.Process
-	// counters returns the running totals of the services behind the brokers.
+	// counters returns the running totals that only this kind of system has.
 	counters() report.Figures
 	// checkpoint returns once all that the brokers owe for a topic's records is done.
 	checkpoint(topic *topic)
@@ -71,7 +71,9 @@ func pidsOf(s system) (pids []int) {
 	return pids
 }
 
-func (kafkaSystem) counters() report.Figures { return report.Figures{} }
+func (k kafkaSystem) counters() report.Figures {
+	return report.Figures{report.CompilerCPU: compilerSeconds(pidsOf(k))}
+}
 
 // checkpoint has nothing to wait for: Kafka leaves the writing of its files to the kernel.
 func (kafkaSystem) checkpoint(*topic) {}

@@ -53,6 +53,7 @@ const (
 // What it cost. CPU is in seconds, over all processes of a kind.
 const (
 	BrokerCPU   Metric = "broker_cpu_seconds"
+	CompilerCPU Metric = "jit_cpu_seconds" // a part of Kafka's BrokerCPU
 	PostgresCPU Metric = "postgres_cpu_seconds"
 	MinIOCPU    Metric = "minio_cpu_seconds"
 	ClientCPU   Metric = "client_cpu_seconds"

@@ -16,6 +16,7 @@ var costColumns = []struct {
 }{
 	{"GB", Gigabytes},
 	{"Brokers", BrokerCPU},
+	{"JIT", CompilerCPU},
 	{"Postgres", PostgresCPU},
 	{"MinIO", MinIOCPU},
 	{"Client", ClientCPU},
