@@ -11,7 +11,7 @@ import (
 
 const devBanner = `
 Varve is ready at %[1]s, and keeps its data in %[2]s.
-Try it from another terminal:
+%[4]sTry it from another terminal:
 
   echo hello | varve produce greetings --create%[3]s
   varve consume greetings%[3]s
@@ -43,7 +43,7 @@ Examples:
 				if b.Address() != usual {
 					where = " --brokers " + b.Address()
 				}
-				_, _ = fmt.Fprintf(c.App.Writer, devBanner, b.Address(), config.DataDir, where)
+				_, _ = fmt.Fprintf(c.App.Writer, devBanner, b.Address(), config.DataDir, where, consoleLine(b))
 			})
 		},
 	}

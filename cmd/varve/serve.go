@@ -85,7 +85,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 			Name: "default-partitions", Value: config.Gateway.DefaultPartitions, Destination: &config.Gateway.DefaultPartitions,
 			Usage: "`COUNT` of partitions for a topic created without one",
 		},
-	}, slices.Concat(logFlags(config), limitFlags(config), securityFlags(&config.Security))...)
+	}, slices.Concat(logFlags(config), consoleFlags(&config.Console), limitFlags(config), securityFlags(&config.Security))...)
 }
 
 // finishConfig adds what flags cannot write by themselves.
@@ -101,5 +101,5 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(config.MemoryLimit())
 	}
-	return errors.Join(finishLimits(c, &config.Admission), finishSecurity(c, &config.Security))
+	return errors.Join(finishConsole(c, &config.Console), finishLimits(c, &config.Admission), finishSecurity(c, &config.Security))
 }

@@ -37,6 +37,8 @@ type Broker struct {
 	http      net.Listener
 	security  gateway.Security
 	metrics   *metrics.Set
+	// sharedUsage is the part of the metrics' totals that terms have written down.
+	sharedUsage metadata.Usage
 	// stopKeys, if set, ends the fetching of the JWKS.
 	stopKeys func()
 

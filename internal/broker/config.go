@@ -34,6 +34,7 @@ type Config struct {
 	Groups             coordinator.Config
 	Security           Security
 	Admission          Admission
+	Console            Console
 
 	Logger *slog.Logger
 	// Bucket, if set, is used in place of BucketURL.
@@ -62,6 +63,7 @@ func Defaults() Config {
 		},
 		Admission: Admission{MaxConnections: 10_000, MaxPerAddress: 5_000},
 		Groups:    coordinator.DefaultConfig(),
+		Console:   Console{On: true},
 	}
 }
 

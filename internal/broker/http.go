@@ -9,6 +9,7 @@ import (
 func (b *Broker) newHTTPServer() *http.Server {
 	mux := http.NewServeMux()
 	b.mountProbes(mux)
+	b.mountConsole(mux)
 	return &http.Server{
 		Handler:           mux,
 		ReadHeaderTimeout: 10 * time.Second,

@@ -134,7 +134,11 @@ func (b *Broker) secure() (err error) {
 		b.security.PeerTLS = source.Server(false)
 	}
 	if flags.HTTPTLS {
-		b.http = tls.NewListener(b.http, source.Server(false))
+		config := source.Server(false)
+		if b.config.Console.On && b.config.consoleLogins().Certificate {
+			config = invitingCertificates(source.Server(true))
+		}
+		b.http = tls.NewListener(b.http, config)
 	}
 	if flags.OAuth.JWKSURL != "" {
 		var ctx context.Context

@@ -146,6 +146,7 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 		func(ctx context.Context) error { txns.Run(ctx); return nil },
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		jobs.Run,
+		func(ctx context.Context) error { return b.shareUsage(ctx, t.member) },
 		t.census.run,
 		func(ctx context.Context) error { return t.catalog.Run(ctx, b.config.Log.CheckpointInterval, logger) },
 	}

@@ -1,0 +1,194 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
+)
+
+// GroupReport is a consumer group as a visitor may see it.
+type GroupReport struct {
+	ID, State string
+	// Protocol is "classic" or "consumer".
+	Protocol string
+	Members  []GroupMember
+	// MembersHidden says that they hold a topic that the visitor may not describe.
+	MembersHidden bool
+	// Positions are in the order of topics and partitions.
+	Positions []GroupPosition
+}
+
+// GroupMember is one member, and how many visible partitions it holds.
+type GroupMember struct {
+	ID, InstanceID, ClientID, Host string
+	Partitions                     int
+}
+
+// GroupPosition is a partition that a group has committed in, or is assigned.
+type GroupPosition struct {
+	metadata.TopicPartition
+	// Committed is -1 before the first commit.
+	Committed, End int64
+	// Lag counts the offsets that are still to be read and still exist.
+	Lag int64
+	// Holder is the client id of the member that it is assigned to.
+	Holder *string
+}
+
+// GroupIDs returns the groups that the visitor may describe, in order.
+func (v *Visitor) GroupIDs(ctx context.Context) ([]string, error) {
+	resp, err := ask[*kmsg.ListGroupsResponse](ctx, v, v.server.member.ID(), &kmsg.ListGroupsRequest{Version: 5})
+	if err != nil {
+		return nil, err
+	}
+	var ids []string
+	g := v.gate(kmsg.DescribeGroups)
+	for _, listed := range resp.Groups {
+		if g.has(access.Describe, access.Group, listed.Group) {
+			ids = append(ids, listed.Group)
+		}
+	}
+	return ids, visitorError(resp.ErrorCode)
+}
+
+// Groups describes groups, and leaves out those that do not exist.
+func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, error) {
+	var reports []GroupReport
+	partitions := map[int64]bool{}
+	for _, id := range ids {
+		if len(id) > group.MaxIDBytes {
+			continue
+		}
+		r := groupReading{visitor: v, report: GroupReport{ID: id, State: string(group.Empty)}, positions: map[metadata.TopicPartition]*GroupPosition{}}
+		if err := r.readOffsets(ctx); err != nil {
+			return nil, err
+		}
+		switch err := r.readMembers(ctx); {
+		case errors.Is(err, ErrUnknown) && len(r.positions) == 0:
+			continue
+		case err != nil && !errors.Is(err, ErrUnknown):
+			return nil, err
+		}
+		for at, position := range r.positions {
+			r.report.Positions, partitions[v.partitionID(at)] = append(r.report.Positions, *position), true
+		}
+		slices.SortFunc(r.report.Positions, func(a, b GroupPosition) int {
+			return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+		})
+		reports = append(reports, r.report)
+	}
+	tiers, err := v.server.member.Session().ReadTiers(ctx, slices.Collect(maps.Keys(partitions)), false)
+	for _, report := range reports {
+		for i, p := range report.Positions {
+			t := tiers[v.partitionID(p.TopicPartition)]
+			report.Positions[i].End, report.Positions[i].Lag = t.End, max(0, t.End-max(p.Committed, t.Start))
+		}
+	}
+	return reports, err
+}
+
+// partitionID returns 0 if there is no such partition.
+func (v *Visitor) partitionID(at metadata.TopicPartition) int64 {
+	if topic := v.view.Topic(at.Topic); topic != nil && at.Partition >= 0 && int(at.Partition) < len(topic.Partitions) {
+		return topic.Partitions[at.Partition].ID
+	}
+	return 0
+}
+
+// groupReading gathers one group's report.
+type groupReading struct {
+	visitor   *Visitor
+	report    GroupReport
+	positions map[metadata.TopicPartition]*GroupPosition
+}
+
+// position returns nil for a partition that is hidden or unknown, which a classic assignment may name.
+func (r *groupReading) position(topic string, index int32) *GroupPosition {
+	at := metadata.TopicPartition{Topic: topic, Partition: index}
+	if r.positions[at] == nil && r.visitor.partitionID(at) != 0 && r.visitor.gate(kmsg.ListOffsets).sees(topic) {
+		r.positions[at] = &GroupPosition{TopicPartition: at, Committed: -1}
+	}
+	return r.positions[at]
+}
+
+func (r *groupReading) readOffsets(ctx context.Context) error {
+	resp, err := ask[*kmsg.OffsetFetchResponse](ctx, r.visitor, r.visitor.server.member.ID(),
+		&kmsg.OffsetFetchRequest{Version: 9, Groups: []kmsg.OffsetFetchRequestGroup{{Group: r.report.ID, MemberEpoch: -1}}})
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Groups[0].Topics {
+		for _, p := range t.Partitions {
+			if position := r.position(t.Topic, p.Partition); position != nil {
+				position.Committed = p.Offset
+			}
+		}
+	}
+	return visitorError(resp.Groups[0].ErrorCode)
+}
+
+func (r *groupReading) addMember(m GroupMember, assigned []kmsg.AssignmentTopicPartition) {
+	for _, t := range assigned {
+		for _, index := range t.Partitions {
+			if position := r.position(t.Topic, index); position != nil {
+				position.Holder = &m.ClientID
+				m.Partitions++
+			}
+		}
+	}
+	m.Host = strings.TrimPrefix(m.Host, "/")
+	r.report.Members = append(r.report.Members, m)
+}
+
+func (r *groupReading) readMembers(ctx context.Context) error {
+	resp, err := ask[*kmsg.DescribeGroupsResponse](ctx, r.visitor, r.visitor.server.member.ID(),
+		&kmsg.DescribeGroupsRequest{Version: 6, Groups: []string{r.report.ID}})
+	if err != nil {
+		return err
+	}
+	g := resp.Groups[0]
+	if err := visitorError(g.ErrorCode); errors.Is(err, ErrUnknown) {
+		return r.readConsumers(ctx)
+	} else if err != nil {
+		return err
+	}
+	r.report.Protocol, r.report.State = "classic", g.State
+	for _, m := range g.Members {
+		var assigned []kmsg.AssignmentTopicPartition
+		// Clients write these bytes, and other kinds of group use them otherwise.
+		if assignment := new(kmsg.ConsumerMemberAssignment); g.ProtocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
+			for _, t := range assignment.Topics {
+				assigned = append(assigned, kmsg.AssignmentTopicPartition{Topic: t.Topic, Partitions: t.Partitions})
+			}
+		}
+		r.addMember(GroupMember{ID: m.MemberID, InstanceID: *cmp.Or(m.InstanceID, new("")), ClientID: m.ClientID, Host: m.ClientHost}, assigned)
+	}
+	return nil
+}
+
+func (r *groupReading) readConsumers(ctx context.Context) error {
+	resp, err := ask[*kmsg.ConsumerGroupDescribeResponse](ctx, r.visitor, r.visitor.server.member.ID(),
+		&kmsg.ConsumerGroupDescribeRequest{Version: 1, Groups: []string{r.report.ID}})
+	if err != nil {
+		return err
+	}
+	g := resp.Groups[0]
+	if r.report.MembersHidden = g.ErrorCode == topicDenied; g.ErrorCode != 0 && !r.report.MembersHidden {
+		return visitorError(g.ErrorCode)
+	}
+	r.report.Protocol, r.report.State = "consumer", g.State
+	for _, m := range g.Members {
+		member := GroupMember{ID: m.MemberID, InstanceID: *cmp.Or(m.InstanceID, new("")), ClientID: m.ClientID, Host: m.ClientHost}
+		r.addMember(member, m.Assignment.TopicPartitions)
+	}
+	return nil
+}

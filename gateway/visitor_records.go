@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/metadata"
+)
+
+const (
+	visitorFetchBytes = 256 << 10
+	// visitorPatience ends before the leader's own wait for the bucket does, so
+	// that an answer with no records means that there are none.
+	visitorPatience = storageTimeout - time.Second
+)
+
+// PartitionReader reads a partition from its leader, as a consumer at read_committed does.
+type PartitionReader struct {
+	visitor *Visitor
+	topic   string
+	metadata.Partition
+	// Start is the first offset and End the last stable one, as of its opening.
+	Start, End int64
+	// Unstable counts the offsets from End on, which an open transaction holds back.
+	Unstable int64
+}
+
+// OpenPartition fails unless the visitor may read the topic.
+func (v *Visitor) OpenPartition(ctx context.Context, topic *metadata.Topic, index int32) (*PartitionReader, error) {
+	if index < 0 || int(index) >= len(topic.Partitions) {
+		return nil, ErrUnknown
+	}
+	r := &PartitionReader{visitor: v, topic: topic.Name, Partition: topic.Partitions[index]}
+	end, err := r.listOffset(ctx, latestOffset)
+	if err != nil {
+		return nil, err
+	}
+	p, _, err := r.fetch(ctx, end, 1)
+	r.Start, r.End, r.Unstable = p.LogStartOffset, max(p.LogStartOffset, p.LastStableOffset), p.HighWatermark-p.LastStableOffset
+	return r, err
+}
+
+// OffsetAt returns the first offset whose record is at or after a time, or else End.
+func (r *PartitionReader) OffsetAt(ctx context.Context, at time.Time) (int64, error) {
+	offset, err := r.listOffset(ctx, max(0, at.UnixMilli()))
+	if offset < 0 {
+		offset = r.End
+	}
+	return min(max(offset, r.Start), r.End), err
+}
+
+func (r *PartitionReader) listOffset(ctx context.Context, timestamp int64) (int64, error) {
+	resp, err := ask[*kmsg.ListOffsetsResponse](ctx, r.visitor, r.Leader, &kmsg.ListOffsetsRequest{
+		Version: 7, ReplicaID: -1, IsolationLevel: readCommitted,
+		Topics: []kmsg.ListOffsetsRequestTopic{{Topic: r.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{
+			{Partition: r.Index, CurrentLeaderEpoch: noEpoch, Timestamp: timestamp},
+		}}},
+	})
+	if err != nil {
+		return 0, err
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer.Offset, visitorError(answer.ErrorCode)
+}
+
+func (r *PartitionReader) fetch(ctx context.Context, offset int64, maxBytes int32) (_ kmsg.FetchResponseTopicPartition, throttled bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, visitorPatience)
+	defer cancel()
+	wanted := kmsg.NewFetchRequestTopicPartition()
+	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = r.Index, max(offset, r.LogStart), maxBytes
+	req := kmsg.NewPtrFetchRequest()
+	req.Version, req.MaxBytes, req.IsolationLevel = 12, maxBytes, readCommitted
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: r.topic, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
+	resp, err := ask[*kmsg.FetchResponse](ctx, r.visitor, r.Leader, req)
+	if err != nil {
+		return kmsg.FetchResponseTopicPartition{}, false, err
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer, resp.ThrottleMillis > 0, visitorError(answer.ErrorCode)
+}
+
+// Run is what one fetch brought. It covers the offsets from Base to Next, which
+// hold the one that was asked for.
+type Run struct {
+	Base, Next int64
+	// Batches leave out markers and aborted transactions.
+	Batches []record.Batch
+	// Bytes counts those too.
+	Bytes int
+}
+
+// Fetch returns about 256 KiB from an offset below End on, and at least one batch.
+func (r *PartitionReader) Fetch(ctx context.Context, offset int64) (Run, error) {
+	p, throttled, err := r.fetch(ctx, offset, visitorFetchBytes)
+	if err == nil && throttled && len(p.RecordBatches) == 0 {
+		err = ErrThrottled
+	}
+	run := Run{Base: offset, Next: r.End, Bytes: len(p.RecordBatches)}
+	aborts := p.AbortedTransactions
+	for rest := p.RecordBatches; err == nil && len(rest) > 0; {
+		var batch record.Batch
+		if batch, rest, err = record.Next(rest); err != nil {
+			break
+		}
+		run.Base, run.Next = min(run.Base, batch.BaseOffset()), batch.EndOffset()
+		// A producer has one transaction at a time, so its next marker ends the one that is listed.
+		within := func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
+			return batch.IsTransactional() && a.ProducerID == batch.ProducerID() && a.FirstOffset < batch.EndOffset()
+		}
+		if batch.IsControl() {
+			aborts = slices.DeleteFunc(aborts, within)
+		} else if !slices.ContainsFunc(aborts, within) {
+			run.Batches = append(run.Batches, batch)
+		}
+	}
+	return run, err
+}

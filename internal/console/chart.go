@@ -1,0 +1,85 @@
+package console
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/varvelog/varve/metadata"
+)
+
+const (
+	chartPeriods = 150
+	// currentPeriods are averaged for the figures beside the chart.
+	currentPeriods = 3
+	// reportDelay is the time that brokers get to write a period down after it ends.
+	reportDelay = time.Second
+)
+
+// rates are per second.
+type rates struct{ Produced, Fetched, Records float64 }
+
+func ratesOf(u metadata.Usage, periods int) rates {
+	seconds := float64(periods) * metadata.RecentUsage.Period.Seconds()
+	return rates{float64(u.ProducedBytes) / seconds, float64(u.FetchedBytes) / seconds, float64(u.ProducedRecords) / seconds}
+}
+
+// chart is drawn with x counting periods, and y from 0 at Top to 100 at nothing.
+type chart struct {
+	Points    []chartPoint
+	Top, Half float64
+	// Produced and Fetched are the points of two polylines.
+	Produced, Fetched string
+	Current           rates
+	Idle              bool
+	// lately is each broker's part of Current.
+	lately map[int32]metadata.Usage
+}
+
+type chartPoint struct {
+	At string
+	rates
+}
+
+func chartStart(now time.Time) time.Time {
+	period := metadata.RecentUsage.Period
+	return now.Add(-reportDelay).Truncate(period).Add(-chartPeriods * period)
+}
+
+func newChart(from time.Time, periods []metadata.UsagePeriod) *chart {
+	c := &chart{lately: map[int32]metadata.Usage{}}
+	var sums [chartPeriods]metadata.Usage
+	var current metadata.Usage
+	for _, p := range periods {
+		if i := int(p.Starts.Sub(from) / metadata.RecentUsage.Period); i < chartPeriods {
+			if sums[i] = sums[i].Plus(p.Usage, 1); i >= chartPeriods-currentPeriods {
+				c.lately[p.NodeID], current = c.lately[p.NodeID].Plus(p.Usage, 1), current.Plus(p.Usage, 1)
+			}
+		}
+	}
+	peak := 0.0
+	for i, sum := range sums {
+		point := chartPoint{from.Add(time.Duration(i) * metadata.RecentUsage.Period).UTC().Format(time.TimeOnly), ratesOf(sum, 1)}
+		c.Points, peak = append(c.Points, point), max(peak, point.Produced, point.Fetched)
+	}
+	c.Current, c.Idle, c.Top = ratesOf(current, currentPeriods), peak == 0, roundTop(peak)
+	c.Half = c.Top / 2
+	var produced, fetched strings.Builder
+	for i, point := range c.Points {
+		fmt.Fprintf(&produced, "%d,%.1f ", i, 100-100*point.Produced/c.Top)
+		fmt.Fprintf(&fetched, "%d,%.1f ", i, 100-100*point.Fetched/c.Top)
+	}
+	c.Produced, c.Fetched = produced.String(), fetched.String()
+	return c
+}
+
+// roundTop returns a height that is round in binary units, and whose half is too.
+func roundTop(peak float64) float64 {
+	for unit := 1.0; ; unit *= 1024 {
+		for _, step := range []float64{1, 2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600} {
+			if top := step * unit; top >= max(peak, 100) {
+				return top
+			}
+		}
+	}
+}

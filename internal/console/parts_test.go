@@ -1,0 +1,84 @@
+package console
+
+import (
+	"context"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/metadata"
+)
+
+func TestFieldsAreLegible(t *testing.T) {
+	for _, c := range []struct{ data, kind, shown string }{
+		{"", "empty", ""},
+		{"one\r\n\ttwo", "text", "one\n\ttwo"},
+		{"pay \u202eeulav\a now", "text", "pay ⟨U+202E⟩eulav⟨U+0007⟩ now"},
+		{"👩\u200d🔬", "text", "👩\u200d🔬"},
+		{"{not json}", "text", "{not json}"},
+		{`{"n":1e400,"a\"":[ ],"s":"x:"}`, "JSON", "{\n  \"n\": 1e400,\n  \"a\\\"\": [],\n  \"s\": \"x:\"\n}"},
+		{`["` + strings.Repeat("x", 50) + `"]`, "JSON", "[\n  \"" + strings.Repeat("x", 30)},
+		{strings.Repeat("世", 20), "text", strings.Repeat("世", 10)},
+		{"\xffA", "binary", "00000000  ff 41" + strings.Repeat(" ", 45) + "|.A|\n"},
+	} {
+		f, shown := fieldOf([]byte(c.data), 32), ""
+		for _, p := range f.Pieces() {
+			shown += p.Text
+		}
+		if f.Kind() != c.kind || shown != c.shown {
+			t.Errorf("%q is %s %q, want %s %q", c.data, f.Kind(), shown, c.kind, c.shown)
+		}
+	}
+	if kind := fieldOf(nil, 32).Kind(); kind != "null" {
+		t.Errorf("nil is %s", kind)
+	}
+}
+
+func TestTheBillCarriesThePaceOnForAMonth(t *testing.T) {
+	now := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
+	history := metadata.UsageHistory{Began: now.Add(-2 * time.Hour), Periods: []metadata.UsagePeriod{
+		{NodeID: 1, Usage: metadata.Usage{Puts: 1000, Gets: 20_000, Deletes: 9000}},
+		{NodeID: 2, Usage: metadata.Usage{Puts: 600, Lists: 400}},
+	}}
+	// In an hour, 1,000 PUTs and LISTs cost $0.005 and 10,000 GETs $0.004.
+	const want = 100*0.023 + 730*(0.005+0.004)
+	if got := newBill(listPrices, 100<<30, history, now.Add(-billedHistory), now).Total; math.Abs(got-want) > 1e-9 {
+		t.Errorf("the bill is %v, want %v", got, want)
+	}
+}
+
+func TestTheChartAddsUpBrokers(t *testing.T) {
+	from, period := time.Unix(1000, 0), metadata.RecentUsage.Period
+	at := func(node int32, index time.Duration, bytes int64) metadata.UsagePeriod {
+		return metadata.UsagePeriod{NodeID: node, Starts: from.Add(index * period), Usage: metadata.Usage{ProducedBytes: bytes}}
+	}
+	c := newChart(from, []metadata.UsagePeriod{at(1, 0, 1000), at(2, 0, 3000), at(2, chartPeriods-1, 600), at(1, chartPeriods, 1<<30)})
+	if c.Points[0].Produced != 2000 || c.Current.Produced != 100 || c.Top != 2048 {
+		t.Errorf("it starts at %v, ends at %v and reaches to %v", c.Points[0].Produced, c.Current.Produced, c.Top)
+	}
+}
+
+func TestAScanOfEndlessGapsStops(t *testing.T) {
+	for name, read := range map[string]func(*scan, context.Context, int64, int64) (stretch, error){"forward": (*scan).forward, "backward": (*scan).backward} {
+		s := &scan{wanted: rowsPerPage, fetch: func(_ context.Context, offset int64) (gateway.Run, error) {
+			return gateway.Run{Base: offset, Next: offset + 1}, nil
+		}}
+		page, err := read(s, t.Context(), 0, 1<<40)
+		if err != nil || !page.Short || page.Base == page.End || s.fetches > maxFetches {
+			t.Errorf("%s gave %+v after %d fetches: %v", name, page, s.fetches, err)
+		}
+	}
+}
+
+func TestParseHost(t *testing.T) {
+	for text, want := range map[string]string{
+		"Varve.test": "varve.test", "varve.test:443": "varve.test", " https://varve.test/ ": "varve.test", "[::1]:80": "::1",
+		"": "", "*": "", "*.varve.test": "", "varve.test/console": "",
+	} {
+		if got, err := ParseHost(text); got != want || (err == nil) != (want != "") {
+			t.Errorf("%q gives %q, %v", text, got, err)
+		}
+	}
+}

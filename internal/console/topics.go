@@ -1,0 +1,146 @@
+package console
+
+import (
+	"context"
+	"math"
+
+	"github.com/varvelog/varve/metadata"
+)
+
+// stripPartitions is how many of a topic's partitions the list of topics draws.
+const stripPartitions = 32
+
+type partitionRow struct {
+	Topic string
+	metadata.Partition
+	// Node is 0 while it has no leader.
+	Node int32
+	metadata.Tiers
+	// Bucket and Hot are the lengths of its bar's parts, in percent.
+	Bucket, Hot float64
+}
+
+type partitionTable struct {
+	Rows  []partitionRow
+	Pager pager
+	// Sized says that the visitor may see bytes.
+	Sized, OfBroker bool
+}
+
+type totals struct{ Offsets, BucketBytes, HotBytes int64 }
+
+func percent[N int | int64](part, whole N) float64 {
+	return math.Round(1000*float64(part)/float64(max(whole, 1))) / 10
+}
+
+func rowsOf(topic *metadata.Topic) []partitionRow {
+	rows := make([]partitionRow, len(topic.Partitions))
+	for i, p := range topic.Partitions {
+		rows[i] = partitionRow{Topic: topic.Name, Partition: p}
+	}
+	return rows
+}
+
+// measure fills in the rows of several lists with one query, and draws each list to its own scale.
+func measure(ctx context.Context, v *visit, lists ...[]partitionRow) ([]totals, error) {
+	var partitions []metadata.Partition
+	for _, rows := range lists {
+		for _, row := range rows {
+			partitions = append(partitions, row.Partition)
+		}
+	}
+	tiers, err := v.Tiers(ctx, partitions)
+	sums := make([]totals, len(lists))
+	for i, rows := range lists {
+		for j := range rows {
+			t := tiers[rows[j].ID]
+			rows[j].Tiers, rows[j].Node = t, v.NodeOf(rows[j].Leader)
+			sums[i] = totals{sums[i].Offsets + t.End - t.Start, sums[i].BucketBytes + t.BucketBytes, sums[i].HotBytes + t.HotBytes}
+		}
+		drawBars(rows, v.SeesSizes())
+	}
+	return sums, err
+}
+
+// drawBars measures in bytes, or in offsets for a visitor who may not see bytes.
+func drawBars(rows []partitionRow, inBytes bool) {
+	parts := func(t metadata.Tiers) (bucket, hot int64) {
+		if inBytes {
+			return t.BucketBytes, t.HotBytes
+		}
+		return t.TieredEnd - t.Start, t.End - t.TieredEnd
+	}
+	var longest int64
+	for _, row := range rows {
+		bucket, hot := parts(row.Tiers)
+		longest = max(longest, bucket+hot)
+	}
+	// A part that holds anything stays visible, and two such still fit.
+	const least = 1.0
+	length := func(part int64) float64 {
+		if part == 0 {
+			return 0
+		}
+		return math.Round(10*least+percent(part, longest)*(100-2*least)/10) / 10
+	}
+	for i, row := range rows {
+		bucket, hot := parts(row.Tiers)
+		rows[i].Bucket, rows[i].Hot = length(bucket), length(hot)
+	}
+}
+
+type topicRow struct {
+	Name       string
+	Partitions int
+	Compacted  bool
+	totals
+	Strip []partitionRow
+}
+
+func topicsPage(ctx context.Context, v *visit) (page, error) {
+	all := v.Topics()
+	view := struct {
+		All    int
+		Filter string
+		Sized  bool
+		Rows   []topicRow
+		Pager  pager
+	}{All: len(all), Filter: v.text("filter"), Sized: v.SeesSizes()}
+	shown, pager, err := onePage(v, "page", matching(all, view.Filter, func(t *metadata.Topic) string { return t.Name }))
+	if err != nil {
+		return page{}, err
+	}
+	lists := make([][]partitionRow, len(shown))
+	for i, topic := range shown {
+		lists[i] = rowsOf(topic)
+	}
+	sums, err := measure(ctx, v, lists...)
+	for i, topic := range shown {
+		_, seesSettings := v.Overrides(topic)
+		strip := lists[i][:min(len(lists[i]), stripPartitions)]
+		view.Rows = append(view.Rows, topicRow{topic.Name, len(topic.Partitions), seesSettings && topic.Config.Compact, sums[i], strip})
+	}
+	view.Pager = pager
+	return page{template: "topics", Title: "Topics", Live: true, View: view}, err
+}
+
+func topicPage(ctx context.Context, v *visit) (page, error) {
+	topic, err := v.Topic(v.text("name"))
+	if err != nil {
+		return page{}, lookUpFailed(err, "topic", v.text("name"))
+	}
+	rows := rowsOf(topic)
+	sums, err := measure(ctx, v, rows)
+	if err != nil {
+		return page{}, err
+	}
+	view := struct {
+		Name string
+		totals
+		Overrides map[string]string
+		Table     partitionTable
+	}{Name: topic.Name, totals: sums[0], Table: partitionTable{Sized: v.SeesSizes()}}
+	view.Overrides, _ = v.Overrides(topic)
+	view.Table.Rows, view.Table.Pager, err = onePage(v, "page", rows)
+	return page{template: "topic", Title: topic.Name, Live: true, View: view}, err
+}
