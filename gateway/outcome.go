@@ -16,6 +16,8 @@ func (a *api) count(ctx context.Context, c *call, began time.Time, err error) {
 	switch {
 	case err != nil && ctx.Err() == nil:
 		failure = "CLOSED"
+	case c.errorCode == kerr.NotLeaderForPartition.Code:
+		failure = "NOT_LEADER_OR_FOLLOWER" // kerr has the name that Kafka gave up
 	case c.errorCode != 0:
 		failure = kerr.TypedErrorForCode(c.errorCode).Message
 	}

@@ -46,7 +46,7 @@ groups:
 
       - alert: VarveProduceFailing
         expr: |
-          sum by (job) (rate(varve_request_errors_total{api="Produce", error=~"REQUEST_TIMED_OUT|NOT_ENOUGH_REPLICAS|NOT_LEADER_FOR_PARTITION"}[2m]))
+          sum by (job) (rate(varve_request_errors_total{api="Produce", error=~"REQUEST_TIMED_OUT|NOT_ENOUGH_REPLICAS|NOT_LEADER_OR_FOLLOWER"}[2m]))
             / sum by (job) (rate(varve_requests_total{api="Produce"}[2m])) > 0.05
         for: 5m
         labels: { severity: critical }
@@ -69,8 +69,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has records that have waited {{ $value | humanizeDuration }} for a checkpoint."
 
-      - alert: VarveBacklogNearlyFull
-        expr: avg_over_time(varve_backlog_ratio[2m]) > 0.75
+      - alert: VarveCheckpointBudgetNearlyFull
+        expr: avg_over_time(varve_uncheckpointed_budget_ratio[2m]) > 0.75
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -131,10 +131,10 @@ tests:
   - name: a peak is not reported
     interval: 1m
     input_series:
-      - { series: 'varve_backlog_ratio{job="varve", instance="a"}', values: 0.2 0.9 0.2 0.2 0.9x10 }
+      - { series: 'varve_uncheckpointed_budget_ratio{job="varve", instance="a"}', values: 0.2 0.9 0.2 0.2 0.9x10 }
     alert_rule_test:
-      - { alertname: VarveBacklogNearlyFull, eval_time: 3m }
-      - alertname: VarveBacklogNearlyFull
+      - { alertname: VarveCheckpointBudgetNearlyFull, eval_time: 3m }
+      - alertname: VarveCheckpointBudgetNearlyFull
         eval_time: 10m
         exp_alerts:
           - exp_labels: { severity: critical, job: varve, instance: a }

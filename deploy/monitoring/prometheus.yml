@@ -4,7 +4,7 @@ global:
   evaluation_interval: 15s
 
 rule_files:
-  - /etc/prometheus/alerts.yml
+  - alerts.yml # beside this file
 
 scrape_configs:
   - job_name: varve

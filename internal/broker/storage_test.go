@@ -55,7 +55,7 @@ func TestTheBacklogGrowsUntilACheckpointSucceeds(t *testing.T) {
 	awaitSome(t, b, "varve_checkpoint_failures_total")
 	expect(t, b, len(batch), "varve_uncheckpointed_bytes")
 	expect(t, b, 0, "varve_checkpoint_duration_seconds_count")
-	awaitSome(t, b, "varve_backlog_ratio")
+	awaitSome(t, b, "varve_uncheckpointed_budget_ratio")
 	least := time.Since(produced).Seconds()
 	if age := value(t, b, "varve_uncheckpointed_age_seconds"); age < least || age > time.Since(began).Seconds() {
 		t.Errorf("the age is %g s, and the record is %g s old", age, least)

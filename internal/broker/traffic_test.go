@@ -71,6 +71,17 @@ func TestErrorsAreFoundAtAnyDepth(t *testing.T) {
 	expect(t, b, 3, "varve_request_errors_total")
 }
 
+func TestAWrongLeaderIsCountedByKafkasName(t *testing.T) {
+	b := brokertest.Start(t)
+	b.Start()
+	await(t, b, 2, "varve_brokers")
+	createTopic(t, b, "orders", 2)
+	for partition := range int32(2) {
+		tryProduce(b.Dial(), "orders", partition, recordtest.Values("v"))
+	}
+	expect(t, b, 1, "varve_request_errors_total", "api", "Produce", "error", "NOT_LEADER_OR_FOLLOWER")
+}
+
 func TestAForwardedRequestCountsOnce(t *testing.T) {
 	cluster := brokertest.NewCluster(t, func(c *broker.Config) { c.Advertise = []string{"localhost:9092"} })
 	front, back := cluster.Start(), cluster.Start()
