@@ -156,7 +156,7 @@ func TestSeekingAndPaging(t *testing.T) {
 		{"time=2026-03-01+09:00", "newer", all[60:]},
 		{"time=2026-03-02", "newer", nil},
 		{"record=20", "", []int{20}},
-		{"follow=1&since=127", "", []int{129, 128, 127}},
+		{"follow=1&since=10", "", newestFirst[:120]},
 	} {
 		if got := walk("/records?topic=ticks&"+c.query, c.link); !slices.Equal(got, c.want) {
 			t.Errorf("%q gives the offsets %v, want %v", c.query, got, c.want)

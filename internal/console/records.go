@@ -19,6 +19,9 @@ const (
 	singleBytes = 256 << 10
 )
 
+// followedRecords is how many a page that follows keeps, as mostRecords in live.js, and so how many it may lack.
+const followedRecords = 200
+
 type recordsView struct {
 	Topic         string
 	LastPartition int
@@ -165,6 +168,9 @@ func (r *recordsView) readBackward(ctx context.Context, v *visit, s *scan) error
 	since, err := v.number("since", 0)
 	if err != nil {
 		return err
+	}
+	if v.query.Has("since") {
+		s.wanted = followedRecords
 	}
 	r.Page, err = s.backward(ctx, max(since, r.Start), before)
 	return err
