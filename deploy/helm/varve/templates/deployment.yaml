@@ -1,0 +1,119 @@
+{{- with include "varve.problems" . }}{{ fail . }}{{ end }}
+{{- $v := .Values }}
+{{- $files := include "varve.files" . | fromYaml }}
+{{- $scheme := ternary "HTTPS" "HTTP" $v.tls.http -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "varve.name" . }}
+  labels: {{- include "varve.labels" . | nindent 4 }}
+spec:
+  {{- if not $v.autoscaling.enabled }}
+  replicas: {{ ternary 3 (int $v.replicas) (kindIs "invalid" $v.replicas) }}
+  {{- end }}
+  # A broker leaves only once another is there to take its partitions.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  minReadySeconds: 5
+  selector:
+    matchLabels: {{- include "varve.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{ merge (include "varve.selector" . | fromYaml) (default dict $v.podLabels) | toJson }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9180" "prometheus.io/scheme" (lower $scheme) }}
+      annotations: {{ mergeOverwrite $scrape (default dict $v.podAnnotations) | toJson }}
+    spec:
+      serviceAccountName: {{ include "varve.serviceAccount" . | toJson }}
+      # Brokers never call Kubernetes. Workload identity mounts a token of its own.
+      automountServiceAccountToken: false
+      # Every flag is a VARVE_* variable, and Kubernetes would name its own after a Service called varve.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ int $v.terminationGracePeriodSeconds }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      {{- with $v.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ toJson . }}
+        {{- end }}
+      {{- end }}
+      {{- range $field, $value := pick $v "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- if $value }}
+      {{ $field }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "varve.selector" . | nindent 14 }}
+      containers:
+        - name: broker
+          image: {{ printf "%s:%s" $v.image.repository $v.image.tag | toJson }}
+          imagePullPolicy: {{ $v.image.pullPolicy }}
+          args: {{- include "varve.args" . | nindent 12 }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - name: VARVE_POSTGRES
+              valueFrom:
+                secretKeyRef: {name: {{ toJson $v.postgres.secretName }}, key: {{ toJson $v.postgres.secretKey }}}
+            - name: VARVE_BUCKET
+              value: {{ include "varve.bucketURL" . | replace "$" "$$" | toJson }}
+            {{- if $v.postgres.caConfigMap }}
+            - name: PGSSLROOTCERT
+              value: /etc/varve/postgres-ca/ca.crt
+            {{- end }}
+            {{- if $v.bucket.secretName }}
+            {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
+            - name: {{ . }}
+              valueFrom:
+                secretKeyRef: {name: {{ toJson $v.bucket.secretName }}, key: {{ . }}}
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: kafka, containerPort: 9092}
+            - {name: peer, containerPort: 9093}
+            {{- if $v.loadBalancer.enabled }}
+            - {name: external, containerPort: 9094}
+            {{- end }}
+            - {name: http, containerPort: 9180}
+          # Liveness does not depend on Postgres: a broker outlasts its outage, and a restart would not help.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 2
+          lifecycle:
+            preStop:
+              exec:
+                command: [sleep, "{{ int $v.stopDelaySeconds }}"]
+          resources: {{ $v.resources | default dict | toJson }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: data, mountPath: /var/cache/varve}
+            {{- range $folder, $_ := $files }}
+            - {name: {{ $folder }}, mountPath: /etc/varve/{{ $folder }}, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: data
+          emptyDir: {sizeLimit: {{ add (int $v.diskGiB) 4 }}Gi}
+        {{- range $folder, $source := $files }}
+        - {{ set $source "name" $folder | toJson }}
+        {{- end }}
