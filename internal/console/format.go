@@ -46,7 +46,7 @@ func size[N int | int64 | float64](bytes N) string {
 func dollars(x float64) string {
 	cents := int64(math.Round(x * 100))
 	if cents == 0 && x > 0 {
-		return "< $0.01"
+		return "<$0.01"
 	}
 	return fmt.Sprintf("$%s.%02d", count(cents/100), cents%100)
 }

@@ -204,3 +204,15 @@ func TestAnyBrokerShowsTheWholeCluster(t *testing.T) {
 	tab.await("/cost", "Largest topics").want(200, "orders", "$0.023 per GiB", "$0.005 per 1,000", "$0.0004 per 1,000")
 	tab.get("/topic?name=orders").want(200, "Offsets held 4").without("<dt>In the bucket</dt><dd>0 B")
 }
+
+func TestMembersOfEitherProtocolAreShown(t *testing.T) {
+	b := brokertest.Start(t)
+	seed, tab := newSeeder(t, b), openTab(t, b)
+	seed.orders()
+	for protocol, options := range map[string][]kgo.Opt{"classic": nil, "consumer": {kgo.ServerSideBalancer()}} {
+		seed.commit(protocol, "orders", 1)
+		b.Client(append(options, kgo.ConsumeTopics("orders"), kgo.ConsumerGroup(protocol), kgo.ClientID("reader"), kgo.DisableAutoCommit())...)
+		tab.await("/group?name="+protocol, "orders / 0 reader 1 3 2").want(200, "Protocol "+protocol+" Members 1 Lag 2")
+	}
+	tab.get("/groups?filter=BILL").want(200, "1 of 3 groups", "billing Empty orders 0 2")
+}
