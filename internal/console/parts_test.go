@@ -51,8 +51,8 @@ func TestTheBillCarriesThePaceOnForAMonth(t *testing.T) {
 
 func TestTheChartAddsUpBrokers(t *testing.T) {
 	from, period := time.Unix(1000, 0), metadata.RecentUsage.Period
-	at := func(node int32, index time.Duration, bytes int64) metadata.UsagePeriod {
-		return metadata.UsagePeriod{NodeID: node, Starts: from.Add(index * period), Usage: metadata.Usage{ProducedBytes: bytes}}
+	at := func(node int32, index int, bytes int64) metadata.UsagePeriod {
+		return metadata.UsagePeriod{NodeID: node, Starts: from.Add(time.Duration(index) * period), Usage: metadata.Usage{ProducedBytes: bytes}}
 	}
 	c := newChart(from, []metadata.UsagePeriod{at(1, 0, 1000), at(2, 0, 3000), at(2, chartPeriods-1, 600), at(1, chartPeriods, 1<<30)})
 	if c.Points[0].Produced != 2000 || c.Current.Produced != 100 || c.Top != 2048 {

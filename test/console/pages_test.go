@@ -45,8 +45,10 @@ func (r tour) emptyPages() {
 	r.wantText("main", "Nothing was produced", r.cluster.Balancer.Addr)
 	r.look("brokers-empty")
 	for _, p := range []struct{ link, says, name string }{
-		{"Broker 3", "No partitions here", "broker"}, {"Groups", "No groups yet", "groups"},
-		{"Cost", "No topic is in the bucket yet", "cost"}, {"Topics", "No topics yet", "topics"},
+		{"Broker 3", "No partitions here", "broker"},
+		{"Groups", "No groups yet", "groups"},
+		{"Cost", "No topic is in the bucket yet", "cost"},
+		{"Topics", "No topics yet", "topics"},
 	} {
 		r.follow(p.link)
 		r.wantText("main", p.says)
