@@ -59,7 +59,8 @@ func install(t *testing.T, values string, stored map[string]map[string]string) *
 	for range *r.deployment.Spec.Replicas {
 		r.ips = append(r.ips, newIP())
 	}
-	config := "defaults\n mode tcp\n timeout connect 1s\n timeout client 1m\n timeout server 1m\n"
+	var config strings.Builder
+	config.WriteString("defaults\n mode tcp\n timeout connect 1s\n timeout client 1m\n timeout server 1m\n")
 	var bind string
 	for _, service := range objects["Service"] {
 		for label, value := range service.Spec.Selector {
@@ -73,12 +74,12 @@ func install(t *testing.T, values string, stored map[string]map[string]string) *
 		}
 		bind = harness.FreeAddr(t)
 		r.listeners[fmt.Sprint(host, ":", port.Port)] = asName(bind)
-		config += fmt.Sprintf("listen %s\n bind %s\n", host, bind)
+		fmt.Fprintf(&config, "listen %s\n bind %s\n", host, bind)
 		for _, ip := range r.ips {
-			config += fmt.Sprintf(" server %[1]s %[1]s:%d\n", ip, r.port(port.TargetPort))
+			fmt.Fprintf(&config, " server %[1]s %[1]s:%d\n", ip, r.port(port.TargetPort))
 		}
 	}
-	balancer := harness.NewProcess(t, "the Services", harness.Program(t, "haproxy"), "-db", "-f", writeFile(t, filepath.Join(t.TempDir(), "cfg"), config))
+	balancer := harness.NewProcess(t, "the Services", harness.Program(t, "haproxy"), "-db", "-f", writeFile(t, filepath.Join(t.TempDir(), "cfg"), config.String()))
 	balancer.Launch()
 	for _, ip := range r.ips {
 		r.startPod(ip)
