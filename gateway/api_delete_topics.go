@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -50,6 +51,7 @@ func (s *Server) deleteTopics(ctx context.Context, c *call, req *kmsg.DeleteTopi
 			_, alsoByID := repeated[doomedTopic{id: topic.ID}]
 			switch {
 			case !alsoByName || !alsoByID:
+				s.deletedAt.Add(topic.Name, time.Now())
 				err = s.member.DeleteTopic(ctx, topic.ID)
 			case target.named:
 				err = refuse(kerr.InvalidRequest, "the request gives both the name and the id of topic %q", topic.Name)

@@ -55,9 +55,9 @@ func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataReques
 		_, staleErr = s.member.Refresh(refreshCtx)
 		cancel()
 	}
-	create := s.autoCreates(req)
-	if create && staleErr == nil {
-		create = s.autoCreate(ctx, c, req.Topics)
+	var pending map[string]bool
+	if s.autoCreates(req) && staleErr == nil {
+		pending = s.autoCreate(ctx, c, req.Topics)
 	}
 
 	view := s.member.View()
@@ -89,7 +89,7 @@ func (s *Server) metadata(ctx context.Context, c *call, req *kmsg.MetadataReques
 		if topic := ref.in(view); topic != nil {
 			resp.Topics = append(resp.Topics, topicMetadata(req, topic, nodes))
 		} else {
-			resp.Topics = append(resp.Topics, missingTopicMetadata(ref, create || staleErr != nil))
+			resp.Topics = append(resp.Topics, missingTopicMetadata(ref, pending[ref.name] || staleErr != nil))
 		}
 	}
 	return resp, nil
@@ -126,32 +126,6 @@ func controllerOf(view *cluster.View, nodes []node) int32 {
 		return -1
 	}
 	return nodes[0].id
-}
-
-func (s *Server) autoCreates(req *kmsg.MetadataRequest) bool {
-	// Versions without the flag mean true.
-	return s.settings.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4)
-}
-
-// autoCreate leaves a topic that it cannot create to be reported as pending. It
-// returns false if the cluster is full, so that the topic is reported as unknown.
-func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.MetadataRequestTopic) bool {
-	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
-	defer cancel()
-	for _, t := range wanted {
-		ref := metadataRef(t)
-		if ref.byID || ref.in(s.member.View()) != nil || topicconfig.ValidateName(ref.name) != nil || !c.gate.mayAutoCreate(ref.name) {
-			continue
-		}
-		_, err := s.member.CreateTopic(ctx, ref.name, s.settings.DefaultPartitions, nil)
-		if errors.Is(err, metadata.ErrTopicExists) {
-			_, err = s.member.Refresh(ctx)
-		}
-		if s.noteLimit(c, err) != nil {
-			return !errors.Is(err, metadata.ErrTooManyTopics) && !errors.Is(err, metadata.ErrTooManyPartitions)
-		}
-	}
-	return true
 }
 
 func topicMetadata(req *kmsg.MetadataRequest, topic *metadata.Topic, nodes []node) kmsg.MetadataResponseTopic {

@@ -71,6 +71,8 @@ type Server struct {
 	sharedAddresses sync.Map
 	// unreachable holds when each peer last could not be dialled.
 	unreachable *lru.Cache[metadata.SessionID, time.Time]
+	// deletedAt holds when this broker deleted each topic that nobody has asked for since.
+	deletedAt *lru.Cache[string, time.Time]
 
 	// auditRate thins out the log of failed logins and denials.
 	auditRate    *rate.Limiter
@@ -102,6 +104,7 @@ func NewServer(config Config) *Server {
 		draining:     make(chan struct{}),
 	}
 	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.
+	s.deletedAt, _ = lru.New[string, time.Time](rememberedDeletions)
 	s.drain = sync.OnceFunc(func() { close(s.draining) })
 	s.logins = login.New(s.policy, s.identity.PeerSecret, s.security.Tokens)
 	guards := guards()

@@ -150,6 +150,14 @@ func deleteTopicsCases(c *cases) {
 		s.ask(fetch(s.topic(), 0))
 		s.ask(describeConfigs(t.name, "retention.ms"))
 	})
+	c.add("checked by a client that allows creation", func(s *script) {
+		s.ask(deleteTopics(s.topic().name))
+		req := metadata(s.name, s.name)
+		req.AllowAutoTopicCreation = true
+		s.ask(req)
+		s.awaitSuccess(req)
+		s.ask(req)
+	})
 	c.add("unknown topic", func(s *script) { s.ask(deleteTopics(s.name)) })
 	c.add("illegal name", func(s *script) { s.ask(deleteTopics("a b", "a\x00b")) })
 	c.add("topic named twice", func(s *script) {
