@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/varvelog/varve/internal/testkit/doctest"
 )
 
 const compatibilityPage = "../../docs/compatibility.md"
@@ -62,16 +60,12 @@ func (c comparison) checkDifferences(t *testing.T, suite string) {
 	}
 }
 
-// checkManual holds the page to a whole run: its counts, and no row for what does not occur.
+// checkManual holds the page to a whole run: Varve's counts, and no row for what does not occur.
+// What fails only on Kafka mostly loses a race there, so it and Kafka's counts may vary.
 func (c comparison) checkManual(t *testing.T, suite, version string) {
-	countable := true
 	for _, r := range readRows(t, suite) {
-		switch {
-		case slices.ContainsFunc(c.notable(), func(name string) bool { return r.covers(name, c[name]) }):
-		case r.pair == pair{kafka: failed, varve: passed}:
-			t.Logf("%s did not lose its race on Kafka this time, so the counts are not checked", r.pattern)
-			countable = false
-		default:
+		occurs := slices.ContainsFunc(c.notable(), func(name string) bool { return r.covers(name, c[name]) })
+		if !occurs && r.pair != (pair{kafka: failed, varve: passed}) {
 			t.Errorf("%s lists %s as %s on Kafka and %s on Varve, which does not occur", compatibilityPage, r.pattern, r.kafka, r.varve)
 		}
 	}
@@ -83,12 +77,22 @@ func (c comparison) checkManual(t *testing.T, suite, version string) {
 	line := func(broker string, count map[string]int) string {
 		return fmt.Sprintf("| on %s | %d | %d | %d |\n", broker, count[passed], count[failed], count[skipped])
 	}
-	table := fmt.Sprintf("| %s %s | Pass | Fail | Skip |\n| --- | --- | --- | --- |\n", suite, version) +
-		line(onKafka, kafka) + line(onVarve, varve)
-	t.Log("\n" + table)
-	if countable {
-		doctest.Section(t, compatibilityPage, suite, table)
+	table := fmt.Sprintf("| %s %s | Pass | Fail | Skip |\n| --- | --- | --- | --- |\n", suite, version) + line(onVarve, varve)
+	t.Log("\n" + table + line(onKafka, kafka))
+	if !strings.Contains(readSection(t, suite), table) {
+		t.Errorf("%s does not have these counts", compatibilityPage)
 	}
+}
+
+// readSection returns what the page has under the suite's heading.
+func readSection(t *testing.T, suite string) string {
+	page, err := os.ReadFile(compatibilityPage)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, section, _ := strings.Cut(string(page), "\n### "+suite+"\n")
+	section, _, _ = strings.Cut(section, "\n#")
+	return section
 }
 
 // row is one pattern in a row of the page's table.
@@ -107,14 +111,8 @@ var backquoted = regexp.MustCompile("`([^`]+)`")
 // readRows parses the rows of the form | tests | Kafka | Varve | why | under the suite's heading.
 // The first cell holds names in backquotes, in which * stands for anything.
 func readRows(t *testing.T, suite string) []row {
-	page, err := os.ReadFile(compatibilityPage)
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, section, _ := strings.Cut(string(page), "\n### "+suite+"\n")
-	section, _, _ = strings.Cut(section, "\n#")
 	var rows []row
-	for line := range strings.Lines(section) {
+	for line := range strings.Lines(readSection(t, suite)) {
 		if !strings.HasPrefix(line, "| `") {
 			continue
 		}

@@ -131,7 +131,9 @@ func declarations(t *testing.T, dir string) map[string]string {
 		if err != nil {
 			t.Fatal(err)
 		}
-		source := func(node ast.Node) string { return string(text[node.Pos()-file.FileStart:node.End()-file.FileStart]) + "\n" }
+		source := func(node ast.Node) string {
+			return string(text[node.Pos()-file.FileStart:node.End()-file.FileStart]) + "\n"
+		}
 		ast.Inspect(file, func(node ast.Node) bool {
 			switch node := node.(type) {
 			case *ast.FuncDecl:
