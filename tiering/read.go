@@ -93,7 +93,9 @@ type Batches struct {
 	// Aborts overlap the chunks, in the order of their first offsets. They are
 	// filled in for a reader of committed records only.
 	Aborts []metadata.Abort
+	// The chunks lie in buffer if they are hot, and otherwise in blocks.
 	buffer []byte
+	blocks cold.Result
 }
 
 // Size returns the bytes of all the chunks.
@@ -111,6 +113,7 @@ func (b *Batches) Held() int { return max(len(b.buffer), b.Size()) }
 // Release ends the use of the chunks.
 func (b *Batches) Release() {
 	bufpool.Put(b.buffer)
+	b.blocks.Release()
 	b.Chunks, b.Aborts, b.buffer = nil, nil, nil
 }
 
@@ -123,7 +126,6 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 		return result, err
 	}
 	limit, next := s.Limit(at.CommittedOnly), at.Offset
-	var found cold.Result
 	for len(result.Chunks) == 0 && next < limit {
 		offset := next
 		next, err = p.readHot(s.hotBetween(offset, limit), offset, limit, maxBytes, &result)
@@ -133,15 +135,15 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 		}
 		if err != nil && offset < s.tieredEnd {
 			span := cold.Span{Partition: p.seat.ID, Base: offset, End: min(limit, s.tieredEnd)}
-			found, err = p.log.cold.Read(ctx, span, maxBytes)
-			result.Chunks, next = found.Chunks, found.Next
+			result.blocks, err = p.log.cold.Read(ctx, span, maxBytes)
+			result.Chunks, next = result.blocks.Chunks, result.blocks.Next
 		}
 		if err != nil {
 			return result, p.readFailed(ctx, err)
 		}
 	}
 	if at.CommittedOnly && len(result.Chunks) > 0 {
-		if result.Aborts, err = p.abortsBetween(ctx, s, at.Offset, next, found.Segments); err != nil {
+		if result.Aborts, err = p.abortsBetween(ctx, s, at.Offset, next, result.blocks.Segments); err != nil {
 			result.Release()
 			if errors.Is(err, metadata.ErrRewritten) {
 				p.log.cold.Forget(p.seat.ID)

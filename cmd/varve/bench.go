@@ -152,16 +152,16 @@ func benchRow(p *page, name string, flow *bench.Flow) {
 // benchProgress fits a terminal of 80 columns.
 func benchProgress(sofar bench.Result) string {
 	var seconds float64
-	var line string
+	var line strings.Builder
 	for i, flow := range []*bench.Flow{sofar.Produce, sofar.Consume} {
 		if flow == nil {
 			continue
 		}
 		seconds = max(seconds, flow.Seconds)
-		line += fmt.Sprintf("  %s %.1f MB/s", []string{"produce", "consume"}[i], flow.MBPerSecond)
+		fmt.Fprintf(&line, "  %s %.1f MB/s", []string{"produce", "consume"}[i], flow.MBPerSecond)
 		if flow.Latency != nil {
-			line += fmt.Sprintf(", p99 %.1f ms", flow.Latency.P99)
+			fmt.Fprintf(&line, ", p99 %.1f ms", flow.Latency.P99)
 		}
 	}
-	return fmt.Sprintf("%.0f s%s", seconds, line)
+	return fmt.Sprintf("%.0f s%s", seconds, &line)
 }

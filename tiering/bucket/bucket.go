@@ -39,6 +39,9 @@ type Bucket interface {
 	// is cut. It returns ErrShort if the object ends before into is full.
 	ReadAt(ctx context.Context, key string, into []byte, offset int64) error
 
+	// ReadPieces is ReadAt into several slices, which it fills one after another.
+	ReadPieces(ctx context.Context, key string, pieces [][]byte, offset int64) error
+
 	// Get returns a whole object of at most MaxGetBytes.
 	Get(ctx context.Context, key string) ([]byte, error)
 

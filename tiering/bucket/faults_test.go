@@ -108,7 +108,8 @@ func stall(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
 func checkRead(t *testing.T, b bucket.Bucket, offset, size int) {
 	t.Helper()
 	got := make([]byte, size)
-	if err := b.ReadAt(t.Context(), "object", got, int64(offset)); err != nil || !bytes.Equal(got, objectData[offset:][:size]) {
+	pieces := slices.Collect(slices.Chunk(got, 250))
+	if err := b.ReadPieces(t.Context(), "object", pieces, int64(offset)); err != nil || !bytes.Equal(got, objectData[offset:][:size]) {
 		t.Errorf("%d bytes at %d: wrong bytes, or error %v", size, offset, err)
 	}
 }

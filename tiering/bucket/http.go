@@ -1,6 +1,7 @@
 package bucket
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
@@ -13,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/varvelog/varve/internal/bufpool"
 )
 
 const (
@@ -20,6 +23,8 @@ const (
 
 	// Uploads and read-ahead overlap far more than the SDKs' 10 and 16 idle connections allow for.
 	idleConnections = 128
+
+	uploadWriteBytes = 512 << 10
 )
 
 // transportTuning returns what both SDK drivers change in an HTTP transport.
@@ -38,7 +43,7 @@ func transportTuning(caFile string) (func(*http.Transport), error) {
 		}
 	}
 	return func(transport *http.Transport) {
-		transport.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
+		transport.DialContext = dial
 		transport.ResponseHeaderTimeout = basePatience
 		transport.MaxIdleConns = idleConnections
 		transport.MaxIdleConnsPerHost = idleConnections
@@ -46,6 +51,24 @@ func transportTuning(caFile string) (func(*http.Transport), error) {
 			transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}
 		}
 	}, nil
+}
+
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return uploadConn{conn}, nil
+}
+
+// uploadConn sends a body in large writes. net/http's own, of 32 KiB, each cost
+// a read of a hot file and wake the store.
+type uploadConn struct{ net.Conn }
+
+func (c uploadConn) ReadFrom(body io.Reader) (int64, error) {
+	buffer := bufpool.Get(uploadWriteBytes)
+	defer bufpool.Put(buffer)
+	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, buffer)
 }
 
 // checksumHeader is the value of X-Amz-Checksum-Crc32c.

@@ -32,6 +32,10 @@ func (m metered) ReadAt(ctx context.Context, key string, into []byte, offset int
 	return m.Bucket.ReadAt(m.with(ctx), key, into, offset)
 }
 
+func (m metered) ReadPieces(ctx context.Context, key string, pieces [][]byte, offset int64) error {
+	return m.Bucket.ReadPieces(m.with(ctx), key, pieces, offset)
+}
+
 func (m metered) Get(ctx context.Context, key string) ([]byte, error) {
 	return m.Bucket.Get(m.with(ctx), key)
 }

@@ -80,46 +80,65 @@ func (s *store) Put(ctx context.Context, key string, body Body) error {
 }
 
 func (s *store) ReadAt(ctx context.Context, key string, into []byte, offset int64) error {
+	return s.ReadPieces(ctx, key, [][]byte{into}, offset)
+}
+
+func (s *store) ReadPieces(ctx context.Context, key string, pieces [][]byte, offset int64) error {
 	if err := checkKey(key); err != nil {
 		return err
 	}
 	if offset < 0 {
 		return fmt.Errorf("read %q: negative offset %d", key, offset)
 	}
-	if len(into) == 0 {
+	var size int64
+	for _, piece := range pieces {
+		size += int64(len(piece))
+	}
+	if size == 0 {
 		return nil
 	}
-	filled := 0
-	err := s.retry(ctx, metrics.Get, int64(len(into)), func(ctx context.Context) error {
-		n, err := s.readOnce(ctx, key, into[filled:], offset+int64(filled))
-		filled += n
-		countBytes(ctx, metrics.Get, int64(n))
-		return err
+	unfilled, want := slices.Clone(pieces), span{offset: offset, length: size}
+	err := s.retry(ctx, metrics.Get, size, func(ctx context.Context) error {
+		body, err := s.open(ctx, key, want)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = body.Close() }()
+		for i, piece := range unfilled {
+			n, err := io.ReadFull(body, piece)
+			unfilled[i], want = piece[n:], span{offset: want.offset + int64(n), length: want.length - int64(n)}
+			countBytes(ctx, metrics.Get, int64(n))
+			if err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("read %d bytes at %d of %q: %w", len(into), offset, key, err)
+		return fmt.Errorf("read %d bytes at %d of %q: %w", size, offset, key, err)
 	}
 	return nil
 }
 
-func (s *store) readOnce(ctx context.Context, key string, into []byte, offset int64) (int, error) {
-	want := span{offset: offset, length: int64(len(into))}
+// open returns an object from the start of want on.
+func (s *store) open(ctx context.Context, key string, want span) (io.ReadCloser, error) {
 	got, err := s.driver.get(ctx, s.prefix+key, want)
+	switch {
+	case err != nil:
+		return nil, err
+	case got.objectSize >= 0 && want.last() >= got.objectSize:
+		err = ErrShort
+	case got.offset > want.offset:
+		err = fmt.Errorf("the store answered from byte %d", got.offset)
+	default:
+		// A store or proxy that ignores Range answers from the start.
+		_, err = io.CopyN(io.Discard, got, want.offset-got.offset)
+	}
 	if err != nil {
-		return 0, err
+		_ = got.Close()
+		return nil, err
 	}
-	defer func() { _ = got.Close() }()
-	if got.objectSize >= 0 && want.last() >= got.objectSize {
-		return 0, ErrShort
-	}
-	if got.offset > offset {
-		return 0, fmt.Errorf("the store answered from byte %d", got.offset)
-	}
-	// A store or proxy that ignores Range answers from the start.
-	if _, err := io.CopyN(io.Discard, got, offset-got.offset); err != nil {
-		return 0, err
-	}
-	return io.ReadFull(got, into)
+	return got, nil
 }
 
 func (s *store) Get(ctx context.Context, key string) ([]byte, error) {

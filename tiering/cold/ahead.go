@@ -1,12 +1,10 @@
 package cold
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"maps"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/varvelog/varve/internal/bufpool"
@@ -50,13 +48,13 @@ func (r *replays) note(partition int64) int {
 }
 
 // readAhead loads the blocks of rest when a reader first reaches the one before
-// them. The window doubles for as long as readers use what it loaded, and all
+// them. The window grows fourfold for as long as readers use what it loaded, and all
 // windows together stay within half of the cache.
 func (r *Reader) readAhead(reached *entry[[]byte], rest Span) {
 	if rest.Base >= rest.End || reached.touched.Swap(true) {
 		return
 	}
-	blocks := min(max(2*reached.ahead, 2), maxAheadBlocks)
+	blocks := min(max(4*reached.ahead, 2), maxAheadBlocks)
 	bytes := min(maxAheadBytes, r.blocks.budget/2/int64(r.replays.note(rest.Partition)))
 	r.loads.Go(func(ctx context.Context) { r.loadWindow(ctx, rest, blocks, bytes) })
 }
@@ -125,40 +123,27 @@ func sizeOf(blocks []segment.Block) (size int64) {
 // loadRun starts to load adjoining blocks with one GET. Each is checked and
 // cached by itself, so damage in one does not touch the others.
 func (r *Reader) loadRun(row metadata.Segment, run []segment.Block, window int) {
-	if len(run) == 1 {
-		r.block(row, run[0], window)
-		return
+	pieces := make([][]byte, len(run))
+	var once sync.Once
+	var failure error
+	getAll := func(ctx context.Context) error {
+		if err := r.aheadGets.Acquire(ctx, int64(len(run))); err != nil {
+			return err
+		}
+		defer r.aheadGets.Release(int64(len(run)))
+		for i, b := range run {
+			pieces[i] = bufpool.Get(int(b.Size))
+		}
+		return r.getInto(ctx, row.ObjectKey, run[0].Position, pieces...)
 	}
-	var shared struct {
-		sync.Once
-		data []byte
-		err  error
-		// users counts the blocks still to be copied. If another reader has got to
-		// one of them first, the buffer is left to the garbage collector.
-		users atomic.Int32
-	}
-	shared.users.Store(int32(len(run)))
-	for _, b := range run {
+	for i, b := range run {
 		r.blockFrom(row, b, window, func(ctx context.Context) ([]byte, error) {
-			shared.Do(func() {
-				if shared.err = r.aheadGets.Acquire(ctx, int64(len(run))); shared.err == nil {
-					defer r.aheadGets.Release(int64(len(run)))
-					shared.data = bufpool.Get(int(sizeOf(run)))
-					shared.err = r.getInto(ctx, row.ObjectKey, run[0].Position, shared.data)
-				}
-			})
-			if errors.Is(shared.err, bucket.ErrShort) {
+			once.Do(func() { failure = getAll(ctx) })
+			if errors.Is(failure, bucket.ErrShort) && len(run) > 1 {
 				return r.get(ctx, row.ObjectKey, b.Position, b.Size)
 			}
-			if shared.err != nil {
-				return nil, shared.err
-			}
-			data := bytes.Clone(shared.data[b.Position-run[0].Position:][:b.Size])
-			if shared.users.Add(-1) == 0 {
-				bufpool.Put(shared.data)
-			}
-			return data, nil
-		})
+			return pieces[i], failure
+		}).release()
 	}
 }
 

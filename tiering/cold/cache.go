@@ -30,6 +30,16 @@ type entry[V any] struct {
 	// touched says that a reader has reached it.
 	ahead   int
 	touched atomic.Bool
+	// users counts the cache, the load, and the callers of get. The last to release
+	// the entry recycles its value. One that never does only costs a new value.
+	users   atomic.Int64
+	recycle func(V)
+}
+
+func (e *entry[V]) release() {
+	if e.users.Add(-1) == 0 && e.recycle != nil {
+		e.recycle(e.value)
+	}
 }
 
 func (e *entry[V]) ready() bool {
@@ -58,27 +68,35 @@ func (e *entry[V]) wait(ctx context.Context) (V, error) {
 type cache[V any] struct {
 	loads  *crew.Crew
 	budget int64
+	// recycle, if set, is given the values that nothing uses any longer.
+	recycle func(V)
 
 	mu      sync.Mutex
 	entries *simplelru.LRU[place, *entry[V]]
 	bytes   int64
 }
 
-func newCache[V any](budget int64, loads *crew.Crew) *cache[V] {
-	c := &cache[V]{loads: loads, budget: budget}
+func newCache[V any](budget int64, loads *crew.Crew, recycle func(V)) *cache[V] {
+	c := &cache[V]{loads: loads, budget: budget, recycle: recycle}
 	// The only error is for a size below 1.
-	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(_ place, e *entry[V]) { c.bytes -= e.cost })
+	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(_ place, e *entry[V]) {
+		c.bytes -= e.cost
+		e.release()
+	})
 	return c
 }
 
-// get returns the entry for at, and starts to load it if it is new.
+// get returns the entry for at, and starts to load it if it is new. Its value
+// stays valid until the caller releases it.
 func (c *cache[V]) get(at place, size int64, ahead int, load func(context.Context) (V, error)) *entry[V] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if e, ok := c.entries.Get(at); ok {
+		e.users.Add(1)
 		return e
 	}
-	e := &entry[V]{cost: size + entryOverhead, loaded: make(chan struct{}), ahead: ahead}
+	e := &entry[V]{cost: size + entryOverhead, loaded: make(chan struct{}), ahead: ahead, recycle: c.recycle}
+	e.users.Store(3)
 	for c.bytes+e.cost > c.budget && c.entries.Len() > 0 {
 		c.entries.RemoveOldest()
 	}
@@ -87,6 +105,7 @@ func (c *cache[V]) get(at place, size int64, ahead int, load func(context.Contex
 			c.forget(at, e)
 		}
 		close(e.loaded)
+		e.release()
 	})
 	if !started {
 		e.err = context.Canceled

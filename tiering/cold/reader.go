@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/varvelog/varve/internal/bufpool"
 	"github.com/varvelog/varve/internal/crew"
 	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/record"
@@ -45,8 +46,8 @@ func NewReader(store *metadata.Store, b bucket.Bucket, cacheBytes int64, counter
 	return &Reader{
 		store: store, bucket: b, loads: loads, counters: counters,
 		rows:      newRowCache(store),
-		indexes:   newCache[[]segment.Block](cacheBytes/16, loads),
-		blocks:    newCache[[]byte](cacheBytes-cacheBytes/16, loads),
+		indexes:   newCache[[]segment.Block](cacheBytes/16, loads, nil),
+		blocks:    newCache[[]byte](cacheBytes-cacheBytes/16, loads, bufpool.Put),
 		gets:      semaphore.NewWeighted(maxGets),
 		aheadGets: semaphore.NewWeighted(maxAheadGets),
 	}
@@ -70,6 +71,15 @@ type Result struct {
 	Next int64
 	// Segments are where the chunks came from. They may have been replaced since.
 	Segments []metadata.Segment
+	blocks   []*entry[[]byte]
+}
+
+// Release ends the use of the chunks.
+func (r *Result) Release() {
+	for _, e := range r.blocks {
+		e.release()
+	}
+	r.Chunks, r.blocks = nil, nil
 }
 
 // Read returns the span's first batches, up to maxBytes but at least one.
@@ -100,7 +110,8 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 		row, block, err := r.locate(ctx, span.Partition, offset)
 		var data []byte
 		if err == nil {
-			e := r.block(row, block, 0)
+			e := r.block(row, block)
+			found.blocks = append(found.blocks, e)
 			r.readAhead(e, Span{span.Partition, block.End, span.End})
 			// What is in hand does not wait for the bucket.
 			if e.ready() {
@@ -172,20 +183,14 @@ func (r *Reader) index(row metadata.Segment) *entry[[]segment.Block] {
 	})
 }
 
-// block starts to load a block. ahead is 0 if a reader is waiting for it.
-func (r *Reader) block(row metadata.Segment, b segment.Block, ahead int) *entry[[]byte] {
-	return r.blockFrom(row, b, ahead, func(ctx context.Context) ([]byte, error) {
-		if ahead > 0 {
-			if err := r.aheadGets.Acquire(ctx, 1); err != nil {
-				return nil, err
-			}
-			defer r.aheadGets.Release(1)
-		}
+// block starts to load a block that a reader is waiting for.
+func (r *Reader) block(row metadata.Segment, b segment.Block) *entry[[]byte] {
+	return r.blockFrom(row, b, 0, func(ctx context.Context) ([]byte, error) {
 		return r.get(ctx, row.ObjectKey, b.Position, b.Size)
 	})
 }
 
-// blockFrom is block for bytes that fetch supplies.
+// blockFrom starts to load a block whose bytes fetch takes from the buffer pool.
 func (r *Reader) blockFrom(row metadata.Segment, b segment.Block, ahead int, fetch func(context.Context) ([]byte, error)) *entry[[]byte] {
 	if b.Size == 0 {
 		// Compaction left nothing, and the position may be another segment's.
@@ -206,14 +211,14 @@ func (r *Reader) blockFrom(row metadata.Segment, b segment.Block, ahead int, fet
 }
 
 func (r *Reader) get(ctx context.Context, key string, position, size int64) ([]byte, error) {
-	data := make([]byte, size)
+	data := bufpool.Get(int(size))
 	return data, r.getInto(ctx, key, position, data)
 }
 
-func (r *Reader) getInto(ctx context.Context, key string, position int64, data []byte) error {
+func (r *Reader) getInto(ctx context.Context, key string, position int64, pieces ...[]byte) error {
 	if err := r.gets.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer r.gets.Release(1)
-	return r.bucket.ReadAt(ctx, key, data, position)
+	return r.bucket.ReadPieces(ctx, key, pieces, position)
 }

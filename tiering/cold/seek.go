@@ -30,7 +30,7 @@ func (r *Reader) firstSince(ctx context.Context, partition, base, timestamp int6
 			if b.MaxTimestamp < timestamp {
 				continue
 			}
-			data, err := r.block(row, b, 0).wait(ctx)
+			data, err := r.block(row, b).wait(ctx)
 			if err != nil {
 				return segment.Stamp{}, false, err
 			}
@@ -74,7 +74,7 @@ func (r *Reader) maxTimestamp(ctx context.Context, partition, base int64) (int64
 	for _, b := range blocks[1:] {
 		largest = max(largest, b.MaxTimestamp)
 	}
-	data, err := r.block(rows[0], blocks[0], 0).wait(ctx)
+	data, err := r.block(rows[0], blocks[0]).wait(ctx)
 	if err != nil {
 		return 0, err
 	}

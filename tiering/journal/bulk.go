@@ -17,10 +17,10 @@ const (
 	// Waiting this long for the inline budget is quicker and cheaper than a PUT.
 	maxInlineWait = 30 * time.Millisecond
 
-	// A flush that is not full is uploaded only within these rates.
-	putsPerSecond  = 8
-	bytesPerPutWon = 6 << 20
-	putBurst       = 16
+	// A flush below worthAPut is uploaded only while all uploads are within this rate.
+	worthAPut     = 4 << 20
+	putsPerSecond = 8
+	putBurst      = 16
 
 	// After this long, a flush that is still uploading starts to save up for an
 	// inline commit.
@@ -82,8 +82,11 @@ func (w *Writer) considerSealing(now time.Time) time.Duration {
 		w.wakeCommit.Notify()
 		return never
 	}
-	ripe := min(f.addedAt.Add(idleAge).Sub(now), f.openedAt.Add(maxOpenAge).Sub(now))
-	if wait := max(ripe, w.puts.until(1, now)); wait > 0 {
+	wait := min(f.addedAt.Add(idleAge).Sub(now), f.openedAt.Add(maxOpenAge).Sub(now))
+	if f.size < worthAPut {
+		wait = max(wait, w.puts.until(1, now))
+	}
+	if wait > 0 {
 		return min(wait, maxInlineWait)
 	}
 	w.sealForUpload(now)
@@ -94,8 +97,8 @@ func (w *Writer) sealForUpload(now time.Time) {
 	f := w.open
 	w.open, w.sealed = nil, append(w.sealed, f)
 	w.uploading++
-	w.puts.available(now)
-	w.puts.add(float64(f.size)/bytesPerPutWon - 1)
+	// There is no debt, which would hold up a small flush long after the large ones.
+	w.puts.add(-min(1, w.puts.available(now)))
 	w.uploads.Go(func(ctx context.Context) { w.upload(ctx, f) })
 }
 

@@ -130,6 +130,11 @@ func (f *Faulty) ReadAt(ctx context.Context, key string, into []byte, offset int
 	return f.run(ctx, Call{Read, key}, func() error { return f.inner.ReadAt(ctx, key, into, offset) })
 }
 
+// ReadPieces implements bucket.Bucket.
+func (f *Faulty) ReadPieces(ctx context.Context, key string, pieces [][]byte, offset int64) error {
+	return f.run(ctx, Call{Read, key}, func() error { return f.inner.ReadPieces(ctx, key, pieces, offset) })
+}
+
 // Get implements bucket.Bucket.
 func (f *Faulty) Get(ctx context.Context, key string) ([]byte, error) {
 	var data []byte
