@@ -89,6 +89,16 @@ linters:
             - github.com/varvelog/varve/tiering
           deny:
             - { pkg: github.com/varvelog/varve, desc: gateway stands on tiering and metadata alone }
+        console:
+          files: ["**/internal/console/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/varvelog/varve/gateway$
+            - github.com/varvelog/varve/internal/quantity
+            - github.com/varvelog/varve/internal/record$
+            - github.com/varvelog/varve/metadata$
+          deny:
+            - { pkg: github.com/varvelog/varve, desc: the console stands on gateway and metadata alone }
         broker:
           files: ["**/internal/broker/**", "!$test", "!**/*test/*.go"]
           deny:
