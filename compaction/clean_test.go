@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
@@ -27,17 +28,17 @@ func TestCompactionKeepsOffsetsAndCodecs(t *testing.T) {
 	r.createTable()
 	var want []string
 	for codec := record.None; codec <= record.Zstd; codec++ {
-		r.produce("table", must(record.Build(codec, record.Anonymous(), entries(time.Now(), "shared=old", codec.String()+"=v")...))(t))
+		r.produce("table", must.Get(record.Build(codec, record.Anonymous(), entries(time.Now(), "shared=old", codec.String()+"=v")...))(t))
 		want = append(want, fmt.Sprintf("%d:%s=v", 2*codec+1, codec))
 	}
 	r.write("table", "shared=new")
 	r.run(r.Rewrite)
 	r.expect("table", append(want, "10:shared=new")...)
 	records, _, err := decode(fetch(r.conn, "table", 0, 0, 1<<20), 0)
-	for i, got := range must(records, err)(t)[:len(want)] {
-		equal(t, "codec", uint8(i), got.Attrs.CompressionType())
+	for i, got := range must.Get(records, err)(t)[:len(want)] {
+		must.Equal(t, "codec", uint8(i), got.Attrs.CompressionType())
 	}
-	equal(t, "generation", 1, r.indexes()[0].Generation)
+	must.Equal(t, "generation", 1, r.indexes()[0].Generation)
 }
 
 func TestMoreKeysThanFitMeansMorePasses(t *testing.T) {
@@ -103,12 +104,12 @@ func TestAKilledPassResurrectsNothing(t *testing.T) {
 				}
 			}
 			got := r.read("table", 0)
-			equal(t, "the end of the log", []string{"2:c=1", "3:a", "4:c=2"}, got[len(got)-3:])
+			must.Equal(t, "the end of the log", []string{"2:c=1", "3:a", "4:c=2"}, got[len(got)-3:])
 
 			r.calls.Before(nil)
 			r.run(r.Rewrite, r.Rewrite, r.Collect)
 			r.expect("table", "1:b=1", "4:c=2")
-			equal(t, "objects", int(2*r.Int(`SELECT count(*) FROM objects`)), len(r.keys("segments/")))
+			must.Equal(t, "objects", int(2*r.Int(`SELECT count(*) FROM objects`)), len(r.keys("segments/")))
 		})
 	}
 }
@@ -119,12 +120,12 @@ func TestHotCopiesOfCompactedRecordsAreNotServed(t *testing.T) {
 	r.createTable("delete.retention.ms=0")
 	r.write("table", "a=1", "a", "b=1")
 	r.run(r.Rewrite, r.Rewrite)
-	equal(t, "records", []string{"2:b=1"}, r.read("table", 0))
+	must.Equal(t, "records", []string{"2:b=1"}, r.read("table", 0))
 
 	r.write("table", "c=1")
 	r.Exec(`WITH next AS (UPDATE cluster SET layout_version = layout_version + 1 RETURNING layout_version)
 	        UPDATE topics SET overrides = '{}', layout_version = (TABLE next)`)
-	equal(t, "records once the topic is no longer compacted", []string{"2:b=1", "3:c=1"}, r.read("table", 0))
+	must.Equal(t, "records once the topic is no longer compacted", []string{"2:b=1", "3:c=1"}, r.read("table", 0))
 }
 
 // Race: key compaction takes a record for committed because its abort marker is
@@ -147,15 +148,15 @@ func TestARecordWhoseAbortIsStillHotReplacesNothing(t *testing.T) {
 		return nil
 	})
 	r.end(producer, "table", kgo.TryAbort)
-	must(0, r.Rewrite(context.WithValue(t.Context(), r, "the jobs")))(t)
-	equal(t, "checkpointed aborts", 0, r.Int(`SELECT count(*) FROM aborts`))
+	must.Get(0, r.Rewrite(context.WithValue(t.Context(), r, "the jobs")))(t)
+	must.Equal(t, "checkpointed aborts", 0, r.Int(`SELECT count(*) FROM aborts`))
 	close(resume)
 	r.checkpoint()
 	r.expect("table", "0:a=committed", "2:b=1")
 
 	r.run(r.Rewrite, r.Collect)
 	r.expect("table", "0:a=committed", "2:b=1")
-	equal(t, "aborted bytes in the bucket", false, r.bucketHolds("aborted"))
+	must.Equal(t, "aborted bytes in the bucket", false, r.bucketHolds("aborted"))
 }
 
 func (r *rig) markers(topic string) (offsets []int64) {
@@ -163,7 +164,7 @@ func (r *rig) markers(topic string) (offsets []int64) {
 	for offset, end := int64(0), int64(1); offset < end; {
 		p := fetch(r.conn, topic, 0, offset, 1)
 		batch, _, err := record.Next(p.RecordBatches)
-		if must(batch, err)(r.t).IsControl() {
+		if must.Get(batch, err)(r.t).IsControl() {
 			offsets = append(offsets, batch.BaseOffset())
 		}
 		offset, end = batch.EndOffset(), p.HighWatermark
@@ -184,15 +185,15 @@ func TestMarkersOutliveTheirRecords(t *testing.T) {
 	}
 	r.checkpoint()
 	r.run(r.Rewrite, r.Rewrite)
-	equal(t, "markers after the first pass", []int64{1, 3, 5, 7, 9}, r.markers("table"))
+	must.Equal(t, "markers after the first pass", []int64{1, 3, 5, 7, 9}, r.markers("table"))
 	r.expect("table", "0:a=1", "6:b=2")
 
 	r.pass(time.Minute)
 	r.run(r.Rewrite)
-	equal(t, "markers with records, and the last", []int64{1, 7, 9}, r.markers("table"))
+	must.Equal(t, "markers with records, and the last", []int64{1, 7, 9}, r.markers("table"))
 	r.expect("table", "0:a=1", "6:b=2")
-	equal(t, "aborts in Postgres", 1, r.Int(`SELECT count(*) FROM aborts`))
-	equal(t, "aborts in the index", must(r.session.Aborts(t.Context(), 1, 0, 10))(t), r.indexes()[0].Aborts)
+	must.Equal(t, "aborts in Postgres", 1, r.Int(`SELECT count(*) FROM aborts`))
+	must.Equal(t, "aborts in the index", must.Get(r.session.Aborts(t.Context(), 1, 0, 10))(t), r.indexes()[0].Aborts)
 }
 
 func TestAReaderReachesTheEndThroughEmptySegments(t *testing.T) {
@@ -202,7 +203,7 @@ func TestAReaderReachesTheEndThroughEmptySegments(t *testing.T) {
 		r.write("table", pair)
 	}
 	r.run(r.Rewrite, r.Rewrite)
-	equal(t, "empty segments", 3, r.Int(`SELECT count(*) FROM segments WHERE size = 0`))
+	must.Equal(t, "empty segments", 3, r.Int(`SELECT count(*) FROM segments WHERE size = 0`))
 	r.expect("table", "3:a")
 }
 
@@ -213,7 +214,7 @@ func TestAPassGoesOnWhenRetentionTakesItsInput(t *testing.T) {
 	r.write("table", "b=1")
 	r.write("table", "b=2")
 	expire := sync.OnceFunc(func() {
-		must(r.deleteRecords("table", 0, 1))(t)
+		must.Get(r.deleteRecords("table", 0, 1))(t)
 		r.run(r.newWorker().Expire)
 	})
 	r.calls.After(func(_ context.Context, call buckettest.Call) error {
@@ -235,6 +236,6 @@ func TestAnIdleClusterSendsTheBucketNothing(t *testing.T) {
 	before := len(r.calls.Calls())
 	r.pass(time.Hour)
 	r.run(append(all, all...)...)
-	equal(t, "calls", []buckettest.Call{}, r.calls.Calls()[before:])
-	brokertest.Eventually(t, "the partition is settled", func() bool { return len(must(r.session.DueSurveys(t.Context(), 0, 10))(t)) == 0 })
+	must.Equal(t, "calls", []buckettest.Call{}, r.calls.Calls()[before:])
+	brokertest.Eventually(t, "the partition is settled", func() bool { return len(must.Get(r.session.DueSurveys(t.Context(), 0, 10))(t)) == 0 })
 }

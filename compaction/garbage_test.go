@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/varvelog/varve/compaction"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
@@ -53,13 +54,13 @@ func TestGarbageWaitsOutTheGraceAndTheTenancyCheck(t *testing.T) {
 	r.run(r.Expire, r.Collect)
 	r.Exec(`UPDATE garbage SET queued_at = queued_at - interval '1 hour'`)
 	refusal = tenancy.ErrMismatch
-	equal(t, "the refusal is passed on", true, errors.Is(r.Collect(t.Context()), refusal))
-	equal(t, "calls", 0, len(r.calls.Calls()))
+	must.Equal(t, "the refusal is passed on", true, errors.Is(r.Collect(t.Context()), refusal))
+	must.Equal(t, "calls", 0, len(r.calls.Calls()))
 
 	refusal = nil
 	r.Exec(`UPDATE garbage SET claimed_until = now()`)
 	r.run(r.Collect)
-	equal(t, "deletes, the index first",
+	must.Equal(t, "deletes, the index first",
 		[]buckettest.Call{{Op: buckettest.Delete, Key: keys[0]}, {Op: buckettest.Delete, Key: segment.DataKeyOf(keys[0])}}, r.calls.Calls())
 }
 
@@ -86,8 +87,8 @@ func TestAPausedWriterCannotCommitASweptOrphan(t *testing.T) {
 				return nil
 			})
 			err := paused.Rewrite(t.Context())
-			equal(t, "the swap is refused", fenced, errors.Is(err, metadata.ErrFenced))
-			equal(t, "objects after the sweep", map[bool]int{true: 16, false: 18}[fenced], len(afterSweep))
+			must.Equal(t, "the swap is refused", fenced, errors.Is(err, metadata.ErrFenced))
+			must.Equal(t, "objects after the sweep", map[bool]int{true: 16, false: 18}[fenced], len(afterSweep))
 			r.expect("events", want...)
 		})
 	}
@@ -114,16 +115,16 @@ func TestObjectsThatTheDatabaseCannotAccountForStay(t *testing.T) {
 	}
 
 	r.run(r.SweepOrphans, r.Collect)
-	equal(t, "objects", slices.Sorted(slices.Values(staying)),
+	must.Equal(t, "objects", slices.Sorted(slices.Values(staying)),
 		slices.Concat(r.keys(segment.JournalFolder), r.keys(segment.PacksFolder), r.keys(segment.SegmentsFolder)))
 	calls := len(r.calls.Calls())
 	r.run(r.SweepOrphans)
-	equal(t, "calls with no session fenced since", calls, len(r.calls.Calls()))
+	must.Equal(t, "calls with no session fenced since", calls, len(r.calls.Calls()))
 }
 
 func TestARecentlyFencedSessionIsNotSweptYet(t *testing.T) {
 	r := newRig(t)
 	r.endedAgo(r.newWorker(), 24*time.Hour)
 	r.run(r.SweepOrphans)
-	equal(t, "calls", 0, len(r.calls.Calls()))
+	must.Equal(t, "calls", 0, len(r.calls.Calls()))
 }

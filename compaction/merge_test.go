@@ -14,6 +14,7 @@ import (
 
 	"github.com/varvelog/varve/compaction/plan"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/segment"
@@ -55,12 +56,12 @@ func TestMergingCarriesOverWhatARestoreNeeds(t *testing.T) {
 
 	r.run(r.Rewrite, r.Collect)
 	after := r.indexes()
-	equal(t, "objects", 2, len(r.keys(segment.SegmentsFolder)))
+	must.Equal(t, "objects", 2, len(r.keys(segment.SegmentsFolder)))
 	header := last.Header
 	header.Base, header.Size = 0, r.Int(`SELECT size FROM segments`)
-	equal(t, "header", header, after[0].Header)
-	equal(t, "open transactions", []int64{10}, []int64{after[0].Open[0].FirstOffset})
-	equal(t, "aborts", must(r.session.Aborts(t.Context(), 1, 0, 11))(t), after[0].Aborts)
+	must.Equal(t, "header", header, after[0].Header)
+	must.Equal(t, "open transactions", []int64{10}, []int64{after[0].Open[0].FirstOffset})
+	must.Equal(t, "aborts", must.Get(r.session.Aborts(t.Context(), 1, 0, 11))(t), after[0].Aborts)
 	r.expect("events", want...)
 }
 
@@ -75,11 +76,11 @@ func TestSeeksByTimeSurviveRewrites(t *testing.T) {
 	r.run(r.Rewrite)
 	r.expect("table", "0:a=v", "2:c=v", "3:b=v", "4:d=v")
 	for seconds, want := range map[int]int64{0: 0, 2: 2, 4: 4, 6: 5} {
-		got, _ := must(r.admin.ListOffsetsAfterMilli(t.Context(), first.Add(time.Duration(seconds)*time.Second).UnixMilli(), "table"))(t).Lookup("table", 0)
-		equal(t, fmt.Sprint("the offset at second ", seconds), want, got.Offset)
+		got, _ := must.Get(r.admin.ListOffsetsAfterMilli(t.Context(), first.Add(time.Duration(seconds)*time.Second).UnixMilli(), "table"))(t).Lookup("table", 0)
+		must.Equal(t, fmt.Sprint("the offset at second ", seconds), want, got.Offset)
 	}
-	newest, _ := must(r.admin.ListMaxTimestampOffsets(t.Context(), "table"))(t).Lookup("table", 0)
-	equal(t, "the offset with the largest timestamp", 4, newest.Offset)
+	newest, _ := must.Get(r.admin.ListMaxTimestampOffsets(t.Context(), "table"))(t).Lookup("table", 0)
+	must.Equal(t, "the offset with the largest timestamp", 4, newest.Offset)
 }
 
 func TestALargeMergeGoesThroughLocalDisk(t *testing.T) {
@@ -88,9 +89,9 @@ func TestALargeMergeGoesThroughLocalDisk(t *testing.T) {
 	want := r.writeSegments("events", 9, strings.Repeat("x", 600_000))
 	r.pass(time.Hour)
 	r.run(r.Rewrite, r.Collect)
-	equal(t, "blocks", 9, len(r.indexes()[0].Blocks))
+	must.Equal(t, "blocks", 9, len(r.indexes()[0].Blocks))
 	r.restart()
-	equal(t, "the records are the same", true, slices.Equal(want, r.read("events", 0)))
+	must.Equal(t, "the records are the same", true, slices.Equal(want, r.read("events", 0)))
 }
 
 func TestADrainReadsEachPackOnce(t *testing.T) {
@@ -99,7 +100,7 @@ func TestADrainReadsEachPackOnce(t *testing.T) {
 	r.writePacks("events", 2)
 	packs := r.keys(segment.PacksFolder)
 	r.run(r.Drain, r.Rewrite)
-	equal(t, "calls before the packs are due", 0, len(r.calls.Calls()))
+	must.Equal(t, "calls before the packs are due", 0, len(r.calls.Calls()))
 
 	r.pass(time.Hour)
 	r.run(r.Drain, r.Collect)
@@ -109,10 +110,10 @@ func TestADrainReadsEachPackOnce(t *testing.T) {
 			read = append(read, call.Key)
 		}
 	}
-	equal(t, "GETs", packs, slices.Sorted(slices.Values(read)))
-	equal(t, "packs", nil, r.keys(segment.PacksFolder))
+	must.Equal(t, "GETs", packs, slices.Sorted(slices.Values(read)))
+	must.Equal(t, "packs", nil, r.keys(segment.PacksFolder))
 	r.expect("events", "0:k=0", "1:k=1")
-	equal(t, "partition 2", []string{"0:k=0", "1:k=1"}, r.read("events", 2))
+	must.Equal(t, "partition 2", []string{"0:k=0", "1:k=1"}, r.read("events", 2))
 }
 
 func TestDamageInAPackHoldsBackOnlyItsOwnPartition(t *testing.T) {
@@ -120,30 +121,30 @@ func TestDamageInAPackHoldsBackOnlyItsOwnPartition(t *testing.T) {
 	r.create("events", 3)
 	r.writePacks("events", 1)
 	key := r.keys(segment.PacksFolder)[1]
-	intact := must(r.Bucket.Get(t.Context(), key))(t)
+	intact := must.Get(r.Bucket.Get(t.Context(), key))(t)
 	damaged := slices.Clone(intact)
 	damaged[len(damaged)-2]++
 	r.put(key, damaged)
 	r.pass(time.Hour)
 	r.run(r.Drain, r.Collect)
-	equal(t, "segments left in the pack", 1, r.Int(`SELECT count(*) FROM segments WHERE object_key = $1`, key))
+	must.Equal(t, "segments left in the pack", 1, r.Int(`SELECT count(*) FROM segments WHERE object_key = $1`, key))
 	calls := len(r.calls.Calls())
 	r.run(r.Drain)
-	equal(t, "calls while the pack is set aside", calls, len(r.calls.Calls()))
+	must.Equal(t, "calls while the pack is set aside", calls, len(r.calls.Calls()))
 
 	r.put(key, intact)
 	r.pass(time.Hour)
 	r.run(r.Drain, r.Collect)
-	equal(t, "packs", nil, r.keys(segment.PacksFolder))
+	must.Equal(t, "packs", nil, r.keys(segment.PacksFolder))
 }
 
 func TestMergingGoesAroundAMissingObject(t *testing.T) {
 	r := newRig(t)
 	r.create("events", 1)
 	r.writeSegments("events", 10, "v")
-	must(0, r.Bucket.Delete(t.Context(), r.keys(segment.SegmentsFolder)[3:4]))(t)
+	must.Get(0, r.Bucket.Delete(t.Context(), r.keys(segment.SegmentsFolder)[3:4]))(t)
 	r.run(r.Rewrite, r.Rewrite)
-	equal(t, "segments", 3, r.Int(`SELECT count(*) FROM segments`))
+	must.Equal(t, "segments", 3, r.Int(`SELECT count(*) FROM segments`))
 	r.checkRows()
 }
 
@@ -163,8 +164,8 @@ func TestAReaderThatLosesItsObjectLooksAgain(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "records", want, r.read("events", 0))
-	equal(t, "objects", 2, len(r.keys(segment.SegmentsFolder)))
+	must.Equal(t, "records", want, r.read("events", 0))
+	must.Equal(t, "objects", 2, len(r.keys(segment.SegmentsFolder)))
 }
 
 // Race: a writer that knows that its swap lost queues its own objects for deletion.
@@ -173,7 +174,7 @@ func TestALostSwapChangesNothingAndDeletesItsObjects(t *testing.T) {
 	r.create("events", 1)
 	want := r.writeSegments("events", 8, "v")
 	expire := sync.OnceFunc(func() {
-		must(r.deleteRecords("events", 0, 1))(t)
+		must.Get(r.deleteRecords("events", 0, 1))(t)
 		r.run(r.Expire)
 	})
 	r.calls.After(func(_ context.Context, call buckettest.Call) error {
@@ -183,8 +184,8 @@ func TestALostSwapChangesNothingAndDeletesItsObjects(t *testing.T) {
 		return nil
 	})
 	r.run(r.Rewrite, r.Collect)
-	equal(t, "PUTs", 2, r.calls.Count(buckettest.Put))
-	equal(t, "objects", 2*7, len(r.keys(segment.SegmentsFolder)))
+	must.Equal(t, "PUTs", 2, r.calls.Count(buckettest.Put))
+	must.Equal(t, "objects", 2*7, len(r.keys(segment.SegmentsFolder)))
 	r.expect("events", want[1:]...)
 }
 
@@ -193,13 +194,13 @@ func TestARepeatedSwapReportsThatItWon(t *testing.T) {
 	r.create("events", 1)
 	r.writeSegments("events", 2, "v")
 	swap := metadata.Swap{
-		Inputs: must(r.session.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
+		Inputs: must.Get(r.session.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
 		Output: metadata.Segment{Partition: 1, End: 2, ObjectKey: "new.log"}, Object: metadata.Object{Key: "new.log", IndexKey: "new.index"},
 	}
 	for range 2 {
-		equal(t, "won", []bool{true}, must(r.session.SwapSegments(t.Context(), []metadata.Swap{swap}))(t))
+		must.Equal(t, "won", []bool{true}, must.Get(r.session.SwapSegments(t.Context(), []metadata.Swap{swap}))(t))
 	}
-	equal(t, "garbage", 4, r.Int(`SELECT count(*) FROM garbage`))
+	must.Equal(t, "garbage", 4, r.Int(`SELECT count(*) FROM garbage`))
 	r.checkRows()
 }
 
@@ -208,9 +209,9 @@ func TestAClaimEndsWithItsSession(t *testing.T) {
 	r.create("events", 1)
 	r.writeSegments("events", 8, "v")
 	other := r.newWorker()
-	equal(t, "claimed", true, must(other.session.ClaimJob(t.Context(), "partition 1"))(t))
+	must.Equal(t, "claimed", true, must.Get(other.session.ClaimJob(t.Context(), "partition 1"))(t))
 	r.run(r.Rewrite)
-	equal(t, "segments while another broker has the job", 8, r.Int(`SELECT count(*) FROM segments`))
+	must.Equal(t, "segments while another broker has the job", 8, r.Int(`SELECT count(*) FROM segments`))
 	r.run(other.session.End, r.Rewrite)
-	equal(t, "segments", 1, r.Int(`SELECT count(*) FROM segments`))
+	must.Equal(t, "segments", 1, r.Int(`SELECT count(*) FROM segments`))
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
@@ -145,7 +146,7 @@ func (m *model) writeAll() {
 		if expired && log.topic != "table" {
 			log.mayExpire = end + int64(len(list))
 		}
-		batches = append(batches, must(record.Build(record.Codec(m.random.IntN(3)), record.Anonymous(), list...))(m.t))
+		batches = append(batches, must.Get(record.Build(record.Codec(m.random.IntN(3)), record.Anonymous(), list...))(m.t))
 	}
 	m.produce(logs[0].topic, batches...)
 	m.checkpoint()
@@ -171,7 +172,7 @@ func (m *model) deleteSome(log *history) {
 	if log.topic != "table" && len(log.records) > 0 {
 		offset := log.records[m.random.IntN(len(log.records)/2+1)].Offset
 		log.mayExpire = max(log.mayExpire, offset)
-		if got := must(m.deleteRecords(log.topic, log.partition, offset))(m.t); got < offset {
+		if got := must.Get(m.deleteRecords(log.topic, log.partition, offset))(m.t); got < offset {
 			m.t.Fatalf("%s-%d starts at %d after a deletion up to %d", log.topic, log.partition, got, offset)
 		}
 	}
@@ -244,7 +245,7 @@ func (m *model) fetchNext(log *history, maxBytes int32) (atEnd bool) {
 		switch {
 		case r.Offset < log.position || r.Offset >= next:
 		case len(got) > 0 && got[0].Offset <= r.Offset:
-			equal(m.t, "a record of "+log.topic, show(r), show(got[0]))
+			must.Equal(m.t, "a record of "+log.topic, show(r), show(got[0]))
 			got = got[1:]
 		case !m.mayBeGone(log, i):
 			m.t.Fatalf("%s-%d has lost %s", log.topic, log.partition, show(r))
@@ -298,9 +299,9 @@ func (m *model) finish() {
 				want = append(want, show(r))
 			}
 		}
-		equal(m.t, fmt.Sprint(log.topic, "-", log.partition), want, m.read(log.topic, log.partition))
+		must.Equal(m.t, fmt.Sprint(log.topic, "-", log.partition), want, m.read(log.topic, log.partition))
 	}
 	m.checkRows()
-	equal(m.t, "packs", nil, m.keys("packs/"))
-	equal(m.t, "objects", 2*int(m.Int(`SELECT count(*) FROM objects`)), len(m.keys("segments/")))
+	must.Equal(m.t, "packs", nil, m.keys("packs/"))
+	must.Equal(m.t, "objects", 2*int(m.Int(`SELECT count(*) FROM objects`)), len(m.keys("segments/")))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/segment"
@@ -26,12 +27,12 @@ func TestRetentionByTimeEmptiesAnIdleLogAndKeepsItsEnd(t *testing.T) {
 	r.checkpoint()
 	r.run(r.Expire, r.Collect)
 	r.expect("events", "2:c=untimed")
-	equal(t, "expired bytes in the bucket", false, r.bucketHolds("old"))
+	must.Equal(t, "expired bytes in the bucket", false, r.bucketHolds("old"))
 
 	r.pass(2 * time.Hour)
 	r.run(r.Expire, r.Collect)
 	r.expect("events")
-	equal(t, "objects", nil, r.keys(segment.SegmentsFolder))
+	must.Equal(t, "objects", nil, r.keys(segment.SegmentsFolder))
 	r.write("events", "d=new")
 	r.expect("events", "3:d=new")
 }
@@ -43,8 +44,8 @@ func TestRetentionByBytes(t *testing.T) {
 		r.write("events", "k="+strings.Repeat("x", 1000))
 	}
 	r.run(r.Expire)
-	equal(t, "log start", 10, r.logStart("events", 0))
-	equal(t, "segments", 2, r.Int(`SELECT count(*) FROM segments`))
+	must.Equal(t, "log start", 10, r.logStart("events", 0))
+	must.Equal(t, "segments", 2, r.Int(`SELECT count(*) FROM segments`))
 }
 
 func TestRetentionWaitsForAnOpenTransaction(t *testing.T) {
@@ -55,13 +56,13 @@ func TestRetentionWaitsForAnOpenTransaction(t *testing.T) {
 	r.transaction(producer, "events", "b=2")
 	r.write("events", "c=3")
 	r.run(r.Expire)
-	equal(t, "log start", 1, r.logStart("events", 0))
+	must.Equal(t, "log start", 1, r.logStart("events", 0))
 
 	r.end(producer, "events", kgo.TryAbort)
 	r.checkpoint()
 	r.run(r.Expire)
-	equal(t, "log start", 4, r.logStart("events", 0))
-	equal(t, "aborts", 0, r.Int(`SELECT count(*) FROM aborts`))
+	must.Equal(t, "log start", 4, r.logStart("events", 0))
+	must.Equal(t, "aborts", 0, r.Int(`SELECT count(*) FROM aborts`))
 }
 
 func TestRetentionDecidedUnderOldSettingsIsNotApplied(t *testing.T) {
@@ -69,8 +70,8 @@ func TestRetentionDecidedUnderOldSettingsIsNotApplied(t *testing.T) {
 	r.create("events", 1, "retention.ms=-1")
 	r.write("events", "a=1")
 	stale := metadata.LogStart{Partition: 1, Offset: 1, Overrides: map[string]string{"retention.ms": "1"}}
-	must(0, r.session.RaiseLogStarts(t.Context(), []metadata.LogStart{stale}))(t)
-	equal(t, "log start", 0, r.logStart("events", 0))
+	must.Get(0, r.session.RaiseLogStarts(t.Context(), []metadata.LogStart{stale}))(t)
+	must.Equal(t, "log start", 0, r.logStart("events", 0))
 }
 
 func TestDeleteRecordsAnswers(t *testing.T) {
@@ -96,20 +97,20 @@ func TestDeleteRecordsAnswers(t *testing.T) {
 			t.Errorf("%+v: got %d, %v", step, got, err)
 		}
 	}
-	equal(t, "a fetch below the start", kerr.OffsetOutOfRange.Code, fetch(r.conn, "events", 0, 2, 1).ErrorCode)
+	must.Equal(t, "a fetch below the start", kerr.OffsetOutOfRange.Code, fetch(r.conn, "events", 0, 2, 1).ErrorCode)
 }
 
 func TestDeletedRecordsLeaveASegmentThatStaysInUse(t *testing.T) {
 	r := newRig(t)
 	r.create("events", 1)
 	r.write("events", "a=secret", "b=2")
-	must(r.deleteRecords("events", 0, 1))(t)
+	must.Get(r.deleteRecords("events", 0, 1))(t)
 	r.run(r.Expire, r.Rewrite, r.Collect)
-	equal(t, "rewritten before it was due", true, r.bucketHolds("secret"))
+	must.Equal(t, "rewritten before it was due", true, r.bucketHolds("secret"))
 
 	r.pass(time.Hour)
 	r.run(r.Rewrite, r.Collect)
-	equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
+	must.Equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
 	r.expect("events", "1:b=2")
 }
 
@@ -126,11 +127,11 @@ func TestDeleteRecordsAboveTheCheckpointKeepsTheLogEnd(t *testing.T) {
 		return nil
 	})
 	r.produce("events", r.batch(time.Now(), "b=2", "c=3"))
-	equal(t, "low watermark", 3, must(r.deleteRecords("events", 0, -1))(t))
+	must.Equal(t, "low watermark", 3, must.Get(r.deleteRecords("events", 0, -1))(t))
 	r.run(r.Expire)
 	r.Crash()
 	r.run(r.session.TrimJournal)
-	equal(t, "journal rows", 1, r.Int(`SELECT count(*) FROM journal`))
+	must.Equal(t, "journal rows", 1, r.Int(`SELECT count(*) FROM journal`))
 
 	r.Bucket.Before(nil)
 	r.attach(r.Restart())
@@ -149,20 +150,20 @@ func TestDeletedTopicLeavesTheBucketAndSharedPacks(t *testing.T) {
 	r.produce("doomed", r.batch(time.Now(), "b=secret"), r.batch(time.Now(), "c=secret"))
 	r.Stop()
 	r.attach(r.Start())
-	equal(t, "packs and their indexes", 2, len(r.keys(segment.PacksFolder)))
+	must.Equal(t, "packs and their indexes", 2, len(r.keys(segment.PacksFolder)))
 
-	must(r.admin.DeleteTopic(t.Context(), "doomed"))(t)
+	must.Get(r.admin.DeleteTopic(t.Context(), "doomed"))(t)
 	r.run(r.Expire)
-	equal(t, "partitions", 1, r.Int(`SELECT count(*) FROM partitions`))
+	must.Equal(t, "partitions", 1, r.Int(`SELECT count(*) FROM partitions`))
 	r.pass(time.Hour)
 	r.run(r.Drain, r.Collect)
-	equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
+	must.Equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
 	r.expect("kept", "0:a=1")
 
-	equal(t, "topic rows", 2, r.Int(`SELECT count(*) FROM topics`))
+	must.Equal(t, "topic rows", 2, r.Int(`SELECT count(*) FROM topics`))
 	r.pass(7 * 24 * time.Hour)
 	r.run(r.Expire)
-	equal(t, "topic rows after a week", 1, r.Int(`SELECT count(*) FROM topics`))
+	must.Equal(t, "topic rows after a week", 1, r.Int(`SELECT count(*) FROM topics`))
 }
 
 func TestDeletedTopicStaysWhileALiveSessionLeadsIt(t *testing.T) {
@@ -174,9 +175,9 @@ func TestDeletedTopicStaysWhileALiveSessionLeadsIt(t *testing.T) {
 	r.Exec(`UPDATE topics SET deleted_at = now()`)
 	other := r.newWorker()
 	r.run(other.Expire)
-	equal(t, "segments", 1, r.Int(`SELECT count(*) FROM segments`))
+	must.Equal(t, "segments", 1, r.Int(`SELECT count(*) FROM segments`))
 	r.run(r.session.End, other.Expire)
-	equal(t, "partitions", 0, r.Int(`SELECT count(*) FROM partitions`))
+	must.Equal(t, "partitions", 0, r.Int(`SELECT count(*) FROM partitions`))
 }
 
 func TestABrokerRunsTheJobsByItself(t *testing.T) {

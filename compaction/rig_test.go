@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,6 +21,7 @@ import (
 	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -61,7 +61,7 @@ func newRig(t *testing.T, tune ...func(*compaction.Config)) *rig {
 func startRig(t *testing.T, option brokertest.Option) *rig {
 	r := &rig{t: t}
 	r.attach(brokertest.Start(t, func(c *broker.Config) { c.Log.CheckpointInterval = 10 * time.Millisecond }, option))
-	r.db = must(pgxpool.New(t.Context(), r.PostgresURL))(t)
+	r.db = must.Get(pgxpool.New(t.Context(), r.PostgresURL))(t)
 	t.Cleanup(r.db.Close)
 	return r
 }
@@ -69,12 +69,12 @@ func startRig(t *testing.T, option brokertest.Option) *rig {
 // Exec and Int keep their connection, as these tests call them all the time.
 func (r *rig) Exec(sql string, args ...any) {
 	r.t.Helper()
-	must(r.db.Exec(r.t.Context(), sql, args...))(r.t)
+	must.Get(r.db.Exec(r.t.Context(), sql, args...))(r.t)
 }
 
 func (r *rig) Int(sql string, args ...any) (n int64) {
 	r.t.Helper()
-	must(0, r.db.QueryRow(r.t.Context(), sql, args...).Scan(&n))(r.t)
+	must.Get(0, r.db.QueryRow(r.t.Context(), sql, args...).Scan(&n))(r.t)
 	return n
 }
 
@@ -90,11 +90,11 @@ func (r *rig) restart() {
 
 func (r *rig) newWorker(tune ...func(*compaction.Config)) *worker {
 	t := r.t
-	store := must(metadata.Open(t.Context(), r.PostgresURL))(t)
+	store := must.Get(metadata.Open(t.Context(), r.PostgresURL))(t)
 	t.Cleanup(store.Close)
-	session := must(store.OpenSession(t.Context(), metadata.Registration{Place: "jobs", Lease: time.Hour}))(t)
+	session := must.Get(store.OpenSession(t.Context(), metadata.Registration{Place: "jobs", Lease: time.Hour}))(t)
 	t.Cleanup(session.Disconnect)
-	marker := must(tenancy.Bind(t.Context(), store, r.Bucket))(t)
+	marker := must.Get(tenancy.Bind(t.Context(), store, r.Bucket))(t)
 	w, scratch := &worker{session: session, calls: buckettest.Wrap(r.Bucket)}, t.TempDir()
 	config := compaction.Config{
 		Session: session, Bucket: w.calls, Keys: segment.NewKeys(session.ID()), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
@@ -107,23 +107,6 @@ func (r *rig) newWorker(tune ...func(*compaction.Config)) *worker {
 	}
 	w.Jobs = compaction.New(config)
 	return w
-}
-
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
-
-func equal[T any](t *testing.T, what string, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
 }
 
 // run runs jobs in turn, with no pause between one run of a job and the next.
@@ -155,7 +138,7 @@ func (r *rig) create(topic string, partitions int32, settings ...string) {
 		name, value, _ := strings.Cut(setting, "=")
 		configs[name] = &value
 	}
-	must(r.admin.CreateTopic(r.t.Context(), partitions, -1, configs, topic))(r.t)
+	must.Get(r.admin.CreateTopic(r.t.Context(), partitions, -1, configs, topic))(r.t)
 }
 
 // entries takes key=value, or a bare key for a tombstone.
@@ -187,7 +170,7 @@ func (r *rig) produce(topic string, batches ...record.Batch) {
 }
 
 func (r *rig) batch(at time.Time, pairs ...string) record.Batch {
-	return must(record.Build(record.None, record.Anonymous(), entries(at, pairs...)...))(r.t)
+	return must.Get(record.Build(record.None, record.Anonymous(), entries(at, pairs...)...))(r.t)
 }
 
 // write adds a segment of one batch to partition 0.
@@ -235,8 +218,8 @@ func (r *rig) end(client *kgo.Client, topic string, how kgo.TransactionEndTry) {
 
 func (r *rig) logStart(topic string, partition int32) int64 {
 	r.t.Helper()
-	start, _ := must(r.admin.ListStartOffsets(r.t.Context(), topic))(r.t).Lookup(topic, partition)
-	return must(start.Offset, start.Err)(r.t)
+	start, _ := must.Get(r.admin.ListStartOffsets(r.t.Context(), topic))(r.t).Lookup(topic, partition)
+	return must.Get(start.Offset, start.Err)(r.t)
 }
 
 func (r *rig) deleteRecords(topic string, partition int32, offset int64) (int64, error) {
@@ -294,20 +277,20 @@ func (r *rig) read(topic string, partition int32) (shown []string) {
 func (r *rig) expect(topic string, want ...string) {
 	r.t.Helper()
 	r.restart()
-	equal(r.t, "the records of "+topic, want, r.read(topic, 0))
+	must.Equal(r.t, "the records of "+topic, want, r.read(topic, 0))
 	r.checkRows()
 }
 
 func (r *rig) keys(folder string) (keys []string) {
 	for object, err := range r.Bucket.List(r.t.Context(), folder, "") {
-		keys = append(keys, must(object.Key, err)(r.t))
+		keys = append(keys, must.Get(object.Key, err)(r.t))
 	}
 	return keys
 }
 
 func (r *rig) bucketHolds(text string) bool {
 	for _, key := range append(r.keys(segment.PacksFolder), r.keys(segment.SegmentsFolder)...) {
-		if strings.Contains(string(must(r.Bucket.Get(r.t.Context(), key))(r.t)), text) {
+		if strings.Contains(string(must.Get(r.Bucket.Get(r.t.Context(), key))(r.t)), text) {
 			return true
 		}
 	}
@@ -315,7 +298,7 @@ func (r *rig) bucketHolds(text string) bool {
 }
 
 func (r *rig) put(key string, data []byte) {
-	must(0, r.Bucket.Put(r.t.Context(), key, bucket.BytesBody(data)))(r.t)
+	must.Get(0, r.Bucket.Put(r.t.Context(), key, bucket.BytesBody(data)))(r.t)
 }
 
 // checkRows holds the rows to what readers and a restore assume of them.
@@ -332,16 +315,16 @@ SELECT count(*) FROM partitions p, LATERAL (SELECT min(base_offset) low, max(end
 		"objects without segments": `SELECT count(*) FROM objects WHERE key NOT IN (SELECT object_key FROM segments)`,
 		"garbage in use":           `SELECT count(*) FROM garbage JOIN objects ON garbage.key IN (objects.key, index_key)`,
 	} {
-		equal(r.t, what, 0, r.Int(sql))
+		must.Equal(r.t, what, 0, r.Int(sql))
 	}
 }
 
 // indexes returns the indexes of the first topic's partition 0.
 func (r *rig) indexes() (indexes []*segment.Index) {
 	ctx := r.t.Context()
-	for _, row := range must(r.session.SegmentsFrom(ctx, 1, 0, 1000))(r.t) {
-		x, _, err := segment.DecodeIndex(must(r.Bucket.Get(ctx, segment.IndexKey(row.ObjectKey)))(r.t)[row.IndexPosition:])
-		indexes = append(indexes, must(x, err)(r.t))
+	for _, row := range must.Get(r.session.SegmentsFrom(ctx, 1, 0, 1000))(r.t) {
+		x, _, err := segment.DecodeIndex(must.Get(r.Bucket.Get(ctx, segment.IndexKey(row.ObjectKey)))(r.t)[row.IndexPosition:])
+		indexes = append(indexes, must.Get(x, err)(r.t))
 	}
 	return indexes
 }

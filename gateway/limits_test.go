@@ -1,13 +1,10 @@
 package gateway_test
 
 import (
-	"bytes"
 	"errors"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,26 +16,11 @@ import (
 )
 
 // limitLines is a broker's log.
-type limitLines struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *limitLines) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *limitLines) option(c *broker.Config) { c.Logger = slog.New(slog.NewTextHandler(l, nil)) }
+type limitLines struct{ brokertest.Log }
 
 func (l *limitLines) await(t *testing.T, limit string) {
 	t.Helper()
-	brokertest.Eventually(t, "the log names "+limit, func() bool {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return strings.Contains(l.text.String(), "limit="+limit+" ")
-	})
+	brokertest.Eventually(t, "the log names "+limit, func() bool { return l.Has("limit=" + limit + " ") })
 }
 
 // awaitClosed checks that the broker closes conn, and names the limit.
@@ -66,7 +48,7 @@ func TestLimitsOnTime(t *testing.T) {
 		t.Run(limit, func(t *testing.T) {
 			t.Parallel()
 			var log limitLines
-			conn := brokertest.Start(t, log.option, tc.option).Dial()
+			conn := brokertest.Start(t, log.Collect, tc.option).Dial()
 			if _, err := conn.Write([]byte(tc.sent)); err != nil {
 				t.Fatal(err)
 			}
@@ -78,7 +60,7 @@ func TestLimitsOnTime(t *testing.T) {
 func TestLimitOnConnections(t *testing.T) {
 	t.Parallel()
 	var log limitLines
-	b := brokertest.Start(t, log.option, func(c *broker.Config) { c.Admission.MaxConnections = 1 })
+	b := brokertest.Start(t, log.Collect, func(c *broker.Config) { c.Admission.MaxConnections = 1 })
 	first, hello := b.Dial(), new(kmsg.ApiVersionsRequest)
 	brokertest.Do[kmsg.Response](first, hello)
 	log.awaitClosed(t, b.Dial(), "connections")
@@ -96,7 +78,7 @@ func TestLimitOnConnections(t *testing.T) {
 func TestLimitsOnRequestsAndCounts(t *testing.T) {
 	t.Parallel()
 	var log limitLines
-	b := brokertest.Start(t, log.option)
+	b := brokertest.Start(t, log.Collect)
 	conn := b.Dial()
 	if _, err := conn.Write([]byte("\x00\x01\x00\x01\x00\x12\x00\x00\x00\x00\x00\x00")); err != nil { // ApiVersions, of 64 KiB and a byte
 		t.Fatal(err)

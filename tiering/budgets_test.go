@@ -216,7 +216,7 @@ func TestDiskThatRefusesWritesLosesNothing(t *testing.T) {
 	r.must(os.WriteFile(obstacle, nil, 0o600))
 	n.write(0, "a", "b")
 	n.expect(0, "a", "b")
-	if !n.logged.has("local disk") {
+	if !n.logged.Has("local disk") {
 		t.Error("the disk's failure was not logged")
 	}
 	r.must(n.log.Checkpoint(r.ctx()))

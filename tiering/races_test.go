@@ -361,7 +361,7 @@ func TestGapStopsThePartition(t *testing.T) {
 				if _, err := n.tryPartition(0); !errors.Is(err, tiering.ErrNotLeader) {
 					t.Fatalf("a partition with a gap answered %v", err)
 				}
-				brokertest.Eventually(t, "the gap is logged", func() bool { return n.logged.has("the log has a gap") })
+				brokertest.Eventually(t, "the gap is logged", func() bool { return n.logged.Has("the log has a gap") })
 			}
 			expectStopped(second)
 			second.handOver(r.ctx(), 0, third)

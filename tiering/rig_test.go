@@ -74,25 +74,8 @@ type node struct {
 	log      *tiering.Log
 	postgres *pgproxy.Proxy
 	dataDir  string
-	logged   *logBuffer
+	logged   *brokertest.Log
 	kill     func()
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(line []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(line)
-}
-
-func (b *logBuffer) has(text string) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return strings.Contains(b.text.String(), text)
 }
 
 type tweak = func(*tiering.Settings)
@@ -114,7 +97,7 @@ func (r *rig) start(tweaks ...tweak) *node {
 	for _, tweak := range tweaks {
 		tweak(&settings)
 	}
-	n := &node{rig: r, postgres: pgproxy.Start(r.t, r.PostgresURL), dataDir: r.t.TempDir(), logged: &logBuffer{}}
+	n := &node{rig: r, postgres: pgproxy.Start(r.t, r.PostgresURL), dataDir: r.t.TempDir(), logged: &brokertest.Log{}}
 	store, err := metadata.Open(r.ctx(), n.postgres.URL)
 	r.must(err)
 	n.session, err = store.OpenSession(r.ctx(), metadata.Registration{Place: n.dataDir, Lease: 2 * brokertest.Patience})

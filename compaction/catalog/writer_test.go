@@ -14,6 +14,7 @@ import (
 	"github.com/varvelog/varve/compaction/catalog"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -22,13 +23,6 @@ import (
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
-
-func noError(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // writer is a session that only writes catalogs, through a bucket of its own.
 type writer struct {
@@ -40,12 +34,12 @@ type writer struct {
 
 func newWriter(t *testing.T, c *brokertest.Cluster) writer {
 	store, err := metadata.Open(t.Context(), c.PostgresURL)
-	noError(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(store.Close)
 	marker, err := tenancy.Bind(t.Context(), store, c.Bucket)
-	noError(t, err)
+	must.Succeed(t, err)
 	session, err := store.OpenSession(t.Context(), metadata.Registration{Lease: time.Hour})
-	noError(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(session.Disconnect)
 	calls := buckettest.Wrap(c.Bucket)
 	return writer{catalog.NewWriter(session, calls, marker), t, session, calls}
@@ -53,14 +47,14 @@ func newWriter(t *testing.T, c *brokertest.Cluster) writer {
 
 func (w writer) create(name string) metadata.TopicID {
 	id, err := w.session.CreateTopic(w.t.Context(), name, nil, make([]metadata.SessionID, 1))
-	noError(w.t, err)
+	must.Succeed(w.t, err)
 	return id
 }
 
 func topics(t *testing.T, b bucket.Bucket) string {
 	c, err := catalog.Newest(t.Context(), b)
 	if !errors.Is(err, catalog.ErrNone) {
-		noError(t, err)
+		must.Succeed(t, err)
 	}
 	var names []string
 	for _, topic := range c.Topics {
@@ -94,7 +88,7 @@ func TestACatalogIsWrittenOnlyWhenNeeded(t *testing.T) {
 	c.Exec(`UPDATE partitions SET log_start = 2`)
 	expect("deletes of old garbage", w.BeforeDeletes(t.Context(), time.Hour), 2, "a")
 	expect("deletes of expired records", w.BeforeDeletes(t.Context(), 0), 3, "a")
-	noError(t, w.session.DeleteTopic(t.Context(), a))
+	must.Succeed(t, w.session.DeleteTopic(t.Context(), a))
 	expect("deletes of a topic", w.BeforeDeletes(t.Context(), 0), 4, "")
 	if queued := c.Int(`SELECT count(*) FROM garbage`); queued != 3 {
 		t.Errorf("%d of the 3 old catalogs are garbage", queued)
@@ -123,10 +117,10 @@ func TestALatePutIsNotTheNewest(t *testing.T) {
 	if err := fresh.Save(brief); err == nil || len(fresh.calls.Calls()) > 0 {
 		t.Errorf("a second writer did not wait its turn: %v, %v", err, fresh.calls.Calls())
 	}
-	noError(t, stale.session.End(t.Context()))
-	noError(t, fresh.Save(t.Context()))
+	must.Succeed(t, stale.session.End(t.Context()))
+	must.Succeed(t, fresh.Save(t.Context()))
 	close(release)
-	noError(t, <-done)
+	must.Succeed(t, <-done)
 	if got := topics(t, c.Bucket); got != "a b" || c.Int(`SELECT count(*) FROM garbage`) != 1 {
 		t.Errorf("the newest catalog has %q, or the late one is not garbage", got)
 	}
@@ -138,7 +132,7 @@ func TestALostReplyIsOutdone(t *testing.T) {
 	c := brokertest.NewCluster(t)
 	w := newWriter(t, c)
 	w.create("a")
-	noError(t, w.Save(t.Context()))
+	must.Succeed(t, w.Save(t.Context()))
 	b, lost := w.create("b"), errors.New("the reply was lost")
 	w.calls.After(func(_ context.Context, call buckettest.Call) error {
 		if call.Op == buckettest.Put {
@@ -150,8 +144,8 @@ func TestALostReplyIsOutdone(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	w.calls.After(nil)
-	noError(t, w.session.DeleteTopic(t.Context(), b))
-	noError(t, w.BeforeDeletes(t.Context(), 0))
+	must.Succeed(t, w.session.DeleteTopic(t.Context(), b))
+	must.Succeed(t, w.BeforeDeletes(t.Context(), 0))
 	if got := topics(t, c.Bucket); got != "a" {
 		t.Errorf("the newest catalog has %q", got)
 	}
@@ -162,7 +156,7 @@ func TestABrokerWritesItWithoutDataAndAtShutdown(t *testing.T) {
 	c := brokertest.NewCluster(t)
 	create := func(b *brokertest.Broker, topic string) {
 		_, err := kadm.NewClient(b.Client()).CreateTopic(t.Context(), 1, -1, nil, topic)
-		noError(t, err)
+		must.Succeed(t, err)
 	}
 	b := c.Start(func(c *broker.Config) { c.Log.CheckpointInterval = time.Hour })
 	create(b, "a")
@@ -186,8 +180,8 @@ func TestATrickleCostsAtMostFourPutsAnInterval(t *testing.T) {
 	client := b.Client(kgo.DefaultProduceTopic("t"), kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0))
 	began, before := time.Now(), b.Bucket.Count(buckettest.Put)
 	for offset := int64(0); b.Bucket.Count(buckettest.Put)-before < 12; offset++ {
-		noError(t, client.ProduceSync(t.Context(), kgo.StringRecord("v")).FirstErr())
-		noError(t, kadm.NewClient(client).CommitAllOffsets(t.Context(), "g", kadm.OffsetsList{{Topic: "t", At: offset, LeaderEpoch: -1}}.Offsets()))
+		must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("v")).FirstErr())
+		must.Succeed(t, kadm.NewClient(client).CommitAllOffsets(t.Context(), "g", kadm.OffsetsList{{Topic: "t", At: offset, LeaderEpoch: -1}}.Offsets()))
 	}
 	if took := time.Since(began); took < 3*interval {
 		t.Errorf("12 PUTs within %v", took)

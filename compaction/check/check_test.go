@@ -18,6 +18,7 @@ import (
 	"github.com/varvelog/varve/compaction/inventory"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -27,20 +28,13 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
-func noError(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T, tune brokertest.Option, settings map[string]*string) (*brokertest.Broker, *kgo.Client) {
 	b := brokertest.Start(t, func(c *broker.Config) {
 		c.Log.CheckpointInterval, c.CompactionInterval = 10*time.Millisecond, time.Hour
 	}, tune)
 	client := b.Client(kgo.DefaultProduceTopic("orders"), kgo.ProducerLinger(0))
 	_, err := kadm.NewClient(client).CreateTopic(t.Context(), 1, -1, settings, "orders")
-	noError(t, err)
+	must.Succeed(t, err)
 	return b, client
 }
 
@@ -48,22 +42,22 @@ func start(t *testing.T, tune brokertest.Option, settings map[string]*string) (*
 func threeSegments(t *testing.T) (*brokertest.Broker, []string) {
 	b, client := start(t, func(*broker.Config) {}, nil)
 	for n := range int64(3) {
-		noError(t, client.ProduceSync(t.Context(), kgo.StringRecord("some value")).FirstErr())
+		must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("some value")).FirstErr())
 		brokertest.Eventually(t, "the checkpoint", func() bool { return b.Int(`SELECT tiered_end FROM partitions`) > n })
 	}
 	b.Stop()
 	objects, err := inventory.List(t.Context(), b.Bucket, segment.SegmentsFolder)
-	noError(t, err)
+	must.Succeed(t, err)
 	return b, []string{objects[0].Key, objects[1].Key, objects[2].Key}
 }
 
 func run(t *testing.T, b *brokertest.Broker, through bucket.Bucket, deep bool) check.Report {
 	t.Helper()
 	store, err := metadata.OpenReadOnly(t.Context(), b.PostgresURL)
-	noError(t, err)
+	must.Succeed(t, err)
 	defer store.Close()
 	report, err := check.Run(t.Context(), store, through, deep)
-	noError(t, err)
+	must.Succeed(t, err)
 	return report
 }
 
@@ -83,15 +77,15 @@ func expect(t *testing.T, b *brokertest.Broker, deep bool, want ...string) check
 func rewrite(t *testing.T, b bucket.Bucket, key string, change func([]byte) []byte) {
 	t.Helper()
 	data, err := b.Get(t.Context(), key)
-	noError(t, err)
-	noError(t, b.Put(t.Context(), key, bucket.BytesBody(change(data))))
+	must.Succeed(t, err)
+	must.Succeed(t, b.Put(t.Context(), key, bucket.BytesBody(change(data))))
 }
 
 func flip(data []byte) []byte { data[len(data)-2] ^= 1; return data }
 
 func TestDamageIsNamedAndOrphansAreNotDamage(t *testing.T) {
 	b, keys := threeSegments(t)
-	noError(t, b.Bucket.Put(t.Context(), "packs/stray.log", bucket.BytesBody([]byte("x"))))
+	must.Succeed(t, b.Bucket.Put(t.Context(), "packs/stray.log", bucket.BytesBody([]byte("x"))))
 	writes := func() int { return b.Bucket.Count(buckettest.Put) + b.Bucket.Count(buckettest.Delete) }
 	before := writes()
 	report := expect(t, b, true)
@@ -106,10 +100,10 @@ func TestDamageIsNamedAndOrphansAreNotDamage(t *testing.T) {
 	expect(t, b, true, "corrupt orders/0 1-1", "corrupt orders/0 0-0")
 
 	rewrite(t, b.Bucket, keys[0], func(data []byte) []byte { return data[:10] })
-	noError(t, b.Bucket.Delete(t.Context(), []string{segment.IndexKey(keys[1]), keys[2]}))
+	must.Succeed(t, b.Bucket.Delete(t.Context(), []string{segment.IndexKey(keys[1]), keys[2]}))
 	catalogs, err := catalog.Keys(t.Context(), b.Bucket)
-	noError(t, err)
-	noError(t, b.Bucket.Delete(t.Context(), catalogs))
+	must.Succeed(t, err)
+	must.Succeed(t, b.Bucket.Delete(t.Context(), catalogs))
 	for _, deep := range []bool{false, true} {
 		expect(t, b, deep, "corrupt orders/0 0-0", "missing orders/0 1-1", "missing orders/0 2-2", "missing /-1 -1--1")
 	}
@@ -127,13 +121,13 @@ func TestGapsAndOverlaps(t *testing.T) {
 
 func TestJournalObjectsAreChecked(t *testing.T) {
 	b, client := start(t, func(c *broker.Config) { c.Log.CheckpointInterval, c.Log.InlineRate = time.Hour, 0 }, nil)
-	noError(t, client.ProduceSync(t.Context(), kgo.StringRecord("some value")).FirstErr())
+	must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("some value")).FirstErr())
 	expect(t, b, true)
 	for object, err := range b.Bucket.List(t.Context(), segment.JournalFolder, "") {
-		noError(t, err)
+		must.Succeed(t, err)
 		rewrite(t, b.Bucket, object.Key, flip)
 		expect(t, b, true, "corrupt orders/0 0-0")
-		noError(t, b.Bucket.Delete(t.Context(), []string{object.Key}))
+		must.Succeed(t, b.Bucket.Delete(t.Context(), []string{object.Key}))
 	}
 	expect(t, b, false, "missing orders/0 0-0")
 }
@@ -164,7 +158,7 @@ func TestNoFalseAlarmWhileJobsRun(t *testing.T) {
 func TestAnEmptyDatabaseIsLeftEmpty(t *testing.T) {
 	c := brokertest.NewCluster(t)
 	store, err := metadata.OpenReadOnly(t.Context(), c.PostgresURL)
-	noError(t, err)
+	must.Succeed(t, err)
 	defer store.Close()
 	if _, err := check.Run(t.Context(), store, c.Bucket, false); err == nil || !strings.Contains(err.Error(), "holds no Varve cluster") {
 		t.Fatalf("got %v", err)

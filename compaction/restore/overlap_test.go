@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -21,19 +22,19 @@ import (
 func (s site) plant(base, end int64, generation int32, offsets ...int64) {
 	t := s.t
 	x := segment.NewIndex(segment.Header{
-		Topic: must(catalog.Newest(t.Context(), s.Bucket))(t).Topics[0].ID, Generation: generation, Base: base, WrittenAt: time.Now().UnixMilli(),
+		Topic: must.Get(catalog.Newest(t.Context(), s.Bucket))(t).Topics[0].ID, Generation: generation, Base: base, WrittenAt: time.Now().UnixMilli(),
 	})
 	var data []byte
 	for _, offset := range offsets {
-		batch := must(record.Build(record.None, record.Anonymous(), record.Entry{Value: fmt.Append(nil, "v", offset), Timestamp: x.WrittenAt}))(t)
+		batch := must.Get(record.Build(record.None, record.Anonymous(), record.Entry{Value: fmt.Append(nil, "v", offset), Timestamp: x.WrittenAt}))(t)
 		batch.Assign(offset, 0)
 		x.Extend(offset+1, int64(len(batch)), batch.MaxTimestamp())
 		data = append(data, batch...)
 	}
 	x.Extend(end, 0, -1)
 	key := segment.NewKeys(uuid.New()).Segment(x.Header)
-	noError(t, s.Bucket.Put(t.Context(), key, bucket.BytesBody(data)))
-	noError(t, s.Bucket.Put(t.Context(), segment.IndexKey(key), bucket.BytesBody(x.AppendTo(nil))))
+	must.Succeed(t, s.Bucket.Put(t.Context(), key, bucket.BytesBody(data)))
+	must.Succeed(t, s.Bucket.Put(t.Context(), segment.IndexKey(key), bucket.BytesBody(x.AppendTo(nil))))
 }
 
 func TestOverlappingSegments(t *testing.T) {
@@ -67,9 +68,9 @@ func TestOverlappingSegments(t *testing.T) {
 			old.create("t", 1, nil)
 			old.Stop()
 			tc.plant(old)
-			equal(t, "a replay", tc.want, old.replay(replay.Options{Topic: "t"}))
+			must.Equal(t, "a replay", tc.want, old.replay(replay.Options{Topic: "t"}))
 			s, report := old.restored()
-			equal(t, "the log", "t/0:0-4[] "+tc.want, reached(report)+" "+s.read("t", 0, "v3"))
+			must.Equal(t, "the log", "t/0:0-4[] "+tc.want, reached(report)+" "+s.read("t", 0, "v3"))
 			s.requireSound()
 		})
 	}
@@ -83,16 +84,16 @@ func TestAGapIsReportedAndNotSkipped(t *testing.T) {
 	old.plant(0, 1, 0, 0)
 	old.plant(3, 4, 0, 3)
 	var seen []string
-	err := must(replay.Open(t.Context(), old.Bucket, replay.Options{Topic: "t"}))(t).Run(t.Context(), func(_ int32, r record.Record) error {
+	err := must.Get(replay.Open(t.Context(), old.Bucket, replay.Options{Topic: "t"}))(t).Run(t.Context(), func(_ int32, r record.Record) error {
 		seen = append(seen, string(r.Value))
 		return nil
 	})
-	if equal(t, "a replay", []string{"v0", "v3", "other"}, seen); err == nil || !strings.Contains(err.Error(), `topic "t", partition 0, offsets 1 to 2`) {
+	if must.Equal(t, "a replay", []string{"v0", "v3", "other"}, seen); err == nil || !strings.Contains(err.Error(), `topic "t", partition 0, offsets 1 to 2`) {
 		t.Errorf("the replay ended with %v", err)
 	}
 	s, report := old.restored()
-	equal(t, "the report", "t/0:0-4[{1 2}] t/1:0-1[]", reached(report))
-	equal(t, "the other partition", "0:other", s.read("t", 1, "other"))
+	must.Equal(t, "the report", "t/0:0-4[{1 2}] t/1:0-1[]", reached(report))
+	must.Equal(t, "the other partition", "0:other", s.read("t", 1, "other"))
 }
 
 func TestACompactedTopicWithAllItsReplacedObjects(t *testing.T) {
@@ -105,9 +106,9 @@ func TestACompactedTopicWithAllItsReplacedObjects(t *testing.T) {
 	brokertest.Eventually(t, "the topic is clean", func() bool { return old.Int(`SELECT clean_end FROM partitions`) == 12 })
 	old.Crash()
 	const want = "10:k0=10 11:k1=11"
-	equal(t, "a replay", want, old.replay(replay.Options{Topic: "t"}))
+	must.Equal(t, "a replay", want, old.replay(replay.Options{Topic: "t"}))
 	s, _ := old.restored(func(c *broker.Config) { c.GCGrace, c.CompactionInterval = 0, 20*time.Millisecond })
 	brokertest.Eventually(t, "the replaced objects are gone", func() bool { return s.Int(`SELECT count(*) FROM garbage`) == 0 })
-	equal(t, "the log", want, s.read("t", 0, "k1=11"))
+	must.Equal(t, "the log", want, s.read("t", 0, "k1=11"))
 	s.requireSound()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/varvelog/varve/compaction/restore"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
@@ -37,31 +38,31 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	for seen := 0; seen < 5; {
 		seen += following.PollFetches(t.Context()).NumRecords()
 	}
-	noError(t, following.CommitUncommittedOffsets(t.Context()))
-	noError(t, old.admin.CommitAllOffsets(t.Context(), "behind", at("orders", 0, 1)))
-	noError(t, old.admin.CommitAllOffsets(t.Context(), "ahead", at("orders", 0, 9)))
-	must(old.admin.DeleteRecords(t.Context(), at("orders", 1, 1)))(t)
-	must(old.admin.DeleteTopic(t.Context(), "deleted"))(t)
+	must.Succeed(t, following.CommitUncommittedOffsets(t.Context()))
+	must.Succeed(t, old.admin.CommitAllOffsets(t.Context(), "behind", at("orders", 0, 1)))
+	must.Succeed(t, old.admin.CommitAllOffsets(t.Context(), "ahead", at("orders", 0, 9)))
+	must.Get(old.admin.DeleteRecords(t.Context(), at("orders", 1, 1)))(t)
+	must.Get(old.admin.DeleteTopic(t.Context(), "deleted"))(t)
 	old.Exec(`INSERT INTO quotas VALUES (2, 'alice', 1, '', 'producer_byte_rate', 1024)`)
 	old.create("empty", 1, nil)
 	brokertest.Eventually(t, "the catalog has the last change", func() bool {
 		c, _ := catalog.Newest(t.Context(), old.Bucket)
 		return len(c.Topics) == 2 && c.Topics[0].Name == "empty"
 	})
-	before := must(old.admin.Metadata(t.Context()))(t)
+	before := must.Get(old.admin.Metadata(t.Context()))(t)
 	old.Crash()
 
 	s, report := old.restored(lazy)
-	equal(t, "offsets reached", "empty/0:0-0[] orders/0:0-3[] orders/1:1-2[]", reached(report))
-	equal(t, "group offsets, and clamped ones", [2]int{4, 1}, [2]int{report.GroupOffsets, report.ClampedOffsets})
-	after := must(s.admin.Metadata(t.Context()))(t)
-	equal(t, "cluster and topic", []any{before.Cluster, before.Topics["orders"].ID}, []any{after.Cluster, after.Topics["orders"].ID})
-	equal(t, "settings", 1, s.Int(`SELECT count(*) FROM topics WHERE overrides = '{"retention.ms": "-1"}'`))
-	equal(t, "quotas", 1, s.Int(`SELECT count(*) FROM quotas q WHERE q::text = '(2,alice,1,"",producer_byte_rate,1024)'`))
-	ahead, _ := must(s.admin.FetchOffsets(t.Context(), "ahead"))(t).Lookup("orders", 0)
-	equal(t, "the clamped offset", []any{int64(3), "note\x00"}, []any{ahead.At, ahead.Metadata})
-	byTime, _ := must(s.admin.ListOffsetsAfterMilli(t.Context(), 1, "orders"))(t).Lookup("orders", 1)
-	equal(t, "the first offset by time", 1, byTime.Offset)
+	must.Equal(t, "offsets reached", "empty/0:0-0[] orders/0:0-3[] orders/1:1-2[]", reached(report))
+	must.Equal(t, "group offsets, and clamped ones", [2]int{4, 1}, [2]int{report.GroupOffsets, report.ClampedOffsets})
+	after := must.Get(s.admin.Metadata(t.Context()))(t)
+	must.Equal(t, "cluster and topic", []any{before.Cluster, before.Topics["orders"].ID}, []any{after.Cluster, after.Topics["orders"].ID})
+	must.Equal(t, "settings", 1, s.Int(`SELECT count(*) FROM topics WHERE overrides = '{"retention.ms": "-1"}'`))
+	must.Equal(t, "quotas", 1, s.Int(`SELECT count(*) FROM quotas q WHERE q::text = '(2,alice,1,"",producer_byte_rate,1024)'`))
+	ahead, _ := must.Get(s.admin.FetchOffsets(t.Context(), "ahead"))(t).Lookup("orders", 0)
+	must.Equal(t, "the clamped offset", []any{int64(3), "note\x00"}, []any{ahead.At, ahead.Metadata})
+	byTime, _ := must.Get(s.admin.ListOffsetsAfterMilli(t.Context(), 1, "orders"))(t).Lookup("orders", 1)
+	must.Equal(t, "the first offset by time", 1, byTime.Offset)
 
 	s.produce(old.client, "orders", 0, "old producer")
 	s.produce(s.client, "orders", 0, "new producer")
@@ -69,11 +70,11 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	if newID, _, _ := s.client.ProducerID(t.Context()); oldID > 100 || newID < 1<<40 || after.Topics["orders"].Partitions[0].LeaderEpoch < 1<<20 {
 		t.Errorf("producer ids are %d and %d, in %+v", oldID, newID, after.Topics["orders"].Partitions[0])
 	}
-	equal(t, "partition 0", "0:a 1:b 2:c 3:old producer 4:new producer", s.read("orders", 0, "new producer"))
-	equal(t, "partition 1", "1:x", s.read("orders", 1, "x"))
-	equal(t, "a running consumer", "3:old producer 4:new producer", poll(t, following, "new producer"))
+	must.Equal(t, "partition 0", "0:a 1:b 2:c 3:old producer 4:new producer", s.read("orders", 0, "new producer"))
+	must.Equal(t, "partition 1", "1:x", s.read("orders", 1, "x"))
+	must.Equal(t, "a running consumer", "3:old producer 4:new producer", poll(t, following, "new producer"))
 	resumed := s.Client(kgo.ConsumerGroup("behind"), kgo.ConsumeTopics("orders"), kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd()))
-	equal(t, "a restarted consumer", "1:b 2:c", poll(t, resumed, "c"))
+	must.Equal(t, "a restarted consumer", "1:b 2:c", poll(t, resumed, "c"))
 	s.create("later", 1, nil)
 	s.produce(s.client, "later", 0, "z")
 	s.requireSound()
@@ -82,7 +83,7 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	resumed.Close()
 	s.Stop()
 	_, report = s.restored()
-	equal(t, "a second restore", "empty/0:0-0[] later/0:0-1[] orders/0:0-5[] orders/1:1-2[]", reached(report))
+	must.Equal(t, "a second restore", "empty/0:0-0[] later/0:0-1[] orders/0:0-5[] orders/1:1-2[]", reached(report))
 }
 
 func TestOpenTransactionsAreAborted(t *testing.T) {
@@ -92,12 +93,12 @@ func TestOpenTransactionsAreAborted(t *testing.T) {
 		return s.Client(kgo.TransactionalID(id), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
 	}
 	write := func(s site, client *kgo.Client, value string) {
-		noError(t, client.BeginTransaction())
+		must.Succeed(t, client.BeginTransaction())
 		s.produce(client, "t", 0, value)
 		s.awaitCheckpoint()
 	}
 	end := func(s site, client *kgo.Client, how kgo.TransactionEndTry) {
-		noError(t, client.EndTransaction(t.Context(), how))
+		must.Succeed(t, client.EndTransaction(t.Context(), how))
 		brokertest.Eventually(t, "the marker", func() bool { return s.Int(`SELECT count(*) FROM transaction_partitions`) == 0 })
 	}
 	client := transactor(old, "id")
@@ -109,18 +110,18 @@ func TestOpenTransactionsAreAborted(t *testing.T) {
 	old.produce(old.client, "t", 0, "plain")
 	old.awaitCheckpoint()
 	old.Crash()
-	equal(t, "a replay", "2:committed", old.replay(replay.Options{Topic: "t"}))
-	equal(t, "an uncommitted replay", "0:aborted 2:committed 4:open 5:plain", old.replay(replay.Options{Topic: "t", Uncommitted: true}))
+	must.Equal(t, "a replay", "2:committed", old.replay(replay.Options{Topic: "t"}))
+	must.Equal(t, "an uncommitted replay", "0:aborted 2:committed 4:open 5:plain", old.replay(replay.Options{Topic: "t", Uncommitted: true}))
 
 	s, report := old.restored(eager)
-	equal(t, "aborted", 1, report.Partitions[0].Aborted)
-	equal(t, "read_committed", "2:committed 5:plain", s.read("t", 0, "plain"))
+	must.Equal(t, "aborted", 1, report.Partitions[0].Aborted)
+	must.Equal(t, "read_committed", "2:committed 5:plain", s.read("t", 0, "plain"))
 	client = transactor(s, "id")
 	write(s, client, "next")
 	end(s, client, kgo.TryCommit)
-	equal(t, "read_committed", "2:committed 5:plain 7:next", s.read("t", 0, "next"))
+	must.Equal(t, "read_committed", "2:committed 5:plain 7:next", s.read("t", 0, "next"))
 	s.Stop()
-	equal(t, "a replay", "2:committed 5:plain 7:next", s.replay(replay.Options{Topic: "t"}))
+	must.Equal(t, "a replay", "2:committed 5:plain 7:next", s.replay(replay.Options{Topic: "t"}))
 }
 
 // Race: the old database comes back, and each would delete the other's objects.
@@ -137,7 +138,7 @@ func TestTheOldDatabasesBrokersStop(t *testing.T) {
 			old.produce(old.client, "t", 0, "kept")
 			old.awaitCheckpoint()
 			c := old.successor()
-			must(restore.Run(t.Context(), c.PostgresURL, c.Bucket))(t)
+			must.Get(restore.Run(t.Context(), c.PostgresURL, c.Bucket))(t)
 			puts := c.Bucket.Count(buckettest.Put)
 			provoke(old)
 			if err := old.Wait(); !errors.Is(err, tenancy.ErrMismatch) {
@@ -146,8 +147,8 @@ func TestTheOldDatabasesBrokersStop(t *testing.T) {
 			if _, err := old.TryStart(); !errors.Is(err, tenancy.ErrMismatch) {
 				t.Fatalf("a broker of the old database started with %v", err)
 			}
-			equal(t, "PUTs", puts, c.Bucket.Count(buckettest.Put))
-			equal(t, "the log", "0:kept", attach(t, c.Start()).read("t", 0, "kept"))
+			must.Equal(t, "PUTs", puts, c.Bucket.Count(buckettest.Put))
+			must.Equal(t, "the log", "0:kept", attach(t, c.Start()).read("t", 0, "kept"))
 		})
 	}
 }
@@ -168,22 +169,22 @@ func TestALateCheckpointOfTheOldDatabaseIsIgnored(t *testing.T) {
 		}
 		return nil
 	})
-	noError(t, old.client.ProduceSync(t.Context(), &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}).FirstErr())
+	must.Succeed(t, old.client.ProduceSync(t.Context(), &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}).FirstErr())
 	<-held
 	old.Bucket.Before(nil)
 	c := old.successor()
-	must(restore.Run(t.Context(), c.PostgresURL, c.Bucket))(t)
+	must.Get(restore.Run(t.Context(), c.PostgresURL, c.Bucket))(t)
 	close(release)
 	brokertest.Eventually(t, "the late checkpoint", func() bool { return old.Int(`SELECT tiered_end FROM partitions`) > 1 })
 	old.Crash()
 
-	equal(t, "a replay", "0:kept", old.replay(replay.Options{Topic: "t"}))
+	must.Equal(t, "a replay", "0:kept", old.replay(replay.Options{Topic: "t"}))
 	s := attach(t, c.Start())
 	s.produce(s.client, "t", 0, "new")
 	s.Stop()
-	equal(t, "a replay", "0:kept 1:new", s.replay(replay.Options{Topic: "t"}))
+	must.Equal(t, "a replay", "0:kept 1:new", s.replay(replay.Options{Topic: "t"}))
 	again, report := s.restored()
-	equal(t, "a second restore", "t/0:0-2[] 0:kept 1:new", reached(report)+" "+again.read("t", 0, "new"))
+	must.Equal(t, "a second restore", "t/0:0-2[] 0:kept 1:new", reached(report)+" "+again.read("t", 0, "new"))
 }
 
 func TestRefusalsAndDryRunsChangeNothing(t *testing.T) {
@@ -203,16 +204,16 @@ func TestRefusalsAndDryRunsChangeNothing(t *testing.T) {
 	puts := old.Bucket.Count(buckettest.Put)
 	refused(old.PostgresURL, metadata.ErrNotEmpty)
 	c := old.successor()
-	equal(t, "a dry run", "t/0:0-1[]", reached(must(restore.DryRun(t.Context(), c.PostgresURL, c.Bucket))(t)))
+	must.Equal(t, "a dry run", "t/0:0-1[]", reached(must.Get(restore.DryRun(t.Context(), c.PostgresURL, c.Bucket))(t)))
 	c.Exec(`CREATE TABLE invoices ()`)
 	refused(c.PostgresURL, metadata.ErrNotEmpty)
-	equal(t, "tables", 1, c.Int(`SELECT count(*) FROM pg_tables WHERE schemaname = 'public'`))
-	equal(t, "PUTs", puts, old.Bucket.Count(buckettest.Put))
+	must.Equal(t, "tables", 1, c.Int(`SELECT count(*) FROM pg_tables WHERE schemaname = 'public'`))
+	must.Equal(t, "PUTs", puts, old.Bucket.Count(buckettest.Put))
 
 	c.Exec(`DROP TABLE invoices`)
-	noError(t, old.Bucket.Put(t.Context(), catalog.IncarnationPrefix(1)+"9.catalog", bucket.BytesBody([]byte("damaged"))))
+	must.Succeed(t, old.Bucket.Put(t.Context(), catalog.IncarnationPrefix(1)+"9.catalog", bucket.BytesBody([]byte("damaged"))))
 	refused(c.PostgresURL, catalog.ErrUnreadable)
-	equal(t, "markers", 1, len(must(tenancy.Markers(t.Context(), old.Bucket))(t)))
+	must.Equal(t, "markers", 1, len(must.Get(tenancy.Markers(t.Context(), old.Bucket))(t)))
 }
 
 func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
@@ -231,13 +232,13 @@ func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
 			return nil
 		})
 		if _, err := restore.Run(t.Context(), c.PostgresURL, through); !errors.Is(err, interruption) {
-			noError(t, err)
-			equal(t, "runs", 3, allowed)
+			must.Succeed(t, err)
+			must.Equal(t, "runs", 3, allowed)
 			break
 		}
 	}
 	s := attach(t, c.Start())
 	s.produce(s.client, "t", 0, "b")
-	equal(t, "the log", "0:a 1:b", s.read("t", 0, "b"))
+	must.Equal(t, "the log", "0:a 1:b", s.read("t", 0, "b"))
 	s.requireSound()
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -18,33 +17,12 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
-
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		noError(t, err)
-		return value
-	}
-}
-
-func noError(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func eager(c *broker.Config) { c.Log.CheckpointInterval = 10 * time.Millisecond }
 func lazy(c *broker.Config)  { c.Log.CheckpointInterval = time.Hour }
@@ -68,7 +46,7 @@ func newSite(t *testing.T, options ...brokertest.Option) site {
 }
 
 func (s site) create(topic string, partitions int32, settings map[string]*string) {
-	must(s.admin.CreateTopic(s.t.Context(), partitions, -1, settings, topic))(s.t)
+	must.Get(s.admin.CreateTopic(s.t.Context(), partitions, -1, settings, topic))(s.t)
 }
 
 func (s site) produce(client *kgo.Client, topic string, partition int32, values ...string) {
@@ -77,7 +55,7 @@ func (s site) produce(client *kgo.Client, topic string, partition int32, values 
 	defer cancel()
 	for _, value := range values {
 		key, _, _ := strings.Cut(value, "=")
-		noError(s.t, client.ProduceSync(ctx, &kgo.Record{Topic: topic, Partition: partition, Key: []byte(key), Value: []byte(value)}).FirstErr())
+		must.Succeed(s.t, client.ProduceSync(ctx, &kgo.Record{Topic: topic, Partition: partition, Key: []byte(key), Value: []byte(value)}).FirstErr())
 	}
 }
 
@@ -96,7 +74,7 @@ func (s site) successor() *brokertest.Cluster {
 func (s site) restored(options ...brokertest.Option) (site, restore.Report) {
 	s.t.Helper()
 	c := s.successor()
-	report := must(restore.Run(s.t.Context(), c.PostgresURL, c.Bucket))(s.t)
+	report := must.Get(restore.Run(s.t.Context(), c.PostgresURL, c.Bucket))(s.t)
 	return attach(s.t, c.Start(append(options, func(c *broker.Config) { c.Listen = []string{s.Addr} })...)), report
 }
 
@@ -126,7 +104,7 @@ func (s site) read(topic string, partition int32, last string) string {
 func (s site) replay(options replay.Options) string {
 	s.t.Helper()
 	var seen []string
-	noError(s.t, must(replay.Open(s.t.Context(), s.Bucket, options))(s.t).Run(s.t.Context(), func(_ int32, r record.Record) error {
+	must.Succeed(s.t, must.Get(replay.Open(s.t.Context(), s.Bucket, options))(s.t).Run(s.t.Context(), func(_ int32, r record.Record) error {
 		seen = append(seen, fmt.Sprintf("%d:%s", r.Offset, r.Value))
 		return nil
 	}))
@@ -135,9 +113,9 @@ func (s site) replay(options replay.Options) string {
 
 func (s site) requireSound() {
 	s.t.Helper()
-	store := must(metadata.OpenReadOnly(s.t.Context(), s.PostgresURL))(s.t)
+	store := must.Get(metadata.OpenReadOnly(s.t.Context(), s.PostgresURL))(s.t)
 	defer store.Close()
-	equal(s.t, "damage", []check.Damage{}, must(check.Run(s.t.Context(), store, s.Bucket, true))(s.t).Damage)
+	must.Equal(s.t, "damage", []check.Damage{}, must.Get(check.Run(s.t.Context(), store, s.Bucket, true))(s.t).Damage)
 }
 
 func reached(report restore.Report) string {

@@ -16,6 +16,7 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
 	"github.com/varvelog/varve/gateway/group/consumer"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
@@ -39,15 +40,6 @@ func is(t *testing.T, got, want error) {
 	t.Helper()
 	if !errors.Is(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never saw that %s", what)
-		}
 	}
 }
 
@@ -119,7 +111,7 @@ func (n *node) parkJoin(id string) <-chan error {
 		_, err := n.Join(n.t.Context(), id, joinRequest(time.Minute))
 		outcome <- err
 	}()
-	eventually(n.t, "the join was parked", func() bool { return n.describe(id).Classic.State == group.PreparingRebalance })
+	must.Eventually(n.t, "the join was parked", func() bool { return n.describe(id).Classic.State == group.PreparingRebalance })
 	return outcome
 }
 
@@ -188,7 +180,7 @@ func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 	joined, err := n.Join(t.Context(), "g", joinRequest(time.Minute))
 	ok(t, err)
 	ok(t, n.Commit(t.Context(), "warm", outsider, []metadata.GroupOffset{offset}, 0))
-	eventually(t, "all shards were loaded", func() bool {
+	must.Eventually(t, "all shards were loaded", func() bool {
 		return !n.shards[metadata.GroupShards-1].awaits(n.member.View().Shards[metadata.GroupShards-1])
 	})
 
@@ -206,12 +198,12 @@ func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 			return len(n.writer.queue) == batches && (batches == 0 || len(n.writer.queue[0].commits) == rows)
 		}
 	}
-	eventually(t, "the group was stable", func() bool { return n.describe("g").Classic.State == group.Stable })
-	eventually(t, "its write had begun", queued(0, 0))
+	must.Eventually(t, "the group was stable", func() bool { return n.describe("g").Classic.State == group.Stable })
+	must.Eventually(t, "its write had begun", queued(0, 0))
 	for i := range commits {
 		go func() { replies <- n.Commit(t.Context(), fmt.Sprint(i), outsider, []metadata.GroupOffset{offset}, 0) }()
 	}
-	eventually(t, "the commits formed one batch", queued(1, commits))
+	must.Eventually(t, "the commits formed one batch", queued(1, commits))
 	if len(replies) > 0 {
 		t.Errorf("a reply left before its write: %v", <-replies)
 	}
@@ -231,16 +223,16 @@ func TestALapsedLeaseRefusesAndThenResumes(t *testing.T) {
 
 	unlock := lockRows(t, url, `SELECT FROM sessions FOR UPDATE`)
 	var heard time.Time
-	eventually(t, "heartbeats were refused", func() bool {
+	must.Eventually(t, "heartbeats were refused", func() bool {
 		heard = time.Now()
 		return errors.Is(n.Heartbeat(ctx, "g", who.Identity, who.Generation), ErrNotCoordinator)
 	})
 	is(t, <-parked, ErrNotCoordinator)
 	_, err := n.Describe(ctx, "g")
 	is(t, err, ErrNotCoordinator)
-	eventually(t, "the session had run out", func() bool { return time.Since(heard) > session })
+	must.Eventually(t, "the session had run out", func() bool { return time.Since(heard) > session })
 	unlock()
-	eventually(t, "the session was renewed", func() bool {
+	must.Eventually(t, "the session was renewed", func() bool {
 		var deadline time.Time
 		n.shards[metadata.ShardOf("g")].show("g", func(m machine) { deadline = m.NextDeadline() })
 		return n.member.Leased() && deadline.After(time.Now())
@@ -252,7 +244,7 @@ func TestASilentMemberExpires(t *testing.T) {
 	n := startAlone(t)
 	_, err := n.Join(t.Context(), "g", joinRequest(50*time.Millisecond))
 	ok(t, err)
-	eventually(t, "the group was listed as empty", func() bool {
+	must.Eventually(t, "the group was listed as empty", func() bool {
 		groups, err := n.List(t.Context())
 		ok(t, err)
 		return cmp.Equal(groups, []Summary{{ID: "g", Kind: Classic, ProtocolType: "consumer", State: group.Empty}})
@@ -294,13 +286,13 @@ func TestExpirySparesLiveSubscriptions(t *testing.T) {
 	who := n.formClassic("g", time.Minute)
 	ok(t, n.Commit(ctx, "g", who, offsets, 0))
 	ok(t, n.Commit(ctx, "standalone", outsider, offsets, 0))
-	eventually(t, "the unused offsets expired", func() bool { return n.offsets("standalone") == 0 && n.offsets("g") < 2 })
+	must.Eventually(t, "the unused offsets expired", func() bool { return n.offsets("standalone") == 0 && n.offsets("g") < 2 })
 	if left, err := n.Fetch(ctx, "g", nil); len(left) != 1 || left[0].TopicName != "orders" {
 		t.Fatalf("left %+v, %v", left, err)
 	}
 	_, err := n.Leave(ctx, "g", []group.Identity{who.Identity})
 	ok(t, err)
-	eventually(t, "the group was removed", func() bool {
+	must.Eventually(t, "the group was removed", func() bool {
 		_, err := n.Describe(ctx, "g")
 		return errors.Is(err, group.ErrNotFound)
 	})

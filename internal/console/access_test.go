@@ -15,6 +15,7 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/rights"
 )
 
@@ -28,16 +29,16 @@ func startSecured(t *testing.T, options ...brokertest.Option) (*brokertest.Broke
 func (s seeder) user(name, password string) {
 	s.t.Helper()
 	altered, err := s.admin.AlterUserSCRAMs(s.t.Context(), nil, []kadm.UpsertSCRAM{{User: name, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: password}})
-	must(s.t, err)
-	must(s.t, altered.Error())
+	must.Succeed(s.t, err)
+	must.Succeed(s.t, altered.Error())
 }
 
 func (s seeder) acl(acl *kadm.ACLBuilder) {
 	s.t.Helper()
 	results, err := s.admin.CreateACLs(s.t.Context(), acl.ResourcePatternType(kadm.ACLPatternLiteral))
-	must(s.t, err)
+	must.Succeed(s.t, err)
 	for _, result := range results {
-		must(s.t, result.Err)
+		must.Succeed(s.t, result.Err)
 	}
 }
 
@@ -67,7 +68,7 @@ func TestEveryPageNeedsALogin(t *testing.T) {
 	tab.get("/").want(401)
 
 	cookie, err := http.ParseSetCookie(tab.logIn(brokertest.Admin, rights.Password).want(303).header.Get("Set-Cookie"))
-	must(t, err)
+	must.Succeed(t, err)
 	if !cookie.HttpOnly || cookie.SameSite != http.SameSiteLaxMode {
 		t.Errorf("the cookie is %s", cookie)
 	}
@@ -106,7 +107,7 @@ func TestANewPasswordOrADeletionEndsALogin(t *testing.T) {
 	tab.get("/").want(401)
 	tab.logIn("ada", "second").want(303)
 	_, err := seed.admin.AlterUserSCRAMs(t.Context(), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
-	must(t, err)
+	must.Succeed(t, err)
 	tab.get("/").want(401)
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 )
 
@@ -141,13 +142,6 @@ func (a answer) link(id string) string {
 	return ""
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // seeder fills a cluster through Kafka's protocol.
 type seeder struct {
 	t      *testing.T
@@ -163,19 +157,19 @@ func newSeeder(t *testing.T, b *brokertest.Broker, options ...kgo.Opt) seeder {
 func (s seeder) topic(name string, partitions int32) {
 	s.t.Helper()
 	_, err := s.admin.CreateTopic(s.t.Context(), partitions, 1, map[string]*string{"retention.ms": new("-1")}, name)
-	must(s.t, err)
+	must.Succeed(s.t, err)
 }
 
 func (s seeder) produce(records ...*kgo.Record) {
 	s.t.Helper()
-	must(s.t, s.client.ProduceSync(s.t.Context(), records...).FirstErr())
+	must.Succeed(s.t, s.client.ProduceSync(s.t.Context(), records...).FirstErr())
 }
 
 func (s seeder) commit(group, topic string, offset int64) {
 	s.t.Helper()
 	var offsets kadm.Offsets
 	offsets.AddOffset(topic, 0, offset, -1)
-	must(s.t, s.admin.CommitAllOffsets(s.t.Context(), group, offsets))
+	must.Succeed(s.t, s.admin.CommitAllOffsets(s.t.Context(), group, offsets))
 }
 
 // orders makes what everyPage needs: three records, of which the group has read one.

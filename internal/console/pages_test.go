@@ -14,6 +14,7 @@ import (
 
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgproxy"
 )
 
@@ -51,7 +52,7 @@ func TestBadInputGetsAPlainMessage(t *testing.T) {
 	var first kadm.Offsets
 	first.AddOffset("orders", 0, 1, -1)
 	_, err := seed.admin.DeleteRecords(t.Context(), first)
-	must(t, err)
+	must.Succeed(t, err)
 
 	const orders = "/records?topic=orders&"
 	for _, c := range []struct {
@@ -169,10 +170,10 @@ func TestOnlyCommittedRecordsAreShown(t *testing.T) {
 	seed, tab := newSeeder(t, b, kgo.TransactionalID("teller")), openTab(t, b)
 	seed.topic("orders", 1)
 	for _, value := range []string{"first-kept", "was-aborted", "second-kept", "still-open"} {
-		must(t, seed.client.BeginTransaction())
+		must.Succeed(t, seed.client.BeginTransaction())
 		seed.produce(&kgo.Record{Topic: "orders", Value: []byte(value)})
 		if value != "still-open" {
-			must(t, seed.client.EndTransaction(t.Context(), value != "was-aborted"))
+			must.Succeed(t, seed.client.EndTransaction(t.Context(), value != "was-aborted"))
 		}
 	}
 	for _, query := range []string{"", "&offset=0"} {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
@@ -28,28 +29,12 @@ type testMember struct {
 
 func (testMember) Release(context.Context, []metadata.Seat) error { return nil }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember {
 	t.Helper()
 	store, err := metadata.Open(t.Context(), postgres.URL)
-	must(t, err)
+	must.Succeed(t, err)
 	session, err := store.OpenSession(t.Context(), metadata.Registration{Place: postgres.URL, Lease: lease})
-	must(t, err)
+	must.Succeed(t, err)
 	m := testMember{NewMember(session, slog.New(slog.DiscardHandler)), postgres, make(chan error, 1)}
 	var parts sync.WaitGroup
 	t.Cleanup(func() {
@@ -59,8 +44,8 @@ func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember
 		store.Close()
 	})
 	parts.Go(func() { m.ended <- m.Run(t.Context()) })
-	must(t, m.Join(t.Context()))
-	must(t, m.AwaitLease(t.Context()))
+	must.Succeed(t, m.Join(t.Context()))
+	must.Succeed(t, m.AwaitLease(t.Context()))
 	parts.Go(func() { m.SweepPartitions(m).Run(t.Context()) })
 	return m
 }
@@ -79,13 +64,13 @@ func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
 	}
 	first := join(t, deaf(), patience)
 	topic, err := first.CreateTopic(t.Context(), "spread", 4, nil)
-	must(t, err)
+	must.Succeed(t, err)
 	second := join(t, deaf(), patience)
-	eventually(t, "the new member has its share", second.leads(2))
-	must(t, first.Session().Drain(t.Context()))
-	eventually(t, "the leaving member has handed over", second.leads(4))
-	must(t, first.DeleteTopic(t.Context(), topic.ID))
-	eventually(t, "the topic has gone", second.leads(0))
+	must.Eventually(t, "the new member has its share", second.leads(2))
+	must.Succeed(t, first.Session().Drain(t.Context()))
+	must.Eventually(t, "the leaving member has handed over", second.leads(4))
+	must.Succeed(t, first.DeleteTopic(t.Context(), topic.ID))
+	must.Eventually(t, "the topic has gone", second.leads(0))
 }
 
 func TestSilentMemberIsFencedAndLosesItsSeats(t *testing.T) {
@@ -93,12 +78,12 @@ func TestSilentMemberIsFencedAndLosesItsSeats(t *testing.T) {
 	url := pgtest.URL(t)
 	silent := join(t, pgproxy.Start(t, url), 500*time.Millisecond)
 	_, err := silent.CreateTopic(t.Context(), "orphaned", 2, nil)
-	must(t, err)
+	must.Succeed(t, err)
 	silent.postgres.SetDown(true)
-	eventually(t, "the lease runs out", func() bool { return !silent.Leased() })
+	must.Eventually(t, "the lease runs out", func() bool { return !silent.Leased() })
 
 	survivor := join(t, pgproxy.Start(t, url), time.Second)
-	eventually(t, "the survivor leads all", survivor.leads(2))
+	must.Eventually(t, "the survivor leads all", survivor.leads(2))
 	silent.postgres.SetDown(false)
 	if err := <-silent.ended; !errors.Is(err, metadata.ErrFenced) {
 		t.Errorf("the fenced member ended with %v", err)
@@ -112,25 +97,25 @@ func TestPostgresRestartMovesNothing(t *testing.T) {
 	url := server.URL(t)
 	early, late := join(t, pgproxy.Start(t, url), lease), join(t, pgproxy.Start(t, url), lease)
 	before, err := late.CreateTopic(t.Context(), "steady", 4, nil)
-	must(t, err)
+	must.Succeed(t, err)
 
 	late.postgres.SetDown(true)
 	server.Crash()
-	eventually(t, "both leases run out", func() bool { return !early.Leased() && !late.Leased() })
+	must.Eventually(t, "both leases run out", func() bool { return !early.Leased() && !late.Leased() })
 	server.Restart()
 	// One member gets through first, and sees the other's lease lapsed.
-	eventually(t, "one member is back", early.Leased)
+	must.Eventually(t, "one member is back", early.Leased)
 	renewal := early.postgres.HoldReply("SET lease_expires")
 	renewal.Await()
 	renewal.Release()
 	nextRenewal := early.postgres.HoldStatement("SET lease_expires")
 	nextRenewal.Await()
 	late.postgres.SetDown(false)
-	eventually(t, "the other is back or fenced", func() bool { return late.Leased() || len(late.ended) > 0 })
+	must.Eventually(t, "the other is back or fenced", func() bool { return late.Leased() || len(late.ended) > 0 })
 	nextRenewal.Release()
 
 	view, err := late.Refresh(t.Context())
-	must(t, err)
+	must.Succeed(t, err)
 	if after := view.Topic("steady"); len(view.Brokers) != 2 || !slices.Equal(after.Partitions, before.Partitions) {
 		t.Errorf("%d brokers lead %+v, which was %+v", len(view.Brokers), after.Partitions, before.Partitions)
 	}
@@ -141,7 +126,7 @@ func TestRaceOwnershipCheckThatBeganBeforeTheRequest(t *testing.T) {
 	m := join(t, pgproxy.Start(t, pgtest.URL(t)), patience)
 	stale := m.postgres.HoldReply("access_version FROM cluster")
 	stale.Await()
-	must(t, m.Session().End(t.Context()))
+	must.Succeed(t, m.Session().End(t.Context()))
 
 	// The read in flight says that all is well. It arrives once Refresh waits.
 	if _, err := m.Refresh(onWait{t.Context(), stale.Release}); err == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/rights"
 	"github.com/varvelog/varve/metadata/access"
 )
@@ -100,7 +101,7 @@ func TestNamesThatPostgresCannotHoldAreRefusedAlone(t *testing.T) {
 	admin := b.Dial().Login(brokertest.Admin)
 	acls := []acl{onTopic(access.Read, "a\x00b", "t"), onTopic(access.Read, "ada", "\xff"), onTopic(access.Read, "o'; --\n", "t")}
 	users, err := rights.CreateUsers("a\x00b", "\xff", "o'; --\n")
-	must(t, err)
+	must.Succeed(t, err)
 	codes := append(codesIn(do(admin, &kmsg.CreateACLsRequest{Creations: acls})), codesIn(do(admin, users))...)
 	if stored := b.Int(`SELECT count(*) FROM acls JOIN credentials ON principal = 'User:' || user_name`); stored != 1 || !slices.Equal(codes, []int16{42, 42, 93, 93}) {
 		t.Errorf("%d were stored, with the errors %v", stored, codes)

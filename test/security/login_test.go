@@ -21,6 +21,7 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/rights"
 )
 
@@ -35,7 +36,7 @@ func logIn(t *testing.T, conn *brokertest.Conn, version int16, mechanism sasl.Me
 	t.Helper()
 	succeed(t, conn, &kmsg.SASLHandshakeRequest{Version: version, Mechanism: mechanism.Name()})
 	session, message, err := mechanism.Authenticate(context.Background(), "")
-	must(t, err)
+	must.Succeed(t, err)
 	for {
 		resp := &kmsg.SASLAuthenticateResponse{}
 		if version == 1 {
@@ -123,9 +124,9 @@ func TestALoginRunsOutUnlessRenewed(t *testing.T) {
 	b := brokertest.Start(t, withSASL, log.Collect, func(c *broker.Config) { c.Security.SessionLifetime = 3 * time.Second })
 	client := b.Client(kgo.SASL(passwordMechanisms(brokertest.Admin, rights.Password)[2]))
 	users, err := rights.CreateUsers("ada")
-	must(t, err)
+	must.Succeed(t, err)
 	_, err = users.RequestWith(t.Context(), client)
-	must(t, err)
+	must.Succeed(t, err)
 
 	renewing, lapsing, switching := b.Dial().Login("ada"), b.Dial().Login("ada"), b.Dial().Login("ada")
 	if resp := switching.TryLogin(brokertest.Admin, rights.Password); resp.ErrorCode != kerr.SaslAuthenticationFailed.Code {

@@ -10,6 +10,7 @@ import (
 	"github.com/varvelog/varve/compaction/restore"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/rights"
 	"github.com/varvelog/varve/metadata/access"
 )
@@ -34,7 +35,7 @@ func TestARestoreBringsBackUsersAndACLs(t *testing.T) {
 	successor := brokertest.NewCluster(t, withSASL)
 	successor.Bucket = lost.Bucket
 	_, err := restore.Run(t.Context(), successor.PostgresURL, successor.Bucket)
-	must(t, err)
+	must.Succeed(t, err)
 	b := successor.Start()
 	topics := succeed(t, b.Dial().Login("ada"), &kmsg.MetadataRequest{}).(*kmsg.MetadataResponse).Topics
 	if len(topics) != 1 || *topics[0].Topic != "open" {

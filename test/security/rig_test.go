@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/internal/testkit/rights"
 )
@@ -57,17 +58,10 @@ func succeed(t *testing.T, conn *brokertest.Conn, req kmsg.Request) kmsg.Respons
 	return resp
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func createUsers(t *testing.T, admin *brokertest.Conn, users ...string) {
 	t.Helper()
 	req, err := rights.CreateUsers(users...)
-	must(t, err)
+	must.Succeed(t, err)
 	succeed(t, admin, req)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 func TestCertificatesNamePrincipals(t *testing.T) {
@@ -41,21 +42,21 @@ func TestCertificatesAreReloaded(t *testing.T) {
 	web := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.Trust(), DisableKeepAlives: true}}
 	served := func() string {
 		resp, err := web.Get("https://" + b.HTTPAddr + "/readyz")
-		must(t, err)
-		must(t, resp.Body.Close())
+		must.Succeed(t, err)
+		must.Succeed(t, resp.Body.Close())
 		conn, err := tls.Dial("tcp", b.Addr, ca.Trust())
-		must(t, err)
+		must.Succeed(t, err)
 		defer conn.Close()
 		return resp.TLS.PeerCertificates[0].Subject.CommonName + " " + conn.ConnectionState().PeerCertificates[0].Subject.CommonName
 	}
 	early := b.Dial().Encrypt(ca.Trust())
 	succeed(t, early, &kmsg.MetadataRequest{})
 
-	must(t, os.Rename(renewed.CertFile, old.CertFile))
+	must.Succeed(t, os.Rename(renewed.CertFile, old.CertFile))
 	brokertest.Eventually(t, "the broker keeps the old pair while the key is missing", func() bool {
 		return served() == "old old" && log.Has("cannot reload the TLS files")
 	})
-	must(t, os.Rename(renewed.KeyFile, old.KeyFile))
+	must.Succeed(t, os.Rename(renewed.KeyFile, old.KeyFile))
 	brokertest.Eventually(t, "the new certificate is served", func() bool { return served() == "renewed renewed" })
 	succeed(t, early, &kmsg.MetadataRequest{})
 }

@@ -13,12 +13,13 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
 // Patience is how long tests wait for something that must happen.
-const Patience = time.Minute
+const Patience = must.Patience
 
 // Option changes a broker's flags.
 type Option func(*broker.Config)
@@ -166,9 +167,5 @@ func (c *Cluster) Int(sql string, args ...any) (n int64) {
 // Eventually waits for a state that announces itself by no event.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	must.Eventually(t, what, holds)
 }

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 // Identity is a certificate for localhost and its key, in memory and in PEM files.
@@ -56,16 +58,16 @@ func create(t testing.TB, issuer *Identity, template *x509.Certificate) *Identit
 	t.Helper()
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	must.Succeed(t, err)
 	if issuer == nil {
 		issuer = &Identity{Cert: template, Key: key}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Cert, key.Public(), issuer.Key)
-	must(t, err)
+	must.Succeed(t, err)
 	cert, err := x509.ParseCertificate(der)
-	must(t, err)
+	must.Succeed(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
+	must.Succeed(t, err)
 	certPEM, keyPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
 	return &Identity{
 		Cert: cert, Key: key, CertFile: WriteFile(t, "cert.pem", string(certPEM)), KeyFile: WriteFile(t, "key.pem", string(keyPEM)),
@@ -77,13 +79,6 @@ func create(t testing.TB, issuer *Identity, template *x509.Certificate) *Identit
 func WriteFile(t testing.TB, name, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	must.Succeed(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 // Audience is that of an Issuer's tokens.
@@ -43,7 +45,7 @@ func StartIssuer(t testing.TB) *Issuer {
 // Rotate replaces the signing key.
 func (i *Issuer) Rotate() {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(i.t, err)
+	must.Succeed(i.t, err)
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.keyID, i.key = rand.Text(), key
@@ -68,6 +70,6 @@ func (i *Issuer) Token(user string, overrides map[string]any) string {
 	defer i.mu.Unlock()
 	token.Header["kid"] = i.keyID
 	signed, err := token.SignedString(i.key)
-	must(i.t, err)
+	must.Succeed(i.t, err)
 	return signed
 }
