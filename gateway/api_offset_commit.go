@@ -23,46 +23,55 @@ func offsetCommitAPI() *api {
 
 func (s *Server) offsetCommit(ctx context.Context, c *call, req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, error) {
 	resp := kmsg.NewPtrOffsetCommitResponse()
-	topics := s.offsetTopics(c.gate, req.Version >= 10)
-	var offsets []metadata.GroupOffset
-	var known []*int16 // the codes of the partitions that exist
+	commit := offsetsToCommit{topics: s.offsetTopics(c.gate, req.Version >= 10)}
 	for _, t := range req.Topics {
 		outcomes := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes})
 		for i, p := range t.Partitions {
-			topic, code := topics.find(ctx, t.Topic, t.TopicID, p.Partition)
-			if outcomes[i].Partition, outcomes[i].ErrorCode = p.Partition, code; topic == nil {
-				continue
-			}
-			known = append(known, &outcomes[i].ErrorCode)
-			offset, ok := groupOffset(topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
-			if !ok {
-				outcomes[i].ErrorCode = kerr.OffsetMetadataTooLarge.Code
-				continue
-			}
-			offsets = append(offsets, offset)
+			outcomes[i].Partition = p.Partition
+			commit.add(ctx, t.Topic, t.TopicID, &outcomes[i].ErrorCode,
+				metadata.GroupOffset{Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: *cmp.Or(p.Metadata, new(""))})
 		}
 	}
-	if len(known) == 0 {
+	if len(commit.known) == 0 {
 		return resp, nil
 	}
 	who := group.Committer{Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, PredatesEpochs: req.Version < 9}
-	err := s.groups.Commit(ctx, req.Group, who, offsets, commitRetention(req.RetentionTimeMillis))
+	err := s.groups.Commit(ctx, req.Group, who, commit.offsets, commitRetention(req.RetentionTimeMillis))
 	if errors.Is(err, group.ErrNotFound) && who.PredatesEpochs {
 		err = group.ErrStaleGeneration
 	}
-	for _, code := range known {
-		*code = cmp.Or(groupCode(err), *code)
-	}
+	commit.answer(groupCode(err))
 	return resp, nil
 }
 
-// groupOffset reports false if the metadata is over its limit.
-func groupOffset(topic *metadata.Topic, partition int32, offset int64, leaderEpoch int32, text *string) (metadata.GroupOffset, bool) {
-	o := metadata.GroupOffset{
-		Topic: topic.ID, Partition: partition, Offset: offset, LeaderEpoch: max(leaderEpoch, -1), Metadata: *cmp.Or(text, new("")),
+// offsetsToCommit gathers the partitions of an OffsetCommit or a TxnOffsetCommit.
+type offsetsToCommit struct {
+	topics  *offsetTopics
+	offsets []metadata.GroupOffset
+	known   []*int16 // the codes of the partitions that exist
+}
+
+// add takes one partition's offset, or sets code to the reason why not.
+func (c *offsetsToCommit) add(ctx context.Context, name string, id metadata.TopicID, code *int16, o metadata.GroupOffset) {
+	var topic *metadata.Topic
+	if topic, *code = c.topics.find(ctx, name, id, o.Partition); topic == nil {
+		return
 	}
-	return o, len(o.Metadata) <= group.MaxOffsetMetadataBytes
+	c.known = append(c.known, code)
+	if len(o.Metadata) > group.MaxOffsetMetadataBytes {
+		*code = kerr.OffsetMetadataTooLarge.Code
+		return
+	}
+	o.Topic, o.LeaderEpoch = topic.ID, max(o.LeaderEpoch, -1)
+	c.offsets = append(c.offsets, o)
+}
+
+// answer gives a refusal of the whole commit to each partition that exists.
+func (c *offsetsToCommit) answer(refusal int16) {
+	for _, code := range c.known {
+		*code = cmp.Or(refusal, *code)
+	}
 }
 
 // commitRetention returns zero for the cluster's retention, and keeps any other

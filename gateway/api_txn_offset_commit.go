@@ -23,36 +23,24 @@ func txnOffsetCommitAPI() *api {
 
 func (s *Server) txnOffsetCommit(ctx context.Context, c *call, req *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
 	resp := kmsg.NewPtrTxnOffsetCommitResponse()
-	topics := s.offsetTopics(c.gate, req.Version >= 6)
-	var offsets []metadata.GroupOffset
-	var known []*int16 // the codes of the partitions that exist
+	commit := offsetsToCommit{topics: s.offsetTopics(c.gate, req.Version >= 6)}
 	for _, t := range req.Topics {
 		outcomes := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes})
 		for i, p := range t.Partitions {
-			topic, code := topics.find(ctx, t.Topic, t.TopicID, p.Partition)
-			if outcomes[i].Partition, outcomes[i].ErrorCode = p.Partition, code; topic == nil {
-				continue
-			}
-			known = append(known, &outcomes[i].ErrorCode)
-			offset, ok := groupOffset(topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
-			if !ok {
-				outcomes[i].ErrorCode = kerr.OffsetMetadataTooLarge.Code
-				continue
-			}
-			offsets = append(offsets, offset)
+			outcomes[i].Partition = p.Partition
+			commit.add(ctx, t.Topic, t.TopicID, &outcomes[i].ErrorCode,
+				metadata.GroupOffset{Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: *cmp.Or(p.Metadata, new(""))})
 		}
 	}
-	if len(known) == 0 {
+	if len(commit.known) == 0 {
 		return resp, nil
 	}
-	err := s.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error { return s.commitInTransaction(ctx, req, offsets) })
+	err := s.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error { return s.commitInTransaction(ctx, req, commit.offsets) })
 	if req.Version < 6 && (errors.Is(err, group.ErrNotFound) || groupCode(err) == kerr.StaleMemberEpoch.Code) {
 		err = group.ErrStaleGeneration
 	}
-	for _, code := range known {
-		*code = cmp.Or(groupCode(writeRefusal(err, req.Version >= 4)), *code)
-	}
+	commit.answer(groupCode(writeRefusal(err, req.Version >= 4)))
 	return resp, nil
 }
 
