@@ -78,6 +78,25 @@ type Identity struct {
 	InstanceID string
 }
 
+// Find returns the member that id names, from a group's members by member id and
+// by instance id. An instance that another member now holds is fenced.
+func Find[M any](id Identity, members, static map[string]*M) (*M, error) {
+	m := members[id.MemberID]
+	if id.InstanceID != "" {
+		holder := static[id.InstanceID]
+		if holder == nil {
+			return nil, ErrUnknownMember
+		}
+		if holder != m {
+			return nil, ErrFencedInstance
+		}
+	}
+	if m == nil {
+		return nil, ErrUnknownMember
+	}
+	return m, nil
+}
+
 // Client says where a member runs, for people who describe the group.
 type Client struct {
 	ID   string

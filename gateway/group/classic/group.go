@@ -110,20 +110,7 @@ func (g *Group) Replies() []Reply {
 }
 
 func (g *Group) find(id group.Identity) (*member, error) {
-	m := g.byID[id.MemberID]
-	if id.InstanceID != "" {
-		holder := g.static[id.InstanceID]
-		if holder == nil {
-			return nil, group.ErrUnknownMember
-		}
-		if holder != m {
-			return nil, group.ErrFencedInstance
-		}
-	}
-	if m == nil {
-		return nil, group.ErrUnknownMember
-	}
-	return m, nil
+	return group.Find(id, g.byID, g.static)
 }
 
 func (g *Group) findCurrent(id group.Identity, generation int32) (*member, error) {

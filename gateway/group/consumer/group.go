@@ -120,20 +120,7 @@ func (g *Group) ProtocolType() string { return group.ConsumerProtocolType }
 func (g *Group) Revision() uint64 { return g.revision }
 
 func (g *Group) find(id group.Identity) (*member, error) {
-	m := g.members[id.MemberID]
-	if id.InstanceID != "" {
-		holder := g.static[id.InstanceID]
-		if holder == nil {
-			return nil, group.ErrUnknownMember
-		}
-		if holder != m {
-			return nil, group.ErrFencedInstance
-		}
-	}
-	if m == nil {
-		return nil, group.ErrUnknownMember
-	}
-	return m, nil
+	return group.Find(id, g.members, g.static)
 }
 
 func (g *Group) index(m *member) {
