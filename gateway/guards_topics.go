@@ -20,6 +20,13 @@ func (g *gate) mayCreate(topic string) bool {
 
 func (g *gate) mayAutoCreate(topic string) bool { return g.sees(topic) && g.mayCreate(topic) }
 
+func guardProduce(g *gate, req *kmsg.ProduceRequest) kmsg.Response {
+	if g.topicOperation = access.Write; req.TransactionID != nil {
+		g.refusal = g.demand(access.Write, access.TransactionalID, *req.TransactionID)
+	}
+	return nil
+}
+
 // guardMetadata works on the answer, in which ids have become names.
 func guardMetadata(g *gate, req *kmsg.MetadataRequest) kmsg.Response {
 	asked, _ := distinct(req.Topics, metadataRef)
