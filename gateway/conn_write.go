@@ -1,0 +1,52 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/varvelog/varve/gateway/limit"
+)
+
+func (c *connection) writeLoop(ctx context.Context) error {
+	for finish := range c.queue {
+		r, err := finish(ctx)
+		if err == nil && len(r.buffers) > 0 {
+			err = c.write(r)
+		}
+		if r.written != nil {
+			r.written()
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return limit.Passed("response-timeout", "it did not read a response within %v", writeTimeout)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *connection) write(r reply) error {
+	size, tenant := 0, &c.client.tenant
+	for _, b := range r.buffers {
+		size += len(b)
+	}
+	if held := int64(size) + r.retained; held > allowanceBytes {
+		defer c.server.rooms.responses.of(held).Force(tenant, held).Release()
+	}
+	r.reserved.Release()
+	tenant.Writing.Restart()
+	defer tenant.Writing.Stop()
+	_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
+	if err := writePaced(c.socket, r.buffers, size, &tenant.Writing); err != nil || r.relay == nil {
+		return err
+	}
+	_, err := io.Copy(c.socket, r.relay)
+	if err == nil && r.relay.N > 0 {
+		return errPeerLost
+	}
+	return err
+}
