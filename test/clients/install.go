@@ -29,24 +29,7 @@ func installSources(t testing.TB, folder, recipe string, build func(dir string) 
 	if err != nil {
 		t.Fatal(err)
 	}
-	content := []string{recipe}
-	err = fs.WalkDir(sources, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		text, err := fs.ReadFile(sources, name)
-		content = append(content, name, string(text))
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return kafka.Cached(t, folder, strings.Join(content, "\x00"), func(dir string) error {
-		if err := os.CopyFS(dir, sources); err != nil {
-			return err
-		}
-		return build(dir)
-	})
+	return kafka.CachedCopy(t, folder, recipe, sources, build)
 }
 
 func runIn(t testing.TB, dir, name string, args ...string) error {

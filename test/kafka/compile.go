@@ -15,22 +15,7 @@ import (
 func Compile(t testing.TB, folder, jars string) string {
 	t.Helper()
 	files := os.DirFS(folder)
-	content := []string{jars}
-	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		text, err := fs.ReadFile(files, name)
-		content = append(content, name, string(text))
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	classes := Cached(t, "classes", strings.Join(content, "\x00"), func(dir string) error {
-		if err := os.CopyFS(dir, files); err != nil {
-			return err
-		}
+	classes := CachedCopy(t, "classes", jars, files, func(dir string) error {
 		sources, err := fs.Glob(files, "*.java")
 		if err != nil {
 			return err
@@ -40,4 +25,28 @@ func Compile(t testing.TB, folder, jars string) string {
 		return harness.RunCommand(javac)
 	})
 	return classes + string(filepath.ListSeparator) + jars
+}
+
+// CachedCopy is Cached for a build that runs in a copy of sources, once for each
+// version of them and of the recipe.
+func CachedCopy(t testing.TB, name, recipe string, sources fs.FS, build func(dir string) error) string {
+	t.Helper()
+	content := []string{recipe}
+	err := fs.WalkDir(sources, ".", func(file string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		text, err := fs.ReadFile(sources, file)
+		content = append(content, file, string(text))
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Cached(t, name, strings.Join(content, "\x00"), func(dir string) error {
+		if err := os.CopyFS(dir, sources); err != nil {
+			return err
+		}
+		return build(dir)
+	})
 }
