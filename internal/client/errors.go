@@ -14,6 +14,8 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/xrash/smetrics"
+
+	"github.com/varvelog/varve/internal/wake"
 )
 
 const firstPause, longestPause = 50 * time.Millisecond, time.Second
@@ -35,10 +37,7 @@ func retryFor(ctx context.Context, timeout time.Duration, step func(context.Cont
 		if cause == nil || limited.Err() == nil {
 			cause = err
 		}
-		select {
-		case <-limited.Done():
-		case <-time.After(pause):
-		}
+		wake.Sleep(limited, pause)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/internal/wake"
 )
 
 const (
@@ -216,10 +218,8 @@ func (m *member) heartbeat(ctx context.Context) error {
 	// kafka-go's own call reads the answer's fields in the wrong order, and so never sees an error.
 	request := &kmsg.HeartbeatRequest{Version: 3, Group: m.group, MemberID: m.id, Generation: m.generation}
 	for err == nil {
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, heartbeatInterval) {
 			return ctx.Err()
-		case <-time.After(heartbeatInterval):
 		}
 		err = m.client.retry(ctx, func(ctx context.Context) error {
 			if leaders, err := m.client.layout(ctx, m.topic); err == nil && len(leaders) > len(known) {
