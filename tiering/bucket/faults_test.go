@@ -3,12 +3,16 @@ package bucket_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -297,5 +301,36 @@ func TestBodyIsNotReadAfterPutReturns(t *testing.T) {
 		if body.reading.Load() {
 			t.Error("the body is still being read")
 		}
+	})
+}
+
+func TestARetryLeavesAStalledConnection(t *testing.T) {
+	eachSDK(t, func(t *testing.T, urlOf func(server, path string) string) {
+		flaky := &flakyStore{store: fakeS3(t)}
+		server := httptest.NewUnstartedServer(flaky)
+		server.EnableHTTP2, server.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+		server.StartTLS()
+		defer server.Close()
+		authority := filepath.Join(t.TempDir(), "ca.pem")
+		if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		b := open(t, urlOf(server.URL, bucketName)+"&ca="+authority)
+		// With no ca option, the SDK's own TLS settings must not offer HTTP/2 either.
+		t.Setenv("AWS_CA_BUNDLE", authority)
+		put(t, open(t, "s3://"+bucketName+"?endpoint="+server.URL), "object", objectData)
+
+		var stalled atomic.Value
+		stallsOneConnection := func(w http.ResponseWriter, r *http.Request, store http.Handler) {
+			if stalled.CompareAndSwap(nil, r.RemoteAddr); stalled.Load() == r.RemoteAddr {
+				stall(w, r, store)
+			} else {
+				store.ServeHTTP(w, r)
+			}
+		}
+		checkRead(t, b, 0, 1000)
+		flaky.inject(stallsOneConnection, stallsOneConnection, stallsOneConnection)
+		bucket.SetPatience(b, time.Second)
+		checkRead(t, b, 0, 1000)
 	})
 }

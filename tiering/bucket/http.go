@@ -44,6 +44,12 @@ func transportTuning(caFile string) (func(*http.Transport), error) {
 	}
 	return func(transport *http.Transport) {
 		transport.DialContext = dial
+		// HTTP/2 would send every retry down the one connection that has stalled.
+		transport.Protocols = new(http.Protocols)
+		transport.Protocols.SetHTTP1(true)
+		if transport.TLSClientConfig != nil {
+			transport.TLSClientConfig.NextProtos = nil
+		}
 		transport.ResponseHeaderTimeout = basePatience
 		transport.MaxIdleConns = idleConnections
 		transport.MaxIdleConnsPerHost = idleConnections
