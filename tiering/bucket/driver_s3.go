@@ -115,6 +115,10 @@ func (d *s3Driver) list(ctx context.Context, prefix, startAfter string) ([]Objec
 		if err != nil {
 			return nil, false, s3Error(err)
 		}
+		// The paginator would take this for the end.
+		if aws.ToBool(output.IsTruncated) && !pages.HasMorePages() {
+			return nil, false, errors.New("the store cut a listing short, and gave no token to go on")
+		}
 		for _, entry := range output.Contents {
 			page = append(page, Object{Key: aws.ToString(entry.Key), Size: aws.ToInt64(entry.Size), Modified: aws.ToTime(entry.LastModified)})
 		}

@@ -334,3 +334,19 @@ func TestARetryLeavesAStalledConnection(t *testing.T) {
 		checkRead(t, b, 0, 1000)
 	})
 }
+
+func TestATruncatedListWithNoTokenIsNotTakenForWhole(t *testing.T) {
+	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
+		for _, contents := range []string{"", "<Contents><Key>first</Key></Contents>"} {
+			flaky.inject(answer("<ListBucketResult><IsTruncated>true</IsTruncated>" + contents + "</ListBucketResult>"))
+			var last bucket.Object
+			var err error
+			for last, err = range b.List(t.Context(), "", "") {
+				continue
+			}
+			if err == nil && last.Key != "object" {
+				t.Errorf("the listing ended at %q with no error", last.Key)
+			}
+		}
+	})
+}
