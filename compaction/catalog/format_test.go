@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/varvelog/varve/tiering/bucket"
 )
 
 // versionOne is the JSON of a catalog that every later Varve must read.
@@ -70,4 +72,10 @@ func FuzzDecode(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestWhatMayBeWrittenCanBeFetched(t *testing.T) {
+	if maxJSONBytes > bucket.MaxGetBytes {
+		t.Errorf("a catalog that compresses badly can pass the %d bytes that a restore fetches", bucket.MaxGetBytes)
+	}
 }

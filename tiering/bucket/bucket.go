@@ -16,8 +16,8 @@ import (
 	"time"
 )
 
-// MaxGetBytes is the size of the largest object that Get returns.
-const MaxGetBytes = 256 << 20
+// MaxGetBytes is the size of the largest object that Get returns: enough for any catalog.
+const MaxGetBytes = 1 << 30
 
 // Errors that callers tell apart with errors.Is.
 var (

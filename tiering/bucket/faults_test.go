@@ -350,3 +350,15 @@ func TestATruncatedListWithNoTokenIsNotTakenForWhole(t *testing.T) {
 		}
 	})
 }
+
+func TestGetOfALargeObjectIsResumed(t *testing.T) {
+	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
+		large := bytes.Repeat(objectData, 170)
+		put(t, b, "large", large)
+		cut := sendOnly(5_000_000, hangUp)
+		flaky.inject(cut, cut, cut)
+		if got, err := b.Get(t.Context(), "large"); err != nil || !bytes.Equal(got, large) {
+			t.Errorf("got %d of %d bytes, %v", len(got), len(large), err)
+		}
+	})
+}

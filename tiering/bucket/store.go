@@ -146,6 +146,7 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 		return nil, err
 	}
 	var data []byte
+	var size int64
 	// The size is not known yet. The deadline suits an index or a catalog.
 	const usualBytes = 16 << 20
 	err := s.retry(ctx, metrics.Get, usualBytes, func(ctx context.Context) error {
@@ -154,8 +155,10 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 			return err
 		}
 		defer func() { _ = got.Close() }()
-		if got.objectSize > MaxGetBytes {
+		if size = got.objectSize; size > MaxGetBytes {
 			return errTooLarge
+		} else if size > usualBytes {
+			return nil
 		}
 		data, err = io.ReadAll(io.LimitReader(got, MaxGetBytes+1))
 		countBytes(ctx, metrics.Get, int64(len(data)))
@@ -166,6 +169,13 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 	})
 	if err != nil {
 		return nil, fmt.Errorf("get %q: %w", key, err)
+	}
+	if size > usualBytes {
+		// It needs a longer deadline, and to be resumed if it is cut.
+		data = make([]byte, size)
+		if err := s.ReadAt(ctx, key, data, 0); err != nil {
+			return nil, err
+		}
 	}
 	return data, nil
 }
