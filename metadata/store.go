@@ -67,6 +67,8 @@ func OpenMetered(ctx context.Context, url string, counters metrics.Postgres) (*S
 		return nil, err
 	}
 	s.counters = counters
+	// A name, or the first of several hosts, can lead to a standby. A connection to it would last.
+	s.config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	if err := migrate(ctx, *s.config.ConnConfig); err != nil {
 		return nil, explain(s.config.ConnConfig, err)
 	}
@@ -132,10 +134,6 @@ func (s *Store) LocalIP(ctx context.Context) (ip net.IP, err error) {
 func (s *Store) newPool(size int32, counters *metrics.Statements) (*pgxpool.Pool, error) {
 	config := s.config.Copy()
 	config.MaxConns = size
-	if !s.readOnly {
-		// During a failover, a name can lead to a standby. A connection to it would last.
-		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
 	if counters != nil {
 		config.ConnConfig.Tracer = tracer{counters}
 	}
@@ -181,6 +179,9 @@ func explain(config *pgx.ConnConfig, err error) error {
 		return fmt.Errorf("database %q holds tables of another program: give Varve a database of its own (%w)", config.Database, err)
 	}
 	if connectErr, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		if errors.Is(err, pgconn.ErrReadOnlyConnection) {
+			return fmt.Errorf("--postgres leads only to a read-only server: point it at the primary (%w)", connectErr.Unwrap())
+		}
 		return fmt.Errorf("cannot reach Postgres at %s: check that it runs, and the host, port and sslmode in --postgres (%w)",
 			server, connectErr.Unwrap())
 	}
