@@ -69,6 +69,10 @@ func OpenMetered(ctx context.Context, url string, counters metrics.Postgres) (*S
 	s.counters = counters
 	// A name, or the first of several hosts, can lead to a standby. A connection to it would last.
 	s.config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	// This comes first, since a migration would leave its lock with a shared backend.
+	if err := refuseSharedBackends(ctx, s.config.ConnConfig); err != nil {
+		return nil, explain(s.config.ConnConfig, err)
+	}
 	if err := migrate(ctx, *s.config.ConnConfig); err != nil {
 		return nil, explain(s.config.ConnConfig, err)
 	}
@@ -85,12 +89,11 @@ func OpenReadOnly(ctx context.Context, url string) (*Store, error) {
 		return nil, err
 	}
 	s.config.ConnConfig.RuntimeParams["default_transaction_read_only"], s.readOnly = "on", true
+	if err := refuseSharedBackends(ctx, s.config.ConnConfig); err != nil {
+		return nil, explain(s.config.ConnConfig, err)
+	}
 	if s.pool, err = s.newPool(poolSize, nil); err != nil {
 		return nil, err
-	}
-	if err := s.pool.Ping(ctx); err != nil {
-		s.Close()
-		return nil, explain(s.config.ConnConfig, err)
 	}
 	return s, nil
 }

@@ -3,6 +3,8 @@
 package deploy_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -84,4 +86,32 @@ func TestPgBouncerInSessionMode(t *testing.T) {
 	mentions(t, run(t, nil, harness.Binary(t), "consume", topic, "--brokers", services.Balancer.Addr), "for partition 0", "for partition 5")
 	survivor.Stop()
 	run(t, nil, harness.Binary(t), "check", "--postgres", services.PostgresURL, "--bucket", services.BucketURL)
+}
+
+func TestPgBouncerInTransactionModeIsRefused(t *testing.T) {
+	t.Parallel()
+	services := harness.StartServices(t, harness.Options{})
+	direct := asPlainOwner(t, services.PostgresURL)
+	for _, backends := range []string{"server_round_robin = 0", "server_round_robin = 1"} {
+		services.PostgresURL = behindPgBouncer(t, direct, "pool_mode = transaction", backends, "ignore_startup_parameters = default_transaction_read_only")
+		// Two transactions at once leave the pooler two backends to choose from.
+		first, second := inTransaction(t, services.PostgresURL), inTransaction(t, services.PostgresURL)
+		check(t, errors.Join(first.Commit(t.Context()), second.Commit(t.Context())))
+
+		broker := services.NewBroker()
+		broker.Launch()
+		harness.Eventually(t, "the broker's exit", func() bool { return !broker.Running() })
+		mentions(t, broker.Log(), "a pooler in transaction or statement mode", "pool_mode = session")
+		_, err := attempt(t, nil, harness.Binary(t), "check", "--postgres", services.PostgresURL, "--bucket", services.BucketURL)
+		mentions(t, err, "pool_mode = session")
+	}
+}
+
+func inTransaction(t *testing.T, database string) pgx.Tx {
+	conn, err := pgx.Connect(t.Context(), database)
+	check(t, err)
+	t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	tx, err := conn.Begin(t.Context())
+	check(t, err)
+	return tx
 }
