@@ -3,6 +3,8 @@ package console
 import (
 	"context"
 	"math"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -80,5 +82,29 @@ func TestParseHost(t *testing.T) {
 		if got, err := ParseHost(text); got != want || (err == nil) != (want != "") {
 			t.Errorf("%q gives %q, %v", text, got, err)
 		}
+	}
+}
+
+// goneBrowser counts what it is offered, and takes none of it.
+type goneBrowser struct {
+	http.ResponseWriter
+	offered int
+}
+
+func (b *goneBrowser) Write(data []byte) (int, error) {
+	b.offered += len(data)
+	return 0, http.ErrHandlerTimeout
+}
+
+func TestAPageIsNotRenderedAheadOfItsReader(t *testing.T) {
+	dense := fieldOf([]byte(strings.Repeat("[", maxIndent)+strings.Repeat("1,", listedBytes)), listedBytes)
+	view := &recordsView{PartitionReader: &gateway.PartitionReader{}}
+	for range followedRecords {
+		view.Page.Records = append(view.Page.Records, shownRecord{Key: dense, Value: dense})
+	}
+	browser := &goneBrowser{ResponseWriter: httptest.NewRecorder()}
+	new(console).write(browser, page{template: "records", View: view})
+	if browser.offered == 0 || browser.offered > 1<<20 {
+		t.Errorf("%d bytes were rendered for a browser that had gone", browser.offered)
 	}
 }

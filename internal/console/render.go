@@ -1,7 +1,7 @@
 package console
 
 import (
-	"bytes"
+	"bufio"
 	"cmp"
 	"fmt"
 	"html/template"
@@ -50,14 +50,11 @@ func parseTemplates() map[string]*template.Template {
 	return all
 }
 
+// write renders no faster than the browser reads, and no further. A page of
+// records can be thirty times their size, and nothing bounds the browsers.
 func (c *console) write(w http.ResponseWriter, p page) {
-	var body bytes.Buffer
 	if p.location != "" {
 		w.Header().Set("Location", p.location)
-	} else if err := templates[p.template].Execute(&body, p); err != nil {
-		c.Logger.Error("cannot render a page of the console", "page", p.template, "error", err)
-		http.Error(w, "The page cannot be shown. The broker's log has the cause.", http.StatusInternalServerError)
-		return
 	}
 	if p.cookie != nil {
 		http.SetCookie(w, p.cookie)
@@ -67,7 +64,15 @@ func (c *console) write(w http.ResponseWriter, p page) {
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
-	_, _ = body.WriteTo(w)
+	if p.location != "" {
+		return
+	}
+	body := bufio.NewWriterSize(w, 32<<10)
+	err := templates[p.template].Execute(body, p)
+	if hungUp := body.Flush() != nil; err != nil && !hungUp {
+		c.Logger.Error("cannot render a page of the console", "page", p.template, "error", err)
+		panic(http.ErrAbortHandler) // The browser must not take a part for the whole.
+	}
 }
 
 // address builds a link from pairs of a key and a string or an integer. Names go
