@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/internal/client"
@@ -64,6 +65,21 @@ func TestGroupResumesAndResets(t *testing.T) {
 	term.prints("consume days --group audit", "5")
 	term.do("group delete billing audit")
 	term.prints("group list --json", "[]")
+}
+
+func TestCommitsClaimNoLeaderEpoch(t *testing.T) {
+	term := newTerminal(t)
+	term.do("topic create days -p 1")
+	term.do("group reset-offsets billing --create --topic days --to end")
+	other, err := kgo.NewClient(kgo.SeedBrokers(term.broker.Addr))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer other.Close()
+	offsets, err := kadm.NewClient(other).FetchOffsets(t.Context(), "billing")
+	if got := offsets["days"][0]; err != nil || got.LeaderEpoch != -1 {
+		t.Errorf("the commit is %+v, %v", got, err)
+	}
 }
 
 func TestGroupMembersShareAndTakeOver(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // noGeneration marks a commit from outside the group, which only an empty group takes.
@@ -123,23 +124,25 @@ func (c *Client) committed(ctx context.Context, group string) (offsets groupOffs
 	return offsets, err
 }
 
+// commit does without kafka-go's call, which claims leader epoch 0 for every offset. On
+// Kafka, a consumer would take that for a truncated log and go back to the end of that epoch.
 func (c *Client) commit(ctx context.Context, group, member string, generation int32, offsets groupOffsets) error {
-	request := &kafka.OffsetCommitRequest{
-		GroupID: group, MemberID: member, GenerationID: int(generation), Topics: map[string][]kafka.OffsetCommit{},
-	}
+	request := &kmsg.OffsetCommitRequest{Version: 7, Group: group, MemberID: member, Generation: generation}
 	for topic, partitions := range offsets {
+		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 		for p, offset := range partitions {
-			request.Topics[topic] = append(request.Topics[topic], kafka.OffsetCommit{Partition: int(p), Offset: offset})
+			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1})
 		}
+		request.Topics = append(request.Topics, t)
 	}
 	return c.retry(ctx, func(ctx context.Context) error {
-		response, err := c.kafka.OffsetCommit(ctx, request)
+		response, err := askCoordinator[*kmsg.OffsetCommitResponse](ctx, c, group, request)
 		if err != nil {
 			return err
 		}
-		for _, partitions := range response.Topics {
-			for _, p := range partitions {
-				err = cmp.Or(err, p.Error)
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
+				err = cmp.Or(err, errorOf(p.ErrorCode, nil))
 			}
 		}
 		return err
