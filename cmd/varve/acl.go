@@ -52,13 +52,16 @@ func aclSubcommand(
 	resource := func(name string) cli.Flag {
 		return &cli.GenericFlag{Name: name, EnvVars: variable(name), Value: new(repeated), Usage: "a `NAME`, a PREFIX* or *; may be repeated"}
 	}
+	toggle := func(name, usage string) cli.Flag {
+		return &cli.BoolFlag{Name: name, EnvVars: variable(name), Usage: usage, DisableDefaultText: true}
+	}
 	command.Flags = []cli.Flag{
-		&cli.StringSliceFlag{Name: "operation", Usage: "`NAMES` such as read, write, create, delete, alter, describe, alter-configs or all"},
+		&cli.StringSliceFlag{Name: "operation", EnvVars: variable("operation"), Usage: "`NAMES` such as read, write, create, delete, alter, describe, alter-configs or all"},
 		resource("topic"), resource("group"), resource("transactional-id"),
-		&cli.BoolFlag{Name: "cluster", EnvVars: variable("cluster"), Usage: "the cluster itself", DisableDefaultText: true},
+		toggle("cluster", "the cluster itself"),
 		&cli.StringFlag{Name: "host", EnvVars: variable("host"), DefaultText: "any", Usage: "the client's IP `ADDRESS`, or a network such as 10.0.0.0/8"},
-		switchFlag("allow", "ACLs that allow, which is what add makes unless told otherwise"),
-		switchFlag("deny", "ACLs that deny, which win over any that allow"),
+		toggle("allow", "ACLs that allow, which is what add makes unless told otherwise"),
+		toggle("deny", "ACLs that deny, which win over any that allow"),
 		jsonFlag(),
 	}
 	return clientCommand(command, takes, func(c *cli.Context, cluster *client.Client) error {

@@ -48,7 +48,7 @@ func benchCommand() *cli.Command {
 			},
 			&cli.GenericFlag{Name: "warmup", Value: (*quantity.Duration)(&config.Warmup), Usage: "leave the first `DURATION` out of the latencies"},
 			size("record-size", &config.RecordBytes, "`SIZE` of each value"),
-			&cli.IntFlag{Name: "partitions", Base: 10, Value: benchPartitions, Usage: "`N` partitions, for a topic that it creates"},
+			&cli.IntFlag{Name: "partitions", Aliases: []string{"p"}, Base: 10, Value: benchPartitions, Usage: "`N` partitions, for a topic that it creates"},
 			&cli.IntFlag{Name: "producers", Base: 10, Value: 1, Destination: &config.Producers, Usage: "`N` producers; with 0, it reads what TOPIC holds"},
 			&cli.IntFlag{Name: "consumers", Base: 10, Value: 1, Destination: &config.Consumers, Usage: "`N` consumers, which share the partitions; with 0, it only writes"},
 			size("batch-size", &config.BatchBytes, "largest `SIZE` of a batch"),

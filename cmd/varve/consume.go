@@ -24,7 +24,7 @@ func consumeCommand() *cli.Command {
 		Flags: append([]cli.Flag{
 			&cli.StringFlag{Name: "from", Value: "start", Usage: "begin at `PLACE`: start, end, or a time: " + quantity.TimeHelp},
 			offsetFlag(),
-			&cli.GenericFlag{Name: "partition", Value: &partitions, Usage: "read only partition `N`; may be repeated"},
+			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
 			switchFlag("follow", "wait for new records until interrupted; --from end implies it", "f"),
 			&cli.Int64Flag{Name: "limit", Aliases: []string{"n"}, Base: 10, DefaultText: "none", Usage: "stop after `N` records"},
 			&cli.StringFlag{Name: "group", Aliases: []string{"g"}, Usage: "join `GROUP`, resume at its offsets and commit what is printed; --from applies where it has none"},

@@ -106,7 +106,7 @@ func groupResetCommand() *cli.Command {
 			&cli.StringFlag{Name: "to", Usage: "move to `PLACE`: start, end, or a time: " + quantity.TimeHelp},
 			offsetFlag(),
 			&cli.StringSliceFlag{Name: "topic", DefaultText: "those with offsets", Usage: "move only in `TOPIC`; may be repeated"},
-			&cli.GenericFlag{Name: "partition", Value: &partitions, Usage: "move only in partition `N`; may be repeated"},
+			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "move only in partition `N`; may be repeated"},
 			switchFlag("create", "create the group if it does not exist"),
 			switchFlag("dry-run", "show the new offsets, and change nothing"),
 			jsonFlag(),

@@ -31,7 +31,7 @@ func replayCommand() *cli.Command {
 			"varve replay orders --into orders-again --create --rate 5000"),
 		Flags: append([]cli.Flag{
 			bucketFlag(),
-			&cli.GenericFlag{Name: "partition", Value: &partitions, Usage: "read only partition `N`; may be repeated"},
+			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
 			&cli.StringFlag{Name: "from", Usage: "begin at the first record at or after `TIME`: " + quantity.TimeHelp},
 			offsetFlag(),
 			&cli.StringFlag{Name: "until", Usage: "stop before the first record at or after `TIME`"},

@@ -41,7 +41,7 @@ type Damage struct {
 type Orphan struct {
 	Object   string    `json:"object"`
 	Bytes    int64     `json:"bytes"`
-	Modified time.Time `json:"modified"`
+	Modified time.Time `json:"written_at"`
 }
 
 // Report is the outcome of a check.

@@ -37,7 +37,7 @@ type Report struct {
 	Incarnation int64     `json:"incarnation"`
 	DryRun      bool      `json:"dry_run"`
 	// CatalogTime is when topics, settings and group offsets were last saved.
-	CatalogTime time.Time   `json:"catalog_time"`
+	CatalogTime time.Time   `json:"catalog_taken_at"`
 	Partitions  []Partition `json:"partitions"`
 	// GroupOffsets counts all of them, and ClampedOffsets those moved back to their log's end.
 	GroupOffsets   int                    `json:"group_offsets"`
@@ -49,8 +49,8 @@ type Report struct {
 type Partition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
-	Start     int64  `json:"start"`
-	End       int64  `json:"end"`
+	Start     int64  `json:"start_offset"`
+	End       int64  `json:"end_offset"`
 	// Aborted counts the transactions that were open at End.
 	Aborted int             `json:"aborted_transactions"`
 	Gaps    []inventory.Gap `json:"gaps"`

@@ -41,8 +41,8 @@ type Member struct {
 type Progress struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
-	Committed *int64 `json:"committed"`
-	End       int64  `json:"end"`
+	Committed *int64 `json:"committed_offset"`
+	End       int64  `json:"end_offset"`
 	Lag       *int64 `json:"lag"`
 	Member    string `json:"member"`
 }

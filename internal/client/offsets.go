@@ -33,8 +33,8 @@ type Reset struct {
 type Move struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
-	From      *int64 `json:"from"`
-	To        int64  `json:"to"`
+	From      *int64 `json:"from_offset"`
+	To        int64  `json:"to_offset"`
 }
 
 // ResetOffsets moves the offsets of a group that has no members.

@@ -36,10 +36,10 @@ type Topic struct {
 
 // Partition holds the offsets [Start, End).
 type Partition struct {
-	ID     int32 `json:"id"`
+	ID     int32 `json:"partition"`
 	Leader int32 `json:"leader"`
-	Start  int64 `json:"start"`
-	End    int64 `json:"end"`
+	Start  int64 `json:"start_offset"`
+	End    int64 `json:"end_offset"`
 }
 
 // Setting is a topic setting, and whether the topic leaves it to the default.
