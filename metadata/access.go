@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -56,6 +57,9 @@ SELECT resource, name, pattern, principal, host, operation, permission
 SELECT user_name, mechanism, iterations, salt, stored_key, server_key
   FROM credentials ORDER BY 1, 2`).Query(func(rows pgx.Rows) (err error) {
 		state.Credentials, err = pgx.AppendRows(state.Credentials, rows, pgx.RowToStructByPos[access.Credential])
+		for _, c := range state.Credentials {
+			err = cmp.Or(err, c.CheckMechanism())
+		}
 		return err
 	})
 	queueReadQuotas(&batch, &state.Quotas)

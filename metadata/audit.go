@@ -17,7 +17,7 @@ func (s *Store) RequireCluster(ctx context.Context) error {
 	if !present {
 		return errors.New("the database holds no Varve cluster: give --postgres the URL that the brokers use")
 	}
-	return nil
+	return admitsThisBinary(s.pool.QueryRow(ctx, minMigrationSQL))
 }
 
 // Span is some offsets of a partition, named as people know it.

@@ -45,15 +45,26 @@ func migrate(ctx context.Context, config pgx.ConnConfig) error {
 	if _, err := provider.Up(ctx); err != nil {
 		return fmt.Errorf("migrate the database: %w", err)
 	}
+	return admitsThisBinary(db.QueryRowContext(ctx, minMigrationSQL))
+}
 
-	sources := provider.ListSources()
-	embedded := sources[len(sources)-1].Version
+const minMigrationSQL = `SELECT min_migration FROM cluster`
+
+func admitsThisBinary(minMigration pgx.Row) error {
+	files, err := migrations.ReadDir("migrations")
+	if err != nil {
+		return err
+	}
+	embedded, err := goose.NumericComponent(files[len(files)-1].Name())
+	if err != nil {
+		return err
+	}
 	var required int64
-	if err := db.QueryRowContext(ctx, `SELECT min_migration FROM cluster`).Scan(&required); err != nil {
+	if err := minMigration.Scan(&required); err != nil {
 		return fmt.Errorf("read the schema's version: %w", err)
 	}
 	if embedded < required {
-		return fmt.Errorf("%w: it needs migration %d and this binary ends at %d, so upgrade this broker",
+		return fmt.Errorf("%w: it needs migration %d and this binary ends at %d, so upgrade it",
 			ErrSchemaTooNew, required, embedded)
 	}
 	return nil

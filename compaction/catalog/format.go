@@ -38,6 +38,7 @@ const (
 var (
 	// ErrUnreadable means that bytes are not a catalog that this version can read.
 	ErrUnreadable = errors.New("unreadable catalog")
+	errNewer      = errors.New("use a later release")
 	// ErrNone means that the bucket holds no catalog.
 	ErrNone = errors.New("there is no catalog under this bucket and prefix: give --bucket the URL that the brokers use; " +
 		"a new cluster writes its first within one checkpoint interval of its first topic")
@@ -86,10 +87,15 @@ func decode(object []byte) (c metadata.Catalog, err error) {
 	if end < headerSize || string(object[:len(magic)]) != magic {
 		return c, fmt.Errorf("it does not begin with %q", magic)
 	}
+	intact := crc32.Checksum(object[:end], segment.Castagnoli) == binary.BigEndian.Uint32(object[end:])
 	if got := binary.BigEndian.Uint16(object[len(magic):]); got != version {
-		return c, fmt.Errorf("it has format version %d, and this Varve reads version %d", got, version)
+		err = fmt.Errorf("it has format version %d, and this Varve reads version %d", got, version)
+		if intact && got > version {
+			err = fmt.Errorf("%w: %w", err, errNewer)
+		}
+		return c, err
 	}
-	if crc32.Checksum(object[:end], segment.Castagnoli) != binary.BigEndian.Uint32(object[end:]) {
+	if !intact {
 		return c, errors.New("its checksum does not match")
 	}
 	text, err := gzip.NewReader(bytes.NewReader(object[headerSize:end]))
@@ -118,6 +124,11 @@ func validate(c metadata.Catalog) error {
 	}
 	for _, a := range c.ACLs {
 		if err := a.Validate(); err != nil {
+			return err
+		}
+	}
+	for _, credential := range c.Credentials {
+		if err := credential.CheckMechanism(); err != nil {
 			return err
 		}
 	}
@@ -164,7 +175,7 @@ func Newest(ctx context.Context, b bucket.Bucket) (metadata.Catalog, error) {
 			return metadata.Catalog{}, err
 		}
 		c, err := Decode(object)
-		if err != nil && len(keys) > 1 {
+		if err != nil && len(keys) > 1 && !errors.Is(err, errNewer) {
 			return c, fmt.Errorf("%q: %w; to use the one before it and lose the changes in between, move it out of the bucket", key, err)
 		} else if err != nil {
 			return c, fmt.Errorf("%q: %w", key, err)

@@ -92,7 +92,7 @@ func Describe(ctx context.Context, b bucket.Bucket, objects []bucket.Object) (fo
 		case IsDamage(r.Err):
 			unreadable = append(unreadable, Unreadable{r.In.Key, r.Err.Error()})
 		default:
-			return nil, nil, r.Err
+			return nil, nil, fmt.Errorf("read the index of %q: %w", r.In.Key, r.Err)
 		}
 	}
 	return found, unreadable, nil

@@ -12,7 +12,11 @@ import (
 )
 
 // IsDamage reports whether err is about an object, and not about reaching the bucket.
+// A later release's index is neither: to go on without it would drop good records.
 func IsDamage(err error) bool {
+	if errors.Is(err, segment.ErrNewerIndex) {
+		return false
+	}
 	return slices.ContainsFunc([]error{bucket.ErrNotFound, bucket.ErrShort, segment.ErrBadIndex, record.ErrCorrupt, record.ErrInvalid},
 		func(kind error) bool { return errors.Is(err, kind) })
 }

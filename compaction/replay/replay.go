@@ -12,6 +12,7 @@ import (
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 const (
@@ -95,6 +96,10 @@ type Replay struct {
 
 // Open finds the topic's segments.
 func Open(ctx context.Context, b bucket.Bucket, options Options) (*Replay, error) {
+	// A marker of a later version may stand for keys that this one would overlook.
+	if _, err := tenancy.Markers(ctx, b); err != nil {
+		return nil, err
+	}
 	r := &Replay{bucket: b, options: options}
 	for attempt, complete := 0, false; !complete && attempt < maxSurveys; attempt++ {
 		r.partitions = nil

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
@@ -51,7 +52,7 @@ func (c *Coordinator) restore(stored metadata.Group) machine {
 	case Consumer:
 		m, err = consumer.Restore(time.Now(), c.config.Settings, stored.Snapshot)
 	default:
-		err = group.ErrBadSnapshot
+		err = fmt.Errorf("%w: this Varve knows no group of kind %q", group.ErrBadSnapshot, stored.Kind)
 	}
 	if err != nil {
 		c.log.Error("taking a group as empty; its members must join again", "group", stored.ID, "error", err)

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"hash"
 	"math/big"
+	"slices"
 )
 
 // Mechanism is a variant of SCRAM (RFC 5802).
@@ -77,6 +78,15 @@ type Credential struct {
 	Salt       []byte    `json:"salt"`
 	StoredKey  []byte    `json:"stored_key"`
 	ServerKey  []byte    `json:"server_key"`
+}
+
+// CheckMechanism refuses a stored verifier that a later release wrote, which
+// would otherwise be taken for SCRAM-SHA-512.
+func (c Credential) CheckMechanism() error {
+	if !slices.Contains(Mechanisms, c.Mechanism) {
+		return fmt.Errorf("the verifier of user %q has SCRAM mechanism %d, and this Varve reads mechanisms 1 and 2", c.User, c.Mechanism)
+	}
+	return nil
 }
 
 // ValidateUser says why name cannot be a user's.

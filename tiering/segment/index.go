@@ -24,6 +24,9 @@ const (
 // ErrBadIndex means that bytes are not an index that this version can read.
 var ErrBadIndex = errors.New("unreadable index")
 
+// ErrNewerIndex is the ErrBadIndex of one that a later release wrote, which is not damage.
+var ErrNewerIndex = fmt.Errorf("%w of a later release", ErrBadIndex)
+
 // Castagnoli is the table of every checksum that Varve writes.
 var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -120,7 +123,7 @@ func DecodeIndex(object []byte) (*Index, []byte, error) {
 		return nil, nil, fmt.Errorf("%w: it does not begin with %q", ErrBadIndex, indexMagic)
 	}
 	if pre.Version != indexVersion {
-		return nil, nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", ErrBadIndex, pre.Version, indexVersion)
+		return nil, nil, versionError(object, pre.Version)
 	}
 	size := int64(preambleSize+binary.Size(Header{})) +
 		int64(pre.Blocks)*int64(binary.Size(Block{})) +
@@ -143,6 +146,17 @@ func DecodeIndex(object []byte) (*Index, []byte, error) {
 		return nil, nil, fmt.Errorf("%w: its blocks do not cover the segment", ErrBadIndex)
 	}
 	return x, object[size+checksumSize:], nil
+}
+
+// versionError tells a later format from a damaged version field: with the field
+// put right, only the second has a good checksum.
+func versionError(object []byte, version uint16) error {
+	mended := bytes.Clone(object)
+	binary.BigEndian.PutUint16(mended[len(indexMagic):], indexVersion)
+	if _, _, err := DecodeIndex(mended); err == nil || version < indexVersion {
+		return fmt.Errorf("%w: its version field is damaged", ErrBadIndex)
+	}
+	return fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", ErrNewerIndex, version, indexVersion)
 }
 
 func (x *Index) blocksAdjoin() bool {

@@ -38,7 +38,7 @@ func TestAnyDamageToAnIndexIsNoticed(t *testing.T) {
 		flipped := slices.Clone(encoded)
 		flipped[i] ^= 0x80
 		for _, damaged := range [][]byte{flipped, encoded[:i]} {
-			if _, _, err := DecodeIndex(damaged); !errors.Is(err, ErrBadIndex) {
+			if _, _, err := DecodeIndex(damaged); !errors.Is(err, ErrBadIndex) || errors.Is(err, ErrNewerIndex) {
 				t.Fatalf("damage at byte %d gave %v", i, err)
 			}
 		}

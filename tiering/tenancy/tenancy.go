@@ -50,12 +50,14 @@ func Markers(ctx context.Context, b bucket.Bucket) ([]Marker, error) {
 		var m Marker
 		var version int
 		var id string
-		if _, err := fmt.Sscanf(strings.TrimPrefix(object.Key, Folder), "v%d.%d.%s", &version, &m.Incarnation, &id); err != nil {
-			continue // Not ours: some tools create an object for each folder.
-		}
-		if version != markerVersion {
+		// A later version may lay out the rest of its key in another way.
+		fields, err := fmt.Sscanf(strings.TrimPrefix(object.Key, Folder), "v%d.%d.%s", &version, &m.Incarnation, &id)
+		if fields > 0 && version != markerVersion {
 			return nil, fmt.Errorf("%w: the marker %q has format version %d, and this Varve reads version %d",
 				ErrMismatch, object.Key, version, markerVersion)
+		}
+		if err != nil {
+			continue // Not ours: some tools create an object for each folder.
 		}
 		if m.ClusterID, err = uuid.Parse(id); err == nil {
 			markers = append(markers, m)

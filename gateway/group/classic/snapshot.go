@@ -44,7 +44,7 @@ func (g *Group) Snapshot() []byte {
 func Restore(now time.Time, settings group.Settings, snapshot []byte) (*Group, error) {
 	r := kbin.Reader{Src: snapshot}
 	if version := r.Int8(); version != snapshotVersion {
-		return nil, fmt.Errorf("%w: version %d", group.ErrBadSnapshot, version)
+		return nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", group.ErrBadSnapshot, version, snapshotVersion)
 	}
 	g := New(settings)
 	g.state = group.State(r.CompactString())

@@ -70,7 +70,7 @@ func readPartitions(r *kbin.Reader) grants {
 func Restore(now time.Time, settings group.Settings, snapshot []byte) (*Group, error) {
 	r := &kbin.Reader{Src: snapshot}
 	if version := r.Int8(); version != snapshotVersion {
-		return nil, fmt.Errorf("%w: version %d", group.ErrBadSnapshot, version)
+		return nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", group.ErrBadSnapshot, version, snapshotVersion)
 	}
 	g := New(settings)
 	g.epoch, g.outdated, g.assignor, g.topicsDigest = r.Int32(), r.Bool(), r.CompactString(), uint64(r.Int64())
