@@ -25,3 +25,13 @@ func TestManualListsEveryAPI(t *testing.T) {
 	}
 	doctest.Section(t, "../docs/compatibility.md", "apis", table.String())
 }
+
+func TestPromisedAPIVersions(t *testing.T) {
+	var lines []string
+	for _, a := range allAPIs() {
+		for version := range a.maxVersion + 1 {
+			lines = append(lines, fmt.Sprintf("%02d %s v%02d", a.key, a.key.Name(), version))
+		}
+	}
+	doctest.Promised(t, "../test/release/promised/apis.txt", lines)
+}

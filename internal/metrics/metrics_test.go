@@ -39,6 +39,17 @@ func TestManualListsTheMetrics(t *testing.T) {
 	doctest.Section(t, "../../docs/metrics.md", "metrics", page.String())
 }
 
+func TestPromisedMetrics(t *testing.T) {
+	var lines []string
+	for _, d := range metrics.New().Definitions() {
+		lines = append(lines, d.Name+" "+d.Type)
+		for _, label := range d.Labels {
+			lines = append(lines, d.Name+" label "+label)
+		}
+	}
+	doctest.Promised(t, "../../test/release/promised/metrics.txt", lines)
+}
+
 func TestTopicsPastTheCapShareASeries(t *testing.T) {
 	const name = "varve_topic_produced_bytes_total"
 	set := metrics.New()
