@@ -16,8 +16,8 @@ type Abort struct {
 	MarkerOffset int64
 }
 
-// LongestAbort returns the most offsets that one of aborts spans.
-func LongestAbort(aborts []Abort) int64 {
+// longestAbort returns the most offsets that one of aborts spans.
+func longestAbort(aborts []Abort) int64 {
 	var longest int64
 	for _, a := range aborts {
 		longest = max(longest, a.MarkerOffset-a.FirstOffset)

@@ -105,7 +105,7 @@ func queueCuts(batch *pgx.Batch, cuts []Cut) {
 		column(cuts, func(c Cut) int64 { return c.StableEnd }),
 		column(cuts, func(c Cut) []byte { return c.ProducerState }),
 		column(cuts, func(c Cut) int64 { return c.ReplayFrom }),
-		column(cuts, func(c Cut) int64 { return LongestAbort(c.Aborts) }))
+		column(cuts, func(c Cut) int64 { return longestAbort(c.Aborts) }))
 
 	var partitions []int64
 	var aborts []Abort

@@ -145,7 +145,7 @@ func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
 		}
 		partitions = append(partitions, []any{
 			id, p.Topic, p.Index, r.Catalog.MaxLeaderEpoch, p.LogStart, p.End, p.StableEnd,
-			ceiling, p.ProducerState, r.Catalog.NextProducerID, LongestAbort(p.Aborts),
+			ceiling, p.ProducerState, r.Catalog.NextProducerID, longestAbort(p.Aborts),
 		})
 		for _, a := range p.Aborts {
 			aborts = append(aborts, []any{id, a.MarkerOffset, a.FirstOffset, a.ProducerID})

@@ -112,8 +112,8 @@ func tier(run []Segment, shape Shape, c *clock) []Segment {
 
 // These bound one drain, and bring it forward.
 const (
-	DrainPacks = 64
-	DrainBytes = 512 << 20
+	drainPacks = 64
+	drainBytes = 512 << 20
 )
 
 // Drain is packs of one writer, oldest first. They hold much the same
@@ -137,11 +137,11 @@ func Drains(packs []metadata.LivePack, maxAge time.Duration) (due []Drain) {
 	for _, writer := range writers {
 		d, size := Drain{Writer: writer}, int64(0)
 		for _, p := range byWriter[writer] {
-			if len(d.Packs) < DrainPacks && size < DrainBytes {
+			if len(d.Packs) < drainPacks && size < drainBytes {
 				d.Packs, size = append(d.Packs, p.Key), size+p.Size
 			}
 		}
-		if byWriter[writer][0].Age >= maxAge || len(d.Packs) == DrainPacks || size >= DrainBytes {
+		if byWriter[writer][0].Age >= maxAge || len(d.Packs) == drainPacks || size >= drainBytes {
 			due = append(due, d)
 		}
 	}

@@ -30,11 +30,11 @@ var (
 	ErrUnavailable = errors.New("the group's state cannot be read or stored at present")
 )
 
-// ErrTooManyGroups refuses a new group in a shard that has MaxGroupsPerShard.
+// ErrTooManyGroups refuses a new group in a shard that has maxGroupsPerShard.
 var ErrTooManyGroups = errors.New("the cluster has too many groups")
 
-// MaxGroupsPerShard bounds the groups that have, or have had, members.
-const MaxGroupsPerShard = 4096
+// maxGroupsPerShard bounds the groups that have, or have had, members.
+const maxGroupsPerShard = 4096
 
 const (
 	// patience is how long a request waits for Postgres.

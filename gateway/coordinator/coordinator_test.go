@@ -316,7 +316,7 @@ func TestGroupLimit(t *testing.T) {
 	n := startAlone(t)
 	s, err := n.lock(t.Context(), "g")
 	ok(t, err)
-	for i := range MaxGroupsPerShard {
+	for i := range maxGroupsPerShard {
 		s.install(fmt.Sprint(i), classic.New(n.config.Settings))
 	}
 	s.mu.Unlock()

@@ -72,7 +72,7 @@ func (c *Coordinator) deleteUnusedGroups(s *shard) receipt {
 	}
 	defer s.mu.Unlock()
 	return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) error {
-		ids, err := c.store.DeleteUnusedGroups(ctx, w, c.config.ExpiryInterval, MaxGroupsPerShard)
+		ids, err := c.store.DeleteUnusedGroups(ctx, w, c.config.ExpiryInterval, maxGroupsPerShard)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, id := range ids {

@@ -149,7 +149,7 @@ func (s *shard) machine(id string) machine {
 
 // vacant says whether a new machine may be installed for the group.
 func (s *shard) vacant(id string) error {
-	if s.groups[id] == nil && len(s.groups) >= MaxGroupsPerShard {
+	if s.groups[id] == nil && len(s.groups) >= maxGroupsPerShard {
 		return ErrTooManyGroups
 	}
 	return nil

@@ -106,11 +106,11 @@ func (a ACL) Validate() error {
 	case strings.Contains(a.Host, "/") && badNetwork != nil:
 		return fmt.Errorf("host %.80q is not a network such as 10.0.0.0/8", a.Host)
 	}
-	return errors.Join(checkText("resource name", a.Name, MaxNameBytes), ValidatePrincipal(a.Principal), checkText("host", a.Host, maxHostBytes))
+	return errors.Join(checkText("resource name", a.Name, MaxNameBytes), validatePrincipal(a.Principal), checkText("host", a.Host, maxHostBytes))
 }
 
-// ValidatePrincipal says why text is not a principal.
-func ValidatePrincipal(text string) error {
+// validatePrincipal says why text is not a principal.
+func validatePrincipal(text string) error {
 	if !strings.Contains(text, ":") {
 		return fmt.Errorf("principal %.80q has no type; write it like User:alice", text)
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/varvelog/varve/metadata"
 )
 
-// ErrStopped means that the member no longer follows the cluster.
-var ErrStopped = errors.New("the broker's session has ended")
+// errStopped means that the member no longer follows the cluster.
+var errStopped = errors.New("the broker's session has ended")
 
 const (
 	pollInterval = 250 * time.Millisecond
@@ -158,7 +158,7 @@ func (m *Member) Refresh(ctx context.Context) (*View, error) {
 	case <-read.done:
 		return read.view, read.err
 	case <-m.stopped:
-		return nil, ErrStopped
+		return nil, errStopped
 	case <-ctx.Done():
 		return nil, fmt.Errorf("read the cluster's layout: %w", ctx.Err())
 	}

@@ -119,7 +119,7 @@ func (v *View) LeadersFor(count int) []metadata.SessionID {
 		fresh[i].ID = int64(-1 - i)
 	}
 	leaders := make([]metadata.SessionID, count)
-	for _, move := range place(v.Staying(), append(v.partitionSeats(), fresh)) {
+	for _, move := range place(v.staying(), append(v.partitionSeats(), fresh)) {
 		if move.ID < 0 {
 			leaders[-1-move.ID] = move.To
 		}

@@ -91,7 +91,7 @@ func (s *Sweeper) plan(view *View, from func(leader metadata.SessionID) bool) []
 	if len(chosen) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(place(view.Staying(), families), func(m metadata.Move) bool { return !chosen[m.ID] })
+	return slices.DeleteFunc(place(view.staying(), families), func(m metadata.Move) bool { return !chosen[m.ID] })
 }
 
 // claim places every seat without a leader, on other brokers too: they plan
@@ -163,7 +163,7 @@ func (s *Sweeper) AwaitPlaced(ctx context.Context) error {
 // is left to take its seats.
 func (s *Sweeper) AwaitHandedOver(ctx context.Context) error {
 	return s.await(ctx, func(view *View, seat metadata.Seat) bool {
-		return seat.Leader == s.member.ID() && len(view.Staying()) > 0
+		return seat.Leader == s.member.ID() && len(view.staying()) > 0
 	})
 }
 

@@ -105,9 +105,9 @@ func (v *View) Broker(session metadata.SessionID) *metadata.Broker {
 	return nil
 }
 
-// Staying returns the sessions that seats may be placed on. A lapsed broker
+// staying returns the sessions that seats may be placed on. A lapsed broker
 // keeps its share until it is fenced, so that a database restart moves nothing.
-func (v *View) Staying() []metadata.SessionID {
+func (v *View) staying() []metadata.SessionID {
 	var sessions []metadata.SessionID
 	for _, b := range v.Brokers {
 		if !b.Draining {

@@ -2,8 +2,8 @@ package topicconfig
 
 import "math"
 
-// MaxMessageBytesLimit is the highest value of max.message.bytes.
-const MaxMessageBytesLimit = 64 << 20
+// maxMessageBytesLimit is the highest value of max.message.bytes.
+const maxMessageBytesLimit = 64 << 20
 
 const maxLong = "9223372036854775807"
 
@@ -97,7 +97,7 @@ var settings = []Setting{
 	},
 	{
 		Name: "max.message.bytes", Type: Int, Default: "1048588", Support: Honoured,
-		values: between(0, MaxMessageBytesLimit), BrokerName: "message.max.bytes",
+		values: between(0, maxMessageBytesLimit), BrokerName: "message.max.bytes",
 		Doc: "The largest batch that a producer may send, measured after compression.",
 	},
 	{

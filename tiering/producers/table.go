@@ -25,11 +25,11 @@ var (
 const (
 	// Clients keep at most this many batches in flight, so as many may be retried.
 	remembered = 5
-	// ExpiryMs is how long a silent producer is remembered, as in Kafka.
-	ExpiryMs = 24 * 60 * 60 * 1000
-	// MaxProducers is how many a partition keeps past a checkpoint. The longest
+	// expiryMs is how long a silent producer is remembered, as in Kafka.
+	expiryMs = 24 * 60 * 60 * 1000
+	// maxProducers is how many a partition keeps past a checkpoint. The longest
 	// silent go first.
-	MaxProducers = 20_000
+	maxProducers = 20_000
 
 	noTransaction = -1
 )
@@ -202,7 +202,7 @@ func (t *Table) Expire(now int64) {
 	oldestFirst := slices.SortedFunc(maps.Values(t.committed), func(a, b Producer) int { return cmp.Compare(a.LastOffset, b.LastOffset) })
 	for _, p := range oldestFirst {
 		_, inFlight := t.pending[p.ID]
-		if !inFlight && p.TransactionStart == noTransaction && (now-p.SeenAt > ExpiryMs || len(t.committed) > MaxProducers) {
+		if !inFlight && p.TransactionStart == noTransaction && (now-p.SeenAt > expiryMs || len(t.committed) > maxProducers) {
 			delete(t.committed, p.ID)
 			t.forgottenBelow = max(t.forgottenBelow, p.ID+min(1, math.MaxInt64-p.ID))
 		}

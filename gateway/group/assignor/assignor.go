@@ -36,9 +36,9 @@ const Default = "uniform"
 func Named(name string) Func {
 	switch name {
 	case Default:
-		return Uniform
+		return assignUniform
 	case "range":
-		return Range
+		return assignRange
 	default:
 		return nil
 	}

@@ -33,12 +33,12 @@ func TestShareSizes(t *testing.T) {
 		members []Member
 		want    []int
 	}{
-		"uniform leaves a spare member idle": {Uniform, subscribers(3, topic(1, 2)), []int{1, 1, 0}},
-		"uniform balances across topics":     {Uniform, subscribers(2, a, b), []int{3, 3}},
-		"uniform with unlike subscriptions":  {Uniform, []Member{{Topics: []Topic{a, b}}, {Topics: []Topic{a}}}, []int{3, 3}},
-		"uniform without a subscription":     {Uniform, []Member{{}, {Topics: []Topic{a}}}, []int{0, 3}},
-		"range balances topic by topic":      {Range, subscribers(2, a, b), []int{4, 2}},
-		"range leaves a spare member idle":   {Range, subscribers(3, topic(1, 2)), []int{1, 1, 0}},
+		"uniform leaves a spare member idle": {assignUniform, subscribers(3, topic(1, 2)), []int{1, 1, 0}},
+		"uniform balances across topics":     {assignUniform, subscribers(2, a, b), []int{3, 3}},
+		"uniform with unlike subscriptions":  {assignUniform, []Member{{Topics: []Topic{a, b}}, {Topics: []Topic{a}}}, []int{3, 3}},
+		"uniform without a subscription":     {assignUniform, []Member{{}, {Topics: []Topic{a}}}, []int{0, 3}},
+		"range balances topic by topic":      {assignRange, subscribers(2, a, b), []int{4, 2}},
+		"range leaves a spare member idle":   {assignRange, subscribers(3, topic(1, 2)), []int{1, 1, 0}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got := sizes(tc.assign(tc.members)); !slices.Equal(got, tc.want) {
@@ -51,7 +51,7 @@ func TestShareSizes(t *testing.T) {
 func TestRangeCopartitions(t *testing.T) {
 	a, b := topic(1, 5), topic(2, 5)
 	var got [][]int32
-	for _, share := range Range(subscribers(2, a, b)) {
+	for _, share := range assignRange(subscribers(2, a, b)) {
 		for _, topic := range group.ByTopic(share) {
 			got = append(got, topic.Indexes)
 		}

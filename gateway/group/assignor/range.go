@@ -2,10 +2,10 @@ package assignor
 
 import "github.com/varvelog/varve/gateway/group"
 
-// Range shares out each topic evenly by itself. Topics with the same
+// assignRange shares out each topic evenly by itself. Topics with the same
 // subscribers and size are co-partitioned: one member gets the same index of
 // each, which is what a join over them needs.
-func Range(members []Member) [][]group.Partition {
+func assignRange(members []Member) [][]group.Partition {
 	current := currentOwners(members)
 	shares := make([][]group.Partition, len(members))
 	for _, p := range pools(members, true) {

@@ -7,9 +7,9 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 )
 
-// Uniform evens out the number of partitions that members hold, over all
+// assignUniform evens out the number of partitions that members hold, over all
 // topics: nobody keeps a partition that a member with two fewer could take.
-func Uniform(members []Member) [][]group.Partition {
+func assignUniform(members []Member) [][]group.Partition {
 	current := currentOwners(members)
 	load := make([]int, len(members))
 	var deals []*deal

@@ -18,7 +18,6 @@ type Member struct {
 // members' metadata are given only while the group is stable.
 type Description struct {
 	State        group.State
-	Generation   int32
 	ProtocolType string
 	Protocol     string
 	Members      []Member
@@ -28,7 +27,6 @@ type Description struct {
 func (g *Group) Describe() Description {
 	d := Description{
 		State:        g.state,
-		Generation:   g.generation,
 		ProtocolType: g.protocolType,
 		Members:      g.describeMembers(g.state == group.Stable),
 	}

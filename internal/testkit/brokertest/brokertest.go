@@ -44,7 +44,6 @@ type Broker struct {
 	// Addr is where it listens for clients.
 	Addr     string
 	HTTPAddr string
-	DataDir  string
 
 	options      []Option
 	crash, leave func()
@@ -92,7 +91,7 @@ func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 		runErr = running.Run(alive, staying)
 	}()
 	b := &Broker{
-		Cluster: c, Addr: running.ListenAddress(), HTTPAddr: running.HTTPAddress(), DataDir: config.DataDir,
+		Cluster: c, Addr: running.ListenAddress(), HTTPAddr: running.HTTPAddress(),
 		options: options, crash: crash, leave: leave,
 		wait: sync.OnceValue(func() error { <-ended; return runErr }),
 	}
