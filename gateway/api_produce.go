@@ -84,7 +84,7 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 	for i := range outcomes {
 		a := &outcomes[i]
 		if a.err == nil {
-			a.receipt, a.err = a.partition.AppendChecked(ctx, a.batch, journal.LaneFor(size), a.serial)
+			a.receipt, a.err = a.partition.Append(ctx, a.batch, journal.LaneFor(size), a.serial)
 		}
 		a.batch = nil
 	}

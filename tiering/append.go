@@ -28,13 +28,10 @@ func (r Receipt) Wait(ctx context.Context) error {
 // Append gives a validated batch the partition's next offsets, and keeps a copy
 // of it. It waits until ctx ends for room. Call Log.Flush after the last batch
 // of a request.
-func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal.Lane) (Receipt, error) {
-	return p.AppendChecked(ctx, batch, lane, Unchecked)
-}
-
-// AppendChecked is Append for a batch that may open a transaction here. checked
-// is the transaction that Postgres, asked after p was found, said that p is in.
-func (p *Partition) AppendChecked(ctx context.Context, batch record.Batch, lane journal.Lane, checked Serial) (Receipt, error) {
+//
+// checked is the transaction that Postgres, asked after p was found, said that p
+// is in, or Unchecked. It lets a batch open that transaction here.
+func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal.Lane, checked Serial) (Receipt, error) {
 	entry, err := p.log.reserve(ctx, batch, lane)
 	if err != nil {
 		return Receipt{}, err

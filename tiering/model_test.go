@@ -132,7 +132,7 @@ func (m *model) send(t *rapid.T) []sentBatch {
 		}
 		batch := recordtest.Build(spec, items...)
 		lane := rapid.SampledFrom([]journal.Lane{journal.Express, journal.Bulk}).Draw(t, "lane")
-		receipt, err := m.node.partition(index).Append(m.node.ctx(), batch, lane)
+		receipt, err := m.node.partition(index).Append(m.node.ctx(), batch, lane, tiering.Unchecked)
 		m.node.must(err)
 		if receipt.BaseOffset != int64(spec.Sequence) {
 			t.Fatalf("a batch got offset %d, want %d", receipt.BaseOffset, spec.Sequence)

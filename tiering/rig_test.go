@@ -204,7 +204,7 @@ func (n *node) partition(index int32) (p *tiering.Partition) {
 // send appends a batch and does not wait for its commit.
 func (n *node) send(index int32, batch record.Batch) (tiering.Receipt, error) {
 	defer n.log.Flush()
-	return n.partition(index).Append(n.ctx(), batch, journal.LaneFor(len(batch)))
+	return n.partition(index).Append(n.ctx(), batch, journal.LaneFor(len(batch)), tiering.Unchecked)
 }
 
 // store returns the offset at which the batch was acknowledged.

@@ -15,7 +15,7 @@ import (
 // transact appends producer 7's batch, which Postgres said is in that transaction.
 func (n *node) transact(checked tiering.Serial, sequence int32) error {
 	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 7, Sequence: sequence}, recordtest.Item{Value: []byte("x")})
-	receipt, err := n.partition(0).AppendChecked(n.ctx(), batch, journal.Express, checked)
+	receipt, err := n.partition(0).Append(n.ctx(), batch, journal.Express, checked)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func TestRaceCheckpointWithATransactionThatNeverOpens(t *testing.T) {
 	n.write(0, "plain")
 	never := n.postgres.HoldStatement(journalCommit)
 	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 7}, recordtest.Item{})
-	_, err := n.partition(0).AppendChecked(n.ctx(), batch, journal.Express, 1)
+	_, err := n.partition(0).Append(n.ctx(), batch, journal.Express, 1)
 	n.must(err)
 	n.log.Flush()
 	never.Await()
