@@ -52,7 +52,8 @@ func TestGarbageWaitsOutTheGraceAndTheTenancyCheck(t *testing.T) {
 	r.write("events", "a=1")
 	keys := r.keys(segment.SegmentsFolder)
 	r.run(r.Expire, r.Collect)
-	r.Exec(`UPDATE garbage SET queued_at = queued_at - interval '1 hour'`)
+	// The broker may have queued an old catalog too.
+	r.Exec(`UPDATE garbage SET queued_at = queued_at - interval '1 hour' WHERE starts_with(key, $1)`, segment.SegmentsFolder)
 	refusal = tenancy.ErrMismatch
 	must.Equal(t, "the refusal is passed on", true, errors.Is(r.Collect(t.Context()), refusal))
 	must.Equal(t, "calls", 0, len(r.calls.Calls()))

@@ -48,6 +48,7 @@ func TestMergingCarriesOverWhatARestoreNeeds(t *testing.T) {
 	producer := r.transactor("writer")
 	r.transaction(producer, "events", "k=aborted")
 	r.end(producer, "events", kgo.TryAbort)
+	r.checkpoint() // A crash during the marker's upload would leave an orphan.
 	r.restart()
 	r.transaction(r.transactor("slow"), "events", "k=open")
 	r.checkpoint()
