@@ -251,3 +251,14 @@ func TestCheckpointFreesTheJournalAndAnIdleLogSendsNothing(t *testing.T) {
 		t.Errorf("an idle log asked the bucket %v", after[len(before):])
 	}
 }
+
+func TestAHotReadLeavesOutALargeBatchThatCannotFit(t *testing.T) {
+	n := newRig(t).lead(1)
+	n.write(0, numbered(4, 400<<10)...)
+	batches, err := n.partition(0).Read(n.ctx(), tiering.Position{}, 1<<20)
+	n.must(err)
+	defer batches.Release()
+	if size := batches.Size(); size < 800<<10 || batches.Held() != size {
+		t.Errorf("%d bytes were read to return %d, want two batches and no more", batches.Held(), size)
+	}
+}

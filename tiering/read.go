@@ -166,6 +166,9 @@ func (p *Partition) readHot(extents []hotExtent, offset, limit int64, maxBytes i
 		wanted += size
 	}
 	for ; n < len(extents) && size < wanted; n++ {
+		if extents[n].Indivisible() && size+extents[n].Size > wanted {
+			break
+		}
 		size += extents[n].Size
 	}
 	data := bufpool.Get(int(size))

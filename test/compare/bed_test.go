@@ -82,19 +82,25 @@ func (b *bed) keepKafka(nodes int) {
 	}
 }
 
-// warmUp gives the JIT compilers every path that the rows take, until they have little left to do.
-// On few cores that takes long, and a compiler at work would be measured as Kafka's latency.
+// warmUp gives the JIT compilers every path that the rows take.
 func warmUp(r *trial) {
-	const round, quietShare = 5 * time.Second, 0.05
-	began := time.Now()
 	topic := r.newTopic(bulkPartitions)
 	r.bench(topic, append(bulkFlags(r.bytes), "--consumers", 1)...)
 	r.consume(topic)
-	for busy := 1.0; busy > quietShare && time.Since(began) < r.kafkaWarmup; {
+	r.rehearse(r.newTopic(bulkPartitions))
+}
+
+// rehearse sends Kafka small requests until its compilers have little left to do. On few cores a
+// compiler at work would be measured as latency, and each new kind of work sets them going again.
+func (r *trial) rehearse(topic *topic) {
+	const round, quietShare = 2 * time.Second, 0.05
+	began := time.Now()
+	for busy := 1.0; r.side == report.Kafka && busy > quietShare && time.Since(began) < r.kafkaWarmup; {
 		before := r.system.counters()[report.CompilerCPU]
-		r.bench(r.newTopic(bulkPartitions), "--rate", 2*quietRate, "--duration", round)
-		busy = (r.system.counters()[report.CompilerCPU] - before) / round.Seconds()
-		fmt.Printf("warming Kafka: after %.0f s, its compilers use %.2f cores\n", time.Since(began).Seconds(), busy)
+		r.bench(topic, "--rate", quietRate, "--duration", round)
+		if busy = (r.system.counters()[report.CompilerCPU] - before) / round.Seconds(); busy <= quietShare {
+			fmt.Printf("Kafka's compilers fell quiet after %.0f s\n", time.Since(began).Seconds())
+		}
 	}
 }
 

@@ -23,7 +23,7 @@ var (
 	runsFlag   = flag.Int("runs", 0, "runs of each side; 5 with -full")
 	sizeFlag   = flag.String("size", "", "`bytes` of a bulk run; 1GiB with -full")
 	soakFlag   = flag.Duration("soak", 0, "length of the soak, which -full leaves out unless this is given")
-	warmFlag   = flag.Duration("warm", 2*time.Minute, "the longest that -full warms a Kafka whose JIT compilers stay busy")
+	warmFlag   = flag.Duration("warm", 4*time.Minute, "the longest that -full warms a Kafka whose JIT compilers stay busy")
 	varveOnly  = flag.Bool("varve-only", false, "leave Kafka out")
 	sidesFlag  = flag.String("sides", ".*", "a `regexp` for the whole names of the sides to run")
 	profileDir = flag.String("profile", "", "`folder` for CPU profiles of Varve's brokers")
@@ -37,7 +37,7 @@ type scale struct {
 	bytes int64 // of a bulk run
 	// A paced run lasts span, and leaves out the warmup before that.
 	warmup, span time.Duration
-	// kafkaWarmup is the longest that a new Kafka is warmed.
+	// kafkaWarmup is the longest that Kafka is warmed at a time.
 	kafkaWarmup time.Duration
 	// interval is the brokers' --checkpoint-interval where a row waits for it.
 	interval, soak     time.Duration

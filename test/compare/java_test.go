@@ -76,7 +76,9 @@ func javaDefault(r *trial) {
 func javaLatency(r *trial) {
 	// The tool's own JVM is cold, and needs longer than varve bench.
 	warmup, timed := int64(2*r.warmup.Seconds()*quietRate), int64(r.span.Seconds()*quietRate)
-	r.javaProduce("java-latency", r.newTopic(bulkPartitions), warmup+timed,
+	topic := r.newTopic(bulkPartitions)
+	r.rehearse(topic)
+	r.javaProduce("java-latency", topic, warmup+timed,
 		"--throughput", quietRate, "--warmup-records", warmup, "--command-property", "linger.ms=0")
 }
 

@@ -102,6 +102,7 @@ func (r *trial) consume(topic *topic) report.Figures {
 func latency(row string) func(*trial) {
 	return func(r *trial) {
 		topic := r.newTopic(bulkPartitions)
+		r.rehearse(topic)
 		r.measure(row, func() report.Figures {
 			defer r.system.checkpoint(topic)
 			return latenciesOf(r.bench(topic, "--rate", quietRate, "--warmup", r.warmup, "--duration", r.warmup+r.span))
@@ -153,6 +154,7 @@ func quietBesideProduce(r *trial) {
 // quietBeside times a quiet topic for as long as its neighbour works.
 func (r *trial) quietBeside(row string, neighbour func() report.Figures) {
 	topic := r.newTopic(bulkPartitions)
+	r.rehearse(topic)
 	r.measure(row, func() report.Figures {
 		quiet := r.startBench(topic, "--rate", quietRate, "--warmup", r.warmup, "--duration", "0s", "--in-flight", "8MiB")
 		r.awaitRecords(topic, topic.records+int64(r.warmup.Seconds()*quietRate)+1)

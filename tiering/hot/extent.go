@@ -48,6 +48,9 @@ func (e *evictable) readAt(into []byte, position int64) error {
 	}
 }
 
+// Indivisible reports whether the extent is known to be a single batch.
+func (e Extent) Indivisible() bool { return e.Size > maxExtentBytes }
+
 // Evicted reports whether the extent's bytes are gone.
 func (e Extent) Evicted() bool { return e.file.source.reader.Load() == nil }
 

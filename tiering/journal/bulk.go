@@ -84,6 +84,10 @@ func (w *Writer) considerSealing(now time.Time) time.Duration {
 	}
 	wait := min(f.addedAt.Add(idleAge).Sub(now), f.openedAt.Add(maxOpenAge).Sub(now))
 	if f.size < worthAPut {
+		if w.uploading > 0 {
+			// The answer to that upload will bring more.
+			wait = f.openedAt.Add(maxOpenAge).Sub(now)
+		}
 		wait = max(wait, w.puts.until(1, now))
 	}
 	if wait > 0 {
