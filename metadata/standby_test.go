@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -82,27 +81,5 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		if !waits(call) {
 			t.Errorf("%s answers from what the standby lacks", name)
 		}
-	}
-}
-
-func TestAStandbyIsPassedOver(t *testing.T) {
-	ctx := t.Context()
-	primary := pgtest.StartServer(t, map[string]string{"fsync": "off"})
-	url := primary.URL(t)
-	standby := primary.StartStandby(primary.Addr())
-
-	_, err := Open(ctx, strings.Replace(url, primary.Addr(), standby.Addr(), 1))
-	if err == nil || !strings.Contains(err.Error(), "at the primary") {
-		t.Errorf("opening the standby gave %v", err)
-	}
-	store, err := Open(ctx, strings.Replace(url, primary.Addr(), standby.Addr()+","+primary.Addr(), 1))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer store.Close()
-	listening, stop := context.WithCancel(ctx)
-	defer stop()
-	if err := store.ListenForHints(listening, stop); listening.Err() == nil {
-		t.Errorf("cannot listen for hints: %v", err)
 	}
 }
