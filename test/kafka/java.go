@@ -33,9 +33,10 @@ type JVM []string
 var (
 	// LightJVM trades peak speed for a quick start and a small footprint.
 	LightJVM = JVM{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms64m", "-Xmx512m"}
-	// BrokerJVM and ToolJVM have the heap and the collector that Kafka's own scripts choose.
+	// BrokerJVM has the heap and the collector that Kafka's own scripts choose for a broker.
 	BrokerJVM = slices.Concat(JVM{"-Xms1G", "-Xmx1G"}, tuned)
-	ToolJVM   = slices.Concat(JVM{"-Xmx512M"}, tuned)
+	// ToolJVM has those that they choose for a tool.
+	ToolJVM = slices.Concat(JVM{"-Xmx512M"}, tuned)
 
 	tuned = JVM{
 		"-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
