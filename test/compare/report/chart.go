@@ -68,7 +68,7 @@ func (r Results) Chart() string {
 type drawing struct{ strings.Builder }
 
 func (d *drawing) text(x, y float64, attributes, text string) {
-	fmt.Fprintf(d, `<text x="%.1f" y="%.1f"%s>%s</text>`+"\n", x, y, attributes, html.EscapeString(text))
+	_, _ = fmt.Fprintf(d, `<text x="%.1f" y="%.1f"%s>%s</text>`+"\n", x, y, attributes, html.EscapeString(text))
 }
 
 func (d *drawing) panel(left, top float64, p panel, varve, kafka Samples) {
@@ -82,8 +82,8 @@ func (d *drawing) panel(left, top float64, p panel, varve, kafka Samples) {
 	x := func(value float64) float64 { return left + barLeft + min(value/longest, 1)*barRoom }
 	bar := func(y float64, name, colour string, s Samples) {
 		d.text(left, y+13, "", name)
-		fmt.Fprintf(d, `<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`+"\n", x(0), y, max(x(s.median())-x(0), 1), barHeight, colour)
-		fmt.Fprintf(d, `<path d="M%.1f %.1fH%.1f" stroke="%s" stroke-width="2"/>`+"\n", x(slices.Min(s)), y+barHeight+2, x(slices.Max(s)), inkColour)
+		_, _ = fmt.Fprintf(d, `<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`+"\n", x(0), y, max(x(s.median())-x(0), 1), barHeight, colour)
+		_, _ = fmt.Fprintf(d, `<path d="M%.1f %.1fH%.1f" stroke="%s" stroke-width="2"/>`+"\n", x(slices.Min(s)), y+barHeight+2, x(slices.Max(s)), inkColour)
 		d.text(x(s.median())+6, y+13, "", number(s.median())+" "+p.unit)
 	}
 	bar(top+17, "Varve", varveColour, varve)
