@@ -51,7 +51,7 @@ var columns = []struct {
 func (r Results) Chart() string {
 	var svg drawing
 	width, height := panelWidth*len(columns), headerHeight+panelHeight*len(columns[0].panels)
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" `+
+	_, _ = fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" `+
 		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%s">`+"\n", width, height, inkColour)
 	svg.WriteString("<title>Varve beside Apache Kafka</title>\n")
 	svg.text(0, 14, "", "Three brokers each. A bar is the median, and its line runs from the lowest run to the highest. Each pair has its own scale.")
