@@ -66,7 +66,7 @@ func (v *Visitor) Tiers(ctx context.Context, partitions []metadata.Partition) (m
 
 // Usage returns what all brokers have done since a time.
 func (v *Visitor) Usage(ctx context.Context, ring metadata.UsageRing, from time.Time) (metadata.UsageHistory, error) {
-	if !v.gate(kmsg.DescribeLogDirs).allows(access.Describe, access.Cluster, access.ClusterName) {
+	if v.gate(kmsg.DescribeLogDirs).demandOnCluster(access.Describe) != nil {
 		return metadata.UsageHistory{}, ErrDenied
 	}
 	return v.server.member.Session().ReadUsage(ctx, ring, from)
@@ -74,7 +74,7 @@ func (v *Visitor) Usage(ctx context.Context, ring metadata.UsageRing, from time.
 
 // Holdings returns what the bucket holds. Its topics go by id, which only Topics can name.
 func (v *Visitor) Holdings(ctx context.Context) (metadata.Holdings, error) {
-	if !v.gate(kmsg.DescribeLogDirs).allows(access.Describe, access.Cluster, access.ClusterName) {
+	if v.gate(kmsg.DescribeLogDirs).demandOnCluster(access.Describe) != nil {
 		return metadata.Holdings{}, ErrDenied
 	}
 	return v.server.member.Session().ReadHoldings(ctx)
