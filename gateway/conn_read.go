@@ -164,6 +164,9 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 			defer c.client.tenant.Parked.Stop()
 		}
 		r, err := finish(ctx)
+		if err == nil {
+			err = r.err
+		}
 		if !forwarded {
 			a.count(ctx, call, began, err)
 		}
@@ -177,9 +180,12 @@ func (c *connection) decode(ctx context.Context, a *api, req kmsg.Request, frame
 	if err != nil {
 		return "", err
 	}
-	elements := wire.CountElements(req, body, maxElements)
+	elements, err := wire.CountElements(req, body, maxElements)
 	if elements > maxElements {
 		return "", limit.Passed("request-elements", "a %s request has more than %d elements", a.key.Name(), maxElements)
+	}
+	if err != nil {
+		return "", err
 	}
 	bytes := requestBytes + len(clientID) + elements*elementBytes
 	if !a.pipelined {

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
@@ -84,6 +85,8 @@ type reply struct {
 	retained int64
 	// reserved, if set, is the room that was taken to build the response.
 	reserved *limit.Hold
+	// err, if set, says why the response could not be encoded. It closes the connection.
+	err error
 }
 
 type finisher func(ctx context.Context) (reply, error)
@@ -93,7 +96,11 @@ func (c *call) reply(resp kmsg.Response) reply {
 		c.gate.amend(resp)
 	}
 	c.errorCode = firstError(resp)
-	return reply{buffers: net.Buffers{wire.EncodeResponse(c.correlationID, resp)}}
+	frame := wire.EncodeResponse(c.correlationID, resp)
+	if frame == nil {
+		return reply{err: fmt.Errorf("%w: the answer to %s holds a string that is too long to send", errRefused, kmsg.NameForKey(resp.Key()))}
+	}
+	return reply{buffers: net.Buffers{frame}}
 }
 
 // newAPI returns the row of an API that serves versions 0 to maxVersion, one

@@ -84,11 +84,15 @@ func skipTags(r *kbin.Reader) {
 	}
 }
 
-// EncodeResponse returns the whole frame of a response.
+// EncodeResponse returns the whole frame of a response, or nil if it holds a
+// string that is too long for the protocol.
 func EncodeResponse(correlationID int32, resp kmsg.Response) []byte {
 	// A client reads the ApiVersions header before it knows what we speak.
 	tagged := resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16()
 	frame := resp.AppendTo(responseHeader(correlationID, tagged))
+	if frame == nil {
+		return nil
+	}
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	return frame
 }

@@ -2,6 +2,8 @@ package wire
 
 import (
 	"bytes"
+	"fmt"
+	"math"
 	"reflect"
 	"sync"
 
@@ -15,11 +17,16 @@ const textPerElement = 256
 // CountElements returns, without allocating, how many elements decoding body
 // into req would make. Each item of each array is one, and so is each tagged
 // field, each byte inside one, and each 256 bytes of a string. It stops counting
-// above limit, and leaves it to the decoder to refuse a malformed body.
-func CountElements(req kmsg.Request, body []byte, limit int) int {
+// above limit, and leaves it to the decoder to refuse a malformed body, except
+// for a string above Kafka's limit: kmsg would read that, and then fail to write
+// the answer that repeats it.
+func CountElements(req kmsg.Request, body []byte, limit int) (int, error) {
 	c := counter{versionedReader: versionedReader{kbin.Reader{Src: body}, req.IsFlexible()}, limit: limit}
 	c.walk(shapeOf(req))
-	return c.elements
+	if c.longestString > math.MaxInt16 {
+		return c.elements, fmt.Errorf("%w: a string has %d bytes, and the protocol allows %d", ErrMalformed, c.longestString, math.MaxInt16)
+	}
+	return c.elements, nil
 }
 
 // shape is the fields of a structure, as one version puts them on the wire.
@@ -45,7 +52,7 @@ const (
 
 type counter struct {
 	versionedReader
-	elements, limit int
+	elements, limit, longestString int
 }
 
 func (c *counter) going() bool { return c.Ok() && c.elements <= c.limit }
@@ -56,7 +63,9 @@ func (c *counter) walk(s shape) {
 		case fixedField:
 			c.Span(f.width)
 		case stringField:
-			c.elements += len(c.Span(c.stringLen())) / textPerElement
+			length := len(c.Span(c.stringLen()))
+			c.elements += length / textPerElement
+			c.longestString = max(c.longestString, length)
 		case bytesField:
 			c.Span(c.bytesLen())
 		case arrayField:

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"encoding/binary"
+	"errors"
 	"math"
 	"reflect"
 	"testing"
@@ -102,13 +104,22 @@ func TestElementsAreCountedInEveryVersionOfEveryAPI(t *testing.T) {
 	for _, key := range clientAPIs() {
 		for version := range key.Request().MaxVersion() + 1 {
 			req, body := emptyRequest(key, version), fullBody(key, version)
-			counted := CountElements(req, body, math.MaxInt)
-			if err := req.ReadFrom(body); err != nil {
+			counted, err := CountElements(req, body, math.MaxInt)
+			if err := errors.Join(err, req.ReadFrom(body)); err != nil {
 				t.Fatal(err)
 			}
 			if want := decodedElements(reflect.ValueOf(req)); counted != want {
 				t.Errorf("%s v%d: counted %d elements, and kmsg decodes %d", key.Name(), version, counted, want)
 			}
+		}
+	}
+}
+
+func TestStringAboveKafkasLimitIsMalformed(t *testing.T) {
+	for length, want := range map[int]error{math.MaxInt16: nil, math.MaxInt16 + 1: ErrMalformed} {
+		group := append(binary.AppendUvarint(nil, uint64(length+1)), make([]byte, length)...)
+		if _, err := CountElements(emptyRequest(kmsg.Heartbeat, 4), group, math.MaxInt); !errors.Is(err, want) {
+			t.Errorf("%d bytes gave %v", length, err)
 		}
 	}
 }
@@ -124,7 +135,7 @@ func FuzzRequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, row, version uint8, body []byte) {
 		key := apis[int(row)%len(apis)]
 		req := emptyRequest(key, int16(version)%(key.Request().MaxVersion()+1))
-		counted := CountElements(req, body, math.MaxInt)
+		counted, _ := CountElements(req, body, math.MaxInt)
 		err := req.ReadFrom(body)
 		// A decoder that has run out of input may yet record one empty tag.
 		slack := 0

@@ -3,6 +3,7 @@ package protocol
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 
@@ -63,6 +64,7 @@ func TestBadFrameClosesOnlyItsConnection(t *testing.T) {
 		"no body":             frame(0, kmsg.Produce, 7),
 		"array past the end":  frame(0, kmsg.Metadata, 1, 0x7f, 0xff, 0xff, 0xff),
 		"tags past the end":   frame(0, kmsg.Metadata, 12, 0xff, 0xff, 0xff, 0xff, 0x0f),
+		"string too long":     frame(0, kmsg.DescribeGroups, 5, describeGroupOf(math.MaxInt16+1)...),
 		"a web browser":       []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -86,6 +88,24 @@ func TestBadFrameClosesOnlyItsConnection(t *testing.T) {
 	conn.Send(&surplus{metadataRequest(12, false)})
 	if resp, err := conn.Receive(metadataRequest(12, false)); err != nil || len(resp.(*kmsg.MetadataResponse).Topics) != 1 {
 		t.Errorf("a request with bytes after its end gave %v, %v", resp, err)
+	}
+}
+
+// describeGroupOf returns a flexible request for a group with an id of that length.
+func describeGroupOf(length int) []byte {
+	const noTags, oneItem, noOperations = 0, 2, 0
+	start := binary.AppendUvarint([]byte{noTags, oneItem}, uint64(length+1))
+	return append(append(start, make([]byte, length)...), noOperations, noTags)
+}
+
+func TestLongestStringIsRepeatedInTheAnswer(t *testing.T) {
+	t.Parallel()
+	conn := brokertest.Start(t).Dial()
+	id := string(make([]byte, math.MaxInt16))
+	answer := brokertest.Do[*kmsg.DescribeGroupsResponse](conn, &kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{id}}).Groups[0]
+	expectCode(t, "the longest id", answer.ErrorCode, kerr.InvalidGroupID)
+	if answer.Group != id {
+		t.Errorf("the answer names a group of %d bytes", len(answer.Group))
 	}
 }
 
