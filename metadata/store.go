@@ -108,6 +108,9 @@ func configure(url string) (*Store, error) {
 	}
 	s := &Store{id: uuid.New(), config: config}
 	config.ConnConfig.RuntimeParams["application_name"] = applicationName(s.id)
+	// pgx sends Go's strings as they are, and leaves it to the server to assume an encoding.
+	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	config.ConnConfig.AfterConnect = requireUnicode
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = connectTimeout
 	}
@@ -117,6 +120,16 @@ func configure(url string) (*Store, error) {
 		return err
 	}
 	return s, nil
+}
+
+var errEncoding = errors.New("create the database with TEMPLATE template0 ENCODING 'UTF8', so that it can hold any user's name")
+
+// requireUnicode admits SQL_ASCII too, which keeps bytes as they come.
+func requireUnicode(_ context.Context, conn *pgconn.PgConn) error {
+	if encoding := conn.ParameterStatus("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
+		return fmt.Errorf("its encoding is %s: %w", encoding, errEncoding)
+	}
+	return nil
 }
 
 // Close waits for calls in flight and closes the connections.
@@ -182,6 +195,9 @@ func explain(config *pgx.ConnConfig, err error) error {
 		return fmt.Errorf("database %q holds tables of another program: give Varve a database of its own (%w)", config.Database, err)
 	}
 	if connectErr, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		if errors.Is(err, errEncoding) {
+			return fmt.Errorf("cannot use database %q: %w", config.Database, connectErr.Unwrap())
+		}
 		if errors.Is(err, pgconn.ErrReadOnlyConnection) {
 			return fmt.Errorf("--postgres leads only to a read-only server: point it at the primary (%w)", connectErr.Unwrap())
 		}
