@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -100,20 +99,18 @@ func (r *PartitionReader) Fetch(ctx context.Context, offset int64) (Run, error) 
 		err = ErrThrottled
 	}
 	run := Run{Base: offset, Next: r.End, Bytes: len(p.RecordBatches)}
-	aborts := p.AbortedTransactions
+	var aborts record.AbortFilter
+	for _, a := range p.AbortedTransactions {
+		aborts.Add(a.ProducerID, a.FirstOffset)
+	}
 	for rest := p.RecordBatches; err == nil && len(rest) > 0; {
 		var batch record.Batch
 		if batch, rest, err = record.Next(rest); err != nil {
 			break
 		}
 		run.Base, run.Next = min(run.Base, batch.BaseOffset()), batch.EndOffset()
-		// A producer has one transaction at a time, so its next marker ends the one that is listed.
-		within := func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
-			return batch.IsTransactional() && a.ProducerID == batch.ProducerID() && a.FirstOffset < batch.EndOffset()
-		}
-		if batch.IsControl() {
-			aborts = slices.DeleteFunc(aborts, within)
-		} else if !slices.ContainsFunc(aborts, within) {
+		var hidden bool
+		if hidden, err = aborts.Hides(batch); !hidden {
 			run.Batches = append(run.Batches, batch)
 		}
 	}

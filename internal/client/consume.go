@@ -210,7 +210,11 @@ func (r *reader) recoverOffset(ctx context.Context, p int32) error {
 
 // deliver writes one partition's fetched records to the sink, and moves past those that it hides.
 func (r *reader) deliver(answer kmsg.FetchResponseTopicPartition) error {
-	p, aborts := answer.Partition, newAbortFilter(answer.AbortedTransactions)
+	var aborts record.AbortFilter
+	for _, a := range answer.AbortedTransactions {
+		aborts.Add(a.ProducerID, a.FirstOffset)
+	}
+	p := answer.Partition
 	for data := answer.RecordBatches; len(data) > 0 && r.remaining > 0 && r.next[p] < r.stop[p]; {
 		batch, rest, err := record.Next(data)
 		if err != nil && len(data) < len(answer.RecordBatches) {
@@ -222,7 +226,7 @@ func (r *reader) deliver(answer kmsg.FetchResponseTopicPartition) error {
 		if err != nil {
 			return fmt.Errorf("offset %d: %w", r.next[p], err)
 		}
-		hidden, err := aborts.hides(batch)
+		hidden, err := aborts.Hides(batch)
 		if err == nil && !hidden {
 			err = r.write(p, batch)
 		}

@@ -12,6 +12,8 @@ import (
 	"github.com/varvelog/varve/internal/record/recordtest"
 )
 
+type abortedTransaction = kmsg.FetchResponseTopicPartitionAbortedTransaction
+
 type valueSink struct{ strings.Builder }
 
 func (s *valueSink) Flush() error { return nil }
