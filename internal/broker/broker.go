@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/net/netutil"
+
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/crew"
@@ -95,6 +97,7 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 	if b.http, err = listen("--http", config.HTTP); err != nil {
 		return nil, err
 	}
+	b.http = netutil.LimitListener(b.http, maxHTTPConnections)
 	if err := b.secure(); err != nil {
 		return nil, err
 	}

@@ -1,13 +1,18 @@
 package broker_test
 
 import (
+	"errors"
 	"io"
+	"net"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 func get(t *testing.T, b *brokertest.Broker, path string) (status int, body string) {
@@ -38,4 +43,30 @@ func TestProfilesAreOptIn(t *testing.T) {
 	if status, _ := get(t, on, "/debug/pprof/cmdline"); status != http.StatusNotFound {
 		t.Errorf("the command line, which may hold passwords, has status %d", status)
 	}
+}
+
+func TestHTTPConnectionsBeyondTheLimitWait(t *testing.T) {
+	b := brokertest.Start(t)
+	ask := func() net.Conn {
+		conn := must.Get(net.Dial("tcp", b.HTTPAddr))(t)
+		t.Cleanup(func() { conn.Close() })
+		must.Get(io.WriteString(conn, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"))(t)
+		return conn
+	}
+	answered := func(conn net.Conn, within time.Duration) error {
+		must.Succeed(t, conn.SetReadDeadline(time.Now().Add(within)))
+		_, err := conn.Read(make([]byte, 1))
+		return err
+	}
+	var last net.Conn
+	for range 512 {
+		last = ask()
+		must.Succeed(t, answered(last, brokertest.Patience))
+	}
+	waiting := ask()
+	if err := answered(waiting, 200*time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("one connection too many gave %v", err)
+	}
+	last.Close()
+	must.Succeed(t, answered(waiting, brokertest.Patience))
 }
