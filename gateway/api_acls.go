@@ -12,7 +12,7 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// The three ACL APIs. Version 0 knows literal patterns only.
+// The three ACL APIs. Version 0 knows literal patterns only, which is kmsg's default.
 func describeACLsAPI() *api { return newAPI(kmsg.DescribeACLs, 3, (*Server).describeACLs) }
 func createACLsAPI() *api   { return newAPI(kmsg.CreateACLs, 3, (*Server).createACLs) }
 func deleteACLsAPI() *api   { return newAPI(kmsg.DeleteACLs, 3, (*Server).deleteACLs) }
@@ -22,19 +22,12 @@ const maxACLFilters = 1000
 
 var errNoACLs = refuse(kerr.SecurityDisabled, "This broker checks no ACLs; start the brokers with --acls.")
 
-func (s *Server) aclFilter(version int16, f kmsg.DeleteACLsRequestFilter) (access.Filter, error) {
+func (s *Server) aclFilter(f kmsg.DeleteACLsRequestFilter) (access.Filter, error) {
 	filter := access.Filter{
-		Resource: access.Resource(f.ResourceType), Name: f.ResourceName, Pattern: aclPattern(version, f.ResourcePatternType),
+		Resource: access.Resource(f.ResourceType), Name: f.ResourceName, Pattern: access.Pattern(f.ResourcePatternType),
 		Principal: f.Principal, Host: f.Host, Operation: access.Operation(f.Operation), Permission: access.Permission(f.PermissionType),
 	}
 	return filter, s.aclRefusal(filter.Validate())
-}
-
-func aclPattern(version int16, pattern kmsg.ACLResourcePatternType) access.Pattern {
-	if version == 0 {
-		return access.Literal
-	}
-	return access.Pattern(pattern)
 }
 
 func (s *Server) aclRefusal(invalid error) error {
@@ -51,7 +44,7 @@ func (s *Server) describeACLs(ctx context.Context, _ *call, req *kmsg.DescribeAC
 	ctx, cancel := adminContext(ctx, 0)
 	defer cancel()
 	resp := kmsg.NewPtrDescribeACLsResponse()
-	filter, err := s.aclFilter(req.Version, kmsg.DeleteACLsRequestFilter{
+	filter, err := s.aclFilter(kmsg.DeleteACLsRequestFilter{
 		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
 		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
 	})
@@ -85,7 +78,7 @@ func (s *Server) createACLs(ctx context.Context, c *call, req *kmsg.CreateACLsRe
 	refusals := make([]error, len(req.Creations))
 	for i, wanted := range req.Creations {
 		a := access.ACL{
-			Resource: access.Resource(wanted.ResourceType), Name: wanted.ResourceName, Pattern: aclPattern(req.Version, wanted.ResourcePatternType),
+			Resource: access.Resource(wanted.ResourceType), Name: wanted.ResourceName, Pattern: access.Pattern(wanted.ResourcePatternType),
 			Principal: wanted.Principal, Host: wanted.Host, Operation: access.Operation(wanted.Operation), Permission: access.Permission(wanted.PermissionType),
 		}
 		if refusals[i] = s.aclRefusal(a.Validate()); refusals[i] == nil {
@@ -107,7 +100,7 @@ func (s *Server) createACLs(ctx context.Context, c *call, req *kmsg.CreateACLsRe
 func (s *Server) deleteACLs(ctx context.Context, c *call, req *kmsg.DeleteACLsRequest) (*kmsg.DeleteACLsResponse, error) {
 	filters, refusals := make([]access.Filter, len(req.Filters)), make([]error, len(req.Filters))
 	for i, f := range req.Filters {
-		if filters[i], refusals[i] = s.aclFilter(req.Version, f); len(filters) > maxACLFilters {
+		if filters[i], refusals[i] = s.aclFilter(f); len(filters) > maxACLFilters {
 			refusals[i] = refuse(kerr.InvalidRequest, "A request may have %d filters.", maxACLFilters)
 		}
 	}

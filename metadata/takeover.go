@@ -48,8 +48,7 @@ type Takeover struct {
 // other session can checkpoint them, so the rows that it names stay.
 func (s *Store) ReadTakeover(ctx context.Context, partitions []int64) (Takeover, error) {
 	t := Takeover{Checkpoints: make(map[int64]Checkpoint, len(partitions))}
-	snapshot := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
-	err := pgx.BeginTxFunc(ctx, s.pool, snapshot, func(tx pgx.Tx) error {
+	err := s.inSnapshot(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `
 SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoch,
        tiered_end, producer_state, forgotten_below, longest_abort, replay_from, released_end
