@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -27,9 +28,8 @@ func (s *Server) offsetFetch(ctx context.Context, _ *call, req *kmsg.OffsetFetch
 	}
 	resp := kmsg.NewPtrOffsetFetchResponse()
 	groups, _ := distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
-	for _, g := range groups {
-		topics, err := s.stableOffsets(ctx, req, g)
-		resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: g.Group, Topics: topics, ErrorCode: groupCode(err)})
+	for _, f := range s.readOffsets(ctx, req, groups...) {
+		resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: f.query.Group, Topics: f.topics, ErrorCode: groupCode(f.err)})
 	}
 	return resp, nil
 }
@@ -43,7 +43,8 @@ func (s *Server) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchR
 	for _, t := range req.Topics {
 		g.Topics = append(g.Topics, wantedOffsets{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	topics, err := s.stableOffsets(ctx, req, g)
+	read := s.readOffsets(ctx, req, g)[0]
+	topics, err := read.topics, read.err
 	resp := kmsg.NewPtrOffsetFetchResponse()
 	if resp.ErrorCode = groupCode(err); err != nil && req.Version < 2 {
 		for _, t := range g.Topics {
@@ -60,62 +61,101 @@ func (s *Server) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchR
 	return resp
 }
 
-// stableOffsets withholds, if asked to, the offsets that an open transaction may
-// replace. It looks for those first: one that commits in between is then seen.
-func (s *Server) stableOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, g kmsg.OffsetFetchRequestGroup) ([]topicOffsets, error) {
+// offsetRead is one group's part of a request.
+type offsetRead struct {
+	query metadata.OffsetQuery
+	// unstable are the offsets that an open transaction may replace, if the request withholds those.
+	unstable map[metadata.TopicPartition]bool
+	topics   []topicOffsets
+	err      error
+}
+
+// readOffsets reads the offsets of all the groups that pass their checks at once.
+func (s *Server) readOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, groups ...kmsg.OffsetFetchRequestGroup) []offsetRead {
+	reads := make([]offsetRead, len(groups))
+	var admitted []*offsetRead
+	var queries []metadata.OffsetQuery
+	for i, g := range groups {
+		r := &reads[i]
+		if r.err = s.prepareOffsetRead(ctx, req, g, r); r.err == nil {
+			admitted, queries = append(admitted, r), append(queries, r.query)
+		}
+	}
+	if len(queries) == 0 {
+		return reads
+	}
+	stored, err := s.groups.Fetch(ctx, queries...)
+	for i, r := range admitted {
+		if err != nil {
+			r.topics, r.err = nil, err
+		} else {
+			r.fill(stored[i], req.Version >= 10)
+		}
+	}
+	return reads
+}
+
+// prepareOffsetRead looks for unstable offsets before the offsets are read: a
+// transaction that commits in between is then seen.
+func (s *Server) prepareOffsetRead(ctx context.Context, req *kmsg.OffsetFetchRequest, g kmsg.OffsetFetchRequestGroup, r *offsetRead) (err error) {
+	if r.query.Group = g.Group; len(g.Group) > group.MaxIDBytes {
+		return group.ErrInvalidID
+	}
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
-	unstable := map[metadata.TopicPartition]bool{}
 	if req.RequireStable {
 		pending, err := s.member.Session().UnstableOffsets(ctx, g.Group)
 		if err != nil {
-			return nil, err
+			return err
 		}
+		r.unstable = map[metadata.TopicPartition]bool{}
 		for _, at := range pending {
-			unstable[at] = true
+			r.unstable[at] = true
 		}
 	}
-	topics, err := s.groupOffsets(ctx, g, req.Version >= 10)
-	for _, t := range topics {
-		for i, p := range t.Partitions {
-			if unstable[metadata.TopicPartition{Topic: t.Topic, Partition: p.Partition}] {
-				t.Partitions[i] = noOffset(p.Partition, kerr.UnstableOffsetCommit.Code)
-			}
-		}
-	}
-	return topics, err
-}
-
-func (s *Server) groupOffsets(ctx context.Context, g kmsg.OffsetFetchRequestGroup, byID bool) ([]topicOffsets, error) {
 	if g.MemberID != nil || g.MemberEpoch >= 0 {
 		if err := s.groups.CheckFetch(ctx, g.Group, *cmp.Or(g.MemberID, new("")), g.MemberEpoch); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	if g.Topics == nil {
-		stored, err := s.groups.Fetch(ctx, g.Group, nil)
-		return allOffsets(stored), err
+	if g.Topics != nil {
+		r.topics, r.query.Topics, err = s.blankOffsets(ctx, g.Topics, req.Version >= 10)
 	}
-	answers := make([]topicOffsets, len(g.Topics))
-	names := []string{}
+	return err
+}
+
+// blankOffsets returns an answer with no offsets yet, and the names of its topics, which are not nil.
+func (s *Server) blankOffsets(ctx context.Context, wanted []wantedOffsets, byID bool) ([]topicOffsets, []string, error) {
+	answers, names := make([]topicOffsets, len(wanted)), make([]string, len(wanted))
 	topics := s.offsetTopics(nil, true) // Its guard works on the answer.
-	for i, t := range g.Topics {
+	for i, t := range wanted {
 		var code int16
 		if byID {
 			var topic *metadata.Topic
 			if topic, code = topics.find(ctx, "", t.TopicID, 0); topic != nil {
 				t.Topic = topic.Name
 			} else if code != kerr.UnknownTopicID.Code {
-				return nil, topics.err
+				return nil, nil, cmp.Or(topics.err, kerr.ErrorForCode(code))
 			}
 		}
-		answers[i], names = noOffsets(t, code), append(names, t.Topic)
+		answers[i], names[i] = noOffsets(t, code), t.Topic
 	}
-	stored, err := s.groups.Fetch(ctx, g.Group, names)
-	if err != nil {
-		return nil, err
+	return answers, names, nil
+}
+
+func (r *offsetRead) fill(stored []metadata.FetchedOffset, byID bool) {
+	if r.query.Topics == nil {
+		r.topics = allOffsets(stored)
+	} else {
+		fillOffsets(r.topics, stored, byID)
 	}
-	return fillOffsets(answers, stored, byID), nil
+	for _, t := range r.topics {
+		for i, p := range t.Partitions {
+			if r.unstable[metadata.TopicPartition{Topic: t.Topic, Partition: p.Partition}] {
+				t.Partitions[i] = noOffset(p.Partition, kerr.UnstableOffsetCommit.Code)
+			}
+		}
+	}
 }
 
 func noOffsets(t wantedOffsets, code int16) topicOffsets {
@@ -136,7 +176,7 @@ func asFetched(o metadata.FetchedOffset) fetchedOffset {
 
 // fillOffsets puts the stored offsets in their places. A partition that is
 // asked for again gets its offset without the metadata, which may be large.
-func fillOffsets(answers []topicOffsets, stored []metadata.FetchedOffset, byID bool) []topicOffsets {
+func fillOffsets(answers []topicOffsets, stored []metadata.FetchedOffset, byID bool) {
 	type place struct {
 		topic     string
 		partition int32
@@ -155,7 +195,6 @@ func fillOffsets(answers []topicOffsets, stored []metadata.FetchedOffset, byID b
 			}
 		}
 	}
-	return answers
 }
 
 func allOffsets(stored []metadata.FetchedOffset) []topicOffsets {

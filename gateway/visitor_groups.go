@@ -62,16 +62,15 @@ func (v *Visitor) GroupIDs(ctx context.Context) ([]string, error) {
 
 // Groups describes groups, and leaves out those that do not exist.
 func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, error) {
+	committed, err := v.committedOffsets(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
 	var reports []GroupReport
 	partitions := map[int64]bool{}
-	for _, id := range ids {
-		if len(id) > group.MaxIDBytes {
-			continue
-		}
-		r := groupReading{visitor: v, report: GroupReport{ID: id, State: string(group.Empty)}, positions: map[metadata.TopicPartition]*GroupPosition{}}
-		if err := r.readOffsets(ctx); err != nil {
-			return nil, err
-		}
+	for _, g := range committed {
+		r := groupReading{visitor: v, report: GroupReport{ID: g.Group, State: string(group.Empty)}, positions: map[metadata.TopicPartition]*GroupPosition{}}
+		r.addOffsets(g.Topics)
 		switch err := r.readMembers(ctx); {
 		case errors.Is(err, ErrUnknown) && len(r.positions) == 0:
 			continue
@@ -94,6 +93,27 @@ func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, erro
 		}
 	}
 	return reports, err
+}
+
+// committedOffsets asks for all the groups in one request, which costs Postgres
+// one commit. It keeps their order, and leaves out ids that no group can have.
+func (v *Visitor) committedOffsets(ctx context.Context, ids []string) ([]kmsg.OffsetFetchResponseGroup, error) {
+	req := &kmsg.OffsetFetchRequest{Version: 9}
+	for _, id := range ids {
+		if len(id) <= group.MaxIDBytes {
+			req.Groups = append(req.Groups, kmsg.OffsetFetchRequestGroup{Group: id, MemberEpoch: -1})
+		}
+	}
+	resp, err := ask[*kmsg.OffsetFetchResponse](ctx, v, v.server.member.ID(), req)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range resp.Groups {
+		if err := visitorError(g.ErrorCode); err != nil {
+			return nil, err
+		}
+	}
+	return resp.Groups, nil
 }
 
 // partitionID returns 0 if there is no such partition.
@@ -120,20 +140,14 @@ func (r *groupReading) position(topic string, index int32) *GroupPosition {
 	return r.positions[at]
 }
 
-func (r *groupReading) readOffsets(ctx context.Context) error {
-	resp, err := ask[*kmsg.OffsetFetchResponse](ctx, r.visitor, r.visitor.server.member.ID(),
-		&kmsg.OffsetFetchRequest{Version: 9, Groups: []kmsg.OffsetFetchRequestGroup{{Group: r.report.ID, MemberEpoch: -1}}})
-	if err != nil {
-		return err
-	}
-	for _, t := range resp.Groups[0].Topics {
+func (r *groupReading) addOffsets(topics []topicOffsets) {
+	for _, t := range topics {
 		for _, p := range t.Partitions {
 			if position := r.position(t.Topic, p.Partition); position != nil {
 				position.Committed = p.Offset
 			}
 		}
 	}
-	return visitorError(resp.Groups[0].ErrorCode)
 }
 
 func (r *groupReading) addMember(m GroupMember, assigned []kmsg.AssignmentTopicPartition) {

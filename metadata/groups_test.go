@@ -65,9 +65,9 @@ func (f *groupFixture) store(w GroupWrite) {
 
 func (f *groupFixture) wantOffsets(want ...int64) {
 	f.t.Helper()
-	offsets, err := f.FetchOffsets(f.t.Context(), oddGroup, nil)
+	offsets, err := f.FetchOffsets(f.t.Context(), OffsetQuery{Group: oddGroup})
 	f.ok(err)
-	if got := column(offsets, func(o FetchedOffset) int64 { return o.Offset }); !cmp.Equal(got, append([]int64{}, want...)) {
+	if got := column(offsets[0], func(o FetchedOffset) int64 { return o.Offset }); !cmp.Equal(got, append([]int64{}, want...)) {
 		f.t.Fatalf("offsets = %v, want %v", got, want)
 	}
 }
@@ -81,9 +81,10 @@ func TestGroupsAndOffsetsKeepAnyBytes(t *testing.T) {
 	if diff := cmp.Diff([]Group{w.Groups[0].Group}, groups); diff != "" {
 		t.Error(diff)
 	}
-	offsets, err := f.FetchOffsets(t.Context(), oddGroup, []string{"orders", "\x00"})
+	offsets, err := f.FetchOffsets(t.Context(),
+		OffsetQuery{Group: "other"}, OffsetQuery{oddGroup, []string{"orders", "\x00"}}, OffsetQuery{oddGroup, []string{}})
 	f.ok(err)
-	if diff := cmp.Diff([]FetchedOffset{{w.Commits[0].GroupOffset, "orders"}}, offsets); diff != "" {
+	if diff := cmp.Diff([][]FetchedOffset{{}, {{w.Commits[0].GroupOffset, "orders"}}, {}}, offsets); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -40,22 +40,38 @@ func scanFetchedOffset(row pgx.CollectableRow) (o FetchedOffset, err error) {
 	return o, err
 }
 
-// FetchOffsets returns a group's offsets in the topics named, or in all live
-// topics if names is nil, ordered by topic name and partition.
-func (s *Store) FetchOffsets(ctx context.Context, group string, names []string) ([]FetchedOffset, error) {
-	var filter [][]byte
-	if names != nil {
-		filter = column(names, func(name string) []byte { return []byte(name) })
-	}
-	offsets, err := queryDurable(ctx, s, scanFetchedOffset, `
+// OffsetQuery asks for a group's offsets in the topics named, or in all live
+// topics if Topics is nil.
+type OffsetQuery struct {
+	Group  string
+	Topics []string
+}
+
+const fetchOffsetsSQL = `
 SELECT t.name, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.metadata
-  FROM `+liveOffsetsSQL+`
+  FROM ` + liveOffsetsSQL + `
  WHERE o.group_id = $1 AND ($2::bytea[] IS NULL OR convert_to(t.name, 'UTF8') = ANY($2))
- ORDER BY t.name COLLATE "C", o.partition`, []byte(group), filter)
-	if err != nil {
-		return nil, fmt.Errorf("read the offsets of group %q: %w", group, err)
+ ORDER BY t.name COLLATE "C", o.partition`
+
+// FetchOffsets returns the offsets of each query, ordered by topic name and
+// partition. Together they cost one commit.
+func (s *Store) FetchOffsets(ctx context.Context, queries ...OffsetQuery) ([][]FetchedOffset, error) {
+	found := make([][]FetchedOffset, len(queries))
+	var batch pgx.Batch
+	for i, q := range queries {
+		var filter [][]byte
+		if q.Topics != nil {
+			filter = column(q.Topics, func(name string) []byte { return []byte(name) })
+		}
+		batch.Queue(fetchOffsetsSQL, []byte(q.Group), filter).Query(func(rows pgx.Rows) (err error) {
+			found[i], err = pgx.CollectRows(rows, scanFetchedOffset)
+			return err
+		})
 	}
-	return offsets, nil
+	if err := s.readDurably(ctx, &batch); err != nil {
+		return nil, fmt.Errorf("read the offsets of %d groups: %w", len(queries), err)
+	}
+	return found, nil
 }
 
 // DeleteOffsets removes a group's offsets in the partitions of at.

@@ -21,9 +21,14 @@ func queryDurable[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], s
 		found, err = pgx.CollectRows(rows, scan)
 		return err
 	})
-	batch.Queue(lockClusterSQL)
-	err = s.pool.SendBatch(ctx, &batch).Close()
+	err = s.readDurably(ctx, &batch)
 	return found, err
+}
+
+// readDurably is queryDurable for several reads, which share the commit.
+func (s *Store) readDurably(ctx context.Context, reads *pgx.Batch) error {
+	reads.Queue(lockClusterSQL)
+	return s.pool.SendBatch(ctx, reads).Close()
 }
 
 // Reconnect drops the connections, which after a failover may lead to the old

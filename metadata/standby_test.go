@@ -70,7 +70,10 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		}
 	}
 	for name, call := range map[string]func(context.Context) error{
-		"FetchOffsets":    func(ctx context.Context) error { _, err := store.FetchOffsets(ctx, "g", nil); return err },
+		"FetchOffsets": func(ctx context.Context) error {
+			_, err := store.FetchOffsets(ctx, OffsetQuery{Group: "g"})
+			return err
+		},
 		"UnstableOffsets": func(ctx context.Context) error { _, err := store.UnstableOffsets(ctx, "g"); return err },
 		"SurveysOf":       func(ctx context.Context) error { _, err := store.SurveysOf(ctx, nil); return err },
 		"ReadAccess":      func(ctx context.Context) error { _, err := store.ReadAccess(ctx); return err },

@@ -26,7 +26,7 @@ func query[T any](ctx context.Context, c *Coordinator, read func(context.Context
 		return none, group.ErrNotFound
 	case err != nil:
 		c.member.Postgres.Failed(err)
-		return none, ErrUnavailable
+		return none, errUnavailable
 	}
 	return result, nil
 }

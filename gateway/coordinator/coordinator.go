@@ -26,8 +26,8 @@ import (
 var (
 	ErrNotCoordinator = errors.New("this broker does not coordinate the group")
 	ErrLoading        = errors.New("the group is being loaded")
-	// ErrUnavailable leaves open whether a write will happen.
-	ErrUnavailable = errors.New("the group's state cannot be read or stored at present")
+	// errUnavailable leaves open whether a write will happen.
+	errUnavailable = errors.New("the group's state cannot be read or stored at present")
 )
 
 // ErrTooManyGroups refuses a new group in a shard that has maxGroupsPerShard.
@@ -152,7 +152,7 @@ func (c *Coordinator) lock(ctx context.Context, groupID string) (*shard, error) 
 	case !c.member.Leased():
 		return nil, ErrNotCoordinator
 	case c.writer.backlogged():
-		return nil, ErrUnavailable
+		return nil, errUnavailable
 	}
 	id := metadata.ShardOf(groupID)
 	s := &c.shards[id]

@@ -121,11 +121,13 @@ func (n *node) describe(id string) Description {
 	return d
 }
 
-func (n *node) offsets(id string) int {
-	offsets, err := n.Fetch(n.t.Context(), id, nil)
+func (n *node) stored(id string) []metadata.FetchedOffset {
+	offsets, err := n.Fetch(n.t.Context(), metadata.OffsetQuery{Group: id})
 	ok(n.t, err)
-	return len(offsets)
+	return offsets[0]
 }
+
+func (n *node) offsets(id string) int { return len(n.stored(id)) }
 
 var (
 	outsider     = group.Committer{Generation: -1}
@@ -287,8 +289,8 @@ func TestExpirySparesLiveSubscriptions(t *testing.T) {
 	ok(t, n.Commit(ctx, "g", who, offsets, 0))
 	ok(t, n.Commit(ctx, "standalone", outsider, offsets, 0))
 	must.Eventually(t, "the unused offsets expired", func() bool { return n.offsets("standalone") == 0 && n.offsets("g") < 2 })
-	if left, err := n.Fetch(ctx, "g", nil); len(left) != 1 || left[0].TopicName != "orders" {
-		t.Fatalf("left %+v, %v", left, err)
+	if left := n.stored("g"); len(left) != 1 || left[0].TopicName != "orders" {
+		t.Fatalf("left %+v", left)
 	}
 	_, err := n.Leave(ctx, "g", []group.Identity{who.Identity})
 	ok(t, err)

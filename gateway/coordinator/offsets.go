@@ -81,14 +81,11 @@ func (c *Coordinator) CheckFetch(ctx context.Context, groupID, memberID string, 
 	return refusal
 }
 
-// Fetch returns a group's offsets in the topics named, or in all if names is
-// nil, ordered by topic name and partition. Any broker can answer.
-func (c *Coordinator) Fetch(ctx context.Context, groupID string, names []string) ([]metadata.FetchedOffset, error) {
-	if len(groupID) > group.MaxIDBytes {
-		return nil, group.ErrInvalidID
-	}
-	return query(ctx, c, func(ctx context.Context) ([]metadata.FetchedOffset, error) {
-		return c.store.FetchOffsets(ctx, groupID, names)
+// Fetch returns the offsets of each query, ordered by topic name and partition.
+// Any broker can answer.
+func (c *Coordinator) Fetch(ctx context.Context, queries ...metadata.OffsetQuery) ([][]metadata.FetchedOffset, error) {
+	return query(ctx, c, func(ctx context.Context) ([][]metadata.FetchedOffset, error) {
+		return c.store.FetchOffsets(ctx, queries...)
 	})
 }
 

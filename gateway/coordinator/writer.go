@@ -73,9 +73,9 @@ func (r receipt) wait(ctx context.Context) error {
 	case <-r.stopped:
 		return ErrNotCoordinator
 	case <-ctx.Done():
-		return ErrUnavailable
+		return errUnavailable
 	case <-time.After(patience):
-		return ErrUnavailable
+		return errUnavailable
 	}
 	if epoch, ok := r.batch.held[r.seat.ID]; !ok || epoch != r.seat.Epoch {
 		return ErrNotCoordinator

@@ -14,6 +14,7 @@ import (
 
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/metricstest"
 	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgproxy"
 )
@@ -216,4 +217,17 @@ func TestMembersOfEitherProtocolAreShown(t *testing.T) {
 		tab.await("/group?name="+protocol, "orders / 0 reader 1 3 2").want(200, "Protocol "+protocol+" Members 1 Lag 2")
 	}
 	tab.get("/groups?filter=BILL").want(200, "1 of 3 groups", "billing Empty orders 0 2")
+}
+
+func TestGroupsPageReadsAllOffsetsInOneRequest(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t)
+	seed := newSeeder(t, b)
+	seed.orders()
+	seed.commit("audit", "orders", 0)
+	seed.commit("shipping", "orders", 2)
+	openTab(t, b).get("/groups").want(200, "audit Empty orders 0 3", "billing Empty orders 0 2", "shipping Empty orders 0 1")
+	if requests := metricstest.Scrape(t, b.HTTPAddr).Sum("varve_requests_total", "api", "OffsetFetch"); requests != 1 {
+		t.Errorf("the page made %v OffsetFetch requests", requests)
+	}
 }
