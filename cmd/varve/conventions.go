@@ -30,9 +30,31 @@ func applyConventions(commands []*cli.Command) {
 	}
 }
 
+// habits answers the flags that people bring from Kafka's tools, or from another command.
+var habits = map[string]string{
+	"varve consume --from-beginning":          "it reads from the start unless told otherwise",
+	"varve consume --max-messages":            "write --limit",
+	"varve produce --json":                    "write --format json",
+	"varve topic create --replication-factor": "leave it out, since Postgres and the bucket keep the copies",
+}
+
+func unknownFlag(command *cli.Command, name string) error {
+	flag := strings.Repeat("-", min(len(name), 2)) + name
+	advice := habits[command.HelpName+" "+flag]
+	switch {
+	case (name == "bootstrap-server" || name == "broker-list") && takesValue(command, "brokers"):
+		advice = "write --brokers"
+	case (name == "topic" || name == "group") && strings.Contains(command.ArgsUsage, strings.ToUpper(name)):
+		advice = fmt.Sprintf("write '%s %s'", command.HelpName, command.ArgsUsage)
+	case advice == "":
+		return fmt.Errorf("unknown flag %s", flag)
+	}
+	return fmt.Errorf("unknown flag %s: %s", flag, advice)
+}
+
 func usageError(c *cli.Context, err error, _ bool) error {
 	if name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); unknown {
-		err = fmt.Errorf("unknown flag --%s", name)
+		err = unknownFlag(c.Command, name)
 	}
 	return fmt.Errorf("%w; see '%s --help'", err, c.Command.HelpName)
 }

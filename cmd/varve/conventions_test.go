@@ -75,17 +75,23 @@ func TestMistakesFailWithOneLine(t *testing.T) {
 	t.Setenv("VARVE_BROKERS", listener.Addr().String())
 
 	for line, want := range map[string]string{
-		"topci list --json":              `unknown command "topci"`,
-		"topic lsit":                     "'varve topic' has create, list",
-		"topic list --jsno":              "unknown flag --jsno; see 'varve topic list --help'",
-		"topic create":                   "write 'varve topic create TOPIC'",
-		"topic create a b":               `unexpected "b"`,
-		"topic create a --partitions":    "needs an argument",
-		"topic list --timeout 5":         "has no unit",
-		"topic list --brokers 9092":      "write it like localhost:9092",
-		"topic list --brokers http://x/": "not a broker address",
-		"consume a --format xml":         "use text or json",
-		"topic list":                     "no Kafka broker answers at " + listener.Addr().String(),
+		"topci list --json":                     `unknown command "topci"`,
+		"topic lsit":                            "'varve topic' has create, list",
+		"topic list --jsno":                     "unknown flag --jsno; see 'varve topic list --help'",
+		"topic list -x":                         "unknown flag -x;",
+		"topic list --bootstrap-server a":       "write --brokers",
+		"consume --topic a":                     "write 'varve consume TOPIC'",
+		"consume a --from-beginning":            "reads from the start",
+		"produce a --json":                      "write --format json",
+		"topic create a --replication-factor 3": "leave it out",
+		"topic create":                          "write 'varve topic create TOPIC'",
+		"topic create a b":                      `unexpected "b"`,
+		"topic create a --partitions":           "needs an argument",
+		"topic list --timeout 5":                "has no unit",
+		"topic list --brokers 9092":             "write it like localhost:9092",
+		"topic list --brokers http://x/":        "not a broker address",
+		"consume a --format xml":                "use text or json",
+		"topic list":                            "no Kafka broker answers at " + listener.Addr().String(),
 	} {
 		var output strings.Builder
 		err := run(t.Context(), strings.Fields(line), nil, &output, &output)

@@ -47,7 +47,7 @@ func produceCommand() *cli.Command {
 		}
 		defer func() { _ = input.Close() }()
 		if c.Bool("create") {
-			if err := cluster.EnsureTopic(c.Context, options.Topic); err != nil {
+			if err := cluster.EnsureTopic(c.Context, options.Topic, nil, nil); err != nil {
 				return err
 			}
 		}

@@ -11,7 +11,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/client"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/certtest"
 )
 
 func TestLinesComeBackInEveryCodec(t *testing.T) {
@@ -143,4 +146,26 @@ func TestAPipeSurvivesCrashesWithoutLossOrRepeats(t *testing.T) {
 	if got := follower.words(); !slices.Equal(got, want) {
 		t.Errorf("followed %d lines, want the %d that were sent, in order", len(got), len(want))
 	}
+}
+
+func TestCommandsOutliveTheBrokerThatTheyWereGiven(t *testing.T) {
+	ca := certtest.NewAuthority(t)
+	cluster := brokertest.NewCluster(t, brokertest.Secured("SSL", ca.Issue(t, "broker")), func(c *broker.Config) { c.Security.ACLs = false })
+	t.Setenv("VARVE_TLS_CA", ca.CertFile)
+	doomed := terminal{t, cluster.Start()}
+	doomed.do("topic create stream -p 1") // Its first leader is the only broker.
+	survivor := terminal{t, cluster.Start()}
+	brokertest.Eventually(t, "two brokers", func() bool { return len(decoded[client.Cluster](doomed, "cluster describe").Brokers) == 2 })
+
+	followers := []*running{doomed.start("consume stream --follow"), doomed.start("consume stream --follow --group g")}
+	await := func(word string) {
+		for _, follower := range followers {
+			brokertest.Eventually(t, word, func() bool { return slices.Contains(follower.words(), word) })
+		}
+	}
+	survivor.pipe("before", "produce stream")
+	await("before")
+	doomed.broker.Crash()
+	survivor.pipe("after", "produce stream")
+	await("after")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/varvelog/varve/internal/quantity"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/recordio"
+	"github.com/varvelog/varve/metadata"
 )
 
 func replayCommand() *cli.Command {
@@ -28,7 +29,7 @@ func replayCommand() *cli.Command {
 			"varve replay orders --bucket 's3://events/varve?region=eu-west-1' --json",
 			"varve replay orders --from 2026-03-01 --until '2h ago'",
 			"varve replay orders --partition 3 --offset 1000 --until-offset 2000",
-			"varve replay orders --into orders-again --create --rate 5000"),
+			"varve replay orders --from yesterday --until today --into orders-again --create --rate 5000"),
 		Flags: append([]cli.Flag{
 			bucketFlag(),
 			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
@@ -39,12 +40,19 @@ func replayCommand() *cli.Command {
 			switchFlag("uncommitted", "include the records of open and aborted transactions"),
 			&cli.IntFlag{Name: "rate", Base: 10, DefaultText: "no limit", Usage: "at most `N` records a second"},
 			&cli.StringFlag{Name: "into", Usage: "produce into `TOPIC` in place of printing, with keys, headers and timestamps kept"},
-			switchFlag("create", "create the topic of --into if it does not exist"),
+			switchFlag("create", "create the topic of --into if it does not exist, with the partitions, retention and size limit of TOPIC"),
 			switchFlag("json", "the same as --format json"),
 		}, lineFlags()...),
 	}
 	connectAndReplay := clientCommand(command, oneOperand, func(c *cli.Context, cluster *client.Client) error {
-		return runReplay(c, partitions, func(records recordSource) error { return produceAll(c, cluster, records) })
+		return runReplay(c, partitions, func(topic metadata.CatalogTopic, records recordSource) error {
+			if c.Bool("create") {
+				if err := cluster.EnsureTopic(c.Context, c.String("into"), new(len(topic.Partitions)), inherited(topic)); err != nil {
+					return err
+				}
+			}
+			return produceAll(c, cluster, records)
+		})
 	}).Action
 	command.Action = func(c *cli.Context) error {
 		switch {
@@ -59,7 +67,7 @@ func replayCommand() *cli.Command {
 		if err != nil {
 			return err
 		}
-		return runReplay(c, partitions, func(records recordSource) error { return printAll(c, layout, records) })
+		return runReplay(c, partitions, func(_ metadata.CatalogTopic, records recordSource) error { return printAll(c, layout, records) })
 	}
 	return command
 }
@@ -67,7 +75,7 @@ func replayCommand() *cli.Command {
 // recordSource calls emit with each record of a replay.
 type recordSource func(ctx context.Context, emit func(partition int32, r record.Record) error) error
 
-func runReplay(c *cli.Context, partitions []int, deliver func(recordSource) error) error {
+func runReplay(c *cli.Context, partitions []int, deliver func(metadata.CatalogTopic, recordSource) error) error {
 	options, err := replayOptions(c, partitions)
 	if err != nil {
 		return err
@@ -78,13 +86,17 @@ func runReplay(c *cli.Context, partitions []int, deliver func(recordSource) erro
 	}
 	r, err := replay.Open(c.Context, b, options)
 	if unknown, ok := errors.AsType[*replay.UnknownTopicError](err); ok {
-		return client.UnknownTopic(unknown.Topic, unknown.Known, "a new topic reaches the bucket within one checkpoint interval")
+		const delay = "a new topic gets there within one checkpoint interval"
+		if nearest, found := client.Nearest(unknown.Topic, unknown.Known); found {
+			return fmt.Errorf("%w (%s); did you mean %q?", err, delay, nearest)
+		}
+		return fmt.Errorf("%w; %s", err, delay)
 	} else if err != nil {
 		return err
 	}
 	sayReach(c, r)
 	meter := newMeter(c, r.Progress)
-	err = deliver(func(ctx context.Context, emit func(int32, record.Record) error) error {
+	err = deliver(r.Topic, func(ctx context.Context, emit func(int32, record.Record) error) error {
 		return r.Run(ctx, func(partition int32, rec record.Record) error {
 			if err := meter.admit(ctx); err != nil {
 				return err
@@ -166,12 +178,17 @@ func printAll(c *cli.Context, layout recordio.Options, records recordSource) err
 	return err
 }
 
-func produceAll(c *cli.Context, cluster *client.Client, records recordSource) error {
-	if c.Bool("create") {
-		if err := cluster.EnsureTopic(c.Context, c.String("into")); err != nil {
-			return err
+// inherited returns the settings without which a copy would refuse the topic's records, or expire them.
+func inherited(topic metadata.CatalogTopic) (settings []client.Setting) {
+	for _, name := range []string{"cleanup.policy", "max.message.bytes", "retention.bytes", "retention.ms"} {
+		if value, set := topic.Overrides[name]; set {
+			settings = append(settings, client.Setting{Name: name, Value: value})
 		}
 	}
+	return settings
+}
+
+func produceAll(c *cli.Context, cluster *client.Client, records recordSource) error {
 	var reader sync.WaitGroup
 	defer reader.Wait()
 	ctx, cancel := context.WithCancel(c.Context)
@@ -218,4 +235,5 @@ func (p *entryPipe) Read() (record.Entry, error) {
 	return entry, io.EOF
 }
 
-func (p *entryPipe) Line() int { return p.count }
+func (p *entryPipe) Line() int    { return p.count }
+func (p *entryPipe) Unit() string { return "record" }

@@ -60,6 +60,7 @@ func TestUsersAndACLs(t *testing.T) {
 	term.pipe("", "user delete ada"+admin)
 
 	term.refuses("topic list"+ada, "refused the SCRAM-SHA-512 login")
+	term.refuses("topic list --user ada --password-file "+certtest.WriteFile(t, "password", "hunter2 \r\n"), "ends with a space")
 	term.refuses("topic list --token hunter2"+trust, "refused the OAUTHBEARER login")
 	term.refuses("topic list", "it may want --tls")
 	term.refuses("topic list --tls", "is not trusted")

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/client"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 )
@@ -59,6 +61,7 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 {"key":"","value":null,"timestamp":1772409600000}
 {"value":"three","timestamp":1772496000000}`, "produce orders --create --format json")
 	original := old.do("consume orders --json")
+	clusterID := decoded[client.Cluster](old, "cluster describe").ID
 	fails("restore --postgres "+old.broker.PostgresURL, "in use")
 	old.broker.Stop()
 
@@ -76,7 +79,7 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 	if succeeds("replay orders --rate 20"); time.Since(began) < 100*time.Millisecond {
 		t.Error("three records at 20 a second took less than 100ms")
 	}
-	fails("replay order", `did you mean "orders"`)
+	fails("replay order", `the bucket has no topic "order"`, `did you mean "orders"`)
 	fails("replay orders --partition 1", "no partition 1")
 	fails("replay orders --from 01/03/2026", "the day or the month first")
 	fails("replay orders --from 2026-03-02 --until 2026-03-01", "earlier than --from")
@@ -88,7 +91,7 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 	mentions(t, stderr, "Nothing was changed")
 	stdout, stderr = succeeds("restore --postgres " + restored.PostgresURL)
 	mentions(t, stdout, "orders 0 0 3 0 -")
-	mentions(t, stderr, "retired for good")
+	mentions(t, stderr, "retired for good", clusterID)
 	fails("check --postgres "+old.broker.PostgresURL, "was retired")
 	fresh := terminal{t, restored.Start()}
 	succeeds("replay orders --into again --create --brokers " + fresh.broker.Addr)
@@ -109,4 +112,26 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 	mentions(t, fails("check --postgres "+restored.PostgresURL, "found damage"), "missing orders 0 0-2")
 	fails("replay orders", `topic "orders", partition 0, offsets 0 to 2`)
 	mentions(t, fails("restore --postgres "+pgtest.URL(t), "RECORDS MAY BE LOST"), "orders 0 0 3 0 0-2")
+}
+
+func TestReplayCreatesATopicLikeItsSource(t *testing.T) {
+	url := "file://" + t.TempDir()
+	term := terminal{t, brokertest.Start(t, func(c *broker.Config) { c.Bucket, c.BucketURL = nil, url })}
+	term.do("topic create big -p 3 --config max.message.bytes=4MiB --config retention.ms=-1")
+	term.pipe("k:"+strings.Repeat("x", 2<<20), "produce big --key-separator :")
+	term.broker.Stop()
+	term.broker = term.broker.Restart()
+
+	term.do("replay big --into copy --create --bucket " + url)
+	term.prints("topic describe copy", term.do("topic describe big"))
+	term.do("topic create small")
+	term.fails("", "replay big --into small --bucket "+url, "record 1 makes a batch")
+}
+
+func TestCheckNamesADatabaseThatNoBrokerHasUsed(t *testing.T) {
+	cluster := brokertest.NewCluster(t)
+	cluster.Start().Stop()
+	cluster.Exec(`UPDATE cluster SET bucket_bound = false`)
+	_, _, err := varve(t.Context(), "check --bucket file://"+t.TempDir()+" --postgres "+cluster.PostgresURL)
+	mentions(t, fmt.Sprint(err), "no broker has started")
 }

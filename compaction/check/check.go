@@ -7,6 +7,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -75,6 +76,9 @@ func Run(ctx context.Context, store *metadata.Store, b bucket.Bucket, deep bool)
 	identity, err := store.Identity(ctx)
 	if err != nil {
 		return Report{}, err
+	}
+	if !identity.BucketBound {
+		return Report{}, errors.New("no broker has started on this database yet: give --postgres the URL that the brokers use")
 	}
 	if err := (tenancy.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}).Check(ctx, b); err != nil {
 		return Report{}, err

@@ -87,10 +87,11 @@ func (p *partition) fail(from, to int64, cause error) {
 type Replay struct {
 	// Unreadable are packs that may or may not hold some of the topic.
 	Unreadable []inventory.Unreadable
+	// Topic is as the catalog had it when the replay was opened.
+	Topic metadata.CatalogTopic
 
 	bucket     bucket.Bucket
 	options    Options
-	topic      metadata.TopicID
 	partitions []*partition
 }
 

@@ -49,7 +49,7 @@ func (r *Replay) survey(ctx context.Context) error {
 func (r *Replay) findTopic(c metadata.Catalog) (metadata.CatalogTopic, error) {
 	i := slices.IndexFunc(c.Topics, func(t metadata.CatalogTopic) bool { return t.Name == r.options.Topic })
 	switch {
-	case r.partitions != nil && (i < 0 || c.Topics[i].ID != r.topic):
+	case r.partitions != nil && (i < 0 || c.Topics[i].ID != r.Topic.ID):
 		return metadata.CatalogTopic{}, fmt.Errorf("topic %q was deleted during the replay", r.options.Topic)
 	case r.partitions != nil:
 		return c.Topics[i], nil
@@ -66,7 +66,7 @@ func (r *Replay) findTopic(c metadata.Catalog) (metadata.CatalogTopic, error) {
 			return topic, fmt.Errorf("topic %q has no partition %d; it has 0 to %d", topic.Name, wanted, len(topic.Partitions)-1)
 		}
 	}
-	r.topic = topic.ID
+	r.Topic = topic
 	for index := range topic.Partitions {
 		if len(r.options.Partitions) == 0 || slices.Contains(r.options.Partitions, index) {
 			r.partitions = append(r.partitions, &partition{Reach: Reach{Partition: int32(index)}, topic: topic.Name})

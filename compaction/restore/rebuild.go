@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"math"
@@ -51,7 +52,8 @@ func (r *rebuild) plan(ctx context.Context, marker tenancy.Marker) error {
 	if err != nil {
 		return err
 	}
-	r.report.ClusterID, r.report.Incarnation, r.report.CatalogTime = c.ClusterID, marker.Incarnation, time.UnixMilli(c.TakenAt).UTC()
+	r.report.ClusterID = base64.RawURLEncoding.EncodeToString(c.ClusterID[:])
+	r.report.Incarnation, r.report.CatalogTime = marker.Incarnation, time.UnixMilli(c.TakenAt).UTC()
 	r.report.Partitions, r.report.Unreadable = []Partition{}, append([]inventory.Unreadable{}, unreadable...)
 
 	byPlace := map[inventory.Place][]*inventory.Found{}

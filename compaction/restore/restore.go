@@ -33,9 +33,10 @@ var errOvertaken = errors.New("another restore of this bucket is under way or ha
 
 // Report says what a restore brought back.
 type Report struct {
-	ClusterID   uuid.UUID `json:"cluster_id"`
-	Incarnation int64     `json:"incarnation"`
-	DryRun      bool      `json:"dry_run"`
+	// ClusterID is in base64, as Kafka clients are told it.
+	ClusterID   string `json:"cluster_id"`
+	Incarnation int64  `json:"incarnation"`
+	DryRun      bool   `json:"dry_run"`
 	// CatalogTime is when topics, settings and group offsets were last saved.
 	CatalogTime time.Time   `json:"catalog_taken_at"`
 	Partitions  []Partition `json:"partitions"`

@@ -36,5 +36,9 @@ func ReadSecret(path string) (string, error) {
 	if secret == "" || strings.ContainsAny(secret, "\r\n") {
 		return "", fmt.Errorf("%s must hold the secret alone, on one line", path)
 	}
+	// Neither guess is safe: the space may be part of the secret, or left by an editor or by cmd's echo.
+	if secret != strings.TrimSpace(secret) {
+		return "", fmt.Errorf("the secret in %s begins or ends with a space; remove it, or give the secret in its variable", path)
+	}
 	return secret, nil
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -33,9 +34,12 @@ type Config struct {
 
 // Client is a connection pool to one cluster.
 type Client struct {
+	dialer    *dialer
 	transport *kafka.Transport
 	kafka     *kafka.Client
 	timeout   time.Duration
+
+	notifying sync.Mutex
 	notify    func(string)
 }
 
@@ -49,20 +53,22 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	if cfg.Timeout <= 0 {
 		return nil, errors.New("--timeout must be above zero")
 	}
-	transport := &kafka.Transport{ClientID: clientID, DialTimeout: min(cfg.Timeout, 5*time.Second)}
-	if transport.TLS, err = cfg.Security.tlsConfig(); err != nil {
+	d := &dialer{}
+	transport := &kafka.Transport{ClientID: clientID, Dial: d.dial, DialTimeout: min(cfg.Timeout, 5*time.Second)}
+	if d.tls, err = cfg.Security.tlsConfig(); err != nil {
 		return nil, err
 	}
 	if transport.SASL, err = cfg.Security.mechanism(); err != nil {
 		return nil, err
 	}
 	c := &Client{
+		dialer:    d,
 		transport: transport,
-		kafka:     &kafka.Client{Addr: kafka.TCP(addresses...), Transport: transport, Timeout: cfg.Timeout},
+		kafka:     &kafka.Client{Addr: seeds(addresses), Transport: transport, Timeout: cfg.Timeout},
 		timeout:   cfg.Timeout,
 		notify:    cfg.Notify,
 	}
-	if _, err := c.kafka.Metadata(ctx, &kafka.MetadataRequest{}); err != nil {
+	if _, err := c.metadata(ctx); err != nil {
 		c.Close()
 		if explained := cfg.Security.explain(strings.Join(addresses, ", "), transport.SASL, err); explained != nil {
 			return nil, explained
@@ -78,6 +84,8 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 func (c *Client) notifyf(format string, args ...any) {
 	if c.notify != nil {
+		c.notifying.Lock()
+		defer c.notifying.Unlock()
 		c.notify(fmt.Sprintf(format, args...))
 	}
 }

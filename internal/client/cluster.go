@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -48,15 +46,18 @@ func (c *Client) DescribeCluster(ctx context.Context) (Cluster, error) {
 		}
 	}
 	for _, b := range meta.Brokers {
-		address := net.JoinHostPort(b.Host, strconv.Itoa(b.Port))
-		cluster.Brokers = append(cluster.Brokers, Broker{ID: b.ID, Address: address, Rack: b.Rack, Leads: leads[b]})
+		cluster.Brokers = append(cluster.Brokers, Broker{ID: b.ID, Address: addressOf(b), Rack: b.Rack, Leads: leads[b]})
 	}
 	return cluster, nil
 }
 
-// metadata returns the transport's view of the whole cluster, sorted, and a few seconds old at most.
-func (c *Client) metadata(ctx context.Context) (*kafka.MetadataResponse, error) {
-	return c.kafka.Metadata(ctx, &kafka.MetadataRequest{})
+// metadata returns the transport's view of some topics, or of all, sorted, and a few seconds old at most.
+func (c *Client) metadata(ctx context.Context, topics ...string) (*kafka.MetadataResponse, error) {
+	meta, err := c.kafka.Metadata(ctx, &kafka.MetadataRequest{Topics: topics})
+	if err == nil && len(meta.Brokers) > 0 {
+		c.dialer.known.Store(new(slices.Clone(meta.Brokers)))
+	}
+	return meta, err
 }
 
 // layout is the leader of each partition of a topic, or noLeader.
@@ -68,7 +69,7 @@ func (c *Client) layout(ctx context.Context, topic string) (layout, error) {
 	if err := topicconfig.ValidateName(topic); err != nil {
 		return nil, err
 	}
-	meta, err := c.kafka.Metadata(ctx, &kafka.MetadataRequest{Topics: []string{topic}})
+	meta, err := c.metadata(ctx, topic)
 	if err != nil {
 		return nil, err
 	}

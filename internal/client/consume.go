@@ -129,7 +129,7 @@ func (r *reader) round(ctx context.Context) error {
 		mu      sync.Mutex
 		fetched []kmsg.FetchResponseTopicPartition
 	)
-	err := retryFor(ctx, r.client.timeout+fetchWait, func(ctx context.Context) error {
+	err := r.client.retryFor(ctx, r.client.timeout+fetchWait, func(ctx context.Context) error {
 		fetched = nil
 		err := r.client.perLeader(ctx, r.options.Topic, r.unfinished(), func(leader int32, led []int32) error {
 			answers, err := r.fetch(ctx, leader, led)

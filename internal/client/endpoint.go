@@ -16,5 +16,5 @@ type Endpoint struct {
 
 // Endpoint returns the addresses and credentials that Connect has found to work.
 func (c *Client) Endpoint() Endpoint {
-	return Endpoint{Brokers: strings.Split(c.kafka.Addr.String(), ","), TLS: c.transport.TLS, Login: c.transport.SASL}
+	return Endpoint{Brokers: strings.Split(c.kafka.Addr.String(), ","), TLS: c.dialer.tls, Login: c.transport.SASL}
 }

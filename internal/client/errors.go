@@ -22,13 +22,14 @@ const firstPause, longestPause = 50 * time.Millisecond, time.Second
 
 // retry repeats step while it fails in a way that can pass, for at most the client's timeout.
 func (c *Client) retry(ctx context.Context, step func(context.Context) error) error {
-	return retryFor(ctx, c.timeout, step)
+	return c.retryFor(ctx, c.timeout, step)
 }
 
-func retryFor(ctx context.Context, timeout time.Duration, step func(context.Context) error) error {
+func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var cause error
+	told := false
 	for pause := firstPause; limited.Err() == nil; pause = min(2*pause, longestPause) {
 		err := step(limited)
 		if err == nil || (!transient(err) && ctx.Err() == nil) {
@@ -37,12 +38,17 @@ func retryFor(ctx context.Context, timeout time.Duration, step func(context.Cont
 		if cause == nil || limited.Err() == nil {
 			cause = err
 		}
+		// The pauses have grown this long after a second and a half.
+		if pause == longestPause && !told && limited.Err() == nil {
+			c.notifyf("Still trying, for up to %v: %v.", timeout, reword(err))
+			told = true
+		}
 		wake.Sleep(limited, pause)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return fmt.Errorf("gave up after %v: %w; check that the brokers are ready and that their advertised addresses can be reached, or raise --timeout",
+	return fmt.Errorf("gave up after %v: %w; check that the brokers are ready, which takes Postgres, and that their advertised addresses can be reached, or raise --timeout",
 		timeout, reword(cause))
 }
 
@@ -69,7 +75,11 @@ func (r refusal) Error() string {
 	if r.message != "" {
 		return Printable(r.message)
 	}
-	return fmt.Sprintf("%s (Kafka error %d)", strings.ToLower(r.code.Title()), int(r.code))
+	title := strings.ToLower(r.code.Title())
+	if r.code == kafka.GroupLoadInProgress {
+		title = "the coordinator is not ready" // Producers get it too, and have no group.
+	}
+	return fmt.Sprintf("%s (Kafka error %d)", title, int(r.code))
 }
 
 // errorOf returns nil for code 0.
@@ -105,6 +115,14 @@ func rootCause(err error) error {
 
 // notFound words a missing topic or group, with the nearest name if one is near.
 func notFound(kind, name string, known []string, cure string) error {
+	if nearest, found := Nearest(name, known); found {
+		return fmt.Errorf("%s %q %w; did you mean %q?", kind, name, errNotFound, nearest)
+	}
+	return fmt.Errorf("%s %q %w; %s", kind, name, errNotFound, cure)
+}
+
+// Nearest returns the known name that name may be a slip for.
+func Nearest(name string, known []string) (nearest string, found bool) {
 	const farthest = 2
 	nearest, distance := "", farthest+1
 	for _, candidate := range known {
@@ -112,10 +130,7 @@ func notFound(kind, name string, known []string, cure string) error {
 			nearest, distance = candidate, d
 		}
 	}
-	if nearest != "" && distance < len(name) {
-		return fmt.Errorf("%s %q %w; did you mean %q?", kind, name, errNotFound, nearest)
-	}
-	return fmt.Errorf("%s %q %w; %s", kind, name, errNotFound, cure)
+	return nearest, nearest != "" && distance < len(name)
 }
 
 // UnknownTopic words a topic that is not among known, as the client's own errors do.

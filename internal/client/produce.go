@@ -28,8 +28,9 @@ const (
 // Source yields the records to produce, then io.EOF.
 type Source interface {
 	Read() (record.Entry, error)
-	// Line says where the last record came from.
+	// Line says where the last record came from, and Unit what that counts, such as "line".
 	Line() int
+	Unit() string
 }
 
 // ProduceOptions say where records go.
@@ -62,7 +63,7 @@ func (c *Client) Produce(ctx context.Context, source Source, options ProduceOpti
 	if err != nil {
 		return 0, err
 	}
-	s, err := c.newSender(ctx, options.Topic, options.Codec)
+	s, err := c.newSender(ctx, options.Topic, options.Codec, source.Unit())
 	if err != nil {
 		return 0, failure("produce to", options.Topic, err)
 	}

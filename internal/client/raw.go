@@ -104,5 +104,5 @@ func ask[R kmsg.Response](ctx context.Context, c *Client, request protocol.Messa
 	return message.(rawResponse).Response.(R), nil
 }
 
-// anyBroker is the id that makes the transport use one of the addresses that it was given.
+// anyBroker is the id that makes the transport dial a seed.
 const anyBroker = -1

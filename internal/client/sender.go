@@ -23,6 +23,7 @@ type sender struct {
 	client   *Client
 	topic    string
 	codec    record.Codec
+	unit     string // of the source
 	producer record.Producer
 
 	mu           sync.Mutex
@@ -38,8 +39,8 @@ type flight struct {
 	size    int
 }
 
-func (c *Client) newSender(ctx context.Context, topic string, codec record.Codec) (*sender, error) {
-	s := &sender{client: c, topic: topic, codec: codec, sequences: map[int32]int32{}, batchBytes: batchBytes}
+func (c *Client) newSender(ctx context.Context, topic string, codec record.Codec, unit string) (*sender, error) {
+	s := &sender{client: c, topic: topic, codec: codec, unit: unit, sequences: map[int32]int32{}, batchBytes: batchBytes}
 	err := c.retry(ctx, func(ctx context.Context) error {
 		// kafka-go's own call would look for a transaction coordinator first.
 		request := kmsg.NewPtrInitProducerIDRequest()
@@ -129,7 +130,7 @@ func (s *sender) exchange(ctx context.Context, leader int32, led []int32, flight
 				s.batchBytes = min(s.batchBytes, f.size/2)
 				delete(flights, p)
 			default:
-				err = cmp.Or(err, f.blame(refused))
+				err = cmp.Or(err, f.blame(s.unit, refused))
 			}
 		}
 	}
@@ -137,15 +138,15 @@ func (s *sender) exchange(ctx context.Context, leader int32, led []int32, flight
 }
 
 // blame says which input a refusal is about.
-func (f flight) blame(err error) error {
+func (f flight) blame(unit string, err error) error {
 	first, last := f.records[0].line, f.records[len(f.records)-1].line
 	switch {
 	case errors.Is(err, kafka.MessageSizeTooLarge):
-		return fmt.Errorf("line %d makes a batch of %d bytes, more than the topic takes; raise its max.message.bytes with 'varve topic alter'",
-			first, len(f.batch))
+		return fmt.Errorf("%s %d makes a batch of %d bytes, more than the topic takes; raise its max.message.bytes with 'varve topic alter'",
+			unit, first, len(f.batch))
 	case first == last:
-		return fmt.Errorf("line %d: %w", first, err)
+		return fmt.Errorf("%s %d: %w", unit, first, err)
 	default:
-		return fmt.Errorf("a batch from lines %d to %d: %w", first, last, err)
+		return fmt.Errorf("a batch from %ss %d to %d: %w", unit, first, last, err)
 	}
 }

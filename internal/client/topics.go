@@ -126,12 +126,12 @@ func (c *Client) CreateTopic(ctx context.Context, name string, partitions *int, 
 	return failure("create topic", name, err)
 }
 
-// EnsureTopic creates a topic with the broker's defaults, unless it exists.
-func (c *Client) EnsureTopic(ctx context.Context, name string) error {
+// EnsureTopic is CreateTopic, unless the topic exists.
+func (c *Client) EnsureTopic(ctx context.Context, name string, partitions *int, settings []Setting) error {
 	if _, err := c.partitions(ctx, name); !errors.Is(err, errNotFound) {
 		return err
 	}
-	if err := c.CreateTopic(ctx, name, nil, nil); !errors.Is(err, ErrExists) {
+	if err := c.CreateTopic(ctx, name, partitions, settings); !errors.Is(err, ErrExists) {
 		return err
 	}
 	// Someone else was quicker, and the cached metadata has yet to show it.

@@ -52,6 +52,7 @@ func TestParseTime(t *testing.T) {
 		"2026-03-01 03:30:00 -0500": want, "2026-03-01 09:30:00+01": want, "2026-03-01 08:30": want,
 		"2026/3/1 8:30 UTC": want, "2026-03-01T08:30:00.250": want + 250, "2026-03-01": want - 510*60_000,
 		"2h ago": want, "2 hours ago": want, "Now": now.UnixMilli(), "1772353800000": want, "0": 0,
+		"today": want - 510*60_000, "Yesterday": want - (510+24*60)*60_000,
 	}, map[string]string{
 		"01/03/2026": "day or the month", "1.3.26 08:30": "day or the month", "1772353800": "epoch seconds",
 		"20260301": "epoch milliseconds", "2h": `"2h ago"`, "2026-02-30": "not a time",

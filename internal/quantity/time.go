@@ -9,7 +9,7 @@ import (
 )
 
 // TimeHelp describes what ParseTime reads, for the help of a flag.
-const TimeHelp = `2026-03-01T09:30:00+01:00, "2026-03-01 08:30" or 2026-03-01 (UTC unless a zone is given), "2h ago", or epoch milliseconds`
+const TimeHelp = `2026-03-01T09:30:00+01:00, "2026-03-01 08:30" or 2026-03-01 (UTC unless a zone is given), today, yesterday, "2h ago", or epoch milliseconds`
 
 // Epoch milliseconds have 12 or 13 digits from 1973 to 2286.
 const minEpochMs, maxEpochMs = 100_000_000_000, 9_999_999_999_999
@@ -20,12 +20,17 @@ var (
 )
 
 // ParseTime reads an instant: RFC 3339, a date with or without a time of day, "now", "2h ago",
-// or epoch milliseconds. A time without a zone is UTC.
+// "today", "yesterday", or epoch milliseconds. A time without a zone is UTC, and a day is its first instant.
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	trimmed := strings.TrimSpace(text)
 	upper := strings.ToUpper(trimmed)
-	if upper == "NOW" {
+	switch midnight := now.UTC().Truncate(24 * time.Hour); upper {
+	case "NOW":
 		return now, nil
+	case "TODAY":
+		return midnight, nil
+	case "YESTERDAY":
+		return midnight.AddDate(0, 0, -1), nil
 	}
 	if strings.HasSuffix(upper, "AGO") {
 		d, err := ParseDuration(trimmed[:len(trimmed)-len("ago")])

@@ -2,6 +2,7 @@ package recordio
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -83,6 +84,9 @@ func (p jsonPair) decode() (key, value []byte, err error) {
 	case p.Key != nil && p.KeyBase64 != nil:
 		return nil, nil, errors.New(`both "key" and "key_base64"; keep one`)
 	}
+	if err := cmp.Or(checkEscapes(p.Key), checkEscapes(p.Value)); err != nil {
+		return nil, nil, err
+	}
 	key, value = p.KeyBase64, p.ValueBase64
 	if key == nil {
 		key = bytesOf(p.Key)
@@ -103,6 +107,19 @@ func bytesOf(raw json.RawMessage) []byte {
 		return []byte(text)
 	}
 	return raw
+}
+
+// checkEscapes refuses a string in which decoding would put U+FFFD for half of a surrogate pair.
+func checkEscapes(raw json.RawMessage) error {
+	const replacement = "\ufffd"
+	if !bytes.Contains(raw, []byte(`\u`)) {
+		return nil
+	}
+	written := bytes.Count(raw, []byte(replacement)) + bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`))
+	if bytes.Count(bytesOf(raw), []byte(replacement)) > written {
+		return errors.New(`a \u escape is half of a surrogate pair, which UTF-8 cannot hold; give the bytes as value_base64 or key_base64`)
+	}
+	return nil
 }
 
 // parseHeaders takes an object, or a list of pairs. Both keep their order and their repeats.
@@ -139,6 +156,9 @@ func parseHeaderObject(raw json.RawMessage) (headers []record.Header, err error)
 		name, err := decoder.Token()
 		var value json.RawMessage
 		if err = errors.Join(err, decoder.Decode(&value)); err != nil {
+			return nil, err
+		}
+		if err := checkEscapes(value); err != nil {
 			return nil, err
 		}
 		headers = append(headers, record.Header{Key: fmt.Sprint(name), Value: bytesOf(value)})

@@ -34,6 +34,9 @@ func NewReader(input io.Reader, options Options) *Reader {
 // Line returns the number of the line that Read last looked at.
 func (r *Reader) Line() int { return r.line }
 
+// Unit names what Line counts.
+func (r *Reader) Unit() string { return "line" }
+
 // Read returns the next record, which the caller may keep, or io.EOF.
 // A record whose line gives no time is timed now.
 func (r *Reader) Read() (entry record.Entry, err error) {
@@ -44,6 +47,9 @@ func (r *Reader) Read() (entry record.Entry, err error) {
 	for !r.ended {
 		r.line++
 		line, err := r.readLine()
+		if err == nil && r.line == 1 {
+			err = checkFirstLine(line, r.ended)
+		}
 		if r.options.Format == JSON {
 			line = bytes.TrimSpace(line)
 		}
@@ -59,6 +65,26 @@ func (r *Reader) Read() (entry record.Entry, err error) {
 		return entry, nil
 	}
 	return entry, io.EOF
+}
+
+// packings are the first bytes of files that are often mistaken for the text inside them.
+var packings = map[string]string{
+	"\x1f\x8b\x08":     "the input is compressed with gzip; pipe it through 'gzip -dc'",
+	"\x28\xb5\x2f\xfd": "the input is compressed with zstd; pipe it through 'zstd -dc'",
+	"PK\x03\x04":       "the input is a ZIP archive or a spreadsheet; unpack it, or save it as text",
+}
+
+// checkFirstLine refuses an input that has no lines to cut it into, and would pass as nonsense.
+func checkFirstLine(line []byte, unended bool) error {
+	for magic, problem := range packings {
+		if bytes.HasPrefix(line, []byte(magic)) {
+			return errors.New(problem)
+		}
+	}
+	if unended && bytes.ContainsRune(line, '\r') {
+		return errors.New(`the input's lines end in CR alone; pipe it through tr '\r' '\n'`)
+	}
+	return nil
 }
 
 // readLine returns a copy of the next line, without its end.

@@ -73,6 +73,7 @@ func TestJSONFields(t *testing.T) {
 		`{"key":12345678901234567890,"value":{"b": 1.0, "a":[]}}`: {Key: []byte("12345678901234567890"), Value: []byte(`{"b": 1.0, "a":[]}`)},
 		`{"key":"k","value":null,"timestamp":7}`:                  {Key: []byte("k"), Timestamp: 7},
 		`{"value":"null","timestamp":"2026-03-01T08:30:00Z"}`:     {Value: []byte("null"), Timestamp: 1772353800000},
+		`{"value":"\ud83d\ude00\uFFFD\\ud83d"}`:                   {Value: []byte("😀\ufffd\\ud83d")},
 		`{"value_base64":"/wA=","key_base64":""}`:                 {Key: []byte{}, Value: []byte{0xff, 0}},
 		`{"value":null,"headers":{"z":"1","a":null,"z":2}}`: {
 			Headers: []record.Header{{Key: "z", Value: []byte("1")}, {Key: "a"}, {Key: "z", Value: []byte("2")}},
@@ -84,18 +85,20 @@ func TestJSONFields(t *testing.T) {
 
 func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 	for line, cause := range map[string]string{
-		`plain text`:                          "not a JSON object",
-		`{"value":`:                           "not complete",
-		`{'value':1}`:                         "invalid character",
-		`{"value":1},`:                        "more text follows",
-		`{"value":1,"total":2}`:               `unknown field "total"`,
-		`{"key":"k"}`:                         `no "value"`,
-		`{"value":1,"value_base64":"AA=="}`:   "both",
-		`{"value_base64":"!"}`:                "base64",
-		"{\"value\":\"caf\xe9\"}":             "not UTF-8",
-		`{"value":1,"headers":"a=b"}`:         "headers",
-		`{"value":1,"headers":[{"value":1}]}`: `no "key"`,
-		`{"value":1,"timestamp":"01/02/26"}`:  "day or the month",
+		`plain text`:                           "not a JSON object",
+		`{"value":`:                            "not complete",
+		`{'value':1}`:                          "invalid character",
+		`{"value":1},`:                         "more text follows",
+		`{"value":1,"total":2}`:                `unknown field "total"`,
+		`{"key":"k"}`:                          `no "value"`,
+		`{"value":1,"value_base64":"AA=="}`:    "both",
+		`{"value":"caf\udce9"}`:                "surrogate",
+		`{"value":1,"headers":{"h":"\ud83d"}}`: "surrogate",
+		`{"value_base64":"!"}`:                 "base64",
+		"{\"value\":\"caf\xe9\"}":              "not UTF-8",
+		`{"value":1,"headers":"a=b"}`:          "headers",
+		`{"value":1,"headers":[{"value":1}]}`:  `no "key"`,
+		`{"value":1,"timestamp":"01/02/26"}`:   "day or the month",
 	} {
 		entries, err := readAll(strings.NewReader("{\"value\":1}\n\n"+line+"\n"), asJSON)
 		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), cause) {
@@ -113,6 +116,18 @@ func TestNoPartOfABadLineIsARecord(t *testing.T) {
 		entries, err := readAll(io.MultiReader(strings.NewReader("k=v\n"), rest), Options{KeySeparator: "="})
 		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), cause) {
 			t.Errorf("got %d records and %v, want 1 and %s", len(entries), err, cause)
+		}
+	}
+}
+
+func TestFilesWithoutLinesAreRefused(t *testing.T) {
+	for input, cause := range map[string]string{
+		"a\rb\r": "CR alone", "\x1f\x8b\x08\x00\n\x00": "gzip", "\x28\xb5\x2f\xfd\x04": "zstd", "PK\x03\x04\x14\n": "spreadsheet",
+	} {
+		for _, options := range []Options{{}, asJSON} {
+			if entries, err := readAll(strings.NewReader(input), options); len(entries) > 0 || err == nil || !strings.Contains(err.Error(), cause) {
+				t.Errorf("%q: got %d records and %v, want none and %s", input, len(entries), err, cause)
+			}
 		}
 	}
 }
