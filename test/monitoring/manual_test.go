@@ -12,6 +12,7 @@ import (
 
 const (
 	metricsPage    = "../../docs/metrics.md"
+	alertsPage     = "../../docs/alerts.md"
 	operationsPage = "../../docs/operations.md"
 )
 
@@ -35,24 +36,26 @@ func TestManualListsWhatBrokersServe(t *testing.T) {
 	}
 }
 
-func TestOperationsPageNamesOnlyRealMetrics(t *testing.T) {
+func TestManualNamesOnlyRealMetrics(t *testing.T) {
 	known := documented(t)
-	for _, name := range captures(`\b(varve_\w+)`, string(read(t, operationsPage))) {
-		if _, ok := known[name]; !ok {
-			t.Errorf("%s names %s, which is no metric", operationsPage, name)
+	for _, page := range []string{operationsPage, alertsPage} {
+		for _, name := range captures(`\b(varve_\w+)`, string(read(t, page))) {
+			if _, ok := known[name]; !ok {
+				t.Errorf("%s names %s, which is no metric", page, name)
+			}
 		}
 	}
 }
 
-func TestOperationsPageHasASectionForEachAlert(t *testing.T) {
+func TestManualHasASectionForEachAlert(t *testing.T) {
 	var want []string
 	for _, a := range alerts(t) {
 		want = append(want, a.Name+"\n\n**"+a.Labels.Severity)
 	}
-	_, sections, _ := strings.Cut(string(read(t, operationsPage)), "\n## Alerts\n")
-	got := captures(`(?m)^### (.+\n\n\**\w+)`, strings.NewReplacer("**Critical", "**critical", "**Warning", "**warning").Replace(sections))
+	sections := string(read(t, alertsPage))
+	got := captures(`(?m)^## (.+\n\n\**\w+)`, strings.NewReplacer("**Critical", "**critical", "**Warning", "**warning").Replace(sections))
 	if diff := cmp.Diff(got, want); diff != "" {
-		t.Errorf("the names and severities in %s differ (-page +rules):\n%s", operationsPage, diff)
+		t.Errorf("the names and severities in %s differ (-page +rules):\n%s", alertsPage, diff)
 	}
 }
 
