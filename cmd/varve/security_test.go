@@ -36,6 +36,7 @@ func TestUsersAndACLs(t *testing.T) {
 	admin := trust + " --user admin --password-file " + certtest.WriteFile(t, "password", "\ufeff"+rights.Password+"\r\n")
 	ada := trust + " --user ada --password hunter2²"
 
+	term.fails("hunter2 \r\n", "user set ada"+admin, "standard input", "ends with a space")
 	term.pipe("hunter2²\n", "user set ada"+admin)
 	term.pipe("", "topic create sales.eu"+admin)
 	term.refuses("produce sales.eu"+ada, "authorization failed")

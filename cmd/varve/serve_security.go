@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -70,7 +71,12 @@ func secretFlag(c *cli.Context, name string) (string, error) {
 	case c.String(name) != "":
 		return "", fmt.Errorf("--%[1]s and --%[1]s-file are both set, as flags or variables; keep one", name)
 	}
-	secret, err := certs.ReadSecret(path)
+	file, err := os.Open(path)
+	if err != nil {
+		return "", fmt.Errorf("--%s-file: %w", name, err)
+	}
+	defer func() { _ = file.Close() }()
+	secret, err := certs.ReadSecret(file, path)
 	if err != nil {
 		return "", fmt.Errorf("--%s-file: %w", name, err)
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/varvelog/varve/internal/certs"
 	"github.com/varvelog/varve/internal/client"
 )
 
@@ -64,9 +64,7 @@ func askPassword(c *cli.Context) (string, error) {
 		say(c, "")
 		return string(typed), cmp.Or(err, c.Err())
 	}
-	lines := bufio.NewScanner(c.App.Reader)
-	lines.Scan()
-	return strings.TrimPrefix(lines.Text(), "\ufeff"), lines.Err()
+	return certs.ReadSecret(c.App.Reader, "standard input")
 }
 
 func userListCommand() *cli.Command {

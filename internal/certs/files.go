@@ -19,26 +19,30 @@ func ReadText(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	return readText(file, path)
+}
+
+func readText(input io.Reader, name string) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if len(text) > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxFileBytes)
+		return nil, fmt.Errorf("%s is larger than %d bytes", name, maxFileBytes)
 	}
 	return text, err
 }
 
-// ReadSecret returns the one line of a file, such as a password.
-func ReadSecret(path string) (string, error) {
-	text, err := ReadText(path)
+// ReadSecret returns the one line of input, such as a password. Its errors call input by name.
+func ReadSecret(input io.Reader, name string) (string, error) {
+	text, err := readText(input, name)
 	if err != nil {
 		return "", err
 	}
 	secret := strings.TrimRight(string(text), "\r\n")
 	if secret == "" || strings.ContainsAny(secret, "\r\n") {
-		return "", fmt.Errorf("%s must hold the secret alone, on one line", path)
+		return "", fmt.Errorf("%s must hold the secret alone, on one line", name)
 	}
 	// Neither guess is safe: the space may be part of the secret, or left by an editor or by cmd's echo.
 	if secret != strings.TrimSpace(secret) {
-		return "", fmt.Errorf("the secret in %s begins or ends with a space; remove it, or give the secret in its variable", path)
+		return "", fmt.Errorf("the secret in %s begins or ends with a space; remove it, or give the secret in its variable", name)
 	}
 	return secret, nil
 }
