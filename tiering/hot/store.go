@@ -71,6 +71,7 @@ func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 	extents, count, size := planExtents(runs)
 	f, position, err := s.reserve(size, count)
 	if err == nil {
+		allocate(f.disk, position, size)
 		if err = writeRuns(io.NewOffsetWriter(f.disk, position), runs); err != nil {
 			s.abandon(f, size, count)
 		}
