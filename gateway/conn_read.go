@@ -214,7 +214,8 @@ func (c *connection) readFrame(ctx context.Context, size int) (frame []byte, hol
 		}
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		if hold, err = c.server.rooms.frames.of(int64(size)).Take(ctx, tenant, int64(size)); err != nil {
+		need := int64(wire.FrameMemory(size))
+		if hold, err = c.server.rooms.frames.of(need).Take(ctx, tenant, need); err != nil {
 			return err
 		}
 		tenant.Reading.Restart()

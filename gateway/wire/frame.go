@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -38,6 +39,15 @@ func ParsePrefix(b []byte) Prefix {
 // firstRead is all that a length field alone can make us allocate.
 const firstRead = 16 << 10
 
+// FrameMemory returns what a frame of that size occupies. Bulk requests vary in
+// length, so they are rounded up to reuse each other's buffers.
+func FrameMemory(size int) int {
+	if size <= 2<<20 || size > 8<<20 {
+		return size
+	}
+	return 1 << bits.Len(uint(size-1))
+}
+
 // ReadFrame reads size bytes into a slice from the buffer pool. The slice grows
 // only as bytes arrive, and grow is asked before each step.
 func ReadFrame(r io.Reader, size int, grow func(bytes int) error) ([]byte, error) {
@@ -55,7 +65,7 @@ func ReadFrame(r io.Reader, size int, grow func(bytes int) error) ([]byte, error
 			bufpool.Put(frame)
 			return nil, err
 		}
-		larger := bufpool.Get(next)
+		larger := bufpool.Get(FrameMemory(next))[:next]
 		copy(larger, frame)
 		bufpool.Put(frame)
 		frame = larger
