@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"hash/crc32"
 	"io"
 	"sort"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
-	"github.com/varvelog/varve/tiering/segment"
 )
 
 // Run is one partition's part of a committed flush. Batches are valid only
@@ -140,7 +138,7 @@ func (f *Flush) body() bucket.Body {
 		for _, batch := range run {
 			size += int64(len(batch))
 			parts = append(parts, placedBatch{batch, size})
-			checksum = crc32.Update(checksum, segment.Castagnoli, batch)
+			checksum = batch.ExtendCRC(checksum)
 		}
 	}
 	return bucket.Body{ReaderAt: parts, Size: size, CRC32C: checksum}
