@@ -16,12 +16,11 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-const bulkBytes = 2 << 30
-
 // BenchmarkBulk passes 2 GiB through a broker with default flags, in and out
 // again. The produce time includes the checkpoints that run meanwhile, which
 // upload most of the bytes a second time.
 func BenchmarkBulk(b *testing.B) {
+	bulkBytes := harness.Size[int64](2<<30, 8<<20)
 	for _, partitions := range []int32{1, 16} {
 		b.Run(fmt.Sprintf("partitions=%d", partitions), func(b *testing.B) {
 			cluster := harness.StartCluster(b, harness.Options{})
@@ -54,7 +53,8 @@ func megabytesPerSecond(size int64, took time.Duration) float64 {
 
 // minioPutRate measures the store alone at its best: large, overlapping, unhashed PUTs.
 func minioPutRate(b *testing.B, store *harness.MinIO) float64 {
-	const objects, objectBytes, inFlight = 64, 8 << 20, 4
+	const objectBytes, inFlight = 8 << 20, 4
+	objects := harness.Size[int64](64, 1)
 	data := noise(objectBytes)
 	took := timeOf(b, func() error {
 		uploads, ctx := errgroup.WithContext(b.Context())

@@ -28,7 +28,7 @@ func BenchmarkBesideStalledConnections(b *testing.B) {
 				return client.PollRecords(ctx, 1).Err()
 			}
 			timeOf(b, roundTrip) // to connect and get a producer id
-			broker.Stall(2000)
+			broker.Stall(harness.Size(2000, 20))
 			var times []time.Duration
 			for b.Loop() {
 				time.Sleep(time.Duration(size) * time.Second / (4 << 20)) // Light traffic, which waits for no upload.

@@ -18,7 +18,9 @@ import (
 // BenchmarkQuotas has one client id write and read as fast as it may, and times
 // a neighbour's records before and meanwhile. One iteration takes 20 s.
 func BenchmarkQuotas(b *testing.B) {
-	const produceRate, fetchRate, settling, span = 2 << 20, 1 << 20, 3 * time.Second, 20 * time.Second
+	const produceRate, fetchRate = 2 << 20, 1 << 20
+	second := harness.Size(time.Second, 20*time.Millisecond)
+	settling, span := 3*second, 20*second
 	broker := harness.StartDev(b)
 	broker.CreateTopic(topic, 1)
 	broker.CreateTopic("neighbour", 1)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"testing"
 	"time"
 
@@ -30,26 +31,31 @@ func distantCluster(b *testing.B) *harness.Cluster {
 // BenchmarkColdReplay has one consumer with default settings read 4 GiB from
 // local disk, and again from the bucket through a broker that has just started.
 func BenchmarkColdReplay(b *testing.B) {
-	const size = 4 << 30
+	size := harness.Size[int64](4<<30, 8<<20)
+	// With the test's tiny heap, the collector would hold the consumer below the hot rate.
+	defer debug.SetGCPercent(debug.SetGCPercent(1600))
 	for _, partitions := range []int32{1, 16} {
 		b.Run(fmt.Sprintf("partitions=%d", partitions), func(b *testing.B) {
 			cluster := distantCluster(b)
-			broker := cluster.AddBroker("--disk-budget", "5GiB", "--checkpoint-interval", "10s")
+			broker := cluster.AddBroker("--disk-budget", "5GiB", "--checkpoint-interval", harness.Size("10s", "100ms"))
 			broker.CreateTopic(topic, partitions)
 			if err := produce(b, broker, topic, size); err != nil {
 				b.Fatal(err)
 			}
 			harness.Eventually(b, "the last checkpoint", func() bool { return cluster.QueryInt(`SELECT count(*) FROM journal`) == 0 })
-			hot := timeOf(b, func() error { return consume(b, broker, topic, size) })
+			read := func() error { return consume(b, broker, topic, size) }
+			// The first read brings back what has left the page cache.
+			timeOf(b, read)
+			hot := timeOf(b, read)
 
 			var cold []time.Duration
 			for b.Loop() {
 				broker.Stop()
 				broker.Start()
 				cluster.Proxy.ResetCounts()
-				cold = append(cold, timeOf(b, func() error { return consume(b, broker, topic, size) }))
+				cold = append(cold, timeOf(b, read))
 			}
-			coldRate := size / 1e3 / percentileMillis(cold, 50)
+			coldRate := float64(size) / 1e3 / percentileMillis(cold, 50)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(megabytesPerSecond(size, hot), "hot-MB/s")
 			b.ReportMetric(coldRate, "cold-MB/s")
@@ -63,8 +69,9 @@ func BenchmarkColdReplay(b *testing.B) {
 // BenchmarkManySegments times a start, and seeks to random offsets and times, in
 // a partition of a thousand segments and in one of a million.
 func BenchmarkManySegments(b *testing.B) {
-	const starts, seeksPerStart = 5, 10
-	for _, segments := range []int64{1000, 1_000_000} {
+	const seeksPerStart = 10
+	starts := harness.Size(5, 1)
+	for _, segments := range harness.Size([]int64{1000, 1_000_000}, []int64{100}) {
 		b.Run(fmt.Sprintf("rows=%d", segments), func(b *testing.B) {
 			cluster := distantCluster(b)
 			// Merging would do away with the rows.
@@ -153,7 +160,7 @@ func seekTime(b *testing.B, client *kgo.Client, firstTime, offset int64) error {
 // BenchmarkKeyCompaction compacts a partition in which every other key has been
 // written twice, so that each segment of the first writes is rewritten.
 func BenchmarkKeyCompaction(b *testing.B) {
-	for _, keys := range []int{1_000_000, 10_000_000} {
+	for _, keys := range harness.Size([]int{1_000_000, 10_000_000}, []int{1000}) {
 		b.Run(fmt.Sprintf("keys=%d", keys), func(b *testing.B) {
 			cluster := distantCluster(b)
 			writer, compactor := cluster.NewBroker("--compaction-interval", "24h"), cluster.NewBroker("--compaction-interval", "50ms")

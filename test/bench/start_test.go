@@ -30,7 +30,7 @@ func BenchmarkDevFirstStart(b *testing.B) {
 // BenchmarkServeAfterKill times a broker from kill -9, with the loss of its disk,
 // to its first acknowledgement. That covers the lease and the journal's replay.
 func BenchmarkServeAfterKill(b *testing.B) {
-	for _, journalMiB := range []int64{1, 200} {
+	for _, journalMiB := range harness.Size([]int64{1, 200}, []int64{1}) {
 		b.Run(fmt.Sprintf("journal=%dMiB", journalMiB), func(b *testing.B) {
 			broker := harness.StartCluster(b, harness.Options{}).Brokers[0]
 			broker.CreateTopic(topic, 1)

@@ -77,7 +77,7 @@ func BenchmarkBucketOutage(b *testing.B) {
 				c := harness.StartCluster(b, harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", "10s"}})
 				c.Brokers[0].CreateTopic("events", 12)
 				cut(c)
-				longest = max(longest, longestWait(b, c, "events", 12, time.Minute))
+				longest = max(longest, longestWait(b, c, "events", 12, harness.Size(time.Minute, time.Second)))
 			}
 			b.ReportMetric(float64(longest.Milliseconds()), "stall-ms")
 		})

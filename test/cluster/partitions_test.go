@@ -14,16 +14,17 @@ import (
 // BenchmarkTenThousandPartitions reports how long they take to be created and to
 // outlive a broker, the memory that they need, and what they ask of an idle bucket.
 func BenchmarkTenThousandPartitions(b *testing.B) {
-	const partitions = 10_000
+	partitions, second := harness.Size[int32](10_000, 10), harness.Size(time.Second, 10*time.Millisecond)
+	interval := 60 * second
 	for b.Loop() {
-		c := harness.StartCluster(b, harness.Options{Brokers: 3, Proxy: true})
+		c := harness.StartCluster(b, harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", interval.String()}})
 		producer := c.Brokers[0].Client(byHand())
 		admin := kadm.NewClient(c.Brokers[0].Client())
 		// awaitServing waits until each partition gives its end, which is that of so many records.
 		awaitServing := func(records int64) {
 			harness.Eventually(b, "every partition to serve", func() bool {
 				ends, _ := admin.ListEndOffsets(harness.Context(b), "wide")
-				serving := 0
+				serving := int32(0)
 				ends.Each(func(end kadm.ListedOffset) {
 					if end.Err == nil && end.Offset == records {
 						serving++
@@ -52,12 +53,12 @@ func BenchmarkTenThousandPartitions(b *testing.B) {
 
 		// Idle begins with the last checkpoint, and lasts longer than any interval of the defaults.
 		harness.Eventually(b, "the last checkpoint", func() bool {
-			time.Sleep(time.Second)
+			time.Sleep(second)
 			return c.QueryInt(`SELECT count(*) FROM partitions WHERE tiered_end < $1`, rounds) == 0
 		})
-		time.Sleep(5 * time.Second)
+		time.Sleep(5 * second)
 		c.Proxy.ResetCounts()
-		time.Sleep(65 * time.Second)
+		time.Sleep(interval + 5*second)
 		requests := 0
 		for _, kind := range []harness.Kind{harness.Put, harness.Get, harness.List, harness.Delete, harness.Other} {
 			requests += c.Proxy.Count(kind, "")

@@ -17,7 +17,8 @@ import (
 // BenchmarkProduceStall reports the longest that the Java client waits for an
 // acknowledgement while each of three brokers in turn is restarted or killed.
 func BenchmarkProduceStall(b *testing.B) {
-	for _, mode := range addressModes {
+	pause := harness.Size(5*time.Second, 0)
+	for _, mode := range harness.Size(addressModes, addressModes[:1]) {
 		b.Run(mode.name, func(b *testing.B) {
 			c := harness.StartCluster(b, harness.Options{Brokers: 3, OneAddress: mode.oneAddress})
 			c.Brokers[0].CreateTopic("load", 100)
@@ -25,9 +26,9 @@ func BenchmarkProduceStall(b *testing.B) {
 			load.report()
 			var calm, restart, kill int
 			for b.Loop() {
-				time.Sleep(5 * time.Second)
+				time.Sleep(pause)
 				load.report() // The first seconds are the JVM's.
-				time.Sleep(5 * time.Second)
+				time.Sleep(pause)
 				calm = max(calm, load.longestWait("in calm"))
 				for _, broker := range c.Brokers {
 					broker.Stop()
@@ -35,8 +36,8 @@ func BenchmarkProduceStall(b *testing.B) {
 					awaitSpread(b, c, 3)
 				}
 				restart = max(restart, load.longestWait("in a rolling restart"))
-				for _, broker := range c.Brokers {
-					time.Sleep(5 * time.Second) // A journal to replay.
+				for _, broker := range c.Brokers[:harness.Size(3, 1)] {
+					time.Sleep(pause) // A journal to replay.
 					broker.Kill()
 					awaitSpread(b, c, 2)
 					kill = max(kill, load.longestWait("after kill -9"))

@@ -130,3 +130,12 @@ func answersOK(url string) bool {
 	_ = response.Body.Close()
 	return response.StatusCode == http.StatusOK
 }
+
+// Size returns a benchmark's full size, or with -short the tiny one at which CI
+// checks that it still runs.
+func Size[T any](full, tiny T) T {
+	if testing.Short() {
+		return tiny
+	}
+	return full
+}

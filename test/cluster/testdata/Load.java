@@ -4,6 +4,7 @@ import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
@@ -25,7 +26,7 @@ final class Load {
     private static final AtomicLong rebalances = new AtomicLong();
     private static final AtomicLong failures = new AtomicLong();
     private static final AtomicLong sent = new AtomicLong();
-    private static final AtomicLong consumed = new AtomicLong();
+    private static final Map<String, Long> consumed = new ConcurrentHashMap<>();
 
     public static void main(String[] args) throws Exception {
         String bootstrap = args[0];
@@ -44,8 +45,11 @@ final class Load {
         var input = new BufferedReader(new InputStreamReader(System.in));
         while (input.readLine() != null) {
             producer.flush();
-            for (long due = Math.max(1, sent.get()) * PROTOCOLS.size(); consumed.get() < due; ) {
-                Thread.sleep(10);
+            long due = Math.max(1, sent.get());
+            for (String protocol : PROTOCOLS) {
+                while (consumed.getOrDefault(protocol, 0L) < due) {
+                    Thread.sleep(10);
+                }
             }
             System.out.println(longestWait.getAndSet(0) + " " + rebalances.getAndSet(0) + " " + failures.getAndSet(0));
         }
@@ -83,7 +87,7 @@ final class Load {
             }
         });
         while (true) {
-            consumed.addAndGet(consumer.poll(Duration.ofSeconds(1)).count());
+            consumed.merge(protocol, (long) consumer.poll(Duration.ofSeconds(1)).count(), Long::sum);
         }
     }
 }
