@@ -3,4 +3,6 @@
 // MinIO on PATH and 8 GiB of free disk:
 //
 //	go test -tags integration -run '^$' -bench . -benchtime 5s ./test/bench
+//
+// With -short they run at a tiny size, and their figures mean nothing.
 package bench
