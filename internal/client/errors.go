@@ -40,7 +40,7 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 		}
 		// The pauses have grown this long after a second and a half.
 		if pause == longestPause && !told && limited.Err() == nil {
-			c.notifyf("Still trying, for up to %v: %v.", timeout, reword(err))
+			c.notifyf("Still trying, for up to %v: %v.", c.timeout, reword(err))
 			told = true
 		}
 		wake.Sleep(limited, pause)
@@ -49,7 +49,7 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 		return context.Cause(ctx)
 	}
 	return fmt.Errorf("gave up after %v: %w; check that the brokers are ready, which takes Postgres, and that their advertised addresses can be reached, or raise --timeout",
-		timeout, reword(cause))
+		c.timeout, reword(cause))
 }
 
 func transient(err error) bool {
