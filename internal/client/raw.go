@@ -43,7 +43,11 @@ func (r *rawRequest) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
 		return nil, fmt.Errorf("%s: %w", name, errNotOffered)
 	}
 	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID))
-	if _, err := conn.Write(formatter.AppendRequest(nil, r.request, 0)); err != nil {
+	frame := formatter.AppendRequest(nil, r.request, 0)
+	if frame == nil {
+		return nil, fmt.Errorf("%s: a name is longer than Kafka's limit of 32,767 bytes", name)
+	}
+	if _, err := conn.Write(frame); err != nil {
 		return nil, err
 	}
 	var size uint32
@@ -58,7 +62,7 @@ func (r *rawRequest) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
 	if size < headerSize || size > maxResponseBytes {
 		return nil, fmt.Errorf("the answer to %s claims %d bytes", name, size)
 	}
-	frame := make([]byte, size)
+	frame = make([]byte, size)
 	if _, err := io.ReadFull(conn, frame); err != nil {
 		return nil, fmt.Errorf("the answer to %s broke off: %w", name, err)
 	}
