@@ -99,6 +99,10 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 			ProtocolType: g.ProtocolType,
 			State:        cmp.Or(group.State(g.State), group.Empty),
 		}
+		// A change that Describe shows already may still be on its way to Postgres.
+		c.shards[metadata.ShardOf(g.ID)].show(g.ID, func(m machine) {
+			summaries[i] = Summary{ID: g.ID, Kind: kindOf(m), ProtocolType: m.ProtocolType(), State: m.State()}
+		})
 	}
 	return summaries, err
 }

@@ -175,6 +175,27 @@ func lockRows(t *testing.T, url, sql string) (unlock func()) {
 	return func() { ok(t, conn.Close(t.Context())) }
 }
 
+func TestTheListAgreesWithADescriptionWhileAWriteWaits(t *testing.T) {
+	url := pgtest.URL(t)
+	n := start(t, url, time.Minute, testConfig())
+	who := n.formClassic("g", time.Minute)
+
+	unlock := lockRows(t, url, `SELECT FROM groups FOR UPDATE`)
+	parked := n.parkJoin("g")
+	listed, err := n.List(t.Context())
+	unlock()
+	ok(t, err)
+	if diff := cmp.Diff([]Summary{{ID: "g", Kind: Classic, ProtocolType: "consumer", State: group.PreparingRebalance}}, listed); diff != "" {
+		t.Error(diff)
+	}
+
+	rejoin := joinRequest(time.Minute)
+	rejoin.Identity = who.Identity
+	_, err = n.Join(t.Context(), "g", rejoin)
+	ok(t, err)
+	ok(t, <-parked)
+}
+
 func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 	url := pgtest.URL(t)
 	n := start(t, url, time.Minute, testConfig())
