@@ -114,7 +114,7 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 			found.blocks = append(found.blocks, e)
 			r.readAhead(e, Span{span.Partition, block.End, span.End})
 			// What is in hand does not wait for the bucket.
-			if e.ready() {
+			if e.ready() && e.err == nil {
 				r.counters.CacheHits.Inc()
 			} else if len(found.Chunks) > 0 {
 				break
