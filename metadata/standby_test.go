@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -84,5 +85,24 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		if !waits(call) {
 			t.Errorf("%s answers from what the standby lacks", name)
 		}
+	}
+}
+
+func TestRaceFailoverTakesBackATransactionsVersion(t *testing.T) {
+	f := newGroupFixture(t)
+	save := func(row Transaction) Transaction {
+		f.ok(f.SaveTransaction(t.Context(), TransactionChange{Transaction: row}))
+		saved, err := f.Transaction(t.Context(), row.ID)
+		f.ok(err)
+		return saved
+	}
+	replicated := save(Transaction{ID: "x", Phase: PhaseOngoing})
+	f.exec(`CREATE TABLE standby AS TABLE transactions`)
+	takenBack := save(replicated)
+	f.exec(`UPDATE transactions SET version = (SELECT version FROM standby)`)
+	save(replicated)
+
+	if err := f.SaveTransaction(t.Context(), TransactionChange{Transaction: takenBack}); !errors.Is(err, ErrTransactionChanged) {
+		t.Errorf("a change to a row that the failover took back: %v", err)
 	}
 }

@@ -2,10 +2,12 @@ package transactions_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 )
 
@@ -38,6 +40,28 @@ func TestRaceEndTxnStallsInABrokerWhileItsClientGoesOn(t *testing.T) {
 	decision.Release()
 	if code, state := stalled(), r.state("x"); code == 0 || state != "Ongoing" {
 		t.Errorf("the stalled commit got code %d, and the next transaction is %s", code, state)
+	}
+}
+
+// A read that stalls for a whole lease may find the client's next transaction.
+func TestRaceLeaseRunsOutWhileEndTxnReads(t *testing.T) {
+	r := newRig(t, func(config *broker.Config) { config.Lease = 2 * time.Second })
+	x := r.producer("x", classic)
+	r.must(x.announceRequest())
+	read := r.postgres.HoldStatement("FROM transactions t WHERE id = $1")
+	stalled := r.later(x.endRequest(true))
+	read.Await()
+	renewal := r.postgres.HoldStatement("SET lease_expires")
+	defer renewal.Release()
+	brokertest.Eventually(t, "the lease has run out", func() bool {
+		return r.Int(`SELECT count(*) FROM sessions WHERE lease_expires < now()`) == 1
+	})
+	read.Release()
+	if code := stalled(); code != kerr.NotCoordinator.Code {
+		t.Errorf("the stalled commit got %v", kerr.ErrorForCode(code))
+	}
+	if r.Int(`SELECT count(*) FROM transactions WHERE phase = 'ongoing'`) != 1 {
+		t.Error("the stalled commit ended the transaction")
 	}
 }
 
