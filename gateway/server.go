@@ -27,14 +27,6 @@ import (
 	"github.com/varvelog/varve/tiering"
 )
 
-// Settings are the choices of an operator that the protocol shows.
-type Settings struct {
-	AutoCreateTopics  bool
-	DefaultPartitions int
-
-	LoginTimeout, FrameTimeout, IdleTimeout time.Duration
-}
-
 // Config is what a Server needs.
 type Config struct {
 	Settings

@@ -6,11 +6,9 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/net/netutil"
 
@@ -18,15 +16,11 @@ import (
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/crew"
 	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
-
-const reopenPause = 250 * time.Millisecond
 
 // Broker is one Varve server.
 type Broker struct {
@@ -159,29 +153,5 @@ func (b *Broker) Run(ctx, leave context.Context) error {
 		})
 	})
 
-	opening := outage.NewReporter(b.config.Logger, "session")
-	for {
-		err := b.runTerm(ctx, leave, opening.Worked)
-		switch {
-		case ctx.Err() != nil || leave.Err() != nil:
-			return nil
-		case errors.Is(err, metadata.ErrFenced):
-			b.metrics.Sessions.Lost.Inc()
-			b.config.Logger.Warn("this broker was fenced; it drops its state and opens a new session")
-		case errors.Is(err, tenancy.ErrMismatch) || errors.Is(err, metadata.ErrSchemaTooNew) || !b.wasReady():
-			return err
-		default:
-			opening.Failed(err)
-			wake.Sleep(leave, reopenPause)
-		}
-	}
-}
-
-func (b *Broker) wasReady() bool {
-	select {
-	case <-b.ready:
-		return true
-	default:
-		return false
-	}
+	return b.serveSessions(ctx, leave)
 }
