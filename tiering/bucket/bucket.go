@@ -25,6 +25,8 @@ var (
 	ErrShort    = errors.New("object ends before the requested range")
 	ErrNoBucket = errors.New("bucket does not exist")
 	ErrDenied   = errors.New("access denied")
+	// ErrUnsupported means that the store lacks the call for one of the bucket's settings.
+	ErrUnsupported = errors.New("the store does not tell")
 )
 
 // Bucket stores immutable objects. Keys are slash-separated paths relative to
@@ -81,17 +83,18 @@ func Open(ctx context.Context, url string) (Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	var opened driver
+	opened := &store{prefix: where.prefix, storageClass: where.storageClass, patience: basePatience}
 	switch where.scheme {
 	case schemeS3:
-		opened, err = openS3(ctx, where)
+		opened.driver, err = openS3(ctx, where)
 	case schemeMinIO:
-		opened, err = openMinIO(where)
+		opened.driver, err = openMinIO(where)
+		opened.deletesSingly = minioDeletesSingly(where)
 	case schemeFile:
-		opened = &fileDriver{root: where.folder}
+		opened.driver = &fileDriver{root: where.folder}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &store{driver: opened, prefix: where.prefix, patience: basePatience}, nil
+	return opened, nil
 }

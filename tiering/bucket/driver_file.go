@@ -1,6 +1,7 @@
 package bucket
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,9 +127,14 @@ func (d *fileDriver) get(_ context.Context, key string, part span) (download, er
 	return download{ReadCloser: file, offset: part.offset, objectSize: info.Size()}, nil
 }
 
-func (d *fileDriver) list(_ context.Context, prefix, startAfter string) ([]Object, bool, error) {
-	page, err := d.appendFolder(nil, "", prefix, startAfter)
-	return page, len(page) == pageKeys, fileError(err)
+// list uses the last key of a page as the token for the next.
+func (d *fileDriver) list(_ context.Context, request listRequest) (listPage, error) {
+	objects, err := d.appendFolder(nil, "", request.prefix, cmp.Or(request.token, request.startAfter))
+	page := listPage{objects: objects}
+	if len(objects) == pageKeys {
+		page.nextToken = objects[pageKeys-1].Key
+	}
+	return page, fileError(err)
 }
 
 // appendFolder walks folder, which is empty or ends with a slash, until page is full.
@@ -168,18 +174,18 @@ func keyPart(entry fs.DirEntry) string {
 	return entry.Name()
 }
 
-func (d *fileDriver) delete(_ context.Context, keys []string) error {
+func (d *fileDriver) delete(_ context.Context, keys []string) ([]string, error) {
 	folders := map[string]bool{}
 	for _, key := range keys {
 		if err := unlessMissing(os.Remove(d.path(key))); err != nil {
-			return fileError(err)
+			return keys, fileError(err)
 		}
 		folders[path.Dir(key)] = true
 	}
 	for folder := range folders {
 		d.removeEmptyFolders(folder)
 	}
-	return nil
+	return nil, nil
 }
 
 // removeEmptyFolders climbs until a removal fails, as it does on a folder that holds anything.

@@ -1,8 +1,8 @@
 package bucket
 
 import (
-	"cmp"
 	"context"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"net/http"
@@ -19,6 +19,8 @@ const minioCredentialsAdvice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
 // requests, sent at once.
 type minioDriver struct {
 	core       *minio.Core
+	options    minio.Options   // as core was made with
+	listings   *http.Transport // waits longer for a reply than the one in options
 	where      location
 	encryption encrypt.ServerSide // nil for the bucket's default
 }
@@ -42,18 +44,34 @@ func openMinIO(where location) (*minioDriver, error) {
 		return nil, err
 	}
 	tune(transport)
-	d := &minioDriver{where: where}
-	d.core, err = minio.NewCore(where.endpoint.Host, &minio.Options{
+	d := &minioDriver{where: where, listings: transport.Clone(), options: minio.Options{
 		Creds:      chain,
 		Secure:     secure,
 		Transport:  transport,
 		Region:     where.region,
 		MaxRetries: 1, // counts attempts
-	})
+	}}
+	tuneForListings(d.listings)
+	d.core, err = minio.NewCore(where.endpoint.Host, &d.options)
 	if err == nil && where.kmsKey != "" {
 		d.encryption, err = encrypt.NewSSEKMS(where.kmsKey, nil)
 	}
 	return d, err
+}
+
+// minioDeletesSingly reports whether minio-go deletes a batch one key after another, as it does at Google.
+func minioDeletesSingly(where location) bool { return s3utils.IsGoogleEndpoint(*where.endpoint) }
+
+// through returns a client for one call, whose requests go through send.
+func (d *minioDriver) through(ctx context.Context, send sender) (*minio.Core, error) {
+	// The lasting client asks the store for the region at most once.
+	region, err := d.core.GetBucketLocation(ctx, d.where.bucket)
+	if err != nil {
+		return nil, minioError(err)
+	}
+	options := d.options
+	options.Region, options.Transport = region, send
+	return minio.NewCore(d.where.endpoint.Host, &options)
 }
 
 func (d *minioDriver) put(ctx context.Context, key string, body Body) error {
@@ -81,26 +99,32 @@ func (d *minioDriver) get(ctx context.Context, key string, part span) (download,
 	if err != nil {
 		return download{}, minioError(err)
 	}
-	return httpDownload(body, header.Get("Content-Range"), info.Size)
+	return httpDownload(body, header, info.Size)
 }
 
-func (d *minioDriver) list(ctx context.Context, prefix, startAfter string) ([]Object, bool, error) {
-	var page []Object
-	options := minio.ListObjectsOptions{Prefix: prefix, StartAfter: startAfter, Recursive: true, FetchOwner: new(false)}
-	for info := range d.core.ListObjectsIter(ctx, d.where.bucket, options) {
-		if info.Err != nil {
-			return nil, false, minioError(info.Err)
-		}
-		page = append(page, Object{Key: info.Key, Size: info.Size, Modified: info.LastModified})
-		if len(page) == pageKeys {
-			return page, true, nil
-		}
+func (d *minioDriver) list(ctx context.Context, request listRequest) (listPage, error) {
+	// The only call of minio-go that takes a token takes no context, so the context joins each request here.
+	core, err := d.through(ctx, func(r *http.Request) (*http.Response, error) {
+		return d.listings.RoundTrip(r.WithContext(ctx))
+	})
+	if err != nil {
+		return listPage{}, err
 	}
-	// The iterator ends without an error when its context does.
-	return page, false, ctx.Err()
+	result, err := core.ListObjectsV2(d.where.bucket, request.prefix, request.startAfter, request.token, "", pageKeys)
+	if err != nil {
+		return listPage{}, minioError(err)
+	}
+	var page listPage
+	for _, info := range result.Contents {
+		page.objects = append(page.objects, Object{Key: info.Key, Size: info.Size, Modified: info.LastModified})
+	}
+	if result.IsTruncated {
+		page.nextToken = result.NextContinuationToken
+	}
+	return page, nil
 }
 
-func (d *minioDriver) delete(ctx context.Context, keys []string) error {
+func (d *minioDriver) delete(ctx context.Context, keys []string) ([]string, error) {
 	objects := func(yield func(minio.ObjectInfo) bool) {
 		for _, key := range keys {
 			if !yield(minio.ObjectInfo{Key: key}) {
@@ -110,40 +134,38 @@ func (d *minioDriver) delete(ctx context.Context, keys []string) error {
 	}
 	results, err := d.core.RemoveObjectsWithIter(ctx, d.where.bucket, objects, minio.RemoveObjectsOptions{})
 	if err != nil {
-		return minioError(err)
+		return keys, minioError(err)
 	}
+	var failed failedDeletes
 	for result := range results {
-		if err := minioError(result.Err); err != nil && !errors.Is(err, ErrNotFound) {
-			return fmt.Errorf("%q: %w", result.ObjectName, err)
+		if result.Err != nil && result.ObjectName == "" {
+			return keys, minioError(result.Err)
 		}
+		failed.add(result.ObjectName, minioError(result.Err))
 	}
-	return ctx.Err()
+	// The results end without an error when their context does.
+	if err := ctx.Err(); err != nil {
+		return keys, err
+	}
+	return failed.keys, failed.first
 }
 
-func (d *minioDriver) rules(ctx context.Context) ([]Rule, error) {
-	config, err := d.core.GetBucketLifecycle(ctx, d.where.bucket)
+func (d *minioDriver) lifecycle(ctx context.Context) ([]byte, error) {
+	var document []byte
+	core, err := d.through(ctx, sender(d.options.Transport.RoundTrip).keepingReply(&document))
 	if err != nil {
-		return nil, minioError(err)
+		return nil, err
 	}
-	var rules []Rule
-	for _, r := range config.Rules {
-		filter := r.RuleFilter
-		if r.Status != "Enabled" || !filter.Tag.IsEmpty() || len(filter.And.Tags) > 0 {
-			continue
-		}
-		rule := Rule{
-			ID:       r.ID,
-			Prefix:   cmp.Or(filter.And.Prefix, filter.Prefix, r.Prefix),
-			Expires:  !r.Expiration.IsDaysNull() || !r.Expiration.IsDateNull() || r.AllVersionsExpiration.Days > 0,
-			Archives: archival(r.Transition.StorageClass),
-		}
-		// Each key has one version, so a rule that spares the newest ones removes nothing.
-		if old := r.NoncurrentVersionExpiration; old.NewerNoncurrentVersions == 0 {
-			rule.OldVersionDays = int(old.NoncurrentDays)
-		}
-		rules = append(rules, rule)
+	_, err = core.GetBucketLifecycle(ctx, d.where.bucket)
+	if _, otherDocument := errors.AsType[xml.UnmarshalError](err); otherDocument {
+		return document, nil
 	}
-	return rules, nil
+	return document, minioError(err)
+}
+
+// archiveTiers has no call to make: minio-go lacks it.
+func (d *minioDriver) archiveTiers(context.Context) ([]Rule, error) {
+	return nil, fmt.Errorf("%w through minio://, only through s3://", ErrUnsupported)
 }
 
 func (d *minioDriver) versioned(ctx context.Context) (bool, error) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -16,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
@@ -24,7 +26,9 @@ const defaultRegion = "us-east-1"
 // s3Driver serves s3:// through aws-sdk-go-v2.
 type s3Driver struct {
 	client *s3.Client
-	where  location
+	// listings waits longer for a reply than the client's own HTTP client.
+	listings *awshttp.BuildableClient
+	where    location
 }
 
 func openS3(ctx context.Context, where location) (*s3Driver, error) {
@@ -36,15 +40,17 @@ func openS3(ctx context.Context, where location) (*s3Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the AWS configuration: %w", err)
 	}
+	// The loaded client, if there is one, carries AWS_CA_BUNDLE.
+	base, _ := loaded.HTTPClient.(*awshttp.BuildableClient)
+	tuned := cmp.Or(base, awshttp.NewBuildableClient()).WithTransportOptions(tune)
 	client := s3.NewFromConfig(loaded, func(options *s3.Options) {
 		if where.endpoint != nil {
 			options.BaseEndpoint = aws.String(where.endpoint.String())
 		}
 		options.UsePathStyle = options.BaseEndpoint != nil && where.pathStyle
-		options.Credentials = markedCredentials{loaded.Credentials}
-		// The loaded client, if there is one, carries AWS_CA_BUNDLE.
-		base, _ := loaded.HTTPClient.(*awshttp.BuildableClient)
-		options.HTTPClient = cmp.Or(base, awshttp.NewBuildableClient()).WithTransportOptions(tune)
+		options.Credentials = markedCredentials{loaded.Credentials.(*aws.CredentialsCache)}
+		options.HTTPClient = tuned
+		options.APIOptions = append(options.APIOptions, omitAcceptEncoding, omitOperationName)
 		options.Retryer = aws.NopRetryer{}
 		options.RetryMaxAttempts = 0
 		options.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
@@ -52,18 +58,59 @@ func openS3(ctx context.Context, where location) (*s3Driver, error) {
 		options.ContinueHeaderThresholdBytes = -1 // "Expect: 100-continue" costs a round trip
 		options.Logger = logging.Nop{}
 	})
-	return &s3Driver{client: client, where: where}, nil
+	return &s3Driver{client: client, listings: tuned.WithTransportOptions(tuneForListings), where: where}, nil
 }
 
-// markedCredentials makes a failure of the credential chain recognisable.
-type markedCredentials struct{ chain aws.CredentialsProvider }
+// omitAcceptEncoding drops a header that the SDK would sign. Google and some proxies rewrite it, which
+// breaks the signature.
+func omitAcceptEncoding(stack *middleware.Stack) error {
+	_, err := stack.Finalize.Remove("DisableAcceptEncodingGzip")
+	return err
+}
+
+// omitOperationName drops the query parameter x-id, which S3 does not need and some stores refuse.
+func omitOperationName(stack *middleware.Stack) error {
+	return stack.Build.Add(middleware.BuildMiddlewareFunc("OmitOperationName", func(
+		ctx context.Context, in middleware.BuildInput, next middleware.BuildHandler,
+	) (middleware.BuildOutput, middleware.Metadata, error) {
+		address := in.Request.(*smithyhttp.Request).URL
+		if query := address.Query(); query.Has("x-id") {
+			query.Del("x-id")
+			address.RawQuery = query.Encode()
+		}
+		return next.HandleBuild(ctx, in)
+	}), middleware.After)
+}
+
+// useContentMD5 gives a request Content-MD5, which every store takes, in place of the SDK's CRC32.
+func useContentMD5(stack *middleware.Stack) error {
+	if _, err := stack.Initialize.Remove("AWSChecksum:SetupInputContext"); err != nil {
+		return err
+	}
+	return smithyhttp.AddContentChecksumMiddleware(stack)
+}
+
+// markedCredentials makes a failure of the credential chain recognisable. It embeds the cache, through
+// whose other methods the SDK drops credentials that the store has called expired.
+type markedCredentials struct{ *aws.CredentialsCache }
 
 func (m markedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
-	found, err := m.chain.Retrieve(ctx)
-	if err != nil {
-		return found, fmt.Errorf("%w: %w: %w", ErrDenied, errNoCredentials, err)
+	found, err := m.CredentialsCache.Retrieve(ctx)
+	if err == nil {
+		return found, nil
 	}
-	return found, nil
+	failure := &credentialsError{message: "could not get AWS credentials: " + err.Error(), cause: err}
+	switch sources := m.ProviderSources(); {
+	case slices.Equal(sources, []aws.CredentialSource{aws.CredentialSourceIMDS}):
+		// The chain ends with the machine's role, so nothing else was configured.
+		failure.message = "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, " +
+			"or AWS_PROFILE, or give the machine a role (" + err.Error() + ")"
+	case slices.Contains(sources, aws.CredentialSourceProcess):
+		// The SDK's error quotes what the process printed, secrets included.
+		failure.message = "could not get AWS credentials through the profile's credential_process; " +
+			"try the profile with 'aws sts get-caller-identity'"
+	}
+	return found, failure
 }
 
 func (d *s3Driver) put(ctx context.Context, key string, body Body) error {
@@ -99,78 +146,83 @@ func (d *s3Driver) get(ctx context.Context, key string, part span) (download, er
 	if output.ContentLength != nil {
 		length = *output.ContentLength
 	}
-	return httpDownload(output.Body, aws.ToString(output.ContentRange), length)
+	response := awsmiddleware.GetRawResponse(output.ResultMetadata).(*smithyhttp.Response)
+	return httpDownload(output.Body, response.Header, length)
 }
 
-func (d *s3Driver) list(ctx context.Context, prefix, startAfter string) ([]Object, bool, error) {
-	input := &s3.ListObjectsV2Input{Bucket: &d.where.bucket, Prefix: &prefix}
-	if startAfter != "" {
-		input.StartAfter = &startAfter
+func (d *s3Driver) list(ctx context.Context, request listRequest) (listPage, error) {
+	input := &s3.ListObjectsV2Input{Bucket: &d.where.bucket, Prefix: &request.prefix}
+	if request.startAfter != "" {
+		input.StartAfter = &request.startAfter
 	}
-	var page []Object
-	pages := s3.NewListObjectsV2Paginator(d.client, input)
-	// S3 may answer with no keys and a token to go on.
-	for len(page) == 0 && pages.HasMorePages() {
-		output, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, false, s3Error(err)
-		}
-		// The paginator would take this for the end.
-		if aws.ToBool(output.IsTruncated) && !pages.HasMorePages() {
-			return nil, false, errors.New("the store cut a listing short, and gave no token to go on")
-		}
-		for _, entry := range output.Contents {
-			page = append(page, Object{Key: aws.ToString(entry.Key), Size: aws.ToInt64(entry.Size), Modified: aws.ToTime(entry.LastModified)})
+	if request.token != "" {
+		input.ContinuationToken = &request.token
+	}
+	output, err := d.client.ListObjectsV2(ctx, input, func(options *s3.Options) { options.HTTPClient = d.listings })
+	if err != nil {
+		return listPage{}, s3Error(err)
+	}
+	var page listPage
+	if aws.ToBool(output.IsTruncated) {
+		if page.nextToken = aws.ToString(output.NextContinuationToken); page.nextToken == "" {
+			return listPage{}, errors.New("the store cut a listing short, and gave no token to go on")
 		}
 	}
-	return page, pages.HasMorePages(), nil
+	for _, entry := range output.Contents {
+		page.objects = append(page.objects,
+			Object{Key: aws.ToString(entry.Key), Size: aws.ToInt64(entry.Size), Modified: aws.ToTime(entry.LastModified)})
+	}
+	return page, nil
 }
 
-func (d *s3Driver) delete(ctx context.Context, keys []string) error {
+func (d *s3Driver) delete(ctx context.Context, keys []string) ([]string, error) {
 	objects := make([]types.ObjectIdentifier, len(keys))
 	for i := range keys {
 		objects[i].Key = &keys[i]
 	}
 	input := &s3.DeleteObjectsInput{Bucket: &d.where.bucket, Delete: &types.Delete{Objects: objects, Quiet: aws.Bool(true)}}
-	// Some stores insist on Content-MD5 here, which the SDK does not send by itself.
-	output, err := d.client.DeleteObjects(ctx, input, s3.WithAPIOptions(smithyhttp.AddContentChecksumMiddleware))
+	output, err := d.client.DeleteObjects(ctx, input, s3.WithAPIOptions(useContentMD5))
 	if err != nil {
-		return s3Error(err)
+		return keys, s3Error(err)
 	}
+	var failed failedDeletes
 	for _, failure := range output.Errors {
 		reply := &refusal{code: aws.ToString(failure.Code), message: aws.ToString(failure.Message)}
-		if !errors.Is(reply, ErrNotFound) {
-			return fmt.Errorf("%q: %w", aws.ToString(failure.Key), reply)
-		}
+		failed.add(aws.ToString(failure.Key), reply)
 	}
-	return nil
+	return failed.keys, failed.first
 }
 
-func (d *s3Driver) rules(ctx context.Context) ([]Rule, error) {
-	output, err := d.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &d.where.bucket})
-	if err != nil {
-		return nil, s3Error(err)
-	}
+func (d *s3Driver) lifecycle(ctx context.Context) ([]byte, error) {
+	var document []byte
+	input := &s3.GetBucketLifecycleConfigurationInput{Bucket: &d.where.bucket}
+	_, err := d.client.GetBucketLifecycleConfiguration(ctx, input, func(options *s3.Options) {
+		options.HTTPClient = sender(options.HTTPClient.Do).keepingReply(&document)
+	})
+	return document, s3Error(err)
+}
+
+func (d *s3Driver) archiveTiers(ctx context.Context) ([]Rule, error) {
 	var rules []Rule
-	for _, r := range output.Rules {
-		filter := cmp.Or(r.Filter, &types.LifecycleRuleFilter{})
-		and := cmp.Or(filter.And, &types.LifecycleRuleAndOperator{})
-		if r.Status != types.ExpirationStatusEnabled || filter.Tag != nil || len(and.Tags) > 0 {
-			continue
+	input := &s3.ListBucketIntelligentTieringConfigurationsInput{Bucket: &d.where.bucket}
+	for {
+		output, err := d.client.ListBucketIntelligentTieringConfigurations(ctx, input)
+		if err != nil {
+			return nil, s3Error(err)
 		}
-		rule := Rule{
-			ID:       aws.ToString(r.ID),
-			Prefix:   aws.ToString(cmp.Or(and.Prefix, filter.Prefix, r.Prefix)), //nolint:staticcheck // Old rules still have the last.
-			Expires:  r.Expiration != nil && (aws.ToInt32(r.Expiration.Days) > 0 || r.Expiration.Date != nil),
-			Archives: slices.ContainsFunc(r.Transitions, func(t types.Transition) bool { return archival(string(t.StorageClass)) }),
+		// The tiers that need no restore are not configured, so every configuration archives.
+		for _, tiers := range output.IntelligentTieringConfigurationList {
+			filter := cmp.Or(tiers.Filter, &types.IntelligentTieringFilter{})
+			and := cmp.Or(filter.And, &types.IntelligentTieringAndOperator{})
+			if tiers.Status == types.IntelligentTieringStatusEnabled && filter.Tag == nil && len(and.Tags) == 0 {
+				prefix := aws.ToString(cmp.Or(and.Prefix, filter.Prefix))
+				rules = append(rules, Rule{ID: aws.ToString(tiers.Id), Prefix: prefix, Archives: true})
+			}
 		}
-		// Each key has one version, so a rule that spares the newest ones removes nothing.
-		if old := r.NoncurrentVersionExpiration; old != nil && aws.ToInt32(old.NewerNoncurrentVersions) == 0 {
-			rule.OldVersionDays = int(aws.ToInt32(old.NoncurrentDays))
+		if input.ContinuationToken = output.NextContinuationToken; aws.ToString(input.ContinuationToken) == "" {
+			return rules, nil
 		}
-		rules = append(rules, rule)
 	}
-	return rules, nil
 }
 
 func (d *s3Driver) versioned(ctx context.Context) (bool, error) {

@@ -18,6 +18,32 @@ var (
 	errTooLarge      = fmt.Errorf("the object is larger than %d MiB", MaxGetBytes>>20)
 )
 
+// credentialsError is a failure to get credentials. Its message quotes no secret, though its cause may.
+type credentialsError struct {
+	message string
+	cause   error
+}
+
+func (e *credentialsError) Error() string { return e.message }
+
+func (e *credentialsError) Unwrap() []error { return []error{ErrDenied, errNoCredentials, e.cause} }
+
+// failedDeletes gathers the keys of a batch that a store did not delete, and the first reason.
+type failedDeletes struct {
+	keys  []string
+	first error
+}
+
+func (f *failedDeletes) add(key string, err error) {
+	if err == nil || errors.Is(err, ErrNotFound) {
+		return
+	}
+	f.keys = append(f.keys, key)
+	if f.first == nil {
+		f.first = fmt.Errorf("%q: %w", key, err)
+	}
+}
+
 // refusal is a store's error reply, the same from either SDK.
 type refusal struct {
 	status  int // zero for one key of a batch delete
@@ -54,15 +80,27 @@ func (r *refusal) wrongRegion() bool {
 	return slices.Contains([]string{"PermanentRedirect", "AuthorizationHeaderMalformed", "InvalidRegion", "IllegalLocationConstraintException"}, r.code)
 }
 
+// rejectsChecksum reports whether the store objects to the checksum's header, and not to its value.
+func (r *refusal) rejectsChecksum() bool {
+	return (r.status == http.StatusBadRequest || r.status == http.StatusNotImplemented) &&
+		strings.Contains(strings.ToLower(r.message), "x-amz-checksum") &&
+		r.code != "BadDigest" && r.code != "XAmzContentChecksumMismatch"
+}
+
 // transient reports whether another attempt might succeed at once.
 func transient(err error) bool {
+	reply, refused := errors.AsType[*refusal](err)
+	if refused && reply.code == "ExpiredToken" {
+		return true // The next attempt gets new credentials, where they come from a role.
+	}
 	for _, final := range []error{ErrNotFound, ErrShort, ErrNoBucket, ErrDenied, errChecksum, errTooLarge, http.ErrSchemeMismatch} {
 		if errors.Is(err, final) {
 			return false
 		}
 	}
-	if reply, ok := errors.AsType[*refusal](err); ok {
-		return reply.status >= http.StatusInternalServerError || reply.status == http.StatusTooManyRequests ||
+	if refused {
+		return reply.status >= http.StatusInternalServerError && reply.status != http.StatusNotImplemented ||
+			reply.status == http.StatusTooManyRequests ||
 			slices.Contains([]string{"RequestTimeout", "SlowDown", "InternalError", "IncompleteBody"}, reply.code)
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
@@ -103,11 +141,11 @@ func (l location) advise(err error) string {
 		}
 		return ""
 	}
+	if failure, ok := errors.AsType[*credentialsError](err); ok {
+		return failure.message
+	}
 	if errors.Is(err, errNoCredentials) {
-		if l.scheme == schemeMinIO {
-			return "no credentials; " + minioCredentialsAdvice
-		}
-		return "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the machine a role"
+		return "no credentials; " + minioCredentialsAdvice
 	}
 	if advice := l.adviseOnTLS(err); advice != "" {
 		return advice
@@ -154,6 +192,9 @@ func (l location) adviseOnRefusal(reply *refusal) string {
 		return fmt.Sprintf("the bucket is in another region (%q); name it with the option region=REGION", reply.message)
 	case reply.code == "RequestTimeTooSkewed":
 		return "this machine's clock is too far from the store's; set the clock"
+	case l.checksum && reply.rejectsChecksum():
+		return fmt.Sprintf("%s does not take the checksum of an upload (%q); set the option checksum=false",
+			l.server(), reply.message)
 	case reply.code == "AccessDenied":
 		return fmt.Sprintf("access is denied (%q); allow these credentials s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on it", reply.message)
 	case errors.Is(reply, ErrDenied):

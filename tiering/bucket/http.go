@@ -1,6 +1,8 @@
 package bucket
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -25,6 +27,9 @@ const (
 	idleConnections = 128
 
 	uploadWriteBytes = 512 << 10
+
+	// maxSettingsBytes is room for the 1,000 lifecycle rules that S3 allows, each with the longest prefix.
+	maxSettingsBytes = 16 << 20
 )
 
 // transportTuning returns what both SDK drivers change in an HTTP transport.
@@ -50,6 +55,8 @@ func transportTuning(caFile string) (func(*http.Transport), error) {
 		if transport.TLSClientConfig != nil {
 			transport.TLSClientConfig.NextProtos = nil
 		}
+		// A compressed reply would not be the range of bytes that was asked for.
+		transport.DisableCompression = true
 		transport.ResponseHeaderTimeout = basePatience
 		transport.MaxIdleConns = idleConnections
 		transport.MaxIdleConnsPerHost = idleConnections
@@ -57,6 +64,33 @@ func transportTuning(caFile string) (func(*http.Transport), error) {
 			transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}
 		}
 	}, nil
+}
+
+// tuneForListings leaves the wait for a page to the deadline of the attempt, which may be minutes.
+func tuneForListings(transport *http.Transport) { transport.ResponseHeaderTimeout = 0 }
+
+// sender sends an HTTP request, in the form that each SDK asks for.
+type sender func(*http.Request) (*http.Response, error)
+
+func (s sender) Do(request *http.Request) (*http.Response, error) { return s(request) }
+
+func (s sender) RoundTrip(request *http.Request) (*http.Response, error) { return s(request) }
+
+// keepingReply returns a sender that also leaves the body of its last reply in kept.
+func (s sender) keepingReply(kept *[]byte) sender {
+	return func(request *http.Request) (*http.Response, error) {
+		response, err := s(request)
+		if err != nil {
+			return nil, err
+		}
+		*kept, err = io.ReadAll(io.LimitReader(response.Body, maxSettingsBytes))
+		_ = response.Body.Close()
+		if err != nil {
+			return nil, err
+		}
+		response.Body = io.NopCloser(bytes.NewReader(*kept))
+		return response, nil
+	}
 }
 
 func dial(ctx context.Context, network, address string) (net.Conn, error) {
@@ -85,9 +119,11 @@ func (b Body) checksumHeader() string {
 func (b Body) reader() *io.SectionReader { return io.NewSectionReader(b, 0, b.Size) }
 
 // httpDownload describes a reply to a GET. One without a Content-Range is the whole object.
-func httpDownload(body io.ReadCloser, contentRange string, contentLength int64) (download, error) {
+func httpDownload(body io.ReadCloser, header http.Header, contentLength int64) (download, error) {
+	contentRange := header.Get("Content-Range")
+	expiry := cmp.Or(header.Get("X-Amz-Expiration"), header.Get("X-Goog-Expiration"))
 	if contentRange == "" {
-		return download{ReadCloser: body, objectSize: contentLength}, nil
+		return download{ReadCloser: body, objectSize: contentLength, expiry: expiry}, nil
 	}
 	var first, last int64
 	var total string
@@ -99,5 +135,5 @@ func httpDownload(body io.ReadCloser, contentRange string, contentLength int64) 
 	if err != nil {
 		size = -1 // "*"
 	}
-	return download{ReadCloser: body, offset: first, objectSize: size}, nil
+	return download{ReadCloser: body, offset: first, objectSize: size, expiry: expiry}, nil
 }

@@ -3,7 +3,7 @@ package bucket_test
 import (
 	"io"
 	"net/http"
-	"slices"
+	"reflect"
 	"testing"
 
 	"github.com/varvelog/varve/tiering/bucket"
@@ -27,7 +27,7 @@ func TestRulesAsAmazonWritesThem(t *testing.T) {
 	server := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, reply) }))
 	eachSDK(t, func(t *testing.T, urlOf func(server, path string) string) {
 		got, err := bucket.Rules(t.Context(), open(t, urlOf(server, bucketName+"/prod")))
-		if err != nil || !slices.Equal(got, want) {
+		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v and %v, want %+v", got, err, want)
 		}
 	})

@@ -14,6 +14,8 @@ import (
 	"time"
 	"unicode"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/varvelog/varve/internal/metrics"
 )
 
@@ -27,6 +29,13 @@ const (
 
 	// pageKeys is the most keys that S3 lists or deletes in one request.
 	pageKeys = 1000
+
+	// A page that lies behind many delete markers can take minutes. So each attempt at a page that
+	// runs out of time is followed by one that may take this many times as long.
+	listPatienceGrowth = 6
+
+	// singleDeleteWidth is how many requests are in flight where each deletes one key.
+	singleDeleteWidth = 16
 )
 
 // driver makes single attempts on full keys. Deadlines, retries, paging and the
@@ -35,10 +44,19 @@ type driver interface {
 	put(ctx context.Context, key string, body Body) error
 	// get reads part of an object, or all of it if part is zero.
 	get(ctx context.Context, key string, part span) (download, error)
-	// list returns the next objects in key order. The page is empty only if more is false.
-	list(ctx context.Context, prefix, startAfter string) (page []Object, more bool, err error)
-	// delete removes up to pageKeys objects.
-	delete(ctx context.Context, keys []string) error
+	// list asks for one page of objects in key order.
+	list(ctx context.Context, request listRequest) (listPage, error)
+	// delete removes up to pageKeys objects. With an error, it returns the keys that may remain.
+	delete(ctx context.Context, keys []string) (left []string, err error)
+}
+
+// listRequest names the first page of a listing by startAfter, and each later one by token.
+type listRequest struct{ prefix, startAfter, token string }
+
+// listPage may be empty though more follow: a store answers after skipping a number of delete markers.
+type listPage struct {
+	objects   []Object
+	nextToken string // empty on the last page
 }
 
 // span is a range of an object's bytes.
@@ -53,6 +71,8 @@ type download struct {
 	io.ReadCloser
 	offset     int64 // of the first byte
 	objectSize int64 // negative if the store did not say
+	// expiry is the store's announcement of when a lifecycle rule will delete the object, if any.
+	expiry string
 }
 
 // store makes a Bucket of a driver.
@@ -60,6 +80,10 @@ type store struct {
 	driver   driver
 	prefix   string // empty, or ends with a slash
 	patience time.Duration
+	// storageClass is the one that objects are put in, or empty for the store's default.
+	storageClass string
+	// deletesSingly says that the driver sends a request for each key of a batch.
+	deletesSingly bool
 }
 
 func (s *store) Put(ctx context.Context, key string, body Body) error {
@@ -182,21 +206,27 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 
 func (s *store) List(ctx context.Context, prefix, startAfter string) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
-		after := ""
+		request := listRequest{prefix: s.prefix + prefix}
 		if startAfter != "" {
-			after = s.prefix + startAfter
+			request.startAfter = s.prefix + startAfter
 		}
+		after := request.startAfter
 		for more := true; more; {
-			var page []Object
+			var page listPage
 			err := s.retry(ctx, metrics.List, 0, func(ctx context.Context) (err error) {
-				page, more, err = s.driver.list(ctx, s.prefix+prefix, after)
+				page, err = s.driver.list(ctx, request)
 				return err
 			})
+			more = page.nextToken != ""
+			if err == nil && more && page.nextToken == request.token {
+				err = errors.New("the store names the same page again and again")
+			}
 			if err != nil {
 				yield(Object{}, fmt.Errorf("list %q: %w", prefix, err))
 				return
 			}
-			for _, object := range page {
+			request = listRequest{prefix: request.prefix, token: page.nextToken}
+			for _, object := range page.objects {
 				if object.Key <= after {
 					yield(Object{}, fmt.Errorf("list %q: the store does not list keys in order: %q follows %q", prefix, object.Key, after))
 					return
@@ -220,13 +250,33 @@ func (s *store) Delete(ctx context.Context, keys []string) error {
 		}
 		full[i] = s.prefix + key
 	}
-	for batch := range slices.Chunk(full, pageKeys) {
-		err := s.retry(ctx, metrics.Delete, 0, func(ctx context.Context) error { return s.driver.delete(ctx, batch) })
-		if err != nil {
-			return fmt.Errorf("delete %d objects: %w", len(keys), err)
-		}
+	batchKeys, width := pageKeys, 1
+	if s.deletesSingly {
+		batchKeys, width = 1, singleDeleteWidth
+	}
+	batches, ctx := errgroup.WithContext(ctx)
+	batches.SetLimit(width)
+	for batch := range slices.Chunk(full, batchKeys) {
+		batches.Go(func() error { return s.deleteBatch(ctx, batch) })
+	}
+	if err := batches.Wait(); err != nil {
+		return fmt.Errorf("delete %d objects: %w", len(keys), err)
 	}
 	return nil
+}
+
+// deleteBatch asks again only for the keys that are left, and goes on for as long as they get fewer.
+func (s *store) deleteBatch(ctx context.Context, keys []string) error {
+	for {
+		before := len(keys)
+		err := s.retry(ctx, metrics.Delete, 0, func(ctx context.Context) (err error) {
+			keys, err = s.driver.delete(ctx, keys)
+			return err
+		})
+		if err == nil || !transient(err) || len(keys) >= before {
+			return err
+		}
+	}
 }
 
 // retry makes up to maxAttempts attempts at moving sizeBytes.
@@ -241,6 +291,9 @@ func (s *store) retry(ctx context.Context, op metrics.Operation, sizeBytes int64
 		began := time.Now()
 		err := attempt(attemptCtx)
 		countAttempt(ctx, op, began, err)
+		if op == metrics.List && attemptCtx.Err() != nil {
+			limit *= listPatienceGrowth
+		}
 		cancel()
 		if err == nil || made == maxAttempts || !transient(err) {
 			return err
