@@ -14,6 +14,7 @@ import (
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
 )
 
@@ -65,12 +66,18 @@ type client struct {
 	// hungUp closes when it will send no more.
 	hungUp <-chan struct{}
 	tenant limit.Tenant
+	// backlog is the memory that its unanswered requests hold.
+	backlog backlog
+	// serial numbers the server's connections in the order of their arrival.
+	serial int64
+	// meantFor is the node that its ApiVersions request named, or 0 if it named none.
+	meantFor int32
 	// mutedUntil, if set, is when a quota lets its next request be read.
 	mutedUntil atomic.Pointer[time.Time]
 }
 
 // anonymous is the principal of a listener that asks for no login.
-const anonymous = "User:ANONYMOUS"
+const anonymous = access.Anonymous
 
 func (c *client) loggedIn() bool { return c.principal != "" }
 

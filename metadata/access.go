@@ -18,16 +18,18 @@ var ErrAccessFull = fmt.Errorf("a cluster holds at most %d ACLs, and as many cre
 
 // AccessChange is made whole or not at all. What it drops goes first.
 type AccessChange struct {
-	// Put adds ACLs, and adds or replaces credentials.
+	// Put adds ACLs, adds or replaces credentials, and replaces the requirements if it has any.
 	Put access.State
 	// Drop names credentials by user and mechanism alone.
 	Drop access.State
+	// DeletedUsers are those that Drop leaves with no credential. Their logins to the console end.
+	DeletedUsers []string
 }
 
 // IsEmpty reports whether the change asks for nothing.
 func (c AccessChange) IsEmpty() bool {
 	return len(c.Put.ACLs)+len(c.Put.Credentials)+len(c.Drop.ACLs)+len(c.Drop.Credentials)+
-		len(c.Put.Quotas)+len(c.Drop.Quotas) == 0
+		len(c.Put.Quotas)+len(c.Drop.Quotas) == 0 && c.Put.Required == nil
 }
 
 // ReadAccess returns every ACL and credential, as of one moment that no failover
@@ -54,7 +56,7 @@ SELECT resource, name, pattern, principal, host, operation, permission
 		return err
 	})
 	batch.Queue(`
-SELECT user_name, mechanism, iterations, salt, stored_key, server_key
+SELECT user_name, mechanism, iterations, salt, stored_key, server_key, user_created
   FROM credentials ORDER BY 1, 2`).Query(func(rows pgx.Rows) (err error) {
 		state.Credentials, err = pgx.AppendRows(state.Credentials, rows, pgx.RowToStructByPos[access.Credential])
 		for _, c := range state.Credentials {
@@ -63,6 +65,7 @@ SELECT user_name, mechanism, iterations, salt, stored_key, server_key
 		return err
 	})
 	queueReadQuotas(&batch, &state.Quotas)
+	batch.Queue(`SELECT required FROM cluster`).QueryRow(func(row pgx.Row) error { return row.Scan(&state.Required) })
 	err = tx.SendBatch(ctx, &batch).Close()
 	return state, err
 }
@@ -79,14 +82,22 @@ func restoreAccess(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
 // ChangeAccess makes the change that decide returns for the current state. No
 // other change comes in between.
 func (s *Store) ChangeAccess(ctx context.Context, decide func(*access.Policy) AccessChange) error {
-	err := s.changeLayout(ctx, func(tx pgx.Tx, _ int64) error {
+	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		state, err := readAccess(ctx, tx)
 		if err != nil {
 			return err
 		}
-		change := decide(access.NewPolicy(state))
+		policy := access.NewPolicy(state)
+		change := decide(policy)
 		if change.IsEmpty() {
 			return nil // It still commits: the standby may lack an earlier attempt.
+		}
+		for i, c := range change.Put.Credentials {
+			created, exists := policy.UserCreated(c.User)
+			if !exists {
+				created = version
+			}
+			change.Put.Credentials[i].UserCreated = created
 		}
 		return writeAccess(ctx, tx, change)
 	})
@@ -120,9 +131,13 @@ func writeAccess(ctx context.Context, tx pgx.Tx, change AccessChange) error {
 	}
 	for _, c := range change.Put.Credentials {
 		batch.Queue(`
-INSERT INTO credentials VALUES ($1, $2, $3, $4, $5, $6)
+INSERT INTO credentials VALUES ($1, $2, $3, $4, $5, $6, $7)
     ON CONFLICT (user_name, mechanism) DO UPDATE SET iterations = $3, salt = $4, stored_key = $5, server_key = $6`,
-			c.User, int16(c.Mechanism), c.Iterations, c.Salt, c.StoredKey, c.ServerKey)
+			c.User, int16(c.Mechanism), c.Iterations, c.Salt, c.StoredKey, c.ServerKey, c.UserCreated)
+	}
+	batch.Queue(`DELETE FROM console_logins WHERE principal = ANY($1)`, column(change.DeletedUsers, access.PrincipalOf))
+	if change.Put.Required != nil {
+		batch.Queue(`UPDATE cluster SET required = $1`, change.Put.Required)
 	}
 	queueWriteQuotas(&batch, change.Drop.Quotas, change.Put.Quotas)
 	var rows int64

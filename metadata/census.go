@@ -11,13 +11,14 @@ import (
 )
 
 // A log ends with its last journal range, or else with its checkpoint. One
-// statement sees both at one moment.
+// statement sees both at one moment. The lag of a partition is that of lag.Of.
 const largestLagsSQL = `
 WITH journal_ends AS (
     SELECT r.partition_id, max(r.end_offset) end_offset
       FROM journal j, unnest(j.partition_ids, j.end_offsets) AS r(partition_id, end_offset) GROUP BY 1
 ), lags AS (
-    SELECT o.group_id, t.name, sum(greatest(0, greatest(p.tiered_end, e.end_offset) - o.committed_offset))::bigint lag
+    SELECT o.group_id, t.name,
+           sum(greatest(0, greatest(p.tiered_end, e.end_offset) - greatest(o.committed_offset, p.log_start)))::bigint lag
       FROM ` + liveOffsetsSQL + `
       JOIN partitions p ON p.topic_id = o.topic_id AND p.index = o.partition
       LEFT JOIN journal_ends e ON e.partition_id = p.id
@@ -29,7 +30,7 @@ SELECT group_id, name, lag, count(*) OVER (), (sum(lag) OVER ())::bigint
 const housekeepingSQL = `
 SELECT (SELECT count(*) FROM surveys v JOIN partitions p ON p.id = v.partition_id
           JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL WHERE v.due_at <= now()),
-       (SELECT count(*) FROM garbage WHERE queued_at < now() - $1::interval),
+       (SELECT count(*) FROM garbage WHERE queued_at < now() - ` + longestGraceSQL + `),
        (SELECT coalesce(sum(size), 0)::bigint FROM objects)`
 
 // TakeCensus reads the figures of the whole cluster. Garbage older than grace is overdue.

@@ -47,12 +47,12 @@ func (s *Store) QueueGarbage(ctx context.Context, keys []string) error {
 	return nil
 }
 
-// ClaimGarbage returns up to limit keys that have waited for grace, and hides
-// them from other brokers for hold.
+// ClaimGarbage returns up to limit keys that have waited for grace, and for the
+// grace of every other broker, and hides them from other brokers for hold.
 func (s *Store) ClaimGarbage(ctx context.Context, grace, hold time.Duration, limit int) ([]string, error) {
 	rows, _ := s.pool.Query(ctx, `
 UPDATE garbage SET claimed_until = now() + $2
- WHERE key = ANY(ARRAY(SELECT key FROM garbage WHERE queued_at <= now() - $1::interval AND claimed_until <= now()
+ WHERE key = ANY(ARRAY(SELECT key FROM garbage WHERE queued_at <= now() - `+longestGraceSQL+` AND claimed_until <= now()
                         ORDER BY queued_at, key LIMIT $3 FOR UPDATE SKIP LOCKED))
 RETURNING key`, grace, hold, limit)
 	keys, err := pgx.CollectRows(rows, pgx.RowTo[string])

@@ -78,6 +78,9 @@ type Credential struct {
 	Salt       []byte    `json:"salt"`
 	StoredKey  []byte    `json:"stored_key"`
 	ServerKey  []byte    `json:"server_key"`
+	// UserCreated tells the user from an earlier one of the same name. The database
+	// sets it. No connection outlasts a restore, so the catalog leaves it out.
+	UserCreated int64 `json:"-"`
 }
 
 // CheckMechanism refuses a stored verifier that a later release wrote, which

@@ -5,11 +5,13 @@ import (
 	"slices"
 )
 
-// State is every ACL, credential and quota of a cluster.
+// State is every ACL, credential and quota of a cluster, and what it requires of its brokers.
 type State struct {
 	ACLs        []ACL        `json:"acls,omitempty"`
 	Credentials []Credential `json:"credentials,omitempty"`
 	Quotas      []Quota      `json:"quotas,omitempty"`
+	// Required is nil if nothing has been recorded. Read it through Requirements.
+	Required *Requirements `json:"required,omitempty"`
 }
 
 // Subject is who asks.

@@ -1,0 +1,50 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+)
+
+// MaxConsoleLogins is how many logins to the console one principal may have. One more ends the oldest.
+const MaxConsoleLogins = 100
+
+// AddConsoleLogin records a login and returns its id. It also drops the logins that have run out.
+func (s *Store) AddConsoleLogin(ctx context.Context, principal string, expires time.Time) (uuid.UUID, error) {
+	id := uuid.New()
+	var batch pgx.Batch
+	batch.Queue(`INSERT INTO console_logins (id, principal, expires_at) VALUES ($1, $2, $3)`, id, principal, expires)
+	// Rows that another login is already deleting are skipped, so that two cannot deadlock.
+	batch.Queue(`
+DELETE FROM console_logins WHERE id IN (
+    SELECT id FROM console_logins
+     WHERE expires_at < now()
+        OR id = ANY(ARRAY(SELECT id FROM console_logins WHERE principal = $1 ORDER BY created_at DESC OFFSET $2))
+       FOR UPDATE SKIP LOCKED)`, principal, MaxConsoleLogins)
+	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return uuid.Nil, fmt.Errorf("record a login to the console: %w", err)
+	}
+	return id, nil
+}
+
+// HasConsoleLogin reports whether a login has not been ended.
+func (s *Store) HasConsoleLogin(ctx context.Context, id uuid.UUID) (found bool, err error) {
+	err = s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM console_logins WHERE id = $1)`, id).Scan(&found)
+	if err != nil {
+		return false, fmt.Errorf("look up a login to the console: %w", err)
+	}
+	return found, nil
+}
+
+// EndConsoleLogin returns once no failover can bring the login back.
+func (s *Store) EndConsoleLogin(ctx context.Context, id uuid.UUID) error {
+	var batch pgx.Batch
+	batch.Queue(`DELETE FROM console_logins WHERE id = $1`, id)
+	if err := s.readDurably(ctx, &batch); err != nil {
+		return fmt.Errorf("end a login to the console: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/varvelog/varve/metadata/access"
+)
+
+// ErrLessSecure means that a broker's flags fall short of what the cluster requires.
+var ErrLessSecure = errors.New("this broker would serve with less security than its cluster requires")
+
+// Require refuses a broker that enforces less than the cluster requires. If it
+// enforces more, the cluster requires that of every broker that starts later.
+func (s *Store) Require(ctx context.Context, broker access.Requirements) error {
+	var names, flags []string
+	err := s.ChangeAccess(ctx, func(policy *access.Policy) (change AccessChange) {
+		required := policy.Requirements()
+		if names, flags = required.Unmet(broker); len(names) > 0 {
+			return change
+		}
+		if raised := required.RaisedTo(broker); policy.Required == nil && raised != (access.Requirements{}) ||
+			!reflect.DeepEqual(raised, required) {
+			change.Put.Required = &raised
+		}
+		return change
+	})
+	if err == nil && len(names) > 0 {
+		return fmt.Errorf("%w: start it with %s; or, to change that on purpose, first run "+
+			"'varve cluster stop-requiring %s'", ErrLessSecure, strings.Join(flags, ", and "), strings.Join(names, " "))
+	}
+	return err
+}
+
+// StopRequiring drops the requirements of those names, and returns those that are left.
+func (s *Store) StopRequiring(ctx context.Context, names ...string) (left access.Requirements, err error) {
+	err = s.ChangeAccess(ctx, func(policy *access.Policy) AccessChange {
+		left = policy.Requirements().Without(names...)
+		return AccessChange{Put: access.State{Required: &left}}
+	})
+	return left, err
+}
