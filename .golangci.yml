@@ -79,6 +79,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/gateway
+            - github.com/varvelog/varve/internal/lag
             - github.com/varvelog/varve/internal/bufpool
             - github.com/varvelog/varve/internal/crew
             - github.com/varvelog/varve/internal/metrics

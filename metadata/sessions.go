@@ -22,6 +22,8 @@ type Registration struct {
 	Addresses   []string
 	PeerAddress string
 	Lease       time.Duration
+	// Settings are those on which brokers must agree.
+	Settings *BrokerSettings
 }
 
 // Session is a broker's right to lead. The lease, the journal and the fencing of
@@ -37,9 +39,9 @@ type Session struct {
 // OpenSession starts the store's session. Others see it only after Join.
 func (s *Store) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
 	_, err := s.pool.Exec(ctx, `
-INSERT INTO sessions (id, place, addresses, peer_address, lease_expires)
-VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5)`,
-		s.id, reg.Place, reg.Addresses, reg.PeerAddress, reg.Lease)
+INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings)
+VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5, $6)`,
+		s.id, reg.Place, reg.Addresses, reg.PeerAddress, reg.Lease, reg.Settings)
 	if err != nil {
 		return nil, fmt.Errorf("open a session: %w", err)
 	}

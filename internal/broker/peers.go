@@ -57,3 +57,10 @@ func (b *Broker) warnOfSharedIP(view *cluster.View) {
 		}
 	}
 }
+
+// servePeer serves a connection to the peer listener.
+func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
+	if t := b.awaitTerm(ctx); t != nil {
+		t.serve(func(ctx context.Context) { t.gateway.ServePeer(ctx, socket) })
+	}
+}

@@ -80,6 +80,7 @@ func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
 	}
 	session, err := store.OpenSession(starting, metadata.Registration{
 		Place: b.place(), Addresses: b.addresses, PeerAddress: peerAddress, Lease: b.config.Lease,
+		Settings: b.config.sharedSettings(),
 	})
 	if err != nil {
 		return err
