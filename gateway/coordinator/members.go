@@ -143,3 +143,9 @@ func (c *Coordinator) consumerGroup(s *shard, groupID string, joining bool) (*co
 	}
 	return consumer.New(c.config.Settings), s.vacant(groupID)
 }
+
+// AwaitServing returns once this broker serves the group, or says why it does
+// not. A request that follows is then taken into the group at once.
+func (c *Coordinator) AwaitServing(ctx context.Context, groupID string) error {
+	return c.changeMembers(ctx, groupID, func(*shard) (receipt, error) { return receipt{}, nil })
+}
