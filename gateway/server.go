@@ -66,6 +66,9 @@ type Server struct {
 	// deletedAt holds when this broker deleted each topic that nobody has asked for since.
 	deletedAt *lru.Cache[string, time.Time]
 
+	// users finds the connections of a user who is deleted.
+	users userConnections
+
 	// auditRate thins out the log of failed logins and denials.
 	auditRate    *rate.Limiter
 	auditOmitted atomic.Int64
