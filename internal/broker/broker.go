@@ -142,16 +142,15 @@ func (b *Broker) Run(ctx, leave context.Context) error {
 	peers := newDoor(Admission{MaxConnections: most, MaxPerAddress: most}, limitLog, b.metrics.Clients.PeerConnections)
 	for position, ln := range b.listeners {
 		servers.Go(func() {
-			b.accept(ln, clients, func(t *term, socket net.Conn) {
-				t.serve(func(ctx context.Context) { t.gateway.ServeClient(ctx, socket, position) })
+			b.accept(ln, clients, func(ctx context.Context, socket net.Conn) {
+				// A connection is served in the session that is current when it arrives.
+				if t := b.awaitTerm(ctx); t != nil {
+					t.serve(func(ctx context.Context) { t.gateway.ServeClient(ctx, socket, position) })
+				}
 			})
 		})
 	}
-	servers.Go(func() {
-		b.accept(b.peers, peers, func(t *term, socket net.Conn) {
-			t.serve(func(ctx context.Context) { t.gateway.ServePeer(ctx, socket) })
-		})
-	})
+	servers.Go(func() { b.accept(b.peers, peers, b.servePeer) })
 
 	return b.serveSessions(ctx, leave)
 }

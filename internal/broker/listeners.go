@@ -50,9 +50,8 @@ func advertised(flag, given, listenFlag string, ln net.Listener) (string, error)
 	return given, nil
 }
 
-// accept serves ln's connections, each in the session that is current when it
-// arrives, until ln closes.
-func (b *Broker) accept(ln net.Listener, entrance *door, serve func(*term, net.Conn)) {
+// accept serves the connections of ln that pass the entrance, until ln closes.
+func (b *Broker) accept(ln net.Listener, entrance *door, serve func(context.Context, net.Conn)) {
 	for {
 		socket, err := ln.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -65,11 +64,7 @@ func (b *Broker) accept(ln net.Listener, entrance *door, serve func(*term, net.C
 		}
 		started := b.connections.Go(func(ctx context.Context) {
 			defer func() { _ = socket.Close() }()
-			entrance.pass(ctx, socket, func(socket net.Conn) {
-				if t := b.awaitTerm(ctx); t != nil {
-					serve(t, socket)
-				}
-			})
+			entrance.pass(ctx, socket, func(socket net.Conn) { serve(ctx, socket) })
 		})
 		if !started {
 			_ = socket.Close()
