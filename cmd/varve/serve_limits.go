@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/netip"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,23 +27,38 @@ func limitFlags(config *broker.Config) []cli.Flag {
 		duration("frame-timeout", &config.Gateway.FrameTimeout, "`TIME` in which a request, once begun, must arrive whole"),
 		duration("idle-timeout", &config.Gateway.IdleTimeout, "`TIME` without a request after which a connection is closed"),
 		&cli.StringSliceFlag{
-			Name:  "proxy-protocol-from",
-			Usage: "`NETWORK` of load balancers, such as 10.0.0.0/24, whose connections begin with a PROXY header; may be repeated",
+			Name: "proxy-protocol-from",
+			Usage: "`NETWORK` of load balancers, such as 10.0.0.0/24, whose connections begin with a PROXY header, " +
+				"or 9094=10.0.0.0/24 for only the listener on that port; may be repeated",
 		},
 	}
 }
 
 func finishLimits(c *cli.Context, admission *broker.Admission) error {
 	for _, text := range c.StringSlice("proxy-protocol-from") {
-		text = strings.TrimSpace(text)
-		network, err := netip.ParsePrefix(text)
-		if address, notOne := netip.ParseAddr(text); notOne == nil {
-			network, err = address.Unmap().Prefix(address.Unmap().BitLen())
-		}
+		proxy, err := parseProxy(text)
 		if err != nil {
-			return fmt.Errorf("--proxy-protocol-from %q is not a network: write it like 10.0.0.0/24, or as one IP address", text)
+			return fmt.Errorf("--proxy-protocol-from %q is not a network: write it like 10.0.0.0/24, or as one IP address, "+
+				"and for one listener put its port first, like 9094=10.0.0.0/24", text)
 		}
-		admission.ProxyNetworks = append(admission.ProxyNetworks, network)
+		admission.Proxies = append(admission.Proxies, proxy)
 	}
 	return nil
+}
+
+// parseProxy reads NETWORK or PORT=NETWORK.
+func parseProxy(text string) (proxy broker.Proxy, err error) {
+	if portText, network, found := strings.Cut(text, "="); found {
+		port, err := strconv.ParseUint(strings.TrimSpace(portText), 10, 16)
+		if err != nil || port == 0 {
+			return proxy, strconv.ErrRange
+		}
+		proxy.Port, text = int(port), network
+	}
+	text = strings.TrimSpace(text)
+	proxy.Network, err = netip.ParsePrefix(text)
+	if address, notOne := netip.ParseAddr(text); notOne == nil {
+		proxy.Network, err = address.Unmap().Prefix(address.Unmap().BitLen())
+	}
+	return proxy, err
 }

@@ -85,13 +85,16 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 		}
 		b.addresses = append(b.addresses, address)
 	}
+	if err := config.Admission.checkProxyPorts(b.listeners); err != nil {
+		return nil, err
+	}
 	if err := b.listenForPeers(); err != nil {
 		return nil, err
 	}
 	if b.http, err = listen("--http", config.HTTP); err != nil {
 		return nil, err
 	}
-	b.http = netutil.LimitListener(b.http, maxHTTPConnections)
+	b.http = config.Admission.skippingProxyHeaders(netutil.LimitListener(b.http, maxHTTPConnections))
 	if err := b.secure(); err != nil {
 		return nil, err
 	}

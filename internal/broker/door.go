@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,8 +22,7 @@ const proxyHeaderTimeout = 10 * time.Second
 // Admission is the flags that say which connections are taken.
 type Admission struct {
 	MaxConnections, MaxPerAddress int
-	// ProxyNetworks hold the load balancers, whose connections must begin with a PROXY header.
-	ProxyNetworks []netip.Prefix
+	Proxies                       []Proxy
 }
 
 // door counts the connections of some listeners, and finds out whose they are.
@@ -49,7 +47,7 @@ func (d *door) pass(ctx context.Context, socket net.Conn, serve func(net.Conn)) 
 		return
 	}
 	defer d.count(-1)
-	if from := addressOf(socket); slices.ContainsFunc(d.ProxyNetworks, func(n netip.Prefix) bool { return n.Contains(from) }) {
+	if d.expectsHeader(socket) {
 		if socket = d.readProxyHeader(ctx, socket.(*net.TCPConn)); socket == nil {
 			return
 		}
@@ -89,9 +87,7 @@ func (d *door) countFrom(address netip.Addr, change int) bool {
 	return true
 }
 
-func addressOf(socket net.Conn) netip.Addr {
-	return socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")
-}
+func addressOf(socket net.Conn) netip.Addr { return ipOf(socket.RemoteAddr()) }
 
 // readProxyHeader returns nil if there is no valid header.
 func (d *door) readProxyHeader(ctx context.Context, socket *net.TCPConn) net.Conn {

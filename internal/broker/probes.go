@@ -9,8 +9,14 @@ import (
 // mountProbes adds the routes that machines poll.
 func (b *Broker) mountProbes(mux *http.ServeMux) {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if why := b.whyNotReady(); why != "" {
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		why := b.whyNotReady()
+		// Kubernetes takes a pod that is not ready out of the cloud's load balancer, which needs minutes to
+		// take it back. So its probe passes from when the broker first serves until it stops.
+		if r.URL.Query().Get("exclude") == "postgres" && b.wasReady() && !b.stopping.Load() {
+			why = ""
+		}
+		if why != "" {
 			http.Error(w, why, http.StatusServiceUnavailable)
 			return
 		}
