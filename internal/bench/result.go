@@ -2,7 +2,6 @@ package bench
 
 import (
 	"sync"
-	"syscall"
 	"time"
 )
 
@@ -68,10 +67,4 @@ func sum(tallies []*tally) (flow *Flow, unverified int64) {
 	}
 	flow.Latency = latencies.latency()
 	return flow, unverified
-}
-
-func cpuTime() time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only on a bad argument
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

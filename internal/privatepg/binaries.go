@@ -1,7 +1,11 @@
+//go:build unix
+
 package privatepg
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -10,6 +14,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	embedded "github.com/fergusstrange/embedded-postgres/v2"
@@ -19,6 +24,9 @@ const (
 	oldestMajor     = 15
 	downloadMajor   = 18
 	downloadTimeout = 15 * time.Minute
+
+	// packagedMajor is a version that every common system has a package of.
+	packagedMajor = 16
 )
 
 // pinned are the builds whose checksums the download library holds.
@@ -56,47 +64,78 @@ func machineSources() sources {
 // find returns a folder with initdb and postgres of the given major version,
 // or of any supported one if major is 0.
 func (s sources) find(ctx context.Context, major int, logger *slog.Logger) (string, error) {
+	problem := "no Postgres is installed"
 	for _, dir := range s.installed {
-		if found := installedMajor(ctx, dir); found >= oldestMajor && (major == 0 || found == major) {
+		found, err := installedMajor(ctx, dir)
+		if found >= oldestMajor && (major == 0 || found == major) {
 			return dir, nil
 		}
+		if err == nil {
+			problem = fmt.Sprintf("the Postgres %d in %s does not fit (Varve needs %s)", found, dir, needed(major))
+		}
 	}
-	if major == 0 {
-		major = downloadMajor
-	}
-	version, ok := pinned[major]
+	version, ok := pinned[cmp.Or(major, downloadMajor)]
 	if !ok {
 		return "", fmt.Errorf("no usable Postgres %d is installed (Varve needs %d or later)", major, oldestMajor)
 	}
 	request := embedded.BinaryRequest{Version: version, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH}
 	installation, err := s.cached.Acquire(ctx, request)
 	if err != nil {
-		logger.Info("downloading Postgres, once, since none is installed", "version", version)
+		logger.Info("downloading Postgres, once", "version", version, "reason", problem)
 		installation, err = s.download.Acquire(ctx, request)
 	}
 	if err != nil {
-		return "", fmt.Errorf("no Postgres is installed that fits, and the download of %s failed; "+
-			"check the network, or install it (apt install postgresql, brew install postgresql@%d): %w", version, major, err)
+		return "", fmt.Errorf("%s, and the download of %s failed (%w); check the network, or %s",
+			problem, version, err, howToInstall(major))
 	}
 	// The lease only guards against pruning the cache, which Varve never does.
 	if installation.Release != nil {
-		err = installation.Release()
+		if err := installation.Release(); err != nil {
+			return "", err
+		}
 	}
-	return filepath.Join(installation.Dir, "bin"), err
+	bin := filepath.Join(installation.Dir, "bin")
+	if _, err := installedMajor(ctx, bin); err != nil {
+		return "", fmt.Errorf("%s, and the downloaded one, which on Linux needs glibc 2.36 or later, "+
+			"does not run here (%w); %s", problem, err, howToInstall(major))
+	}
+	return bin, nil
 }
 
-// installedMajor returns 0 unless dir holds a working server.
-func installedMajor(ctx context.Context, dir string) int {
-	if _, err := os.Stat(filepath.Join(dir, "initdb")); err != nil || !filepath.IsAbs(dir) {
-		return 0
+func needed(major int) string {
+	if major == 0 {
+		return fmt.Sprintf("%d or later", oldestMajor)
+	}
+	return fmt.Sprintf("%d for its data", major)
+}
+
+// howToInstall gives the commands for a major version, or for one that all these systems have if it is 0.
+func howToInstall(major int) string {
+	return fmt.Sprintf(`install Postgres %[1]d, which need not be started:
+  Debian, Ubuntu:     sudo apt install postgresql-common &&
+                      sudo /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh && sudo apt install postgresql-%[1]d
+  RHEL 9:             sudo dnf module install postgresql:%[1]d/server
+  Amazon Linux 2023:  sudo dnf install postgresql%[1]d-server
+  macOS:              brew install postgresql@%[1]d`, cmp.Or(major, packagedMajor))
+}
+
+// installedMajor returns the version of the server in dir, or why dir holds none that works.
+func installedMajor(ctx context.Context, dir string) (major int, err error) {
+	if !filepath.IsAbs(dir) {
+		return 0, fmt.Errorf("%s is a relative path", dir)
+	}
+	if _, err := os.Stat(filepath.Join(dir, "initdb")); err != nil {
+		return 0, err
 	}
 	output, err := exec.CommandContext(ctx, filepath.Join(dir, "postgres"), "--version").Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		// The loader repeats its complaint for each library.
+		complaint, _, _ := strings.Cut(string(exit.Stderr), "\n")
+		return 0, fmt.Errorf("%w: %s", err, complaint)
+	}
 	if err != nil {
-		return 0
+		return 0, err
 	}
-	var major int
-	if _, err := fmt.Sscanf(string(output), "postgres (PostgreSQL) %d", &major); err != nil {
-		return 0
-	}
-	return major
+	_, err = fmt.Sscanf(string(output), "postgres (PostgreSQL) %d", &major)
+	return major, err
 }

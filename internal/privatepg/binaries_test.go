@@ -1,3 +1,5 @@
+//go:build unix
+
 package privatepg
 
 import (
@@ -45,25 +47,52 @@ func TestDownloadRefusesAnythingButThePinnedBuild(t *testing.T) {
 	}
 }
 
+// fakePostgres returns an installation whose server is a shell script. Its caller must not be a parallel test,
+// since a file cannot be run while another test's fork holds it open.
+func fakePostgres(t *testing.T, script string) string {
+	dir := t.TempDir()
+	bin, program := filepath.Join(dir, "bin"), []byte("#!/bin/sh\n"+script+"\n")
+	if err := errors.Join(os.Mkdir(bin, 0o700),
+		os.WriteFile(filepath.Join(bin, "postgres"), program, 0o700),
+		os.WriteFile(filepath.Join(bin, "initdb"), program, 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+// This is Ubuntu 22.04, whose own Postgres is too old, and whose C library is too old for the download.
+func TestSaysWhatToInstallWhereTheDownloadCannotRun(t *testing.T) {
+	own := fakePostgres(t, "echo 'postgres (PostgreSQL) 14.19 (Ubuntu 14.19-0ubuntu0.22.04.1)'") + "/bin"
+	downloaded := fakePostgres(t, "echo 'libc.so.6: version GLIBC_2.36 not found' >&2; exit 1")
+	from := sources{
+		installed: []string{own},
+		cached: embedded.ProviderFunc(func(context.Context, embedded.BinaryRequest) (*embedded.Installation, error) {
+			return &embedded.Installation{Dir: downloaded}, nil
+		}),
+	}
+	_, err := start(t.Context(), quick(t.TempDir()), from, identities())
+	wantError(t, err, "Postgres 14 in "+own, "15 or later", "GLIBC_2.36 not found",
+		"apt.postgresql.org.sh && sudo apt install postgresql-16", "postgresql:16/server", "postgresql16-server")
+}
+
 // The library takes only its pinned archives, so a provider stands in for a download that works.
 func TestDownloadsOnlyOnce(t *testing.T) {
-	t.Parallel()
-	downloads := 0
+	downloads, cache := 0, fakePostgres(t, "echo 'postgres (PostgreSQL) 18.6'")
 	from := sources{
 		installed: []string{t.TempDir()},
 		cached: embedded.ProviderFunc(func(context.Context, embedded.BinaryRequest) (*embedded.Installation, error) {
 			if downloads == 0 {
 				return nil, errors.New("not cached")
 			}
-			return &embedded.Installation{Dir: "/cache"}, nil
+			return &embedded.Installation{Dir: cache}, nil
 		}),
 		download: embedded.ProviderFunc(func(context.Context, embedded.BinaryRequest) (*embedded.Installation, error) {
 			downloads++
-			return &embedded.Installation{Dir: "/cache"}, nil
+			return &embedded.Installation{Dir: cache}, nil
 		}),
 	}
 	for _, major := range []int{0, downloadMajor} {
-		if bin, err := from.find(t.Context(), major, quiet); err != nil || bin != "/cache/bin" || downloads != 1 {
+		if bin, err := from.find(t.Context(), major, quiet); err != nil || bin != cache+"/bin" || downloads != 1 {
 			t.Errorf("find(%d) = %q, %v after %d downloads", major, bin, err, downloads)
 		}
 	}

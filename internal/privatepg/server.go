@@ -1,15 +1,5 @@
-// Package privatepg runs a Postgres that belongs to one process: it lives in a folder of that
-// process, listens on a Unix socket that only the same user can reach, and ends when the
-// process does, however that happens.
-//
-// The folder holds:
-//
-//	data/         the cluster, which is never erased
-//	data.new/     a cluster that initdb has not finished
-//	run/          the socket, unless the path would be too long
-//	postgres.log  the output since the last start
-//	owner.lock    held by the process that called Start
-//	server.lock   held by every Postgres process
+//go:build unix
+
 package privatepg
 
 import (
@@ -35,17 +25,6 @@ const (
 	stopTimeout  = 30 * time.Second
 )
 
-// Config says where and how to run Postgres.
-type Config struct {
-	// Dir is created if it is missing, and is closed to other users.
-	Dir string
-	// Logger may be nil.
-	Logger *slog.Logger
-	// Settings are postgresql.conf parameters. If they turn TCP on, it demands a password,
-	// and no role has one at first.
-	Settings map[string]string
-}
-
 // Server is a running Postgres.
 type Server struct {
 	folder  *folder
@@ -55,6 +34,9 @@ type Server struct {
 	stopOnce sync.Once
 	stopErr  error
 }
+
+// Supported returns nil if this operating system can run a private Postgres.
+func Supported() error { return nil }
 
 // Start runs Postgres, creating its cluster the first time, and returns once it takes
 // connections. ctx bounds the start alone.

@@ -39,7 +39,7 @@ func TestArchive(t *testing.T) {
 	const version = "v1.2.3-rc.1"
 	dist, script := t.TempDir(), shipped(t, "deploy/archives")
 	variables := []string{"QUICK=1", "DIST=" + dist}
-	for _, args := range [][]string{{}, {"../up"}, {"v1 -X a=b"}, {version, "windows/amd64"}} {
+	for _, args := range [][]string{{}, {"../up"}, {"v1 -X a=b"}, {version, "plan9/amd64"}} {
 		_, err := attempt(t, variables, script, args...)
 		mentions(t, err, "usage:")
 	}
