@@ -25,8 +25,9 @@ type object struct {
 	Kind     string
 	Metadata metadata
 	Spec     struct {
-		Replicas *int
-		Template struct {
+		Replicas                                 *int
+		MinReadySeconds, ProgressDeadlineSeconds int
+		Template                                 struct {
 			Metadata metadata
 			Spec     podSpec
 		}
@@ -48,7 +49,7 @@ type podSpec struct {
 	ServiceAccountName            string
 	EnableServiceLinks            *bool
 	TerminationGracePeriodSeconds int
-	Containers                    []podContainer
+	Containers, InitContainers    []podContainer
 	Volumes                       []struct {
 		Name              string
 		EmptyDir          *struct{}
@@ -62,8 +63,11 @@ type fileSource struct {
 }
 
 type podContainer struct {
-	Args []string
-	Env  []struct {
+	Name      string
+	Args      []string
+	Resources struct{ Requests map[string]string }
+	EnvFrom   []struct{ SecretRef struct{ Name string } }
+	Env       []struct {
 		Name, Value string
 		ValueFrom   struct {
 			FieldRef     struct{ FieldPath string }
@@ -209,7 +213,9 @@ func TestChartRefusesBadValuesByName(t *testing.T) {
 		"{replicas: 3, autoscaling: {enabled: true}}":           "replicas and autoscaling.enabled",
 		"autoscaling: {enabled: true, minReplicas: 7}":          "autoscaling.minReplicas is above",
 		"{autoscaling: {enabled: true}, resources: null}":       "resources.requests.cpu",
-		"terminationGracePeriodSeconds: 50":                     "terminationGracePeriodSeconds must be at least 55",
+		"terminationGracePeriodSeconds: 200":                    "terminationGracePeriodSeconds must be at least 225",
+		"tls: {secretName: tls, http: true}":                    "healthcheck-protocol in loadBalancer.annotations must be HTTPS",
+		"extraEnv: [{name: VARVE_POSTGRES, value: hunter2}]":    "use postgres.secretName",
 		"podLabels: {app.kubernetes.io/name: other}":            "podLabels must not set",
 		"flags: {admin-password: hunter2}":                      "use sasl.adminSecretName",
 		"flags: {--lease: 5s}":                                  "without its dashes",

@@ -242,7 +242,10 @@ func TestChartWithLoginsOnS3BehindAPrivateAuthority(t *testing.T) {
 
 	r := install(t, withoutRole+fmt.Sprintf(`
 bucket: {url: "s3://varve/prod?endpoint=%s", secretName: keys, caConfigMap: ca}
-loadBalancer: {port: 443, sourceRanges: []}
+loadBalancer:
+  port: 443
+  sourceRanges: []
+  annotations: {service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol: HTTPS}
 tls: {secretName: tls, http: true}
 sasl: {enabled: true, adminUser: root, adminSecretName: admin, adminSecretKey: word}
 acls: {enabled: true}`, store.URL), stored)

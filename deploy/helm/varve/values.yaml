@@ -1,4 +1,4 @@
-# docs/deploy/kubernetes.md is the guide, and ../example-values.yaml the least that installs.
+# docs/deploy/kubernetes.md is the guide, and ../example-values.yaml an example for Amazon EKS.
 
 image:
   # Both are required: build deploy/Dockerfile and push it to your registry.
@@ -12,7 +12,8 @@ postgres:
   # Required: a Secret whose secretKey holds the postgres:// URL.
   secretName: ""
   secretKey: url
-  # A ConfigMap whose ca.crt signed the server's certificate.
+  # A ConfigMap whose ca.crt signed the server's certificate. Brokers then connect with sslmode=verify-full,
+  # unless the URL has an sslmode of its own.
   caConfigMap: ""
 
 bucket:
@@ -74,12 +75,15 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
+# How long an upgrade waits after a new pod is ready, while load balancers take it in, before it stops an old one.
+minReadySeconds: 5
 # How long a pod that is told to stop goes on serving, while load balancers drop it.
 stopDelaySeconds: 10
 # At least 45 more than stopDelaySeconds.
 terminationGracePeriodSeconds: 60
 
 # The brokers' --disk-budget. The emptyDir gets 4 GiB more, since a takeover may pass the budget.
+# Unless resources name ephemeral-storage, a pod requests that much and 1 GiB for its log.
 diskGiB: 4
 
 resources:
@@ -92,6 +96,15 @@ resources:
 # Other flags of 'varve serve', without their dashes. A list repeats its flag.
 #   flags: {log-format: json, default-partitions: 6, console-host: [varve.example.com]}
 flags: {}
+
+# These are added as they are written, the first three to the broker's container and the others to the pod.
+extraEnv: []
+extraEnvFrom: []
+extraVolumeMounts: []
+extraVolumes: []
+extraContainers: []
+# A proxy to Postgres belongs here, with restartPolicy: Always, so that it runs until the broker has handed over.
+extraInitContainers: []
 
 clusterDomain: cluster.local
 podAnnotations: {}

@@ -40,6 +40,25 @@ the dollar is doubled. A number goes through JSON, since Helm would print a mill
 {{ $url }}{{ if .Values.bucket.caConfigMap }}{{ ternary "&" "?" (contains "?" $url) }}ca=/etc/varve/bucket-ca/ca.crt{{ end }}
 {{- end }}
 
+{{/* The size of the data folder's emptyDir, which leaves room for a takeover to pass the budget. */}}
+{{- define "varve.dataGiB" -}}
+{{ add (int .Values.diskGiB) 4 }}
+{{- end }}
+
+{{/*
+The broker's resources. The emptyDir and the log count as ephemeral storage: a pod that requests none is the
+first to be evicted from a full node, and GKE Autopilot evicts it at 1 GiB.
+*/}}
+{{- define "varve.resources" -}}
+{{- $resources := .Values.resources | default dict | deepCopy -}}
+{{- $requests := $resources.requests | default dict -}}
+{{- if not (or (hasKey $requests "ephemeral-storage") (hasKey ($resources.limits | default dict) "ephemeral-storage")) -}}
+{{- $size := printf "%dGi" (add (include "varve.dataGiB" . | int) 1) -}}
+{{- $_ := set $resources "requests" (set $requests "ephemeral-storage" $size) -}}
+{{- end -}}
+{{ toJson $resources }}
+{{- end }}
+
 {{/* The brokers' arguments. */}}
 {{- define "varve.args" -}}
 {{- $v := .Values -}}

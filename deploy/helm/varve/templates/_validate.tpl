@@ -48,6 +48,12 @@ loadBalancer.host is required: give the DNS name that clients will use, or set l
 {{- else if not (and (regexMatch "^[A-Za-z0-9.-]+$" $host) (regexMatch "[A-Za-z]" $host)) }}
 loadBalancer.host must be a DNS name, with no scheme or port: some clients stall when brokers share an IP address
 {{- end }}
+{{- $annotations := default dict $v.loadBalancer.annotations }}
+{{- $check := get $annotations "service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol" | upper }}
+{{- $scheme := ternary "HTTPS" "HTTP" $v.tls.http }}
+{{- if and (hasPrefix "HTTP" $check) (ne $check $scheme) }}
+tls.http is {{ $v.tls.http }}, so aws-load-balancer-healthcheck-protocol in loadBalancer.annotations must be {{ $scheme }}
+{{- end }}
 {{- if not (or $authenticated $v.loadBalancer.sourceRanges) }}
 the load balancer would admit anyone: set loadBalancer.sourceRanges, sasl.enabled or tls.clientCAConfigMap
 {{- end }}
@@ -106,6 +112,12 @@ podLabels must not set {{ $label }}, by which the Services find the pods
   "tls-cert" "tls.secretName" "tls-key" "tls.secretName" "tls-client-ca" "tls.clientCAConfigMap" "http-tls" "tls.http"
   "admin-user" "sasl.adminUser" "admin-password" "sasl.adminSecretName" "admin-password-file" "sasl.adminSecretName"
   "acls" "acls.enabled" "super-user" "acls.superUsers" }}
+{{- range $v.extraEnv }}
+{{- $flag := trimPrefix "VARVE_" .name | lower | replace "_" "-" }}
+{{- if and (hasPrefix "VARVE_" .name) (hasKey $owners $flag) }}
+extraEnv has {{ .name }}, which the chart sets{{ with get $owners $flag }}: use {{ . }}{{ end }}
+{{- end }}
+{{- end }}
 {{- range $name, $_ := $v.flags }}
 {{- if not (regexMatch "^[a-z][a-z0-9-]*$" $name) }}
 flags has {{ toJson $name }}: write a flag's name without its dashes, such as log-format

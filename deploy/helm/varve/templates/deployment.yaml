@@ -15,7 +15,9 @@ spec:
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
-  minReadySeconds: 5
+  {{- $minReady := ternary 5 (int $v.minReadySeconds) (kindIs "invalid" $v.minReadySeconds) }}
+  minReadySeconds: {{ $minReady }}
+  progressDeadlineSeconds: {{ add $minReady 600 }}
   selector:
     matchLabels: {{- include "varve.selector" . | nindent 6 }}
   template:
@@ -53,6 +55,9 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "varve.selector" . | nindent 14 }}
+      {{- with $v.extraInitContainers }}
+      initContainers: {{ toJson . }}
+      {{- end }}
       containers:
         - name: broker
           image: {{ printf "%s:%s" $v.image.repository $v.image.tag | toJson }}
@@ -70,6 +75,9 @@ spec:
             {{- if $v.postgres.caConfigMap }}
             - name: PGSSLROOTCERT
               value: /etc/varve/postgres-ca/ca.crt
+            # The default, prefer, verifies nothing and falls back to plain text.
+            - name: PGSSLMODE
+              value: verify-full
             {{- end }}
             {{- if $v.bucket.secretName }}
             {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
@@ -78,6 +86,12 @@ spec:
                 secretKeyRef: {name: {{ toJson $v.bucket.secretName }}, key: {{ . }}}
             {{- end }}
             {{- end }}
+            {{- range $v.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- with $v.extraEnvFrom }}
+          envFrom: {{ toJson . }}
+          {{- end }}
           ports:
             - {name: kafka, containerPort: 9092}
             - {name: peer, containerPort: 9093}
@@ -91,8 +105,10 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
+          # Nor does readiness, once a broker has served. A failover would take every pod out of the load
+          # balancer, which needs longer to take them back than Postgres needs to return.
           readinessProbe:
-            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: "/readyz?exclude=postgres", port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
@@ -100,7 +116,7 @@ spec:
             preStop:
               exec:
                 command: [sleep, "{{ int $v.stopDelaySeconds }}"]
-          resources: {{ $v.resources | default dict | toJson }}
+          resources: {{ include "varve.resources" . }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -111,9 +127,18 @@ spec:
             {{- range $folder, $_ := $files }}
             - {name: {{ $folder }}, mountPath: /etc/varve/{{ $folder }}, readOnly: true}
             {{- end }}
+            {{- range $v.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+        {{- range $v.extraContainers }}
+        - {{ toJson . }}
+        {{- end }}
       volumes:
         - name: data
-          emptyDir: {sizeLimit: {{ add (int $v.diskGiB) 4 }}Gi}
+          emptyDir: {sizeLimit: {{ include "varve.dataGiB" . }}Gi}
         {{- range $folder, $source := $files }}
         - {{ set $source "name" $folder | toJson }}
+        {{- end }}
+        {{- range $v.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}

@@ -6,7 +6,7 @@ metadata:
   labels: {{- include "varve.labels" . | nindent 4 }}
 spec:
   maxUnavailable: {{ int .Values.disruptionBudget.maxUnavailable }}
-  # While Postgres is down no broker is ready, which must not block a node's drain.
+  # While Postgres is down no new broker gets ready, which must not block a node's drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "varve.selector" . | nindent 6 }}
