@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/varvelog/varve/compaction/internal/spool"
 	"github.com/varvelog/varve/compaction/plan"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/wake"
@@ -18,6 +19,7 @@ const (
 	swapAttempts   = 5
 	swapRetry      = 200 * time.Millisecond
 	garbageTimeout = 5 * time.Second
+	spoolMemory    = 1 << 20
 )
 
 // errReplaced means that another job got to a rewrite's inputs first.
@@ -30,7 +32,7 @@ type filter func(record.Batch) (record.Batch, error)
 type draft struct {
 	inputs []plan.Segment
 	index  *segment.Index
-	data   spool
+	data   *spool.Spool
 	// thinned says that it lacks records that its inputs hold.
 	thinned       bool
 	droppedAborts []int64
@@ -39,7 +41,7 @@ type draft struct {
 // compose copies adjoining segments into one, through keep if that is set. The
 // caller closes the draft's data, even after an error.
 func (j *Jobs) compose(ctx context.Context, from source, rows []plan.Segment, keep filter) (*draft, error) {
-	d := &draft{inputs: rows, data: spool{scratch: j.config.Scratch}}
+	d := &draft{inputs: rows, data: spool.New(j.config.Scratch, spoolMemory)}
 	inputs, err := openInputs(ctx, from, rows)
 	if err != nil {
 		return d, err
@@ -62,7 +64,8 @@ func (j *Jobs) compose(ctx context.Context, from source, rows []plan.Segment, ke
 			return nil
 		}
 		d.index.Extend(kept.EndOffset(), int64(len(kept)), kept.MaxTimestamp())
-		return d.data.write(kept)
+		_, err := d.data.Write(kept)
+		return err
 	})
 	if err != nil {
 		return d, err
@@ -97,7 +100,7 @@ func joinIndexes(inputs []input) *segment.Index {
 
 // upload puts a draft in the bucket, and returns the swap that brings it into use.
 func (j *Jobs) upload(ctx context.Context, d *draft) (metadata.Swap, error) {
-	body, err := d.data.body()
+	body, err := d.data.Body()
 	if err != nil {
 		return metadata.Swap{}, err
 	}
@@ -139,9 +142,16 @@ func (j *Jobs) swap(ctx context.Context, swaps []metadata.Swap) ([]bool, error) 
 // nothing, they stay as they are.
 func (j *Jobs) replace(ctx context.Context, rows []plan.Segment, keep filter) error {
 	d, err := j.compose(ctx, j.config.Bucket, rows, keep)
-	defer d.data.close()
+	defer d.data.Close()
 	if err != nil || keep != nil && !d.thinned {
 		return err
+	}
+	// A retired database may have removed values in favour of records that its
+	// restore has lost. Replays and later restores would prefer that segment.
+	if d.thinned {
+		if err := j.config.CheckTenancy(ctx); err != nil {
+			return err
+		}
 	}
 	swap, err := j.upload(ctx, d)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/segment"
 )
 
 // Piece is some offsets of a partition, and the segment that they are taken from.
@@ -43,7 +44,7 @@ func Cover(found []*Found, logStart int64) []Piece {
 		}
 		piece := &pieces[len(pieces)-1]
 		for _, other := range over {
-			if rivals(other, best) && !slices.Contains(piece.Rivals, other) {
+			if other != best && mayBeLatest(other, over) && !slices.Contains(piece.Rivals, other) {
 				piece.Rivals = append(piece.Rivals, other)
 			}
 		}
@@ -61,9 +62,19 @@ func rank(a, b *Found) int {
 		a.Modified.Compare(b.Modified), cmp.Compare(a.ObjectKey, b.ObjectKey))
 }
 
-// rivals passes over a segment only if its generation and its date agree that it is older.
-func rivals(other, best *Found) bool {
-	return other != best && other.Generation > 0 && (other.Generation == best.Generation || !other.Modified.Before(best.Modified))
+// mayBeLatest reports whether a compacted segment may lack a record that the
+// others over the same offsets hold. It passes over one only if the same session
+// has compacted it further since. Between sessions a date proves nothing: one
+// that was paused and fenced can upload a stale rewrite at any time.
+func mayBeLatest(f *Found, over []*Found) bool {
+	writer, _ := segment.WriterOf(f.ObjectKey)
+	return f.Generation > 0 && !slices.ContainsFunc(over, func(later *Found) bool {
+		if later.Generation <= f.Generation || !f.Modified.Before(later.Modified) {
+			return false
+		}
+		laterWriter, _ := segment.WriterOf(later.ObjectKey)
+		return laterWriter == writer
+	})
 }
 
 // Straddles reports whether the segment holds the first offset that a restore

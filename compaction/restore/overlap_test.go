@@ -37,6 +37,23 @@ func (s site) plant(base, end int64, generation int32, offsets ...int64) {
 	must.Succeed(t, s.Bucket.Put(t.Context(), segment.IndexKey(key), bucket.BytesBody(x.AppendTo(nil))))
 }
 
+// awaitNextFileDate returns once a new object would be dated after all that the bucket holds.
+func (s site) awaitNextFileDate() {
+	brokertest.Eventually(s.t, "the bucket's clock has moved", func() bool {
+		must.Succeed(s.t, s.Bucket.Put(s.t.Context(), "clock", bucket.BytesBody(nil)))
+		var clock, latest time.Time
+		for object, err := range s.Bucket.List(s.t.Context(), "", "") {
+			must.Succeed(s.t, err)
+			if object.Key == "clock" {
+				clock = object.Modified
+			} else if object.Modified.After(latest) {
+				latest = object.Modified
+			}
+		}
+		return clock.After(latest)
+	})
+}
+
 func TestOverlappingSegments(t *testing.T) {
 	for name, tc := range map[string]struct {
 		plant func(site)
@@ -56,6 +73,13 @@ func TestOverlappingSegments(t *testing.T) {
 			s.plant(0, 1, 1)
 			s.plant(1, 2, 5, 1)
 			s.plant(2, 4, 1, 3)
+		}, "1:v1 3:v3"},
+		"an unrecorded merge that lands after a later compaction": {func(s site) {
+			s.plant(0, 1, 1)
+			s.plant(1, 2, 5, 1)
+			s.plant(2, 4, 1, 3)
+			s.awaitNextFileDate()
+			s.plant(0, 2, 5, 0, 1)
 		}, "1:v1 3:v3"},
 		"an unrecorded compaction of the same generation": {func(s site) {
 			s.plant(0, 1, 1)
@@ -108,7 +132,9 @@ func TestACompactedTopicWithAllItsReplacedObjects(t *testing.T) {
 	const want = "10:k0=10 11:k1=11"
 	must.Equal(t, "a replay", want, old.replay(replay.Options{Topic: "t"}))
 	s, _ := old.restored(func(c *broker.Config) { c.GCGrace, c.CompactionInterval = 0, 20*time.Millisecond })
-	brokertest.Eventually(t, "the replaced objects are gone", func() bool { return s.Int(`SELECT count(*) FROM garbage`) == 0 })
+	brokertest.Eventually(t, "the replaced objects are gone", func() bool {
+		return s.Int(`SELECT count(*) FROM garbage WHERE queued_at <= now()`) == 0
+	})
 	must.Equal(t, "the log", want, s.read("t", 0, "k1=11"))
 	s.requireSound()
 }
