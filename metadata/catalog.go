@@ -19,6 +19,8 @@ type Catalog struct {
 	// TakenAt is by the database's clock, in Unix milliseconds.
 	TakenAt int64 `json:"taken_at"`
 	CatalogContents
+	// Offsets is empty in a snapshot, which reads them one at a time.
+	Offsets []CatalogOffset `json:"offsets,omitempty"`
 
 	// A change to the rest alone does not call for a new catalog.
 
@@ -27,13 +29,16 @@ type Catalog struct {
 	// TieredEnds has, for each topic, how far each partition was checkpointed.
 	TieredEnds    map[TopicID][]int64 `json:"tiered_ends,omitempty"`
 	DeletedTopics []TopicID           `json:"deleted_topics,omitempty"`
+	// PendingEnds must all be reached before a restore may use Offsets.
+	PendingEnds []PendingEnd `json:"pending_ends,omitempty"`
+	// First says that no catalog was recorded before this one.
+	First bool `json:"first,omitempty"`
 }
 
-// CatalogContents is the part of a catalog whose every change goes to the
-// bucket. Each field has its entry in catalogSections.
+// CatalogContents is, with the group offsets, the part of a catalog whose every
+// change goes to the bucket. Each field has its entry in catalogSections.
 type CatalogContents struct {
-	Topics  []CatalogTopic  `json:"topics,omitempty"`
-	Offsets []CatalogOffset `json:"offsets,omitempty"`
+	Topics []CatalogTopic `json:"topics,omitempty"`
 	access.State
 }
 
@@ -58,16 +63,6 @@ type RestorePoint struct {
 	End         int64 `json:"end"`
 }
 
-// CatalogOffset is a group's position in one partition.
-type CatalogOffset struct {
-	Group       []byte  `json:"group"`
-	Topic       TopicID `json:"topic"`
-	Partition   int32   `json:"partition"`
-	Offset      int64   `json:"offset"`
-	LeaderEpoch int32   `json:"leader_epoch"`
-	Metadata    []byte  `json:"metadata,omitempty"`
-}
-
 // catalogSection takes one field of CatalogContents out of a database, in an
 // order that is the same each time, and puts it into an empty one.
 type catalogSection struct {
@@ -77,7 +72,6 @@ type catalogSection struct {
 
 var catalogSections = []catalogSection{
 	{readCatalogTopics, restoreTopics},
-	{readCatalogOffsets, restoreOffsets},
 	{readCatalogAccess, restoreAccess},
 }
 
@@ -100,22 +94,6 @@ func restoreTopics(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
 		}
 		return []any{t.ID, t.Name, t.Overrides, 1}
 	})
-}
-
-func readCatalogOffsets(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {
-	rows, _ := tx.Query(ctx, `
-SELECT o.group_id, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.metadata
-  FROM `+liveOffsetsSQL+` ORDER BY 1, 2, 3`)
-	c.Offsets, err = pgx.CollectRows(rows, pgx.RowToStructByPos[CatalogOffset])
-	return err
-}
-
-func restoreOffsets(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
-	return copyRows(ctx, tx, "group_offsets", "group_id topic_id partition committed_offset leader_epoch metadata", c.Offsets,
-		func(o CatalogOffset) []any {
-			// A nil slice would be null.
-			return []any{append([]byte{}, o.Group...), o.Topic, o.Partition, o.Offset, o.LeaderEpoch, append([]byte{}, o.Metadata...)}
-		})
 }
 
 // CatalogStatus describes the catalog in the bucket.
@@ -150,22 +128,32 @@ func (s *Store) CatalogStatus(ctx context.Context) (CatalogStatus, error) {
 // CatalogSnapshot is the database as a catalog, and the bucket's status then.
 type CatalogSnapshot struct {
 	Catalog
-	Status        CatalogStatus
+	Status CatalogStatus
+	// OffsetsDigest stands for the group offsets. It is empty if there are none.
+	OffsetsDigest string
+	// MayBegin is false while another broker is writing a catalog.
+	MayBegin      bool
 	lastPartition int64
+	tx            pgx.Tx
 }
 
 // NextSerial follows the clock too, so that a database put back from a backup
 // does not write catalogs that sort below those of its lost future.
-func (c CatalogSnapshot) NextSerial() int64 { return max(c.Status.Serial+1, c.TakenAt) }
+func (c *CatalogSnapshot) NextSerial() int64 { return max(c.Status.Serial+1, c.TakenAt) }
 
 func (s *Store) inSnapshot(ctx context.Context, read func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, read)
 }
 
-// ReadCatalog reads a catalog in one snapshot.
-func (s *Store) ReadCatalog(ctx context.Context) (CatalogSnapshot, error) {
-	var c CatalogSnapshot
+// writerIsFreeSQL holds for the catalog row c unless a live session other than $1 is writing.
+const writerIsFreeSQL = `
+(writer_until < now() OR NOT EXISTS (SELECT FROM sessions WHERE id = c.writer AND id <> $1 AND NOT fenced))`
+
+// ReadCatalog reads a catalog in one snapshot, and passes it to use. Only until
+// use returns can the snapshot's methods read more of it.
+func (s *Session) ReadCatalog(ctx context.Context, use func(*CatalogSnapshot) error) error {
 	err := s.inSnapshot(ctx, func(tx pgx.Tx) (err error) {
+		c := &CatalogSnapshot{tx: tx}
 		rows, _ := tx.Query(ctx, catalogStatusSQL)
 		if c.Status, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[CatalogStatus]); err != nil {
 			return err
@@ -175,20 +163,25 @@ SELECT id, incarnation, floor(extract(epoch FROM now()) * 1000)::bigint, (SELECT
        (SELECT coalesce(max(leader_epoch), 0) FROM partitions), (SELECT coalesce(max(id), 0) FROM partitions),
        (SELECT jsonb_object_agg(topic_id, ends)
           FROM (SELECT topic_id, array_agg(tiered_end ORDER BY index) ends FROM partitions GROUP BY 1) e),
-       ARRAY(SELECT t.id FROM topics t WHERE deleted_at IS NOT NULL)
-  FROM cluster`).Scan(&c.ClusterID, &c.Incarnation, &c.TakenAt, &c.NextProducerID,
-			&c.MaxLeaderEpoch, &c.lastPartition, &c.TieredEnds, &c.DeletedTopics)
+       ARRAY(SELECT t.id FROM topics t WHERE deleted_at IS NOT NULL),
+       (`+offsetsDigestSQL+`), (SELECT `+writerIsFreeSQL+` FROM catalog c)
+  FROM cluster`, s.id).Scan(&c.ClusterID, &c.Incarnation, &c.TakenAt, &c.NextProducerID,
+			&c.MaxLeaderEpoch, &c.lastPartition, &c.TieredEnds, &c.DeletedTopics, &c.OffsetsDigest, &c.MayBegin)
 		for _, section := range catalogSections {
 			if err == nil {
 				err = section.read(ctx, tx, &c.CatalogContents)
 			}
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		c.First = c.Status.Key == ""
+		return use(c)
 	})
 	if err != nil {
-		return CatalogSnapshot{}, fmt.Errorf("read the catalog from the database: %w", err)
+		return fmt.Errorf("read the catalog from the database: %w", err)
 	}
-	return c, nil
+	return nil
 }
 
 // ClaimCatalogReview reports whether the caller should look for changes, which
@@ -204,11 +197,11 @@ func (s *Store) ClaimCatalogReview(ctx context.Context, period time.Duration) (b
 // BeginCatalog makes the session the catalog's writer for at most hold. It
 // reports false if another is writing, or has begun since the snapshot: so
 // serials are in the order of their snapshots, however late a PUT lands.
-func (s *Session) BeginCatalog(ctx context.Context, c CatalogSnapshot, key string, hold time.Duration) (begun bool, err error) {
+func (s *Session) BeginCatalog(ctx context.Context, c *CatalogSnapshot, key string, hold time.Duration) (begun bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 WITH old AS (
     SELECT pending_key FROM catalog c
-     WHERE serial = $2 AND (writer_until < now() OR NOT EXISTS (SELECT FROM sessions WHERE id = c.writer AND id <> $1 AND NOT fenced))
+     WHERE serial = $2 AND `+writerIsFreeSQL+`
        FOR UPDATE
 ), begun AS (
     UPDATE catalog SET serial = $3, pending_key = $4, writer = $1, writer_until = now() + $5, digest = NULL, topics_digest = NULL,
@@ -230,18 +223,24 @@ func (s *Session) AbandonCatalog(ctx context.Context) error {
 	return err
 }
 
-// RecordCatalog notes that the snapshot is in the bucket, and queues the catalog
-// before it for deletion. It reports false if another writer has taken over.
-func (s *Session) RecordCatalog(ctx context.Context, c CatalogSnapshot, key string, digest, topicsDigest []byte) (recorded bool, err error) {
+// RecordCatalog notes that the snapshot is in the bucket. It and the one before
+// it stay until ReleaseCatalogs. It reports false if another writer has taken over.
+func (s *Session) RecordCatalog(ctx context.Context, c *CatalogSnapshot, key string, digest, topicsDigest []byte) (recorded bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 WITH old AS (SELECT key FROM catalog WHERE pending_key = $1 FOR UPDATE
 ), recorded AS (
     UPDATE catalog SET key = $1, pending_key = NULL, writer = NULL, digest = $2, topics_digest = $3, last_partition = $4, taken_at = $5
       FROM old RETURNING old.key
-), queued AS (
-    INSERT INTO garbage (key) SELECT key FROM recorded WHERE key IS NOT NULL ON CONFLICT DO NOTHING
+), kept AS (
+    INSERT INTO kept_catalogs (key, partition_ids, end_offsets, committing)
+    SELECT $1, $6::bigint[], $7::bigint[], $8::boolean[] FROM recorded
+    UNION ALL SELECT key, '{}', '{}', '{}' FROM recorded WHERE key IS NOT NULL
+        ON CONFLICT DO NOTHING
 )
-SELECT EXISTS (TABLE recorded)`, key, digest, topicsDigest, c.lastPartition, time.UnixMilli(c.TakenAt)).Scan(&recorded)
+SELECT EXISTS (TABLE recorded)`, key, digest, topicsDigest, c.lastPartition, time.UnixMilli(c.TakenAt),
+		column(c.PendingEnds, func(e PendingEnd) int64 { return e.id }),
+		column(c.PendingEnds, func(e PendingEnd) int64 { return e.End }),
+		column(c.PendingEnds, func(e PendingEnd) bool { return len(e.Committing) > 0 })).Scan(&recorded)
 	if err != nil {
 		return false, fmt.Errorf("record a catalog: %w", err)
 	}

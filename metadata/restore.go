@@ -10,6 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// leftoverAge is how long people have to look for lost records in what a restore does not use.
+const leftoverAge = 7 * 24 * time.Hour
+
 // Refusals to restore into a database.
 var (
 	ErrInUse    = errors.New("the database is in use")
@@ -81,6 +84,8 @@ type Restoration struct {
 	Partitions []RestoredPartition
 	Objects    []Object
 	Garbage    []string
+	// Leftovers become garbage after leftoverAge.
+	Leftovers []string
 }
 
 // RestoredPartition is a partition as of the end of its segments.
@@ -114,6 +119,9 @@ func (s *Store) Restore(ctx context.Context, r Restoration) error {
 				return err
 			}
 		}
+		if err := restoreOffsets(ctx, tx, r.Catalog.Offsets); err != nil {
+			return err
+		}
 		if err := r.copyLog(ctx, tx); err != nil {
 			return err
 		}
@@ -122,6 +130,8 @@ func (s *Store) Restore(ctx context.Context, r Restoration) error {
 		batch.Queue(`UPDATE producer_ids SET next_id = $1`, r.Catalog.NextProducerID)
 		batch.Queue(`UPDATE catalog SET serial = 1, key = $1, last_partition = $2`, r.CatalogKey, len(r.Partitions))
 		batch.Queue(`SELECT setval(pg_get_serial_sequence('partitions', 'id'), $1, false)`, len(r.Partitions)+1)
+		batch.Queue(`INSERT INTO garbage (key, queued_at) SELECT unnest($1::text[]), now() + $2 ON CONFLICT DO NOTHING`,
+			r.Leftovers, leftoverAge)
 		batch.Queue(`ANALYZE partitions, segments, objects, aborts, group_offsets`)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
@@ -133,7 +143,7 @@ func (s *Store) Restore(ctx context.Context, r Restoration) error {
 
 // copyLog numbers the partitions from 1.
 func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
-	var partitions, segments, aborts, points, markers [][]any
+	var partitions, segments, aborts, points, epochs, markers [][]any
 	for i, p := range r.Partitions {
 		id, ceiling := i+1, int64(-1)
 		for _, s := range p.Segments {
@@ -147,6 +157,7 @@ func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
 			id, p.Topic, p.Index, r.Catalog.MaxLeaderEpoch, p.LogStart, p.End, p.StableEnd,
 			ceiling, p.ProducerState, r.Catalog.NextProducerID, longestAbort(p.Aborts),
 		})
+		epochs = append(epochs, []any{id, 0, UnknownEpoch})
 		for _, a := range p.Aborts {
 			aborts = append(aborts, []any{id, a.MarkerOffset, a.FirstOffset, a.ProducerID})
 		}
@@ -166,6 +177,7 @@ func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
 		{"segments", "partition_id base_offset end_offset generation max_timestamp timestamp_ceiling object_key position size index_position index_size written_at", segments},
 		{"aborts", "partition_id marker_offset first_offset producer_id", aborts},
 		{"restore_points", "partition_id leader_epoch end_offset", points},
+		{"leader_epochs", "partition_id start_offset leader_epoch", epochs},
 		{"transaction_partitions", "partition_id producer_id serial commits marker_epoch", markers},
 		{"garbage", "key", column(r.Garbage, func(key string) []any { return []any{key} })},
 	} {

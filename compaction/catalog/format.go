@@ -5,17 +5,18 @@ package catalog
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
 	"hash/crc32"
 	"io"
 	"strings"
 
 	"github.com/google/uuid"
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/topicconfig"
@@ -28,7 +29,8 @@ const Folder = "catalog/"
 
 const (
 	magic        = "VCAT"
-	version      = 1
+	version      = 2
+	firstVersion = 1
 	suffix       = ".catalog"
 	headerSize   = len(magic) + 2
 	checksumSize = 4
@@ -54,23 +56,65 @@ func IncarnationPrefix(incarnation int64) string { return fmt.Sprintf("%s%010d."
 
 // Encode returns a catalog's object.
 func Encode(c metadata.Catalog) ([]byte, error) {
-	text, err := json.Marshal(c)
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxJSONBytes {
-		return nil, fmt.Errorf("the catalog takes %d bytes, and the limit is %d: delete unused groups", len(text), maxJSONBytes)
-	}
-	return seal(text), nil
+	var object bytes.Buffer
+	offsets := c.Offsets
+	c.Offsets = nil
+	err := encode(&object, c, func(add func(metadata.CatalogOffset) error) error {
+		for _, o := range offsets {
+			if err := add(o); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return object.Bytes(), err
 }
 
-func seal(text []byte) []byte {
-	object := bytes.NewBuffer(binary.BigEndian.AppendUint16([]byte(magic), version))
-	// Neither call can fail on a buffer.
-	zipper := gzip.NewWriter(object)
-	_, _ = zipper.Write(text)
-	_ = zipper.Close()
-	return binary.BigEndian.AppendUint32(object.Bytes(), crc32.Checksum(object.Bytes(), segment.Castagnoli))
+// encode writes a catalog's object. The group offsets, which can be most of it,
+// come from eachOffset and are never all in memory.
+func encode(object io.Writer, c metadata.Catalog, eachOffset func(add func(metadata.CatalogOffset) error) error) error {
+	text, err := newSealer(object, version)
+	if err != nil {
+		return err
+	}
+	values := json.NewEncoder(text)
+	if err := values.Encode(c); err != nil {
+		return err
+	}
+	if err := eachOffset(func(o metadata.CatalogOffset) error { return values.Encode(o) }); err != nil {
+		return err
+	}
+	return text.Close()
+}
+
+// sealer turns the JSON that is written to it into a catalog's object.
+type sealer struct {
+	object   io.Writer
+	checksum hash.Hash32
+	zipper   *gzip.Writer
+	size     int
+}
+
+func newSealer(object io.Writer, version uint16) (*sealer, error) {
+	checksum := crc32.New(segment.Castagnoli)
+	checked := io.MultiWriter(object, checksum)
+	_, err := checked.Write(binary.BigEndian.AppendUint16([]byte(magic), version))
+	return &sealer{object: object, checksum: checksum, zipper: gzip.NewWriter(checked)}, err
+}
+
+func (s *sealer) Write(text []byte) (int, error) {
+	if s.size += len(text); s.size > maxJSONBytes {
+		return 0, fmt.Errorf("the catalog passes its limit of %d bytes: delete unused groups", maxJSONBytes)
+	}
+	return s.zipper.Write(text)
+}
+
+func (s *sealer) Close() error {
+	if err := s.zipper.Close(); err != nil {
+		return err
+	}
+	_, err := s.object.Write(s.checksum.Sum(nil))
+	return err
 }
 
 // Decode reads a catalog's object.
@@ -88,8 +132,8 @@ func decode(object []byte) (c metadata.Catalog, err error) {
 		return c, fmt.Errorf("it does not begin with %q", magic)
 	}
 	intact := crc32.Checksum(object[:end], segment.Castagnoli) == binary.BigEndian.Uint32(object[end:])
-	if got := binary.BigEndian.Uint16(object[len(magic):]); got != version {
-		err = fmt.Errorf("it has format version %d, and this Varve reads version %d", got, version)
+	if got := binary.BigEndian.Uint16(object[len(magic):]); got < firstVersion || got > version {
+		err = fmt.Errorf("it has format version %d, and this Varve reads versions %d to %d", got, firstVersion, version)
 		if intact && got > version {
 			err = fmt.Errorf("%w: %w", err, errNewer)
 		}
@@ -108,7 +152,16 @@ func decode(object []byte) (c metadata.Catalog, err error) {
 	if err := decoder.Decode(&c); err != nil {
 		return c, err
 	}
-	return c, validate(c)
+	// Version 1 has its offsets within the first value, and nothing after it.
+	for {
+		var o metadata.CatalogOffset
+		if err := decoder.Decode(&o); errors.Is(err, io.EOF) {
+			return c, validate(c)
+		} else if err != nil {
+			return c, err
+		}
+		c.Offsets = append(c.Offsets, o)
+	}
 }
 
 func validate(c metadata.Catalog) error {
@@ -154,32 +207,45 @@ func Keys(ctx context.Context, b bucket.Bucket) ([]string, error) {
 	return keys, nil
 }
 
+// Read reads the catalog at key.
+func Read(ctx context.Context, b bucket.Bucket, key string) (metadata.Catalog, error) {
+	object, err := b.Get(ctx, key)
+	if err != nil {
+		return metadata.Catalog{}, err
+	}
+	c, err := Decode(object)
+	if err != nil {
+		return c, fmt.Errorf("%q: %w", key, err)
+	}
+	return c, nil
+}
+
 // Newest reads the bucket's newest catalog. It never falls back on an older
 // one, which could bring back what has been deleted.
 func Newest(ctx context.Context, b bucket.Bucket) (metadata.Catalog, error) {
+	_, c, err := NewestWithKey(ctx, b)
+	return c, err
+}
+
+// NewestWithKey is Newest, and also returns that catalog's key.
+func NewestWithKey(ctx context.Context, b bucket.Bucket) (string, metadata.Catalog, error) {
 	for missing := ""; ; {
 		keys, err := Keys(ctx, b)
 		if err != nil {
-			return metadata.Catalog{}, err
+			return "", metadata.Catalog{}, err
 		}
 		if len(keys) == 0 {
-			return metadata.Catalog{}, ErrNone
+			return "", metadata.Catalog{}, ErrNone
 		}
 		key := keys[len(keys)-1]
-		object, err := b.Get(ctx, key)
+		c, err := Read(ctx, b, key)
 		if errors.Is(err, bucket.ErrNotFound) && key != missing {
 			missing = key // A newer one has replaced it.
 			continue
 		}
-		if err != nil {
-			return metadata.Catalog{}, err
+		if errors.Is(err, ErrUnreadable) && len(keys) > 1 && !errors.Is(err, errNewer) {
+			err = fmt.Errorf("%w; to use the one before it and lose the changes in between, move it out of the bucket", err)
 		}
-		c, err := Decode(object)
-		if err != nil && len(keys) > 1 && !errors.Is(err, errNewer) {
-			return c, fmt.Errorf("%q: %w; to use the one before it and lose the changes in between, move it out of the bucket", key, err)
-		} else if err != nil {
-			return c, fmt.Errorf("%q: %w", key, err)
-		}
-		return c, nil
+		return key, c, err
 	}
 }

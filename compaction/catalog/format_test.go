@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"bytes"
 	"encoding/hex"
 	"errors"
 	"slices"
@@ -16,6 +17,15 @@ const versionOne = `{"cluster_id":"11111111-1111-4111-8111-111111111111","incarn
            "partitions":[{"log_start":3,"restores":[{"leader_epoch":1048576,"end":7}]}]}],
 "offsets":[{"group":"/wA=","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":5,"leader_epoch":-1}],
 "next_producer_id":9,"max_leader_epoch":1048577,"tiered_ends":{"22222222-2222-4222-8222-222222222222":[8]}}`
+
+// seal returns the object of version 1 that holds text.
+func seal(text []byte) []byte {
+	var object bytes.Buffer
+	sealer, _ := newSealer(&object, 1)
+	_, _ = sealer.Write(text)
+	_ = sealer.Close()
+	return object.Bytes()
+}
 
 func TestVersionOneIsRead(t *testing.T) {
 	object := seal([]byte(versionOne))
@@ -41,9 +51,9 @@ func TestDamageIsRefused(t *testing.T) {
 			}
 		}
 	}
-	object[5] = 2
+	object[5] = 3
 	for cause, object := range map[string][]byte{
-		"format version 2":      object,
+		"format version 3":      object,
 		`unknown field "later"`: seal([]byte(`{"later":[]}`)),
 		"number of partitions":  seal([]byte(strings.Replace(versionOne, "[8]", "[]", 1))),
 	} {

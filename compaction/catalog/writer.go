@@ -7,8 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"os"
 	"time"
 
+	"github.com/varvelog/varve/compaction/internal/spool"
 	"github.com/varvelog/varve/internal/outage"
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
@@ -24,20 +26,39 @@ const (
 	// Garbage is dated by the start of its transaction, which may see changes
 	// that commit later, but by less than this.
 	queueingSlack = time.Minute
+	// A catalog that is larger than this waits for its PUT on local disk.
+	spoolMemory = 4 << 20
 )
+
+// Owner says whether the bucket's prefix belongs to this database.
+type Owner interface {
+	Check(context.Context, bucket.Bucket) error
+}
 
 // Writer is one session's part in keeping the bucket's catalog current. Any of
 // its methods may return tenancy.ErrMismatch, on which the broker must stop.
 type Writer struct {
+	// Scratch returns a file without a name for a large catalog. It may be set
+	// before the writer's first use, and by default uses the system's folder.
+	Scratch func() (*os.File, error)
+
 	session *metadata.Session
 	bucket  bucket.Bucket
-	marker  tenancy.Marker
+	owner   Owner
 	turn    chan struct{}
 }
 
 // NewWriter returns the writer of a session, which must have only one.
-func NewWriter(session *metadata.Session, b bucket.Bucket, marker tenancy.Marker) *Writer {
-	return &Writer{session: session, bucket: b, marker: marker, turn: make(chan struct{}, 1)}
+func NewWriter(session *metadata.Session, b bucket.Bucket, owner Owner) *Writer {
+	return &Writer{Scratch: temporaryFile, session: session, bucket: b, owner: owner, turn: make(chan struct{}, 1)}
+}
+
+func temporaryFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "varve-*"+suffix)
+	if err == nil {
+		_ = os.Remove(file.Name())
+	}
+	return file, err
 }
 
 // Run has a change in the bucket within interval. Its writes come at least
@@ -70,12 +91,17 @@ func (w *Writer) Run(ctx context.Context, interval time.Duration, logger *slog.L
 
 // Save writes a catalog if anything has changed. If not, it sends the bucket nothing.
 func (w *Writer) Save(ctx context.Context) error {
-	return w.saveIf(ctx, func(c metadata.CatalogSnapshot) bool {
+	err := w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
 		if c.Status.Serial == 0 {
-			c.Status.Digest = digest(metadata.CatalogContents{})
+			c.Status.Digest = contentsDigest(&metadata.CatalogSnapshot{})
 		}
-		return !bytes.Equal(c.Status.Digest, digest(c.CatalogContents))
+		return !bytes.Equal(c.Status.Digest, contentsDigest(c))
 	})
+	if err != nil {
+		return err
+	}
+	// Checkpoints may have caught up with a catalog since it was written.
+	return w.session.ReleaseCatalogs(ctx)
 }
 
 // BeforeCheckpoint checks the tenancy, and sees to it that the catalog has every
@@ -83,12 +109,12 @@ func (w *Writer) Save(ctx context.Context) error {
 func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
 	status, err := w.session.CatalogStatus(ctx)
 	if err == nil && status.LacksPartition {
-		err = w.saveIf(ctx, func(c metadata.CatalogSnapshot) bool { return c.Status.LacksPartition })
+		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool { return c.Status.LacksPartition })
 	}
 	if err != nil {
 		return err
 	}
-	return w.marker.Check(ctx, w.bucket)
+	return w.owner.Check(ctx, w.bucket)
 }
 
 // BeforeDeletes checks the tenancy, and sees to it that the catalog accounts for
@@ -96,18 +122,18 @@ func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
 func (w *Writer) BeforeDeletes(ctx context.Context, grace time.Duration) error {
 	status, err := w.session.CatalogStatus(ctx)
 	if err == nil && status.Age+queueingSlack > grace {
-		err = w.saveIf(ctx, func(c metadata.CatalogSnapshot) bool {
+		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
 			return c.Status.Serial > 0 && !bytes.Equal(c.Status.TopicsDigest, digest(c.Topics))
 		})
 	}
 	if err != nil {
 		return err
 	}
-	return w.marker.Check(ctx, w.bucket)
+	return w.owner.Check(ctx, w.bucket)
 }
 
 // saveIf returns once the catalog is not stale, or it has written one itself.
-func (w *Writer) saveIf(ctx context.Context, stale func(metadata.CatalogSnapshot) bool) error {
+func (w *Writer) saveIf(ctx context.Context, stale func(*metadata.CatalogSnapshot) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*writerHold)
 	defer cancel()
 	select {
@@ -117,11 +143,7 @@ func (w *Writer) saveIf(ctx context.Context, stale func(metadata.CatalogSnapshot
 		return ctx.Err()
 	}
 	for pause := turnPoll; ; pause = min(2*pause, time.Second) {
-		snapshot, err := w.session.ReadCatalog(ctx)
-		if err != nil || !stale(snapshot) {
-			return err
-		}
-		if written, err := w.write(ctx, snapshot); written || err != nil {
+		if done, err := w.trySave(ctx, stale); done || err != nil {
 			return err
 		}
 		if !wake.Sleep(ctx, pause) {
@@ -130,19 +152,41 @@ func (w *Writer) saveIf(ctx context.Context, stale func(metadata.CatalogSnapshot
 	}
 }
 
+// trySave reports false if the catalog is stale and it is another broker's turn.
+func (w *Writer) trySave(ctx context.Context, stale func(*metadata.CatalogSnapshot) bool) (bool, error) {
+	object := spool.New(w.Scratch, spoolMemory)
+	defer object.Close()
+	var current bool
+	var encoded *metadata.CatalogSnapshot
+	err := w.session.ReadCatalog(ctx, func(c *metadata.CatalogSnapshot) error {
+		if current = !stale(c); current || !c.MayBegin {
+			return nil
+		}
+		if err := c.ReadPendingEnds(ctx); err != nil {
+			return err
+		}
+		encoded = c
+		return encode(object, c.Catalog, func(add func(metadata.CatalogOffset) error) error { return c.EachOffset(ctx, add) })
+	})
+	if err != nil || encoded == nil {
+		return current, err
+	}
+	return w.write(ctx, encoded, object)
+}
+
 // write reports false if it is another broker's turn.
-func (w *Writer) write(ctx context.Context, c metadata.CatalogSnapshot) (bool, error) {
+func (w *Writer) write(ctx context.Context, c *metadata.CatalogSnapshot, object *spool.Spool) (bool, error) {
 	key := Key(c.Incarnation, c.NextSerial(), w.session.ID())
 	begun, err := w.session.BeginCatalog(ctx, c, key, writerHold)
 	if err == nil && !begun {
 		return false, nil
 	}
 	if err == nil {
-		err = w.put(ctx, key, c.Catalog)
+		err = w.put(ctx, key, object)
 	}
 	recorded := false
 	if err == nil {
-		recorded, err = w.session.RecordCatalog(ctx, c, key, digest(c.CatalogContents), digest(c.Topics))
+		recorded, err = w.session.RecordCatalog(ctx, c, key, contentsDigest(c), digest(c.Topics))
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
@@ -155,18 +199,23 @@ func (w *Writer) write(ctx context.Context, c metadata.CatalogSnapshot) (bool, e
 		// Whoever took over queued the key, but it may have gone before the PUT landed.
 		return false, w.session.QueueGarbage(ctx, []string{key})
 	}
-	return true, nil
+	return true, w.session.ReleaseCatalogs(ctx)
 }
 
-func (w *Writer) put(ctx context.Context, key string, c metadata.Catalog) error {
-	object, err := Encode(c)
+func (w *Writer) put(ctx context.Context, key string, object *spool.Spool) error {
+	body, err := object.Body()
 	if err != nil {
 		return err
 	}
-	if err := w.marker.Check(ctx, w.bucket); err != nil {
+	if err := w.owner.Check(ctx, w.bucket); err != nil {
 		return err
 	}
-	return w.bucket.Put(ctx, key, bucket.BytesBody(object))
+	return w.bucket.Put(ctx, key, body)
+}
+
+// contentsDigest covers all whose change calls for a new catalog.
+func contentsDigest(c *metadata.CatalogSnapshot) []byte {
+	return digest([]any{c.CatalogContents, c.OffsetsDigest})
 }
 
 func digest(part any) []byte {

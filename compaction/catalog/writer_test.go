@@ -27,12 +27,12 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 // writer is a session that only writes catalogs, through a bucket of its own.
 type writer struct {
 	*catalog.Writer
-	t       *testing.T
+	t       testing.TB
 	session *metadata.Session
 	calls   *buckettest.Faulty
 }
 
-func newWriter(t *testing.T, c *brokertest.Cluster) writer {
+func newWriter(t testing.TB, c *brokertest.Cluster) writer {
 	store, err := metadata.Open(t.Context(), c.PostgresURL)
 	must.Succeed(t, err)
 	t.Cleanup(store.Close)

@@ -27,6 +27,7 @@ type rebuild struct {
 	report Report
 	// used are the data objects that hold a restored segment.
 	used map[string]bool
+	ends map[inventory.Place]restoredEnd
 }
 
 func (r *rebuild) list(ctx context.Context) ([]bucket.Object, error) {
@@ -40,7 +41,7 @@ func (r *rebuild) list(ctx context.Context) ([]bucket.Object, error) {
 }
 
 func (r *rebuild) plan(ctx context.Context, marker tenancy.Marker) error {
-	c, err := catalog.Newest(ctx, r.bucket)
+	key, c, err := catalog.NewestWithKey(ctx, r.bucket)
 	if err != nil {
 		return err
 	}
@@ -65,7 +66,7 @@ func (r *rebuild) plan(ctx context.Context, marker tenancy.Marker) error {
 		return errors.New("the cluster has been restored so often that its leader epochs have run out")
 	}
 	c.Incarnation, c.NextProducerID, c.MaxLeaderEpoch = marker.Incarnation, c.NextProducerID+producerIDLeap, c.MaxLeaderEpoch+leaderEpochLeap
-	r.result.Catalog, r.used = c, map[string]bool{}
+	r.result.Catalog, r.used, r.ends = c, map[string]bool{}, map[inventory.Place]restoredEnd{}
 	for _, topic := range c.Topics {
 		for i := range topic.Partitions {
 			place := inventory.Place{Topic: topic.ID, Partition: int32(i)}
@@ -73,6 +74,9 @@ func (r *rebuild) plan(ctx context.Context, marker tenancy.Marker) error {
 				return fmt.Errorf("topic %q, partition %d: %w", topic.Name, i, err)
 			}
 		}
+	}
+	if err := r.rewindOffsets(ctx, key); err != nil {
+		return err
 	}
 	r.clampOffsets()
 	r.discardUnused(found)
@@ -112,24 +116,13 @@ func (r *rebuild) addPartition(ctx context.Context, topic metadata.CatalogTopic,
 	for _, o := range open {
 		p.Unfinished = append(p.Unfinished, metadata.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
 	}
+	r.ends[place] = restoredEnd{offset: end, aborted: open}
 	r.result.Partitions = append(r.result.Partitions, p)
 	r.report.Partitions = append(r.report.Partitions, Partition{
 		Topic: topic.Name, Partition: place.Partition, Start: entry.LogStart, End: end,
 		Aborted: len(open), Gaps: inventory.Gaps(restored, entry.LogStart, end),
 	})
 	return nil
-}
-
-// clampOffsets keeps a group from skipping new records that take lost ones' offsets.
-func (r *rebuild) clampOffsets() {
-	c := r.result.Catalog
-	r.report.GroupOffsets = len(c.Offsets)
-	for i, o := range c.Offsets {
-		if ends := c.TieredEnds[o.Topic]; uint(o.Partition) < uint(len(ends)) && o.Offset > ends[o.Partition] {
-			c.Offsets[i].Offset, c.Offsets[i].LeaderEpoch = ends[o.Partition], -1
-			r.report.ClampedOffsets++
-		}
-	}
 }
 
 // discardUnused makes garbage of the objects that are replaced, expired or of

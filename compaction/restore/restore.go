@@ -41,9 +41,16 @@ type Report struct {
 	CatalogTime time.Time   `json:"catalog_taken_at"`
 	Partitions  []Partition `json:"partitions"`
 	// GroupOffsets counts all of them, and ClampedOffsets those moved back to their log's end.
-	GroupOffsets   int                    `json:"group_offsets"`
-	ClampedOffsets int                    `json:"clamped_offsets"`
-	Unreadable     []inventory.Unreadable `json:"unreadable"`
+	GroupOffsets   int `json:"group_offsets"`
+	ClampedOffsets int `json:"clamped_offsets"`
+	// OffsetsTime is that of the catalog that the group offsets come from. It is
+	// before CatalogTime if records were lost that had been acknowledged by then.
+	OffsetsTime time.Time `json:"offsets_taken_at"`
+	// RewoundOffsets counts the offsets that were moved back or left out for that reason.
+	RewoundOffsets int `json:"rewound_offsets"`
+	// OffsetsMayBeAhead says that the catalog from before the lost records is missing.
+	OffsetsMayBeAhead bool                   `json:"offsets_may_be_ahead"`
+	Unreadable        []inventory.Unreadable `json:"unreadable"`
 }
 
 // Partition is how far one partition was restored.
@@ -119,7 +126,7 @@ func (r *rebuild) retireAndFill(ctx context.Context, store *metadata.Store, mark
 	if err := r.plan(ctx, marker); err != nil {
 		return err
 	}
-	if err := r.requireObjects(ctx); err != nil {
+	if err := r.reviewObjects(ctx); err != nil {
 		return err
 	}
 	if err := r.publish(ctx, marker); err != nil {
@@ -144,24 +151,6 @@ func nextMarker(ctx context.Context, b bucket.Bucket) (tenancy.Marker, error) {
 		last = max(last, m.Incarnation)
 	}
 	return tenancy.Marker{ClusterID: c.ClusterID, Incarnation: last + 1}, err
-}
-
-// requireObjects notices a batch of deletes that an old broker had begun before the marker.
-func (r *rebuild) requireObjects(ctx context.Context) error {
-	listed, err := r.list(ctx)
-	if err != nil {
-		return err
-	}
-	present := make(map[string]bool, len(listed))
-	for _, object := range listed {
-		present[object.Key] = true
-	}
-	for _, object := range r.result.Objects {
-		if !present[object.Key] {
-			return fmt.Errorf("%q was deleted during the restore: stop the old brokers", object.Key)
-		}
-	}
-	return nil
 }
 
 // publish writes the new incarnation's first catalog, so that another restore

@@ -1,0 +1,132 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/varvelog/varve/compaction/catalog"
+	"github.com/varvelog/varve/compaction/inventory"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+// restoredEnd is where a restored log ends, and the transactions that are aborted there.
+type restoredEnd struct {
+	offset  int64
+	aborted []segment.OpenTransaction
+}
+
+// holds reports whether the log has all that was committed to it in a catalog's snapshot.
+func (e restoredEnd) holds(pending metadata.PendingEnd) bool {
+	return e.offset >= pending.End && !slices.ContainsFunc(e.aborted, func(t segment.OpenTransaction) bool {
+		return t.FirstOffset < pending.End && slices.Contains(pending.Committing, t.ProducerID)
+	})
+}
+
+// predatesLoss reports whether the restored logs hold every record that was
+// acknowledged before the catalog's snapshot, other than in topics deleted since.
+func (r *rebuild) predatesLoss(c metadata.Catalog) bool {
+	return !slices.ContainsFunc(c.PendingEnds, func(pending metadata.PendingEnd) bool {
+		end, live := r.ends[inventory.Place{Topic: pending.Topic, Partition: pending.Partition}]
+		return live && !end.holds(pending)
+	})
+}
+
+// rewindOffsets takes the groups back to a time before the first lost record of
+// any topic. Nothing says which group's output a record is, and a group whose
+// offsets were later than its lost output would never write that again.
+func (r *rebuild) rewindOffsets(ctx context.Context, newestKey string) error {
+	keys, err := catalog.Keys(ctx, r.bucket)
+	if err != nil {
+		return err
+	}
+	incarnation, _, _ := strings.Cut(newestKey, ".")
+	earlier := slices.DeleteFunc(keys, func(key string) bool {
+		return key >= newestKey || !strings.HasPrefix(key, incarnation)
+	})
+	newest, at := r.result.Catalog, r.result.Catalog
+	offsets := slices.Clone(newest.Offsets)
+	for _, key := range slices.Backward(earlier) {
+		if r.predatesLoss(at) {
+			break
+		}
+		c, err := catalog.Read(ctx, r.bucket, key)
+		if errors.Is(err, bucket.ErrNotFound) || errors.Is(err, catalog.ErrUnreadable) {
+			continue // One that is older still is as safe.
+		} else if err != nil {
+			return err
+		}
+		at, offsets = c, noLaterThan(offsets, c.Offsets)
+	}
+	if !r.predatesLoss(at) {
+		if at.First {
+			offsets = nil
+		} else {
+			r.report.OffsetsMayBeAhead = true
+		}
+	}
+	r.report.OffsetsTime = time.UnixMilli(at.TakenAt).UTC()
+	r.report.RewoundOffsets = countChanged(newest.Offsets, offsets)
+	// The restored cluster's first catalog waits for no checkpoint.
+	r.result.Catalog.Offsets, r.result.Catalog.PendingEnds, r.result.Catalog.First = offsets, nil, false
+	return nil
+}
+
+type offsetKey struct {
+	group string
+	inventory.Place
+}
+
+func keyOf(o metadata.CatalogOffset) offsetKey {
+	return offsetKey{string(o.Group), inventory.Place{Topic: o.Topic, Partition: o.Partition}}
+}
+
+func byKey(offsets []metadata.CatalogOffset) map[offsetKey]metadata.CatalogOffset {
+	found := make(map[offsetKey]metadata.CatalogOffset, len(offsets))
+	for _, o := range offsets {
+		found[keyOf(o)] = o
+	}
+	return found
+}
+
+// noLaterThan keeps the offsets that are in both lists, each at the lower of its
+// positions. So what was deleted stays deleted, and a reset to an earlier offset stands.
+func noLaterThan(offsets, earlier []metadata.CatalogOffset) (kept []metadata.CatalogOffset) {
+	before := byKey(earlier)
+	for _, o := range offsets {
+		switch old, existed := before[keyOf(o)]; {
+		case !existed:
+		case old.Offset <= o.Offset:
+			kept = append(kept, old)
+		default:
+			kept = append(kept, o)
+		}
+	}
+	return kept
+}
+
+func countChanged(offsets, rewound []metadata.CatalogOffset) (changed int) {
+	after := byKey(rewound)
+	for _, o := range offsets {
+		if now, kept := after[keyOf(o)]; !kept || now.Offset != o.Offset {
+			changed++
+		}
+	}
+	return changed
+}
+
+// clampOffsets keeps a group from skipping new records that take lost ones' offsets.
+func (r *rebuild) clampOffsets() {
+	c := r.result.Catalog
+	r.report.GroupOffsets = len(c.Offsets)
+	for i, o := range c.Offsets {
+		if end, live := r.ends[keyOf(o).Place]; live && o.Offset > end.offset {
+			c.Offsets[i].Offset, c.Offsets[i].LeaderEpoch = end.offset, -1
+			r.report.ClampedOffsets++
+		}
+	}
+}

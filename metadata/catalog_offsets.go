@@ -1,0 +1,113 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// maxKeptCatalogs bounds the catalogs that stay in the bucket while checkpoints lag.
+const maxKeptCatalogs = 8
+
+// CatalogOffset is a group's position in one partition.
+type CatalogOffset struct {
+	Group       []byte  `json:"group"`
+	Topic       TopicID `json:"topic"`
+	Partition   int32   `json:"partition"`
+	Offset      int64   `json:"offset"`
+	LeaderEpoch int32   `json:"leader_epoch"`
+	Metadata    []byte  `json:"metadata,omitempty"`
+}
+
+// PendingEnd is where a partition ended in a catalog's snapshot, if the bucket
+// lacked some of it. The catalog's group offsets may count on those records, as
+// the output of what the groups have consumed.
+type PendingEnd struct {
+	Topic     TopicID `json:"topic"`
+	Partition int32   `json:"partition"`
+	End       int64   `json:"end"`
+	// Committing are the producers whose transactions had committed, and had no marker here yet.
+	Committing []int64 `json:"committing,omitempty"`
+	id         int64
+}
+
+// offsetsDigestSQL lets a broker tell that no offset has changed without
+// fetching any. No two rows are equal, so no two hashes cancel each other.
+const offsetsDigestSQL = `
+SELECT coalesce(bit_xor(('x' || encode(sha256(
+           uuid_send(o.topic_id) || int4send(o.partition) || int8send(o.committed_offset) || int4send(o.leader_epoch)
+           || int4send(length(o.group_id)) || o.group_id || o.metadata), 'hex'))::bit(256))::text, '')
+  FROM ` + liveOffsetsSQL
+
+// EachOffset passes the snapshot's group offsets to use, and holds one at a time.
+func (c *CatalogSnapshot) EachOffset(ctx context.Context, use func(CatalogOffset) error) error {
+	rows, _ := c.tx.Query(ctx, `
+SELECT o.group_id, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.metadata
+  FROM `+liveOffsetsSQL+` ORDER BY 1, 2, 3`)
+	var o CatalogOffset
+	fields := []any{&o.Group, &o.Topic, &o.Partition, &o.Offset, &o.LeaderEpoch, &o.Metadata}
+	_, err := pgx.ForEachRow(rows, fields, func() error { return use(o) })
+	return err
+}
+
+const pendingEndsSQL = `
+WITH journaled AS (
+    SELECT r.id, max(r.end_offset) AS end_offset
+      FROM journal, unnest(partition_ids, end_offsets) AS r(id, end_offset) GROUP BY 1
+), committing AS (
+    SELECT partition_id AS id, array_agg(producer_id) AS producers FROM transaction_partitions WHERE commits GROUP BY 1
+)
+SELECT p.id, p.topic_id, p.index, greatest(p.tiered_end, j.end_offset), c.producers
+  FROM journaled j FULL JOIN committing c USING (id)
+  JOIN partitions p USING (id) JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
+ WHERE j.end_offset > p.tiered_end OR c.producers IS NOT NULL
+ ORDER BY p.id`
+
+// ReadPendingEnds fills in PendingEnds. That scans the journal, so it is left
+// until the snapshot is known to be written.
+func (c *CatalogSnapshot) ReadPendingEnds(ctx context.Context) (err error) {
+	if c.OffsetsDigest == "" {
+		return nil
+	}
+	rows, _ := c.tx.Query(ctx, pendingEndsSQL)
+	c.PendingEnds, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (e PendingEnd, err error) {
+		err = row.Scan(&e.id, &e.Topic, &e.Partition, &e.End, &e.Committing)
+		return e, err
+	})
+	return err
+}
+
+// A catalog is safe once checkpoints have passed its pending ends. Of too many
+// that are not, the oldest stay, since they will be the first to become so.
+const releaseCatalogsSQL = `
+WITH safe AS (
+    SELECT max(key) AS key FROM kept_catalogs WHERE NOT EXISTS (
+        SELECT FROM unnest(partition_ids, end_offsets, committing) AS e(id, end_offset, committing)
+          JOIN partitions p USING (id) JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
+         WHERE CASE WHEN e.committing THEN p.stable_end ELSE p.tiered_end END < e.end_offset)
+), released AS (
+    DELETE FROM kept_catalogs
+     WHERE key < (SELECT key FROM catalog)
+       AND (key < (TABLE safe) OR key IN (
+                SELECT key FROM kept_catalogs WHERE key >= coalesce((TABLE safe), '') ORDER BY key OFFSET $1))
+    RETURNING key
+)
+INSERT INTO garbage (key) TABLE released ON CONFLICT DO NOTHING`
+
+// ReleaseCatalogs queues for deletion the catalogs whose group offsets no restore will need.
+func (s *Store) ReleaseCatalogs(ctx context.Context) error {
+	if _, err := s.pool.Exec(ctx, releaseCatalogsSQL, maxKeptCatalogs-1); err != nil {
+		return fmt.Errorf("release old catalogs: %w", err)
+	}
+	return nil
+}
+
+func restoreOffsets(ctx context.Context, tx pgx.Tx, offsets []CatalogOffset) error {
+	const columns = "group_id topic_id partition committed_offset leader_epoch metadata"
+	return copyRows(ctx, tx, "group_offsets", columns, offsets, func(o CatalogOffset) []any {
+		// A nil slice would be null.
+		group, metadata := append([]byte{}, o.Group...), append([]byte{}, o.Metadata...)
+		return []any{group, o.Topic, o.Partition, o.Offset, o.LeaderEpoch, metadata}
+	})
+}
