@@ -41,7 +41,7 @@ func (s *Server) offsetCommit(ctx context.Context, c *call, req *kmsg.OffsetComm
 	if errors.Is(err, group.ErrNotFound) && who.PredatesEpochs {
 		err = group.ErrStaleGeneration
 	}
-	commit.answer(groupCode(err))
+	commit.answer(groupCode(s.noteLimit(c, err)))
 	return resp, nil
 }
 

@@ -40,7 +40,7 @@ func (s *Server) txnOffsetCommit(ctx context.Context, c *call, req *kmsg.TxnOffs
 	if req.Version < 6 && (errors.Is(err, group.ErrNotFound) || groupCode(err) == kerr.StaleMemberEpoch.Code) {
 		err = group.ErrStaleGeneration
 	}
-	commit.answer(groupCode(writeRefusal(err, req.Version >= 4)))
+	commit.answer(groupCode(writeRefusal(s.noteLimit(c, err), req.Version >= 4)))
 	return resp, nil
 }
 

@@ -62,6 +62,8 @@ var errorCodes = []struct {
 	{coordinator.ErrNotCoordinator, kerr.NotCoordinator},
 	{coordinator.ErrLoading, kerr.CoordinatorLoadInProgress},
 	{coordinator.ErrTooManyGroups, kerr.GroupMaxSizeReached},
+	{coordinator.ErrGroupsFull, kerr.GroupMaxSizeReached},
+	{coordinator.ErrOffsetsFull, kerr.InvalidCommitOffsetSize},
 	{group.ErrInvalidID, kerr.InvalidGroupID},
 	{group.ErrNotFound, kerr.GroupIDNotFound},
 	{group.ErrNotEmpty, kerr.NonEmptyGroup},

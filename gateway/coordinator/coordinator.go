@@ -43,18 +43,26 @@ const (
 	retryInterval    = 100 * time.Millisecond
 )
 
-// Config sets a coordinator's timings.
+// Config sets a coordinator's timings and limits.
 type Config struct {
 	group.Settings
 	// OffsetRetention is how long offsets outlive their use.
 	OffsetRetention time.Duration
 	// ExpiryInterval is how often old offsets and unused groups are removed.
 	ExpiryInterval time.Duration
+	// MaxOffsetBytes bounds the cluster's offsets, as metadata.OffsetBytes counts
+	// them. It keeps the catalog well within the size that a restore reads.
+	MaxOffsetBytes int64
+	// MaxGroupStateBytes bounds the members of all the cluster's groups together.
+	MaxGroupStateBytes int64
 }
 
 // DefaultConfig returns Kafka's timings, but see group.DefaultSettings.
 func DefaultConfig() Config {
-	return Config{Settings: group.DefaultSettings(), OffsetRetention: 7 * 24 * time.Hour, ExpiryInterval: 10 * time.Minute}
+	return Config{
+		Settings: group.DefaultSettings(), OffsetRetention: 7 * 24 * time.Hour, ExpiryInterval: 10 * time.Minute,
+		MaxOffsetBytes: 256 << 20, MaxGroupStateBytes: 128 << 20,
+	}
 }
 
 // Coordinator is one session's group coordinator.
@@ -68,12 +76,16 @@ type Coordinator struct {
 	loaded wake.Broadcast
 	writer *writer
 	topics atomic.Pointer[versionedCatalog]
+
+	offsetUsage offsetUsage
+	remoteUsage remoteUsage
 }
 
 // New returns a coordinator that serves nothing until Run.
 func New(member *cluster.Member, config Config, log *slog.Logger) *Coordinator {
 	c := &Coordinator{config: config, member: member, store: member.Session().Store, log: log}
 	c.writer = newWriter(c.store, member.Postgres)
+	c.offsetUsage.turn = make(chan struct{}, 1)
 	for i := range c.shards {
 		c.shards[i].writer = c.writer
 		c.shards[i].releasedEpoch = -1

@@ -55,6 +55,9 @@ func (c *Coordinator) exchange(ctx context.Context, groupID string, find func(*s
 
 // Join returns when the member's generation has begun. An empty group of the other protocol becomes classic.
 func (c *Coordinator) Join(ctx context.Context, groupID string, req classic.JoinRequest) (classic.JoinResult, error) {
+	if err := c.admitMember(ctx, req.Bytes(), req.MemberID == ""); err != nil {
+		return classic.JoinResult{}, err
+	}
 	req.Nonce = uuid.NewString()
 	reply, err := c.exchange(ctx, groupID, func(s *shard) (*classic.Group, error) {
 		m := s.machine(groupID)
@@ -78,6 +81,9 @@ func (s *shard) classic(groupID string) (*classic.Group, error) {
 
 // Sync returns when the generation's assignments are stored.
 func (c *Coordinator) Sync(ctx context.Context, groupID string, req classic.SyncRequest) (classic.SyncResult, error) {
+	if err := c.admitMember(ctx, req.Bytes(), false); err != nil {
+		return classic.SyncResult{}, err
+	}
 	reply, err := c.exchange(ctx, groupID,
 		func(s *shard) (*classic.Group, error) { return s.classic(groupID) },
 		func(g *classic.Group, ticket classic.Ticket) { g.Sync(time.Now(), ticket, req) })
@@ -114,6 +120,9 @@ func (c *Coordinator) Leave(ctx context.Context, groupID string, ids []group.Ide
 // classic group takes that protocol when one joins.
 func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, groupID string, h consumer.Heartbeat) (consumer.Result, error) {
 	if err := h.Validate(); err != nil {
+		return consumer.Result{}, err
+	}
+	if err := c.admitMember(ctx, h.Bytes(), h.Epoch == consumer.JoinEpoch); err != nil {
 		return consumer.Result{}, err
 	}
 	var result consumer.Result

@@ -33,6 +33,9 @@ func (c *Coordinator) CheckCommit(ctx context.Context, groupID string, who group
 }
 
 func (c *Coordinator) ifMayCommit(ctx context.Context, groupID string, who group.Committer, offsets []metadata.GroupOffset, then func(*shard) receipt) error {
+	if err := c.admitOffsets(ctx, groupID, offsets); err != nil {
+		return err
+	}
 	err := c.change(ctx, groupID, func(s *shard) (receipt, error) {
 		if err := checkCommit(s.machine(groupID), who, offsets); err != nil {
 			return receipt{}, err

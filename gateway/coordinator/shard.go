@@ -3,6 +3,7 @@ package coordinator
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/varvelog/varve/gateway/group"
@@ -26,6 +27,7 @@ type machine interface {
 	ProtocolType() string
 	Revision() uint64
 	Snapshot() []byte
+	Bytes() int64
 	Leave(now time.Time, ids []group.Identity) []error
 	Expire(now time.Time)
 	NextDeadline() time.Time
@@ -70,6 +72,8 @@ type entry struct {
 	written receipt
 	// stored is false while there is nothing in Postgres to keep the entry for.
 	stored bool
+	// bytes is its part of the shard's.
+	bytes int64
 }
 
 // answer is a reply that may leave once its write has committed.
@@ -81,6 +85,8 @@ type answer struct {
 // shard holds the groups of one seat.
 type shard struct {
 	writer *writer
+	// bytes adds up the groups in memory. It changes only under the lock.
+	bytes atomic.Int64
 
 	mu            sync.Mutex
 	seat          metadata.Seat
@@ -137,6 +143,7 @@ func (s *shard) release(epoch int32) {
 		parked <- answer{Reply: classic.Reply{Err: ErrNotCoordinator}}
 	}
 	s.groups, s.due, s.parked = nil, nil, nil
+	s.bytes.Store(0)
 }
 
 // machine returns the group's machine, or nil.
@@ -168,7 +175,13 @@ func (s *shard) install(id string, m machine) *entry {
 	return e
 }
 
+func (s *shard) resize(e *entry, bytes int64) {
+	s.bytes.Add(bytes - e.bytes)
+	e.bytes = bytes
+}
+
 func (s *shard) forget(e *entry) {
+	s.resize(e, 0)
 	delete(s.groups, e.id)
 	delete(s.due, e)
 }
@@ -176,6 +189,7 @@ func (s *shard) forget(e *entry) {
 // settle follows every call that may have changed a machine: it queues the
 // write, passes on the replies, and notes the next deadline.
 func (s *shard) settle(e *entry) receipt {
+	s.resize(e, int64(len(e.id))+e.machine.Bytes())
 	if revision := e.machine.Revision(); revision != e.queued {
 		e.queued, e.stored = revision, true
 		e.written = s.writer.save(s, e)

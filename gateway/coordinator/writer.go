@@ -17,6 +17,7 @@ import (
 const (
 	maxBatchRows     = 4096
 	maxSnapshotBytes = 8 << 20 // a statement ends with the snapshot that passes this
+	maxCommitBytes   = 4 << 20 // a batch ends with the commit that passes this
 	maxQueuedBatches = 256
 )
 
@@ -50,6 +51,8 @@ type batch struct {
 	groups  map[string]dirtyGroup
 	commits map[offsetKey]metadata.OffsetCommit
 	job     func(ctx context.Context, number int64) error
+	// offsetBytes is at least the size of commits.
+	offsetBytes int64
 
 	done chan struct{}
 	// held has the epochs of the shards that were still ours. Read it after done.
@@ -93,11 +96,24 @@ func (w *writer) backlogged() bool {
 	return len(w.queue) >= maxQueuedBatches
 }
 
+func (w *writer) queuedOffsetBytes() (n int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, b := range w.queue {
+		n += b.offsetBytes
+	}
+	return n
+}
+
+func (b *batch) full() bool {
+	return b.job != nil || len(b.groups)+len(b.commits) >= maxBatchRows || b.offsetBytes >= maxCommitBytes
+}
+
 // add lets fill write to the last batch, if that has room, or else to a new one.
 func (w *writer) add(seat metadata.Seat, fill func(*batch)) receipt {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if n := len(w.queue); n == 0 || w.queue[n-1].job != nil || len(w.queue[n-1].groups)+len(w.queue[n-1].commits) >= maxBatchRows {
+	if n := len(w.queue); n == 0 || w.queue[n-1].full() {
 		b := newBatch()
 		b.groups, b.commits = map[string]dirtyGroup{}, map[offsetKey]metadata.OffsetCommit{}
 		w.queue = append(w.queue, b)
@@ -116,6 +132,7 @@ func (w *writer) save(s *shard, e *entry) receipt {
 
 func (w *writer) commit(seat metadata.Seat, groupID string, offsets []metadata.GroupOffset, retention time.Duration) receipt {
 	return w.add(seat, func(b *batch) {
+		b.offsetBytes += metadata.OffsetBytes(groupID, offsets)
 		for _, o := range offsets {
 			b.commits[offsetKey{groupID, partitionOf(o)}] = metadata.OffsetCommit{GroupOffset: o, Group: groupID, Shard: seat, Retention: retention}
 		}

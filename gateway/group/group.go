@@ -31,6 +31,9 @@ const (
 	MaxOffsetMetadataBytes = 4096
 )
 
+// MemberOverheadBytes is about what a member takes in memory besides what it says about itself.
+const MemberOverheadBytes = 512
+
 // Settings are the timings of both protocols.
 type Settings struct {
 	// InitialDelay is how long an empty classic group waits for more members after each join.
