@@ -43,6 +43,22 @@ func (s *Server) nodes(view *cluster.View, c *client) []node {
 	return nodes
 }
 
+// sharesAddress reports whether b is at the address that the client used. This broker always is.
+func (s *Server) sharesAddress(view *cluster.View, c *client, b *metadata.Broker) bool {
+	self := view.Broker(s.member.ID())
+	return c.listener < len(b.Addresses) && strings.EqualFold(b.Addresses[c.listener], self.Addresses[c.listener])
+}
+
+// brokerWithID returns nil if the view has no such node.
+func brokerWithID(view *cluster.View, nodeID int32) *metadata.Broker {
+	for i := range view.Brokers {
+		if view.Brokers[i].NodeID == nodeID {
+			return &view.Brokers[i]
+		}
+	}
+	return nil
+}
+
 // nodeOf returns the node of a session, if it is among nodes.
 func nodeOf(nodes []node, session metadata.SessionID) (node, bool) {
 	for _, n := range nodes {

@@ -11,10 +11,10 @@ import (
 )
 
 // apiVersionsAPI answers from memory: some clients allow it only a second.
-// Version 5 has the client name the node that it expects, which behind one
-// address it cannot know.
+// In version 5 the client names the cluster and the node that it means to reach
+// (KIP-1242).
 func apiVersionsAPI() *api {
-	a := newAPI(kmsg.ApiVersions, 4, (*Server).apiVersions)
+	a := newAPI(kmsg.ApiVersions, 5, (*Server).apiVersions)
 	a.beforeLogin = true
 	return a
 }
@@ -26,11 +26,17 @@ var features = []struct {
 
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
-func (s *Server) apiVersions(_ context.Context, _ *call, req *kmsg.ApiVersionsRequest) (*kmsg.ApiVersionsResponse, error) {
+func (s *Server) apiVersions(_ context.Context, c *call, req *kmsg.ApiVersionsRequest) (*kmsg.ApiVersionsResponse, error) {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	if req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)) {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return resp, nil
+	}
+	if req.Version >= 5 {
+		if refusal := s.noteMeantNode(c.client, req); refusal != nil {
+			resp.ErrorCode = refusal.Code
+			return resp, nil
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.apis)) {
 		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: s.apis[key].maxVersion})
@@ -44,6 +50,26 @@ func (s *Server) apiVersions(_ context.Context, _ *call, req *kmsg.ApiVersionsRe
 			kmsg.ApiVersionsResponseFinalizedFeature{Name: feature.name, MinVersionLevel: feature.level, MaxVersionLevel: feature.level})
 	}
 	return resp, nil
+}
+
+// noteMeantNode remembers which node a connection is for. It refuses one that is
+// for another cluster, or for a node at another address. Behind one address, any
+// broker stands in for any other.
+func (s *Server) noteMeantNode(c *client, req *kmsg.ApiVersionsRequest) *kerr.Error {
+	switch {
+	case (req.ClusterID == nil) != (req.NodeID == -1):
+		return kerr.InvalidRequest
+	case req.ClusterID == nil:
+		return nil
+	case *req.ClusterID != s.clusterID:
+		return kerr.RebootstrapRequired
+	}
+	view := s.member.View()
+	if meant := brokerWithID(view, req.NodeID); meant != nil && !s.sharesAddress(view, c, meant) {
+		return kerr.RebootstrapRequired
+	}
+	c.meantFor = req.NodeID
+	return nil
 }
 
 // unsupportedAPIVersions tells a newer client, in the oldest layout, which

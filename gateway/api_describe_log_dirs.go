@@ -6,21 +6,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/metadata"
-	"github.com/varvelog/varve/metadata/cluster"
 )
 
 // logDirName stands for the bucket, whose address clients have no need to know.
 const logDirName = "bucket"
 
-// describeLogDirsAPI serves DescribeLogDirs. The request names nothing to route
-// by, so each broker answers for the whole cluster.
+// describeLogDirsAPI lists the partitions that the asked node leads. A partition is
+// stored once, so its other replicas do not list it.
 func describeLogDirsAPI() *api { return newAPI(kmsg.DescribeLogDirs, 5, (*Server).describeLogDirs) }
 
-func (s *Server) describeLogDirs(ctx context.Context, _ *call, req *kmsg.DescribeLogDirsRequest) (*kmsg.DescribeLogDirsResponse, error) {
+func (s *Server) describeLogDirs(ctx context.Context, c *call, req *kmsg.DescribeLogDirsRequest) (*kmsg.DescribeLogDirsResponse, error) {
 	ctx, cancel := adminContext(ctx, 0)
 	defer cancel()
 	dir := kmsg.NewDescribeLogDirsResponseDir()
-	topics, err := s.storedSizes(ctx, req)
+	topics, err := s.storedSizes(ctx, c, req)
 	dir.Dir, dir.Topics = logDirName, topics
 	dir.ErrorCode, _ = adminOutcome(err)
 
@@ -29,12 +28,14 @@ func (s *Server) describeLogDirs(ctx context.Context, _ *call, req *kmsg.Describ
 	return resp, nil
 }
 
-func (s *Server) storedSizes(ctx context.Context, req *kmsg.DescribeLogDirsRequest) ([]kmsg.DescribeLogDirsResponseDirTopic, error) {
-	view, err := s.member.Refresh(ctx)
-	if err != nil {
+func (s *Server) storedSizes(
+	ctx context.Context, c *call, req *kmsg.DescribeLogDirsRequest,
+) ([]kmsg.DescribeLogDirsResponseDirTopic, error) {
+	part, err := s.partToList(ctx, c, req)
+	if err != nil || part.empty() {
 		return nil, err
 	}
-	chosen := chosenPartitions(view, req.Topics)
+	chosen := chosenPartitions(part, req.Topics)
 	var ids []int64
 	for _, partitions := range chosen {
 		for _, p := range partitions {
@@ -46,7 +47,7 @@ func (s *Server) storedSizes(ctx context.Context, req *kmsg.DescribeLogDirsReque
 		return nil, err
 	}
 	var topics []kmsg.DescribeLogDirsResponseDirTopic
-	for _, t := range view.Topics() {
+	for _, t := range part.view.Topics() {
 		described := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.Name}
 		for _, p := range chosen[t.Name] {
 			described.Partitions = append(described.Partitions,
@@ -60,8 +61,8 @@ func (s *Server) storedSizes(ctx context.Context, req *kmsg.DescribeLogDirsReque
 }
 
 // chosenPartitions returns, by topic name, the partitions that are asked for
-// and exist. A null list asks for all.
-func chosenPartitions(view *cluster.View, asked []kmsg.DescribeLogDirsRequestTopic) map[string][]metadata.Partition {
+// and are in the part. A null list asks for all.
+func chosenPartitions(part listPart, asked []kmsg.DescribeLogDirsRequestTopic) map[string][]metadata.Partition {
 	type topicPartition struct {
 		topic string
 		index int32
@@ -73,9 +74,9 @@ func chosenPartitions(view *cluster.View, asked []kmsg.DescribeLogDirsRequestTop
 		}
 	}
 	chosen := map[string][]metadata.Partition{}
-	for _, t := range view.Topics() {
+	for _, t := range part.view.Topics() {
 		for _, p := range t.Partitions {
-			if asked == nil || wanted[topicPartition{t.Name, p.Index}] {
+			if part.covers(part.view.Broker(p.Leader)) && (asked == nil || wanted[topicPartition{t.Name, p.Index}]) {
 				chosen[t.Name] = append(chosen[t.Name], p)
 			}
 		}

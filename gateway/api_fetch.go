@@ -50,20 +50,22 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 		return c.reply(resp), nil
 	}
 	f := s.newFetch(ctx, c, req)
-	f.await(ctx, c)
-	c.tenant.Parked.Stop()
+	if err := f.await(ctx, c); err != nil {
+		return reply{}, err
+	}
+	f.survey()
 	if err := f.readWithinQuota(ctx, c, resp); err != nil {
 		return reply{}, err
 	}
 
-	reads := f.reads
-	resp.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
-	for i, t := range req.Topics {
-		partitions := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
-		for j, p := range t.Partitions {
-			partitions[j], reads = reads[0].answer(p.Partition), reads[1:]
-		}
-		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
+	for i, wanted := range f.wanted {
+		f.answers = append(f.answers, f.reads[i].answer(wanted.index))
+	}
+	answers := f.answers
+	resp.Topics = make([]kmsg.FetchResponseTopic, len(f.topics))
+	for i, t := range f.topics {
+		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.name, TopicID: t.id, Partitions: answers[:t.partitions]}
+		answers = answers[t.partitions:]
 	}
 	c.errorCode = firstError(resp)
 	next := 0
@@ -92,28 +94,10 @@ func (f *fetch) readWithinQuota(ctx context.Context, c *call, resp *kmsg.FetchRe
 		}
 	}
 	resp.ThrottleMillis = c.charge(m, size)
-	f.server.delayAnswer(ctx, c.client, f.req, fetchPausesSince, resp.ThrottleMillis)
-	return nil
-}
-
-func (s *Server) newFetch(ctx context.Context, c *call, req *kmsg.FetchRequest) *fetch {
-	f := &fetch{server: s, req: req}
-	find := s.newFinder(c)
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			r := partitionRead{
-				at:       tiering.Position{Offset: p.FetchOffset, CommittedOnly: req.IsolationLevel == readCommitted},
-				maxBytes: int64(max(0, p.PartitionMaxBytes)),
-			}
-			if req.Version < 4 {
-				r.err = kerr.UnsupportedVersion
-			} else {
-				_, r.partition, r.err = find.find(ctx, fetchRef(req, t), p.Partition, p.CurrentLeaderEpoch)
-			}
-			f.reads = append(f.reads, r)
-		}
+	if resp.ThrottleMillis > 0 && f.req.Version < fetchPausesSince {
+		f.server.delayAnswer(ctx, c, int64(size)+f.retained(), f.hold)
 	}
-	return f
+	return nil
 }
 
 func (r *partitionRead) answer(index int32) kmsg.FetchResponseTopicPartition {

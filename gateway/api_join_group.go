@@ -34,9 +34,14 @@ func (s *Server) joinGroup(ctx context.Context, c *call, req *kmsg.JoinGroupRequ
 	for _, p := range req.Protocols {
 		join.Protocols = append(join.Protocols, classic.Protocol{Name: p.Name, Metadata: p.Metadata})
 	}
+	*req = kmsg.JoinGroupRequest{Version: req.Version, Group: req.Group, MemberID: req.MemberID}
 	ctx, stop := c.whileListening(ctx)
 	defer stop()
-	joined, err := s.groups.Join(ctx, req.Group, join)
+	var joined classic.JoinResult
+	err := s.beginGroupWait(ctx, c, req.Group)
+	if err == nil {
+		joined, err = s.groups.Join(ctx, req.Group, join)
+	}
 
 	resp := kmsg.NewPtrJoinGroupResponse()
 	resp.ErrorCode, resp.MemberID = groupCode(s.noteLimit(c, err)), req.MemberID
@@ -55,4 +60,16 @@ func (s *Server) joinGroup(ctx context.Context, c *call, req *kmsg.JoinGroupRequ
 		})
 	}
 	return resp, nil
+}
+
+// beginGroupWait stops counting the body of a request that is about to enter its group, where it may wait for minutes.
+// The group copies what it needs, and has a limit on that. The handler must keep nothing else of the request.
+func (s *Server) beginGroupWait(ctx context.Context, c *call, groupID string) error {
+	if err := s.groups.AwaitServing(ctx, groupID); err != nil {
+		return err
+	}
+	c.clientID = ""
+	charged, _ := c.backlog.oldest()
+	c.backlog.strip(charged)
+	return nil
 }

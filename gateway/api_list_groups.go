@@ -6,15 +6,22 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/metadata"
 )
 
-// listGroupsAPI lists the groups of the whole cluster, where Kafka lists one
-// broker's: the request names nothing to route it by. v4 filters by state and v5 by type.
+// listGroupsAPI lists the groups that the asked node coordinates. v4 filters by
+// state and v5 by type.
 func listGroupsAPI() *api { return newAPI(kmsg.ListGroups, 5, (*Server).listGroups) }
 
-func (s *Server) listGroups(ctx context.Context, _ *call, req *kmsg.ListGroupsRequest) (*kmsg.ListGroupsResponse, error) {
+func (s *Server) listGroups(ctx context.Context, c *call, req *kmsg.ListGroupsRequest) (*kmsg.ListGroupsResponse, error) {
 	resp := kmsg.NewPtrListGroupsResponse()
-	groups, err := s.groups.List(ctx)
+	var groups []coordinator.Summary
+	part, err := s.partToList(ctx, c, req)
+	if err == nil && !part.empty() {
+		groups, err = s.groups.List(ctx)
+	}
 	if err != nil {
 		// Java asks again on this code, and gives up on NOT_COORDINATOR.
 		resp.ErrorCode = kerr.CoordinatorNotAvailable.Code
@@ -22,7 +29,8 @@ func (s *Server) listGroups(ctx context.Context, _ *call, req *kmsg.ListGroupsRe
 	}
 	stateWanted, typeWanted := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter)
 	for _, g := range groups {
-		if stateWanted(string(g.State)) && typeWanted(string(g.Kind)) {
+		leader := part.view.Broker(part.view.Shards[metadata.ShardOf(g.ID)].Leader)
+		if part.covers(leader) && stateWanted(string(g.State)) && typeWanted(string(g.Kind)) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
 				Group: g.ID, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: string(g.Kind),
 			})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,9 +14,8 @@ import (
 	"github.com/varvelog/varve/metadata"
 )
 
-// listTransactionsAPI lists the ids whose coordinator is at the address that the
-// client used: behind one address, all of them. v1 filters by age and v2 by an
-// RE2 pattern.
+// listTransactionsAPI lists the ids that the asked node coordinates. v1 filters by
+// age and v2 by an RE2 pattern.
 func listTransactionsAPI() *api { return newAPI(kmsg.ListTransactions, 2, (*Server).listTransactions) }
 
 var transactionStates = []string{
@@ -34,10 +32,15 @@ func (s *Server) listTransactions(ctx context.Context, c *call, req *kmsg.ListTr
 	resp.UnknownStateFilters = slices.DeleteFunc(slices.Clone(req.StateFilters), func(state string) bool {
 		return slices.Contains(transactionStates, state)
 	})
+	part, err := s.partToList(ctx, c, req)
+	if err != nil {
+		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code
+	}
+	if err != nil || part.empty() {
+		return resp, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
-	view := s.member.View()
-	address := view.Broker(s.member.ID()).Addresses[c.listener]
 	const pageRows = 5000
 	for after := ""; ; {
 		page, err := s.member.Session().TransactionsAfter(ctx, after, pageRows)
@@ -47,9 +50,7 @@ func (s *Server) listTransactions(ctx context.Context, c *call, req *kmsg.ListTr
 		}
 		for _, t := range page {
 			after = t.ID
-			b := transactionBroker(view, t.ID)
-			elsewhere := b != nil && c.listener < len(b.Addresses) && !strings.EqualFold(b.Addresses[c.listener], address)
-			if !elsewhere && wanted(t) {
+			if part.covers(transactionBroker(part.view, t.ID)) && wanted(t) {
 				resp.TransactionStates = append(resp.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
 					TransactionalID: t.ID, ProducerID: t.Producer.ID, TransactionState: transactions.StateName(t),
 				})

@@ -102,7 +102,9 @@ func (s *Server) produce(ctx context.Context, c *call, req *kmsg.ProduceRequest)
 		defer cancel()
 		resp := s.produceResponse(storing, c, req, outcomes)
 		resp.ThrottleMillis = throttleMillis
-		s.delayAnswer(ctx, c.client, req, producePausesSince, throttleMillis)
+		if throttleMillis > 0 && req.Version < producePausesSince {
+			s.delayAnswer(ctx, c, 0, nil)
+		}
 		return c.reply(resp), nil
 	}
 }

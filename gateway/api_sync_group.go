@@ -26,15 +26,21 @@ func (s *Server) syncGroup(ctx context.Context, c *call, req *kmsg.SyncGroupRequ
 	for _, a := range req.GroupAssignment {
 		assignments[a.MemberID] = a.MemberAssignment
 	}
-	ctx, stop := c.whileListening(ctx)
-	defer stop()
-	synced, err := s.groups.Sync(ctx, req.Group, classic.SyncRequest{
+	sync := classic.SyncRequest{
 		Identity:     identity(req.MemberID, req.InstanceID),
 		Generation:   req.Generation,
 		ProtocolType: req.ProtocolType,
 		Protocol:     req.Protocol,
 		Assignments:  assignments,
-	})
+	}
+	*req = kmsg.SyncGroupRequest{Version: req.Version, Group: req.Group}
+	ctx, stop := c.whileListening(ctx)
+	defer stop()
+	var synced classic.SyncResult
+	err := s.beginGroupWait(ctx, c, req.Group)
+	if err == nil {
+		synced, err = s.groups.Sync(ctx, req.Group, sync)
+	}
 	if resp.ErrorCode = groupCode(err); err == nil {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &synced.ProtocolType, &synced.Protocol, synced.Assignment
 	}

@@ -32,7 +32,6 @@ type connection struct {
 	client  *client
 	queue   chan finisher
 	peers   forwarder
-	backlog backlog
 	loginBy time.Time
 	// exclusive closes when the last request that is not pipelined has finished.
 	exclusive chan struct{}
@@ -54,28 +53,23 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	defer abort()
 	who.tenant.Evict = func(cause *limit.Error) { end(cause) }
 	hungUp := make(chan struct{})
-	who.hungUp = hungUp
+	who.hungUp, who.serial = hungUp, s.accepted.Add(1)
 	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), client: who, queue: make(chan finisher, maxPipelined)}
 	c.loginBy = time.Now().Add(s.settings.LoginTimeout)
-	defer c.backlog.abandon()
+	defer who.backlog.abandon()
 	c.peers = forwarder{server: s, client: who, hangUp: abort, streams: map[metadata.SessionID]*stream{}}
 
 	var readErr error
-	var parts sync.WaitGroup
-	parts.Go(func() {
+	var reader sync.WaitGroup
+	reader.Go(func() {
 		defer close(c.queue)
 		defer close(hungUp)
+		defer c.peers.endRequests()
 		readErr = c.readLoop(ctx)
 	})
-	parts.Go(func() {
-		defer func() { _ = socket.Close() }()
-		select {
-		case <-s.draining:
-			_ = socket.SetReadDeadline(time.Now())
-			<-ctx.Done()
-		case <-ctx.Done():
-		}
-	})
+	// These take no goroutine until they run, which counts with thousands of connections.
+	defer context.AfterFunc(s.draining, func() { _ = socket.SetReadDeadline(time.Now()) })()
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	writeErr := c.writeLoop(ctx)
 	if half, ok := socket.(interface{ CloseWrite() error }); ok && writeErr == nil && s.isDraining() {
 		_ = half.CloseWrite()
@@ -83,7 +77,8 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 		_, _ = io.Copy(io.Discard, socket)
 	}
 	abort()
-	parts.Wait()
+	_ = socket.Close()
+	reader.Wait()
 	c.peers.watchers.Wait()
 	err := errors.Join(context.Cause(ctx), readErr, writeErr)
 	if passed, ok := errors.AsType[*limit.Error](err); ok {
@@ -93,11 +88,4 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	}
 }
 
-func (s *Server) isDraining() bool {
-	select {
-	case <-s.draining:
-		return true
-	default:
-		return false
-	}
-}
+func (s *Server) isDraining() bool { return s.draining.Err() != nil }

@@ -38,10 +38,7 @@ func (c *connection) readLoop(ctx context.Context) error {
 // awaitRequest watches the socket even while a request is parked, so that a
 // long poll ends when its client goes.
 func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {
-	if err := c.readWithin(c.server.settings.IdleTimeout); err != nil {
-		return wire.Prefix{}, err
-	}
-	if _, err := c.in.Peek(1); err != nil {
+	if err := c.awaitFirstByte(); err != nil {
 		return wire.Prefix{}, c.late(err, "idle-timeout", c.server.settings.IdleTimeout)
 	}
 	if c.in.Buffered() < wire.PrefixSize {
@@ -61,8 +58,25 @@ func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {
 			return wire.Prefix{}, ctx.Err()
 		}
 	}
-	c.server.sitOut(ctx, c.client)
+	c.server.sitOut(ctx, c.client, c.client.mutedUntil.Load())
 	return wire.ParsePrefix(start), nil
+}
+
+// awaitFirstByte does not count a client as idle while it waits for an answer.
+func (c *connection) awaitFirstByte() error {
+	timeout := c.server.settings.IdleTimeout
+	for left := timeout; ; {
+		if err := c.readWithin(left); err != nil {
+			return err
+		}
+		_, err := c.in.Peek(1)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || !c.client.loggedIn() {
+			return err
+		}
+		if left = timeout - c.client.backlog.idleFor(); left <= 0 {
+			return err
+		}
+	}
 }
 
 // readWithin looks at draining second, so that it never undoes that deadline.
@@ -136,7 +150,8 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	began := time.Now()
 	req := a.key.Request()
 	req.SetVersion(prefix.Version)
-	if call.clientID, err = c.decode(ctx, a, req, frame); err != nil {
+	clientID, charged, err := c.decode(ctx, a, req, frame)
+	if err != nil {
 		return nil, err
 	}
 	var finish finisher
@@ -146,7 +161,9 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	forwarded := finish != nil
 	if forwarded {
 		a.counters.Forwarded()
+		c.releaseForwarded(a, charged)
 	} else {
+		call.clientID = clientID
 		finish = a.start(c.server, ctx, call, req)
 	}
 	var finished chan struct{}
@@ -158,11 +175,7 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 		if finished != nil {
 			defer close(finished)
 		}
-		defer c.backlog.settle()
-		if a.key == kmsg.Fetch || a.key == kmsg.JoinGroup || a.key == kmsg.SyncGroup {
-			c.client.tenant.Parked.Restart()
-			defer c.client.tenant.Parked.Stop()
-		}
+		defer c.client.backlog.settle()
 		r, err := finish(ctx)
 		if err == nil {
 			err = r.err
@@ -174,30 +187,47 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finis
 	}, nil
 }
 
+// releaseForwarded stops counting the body of a request that is now in a peer's memory.
+func (c *connection) releaseForwarded(a *api, charged *charge) {
+	if a.pipelined {
+		// If even this does not fit, the request stays in its room, and so slows the client.
+		c.client.backlog.tryResize(charged, c.server.rooms.waiting, &c.client.tenant, requestBytes)
+	} else {
+		c.client.backlog.strip(charged)
+	}
+}
+
 // decode adds the request to the backlog before it allocates anything for it.
-func (c *connection) decode(ctx context.Context, a *api, req kmsg.Request, frame []byte) (clientID string, err error) {
+func (c *connection) decode(
+	ctx context.Context, a *api, req kmsg.Request, frame []byte,
+) (clientID string, charged *charge, err error) {
 	clientID, body, err := wire.SplitRequest(frame, req.IsFlexible())
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	elements, err := wire.CountElements(req, body, maxElements)
 	if elements > maxElements {
-		return "", limit.Passed("request-elements", "a %s request has more than %d elements", a.key.Name(), maxElements)
+		return "", nil, limit.Passed("request-elements",
+			"a %s request has more than %d elements", a.key.Name(), maxElements)
 	}
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	bytes := requestBytes + len(clientID) + elements*elementBytes
 	if !a.pipelined {
 		bytes += len(frame)
 	}
-	if err := c.backlog.add(ctx, c.server.rooms.requests, &c.client.tenant, int64(bytes)); err != nil {
-		return "", err
+	room := c.server.rooms.requests
+	if a.key == kmsg.Fetch {
+		room = c.server.rooms.fetches
+	}
+	if charged, err = c.client.backlog.add(ctx, room, &c.client.tenant, int64(bytes)); err != nil {
+		return "", nil, err
 	}
 	if err := a.decode(req, body); err != nil {
-		return "", fmt.Errorf("%w: %s version %d: %w", wire.ErrMalformed, a.key.Name(), req.GetVersion(), err)
+		return "", nil, fmt.Errorf("%w: %s version %d: %w", wire.ErrMalformed, a.key.Name(), req.GetVersion(), err)
 	}
-	return clientID, nil
+	return clientID, charged, nil
 }
 
 // readFrame takes a frame's room all at once, so that half-read frames cannot

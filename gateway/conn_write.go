@@ -38,12 +38,12 @@ func (c *connection) write(r reply) error {
 		defer c.server.rooms.responses.of(held).Force(tenant, held).Release()
 	}
 	r.reserved.Release()
-	tenant.Writing.Restart()
-	defer tenant.Writing.Stop()
 	_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-	if err := writePaced(c.socket, r.buffers, size, &tenant.Writing); err != nil || r.relay == nil {
+	if err := writePaced(c.socket, r.buffers, size, &tenant.Writing, 0); err != nil || r.relay == nil {
 		return err
 	}
+	tenant.Writing.Restart()
+	defer tenant.Writing.Stop()
 	_, err := io.Copy(c.socket, r.relay)
 	if err == nil && r.relay.N > 0 {
 		return errPeerLost

@@ -3,13 +3,13 @@ package gateway
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/limit"
-	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/tiering"
 )
 
@@ -21,16 +21,33 @@ const (
 	maxColdReads = 64
 	// maxOverreadBytes bounds what one fetch reads from the disk beyond its limits.
 	maxOverreadBytes = 8 << 20
+	// maxReusedPartitions keeps the workspace of an unusually wide fetch from staying in memory.
+	maxReusedPartitions = 1000
 )
 
 // fetch is one Fetch request on its way: it waits, then reads, once.
 type fetch struct {
 	server *Server
+	// req has no topics. They are in topics, and the partitions of all of them in wanted.
 	req    *kmsg.FetchRequest
-	reads  []partitionRead
+	topics []wantedTopic
+	wanted []wantedPartition
+	// refusals say, by position in wanted, why partitions cannot be read here.
+	refusals map[int]error
+	// workspace is nil until the wait is over.
+	*workspace
 	// hold is the room for what it plans to read.
 	hold *limit.Hold
 }
+
+// workspace has an entry in each list for each partition that a fetch wants. Workspaces are reused, because they
+// would be most of the garbage that idle consumers make.
+type workspace struct {
+	reads   []partitionRead
+	answers []kmsg.FetchResponseTopicPartition
+}
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
 
 type partitionRead struct {
 	partition *tiering.Partition
@@ -41,43 +58,17 @@ type partitionRead struct {
 	err error
 }
 
-// await returns when there is enough to answer with, an error, or no more time.
-func (f *fetch) await(ctx context.Context, c *call) {
-	if f.survey() || f.req.MaxWaitMillis <= 0 || len(f.reads) == 0 {
-		return
-	}
-	moved := wake.NewSignal()
-	for i := range f.reads {
-		f.reads[i].partition.Watch(moved)
-		defer f.reads[i].partition.Unwatch(moved)
-	}
-	timeout := time.NewTimer(time.Duration(f.req.MaxWaitMillis) * time.Millisecond)
-	defer timeout.Stop()
-	for waiting := true; !f.survey() && waiting; {
-		waiting = false
-		select {
-		case <-moved:
-			waiting = true
-		case <-timeout.C:
-		case <-c.hungUp:
-		case <-f.server.draining:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// survey looks at each partition, and reports whether it is time to answer.
-func (f *fetch) survey() bool {
-	var total int64
-	failed := false
-	for i := range f.reads {
-		r := &f.reads[i]
-		if r.err == nil {
+// survey finds out what each partition has to read.
+func (f *fetch) survey() {
+	f.workspace = workspaces.Get().(*workspace)
+	f.reads, f.answers = slices.Grow(f.reads, len(f.wanted)), slices.Grow(f.answers, len(f.wanted))
+	for i, wanted := range f.wanted {
+		r := partitionRead{partition: wanted.partition, at: f.position(wanted), maxBytes: int64(wanted.maxBytes)}
+		if r.err = f.refusals[i]; r.err == nil {
 			r.available, r.Bounds, r.err = r.partition.Available(r.at)
 		}
-		total, failed = total+min(r.available, max(r.maxBytes, 1)), failed || r.err != nil
+		f.reads = append(f.reads, r)
 	}
-	return failed || total >= min(int64(f.req.MinBytes), maxFetchBytes)
 }
 
 // confirmOutOfRange makes sure before a client is told to reset its position.
@@ -215,4 +206,11 @@ func (f *fetch) release() {
 		f.reads[i].Release()
 	}
 	f.hold.Release()
+	if len(f.reads) <= maxReusedPartitions {
+		clear(f.reads)
+		clear(f.answers)
+		f.reads, f.answers = f.reads[:0], f.answers[:0]
+		workspaces.Put(f.workspace)
+	}
+	f.workspace = nil
 }

@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,13 +62,17 @@ func (s *Server) encryptPeer(socket net.Conn, asServer *tls.Config) (_ net.Conn,
 // forwardTarget returns the broker to pass req to, or nil to answer it here.
 // With an address of its own, the owner is left for the client to find.
 func (s *Server) forwardTarget(c *client, a *api, req kmsg.Request) *metadata.Broker {
-	if a.owner == nil || c.forwarded || !s.member.Leased() {
+	if c.forwarded || !s.member.Leased() {
 		return nil
 	}
 	view := s.member.View()
-	self, owner := view.Broker(s.member.ID()), view.Broker(a.owner(view, req))
-	if owner == nil || owner == self || c.listener >= len(owner.Addresses) ||
-		!strings.EqualFold(owner.Addresses[c.listener], self.Addresses[c.listener]) {
+	var owner *metadata.Broker
+	if a.owner != nil {
+		owner = view.Broker(a.owner(view, req))
+	} else if slices.Contains(listAPIs, a.key) {
+		owner = s.roundKeeper(view, c)
+	}
+	if owner == nil || owner.Session == s.member.ID() || !s.sharesAddress(view, c, owner) {
 		return nil
 	}
 	return owner
@@ -108,10 +112,10 @@ func (f *forwarder) forward(ctx context.Context, to *metadata.Broker, frame []by
 		st.unanswered.Store(true)
 	}
 	_ = st.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-	// A peer that has muted the stream leaves the frame in our memory.
-	f.client.tenant.Reading.Restart()
-	err := writePaced(st.socket, net.Buffers{frame}, len(frame), &f.client.tenant.Reading)
-	f.client.tenant.Reading.Stop()
+	// The frame stays in our memory until the peer reads it. A peer that waits for
+	// storage reads on within that timeout, so only a longer pause is a stall: the
+	// peer has then muted the stream, and the client has gone on sending.
+	err := writePaced(st.socket, net.Buffers{frame}, len(frame), &f.client.tenant.Reading, storageTimeout)
 	return func(ctx context.Context) (reply, error) {
 		if err != nil {
 			return reply{}, fmt.Errorf("%w: %w", errPeerLost, err)
@@ -130,6 +134,17 @@ func (f *forwarder) forward(ctx context.Context, to *metadata.Broker, frame []by
 			return reply{}, errPeerLost
 		case <-ctx.Done():
 			return reply{}, ctx.Err()
+		}
+	}
+}
+
+// endRequests tells the peers that the client will send no more, so that they end
+// its waiting requests as they would for a client of their own.
+func (f *forwarder) endRequests() {
+	for _, st := range f.streams {
+		// The end of a stream with acks=0 would be taken for a refusal.
+		if half, ok := st.socket.(interface{ CloseWrite() error }); ok && !st.unanswered.Load() {
+			_ = half.CloseWrite()
 		}
 	}
 }

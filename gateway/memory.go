@@ -1,17 +1,22 @@
 package gateway
 
 import (
-	"context"
 	"io"
 	"net"
 	"runtime"
-	"sync"
+	"time"
 
 	"github.com/varvelog/varve/gateway/limit"
 )
 
 // A request passes through the rooms in the order of their fields below, and may
 // hold one while it waits for a later one, but never for an earlier one.
+//
+// Some requests wait for as long as their clients ask, or other clients take: a
+// Fetch for records, a JoinGroup or a SyncGroup for the other members, a throttled
+// answer for its quota, and a forwarded request for any of these. Such a wait is no
+// stall, and never costs a client its connection. In return the request first lets
+// go of what it can, and leaves every room that others wait for.
 
 const (
 	// allowanceBytes is what a connection may hold of each kind without asking.
@@ -29,16 +34,25 @@ const (
 
 // rooms bound the memory of all connections together.
 type rooms struct {
-	// frames are requests being read, and requests those that await their answers.
-	frames, requests lanes
-	inflation        *limit.Room
-	responses        lanes
+	// frames are requests being read.
+	frames lanes
+	// waiting is what requests keep during a long wait. Nobody waits for this room:
+	// a request that does not fit in it is answered early.
+	waiting lanes
+	// requests are those that are being served. Small fetches have a room of their
+	// own, so that no producer queues behind the consumers that it has woken.
+	requests, fetches lanes
+	inflation         *limit.Room
+	responses         lanes
 }
 
 func newRooms() rooms {
+	requests := newLanes("request-memory", 16<<20, 64<<20)
 	return rooms{
 		frames:    newLanes("frame-memory", 32<<20, 128<<20),
-		requests:  newLanes("request-memory", 16<<20, 64<<20),
+		waiting:   newLanes("request-memory", 64<<20, 16<<20),
+		requests:  requests,
+		fetches:   lanes{limit.NewRoom("request-memory", 16<<20), requests.large},
 		inflation: limit.NewRoom("decompression-memory", int64(max(4, runtime.GOMAXPROCS(0)))*17<<20),
 		responses: newLanes("response-memory", 32<<20, 64<<20),
 	}
@@ -56,51 +70,6 @@ func (l lanes) of(bytes int64) *limit.Room {
 		return l.small
 	}
 	return l.large
-}
-
-// backlog is what a connection's unanswered requests hold, oldest first.
-type backlog struct {
-	mu      sync.Mutex
-	charges []charge
-	// allowed is the part that is within the connection's allowance.
-	allowed int64
-}
-
-type charge struct {
-	allowed int64
-	hold    *limit.Hold
-}
-
-// add waits until there is room for one more request. Only the reader calls it.
-func (b *backlog) add(ctx context.Context, room lanes, tenant *limit.Tenant, bytes int64) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.allowed+bytes <= allowanceBytes {
-		b.allowed += bytes
-		b.charges = append(b.charges, charge{allowed: bytes})
-		return nil
-	}
-	b.mu.Unlock()
-	hold, err := room.of(bytes).Take(ctx, tenant, bytes)
-	b.mu.Lock()
-	b.charges = append(b.charges, charge{hold: hold})
-	return err
-}
-
-// settle releases the oldest request's part.
-func (b *backlog) settle() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.allowed -= b.charges[0].allowed
-	b.charges[0].hold.Release()
-	b.charges = b.charges[1:]
-}
-
-// abandon is for when the connection's goroutines have ended.
-func (b *backlog) abandon() {
-	for len(b.charges) > 0 {
-		b.settle()
-	}
 }
 
 // strideOf keeps even the largest message from holding needed room for long.
@@ -122,8 +91,11 @@ func (r *pacedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// writePaced writes size bytes, and restarts a clock with each stride.
-func writePaced(to net.Conn, buffers net.Buffers, size int, clock *limit.Clock) error {
+// writePaced writes size bytes. It runs a clock meanwhile, which times how much
+// longer than excused each stride takes.
+func writePaced(to net.Conn, buffers net.Buffers, size int, clock *limit.Clock, excused time.Duration) error {
+	clock.RestartAfter(excused)
+	defer clock.Stop()
 	stride := strideOf(size)
 	for ; size > stride; size -= stride {
 		var piece net.Buffers
@@ -137,7 +109,7 @@ func writePaced(to net.Conn, buffers net.Buffers, size int, clock *limit.Clock) 
 		if _, err := piece.WriteTo(to); err != nil {
 			return err
 		}
-		clock.Restart()
+		clock.RestartAfter(excused)
 	}
 	_, err := buffers.WriteTo(to)
 	return err

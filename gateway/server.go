@@ -6,6 +6,7 @@
 package gateway
 
 import (
+	"context"
 	"encoding/base64"
 	"log/slog"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/login"
 	"github.com/varvelog/varve/gateway/quota"
+	"github.com/varvelog/varve/gateway/round"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/metadata"
@@ -73,8 +75,14 @@ type Server struct {
 	auditRate    *rate.Limiter
 	auditOmitted atomic.Int64
 
-	draining chan struct{}
-	drain    func()
+	// accepted counts the connections that have arrived.
+	accepted atomic.Int64
+	// rounds makes lists add up behind one address.
+	rounds *round.Keeper
+
+	// draining ends when Drain is called.
+	draining context.Context
+	drain    context.CancelFunc
 }
 
 // NewServer returns a server with no connections.
@@ -96,11 +104,11 @@ func NewServer(config Config) *Server {
 		limitLog:     limit.NewLog(config.Logger, config.Metrics.Clients.LimitHit),
 		produced:     quota.NewThrottle(),
 		fetched:      quota.NewThrottle(),
-		draining:     make(chan struct{}),
+		rounds:       round.NewKeeper(),
 	}
 	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.
 	s.deletedAt, _ = lru.New[string, time.Time](rememberedDeletions)
-	s.drain = sync.OnceFunc(func() { close(s.draining) })
+	s.draining, s.drain = context.WithCancel(context.Background())
 	s.logins = login.New(s.policy, s.identity.PeerSecret, s.security.Tokens)
 	guards := guards()
 	for _, a := range allAPIs() {

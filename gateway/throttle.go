@@ -5,8 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/quota"
 	"github.com/varvelog/varve/metadata/access"
 )
@@ -51,9 +50,8 @@ func (c *client) charge(m meter, bytes int) int32 {
 	return int32(pause.Milliseconds())
 }
 
-// sitOut returns when the connection is no longer muted, or need not be.
-func (s *Server) sitOut(ctx context.Context, c *client) {
-	until := c.mutedUntil.Load()
+// sitOut returns when the connection is no longer muted, or need not be. until is nil if it never was.
+func (s *Server) sitOut(ctx context.Context, c *client, until *time.Time) {
 	if until == nil || !time.Now().Before(*until) {
 		return
 	}
@@ -62,16 +60,21 @@ func (s *Server) sitOut(ctx context.Context, c *client) {
 	select {
 	case <-timer.C:
 	case <-c.hungUp:
-	case <-s.draining:
+	case <-s.draining.Done():
 	case <-ctx.Done():
 	}
 }
 
-// delayAnswer holds back a throttled response for a client that would not pause by itself.
-func (s *Server) delayAnswer(ctx context.Context, c *client, req kmsg.Request, pausesSince int16, throttleMillis int32) {
-	if throttleMillis > 0 && req.GetVersion() < pausesSince {
-		c.tenant.Parked.Restart()
-		defer c.tenant.Parked.Stop()
-		s.sitOut(ctx, c)
+// delayAnswer holds back a throttled response for a client that would not pause by itself. The response takes
+// responseBytes, in room that reserved holds.
+//
+// The delay must not keep memory that others wait for. So the answer goes at once if there is no room to wait in, or
+// if later requests are behind it. The connection stays muted either way, and that is what keeps the quota.
+func (s *Server) delayAnswer(ctx context.Context, c *call, responseBytes int64, reserved *limit.Hold) {
+	until := c.mutedUntil.Load()
+	charged, alone := c.backlog.oldest()
+	if alone && c.backlog.tryResize(charged, s.rooms.waiting, &c.tenant, charged.bytes+responseBytes) {
+		reserved.Release()
+		s.sitOut(ctx, c.client, until)
 	}
 }

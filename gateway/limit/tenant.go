@@ -11,13 +11,13 @@ type Tenant struct {
 	// Evict closes the connection, which then releases what it holds. It must
 	// not block, and may be called more than once.
 	Evict func(*Error)
-	// Reading runs inside a frame, Writing inside a response, and Parked while a
-	// request waits for as long as its client has asked.
-	Reading, Writing, Parked Clock
+	// Reading runs inside a frame, and Writing inside a response. A request that
+	// waits for its answer runs neither.
+	Reading, Writing Clock
 }
 
 func (t *Tenant) stalledFor(now time.Time) time.Duration {
-	return max(t.Reading.read(now), t.Writing.read(now), t.Parked.read(now))
+	return max(t.Reading.read(now), t.Writing.read(now))
 }
 
 // Clock times a wait that is the client's doing. The zero value is stopped.
@@ -27,7 +27,10 @@ type Clock struct{ since atomic.Int64 }
 var epoch = time.Now().Add(-time.Hour)
 
 // Restart starts the clock from zero.
-func (c *Clock) Restart() { c.since.Store(int64(time.Since(epoch))) }
+func (c *Clock) Restart() { c.RestartAfter(0) }
+
+// RestartAfter has the clock start from zero once the delay has passed.
+func (c *Clock) RestartAfter(delay time.Duration) { c.since.Store(int64(time.Since(epoch) + delay)) }
 
 // Stop stops the clock.
 func (c *Clock) Stop() { c.since.Store(0) }
