@@ -143,19 +143,27 @@ const extendTransactionSQL = saveTransactionSQL + `, partitions_added AS (
 SELECT FROM saved`
 
 // The decision, the debt of the markers and the consumer offsets commit together.
+// As in Kafka, a staged offset does not replace one that was written after it.
 const decideTransactionSQL = saveTransactionSQL + `, owed AS (
     UPDATE transaction_partitions SET commits = ($8 = 'committed'), marker_epoch = $11
      WHERE transaction_id = (TABLE saved) AND commits IS NULL
 ), pending AS (
     DELETE FROM transaction_offsets WHERE transaction_id = (TABLE saved) RETURNING *
 ), committed AS (
-    INSERT INTO group_offsets (group_id, topic_id, partition, committed_offset, leader_epoch, metadata)
-    SELECT group_id, topic_id, partition, committed_offset, leader_epoch, metadata
+    INSERT INTO group_offsets AS old
+           (group_id, topic_id, partition, committed_offset, leader_epoch, metadata,
+            shard_epoch, write_number, staging_number)
+    SELECT group_id, topic_id, partition, committed_offset, leader_epoch, metadata,
+           shard_epoch, write_number, staging_number
       FROM pending JOIN topics ON topics.id = topic_id AND deleted_at IS NULL
      WHERE $8 = 'committed' ORDER BY group_id, topic_id, partition
     ON CONFLICT (group_id, topic_id, partition) DO UPDATE
     SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata,
-        committed_at = now(), expires_at = NULL
+        committed_at = now(), expires_at = NULL,
+        shard_epoch = excluded.shard_epoch, write_number = excluded.write_number,
+        staging_number = excluded.staging_number
+    WHERE (old.shard_epoch, old.write_number, old.staging_number)
+       <= (excluded.shard_epoch, excluded.write_number, excluded.staging_number)
 )
 SELECT FROM saved`
 
