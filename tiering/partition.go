@@ -42,6 +42,7 @@ type Partition struct {
 	leaving, released bool
 	// readFailedAt limits how often a failing read is logged, in Unix seconds.
 	readFailedAt atomic.Int64
+	epochs       epochHistory
 
 	mu    sync.Mutex
 	phase phase

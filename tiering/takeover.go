@@ -92,9 +92,11 @@ func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]
 			}
 		},
 	}.Replay(ctx, takeover.Journal)
+	restores := l.beginEpochs(ctx, partitions, rebuilds)
 
 	failed := map[*Partition]error{}
 	for _, p := range partitions {
+		p.epochs.restores = restores[p.seat.ID]
 		if err := p.install(rebuilds[p.seat.ID]); err != nil {
 			failed[p] = err
 		}
