@@ -39,8 +39,8 @@ type Session struct {
 // OpenSession starts the store's session. Others see it only after Join.
 func (s *Store) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
 	_, err := s.pool.Exec(ctx, `
-INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings)
-VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5, $6)`,
+INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings, reads_producer_archives)
+VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5, $6, true)`,
 		s.id, reg.Place, reg.Addresses, reg.PeerAddress, reg.Lease, reg.Settings)
 	if err != nil {
 		return nil, fmt.Errorf("open a session: %w", err)
