@@ -50,21 +50,31 @@ func distinct[T any, K comparable](items []T, key func(T) K) (first []T, repeate
 	return first, repeated
 }
 
-// checkReplicas holds a manual assignment to Kafka's rules, though placement
-// does not follow it.
-func checkReplicas(view *cluster.View, nodes []int32) error {
-	if len(nodes) == 0 {
-		return refuse(kerr.InvalidReplicaAssignment, "a partition is assigned to no broker")
+// itemChanges gathers the changes that the items of a request ask for, so that
+// they can be made together, and keeps each item's outcome.
+type itemChanges[Change any] struct {
+	outcomes []error
+	changes  []Change
+	// items has the place in outcomes of each of changes.
+	items []int
+}
+
+// add takes the next item. Its change is made only if refusal is nil.
+func (c *itemChanges[Change]) add(change Change, refusal error) {
+	if refusal == nil {
+		c.changes, c.items = append(c.changes, change), append(c.items, len(c.outcomes))
 	}
-	for i, node := range nodes {
-		if !hasNode(view, node) {
-			return refuse(kerr.InvalidReplicaAssignment, "there is no broker %d", node)
-		}
-		if slices.Contains(nodes[:i], node) {
-			return refuse(kerr.InvalidReplicaAssignment, "a partition is assigned to broker %d twice", node)
-		}
+	c.settle(refusal)
+}
+
+// settle takes the next item, which needs no change.
+func (c *itemChanges[Change]) settle(outcome error) { c.outcomes = append(c.outcomes, outcome) }
+
+// finish takes an error or nil for each of the changes.
+func (c *itemChanges[Change]) finish(errs []error) {
+	for i, err := range errs {
+		c.outcomes[c.items[i]] = err
 	}
-	return nil
 }
 
 func hasNode(view *cluster.View, node int32) bool {

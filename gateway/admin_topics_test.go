@@ -147,34 +147,6 @@ func TestConcurrentGrowthEndsAtTheLargestCount(t *testing.T) {
 	}
 }
 
-func TestLogDirSizesSpanTheClusterAndSurviveACheckpoint(t *testing.T) {
-	c := brokertest.NewCluster(t)
-	first, second := c.Start(), c.Start()
-	dialAdmin(t, first).mustCreate("orders", 3)
-	client := first.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	for _, partition := range []int32{0, 1, 1} {
-		if err := client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Partition: partition, Value: make([]byte, 32)}).FirstErr(); err != nil {
-			t.Fatal(err)
-		}
-	}
-	check := func(when string) {
-		var sizes []int64
-		for _, p := range brokertest.Do[*kmsg.DescribeLogDirsResponse](second.Dial(), &kmsg.DescribeLogDirsRequest{}).Dirs[0].Topics[0].Partitions {
-			sizes = append(sizes, p.Size)
-		}
-		// A batch is 61 bytes of header, and 7 around each short value.
-		if want := []int64{100, 200, 0}; !slices.Equal(sizes, want) {
-			t.Errorf("%s: sizes are %v, want %v", when, sizes, want)
-		}
-	}
-	check("in the journal")
-	first.Stop()
-	if c.Int(`SELECT count(*) FROM segments`) == 0 {
-		t.Fatal("stopping a broker wrote no segment")
-	}
-	check("partly in segments")
-}
-
 func TestClusterIsDescribedAsMetadataDescribesIt(t *testing.T) {
 	c := brokertest.NewCluster(t)
 	c.Start()

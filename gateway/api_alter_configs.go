@@ -1,12 +1,15 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 )
 
@@ -44,42 +47,53 @@ func (s *Server) changeConfigs(ctx context.Context, changes []configChange, vali
 	changes, repeated := distinct(changes, func(c configChange) configResource { return c.configResource })
 	view, failed := s.member.Refresh(ctx)
 
-	results := make([]kmsg.AlterConfigsResponseResource, len(changes))
-	for i, change := range changes {
+	var alterations itemChanges[metadata.SettingsChange]
+	for _, change := range changes {
 		err := failed
 		if repeated[change.configResource] {
 			err = namedTwice("resource", change.name)
 		}
-		if err == nil {
-			err = s.changeConfig(ctx, view, change, validateOnly)
+		if err != nil || change.onlyClearsBrokerSettings() {
+			alterations.settle(err)
+		} else {
+			alterations.add(change.ofTopic(view, validateOnly))
 		}
+	}
+	if !validateOnly {
+		alterations.finish(s.member.AlterTopics(ctx, alterations.changes, s.settings.DefaultRetentionMs))
+	}
+
+	results := make([]kmsg.AlterConfigsResponseResource, len(changes))
+	for i, change := range changes {
 		results[i].ResourceType, results[i].ResourceName = change.kind, change.name
-		results[i].ErrorCode, results[i].ErrorMessage = adminOutcome(err)
+		results[i].ErrorCode, results[i].ErrorMessage = adminOutcome(alterations.outcomes[i])
 	}
 	return results
 }
 
-func (s *Server) changeConfig(ctx context.Context, view *cluster.View, change configChange, validateOnly bool) error {
-	if err := change.check(); err != nil {
-		return err
+// onlyClearsBrokerSettings reports a change that has nothing to do, since a broker
+// has no settings to delete. Kafka's tool clears throttles so after a reassignment.
+func (c configChange) onlyClearsBrokerSettings() bool {
+	sets := func(e configEdit) bool { return e.Op != kmsg.IncrementalAlterConfigOpDelete }
+	return c.kind == kmsg.ConfigResourceTypeBroker && !c.replace && !slices.ContainsFunc(c.edits, sets)
+}
+
+// ofTopic returns the change to store. If it will not be stored, its values are
+// checked against the view instead.
+func (c configChange) ofTopic(view *cluster.View, validateOnly bool) (metadata.SettingsChange, error) {
+	if err := c.check(); err != nil {
+		return metadata.SettingsChange{}, err
 	}
-	topic, err := topicNamed(view, change.name)
+	topic, err := topicNamed(view, c.name)
 	if err != nil {
 		// As in Kafka, a bad value is reported before a missing topic.
-		if _, invalid := change.apply(nil); invalid != nil {
-			return invalid
-		}
-		return err
+		_, invalid := c.apply(nil)
+		return metadata.SettingsChange{}, cmp.Or(invalid, err)
 	}
 	if validateOnly {
-		_, err := change.apply(topic.Overrides)
-		return err
+		_, err = c.apply(topic.Overrides)
 	}
-	if err := s.member.Session().AlterTopic(ctx, topic.ID, change.apply); err != nil {
-		return err
-	}
-	_, err = s.member.Refresh(ctx)
-	return err
+	return metadata.SettingsChange{Topic: topic.ID, Edit: c.apply}, err
 }
 
 // check refuses a change that is malformed whatever is stored.

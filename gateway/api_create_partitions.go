@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -21,42 +22,47 @@ func (s *Server) createPartitions(ctx context.Context, c *call, req *kmsg.Create
 	topics, repeated := distinct(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
 	view, failed := s.member.Refresh(ctx)
 
+	outcomes := make([]error, len(topics))
+	var pending []int
+	for i, t := range topics {
+		if outcomes[i] = failed; repeated[t.Topic] {
+			outcomes[i] = namedTwice("topic", t.Topic)
+		}
+		if outcomes[i] == nil {
+			pending = append(pending, i)
+		}
+	}
+	for ; len(pending) > 0; view = s.member.View() {
+		var growths itemChanges[cluster.Growth]
+		for _, i := range pending {
+			growths.add(growthOf(view, topics[i]))
+		}
+		if !req.ValidateOnly {
+			growths.finish(s.member.AddPartitions(ctx, growths.changes))
+		}
+		for n, i := range pending {
+			outcomes[i] = growths.outcomes[n]
+		}
+		// Someone else grew these topics first, perhaps by less.
+		pending = slices.DeleteFunc(pending, func(i int) bool { return !errors.Is(outcomes[i], metadata.ErrPartitionCount) })
+	}
+
 	resp := kmsg.NewPtrCreatePartitionsResponse()
-	for _, t := range topics {
-		err := failed
-		if repeated[t.Topic] {
-			err = namedTwice("topic", t.Topic)
-		}
-		if err == nil {
-			err = s.growTopic(ctx, view, t, req.ValidateOnly)
-		}
+	for i, t := range topics {
 		result := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
-		result.ErrorCode, result.ErrorMessage = adminOutcome(s.noteLimit(c, err))
+		result.ErrorCode, result.ErrorMessage = adminOutcome(s.noteLimit(c, outcomes[i]))
 		resp.Topics = append(resp.Topics, result)
 	}
 	return resp, nil
 }
 
-func (s *Server) growTopic(ctx context.Context, view *cluster.View, t kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
-	for {
-		topic, err := topicNamed(view, t.Topic)
-		if err != nil {
-			return err
-		}
-		current := len(topic.Partitions)
-		if err := checkGrowth(view, current, t); err != nil || validateOnly {
-			return err
-		}
-		err = s.member.Session().AddPartitions(ctx, topic.ID, current, s.member.View().LeadersFor(int(t.Count)-current))
-		// Someone else grew the topic first, perhaps by less.
-		overtaken := errors.Is(err, metadata.ErrPartitionCount)
-		if err != nil && !overtaken {
-			return err
-		}
-		if view, err = s.member.Refresh(ctx); err != nil || !overtaken {
-			return err
-		}
+func growthOf(view *cluster.View, t kmsg.CreatePartitionsRequestTopic) (cluster.Growth, error) {
+	topic, err := topicNamed(view, t.Topic)
+	if err != nil {
+		return cluster.Growth{}, err
 	}
+	current := len(topic.Partitions)
+	return cluster.Growth{Topic: topic, Added: int(t.Count) - current}, checkGrowth(view, current, t)
 }
 
 func checkGrowth(view *cluster.View, current int, t kmsg.CreatePartitionsRequestTopic) error {
@@ -70,7 +76,7 @@ func checkGrowth(view *cluster.View, current int, t kmsg.CreatePartitionsRequest
 		return refuse(kerr.InvalidReplicaAssignment, "%d partitions are added, but %d are assigned", added, len(t.Assignment))
 	}
 	for _, a := range t.Assignment {
-		if err := checkReplicas(view, a.Replicas); err != nil {
+		if err := checkReplicasOfExisting(view, a.Replicas); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -14,8 +15,8 @@ import (
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
-// createTopicsAPI serves CreateTopics. Any replication factor is accepted, and
-// reported as the 1 that Metadata will show.
+// createTopicsAPI serves CreateTopics, for all of a request's topics in one
+// transaction. The replication factor may exceed the number of brokers.
 func createTopicsAPI() *api { return newAPI(kmsg.CreateTopics, 7, (*Server).createTopics) }
 
 func (s *Server) createTopics(ctx context.Context, c *call, req *kmsg.CreateTopicsRequest) (*kmsg.CreateTopicsResponse, error) {
@@ -31,16 +32,35 @@ func (s *Server) createTopics(ctx context.Context, c *call, req *kmsg.CreateTopi
 		failed = refuse(kerr.PolicyViolation, "one request may create %d partitions, and this one asks for %d", maxPartitions, total)
 	}
 
-	resp := kmsg.NewPtrCreateTopicsResponse()
-	for _, t := range topics {
-		result := kmsg.NewCreateTopicsResponseTopic()
-		result.Topic, result.Configs = t.Topic, []kmsg.CreateTopicsResponseTopicConfig{}
+	var creations itemChanges[cluster.TopicSpec]
+	specs, names := make([]cluster.TopicSpec, len(topics)), takenNames{view: view}
+	for i, t := range topics {
 		err := failed
 		if repeated[t.Topic] {
 			err = namedTwice("topic", t.Topic)
 		}
 		if err == nil {
-			err = s.createTopic(ctx, view, t, req.ValidateOnly, &result)
+			err = names.checkIsFree(t.Topic)
+		}
+		if err == nil {
+			specs[i], err = s.topicSpec(view, t)
+		}
+		if creations.add(specs[i], err); err == nil {
+			names.add(t.Topic)
+		}
+	}
+	if !req.ValidateOnly {
+		creations.finish(s.member.CreateTopics(ctx, creations.changes))
+	}
+
+	resp := kmsg.NewPtrCreateTopicsResponse()
+	for i, err := range creations.outcomes {
+		result := kmsg.NewCreateTopicsResponseTopic()
+		result.Topic, result.Configs = topics[i].Topic, []kmsg.CreateTopicsResponseTopicConfig{}
+		if err == nil {
+			s.describeCreated(specs[i], &result)
+		} else if errors.Is(err, metadata.ErrTopicExists) {
+			err = topicExists(result.Topic)
 		}
 		result.ErrorCode, result.ErrorMessage = adminOutcome(s.noteLimit(c, err))
 		resp.Topics = append(resp.Topics, result)
@@ -48,40 +68,38 @@ func (s *Server) createTopics(ctx context.Context, c *call, req *kmsg.CreateTopi
 	return resp, nil
 }
 
-func (s *Server) createTopic(
-	ctx context.Context, view *cluster.View, t kmsg.CreateTopicsRequestTopic, validateOnly bool, result *kmsg.CreateTopicsResponseTopic,
-) error {
-	if err := checkNameIsFree(view, t.Topic); err != nil {
-		return err
-	}
+// topicSpec checks what is asked of a topic, its name apart.
+func (s *Server) topicSpec(view *cluster.View, t kmsg.CreateTopicsRequestTopic) (cluster.TopicSpec, error) {
 	overrides := map[string]string{}
 	for _, c := range t.Configs {
 		if c.Value == nil {
-			return refuse(kerr.InvalidConfig, "topic setting %.80q has a null value", c.Name)
+			return cluster.TopicSpec{}, refuse(kerr.InvalidConfig, "topic setting %.80q has a null value", c.Name)
 		}
 		overrides[c.Name] = *c.Value
 	}
-	if err := checkOverrides(overrides); err != nil {
-		return err
+	if err := cmp.Or(checkOverrides(overrides), checkTopicShape(view, t)); err != nil {
+		return cluster.TopicSpec{}, err
 	}
-	if err := checkTopicShape(view, t); err != nil {
-		return err
+	spec := s.newTopicSpec(t.Topic, s.partitionsAskedFor(t), overrides)
+	spec.ReplicationFactor = max(t.ReplicationFactor, 0)
+	for _, a := range t.ReplicaAssignment {
+		spec.ReplicationFactor = max(spec.ReplicationFactor, int16(len(a.Replicas)))
 	}
-	partitions := s.partitionsAskedFor(t)
-	if validateOnly {
-		result.TopicID = uuid.New() // As in Kafka: an id that the topic might have had.
-	} else {
-		created, err := s.member.CreateTopic(ctx, t.Topic, partitions, overrides)
-		if errors.Is(err, metadata.ErrTopicExists) {
-			return topicExists(t.Topic)
-		}
-		if err != nil {
-			return err
-		}
-		result.TopicID = created.ID
-	}
-	result.NumPartitions, result.ReplicationFactor = int32(partitions), 1
-	for _, setting := range topicconfig.Settings() {
+	return spec, nil
+}
+
+func (s *Server) newTopicSpec(name string, partitions int, overrides map[string]string) cluster.TopicSpec {
+	settings := topicconfig.Store(overrides, s.settings.DefaultRetentionMs)
+	return cluster.TopicSpec{NewTopic: metadata.NewTopic{ID: uuid.New(), Name: name, Settings: settings}, Partitions: partitions}
+}
+
+// describeCreated also answers a request that only validates. As in Kafka, that
+// gets an id that the topic might have had.
+func (s *Server) describeCreated(spec cluster.TopicSpec, result *kmsg.CreateTopicsResponseTopic) {
+	factor, _ := replicaCounts(spec.ReplicationFactor, topicconfig.Resolve(spec.Settings.Values).MinInSyncReplicas)
+	result.TopicID, result.NumPartitions, result.ReplicationFactor = spec.ID, int32(spec.Partitions), int16(factor)
+	overrides := spec.Settings.Overrides()
+	for _, setting := range topicconfig.Settings(s.settings.DefaultRetentionMs) {
 		value, overridden := overrides[setting.Name]
 		if !overridden {
 			value = setting.Default
@@ -90,7 +108,6 @@ func (s *Server) createTopic(
 			Name: setting.Name, Value: &value, Source: int8(sourceOf(setting, overrides)),
 		})
 	}
-	return nil
 }
 
 // partitionsAskedFor counts an illegal number as the default.
@@ -109,23 +126,45 @@ func topicExists(name string) error {
 	return refuse(kerr.TopicAlreadyExists, "topic %q already exists", name)
 }
 
-func checkNameIsFree(view *cluster.View, name string) error {
-	if err := checkTopicName(name); err != nil {
+// takenNames are the names of a view's topics, and of those that a request has
+// added so far.
+type takenNames struct {
+	view *cluster.View
+	// byMetricName has the names that contain '.' or '_'. It is made when first needed.
+	byMetricName map[string]string
+}
+
+// metricName returns a topic's name as Kafka's clients write it in their metrics,
+// and whether another topic could be written in the same way.
+func metricName(topic string) (name string, ambiguous bool) {
+	return strings.ReplaceAll(topic, ".", "_"), strings.ContainsAny(topic, "._")
+}
+
+func (n *takenNames) checkIsFree(topic string) error {
+	if err := checkTopicName(topic); err != nil {
 		return err
 	}
-	if view.Topic(name) != nil {
-		return topicExists(name)
+	if n.view.Topic(topic) != nil {
+		return topicExists(topic)
 	}
-	// Kafka's clients name their metrics after topics, with '_' for '.'.
-	if strings.ContainsAny(name, "._") {
-		asMetric := strings.ReplaceAll(name, ".", "_")
-		for _, other := range view.Topics() {
-			if len(other.Name) == len(name) && strings.ReplaceAll(other.Name, ".", "_") == asMetric {
-				return refuse(kerr.InvalidTopicException, "topic %q differs from topic %q only by '.' and '_'", name, other.Name)
-			}
+	name, ambiguous := metricName(topic)
+	if ambiguous && n.byMetricName == nil {
+		n.byMetricName = map[string]string{}
+		for _, t := range n.view.Topics() {
+			n.add(t.Name)
 		}
 	}
+	if other, taken := n.byMetricName[name]; taken {
+		return refuse(kerr.InvalidTopicException, "topic %q differs from topic %q only by '.' and '_'", topic, other)
+	}
 	return nil
+}
+
+// add takes a name that checkIsFree has passed.
+func (n *takenNames) add(topic string) {
+	if name, ambiguous := metricName(topic); ambiguous {
+		n.byMetricName[name] = topic
+	}
 }
 
 func checkTopicShape(view *cluster.View, t kmsg.CreateTopicsRequestTopic) error {
@@ -133,8 +172,9 @@ func checkTopicShape(view *cluster.View, t kmsg.CreateTopicsRequestTopic) error 
 	switch {
 	case len(t.ReplicaAssignment) > 0 && (t.NumPartitions != useDefault || t.ReplicationFactor != useDefault):
 		return refuse(kerr.InvalidRequest, "with a replica assignment, the partition count and replication factor must be -1")
-	case t.ReplicationFactor < 1 && t.ReplicationFactor != useDefault:
-		return refuse(kerr.InvalidReplicationFactor, "the replication factor must be positive, or -1 for the default")
+	case t.ReplicationFactor < 1 && t.ReplicationFactor != useDefault || t.ReplicationFactor > maxReplicationFactor:
+		return refuse(kerr.InvalidReplicationFactor,
+			"the replication factor must be from 1 to %d, or -1 for the default", maxReplicationFactor)
 	case t.NumPartitions < 1 && t.NumPartitions != useDefault:
 		return refuse(kerr.InvalidPartitions, "the partition count must be positive, or -1 for the default")
 	}

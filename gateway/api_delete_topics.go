@@ -30,6 +30,7 @@ func (s *Server) deleteTopics(ctx context.Context, c *call, req *kmsg.DeleteTopi
 	view, failed := s.member.Refresh(ctx)
 
 	resp := kmsg.NewPtrDeleteTopicsResponse()
+	var deletions itemChanges[metadata.TopicID]
 	for _, target := range targets {
 		result := kmsg.NewDeleteTopicsResponseTopic()
 		if result.TopicID = target.id; target.named {
@@ -52,15 +53,18 @@ func (s *Server) deleteTopics(ctx context.Context, c *call, req *kmsg.DeleteTopi
 			switch {
 			case !alsoByName || !alsoByID:
 				s.deletedAt.Add(topic.Name, time.Now())
-				err = s.member.DeleteTopic(ctx, topic.ID)
 			case target.named:
 				err = refuse(kerr.InvalidRequest, "the request gives both the name and the id of topic %q", topic.Name)
 			default:
 				continue // One answer a topic.
 			}
 		}
-		result.ErrorCode, result.ErrorMessage = adminOutcome(err)
+		deletions.add(result.TopicID, err)
 		resp.Topics = append(resp.Topics, result)
+	}
+	deletions.finish(s.member.DeleteTopics(ctx, deletions.changes))
+	for i, err := range deletions.outcomes {
+		resp.Topics[i].ErrorCode, resp.Topics[i].ErrorMessage = adminOutcome(err)
 	}
 	return resp, nil
 }

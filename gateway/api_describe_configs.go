@@ -66,7 +66,7 @@ func (s *Server) describeResource(view *cluster.View, r kmsg.DescribeConfigsRequ
 		if err != nil {
 			return nil, err
 		}
-		return topicConfigs(topic.Overrides), nil
+		return topicConfigs(topic.Overrides, topic.Stored.DefaultRetention(s.settings.DefaultRetentionMs)), nil
 	case kmsg.ConfigResourceTypeBroker:
 		if r.ResourceName == "" {
 			return nil, nil // The defaults that were set at run time, and none can be.
@@ -102,10 +102,12 @@ func sourceOf(setting topicconfig.Setting, overrides map[string]string) kmsg.Con
 	return kmsg.ConfigSourceDefaultConfig
 }
 
-func topicConfigs(overrides map[string]string) []describedConfig {
+// topicConfigs gives a retention that the topic did not choose as a default, though
+// it is stored with the topic: Terraform and MirrorMaker compare the overrides.
+func topicConfigs(overrides map[string]string, defaultRetentionMs int64) []describedConfig {
 	type synonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
 	var configs []describedConfig
-	for _, setting := range topicconfig.Settings() {
+	for _, setting := range topicconfig.Settings(defaultRetentionMs) {
 		c := describedConfig{
 			Name: setting.Name, Value: new(setting.Value(overrides)), Source: sourceOf(setting, overrides),
 			ConfigType: configTypes[setting.Type], Documentation: new(setting.Documentation()),
@@ -138,9 +140,10 @@ func (s *Server) brokerConfigs(node int) []describedConfig {
 		fixed("delete.topic.enable", kmsg.ConfigTypeBoolean, "true", "Topics can always be deleted."),
 		fixed("num.partitions", kmsg.ConfigTypeInt, strconv.Itoa(s.settings.DefaultPartitions),
 			"The partition count of a topic that is created without one."),
-		fixed("default.replication.factor", kmsg.ConfigTypeInt, "1", "Every partition reports one replica, its leader."),
+		fixed("default.replication.factor", kmsg.ConfigTypeInt, "1",
+			"The replication factor that a topic reports if it has none, and no min.insync.replicas above 1."),
 	}
-	for _, setting := range topicconfig.Settings() {
+	for _, setting := range topicconfig.Settings(s.settings.DefaultRetentionMs) {
 		if setting.BrokerName != "" {
 			configs = append(configs, fixed(setting.BrokerName, configTypes[setting.Type], setting.Default, setting.Documentation()))
 		}

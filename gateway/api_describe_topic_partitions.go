@@ -92,20 +92,19 @@ func topicPage(view *cluster.View, nodes []node, name string, first, room int) (
 	}
 	page.TopicID = topic.ID
 	rest := topic.Partitions[min(first, len(topic.Partitions)):]
+	lists := newReplicaLists(topic, nodes)
 	for _, p := range rest[:min(room, len(rest))] {
-		page.Partitions = append(page.Partitions, pagedPartition(nodes, p))
+		page.Partitions = append(page.Partitions, pagedPartition(lists, p))
 	}
 	return page, len(rest) > room
 }
 
-func pagedPartition(nodes []node, p metadata.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
+func pagedPartition(lists replicaLists, p metadata.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
 	described := kmsg.DescribeTopicPartitionsResponseTopicPartition{
-		Partition: p.Index, LeaderID: -1, LeaderEpoch: p.Epoch,
+		Partition: p.Index, LeaderEpoch: p.Epoch,
 		// Null would mean "not known", which kafka-topics.sh prints as N/A.
 		EligibleLeaderReplicas: []int32{}, LastKnownELR: []int32{},
 	}
-	if leader, led := nodeOf(nodes, p.Leader); led {
-		described.LeaderID, described.Replicas, described.ISR = leader.id, []int32{leader.id}, []int32{leader.id}
-	}
+	described.LeaderID, described.Replicas, described.ISR = lists.of(p)
 	return described
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/varvelog/varve/metadata/cluster"
 )
 
-// electLeadersAPI serves ElectLeaders. A partition's only replica is its leader,
-// and placement fills an empty seat unasked, so this reports and moves nothing.
+// electLeadersAPI serves ElectLeaders. A leader is always listed as the preferred
+// replica, and placement fills an empty seat unasked, so this reports and moves nothing.
 func electLeadersAPI() *api { return newAPI(kmsg.ElectLeaders, 2, (*Server).electLeaders) }
 
 func (s *Server) electLeaders(ctx context.Context, _ *call, req *kmsg.ElectLeadersRequest) (*kmsg.ElectLeadersResponse, error) {

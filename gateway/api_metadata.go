@@ -14,7 +14,7 @@ import (
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
-// metadataAPI lists each partition's leader as its only replica.
+// metadataAPI serves Metadata. replicas.go explains the replica lists.
 func metadataAPI() *api { return newAPI(kmsg.Metadata, 13, (*Server).metadata) }
 
 var errNoLease = errors.New("the broker has lost touch with Postgres")
@@ -135,13 +135,10 @@ func topicMetadata(req *kmsg.MetadataRequest, topic *metadata.Topic, nodes []nod
 		t.AuthorizedOperations = topicOperations
 	}
 	t.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
+	lists := newReplicaLists(topic, nodes)
 	for i, placed := range topic.Partitions {
-		leader, led := nodeOf(nodes, placed.Leader)
-		p := kmsg.MetadataResponseTopicPartition{Partition: placed.Index, Leader: leader.id, LeaderEpoch: placed.Epoch}
-		if led {
-			p.Replicas = []int32{leader.id}
-			p.ISR = p.Replicas
-		} else {
+		p := kmsg.MetadataResponseTopicPartition{Partition: placed.Index, LeaderEpoch: placed.Epoch}
+		if p.Leader, p.Replicas, p.ISR = lists.of(placed); p.Leader < 0 {
 			p.ErrorCode = kerr.LeaderNotAvailable.Code
 		}
 		t.Partitions[i] = p

@@ -25,6 +25,7 @@ func allAPIs() []*api {
 		describeClusterAPI(),
 		describeTopicPartitionsAPI(),
 		describeLogDirsAPI(),
+		alterPartitionReassignmentsAPI(),
 		listPartitionReassignmentsAPI(),
 		electLeadersAPI(),
 

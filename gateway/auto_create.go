@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -33,23 +34,18 @@ func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.Metadata
 	defer cancel()
 	pending = map[string]bool{}
 	wanted, _ = distinct(wanted, metadataRef)
-	var failed error
+	var specs []cluster.TopicSpec
 	for _, t := range wanted {
 		ref := metadataRef(t)
-		if ref.byID || ref.in(s.member.View()) != nil || !s.createsOnDemand(c, ref.name) {
-			continue
-		}
-		pending[ref.name] = true
-		if failed == nil {
-			_, err := s.member.CreateTopic(ctx, ref.name, s.settings.DefaultPartitions, nil)
-			if errors.Is(err, metadata.ErrTopicExists) {
-				_, err = s.member.Refresh(ctx)
-			}
-			failed = s.noteLimit(c, err)
+		if !ref.byID && ref.in(s.member.View()) == nil && s.createsOnDemand(c, ref.name) {
+			pending[ref.name] = true
+			specs = append(specs, s.newTopicSpec(ref.name, s.settings.DefaultPartitions, nil))
 		}
 	}
-	if errors.Is(failed, metadata.ErrTooManyTopics) || errors.Is(failed, metadata.ErrTooManyPartitions) {
-		return nil
+	for _, err := range s.member.CreateTopics(ctx, specs) {
+		if errors.Is(s.noteLimit(c, err), metadata.ErrTooManyTopics) || errors.Is(err, metadata.ErrTooManyPartitions) {
+			return nil
+		}
 	}
 	return pending
 }

@@ -28,6 +28,7 @@ func guards() map[kmsg.Key]guard {
 		kmsg.DescribeCluster:            guardDescribeCluster,
 		kmsg.DescribeTopicPartitions:    guardOf(guardDescribeTopicPartitions),
 		kmsg.DescribeLogDirs:            guardDescribeLogDirs,
+		kmsg.AlterPartitionAssignments:  guardOf(guardAlterPartitionReassignments),
 		kmsg.ListPartitionReassignments: onCluster(access.Describe),
 		kmsg.ElectLeaders:               guardOf(guardElectLeaders),
 

@@ -65,6 +65,28 @@ func guardElectLeaders(g *gate, req *kmsg.ElectLeadersRequest) kmsg.Response {
 	})
 }
 
+func guardAlterPartitionReassignments(g *gate, req *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
+	if g.demandOnCluster(access.Alter) != nil {
+		return &kmsg.AlterPartitionAssignmentsResponse{
+			Version: req.Version, AllowReplicationFactorChange: true, ErrorCode: clusterDenied, ErrorMessage: deniedMessage(),
+		}
+	}
+	denied := withhold(&req.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool {
+		return g.allows(access.Describe, access.Topic, t.Topic)
+	})
+	return amendWith(g, func(resp *kmsg.AlterPartitionAssignmentsResponse) {
+		for _, t := range denied {
+			result := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
+			for _, p := range t.Partitions {
+				result.Partitions = append(result.Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
+					Partition: p.Partition, ErrorCode: topicDenied, ErrorMessage: deniedMessage(),
+				})
+			}
+			resp.Topics = append(resp.Topics, result)
+		}
+	})
+}
+
 func guardCreateACLs(g *gate, req *kmsg.CreateACLsRequest) kmsg.Response {
 	if g.demandOnCluster(access.Alter) == nil {
 		return nil

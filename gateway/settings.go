@@ -6,6 +6,12 @@ import "time"
 type Settings struct {
 	AutoCreateTopics  bool
 	DefaultPartitions int
+	// DefaultRetentionMs is the retention.ms of a topic that is created without one.
+	DefaultRetentionMs int64
+
+	// AdvertisedPorts says, for each listener, how many consecutive ports of its advertised address reach
+	// the cluster. Brokers that share the address are listed on different ones. Empty means one each.
+	AdvertisedPorts []int
 
 	LoginTimeout, FrameTimeout, IdleTimeout time.Duration
 }

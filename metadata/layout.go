@@ -29,6 +29,8 @@ type Broker struct {
 	Lapsed bool
 	// InlineDemand is how many bytes a second it would like to commit inline.
 	InlineDemand int64
+	// Settings is nil for a broker of the first release.
+	Settings *BrokerSettings
 }
 
 // Seat is something that one session leads: a partition or a group shard. Each
@@ -49,12 +51,17 @@ type Partition struct {
 
 // Topic is a topic with its partitions in order. It is never changed once read.
 type Topic struct {
-	ID         TopicID
-	Name       string
-	Overrides  map[string]string
-	Config     topicconfig.Config
-	Deleted    bool
-	Partitions []Partition
+	ID   TopicID
+	Name string
+	// Overrides are the settings that were chosen for the topic, and Config those
+	// in force. Both follow from Stored.
+	Overrides map[string]string
+	Config    topicconfig.Config
+	Stored    topicconfig.Stored
+	// ReplicationFactor is the one that was asked for, or 0.
+	ReplicationFactor int16
+	Deleted           bool
+	Partitions        []Partition
 }
 
 // LayoutChange is every broker, and the topics and shards that changed since
@@ -68,8 +75,18 @@ type LayoutChange struct {
 	Brokers       []Broker
 }
 
-const changedTopicsSQL = `
-SELECT t.id, t.name, t.overrides, t.deleted_at IS NOT NULL, p.ids, p.leaders, p.epochs, p.starts
+// A read-only store does not migrate, so its schema may lack the last two columns.
+const (
+	changedTopicsSQL = selectTopicsSQL + `t.default_retention_ms, coalesce(t.replication_factor, 0)` + fromChangedTopicsSQL
+
+	changedTopicsOfAnySchemaSQL = selectTopicsSQL + `(to_jsonb(t) ->> 'default_retention_ms')::bigint,
+       coalesce((to_jsonb(t) ->> 'replication_factor')::int, 0)` + fromChangedTopicsSQL
+)
+
+const selectTopicsSQL = `
+SELECT t.id, t.name, t.overrides, t.deleted_at IS NOT NULL, p.ids, p.leaders, p.epochs, p.starts, `
+
+const fromChangedTopicsSQL = `
   FROM topics t,
        LATERAL (SELECT array_agg(id ORDER BY index) ids,
                        array_agg(coalesce(leader, '00000000-0000-0000-0000-000000000000') ORDER BY index) leaders,
@@ -81,14 +98,19 @@ SELECT t.id, t.name, t.overrides, t.deleted_at IS NOT NULL, p.ids, p.leaders, p.
 
 // ReadLayout returns what changed after version since, in one round trip. The
 // version is read first and the brokers last, so a change may be returned
-// twice but is never missed, and a leader that is not listed is fenced.
+// twice but is never missed, and a leader that is not listed is fenced. A
+// read-only store returns no brokers.
 func (s *Store) ReadLayout(ctx context.Context, since int64) (LayoutChange, error) {
 	var change LayoutChange
 	var batch pgx.Batch
 	batch.Queue(`SELECT layout_version, access_version FROM cluster`).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&change.Version, &change.AccessVersion)
 	})
-	batch.Queue(changedTopicsSQL, since).Query(func(rows pgx.Rows) (err error) {
+	topicsSQL := changedTopicsSQL
+	if s.readOnly {
+		topicsSQL = changedTopicsOfAnySchemaSQL
+	}
+	batch.Queue(topicsSQL, since).Query(func(rows pgx.Rows) (err error) {
 		change.Topics, err = pgx.CollectRows(rows, scanTopic)
 		return err
 	})
@@ -98,13 +120,13 @@ SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoc
 		change.Shards, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Seat])
 		return err
 	})
-	batch.Queue(`
-SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), inline_demand
-  FROM sessions WHERE NOT fenced AND node_id IS NOT NULL ORDER BY node_id`).Query(func(rows pgx.Rows) (err error) {
-		change.Brokers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Broker])
-		return err
-	})
 	if !s.readOnly {
+		batch.Queue(`
+SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), inline_demand, settings
+  FROM sessions WHERE NOT fenced AND node_id IS NOT NULL ORDER BY node_id`).Query(func(rows pgx.Rows) (err error) {
+			change.Brokers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Broker])
+			return err
+		})
 		// A seat that a failover took back would have two leaders.
 		batch.Queue(`SELECT FROM cluster WHERE layout_version <> $1 `+awaitStandbySQL, since)
 	}
@@ -121,10 +143,12 @@ func scanTopic(row pgx.CollectableRow) (*Topic, error) {
 		leaders     [][16]byte
 		epochs      []int32
 	)
-	if err := row.Scan(&t.ID, &t.Name, &t.Overrides, &t.Deleted, &ids, &leaders, &epochs, &starts); err != nil {
+	err := row.Scan(&t.ID, &t.Name, &t.Stored.Values, &t.Deleted, &ids, &leaders, &epochs, &starts,
+		&t.Stored.DefaultRetentionMs, &t.ReplicationFactor)
+	if err != nil {
 		return nil, err
 	}
-	t.Config = topicconfig.Resolve(t.Overrides)
+	t.Overrides, t.Config = t.Stored.Overrides(), topicconfig.Resolve(t.Stored.Values)
 	t.Partitions = make([]Partition, len(ids))
 	for i, id := range ids {
 		t.Partitions[i] = Partition{Seat: Seat{ID: id, Leader: leaders[i], Epoch: epochs[i]}, Index: int32(i), LogStart: starts[i]}

@@ -4,10 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/topicconfig"
 )
+
+// The methods here change many distinct topics in one transaction, whose round
+// trips do not depend on their number. Each returns an error or nil for each
+// topic, and a topic that is refused does not hold back the others.
 
 // Every broker holds every topic and partition in memory.
 const (
@@ -26,129 +33,247 @@ var (
 	ErrTooManyPartitions = fmt.Errorf("a cluster holds at most %d partitions", maxPartitions)
 )
 
+// errAllRefused rolls back a change of the layout that has changed nothing.
+var errAllRefused = errors.New("every topic was refused")
+
+// changeTopics is changeLayout for count topics. change fills in the refusals.
+func (s *Store) changeTopics(
+	ctx context.Context, verb string, count int, change func(tx pgx.Tx, version int64, refusals []error) error,
+) []error {
+	if count == 0 {
+		return nil
+	}
+	refusals := make([]error, count)
+	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
+		err := change(tx, version, refusals)
+		if err == nil && !slices.Contains(refusals, nil) {
+			return errAllRefused
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, errAllRefused) {
+		return slices.Repeat([]error{fmt.Errorf("%s topics: %w", verb, err)}, count)
+	}
+	return refusals
+}
+
+// NewTopic is a topic to create, with one partition for each of Leaders.
+type NewTopic struct {
+	ID       TopicID
+	Name     string
+	Settings topicconfig.Stored
+	// ReplicationFactor is 0 if none was asked for.
+	ReplicationFactor int16
+	Leaders           []SessionID
+}
+
 // A leader that has not yet heard of a deletion would acknowledge records sent
 // to the name, so the name stays taken until each has released or been fenced.
-const nameStateSQL = `
-SELECT EXISTS (SELECT FROM topics WHERE name = $1 AND deleted_at IS NULL),
-       EXISTS (SELECT FROM topics t
-                 JOIN partitions p ON p.topic_id = t.id
-                 JOIN sessions s ON s.id = p.leader
-                WHERE t.name = $1 AND t.deleted_at IS NOT NULL AND NOT s.fenced)`
+const takenNamesSQL = `
+SELECT name, true FROM topics WHERE name = ANY($1) AND deleted_at IS NULL
+ UNION ALL
+SELECT name, false FROM topics t
+ WHERE name = ANY($1) AND deleted_at IS NOT NULL
+   AND EXISTS (SELECT FROM partitions p JOIN sessions s ON s.id = p.leader WHERE p.topic_id = t.id AND NOT s.fenced)`
 
-// CreateTopic adds a topic with one partition for each of leaders.
-func (s *Store) CreateTopic(ctx context.Context, name string, overrides map[string]string, leaders []SessionID) (TopicID, error) {
-	id := uuid.New()
-	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
-		var exists, deleting bool
-		if err := tx.QueryRow(ctx, nameStateSQL, name).Scan(&exists, &deleting); err != nil {
-			return err
-		}
-		switch {
-		case exists:
-			return ErrTopicExists
-		case deleting:
-			return ErrTopicDeleting
-		}
-		_, err := tx.Exec(ctx, `
-INSERT INTO topics (id, name, overrides, layout_version) VALUES ($1, $2, coalesce($3::jsonb, '{}'), $4)`,
-			id, name, overrides, version)
+const insertTopicsSQL = `
+INSERT INTO topics (id, name, overrides, default_retention_ms, replication_factor, layout_version)
+SELECT id, name, overrides, default_retention_ms, nullif(factor, 0), $6
+  FROM unnest($1::uuid[], $2::text[], $3::jsonb[], $4::bigint[], $5::smallint[])
+    AS n(id, name, overrides, default_retention_ms, factor)`
+
+// CreateTopics adds topics.
+func (s *Store) CreateTopics(ctx context.Context, topics []NewTopic) []error {
+	return s.changeTopics(ctx, "create", len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
+		taken, room, err := readNamesAndRoom(ctx, tx, topics)
 		if err != nil {
 			return err
 		}
-		return insertPartitions(ctx, tx, id, 0, leaders)
+		var accepted []NewTopic
+		for i, t := range topics {
+			if refusals[i] = taken[t.Name]; refusals[i] == nil {
+				refusals[i] = room.take(1, len(t.Leaders))
+			}
+			if refusals[i] == nil {
+				accepted = append(accepted, t)
+			}
+		}
+		var batch pgx.Batch
+		batch.Queue(insertTopicsSQL,
+			column(accepted, func(t NewTopic) [16]byte { return t.ID }),
+			column(accepted, func(t NewTopic) string { return t.Name }),
+			column(accepted, func(t NewTopic) map[string]string { return t.Settings.Values }),
+			column(accepted, func(t NewTopic) *int64 { return t.Settings.DefaultRetentionMs }),
+			column(accepted, func(t NewTopic) int16 { return t.ReplicationFactor }), version)
+		queuePartitions(&batch, column(accepted, func(t NewTopic) Growth { return Growth{Topic: t.ID, Leaders: t.Leaders} }))
+		return tx.SendBatch(ctx, &batch).Close()
 	})
-	if err != nil {
-		return TopicID{}, fmt.Errorf("create topic %q: %w", name, err)
+}
+
+// readNamesAndRoom returns the refusal for each name that is taken.
+func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []NewTopic) (map[string]error, *topicRoom, error) {
+	partitions := 0
+	for _, t := range topics {
+		partitions += len(t.Leaders)
 	}
-	return id, nil
+	taken := map[string]error{}
+	var batch pgx.Batch
+	batch.Queue(takenNamesSQL, column(topics, func(t NewTopic) string { return t.Name })).Query(func(rows pgx.Rows) error {
+		var name string
+		var live bool
+		_, err := pgx.ForEachRow(rows, []any{&name, &live}, func() error {
+			if live {
+				taken[name] = ErrTopicExists
+			} else if taken[name] == nil {
+				taken[name] = ErrTopicDeleting
+			}
+			return nil
+		})
+		return err
+	})
+	room := queueTopicRoom(&batch, len(topics), partitions)
+	return taken, room, tx.SendBatch(ctx, &batch).Close()
+}
+
+// CreateTopic is CreateTopics for one topic that takes no default retention.
+func (s *Store) CreateTopic(
+	ctx context.Context, name string, overrides map[string]string, leaders []SessionID,
+) (TopicID, error) {
+	topic := NewTopic{ID: uuid.New(), Name: name, Settings: topicconfig.Store(overrides, topicconfig.Forever), Leaders: leaders}
+	return topic.ID, s.CreateTopics(ctx, []NewTopic{topic})[0]
+}
+
+// topicRoom is how many more topics and partitions the cluster may have.
+type topicRoom struct{ topics, partitions int }
+
+// The highest id bounds the number of partitions, and so of topics. That spares
+// the count unless the request could reach a limit.
+const topicRoomSQL = `
+SELECT $3 - CASE WHEN made + $1 <= $3 THEN made ELSE (SELECT count(*) FROM topics WHERE deleted_at IS NULL) END,
+       $4 - CASE WHEN made + $2 <= $4 THEN made
+                 ELSE (SELECT count(*) FROM partitions JOIN topics t ON t.id = topic_id WHERE t.deleted_at IS NULL) END
+  FROM (SELECT coalesce(max(id), 0) made FROM partitions) p`
+
+// queueTopicRoom returns a room that is filled in when the batch is sent. It is
+// exact for up to the given numbers, since changes of the layout take turns.
+func queueTopicRoom(batch *pgx.Batch, topics, partitions int) *topicRoom {
+	room := new(topicRoom)
+	batch.Queue(topicRoomSQL, topics, partitions, maxTopics, maxPartitions).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&room.topics, &room.partitions)
+	})
+	return room
+}
+
+func (r *topicRoom) take(topics, partitions int) error {
+	switch {
+	case topics > r.topics:
+		return ErrTooManyTopics
+	case partitions > r.partitions:
+		return ErrTooManyPartitions
+	}
+	r.topics, r.partitions = r.topics-topics, r.partitions-partitions
+	return nil
+}
+
+// Growth appends one partition for each of Leaders to a topic that has exactly
+// Current partitions.
+type Growth struct {
+	Topic   TopicID
+	Current int
+	Leaders []SessionID
 }
 
 // Where the name is reused, a producer may carry its sequence numbers over from
 // the deleted topic, so every producer that exists counts as forgotten.
-func insertPartitions(ctx context.Context, tx pgx.Tx, topic TopicID, first int, leaders []SessionID) error {
-	if err := checkRoomFor(ctx, tx, len(leaders)); err != nil {
-		return err
-	}
-	_, err := tx.Exec(ctx, `
+const insertPartitionsSQL = `
 INSERT INTO partitions (topic_id, index, leader, replay_from, forgotten_below)
-SELECT $1, $2 + n - 1, nullif(leader, '00000000-0000-0000-0000-000000000000'),
+SELECT topic, index, nullif(leader, '00000000-0000-0000-0000-000000000000'),
        (SELECT last_value FROM journal_ids),
        (SELECT coalesce(max(next_id), 0) FROM producer_ids
-         WHERE EXISTS (SELECT FROM topics new JOIN topics old USING (name)
-                        WHERE new.id = $1 AND old.deleted_at IS NOT NULL))
-  FROM unnest($3::uuid[]) WITH ORDINALITY AS l(leader, n)`, topic, first, leaders)
-	return err
-}
+         WHERE EXISTS (SELECT FROM topics old
+                        WHERE old.name = (SELECT name FROM topics WHERE id = n.topic) AND old.deleted_at IS NOT NULL))
+  FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS n(topic, index, leader)`
 
-// checkRoomFor is exact, since changes of the layout take turns. The highest
-// id bounds the number of partitions, which spares most clusters the count.
-func checkRoomFor(ctx context.Context, tx pgx.Tx, partitions int) error {
-	var tooManyTopics, tooManyPartitions bool
-	err := tx.QueryRow(ctx, `
-SELECT CASE WHEN made < $2 THEN false ELSE (SELECT count(*) FROM topics WHERE deleted_at IS NULL) > $2 END,
-       CASE WHEN made + $1 <= $3 THEN false
-            ELSE (SELECT count(*) FROM partitions JOIN topics t ON t.id = topic_id WHERE t.deleted_at IS NULL) + $1 > $3 END
-  FROM (SELECT coalesce(max(id), 0) made FROM partitions) p`, partitions, maxTopics, maxPartitions).Scan(&tooManyTopics, &tooManyPartitions)
-	switch {
-	case tooManyTopics:
-		return ErrTooManyTopics
-	case tooManyPartitions:
-		return ErrTooManyPartitions
+func queuePartitions(batch *pgx.Batch, growths []Growth) {
+	var topics, leaders [][16]byte
+	var indexes []int
+	for _, g := range growths {
+		for i, leader := range g.Leaders {
+			topics, indexes, leaders = append(topics, g.Topic), append(indexes, g.Current+i), append(leaders, leader)
+		}
 	}
-	return err
+	batch.Queue(insertPartitionsSQL, topics, indexes, leaders)
 }
 
-// changeTopic is changeLayout for one live topic.
-func (s *Store) changeTopic(ctx context.Context, id TopicID, change func(tx pgx.Tx) error) error {
-	return s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
-		tag, err := tx.Exec(ctx, `UPDATE topics SET layout_version = $2 WHERE id = $1 AND deleted_at IS NULL`, id, version)
-		if err != nil {
+const partitionCountsSQL = `
+SELECT (SELECT (SELECT count(*) FROM partitions WHERE topic_id = t.id) FROM topics t
+         WHERE t.id = asked.id AND t.deleted_at IS NULL)
+  FROM unnest($1::uuid[]) WITH ORDINALITY AS asked(id, place) ORDER BY place`
+
+// AddPartitions grows live topics.
+func (s *Store) AddPartitions(ctx context.Context, growths []Growth) []error {
+	topicOf := func(g Growth) [16]byte { return g.Topic }
+	added := 0
+	for _, g := range growths {
+		added += len(g.Leaders)
+	}
+	return s.changeTopics(ctx, "grow", len(growths), func(tx pgx.Tx, version int64, refusals []error) error {
+		var counts []*int
+		var reads pgx.Batch
+		reads.Queue(partitionCountsSQL, column(growths, topicOf)).Query(func(rows pgx.Rows) (err error) {
+			counts, err = pgx.CollectRows(rows, pgx.RowTo[*int])
+			return err
+		})
+		room := queueTopicRoom(&reads, 0, added)
+		if err := tx.SendBatch(ctx, &reads).Close(); err != nil {
 			return err
 		}
-		if tag.RowsAffected() == 0 {
-			return ErrUnknownTopic
+		var accepted []Growth
+		for i, g := range growths {
+			switch {
+			case counts[i] == nil:
+				refusals[i] = ErrUnknownTopic
+			case *counts[i] != g.Current:
+				refusals[i] = ErrPartitionCount
+			default:
+				refusals[i] = room.take(0, len(g.Leaders))
+			}
+			if refusals[i] == nil {
+				accepted = append(accepted, g)
+			}
 		}
-		return change(tx)
+		var writes pgx.Batch
+		writes.Queue(`UPDATE topics SET layout_version = $2 WHERE id = ANY($1)`, column(accepted, topicOf), version)
+		queuePartitions(&writes, accepted)
+		return tx.SendBatch(ctx, &writes).Close()
 	})
 }
 
-// AddPartitions appends one partition for each of leaders to a topic that has
-// exactly current partitions.
-func (s *Store) AddPartitions(ctx context.Context, id TopicID, current int, leaders []SessionID) error {
-	return s.changeTopic(ctx, id, func(tx pgx.Tx) error {
-		var count int
-		if err := tx.QueryRow(ctx, `SELECT count(*) FROM partitions WHERE topic_id = $1`, id).Scan(&count); err != nil {
-			return err
-		}
-		if count != current {
-			return ErrPartitionCount
-		}
-		return insertPartitions(ctx, tx, id, current, leaders)
-	})
+// DeleteTopics marks live topics as deleted. Their leaders then release them,
+// and their rows and objects go in the background.
+func (s *Store) DeleteTopics(ctx context.Context, topics []TopicID) []error {
+	return s.updateLiveTopics(ctx, "delete", topics, `
+UPDATE topics SET layout_version = $1, deleted_at = now() WHERE id = ANY($2) AND deleted_at IS NULL RETURNING id`)
 }
 
-// AlterTopic replaces a topic's overrides by what edit makes of the current
-// ones. An error from edit is returned and changes nothing.
-func (s *Store) AlterTopic(ctx context.Context, id TopicID, edit func(map[string]string) (map[string]string, error)) error {
-	return s.changeTopic(ctx, id, func(tx pgx.Tx) error {
-		var overrides map[string]string
-		if err := tx.QueryRow(ctx, `SELECT overrides FROM topics WHERE id = $1`, id).Scan(&overrides); err != nil {
-			return err
-		}
-		overrides, err := edit(overrides)
-		if err != nil {
-			return err
-		}
-		_, err = tx.Exec(ctx, `UPDATE topics SET overrides = coalesce($2::jsonb, '{}') WHERE id = $1`, id, overrides)
-		return err
-	})
-}
-
-// DeleteTopic marks a topic as deleted. Its leaders then release it, and its
-// rows and objects go in the background.
+// DeleteTopic is DeleteTopics for one topic.
 func (s *Store) DeleteTopic(ctx context.Context, id TopicID) error {
-	return s.changeTopic(ctx, id, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `UPDATE topics SET deleted_at = now() WHERE id = $1`, id)
+	return s.DeleteTopics(ctx, []TopicID{id})[0]
+}
+
+// updateLiveTopics runs an update that takes the layout's version, the topics'
+// ids and then args. It refuses the topics whose ids the update does not return.
+func (s *Store) updateLiveTopics(ctx context.Context, verb string, topics []TopicID, sql string, args ...any) []error {
+	return s.changeTopics(ctx, verb, len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
+		updated := map[TopicID]bool{}
+		var id TopicID
+		rows, _ := tx.Query(ctx, sql, append([]any{version, topics}, args...)...)
+		_, err := pgx.ForEachRow(rows, []any{&id}, func() error { updated[id] = true; return nil })
+		for i, topic := range topics {
+			if !updated[topic] {
+				refusals[i] = ErrUnknownTopic
+			}
+		}
 		return err
 	})
 }

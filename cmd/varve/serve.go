@@ -32,6 +32,10 @@ Examples:
 				Name: "data-dir", Destination: &config.DataDir, DefaultText: "a temporary folder",
 				Usage: "`DIR` for hot segments; nothing in it needs to outlive the broker",
 			},
+			&cli.BoolFlag{
+				Name: "trust-postgres-storage", Destination: &config.TrustPostgresStorage,
+				Usage: "run although Postgres has fsync or full_page_writes off, because its storage is safe without them",
+			},
 		}, brokerFlags(&config)),
 		Action: func(c *cli.Context) error {
 			if config.PostgresURL == "" || config.BucketURL == "" {
@@ -84,6 +88,10 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 		&cli.IntFlag{
 			Name: "default-partitions", Value: config.Gateway.DefaultPartitions, Destination: &config.Gateway.DefaultPartitions,
 			Usage: "`COUNT` of partitions for a topic created without one",
+		},
+		&cli.GenericFlag{
+			Name: "default-retention", Value: (*retentionFlag)(&config.Gateway.DefaultRetentionMs),
+			Usage: "`TIME` for which a topic created without retention.ms keeps its records; topics that exist keep theirs",
 		},
 	}, slices.Concat(logFlags(config), consoleFlags(&config.Console), limitFlags(config), securityFlags(&config.Security))...)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket"
 )
@@ -24,6 +25,8 @@ type Config struct {
 	PeerListen, PeerAdvertise string
 	HTTP                      string
 	Profiling                 bool
+	// TrustPostgresStorage lets the broker run on a Postgres with fsync or full_page_writes off.
+	TrustPostgresStorage bool
 
 	Lease              time.Duration
 	CompactionInterval time.Duration
@@ -58,7 +61,7 @@ func Defaults() Config {
 			BufferBytes:        96 << 20,
 		},
 		Gateway: gateway.Settings{
-			AutoCreateTopics: true, DefaultPartitions: 1,
+			AutoCreateTopics: true, DefaultPartitions: 1, DefaultRetentionMs: topicconfig.Forever,
 			LoginTimeout: 30 * time.Second, FrameTimeout: time.Minute, IdleTimeout: 10 * time.Minute,
 		},
 		Admission: Admission{MaxConnections: 10_000, MaxPerAddress: 5_000},
@@ -89,6 +92,10 @@ func (c Config) validate() error {
 		{c.Log.CacheBytes >= 1<<20, "--cache-size must be at least 1MiB"},
 		{c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB"},
 		{c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000, "--default-partitions must be from 1 to 10000"},
+		{
+			c.Gateway.DefaultRetentionMs >= 1 || c.Gateway.DefaultRetentionMs == topicconfig.Forever,
+			"--default-retention must be forever, or at least 1ms",
+		},
 		{c.Groups.InitialDelay >= 0, "--group-initial-delay cannot be negative"},
 		{min(c.Admission.MaxConnections, c.Admission.MaxPerAddress) >= 1, "--max-connections and --max-connections-per-address must be at least 1"},
 		{

@@ -111,22 +111,6 @@ func (p *plan) fill() {
 	}
 }
 
-// LeadersFor picks leaders for count new partitions of one topic, in a way that
-// leaves placement nothing to move.
-func (v *View) LeadersFor(count int) []metadata.SessionID {
-	fresh := make([]metadata.Seat, count)
-	for i := range fresh {
-		fresh[i].ID = int64(-1 - i)
-	}
-	leaders := make([]metadata.SessionID, count)
-	for _, move := range place(v.staying(), append(v.partitionSeats(), fresh)) {
-		if move.ID < 0 {
-			leaders[-1-move.ID] = move.To
-		}
-	}
-	return leaders
-}
-
 func (v *View) partitionSeats() [][]metadata.Seat {
 	topics := v.Topics()
 	families := make([][]metadata.Seat, len(topics))

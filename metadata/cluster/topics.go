@@ -1,45 +1,190 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
-// CreateTopic creates a topic with leaders, and returns it as the view now has
-// it. If the name is still being deleted, it waits for that until ctx ends.
-func (m *Member) CreateTopic(ctx context.Context, name string, partitions int, overrides map[string]string) (*metadata.Topic, error) {
+// The methods here change many distinct topics together, and return an error or
+// nil for each. The view shows each change that has succeeded.
+
+const (
+	// partitionsPerChange bounds what one transaction adds, unless one topic asks for more.
+	partitionsPerChange = 10_000
+	// deletionPoll is how often a name that is still being deleted is tried again.
+	deletionPoll = 20 * time.Millisecond
+)
+
+// TopicSpec is a topic to create. The member chooses its Leaders.
+type TopicSpec struct {
+	metadata.NewTopic
+	Partitions int
+}
+
+// CreateTopics creates topics with leaders. If a name is still being deleted,
+// it waits for that until ctx ends.
+func (m *Member) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
+	errs := make([]error, len(specs))
+	pending := make([]int, len(specs))
+	for i := range pending {
+		pending[i] = i
+	}
 	for {
-		id, err := m.session.CreateTopic(ctx, name, overrides, m.View().LeadersFor(partitions))
-		if errors.Is(err, metadata.ErrTopicDeleting) && wake.Sleep(ctx, 20*time.Millisecond) {
-			continue
+		counts := make([]int, len(pending))
+		for n, i := range pending {
+			counts[n] = specs[i].Partitions
 		}
-		if err != nil {
-			return nil, err
+		outcomes := m.withLeaders(ctx, counts, func(first int, leaders [][]metadata.SessionID) []error {
+			topics := make([]metadata.NewTopic, len(leaders))
+			for n := range topics {
+				topics[n] = specs[pending[first+n]].NewTopic
+				topics[n].Leaders = leaders[n]
+			}
+			return m.session.CreateTopics(ctx, topics)
+		})
+		for n, i := range pending {
+			errs[i] = outcomes[n]
 		}
-		view, err := m.Refresh(ctx)
-		if err != nil {
-			return nil, err
+		pending = slices.DeleteFunc(pending, func(i int) bool { return !errors.Is(errs[i], metadata.ErrTopicDeleting) })
+		if len(pending) == 0 || !wake.Sleep(ctx, deletionPoll) {
+			return errs
 		}
-		if topic := view.TopicByID(id); topic != nil {
-			return topic, nil
-		}
-		return nil, metadata.ErrUnknownTopic
 	}
 }
 
-// DeleteTopic deletes a topic, and waits until ctx ends for its leaders to stop
+// CreateTopic is CreateTopics for one topic that takes no default retention. It
+// returns the topic as the view now has it.
+func (m *Member) CreateTopic(
+	ctx context.Context, name string, partitions int, overrides map[string]string,
+) (*metadata.Topic, error) {
+	spec := TopicSpec{Partitions: partitions}
+	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(overrides, topicconfig.Forever)
+	if err := m.CreateTopics(ctx, []TopicSpec{spec})[0]; err != nil {
+		return nil, err
+	}
+	if topic := m.View().TopicByID(spec.ID); topic != nil {
+		return topic, nil
+	}
+	return nil, metadata.ErrUnknownTopic
+}
+
+// Growth adds partitions to a topic that still has as many as Topic shows.
+type Growth struct {
+	Topic *metadata.Topic
+	Added int
+}
+
+// AddPartitions adds partitions with leaders.
+func (m *Member) AddPartitions(ctx context.Context, growths []Growth) []error {
+	counts := make([]int, len(growths))
+	for i, g := range growths {
+		counts[i] = g.Added
+	}
+	return m.withLeaders(ctx, counts, func(first int, leaders [][]metadata.SessionID) []error {
+		placed := make([]metadata.Growth, len(leaders))
+		for n := range placed {
+			topic := growths[first+n].Topic
+			placed[n] = metadata.Growth{Topic: topic.ID, Current: len(topic.Partitions), Leaders: leaders[n]}
+		}
+		return m.session.AddPartitions(ctx, placed)
+	})
+}
+
+// withLeaders chooses leaders for the given numbers of new partitions, one number
+// a topic. It calls change for one run of topics after another, with the place
+// of the run's first topic.
+func (m *Member) withLeaders(
+	ctx context.Context, counts []int, change func(first int, leaders [][]metadata.SessionID) []error,
+) (errs []error) {
+	for first := 0; first < len(counts); first = len(errs) {
+		if err := ctx.Err(); err != nil {
+			return append(errs, slices.Repeat([]error{err}, len(counts)-first)...)
+		}
+		end := first + 1
+		for total := counts[first]; end < len(counts) && total+counts[end] <= partitionsPerChange; end++ {
+			total += counts[end]
+		}
+		errs = append(errs, m.refreshAfter(ctx, change(first, m.View().leadersFor(counts[first:end])))...)
+	}
+	return errs
+}
+
+// leadersFor picks leaders for the given numbers of new partitions, one number a
+// topic, in a way that leaves placement nothing to move.
+func (v *View) leadersFor(counts []int) [][]metadata.SessionID {
+	families, total := v.partitionSeats(), 0
+	for _, count := range counts {
+		// Negative ids mark the new seats, and give their order.
+		fresh := make([]metadata.Seat, count)
+		for i := range fresh {
+			fresh[i].ID = int64(-1 - total - i)
+		}
+		families, total = append(families, fresh), total+count
+	}
+	all := make([]metadata.SessionID, total)
+	for _, move := range place(v.staying(), families) {
+		if move.ID < 0 {
+			all[-1-move.ID] = move.To
+		}
+	}
+	leaders := make([][]metadata.SessionID, len(counts))
+	for i, count := range counts {
+		leaders[i], all = all[:count], all[count:]
+	}
+	return leaders
+}
+
+// refreshAfter reads the view after a change. If it cannot, the topics that were
+// changed get that error.
+func (m *Member) refreshAfter(ctx context.Context, errs []error) []error {
+	if len(errs) == 0 {
+		return nil
+	}
+	_, err := m.Refresh(ctx)
+	for i := range errs {
+		errs[i] = cmp.Or(errs[i], err)
+	}
+	return errs
+}
+
+// AlterTopics changes topics' settings. A topic that loses its override of
+// retention.ms takes defaultRetentionMs.
+func (m *Member) AlterTopics(ctx context.Context, changes []metadata.SettingsChange, defaultRetentionMs int64) []error {
+	return m.refreshAfter(ctx, m.session.AlterTopics(ctx, changes, defaultRetentionMs))
+}
+
+// SetReplicationFactors gives each topic its factor.
+func (m *Member) SetReplicationFactors(ctx context.Context, topics []metadata.TopicID, factors []int16) []error {
+	return m.refreshAfter(ctx, m.session.SetReplicationFactors(ctx, topics, factors))
+}
+
+// DeleteTopics deletes topics, and waits until ctx ends for their leaders to stop
 // accepting records.
+func (m *Member) DeleteTopics(ctx context.Context, topics []metadata.TopicID) []error {
+	errs := m.refreshAfter(ctx, m.session.DeleteTopics(ctx, topics))
+	for i, id := range topics {
+		if errs[i] == nil {
+			errs[i] = m.awaitLeaderless(ctx, id)
+		}
+	}
+	return errs
+}
+
+// DeleteTopic is DeleteTopics for one topic.
 func (m *Member) DeleteTopic(ctx context.Context, id metadata.TopicID) error {
-	if err := m.session.DeleteTopic(ctx, id); err != nil {
-		return err
-	}
-	if _, err := m.Refresh(ctx); err != nil {
-		return err
-	}
+	return m.DeleteTopics(ctx, []metadata.TopicID{id})[0]
+}
+
+func (m *Member) awaitLeaderless(ctx context.Context, id metadata.TopicID) error {
 	for {
 		view, changed := m.Watch()
 		if t := view.byID[id]; t == nil || !view.hasLeader(t) {

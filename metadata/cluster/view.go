@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
@@ -28,28 +27,47 @@ type topicSet struct {
 	// byID also holds deleted topics, until their leaders have let go.
 	byID   map[metadata.TopicID]*metadata.Topic
 	byName map[string]*metadata.Topic
-	sorted func() []*metadata.Topic
+	sorted []*metadata.Topic
 }
 
 func emptyView() *View {
 	return &View{
 		Access:   access.NewPolicy(access.State{}),
 		Shards:   make([]metadata.Seat, metadata.GroupShards),
-		topicSet: newTopicSet(0, map[metadata.TopicID]*metadata.Topic{}),
+		topicSet: &topicSet{byID: map[metadata.TopicID]*metadata.Topic{}, byName: map[string]*metadata.Topic{}},
 	}
 }
 
-func newTopicSet(version int64, byID map[metadata.TopicID]*metadata.Topic) *topicSet {
-	s := &topicSet{version: version, byID: byID, byName: make(map[string]*metadata.Topic, len(byID))}
-	for _, t := range byID {
+// with returns the set after some topics have changed. It sorts only those, and
+// copies the rest in the order that they have.
+func (s *topicSet) with(version int64, changed []*metadata.Topic) *topicSet {
+	next := &topicSet{version: version, byID: maps.Clone(s.byID), byName: maps.Clone(s.byName)}
+	names := make([]string, len(changed))
+	for i, t := range changed {
+		next.byID[t.ID], names[i] = t, t.Name
 		if !t.Deleted {
-			s.byName[t.Name] = t
+			next.byName[t.Name] = t
+		} else if holder := next.byName[t.Name]; holder != nil && holder.ID == t.ID {
+			delete(next.byName, t.Name)
 		}
 	}
-	s.sorted = sync.OnceValue(func() []*metadata.Topic {
-		return slices.SortedFunc(maps.Values(s.byName), func(a, b *metadata.Topic) int { return strings.Compare(a.Name, b.Name) })
-	})
-	return s
+	slices.Sort(names)
+	next.sorted = make([]*metadata.Topic, 0, len(next.byName))
+	rest := s.sorted
+	for _, name := range slices.Compact(names) {
+		at, existed := slices.BinarySearchFunc(rest, name, func(t *metadata.Topic, name string) int {
+			return strings.Compare(t.Name, name)
+		})
+		next.sorted, rest = append(next.sorted, rest[:at]...), rest[at:]
+		if existed {
+			rest = rest[1:]
+		}
+		if t := next.byName[name]; t != nil {
+			next.sorted = append(next.sorted, t)
+		}
+	}
+	next.sorted = append(next.sorted, rest...)
+	return next
 }
 
 // apply returns the view after change, and whether it differs in more than the
@@ -65,12 +83,8 @@ func (v *View) apply(change metadata.LayoutChange) (*View, bool) {
 	for _, shard := range change.Shards {
 		next.Shards[shard.ID] = shard
 	}
-	byID := maps.Clone(v.byID)
-	for _, t := range change.Topics {
-		byID[t.ID] = t
-	}
-	maps.DeleteFunc(byID, func(_ metadata.TopicID, t *metadata.Topic) bool { return t.Deleted && !next.hasLeader(t) })
-	next.topicSet = newTopicSet(change.Version, byID)
+	next.topicSet = v.with(change.Version, change.Topics)
+	maps.DeleteFunc(next.byID, func(_ metadata.TopicID, t *metadata.Topic) bool { return t.Deleted && !next.hasLeader(t) })
 	return next, true
 }
 
@@ -82,7 +96,7 @@ func (v *View) hasLeader(t *metadata.Topic) bool {
 func (s *topicSet) Version() int64 { return s.version }
 
 // Topics returns the live topics in the order of their names.
-func (s *topicSet) Topics() []*metadata.Topic { return s.sorted() }
+func (s *topicSet) Topics() []*metadata.Topic { return s.sorted }
 
 // Topic returns the live topic of that name, or nil.
 func (s *topicSet) Topic(name string) *metadata.Topic { return s.byName[name] }

@@ -28,12 +28,14 @@ type Config struct {
 	LogAppendTime        bool
 	TimestampBeforeMaxMs int64
 	TimestampAfterMaxMs  int64
+
+	MinInSyncReplicas int // No write depends on it. It sizes the replica lists that tools see.
 }
 
-// Resolve lays a topic's overrides over the defaults. It ignores names and
+// Resolve lays a topic's stored values over the defaults. It ignores names and
 // values that Validate would refuse, since a newer broker may have stored them.
-func Resolve(overrides map[string]string) Config {
-	text := func(name string) string { return byName[name].Value(overrides) }
+func Resolve(stored map[string]string) Config {
+	text := func(name string) string { return byName[name].Value(stored) }
 	// Value returns only well-formed text, so parsing cannot fail.
 	number := func(name string) int64 {
 		n, _ := strconv.ParseInt(text(name), 10, 64)
@@ -44,7 +46,7 @@ func Resolve(overrides map[string]string) Config {
 	return Config{
 		Delete:                 slices.Contains(policy, "delete"),
 		Compact:                slices.Contains(policy, "compact"),
-		RetentionMs:            number("retention.ms"),
+		RetentionMs:            retentionOf(stored),
 		RetentionBytes:         number("retention.bytes"),
 		SegmentMs:              number("segment.ms"),
 		SegmentBytes:           number("segment.bytes"),
@@ -56,6 +58,7 @@ func Resolve(overrides map[string]string) Config {
 		LogAppendTime:          text("message.timestamp.type") == "LogAppendTime",
 		TimestampBeforeMaxMs:   number("message.timestamp.before.max.ms"),
 		TimestampAfterMaxMs:    number("message.timestamp.after.max.ms"),
+		MinInSyncReplicas:      int(number("min.insync.replicas")),
 	}
 }
 

@@ -12,14 +12,19 @@ import (
 func TestResolveDefaults(t *testing.T) {
 	const day = 24 * 60 * 60 * 1000
 	want := Config{
-		Delete: true, RetentionMs: 7 * day, RetentionBytes: -1, SegmentMs: 7 * day, SegmentBytes: 1 << 30,
+		Delete: true, RetentionMs: Forever, RetentionBytes: -1, SegmentMs: 7 * day, SegmentBytes: 1 << 30,
 		DeleteRetentionMs: day, MaxCompactionLagMs: math.MaxInt64, MinCleanableDirtyRatio: 0.5,
 		MaxMessageBytes: 1<<20 + 12, TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: day / 24,
+		MinInSyncReplicas: 1,
 	}
-	for _, overrides := range []map[string]string{nil, {"from.a.newer.broker": "1", "retention.ms": "forever"}} {
+	unknown := map[string]string{"from.a.newer.broker": "1", "retention.ms": "a year"}
+	for _, overrides := range []map[string]string{Store(nil, Forever).Values, unknown} {
 		if diff := cmp.Diff(want, Resolve(overrides)); diff != "" {
 			t.Errorf("Resolve(%v):\n%s", overrides, diff)
 		}
+	}
+	if got := Resolve(nil).RetentionMs; got != 7*day {
+		t.Errorf("a topic that the first release stored without retention.ms has %d", got)
 	}
 }
 
@@ -31,7 +36,7 @@ func TestResolveReadsEveryHonouredSetting(t *testing.T) {
 		"message.timestamp.type": "LogAppendTime", "message.timestamp.before.max.ms": "10",
 		"message.timestamp.after.max.ms": "11",
 	}
-	for _, s := range Settings() {
+	for _, s := range Settings(Forever) {
 		if _, set := overrides[s.Name]; set != (s.Support == Honoured) {
 			t.Errorf("%s: read by Resolve is %t, which its Support contradicts", s.Name, set)
 		}
@@ -39,7 +44,7 @@ func TestResolveReadsEveryHonouredSetting(t *testing.T) {
 	want := Config{
 		Compact: true, RetentionMs: 1, RetentionBytes: 2, SegmentMs: 3, SegmentBytes: 4000000,
 		DeleteRetentionMs: 5, MinCompactionLagMs: 6, MaxCompactionLagMs: 7, MinCleanableDirtyRatio: 0.25,
-		MaxMessageBytes: 9, LogAppendTime: true, TimestampBeforeMaxMs: 10, TimestampAfterMaxMs: 11,
+		MaxMessageBytes: 9, LogAppendTime: true, TimestampBeforeMaxMs: 10, TimestampAfterMaxMs: 11, MinInSyncReplicas: 1,
 	}
 	if diff := cmp.Diff(want, Resolve(overrides)); diff != "" {
 		t.Error(diff)

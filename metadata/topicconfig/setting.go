@@ -58,9 +58,6 @@ type values struct {
 	parse func(string) (canonical string, ok bool)
 }
 
-// Settings lists every topic setting, sorted by name.
-func Settings() []Setting { return slices.Clone(settings) }
-
 // Lookup finds a setting by name.
 func Lookup(name string) (Setting, error) {
 	s, ok := byName[name]

@@ -8,7 +8,7 @@ const maxMessageBytesLimit = 64 << 20
 const maxLong = "9223372036854775807"
 
 // settings has every public topic setting of Apache Kafka 4.4, with Kafka's
-// type and default, sorted by name.
+// type and default, sorted by name. Only the default of retention.ms differs.
 var settings = []Setting{
 	{
 		Name: "cleanup.policy", Type: List, Default: "delete", Support: Honoured,
@@ -166,9 +166,10 @@ var settings = []Setting{
 		Doc: "The size of a partition above which the delete policy drops its oldest segments. -1 means no limit.",
 	},
 	{
-		Name: "retention.ms", Type: Long, Default: "604800000", Support: Honoured,
+		Name: "retention.ms", Type: Long, Default: "-1", Support: Honoured,
 		values: atLeast(-1), BrokerName: "log.retention.ms",
-		Doc: "The age at which the delete policy drops a segment, counted from its newest record. -1 means no limit.",
+		Doc: "The age at which the delete policy drops records. -1 means no limit. " +
+			"The broker's --default-retention sets the default of new topics.",
 	},
 	{
 		Name: "segment.bytes", Type: Int, Default: "1073741824", Support: Honoured,

@@ -112,7 +112,7 @@ func testConfigs(t *testing.T, c cluster) {
 	requireLines(t, own, 1, "^ cleanup.policy=compact,delete ")
 	requireLines(t, own, 1, "^ retention.bytes=1000000 ")
 	requireLines(t, own, 0, "^ retention.ms=")
-	requireLines(t, c.run(t, "ConfigCommand", "--topic tuned --describe --all"), 1, "^ retention.ms=604800000 ")
+	requireLines(t, c.run(t, "ConfigCommand", "--topic tuned --describe --all"), 1, "^ retention.ms=-1 ")
 
 	brokers := c.run(t, "ConfigCommand", "--entity-type brokers --describe --all")
 	requireLines(t, brokers, len(c.brokers), `^ num.partitions=\d+ `)

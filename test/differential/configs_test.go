@@ -4,6 +4,7 @@ package differential
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -155,6 +156,11 @@ func incrementalAlterConfigsCases(c *cases) {
 	})
 	c.add("unknown topic", func(s *script) { s.ask(editConfigs(s.name, set("segment.ms", "6"))) })
 	c.add("unknown topic and an illegal value", func(s *script) { s.ask(editConfigs(s.name, set("segment.ms", "0"))) })
+	c.add("delete a broker's throttle", func(s *script) {
+		req := editConfigs(strconv.Itoa(int(s.broker.node)), edit{Name: "leader.replication.throttled.rate", Op: remove})
+		req.Resources[0].ResourceType = kmsg.ConfigResourceTypeBroker
+		s.ask(req)
+	})
 	c.add("broker", func(s *script) {
 		req := editConfigs("", set("log.retention.ms", "5"))
 		req.Resources[0].ResourceType, req.ValidateOnly = kmsg.ConfigResourceTypeBroker, true

@@ -26,6 +26,7 @@ var suite = map[kmsg.Key]func(*cases){
 	kmsg.DescribeCluster:            describeClusterCases,
 	kmsg.DescribeTopicPartitions:    describeTopicPartitionsCases,
 	kmsg.DescribeLogDirs:            describeLogDirsCases,
+	kmsg.AlterPartitionAssignments:  alterReassignmentsCases,
 	kmsg.ListPartitionReassignments: listReassignmentsCases,
 	kmsg.DescribeClientQuotas:       describeClientQuotasCases,
 	kmsg.AlterClientQuotas:          alterClientQuotasCases,

@@ -63,6 +63,7 @@ func createTopicsCases(c *cases) {
 		t.ReplicationFactor = 3
 		s.ask(createTopics(t))
 	})
+	add("a thousand replicas", func(t *spec) { t.ReplicationFactor = 1000 })
 	c.add("names that differ by dot and underscore", func(s *script) {
 		s.must(createTopics(newTopic(s.name+".a", 1)))
 		s.ask(createTopics(newTopic(s.name+"_a", 1)))

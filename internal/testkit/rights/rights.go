@@ -136,6 +136,7 @@ func (t table) addCluster(n Names) {
 	const anything = 1
 	t.add(&kmsg.ListConfigResourcesRequest{}, cluster(access.DescribeConfigs))
 	t.add(&kmsg.DescribeLogDirsRequest{}, cluster(access.Describe))
+	t.add(kmsg.NewPtrAlterPartitionAssignmentsRequest(), cluster(access.Alter))
 	t.add(&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 30_000}, cluster(access.Describe))
 	t.add(&kmsg.ElectLeadersRequest{TimeoutMillis: 30_000}, cluster(access.Alter))
 	t.add(&kmsg.DescribeACLsRequest{
