@@ -17,46 +17,58 @@ const (
 	deletedTopicLife = 7 * 24 * time.Hour
 )
 
-// Expire applies retention, and drops the rows of whatever has been deleted. It
-// works in Postgres alone.
+// Expire applies retention, and drops the rows of whatever has been deleted. What
+// needs only Postgres comes first, so that it goes on while the bucket is down.
 func (j *Jobs) Expire(ctx context.Context) error {
 	return j.claimed(ctx, "retention", j.config.Interval/2, func() error {
+		var unsure []metadata.LogHead
 		for after := int64(0); ; {
 			heads, err := j.session.LogHeads(ctx, after, partitionsPerPage)
-			if err == nil {
-				err = j.expire(ctx, heads)
-			}
 			if err != nil {
 				return err
 			}
+			more, err := j.expire(ctx, heads)
+			if err != nil {
+				return err
+			}
+			unsure = append(unsure, more[:min(len(more), cutsPerSweep-len(unsure))]...)
 			if len(heads) < partitionsPerPage {
-				return j.session.PurgeDeletedTopics(ctx, deletedTopicLife)
+				break
 			}
 			after = heads[len(heads)-1].Partition
 		}
+		if err := j.session.PurgeDeletedTopics(ctx, deletedTopicLife); err != nil {
+			return err
+		}
+		return j.cutLogs(ctx, unsure)
 	})
 }
 
-func (j *Jobs) expire(ctx context.Context, heads []metadata.LogHead) error {
+// expire drops whole segments. It returns the logs that keep their first segment
+// and may have overdue records in it.
+func (j *Jobs) expire(ctx context.Context, heads []metadata.LogHead) (unsure []metadata.LogHead, err error) {
 	var starts []metadata.LogStart
 	var shrinking []int64
 	for _, head := range heads {
 		config := topicconfig.Resolve(head.Overrides)
 		if plan.LogStart(head, config, []plan.Segment{head.First}) < head.First.End {
+			if plan.MayNeedCut(head, config, cutIntervals*j.config.Interval.Milliseconds()) {
+				unsure = append(unsure, head)
+			}
 			continue
 		}
 		start, err := j.logStart(ctx, head, config)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if shrinking = append(shrinking, head.Partition); start > head.LogStart {
 			starts = append(starts, metadata.LogStart{Partition: head.Partition, Offset: start, Overrides: head.Overrides})
 		}
 	}
 	if err := j.session.RaiseLogStarts(ctx, starts); err != nil {
-		return err
+		return nil, err
 	}
-	return j.session.DropExpired(ctx, shrinking)
+	return unsure, j.session.DropExpired(ctx, shrinking)
 }
 
 func (j *Jobs) logStart(ctx context.Context, head metadata.LogHead, config topicconfig.Config) (int64, error) {

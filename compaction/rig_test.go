@@ -53,7 +53,7 @@ type worker struct {
 func newRig(t *testing.T, tune ...func(*compaction.Config)) *rig {
 	t.Helper()
 	t.Parallel()
-	r := startRig(t, func(c *broker.Config) { c.CompactionInterval = time.Hour })
+	r := startRig(t, func(c *broker.Config) { c.CompactionInterval, c.GCGrace = time.Hour, 0 })
 	r.worker = r.newWorker(tune...)
 	return r
 }

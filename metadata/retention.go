@@ -14,7 +14,10 @@ const rowsPerDrop = 5000
 
 // LogHead is what retention needs to know of a partition that has segments.
 type LogHead struct {
-	Partition           int64
+	Partition int64
+	Name      string
+	Index     int32
+	// Overrides are the topic's settings as stored, its default retention included.
 	Overrides           map[string]string
 	LogStart, StableEnd int64
 	// Bytes adds up the segments. It is 0 unless the topic sets retention.bytes.
@@ -22,21 +25,26 @@ type LogHead struct {
 	// Now is the database's time, in Unix milliseconds.
 	Now   int64
 	First DatedSegment
+	// FirstTimestamp is that of the log's first record, or UnknownTimestamp.
+	FirstTimestamp int64
 }
 
 // LogHeads returns up to limit partitions of live topics, in the order of their
 // ids, from the one above after.
 func (s *Store) LogHeads(ctx context.Context, after int64, limit int) ([]LogHead, error) {
 	rows, _ := s.pool.Query(ctx, `
-SELECT p.id, t.overrides, p.log_start, p.stable_end,
+SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
        CASE WHEN t.overrides ? 'retention.bytes'
             THEN (SELECT sum(size)::bigint FROM segments WHERE partition_id = p.id) ELSE 0 END,
-       `+nowMillis+`, first.*
+       `+nowMillis+`,
+       coalesce((SELECT timestamp FROM first_records WHERE partition_id = p.id AND log_start = p.log_start), -1), first.*
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL,
        LATERAL (`+selectDated+` WHERE partition_id = p.id ORDER BY end_offset LIMIT 1) first
  WHERE p.id > $1 ORDER BY p.id LIMIT $2`, after, limit)
 	heads, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (h LogHead, err error) {
-		err = row.Scan(append([]any{&h.Partition, &h.Overrides, &h.LogStart, &h.StableEnd, &h.Bytes, &h.Now}, h.First.fields()...)...)
+		err = row.Scan(append([]any{
+			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd, &h.Bytes, &h.Now, &h.FirstTimestamp,
+		}, h.First.fields()...)...)
 		return h, err
 	})
 	if err != nil {
@@ -45,10 +53,38 @@ SELECT p.id, t.overrides, p.log_start, p.stable_end,
 	return heads, nil
 }
 
+// UnknownTimestamp stands for the timestamp of a record that has not been read.
+const UnknownTimestamp = -1
+
+// FirstRecord is the timestamp of the first record of a log that starts at LogStart.
+type FirstRecord struct {
+	Partition, LogStart, Timestamp int64
+}
+
+// RecordFirstRecords has LogHeads give each timestamp while its log starts there.
+func (s *Store) RecordFirstRecords(ctx context.Context, firsts []FirstRecord) error {
+	if len(firsts) == 0 {
+		return nil
+	}
+	_, err := s.pool.Exec(ctx, `
+INSERT INTO first_records (partition_id, log_start, timestamp)
+SELECT id, n.log_start, n.timestamp
+  FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS n(id, log_start, timestamp) JOIN partitions p USING (id)
+ ORDER BY id FOR KEY SHARE OF p
+    ON CONFLICT (partition_id) DO UPDATE SET log_start = excluded.log_start, timestamp = excluded.timestamp`,
+		column(firsts, func(f FirstRecord) int64 { return f.Partition }),
+		column(firsts, func(f FirstRecord) int64 { return f.LogStart }),
+		column(firsts, func(f FirstRecord) int64 { return f.Timestamp }))
+	if err != nil {
+		return fmt.Errorf("note the first records of %d partitions: %w", len(firsts), err)
+	}
+	return nil
+}
+
 // LogStart is an offset below which a partition's records are to go.
 type LogStart struct {
 	Partition, Offset int64
-	// Overrides are the topic's settings under which that was decided.
+	// Overrides are the topic's stored settings, under which that was decided.
 	Overrides map[string]string
 }
 

@@ -17,7 +17,7 @@ const (
 	// A partition is busy if it fills a segment within a day, in no more than
 	// this many pieces. Its pieces wait for the one merge that fills it.
 	busyPieces = 256
-	// Retention drops whole segments, so one holds at most this part of the limit.
+	// Retention mostly drops whole segments, so one holds at most this part of the limit.
 	retentionSlices = 8
 )
 

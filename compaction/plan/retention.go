@@ -12,12 +12,8 @@ import (
 func LogStart(head metadata.LogHead, config topicconfig.Config, oldest []Segment) int64 {
 	start, left := head.LogStart, head.Bytes
 	for _, s := range oldest {
-		newest := s.MaxTimestamp
-		if newest < 0 {
-			newest = s.WrittenAt
-		}
 		left -= s.Size
-		tooOld := config.RetentionMs >= 0 && head.Now-newest > config.RetentionMs
+		tooOld := Expired(head, config, Dated(s, s.MaxTimestamp))
 		// As in Kafka, the log does not fall below retention.bytes.
 		tooMuch := config.RetentionBytes >= 0 && left >= config.RetentionBytes
 		if s.End > start && (!config.Delete || s.End > head.StableEnd || !tooOld && !tooMuch) {
@@ -26,6 +22,38 @@ func LogStart(head metadata.LogHead, config topicconfig.Config, oldest []Segment
 		start = max(start, s.End)
 	}
 	return start
+}
+
+// Dated returns the time that retention counts from, for a timestamp in a segment.
+// A record that has none is as old as the segment's last checkpoint.
+func Dated(s Segment, timestamp int64) int64 {
+	if timestamp < 0 {
+		return s.WrittenAt
+	}
+	return timestamp
+}
+
+// Expired reports whether a record of that time has passed retention.ms.
+func Expired(head metadata.LogHead, config topicconfig.Config, timestamp int64) bool {
+	return config.RetentionMs >= 0 && head.Now-timestamp > config.RetentionMs
+}
+
+// Overdue reports whether a record of that time has outstayed retention.ms by
+// more than the part of it that a segment may span.
+func Overdue(head metadata.LogHead, config topicconfig.Config, timestamp int64) bool {
+	return Expired(head, config, timestamp) && head.Now-timestamp-config.RetentionMs > config.RetentionMs/retentionSlices
+}
+
+// MayNeedCut reports whether to read the first record of a log whose first segment
+// stays: its timestamp is unknown or overdue, and the segment will not go by itself
+// within patience.
+func MayNeedCut(head metadata.LogHead, config topicconfig.Config, patience int64) bool {
+	first := head.First
+	if !config.Delete || config.RetentionMs < 0 || head.LogStart >= head.StableEnd || first.Postponed ||
+		Expired(head, config, Dated(first, first.MaxTimestamp)-patience) {
+		return false
+	}
+	return head.FirstTimestamp == metadata.UnknownTimestamp || Overdue(head, config, head.FirstTimestamp)
 }
 
 const (
