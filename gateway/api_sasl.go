@@ -39,6 +39,8 @@ type saslState struct {
 	// failed says that the connection closes after its next answer.
 	failed, logged bool
 	expires        time.Time
+	// checkUser, if set, fails once the connection's user has been deleted.
+	checkUser func() error
 }
 
 // saslHandshakeAPI chooses a mechanism. A second handshake renews a login (KIP-368).
@@ -117,6 +119,9 @@ func (s *Server) stepLogin(ctx context.Context, c *client, message []byte) []byt
 	case progress.Done:
 		if !c.loggedIn() {
 			c.principal = principal
+			if progress.Policy != nil {
+				s.bindAccount(c, accountOf(progress.Policy, principal))
+			}
 		}
 		c.sasl.exchange, c.sasl.bare, c.sasl.expires = nil, false, progress.Expires
 		if lifetime := s.security.SessionLifetime; lifetime > 0 && (c.sasl.expires.IsZero() || time.Until(c.sasl.expires) > lifetime) {
@@ -149,6 +154,8 @@ func (c *client) maySend(a *api) error {
 		return fmt.Errorf("%w: it sent %s without logging in, and this listener asks for SASL", errRefused, a.key.Name())
 	case !c.sasl.expires.IsZero() && time.Now().After(c.sasl.expires):
 		return fmt.Errorf("%w: the login of %s has run out, and it did not log in again", errRefused, c.principal)
+	case c.sasl.checkUser != nil:
+		return c.sasl.checkUser()
 	}
 	return nil
 }

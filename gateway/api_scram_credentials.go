@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,7 +19,8 @@ func describeSCRAMCredentialsAPI() *api {
 }
 
 // alterSCRAMCredentialsAPI changes each user's credentials together or not at all.
-// Unlike Kafka, it takes several mechanisms for one user in a request.
+// Unlike Kafka, it takes several mechanisms for one user in a request, and a user
+// who loses its last credential is deleted with its ACLs and its connections.
 func alterSCRAMCredentialsAPI() *api {
 	return newAPI(kmsg.AlterUserSCRAMCredentials, 0, (*Server).alterSCRAMCredentials)
 }
@@ -126,6 +128,11 @@ func (s *Server) alterSCRAMCredentials(
 				change.Put.Credentials = append(change.Put.Credentials, u.put...)
 				change.Drop.Credentials = append(change.Drop.Credentials, u.drop...)
 			}
+		}
+		change.DeletedUsers = policy.DeletedUsers(change.Drop.Credentials, change.Put.Credentials)
+		change.Drop.ACLs = policy.ACLsLeftBy(change.DeletedUsers)
+		if slices.Contains(change.DeletedUsers, strings.TrimPrefix(c.principal, "User:")) {
+			s.unwatchUser(c.client) // A user who deletes itself is still owed the answer.
 		}
 		return change
 	})

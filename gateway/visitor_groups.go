@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/internal/lag"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
 )
@@ -38,26 +39,27 @@ type GroupPosition struct {
 	metadata.TopicPartition
 	// Committed is -1 before the first commit.
 	Committed, End int64
-	// Lag counts the offsets that are still to be read and still exist.
+	// Lag is that of lag.Of, and 0 before the first commit.
 	Lag int64
 	// Holder is the client id of the member that it is assigned to.
 	Holder *string
 }
 
-// GroupIDs returns the groups that the visitor may describe, in order.
+// GroupIDs returns the groups of the whole cluster that the visitor may describe,
+// in order. ListGroups would give only one broker's share.
 func (v *Visitor) GroupIDs(ctx context.Context) ([]string, error) {
-	resp, err := ask[*kmsg.ListGroupsResponse](ctx, v, v.server.member.ID(), &kmsg.ListGroupsRequest{Version: 5})
+	groups, err := v.server.groups.List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var ids []string
 	g := v.gate(kmsg.DescribeGroups)
-	for _, listed := range resp.Groups {
-		if g.has(access.Describe, access.Group, listed.Group) {
-			ids = append(ids, listed.Group)
+	for _, listed := range groups {
+		if g.has(access.Describe, access.Group, listed.ID) {
+			ids = append(ids, listed.ID)
 		}
 	}
-	return ids, visitorError(resp.ErrorCode)
+	return ids, nil
 }
 
 // Groups describes groups, and leaves out those that do not exist.
@@ -89,7 +91,8 @@ func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, erro
 	for _, report := range reports {
 		for i, p := range report.Positions {
 			t := tiers[v.partitionID(p.TopicPartition)]
-			report.Positions[i].End, report.Positions[i].Lag = t.End, max(0, t.End-max(p.Committed, t.Start))
+			report.Positions[i].End = t.End
+			report.Positions[i].Lag, _ = lag.Of(p.Committed, t.Start, t.End)
 		}
 	}
 	return reports, err

@@ -10,12 +10,14 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+	"github.com/google/uuid"
 
 	"github.com/varvelog/varve/gateway/login"
 )
 
 // A ticket is the proof of a visitor's login. It is signed with a secret that all
-// brokers share and is stored nowhere, so any broker accepts it.
+// brokers share, so any broker accepts it, and names a row in Postgres, so that a
+// logout voids it on all of them.
 
 const ticketLifetime = 12 * time.Hour
 
@@ -46,7 +48,15 @@ func (s *Server) ticketFor(ctx context.Context, host, mechanism string, exchange
 	if err != nil {
 		return "", err
 	}
-	claims := jwt.RegisteredClaims{Subject: c.principal, ExpiresAt: jwt.NewNumericDate(expires)}
+	// Had the user gone since the password was checked, the key would outlive it.
+	if c.sasl.checkUser != nil && c.sasl.checkUser() != nil {
+		return "", ErrNotLoggedIn
+	}
+	id, err := s.member.Session().AddConsoleLogin(ctx, c.principal, expires)
+	if err != nil {
+		return "", err
+	}
+	claims := jwt.RegisteredClaims{ID: id.String(), Subject: c.principal, ExpiresAt: jwt.NewNumericDate(expires)}
 	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(key)
 }
 
@@ -62,15 +72,50 @@ func (s *Server) ticketKey(principal string) ([]byte, error) {
 	return hkdf.Key(sha256.New, s.identity.PeerSecret, verifiers, "varve console ticket", sha256.Size)
 }
 
-// VisitWithTicket returns the visitor that a ticket was given to.
-func (s *Server) VisitWithTicket(host, ticket string) (*Visitor, error) {
+// readTicket returns the login that a ticket names, if a broker signed it and it has not run out.
+func (s *Server) readTicket(ticket string) (id uuid.UUID, principal string, err error) {
 	var claims jwt.RegisteredClaims
-	_, err := jwt.ParseWithClaims(ticket, &claims, func(*jwt.Token) (any, error) { return s.ticketKey(claims.Subject) },
+	_, err = jwt.ParseWithClaims(ticket, &claims, func(*jwt.Token) (any, error) { return s.ticketKey(claims.Subject) },
 		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Alg()}), jwt.WithExpirationRequired())
+	if err == nil {
+		id, err = uuid.Parse(claims.ID)
+	}
 	if err != nil {
+		return uuid.Nil, "", ErrNotLoggedIn
+	}
+	return id, claims.Subject, nil
+}
+
+// VisitWithTicket returns the visitor that a ticket was given to. An error other
+// than ErrNotLoggedIn is a failure of Postgres.
+func (s *Server) VisitWithTicket(ctx context.Context, host, ticket string) (*Visitor, error) {
+	id, principal, err := s.readTicket(ticket)
+	if err != nil {
+		return nil, err
+	}
+	if !s.member.Leased() {
+		return nil, errNoLease
+	}
+	switch found, err := s.member.Session().HasConsoleLogin(ctx, id); {
+	case err != nil:
+		return nil, err
+	case !found:
 		return nil, ErrNotLoggedIn
 	}
-	return s.visit(host, claims.Subject), nil
+	return s.visit(host, principal), nil
+}
+
+// VoidTicket ends a login on every broker. It fails only if Postgres does.
+func (s *Server) VoidTicket(ctx context.Context, ticket string) error {
+	// The key of a user whose password has just changed may not have reached this broker.
+	if _, err := s.member.Refresh(ctx); err != nil {
+		return err
+	}
+	id, _, err := s.readTicket(ticket)
+	if errors.Is(err, ErrNotLoggedIn) {
+		return nil
+	}
+	return s.member.Session().EndConsoleLogin(ctx, id)
 }
 
 // VisitWithCertificate returns the visitor that a verified certificate names.

@@ -39,7 +39,8 @@ func (v *Visitor) OpenPartition(ctx context.Context, topic *metadata.Topic, inde
 		return nil, err
 	}
 	p, _, err := r.fetch(ctx, end, 1)
-	r.Start, r.End, r.Unstable = p.LogStartOffset, max(p.LogStartOffset, p.LastStableOffset), p.HighWatermark-p.LastStableOffset
+	r.Start, r.End = p.LogStartOffset, max(p.LogStartOffset, p.LastStableOffset)
+	r.Unstable = max(0, p.HighWatermark-r.End)
 	return r, err
 }
 

@@ -16,6 +16,10 @@ func consoleFlags(flags *broker.Console) []cli.Flag {
 			Name:  "console-host",
 			Usage: "host `NAME` that the console answers to, besides localhost, IP addresses and those of --advertise; may be repeated",
 		},
+		&cli.BoolFlag{
+			Name: "console-open-records", Destination: &flags.OpenRecords,
+			Usage: "show records in the console with no login even if --http is beyond loopback",
+		},
 	}
 }
 

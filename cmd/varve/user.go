@@ -93,7 +93,7 @@ func userDeleteCommand() *cli.Command {
 		Name:      "delete",
 		Usage:     "delete a user",
 		ArgsUsage: "NAME",
-		Description: withExamples("Its open connections and its ACLs stay. 'varve acl delete NAME' takes their rights away at once.",
+		Description: withExamples("Its connections and its logins to the console end, and its ACLs are deleted.",
 			"varve user delete billing"),
 	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
 		if err := cluster.DeleteUser(c.Context, userName(c)); err != nil {

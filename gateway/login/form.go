@@ -22,7 +22,8 @@ func (a *Authenticator) BeginPassword(user string, offered []string) Exchange {
 			return p, err
 		}
 		defer a.hashing.Release(1)
-		if p.Done = a.credential(user, usable...).AcceptsPassword(string(password)); !p.Done {
+		p.Policy = a.policy()
+		if p.Done = a.credential(p.Policy, user, usable...).AcceptsPassword(string(password)); !p.Done {
 			return p, errCredentials
 		}
 		return p, nil

@@ -38,6 +38,8 @@ type Progress struct {
 	// User is who the client claims to be, until Done makes it a fact.
 	User string
 	Done bool
+	// Policy is the one whose verifier accepted the password. It is nil for a token.
+	Policy *access.Policy
 	// Expires is when the credential runs out, if it does.
 	Expires time.Time
 	// Doomed is why the next message will fail. Some clients hang up instead of sending it.
@@ -79,8 +81,8 @@ func (a *Authenticator) Begin(mechanism string) Exchange {
 }
 
 // credential returns the first of those mechanisms that the user has, or a decoy.
-func (a *Authenticator) credential(user string, mechanisms ...access.Mechanism) access.Credential {
-	held := a.policy().CredentialsOf(user)
+func (a *Authenticator) credential(policy *access.Policy, user string, mechanisms ...access.Mechanism) access.Credential {
+	held := policy.CredentialsOf(user)
 	for _, m := range mechanisms {
 		if i := slices.IndexFunc(held, func(c access.Credential) bool { return c.Mechanism == m }); i >= 0 {
 			return held[i]
@@ -103,7 +105,8 @@ func (a *Authenticator) plain(ctx context.Context, message []byte) (Progress, er
 		return p, err
 	}
 	defer a.hashing.Release(1)
-	if p.Done = a.credential(p.User, access.SHA512, access.SHA256).AcceptsPassword(password); !p.Done {
+	p.Policy = a.policy()
+	if p.Done = a.credential(p.Policy, p.User, access.SHA512, access.SHA256).AcceptsPassword(password); !p.Done {
 		return p, errCredentials
 	}
 	return p, nil

@@ -17,6 +17,8 @@ type scram struct {
 	*Authenticator
 	mechanism access.Mechanism
 
+	// checkedIn is the policy that credential was taken from.
+	checkedIn                  *access.Policy
 	credential                 access.Credential
 	header, clientNonce, nonce string
 	// transcript is the first two messages, as the proofs cover them.
@@ -47,7 +49,8 @@ func (s *scram) challenge(message string) (Progress, error) {
 	if actAs != "" && actAs != name {
 		return p, errImpersonation
 	}
-	s.credential = s.Authenticator.credential(p.User, s.mechanism)
+	s.checkedIn = s.policy()
+	s.credential = s.Authenticator.credential(s.checkedIn, p.User, s.mechanism)
 	s.header, s.clientNonce, s.nonce = header, nonce, nonce+rand.Text()
 	p.Reply = fmt.Appendf(nil, "r=%s,s=%s,i=%d", s.nonce, base64.StdEncoding.EncodeToString(s.credential.Salt), s.credential.Iterations)
 	s.transcript = bare + "," + string(p.Reply)
@@ -55,7 +58,7 @@ func (s *scram) challenge(message string) (Progress, error) {
 }
 
 func (s *scram) verify(message string) (Progress, error) {
-	p := Progress{User: s.credential.User}
+	p := Progress{User: s.credential.User, Policy: s.checkedIn}
 	parts := clientFinal.FindStringSubmatch(message)
 	if parts == nil {
 		return p, errMalformed

@@ -18,6 +18,8 @@ type Console struct {
 	On bool
 	// Hosts are the names that it answers to, besides the advertised ones.
 	Hosts []string
+	// OpenRecords shows records beyond loopback though no login is asked for.
+	OpenRecords bool
 }
 
 // ConsoleURL returns where a browser on this machine finds the console, or "" if it is off.
@@ -57,19 +59,25 @@ func (b *Broker) mountConsole(mux *http.ServeMux) {
 		return
 	}
 	logger, logins := b.config.Logger, b.config.consoleLogins()
+	// The listener decides, not the visitor's address: a proxy beside the broker makes everyone look local.
+	loopback := b.http.Addr().(*net.TCPAddr).IP.IsLoopback()
+	hideRecords := !loopback && !logins.Needed && !b.config.Console.OpenRecords
 	switch {
 	case !logins.Possible():
 		logger.Info("the console stays closed, because this cluster has no login that a browser can give; see docs/console.md")
-	case b.http.Addr().(*net.TCPAddr).IP.IsLoopback():
+	case loopback:
+	case hideRecords:
+		logger.Info("the console shows no records, because it is beyond loopback with no login; see docs/console.md")
 	case !logins.Needed:
 		logger.Warn("the console is open beyond loopback with no login, so anyone who reaches it can read every record; "+
-			"see docs/security.md, or --console=false", "http", b.config.HTTP)
+			"leave out --console-open-records to close it", "http", b.config.HTTP)
 	case !b.config.Security.HTTPTLS:
 		logger.Warn("the console takes logins beyond loopback with no TLS, so passwords and records can be read on the way; "+
 			"see --http-tls, or --console=false", "http", b.config.HTTP)
 	}
 	mux.Handle("/", console.New(console.Config{
-		Hosts: slices.Concat(b.config.Console.Hosts, b.addresses), Logins: logins, WithGateway: b.withGateway, Logger: logger,
+		Hosts: slices.Concat(b.config.Console.Hosts, b.addresses), Logins: logins, HideRecords: hideRecords,
+		WithGateway: b.withGateway, Logger: logger,
 	}))
 }
 

@@ -6,6 +6,7 @@ package console
 import (
 	"context"
 	"embed"
+	"errors"
 	"io/fs"
 	"log/slog"
 	"net"
@@ -36,6 +37,8 @@ type Config struct {
 	// Hosts are the names that it answers to, besides localhost and IP addresses.
 	Hosts  []string
 	Logins Logins
+	// HideRecords closes the one page that shows keys, values and headers.
+	HideRecords bool
 	// WithGateway runs use, unless the broker has no session. The gateway lasts until use returns.
 	WithGateway func(ctx context.Context, use func(context.Context, *gateway.Server))
 	Logger      *slog.Logger
@@ -57,6 +60,10 @@ type visit struct {
 // New returns the handler of every path that the console has.
 func New(config Config) http.Handler {
 	c := &console{Config: config, turns: semaphore.NewWeighted(concurrentPages)}
+	records := recordsPage
+	if config.HideRecords {
+		records = hiddenRecordsPage
+	}
 	mux := http.NewServeMux()
 	for _, p := range []struct {
 		pattern, section string
@@ -66,7 +73,7 @@ func New(config Config) http.Handler {
 		{"/broker", "Brokers", brokerPage},
 		{"/topics", "Topics", topicsPage},
 		{"/topic", "Topics", topicPage},
-		{"/records", "Topics", recordsPage},
+		{"/records", "Topics", records},
 		{"/groups", "Groups", groupsPage},
 		{"/group", "Groups", groupPage},
 		{"/cost", "Cost", costPage},
@@ -121,9 +128,12 @@ func (c *console) handle(build func(context.Context, *gateway.Server, *http.Requ
 func (c *console) admitted(
 	ctx context.Context, server *gateway.Server, r *http.Request, section string, build func(context.Context, *visit) (page, error),
 ) page {
-	visitor, hasTicket := c.identify(server, r)
-	if visitor == nil {
+	visitor, hasTicket, err := c.identify(ctx, server, r)
+	if errors.Is(err, gateway.ErrNotLoggedIn) {
 		return c.loginPage(r, r.URL.RequestURI(), false)
+	}
+	if err != nil {
+		return noDatabase.page()
 	}
 	built, err := c.inTurn(ctx, &visit{Visitor: visitor, query: r.Form, path: r.URL.Path, now: time.Now()}, build)
 	if err != nil {

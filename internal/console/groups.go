@@ -51,8 +51,14 @@ type positionRow struct {
 	Share float64
 }
 
-// Resumes returns the offset that the group will read next.
-func (p positionRow) Resumes() int64 { return p.End - p.Lag }
+// Unread returns the address of the records that the group will read next, or of
+// the newest if it has not committed.
+func (p positionRow) Unread() string {
+	if p.Committed < 0 {
+		return address("/records", "topic", p.Topic, "partition", p.Partition)
+	}
+	return address("/records", "topic", p.Topic, "partition", p.Partition, "offset", p.End-p.Lag)
+}
 
 func groupPage(ctx context.Context, v *visit) (page, error) {
 	id := v.query.Get("name") // Spaces may be part of it.

@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -29,22 +30,24 @@ func ticketCookie(server *gateway.Server, r *http.Request) *http.Cookie {
 	}
 }
 
-// identify returns nil if the request has no login, and needs one.
-func (c *console) identify(server *gateway.Server, r *http.Request) (_ *gateway.Visitor, byTicket bool) {
+// identify returns gateway.ErrNotLoggedIn if the request has no login, and needs one.
+func (c *console) identify(
+	ctx context.Context, server *gateway.Server, r *http.Request,
+) (visitor *gateway.Visitor, byTicket bool, err error) {
 	if !c.Logins.Needed {
-		return server.VisitAnonymously(addressOf(r)), false
+		return server.VisitAnonymously(addressOf(r)), false, nil
 	}
 	if cookie, err := r.Cookie(ticketCookie(server, r).Name); err == nil && (c.Logins.Password || c.Logins.Token) {
-		if visitor, err := server.VisitWithTicket(addressOf(r), cookie.Value); err == nil {
-			return visitor, true
+		visitor, err := server.VisitWithTicket(ctx, addressOf(r), cookie.Value)
+		if !errors.Is(err, gateway.ErrNotLoggedIn) {
+			return visitor, true, err
 		}
 	}
 	if c.Logins.Certificate && r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		if visitor, err := server.VisitWithCertificate(addressOf(r), r.TLS.PeerCertificates[0]); err == nil {
-			return visitor, false
-		}
+		visitor, err = server.VisitWithCertificate(addressOf(r), r.TLS.PeerCertificates[0])
+		return visitor, false, err
 	}
-	return nil, false
+	return nil, false, gateway.ErrNotLoggedIn
 }
 
 type loginView struct {
@@ -80,18 +83,32 @@ func (c *console) logIn(ctx context.Context, server *gateway.Server, r *http.Req
 	case c.Logins.Password:
 		ticket, err = server.TicketForPassword(ctx, addressOf(r), form.Get("user"), form.Get("password"))
 	}
-	if err != nil {
+	if errors.Is(err, gateway.ErrNotLoggedIn) {
 		return c.loginPage(r, localAddress(form.Get("next")), true)
+	}
+	if err != nil {
+		return notRecorded("You are not logged in")
 	}
 	cookie := ticketCookie(server, r)
 	cookie.Value = ticket
 	return redirect(localAddress(form.Get("next")), cookie)
 }
 
-func (c *console) logOut(_ context.Context, server *gateway.Server, r *http.Request) page {
+// logOut leaves the cookie in the browser unless it is void, so that the visitor can try again.
+func (c *console) logOut(ctx context.Context, server *gateway.Server, r *http.Request) page {
 	cookie := ticketCookie(server, r)
+	if held, err := r.Cookie(cookie.Name); err == nil && server.VoidTicket(ctx, held.Value) != nil {
+		return notRecorded("You are still logged in")
+	}
 	cookie.MaxAge = -1
 	return redirect("/", cookie)
+}
+
+// notRecorded answers a login or a logout that Postgres did not take.
+func notRecorded(title string) page {
+	const text = "This broker cannot reach Postgres, which holds the console's logins. Try again in a moment."
+	// Status 503 would have the page repeat itself, and a form is sent only once.
+	return problem{http.StatusInternalServerError, title, text, link{"Back to the console", "/"}}.page()
 }
 
 // localAddress keeps a login from sending the browser to another site.

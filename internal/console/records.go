@@ -44,6 +44,15 @@ func (r *recordsView) At(pairs ...any) string {
 // Last returns the last offset that can be read.
 func (r *recordsView) Last() int64 { return r.End - 1 }
 
+// Held returns how many offsets the partition holds, with those behind an open transaction.
+func (r *recordsView) Held() int64 { return r.End - r.Start + r.Unstable }
+
+func hiddenRecordsPage(context.Context, *visit) (page, error) {
+	const text = "This console can be reached from other machines and asks for no login, so it shows no records. " +
+		"Give the brokers a SASL listener, or, to show records to anyone who reaches this port, --console-open-records."
+	return page{}, problem{http.StatusForbidden, "Records need a login", text, link{"All topics", "/topics"}}
+}
+
 func recordsPage(ctx context.Context, v *visit) (page, error) {
 	topic, err := v.Topic(v.text("topic"))
 	if err != nil {
@@ -120,9 +129,14 @@ func (r *recordsView) offsetIn(v *visit, key string, last int64) (int64, error) 
 	if err != nil || offset >= r.Start && offset <= last {
 		return offset, err
 	}
-	holds := fmt.Sprintf("holds offsets %s to %s", count(r.Start), count(max(0, r.Last())))
-	if r.Start == r.End {
-		holds = "is empty, and its next offset is " + count(r.End)
+	next := r.End + r.Unstable
+	if r.Unstable > 0 && offset >= r.End && offset <= next {
+		return 0, problem{Status: http.StatusNotFound, Title: "Behind an open transaction", Text: fmt.Sprintf(
+			"Offsets from %s on can be read once an open transaction has ended.", count(r.End))}
+	}
+	holds := fmt.Sprintf("holds offsets %s to %s", count(r.Start), count(next-1))
+	if r.Held() == 0 {
+		holds = "is empty, and its next offset is " + count(next)
 	}
 	return 0, problem{Status: http.StatusNotFound, Title: "Offset out of range", Text: fmt.Sprintf("There is no offset %d. Partition %d %s.", offset, r.Index, holds)}
 }

@@ -68,7 +68,10 @@ async function follow() {
     older.searchParams.set("before", list.lastElementChild.dataset.offset);
     byId("older").href = older;
   }
-  if (list.children.length > 0) byId("nothing")?.remove();
+  // An empty list says why it is empty, and a transaction that opens or ends changes that.
+  const [why, whyNow] = [byId("nothing"), page.getElementById("nothing")];
+  if (list.children.length > 0) why?.remove();
+  else if (why && whyNow) morph(why, whyNow);
   card.dataset.end = fresh.dataset.end;
   morph(byId("summary"), page.getElementById("summary"));
 }
