@@ -2,6 +2,8 @@ package broker
 
 import (
 	"context"
+	"net"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -22,7 +24,21 @@ func (b *Broker) newMetrics() *metrics.Set {
 		}
 		return nil
 	})
+	set.LabelWith(b.namesFor)
 	return set
+}
+
+// namesFor keeps from a scrape the names that ACLs hide. With no session, the ACLs are not known.
+func (b *Broker) namesFor(scrape *http.Request) metrics.Names {
+	if !b.config.Security.ACLs {
+		return metrics.AllNames{}
+	}
+	t := b.term.Load()
+	if t == nil {
+		return nil
+	}
+	host, _, _ := net.SplitHostPort(scrape.RemoteAddr)
+	return t.gateway.NamesFor(host)
 }
 
 func (b *Broker) metricsState() metrics.State {

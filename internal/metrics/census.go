@@ -36,7 +36,8 @@ func newCensusGauges(s section) censusGauges {
 	return censusGauges{
 		success: s.sampledGauge("varve_census_success", "1 if the broker that reports these figures has them, and 0 if Postgres has not given them in time."),
 		lag: s.sampledGauge("varve_consumer_lag_offsets",
-			"Offsets between a group's commits and the ends of the logs, summed over the topic's partitions in which it has committed.", "group", "topic"),
+			"Offsets between a group's commits and the ends of the logs, summed over the topic's partitions in which it has committed. "+
+				"Deleted records are left out.", "group", "topic"),
 		compaction: s.sampledGauge("varve_compaction_backlog_partitions", "Partitions that are due to be merged, trimmed or compacted."),
 		garbage:    s.sampledGauge("varve_overdue_garbage_objects", "Objects that have waited out --gc-grace and are not deleted yet."),
 		stored:     s.sampledGauge("varve_stored_bytes", "Bytes of the objects that hold segments. Indexes, the journal and garbage are left out."),
@@ -44,31 +45,29 @@ func newCensusGauges(s section) censusGauges {
 }
 
 // WatchCensus has each scrape call read, which returns nil if another broker reports.
-func (s *Set) WatchCensus(read func() *Census) {
-	g := s.census
-	s.registry.MustRegister(sampler(func(emit emitter) {
-		census := read()
-		if census == nil {
-			return
-		}
-		if emit(g.success, oneIf(!census.Failed)); census.Failed {
-			return
-		}
-		emit(g.compaction, float64(census.CompactionBacklog))
-		emit(g.garbage, float64(census.OverdueGarbage))
-		emit(g.stored, float64(census.StoredBytes))
-		// A group may be named like another's label, and a repeated series fails a scrape.
-		lags := make(map[[2]string]int64, len(census.Lags))
-		for _, lag := range census.Lags {
-			lags[[2]string{groupLabel(lag.Group), lag.Topic}] += lag.Offsets
-		}
-		for labels, offsets := range lags {
-			emit(g.lag, float64(offsets), labels[:]...)
-		}
-		if census.OtherLags > 0 {
-			emit(g.lag, float64(census.OtherLag), Other, Other)
-		}
-	}))
+func (s *Set) WatchCensus(read func() *Census) { s.readCensus = read }
+
+func (g censusGauges) sample(emit emitter, census *Census, names Names) {
+	if census == nil || names == nil {
+		return
+	}
+	if emit(g.success, oneIf(!census.Failed)); census.Failed {
+		return
+	}
+	emit(g.compaction, float64(census.CompactionBacklog))
+	emit(g.garbage, float64(census.OverdueGarbage))
+	emit(g.stored, float64(census.StoredBytes))
+	// A group may be named like another's label, and a repeated series fails a scrape.
+	lags := make(map[[2]string]int64, len(census.Lags))
+	for _, lag := range census.Lags {
+		lags[[2]string{groupLabel(names.Group(lag.Group)), names.Topic(lag.Topic)}] += lag.Offsets
+	}
+	for labels, offsets := range lags {
+		emit(g.lag, float64(offsets), labels[:]...)
+	}
+	if census.OtherLags > 0 {
+		emit(g.lag, float64(census.OtherLag), Other, Other)
+	}
 }
 
 // groupLabel cuts a name that is too long or is not UTF-8, and adds a hash of it.

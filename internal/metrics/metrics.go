@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/semaphore"
 )
 
 // maxScrapes bounds the memory that scrapes hold. One more is answered with 503.
@@ -30,13 +31,19 @@ type Set struct {
 
 	state       stateGauges
 	census      censusGauges
+	readCensus  func() *Census
+	namesFor    func(*http.Request) Names
 	registry    *prometheus.Registry
 	definitions []Definition
 }
 
 // New returns a set with a registry of its own.
 func New() *Set {
-	s := &Set{registry: prometheus.NewRegistry()}
+	s := &Set{
+		registry:   prometheus.NewRegistry(),
+		readCensus: func() *Census { return nil },
+		namesFor:   func(*http.Request) Names { return AllNames{} },
+	}
 	s.Requests = newRequests(section{s, "Requests"})
 	s.Clients = newClients(section{s, "Clients"})
 	s.Topics = newTopics(section{s, "Traffic"})
@@ -48,7 +55,6 @@ func New() *Set {
 	s.Sessions = newSessions(section{s, "The broker"})
 	s.census = newCensusGauges(section{s, "Figures of the whole cluster"})
 	s.registry.MustRegister(
-		sampler(s.Topics.sample),
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
@@ -60,10 +66,24 @@ func (s *Set) Definitions() []Definition { return s.definitions }
 
 // Handler serves the metrics in Prometheus's formats.
 func (s *Set) Handler(logger *slog.Logger) http.Handler {
-	return promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{
+	options := promhttp.HandlerOpts{
 		ErrorLog:            slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-		MaxRequestsInFlight: maxScrapes,
 		OfferedCompressions: []promhttp.Compression{promhttp.Identity, promhttp.Gzip},
+	}
+	scrapes := semaphore.NewWeighted(maxScrapes)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !scrapes.TryAcquire(1) {
+			http.Error(w, "too many scrapes at once", http.StatusServiceUnavailable)
+			return
+		}
+		defer scrapes.Release(1)
+		// The series that name topics and groups depend on who asks, so each scrape has its own.
+		names, named := s.namesFor(r), prometheus.NewRegistry()
+		named.MustRegister(sampler(func(emit emitter) {
+			s.Topics.sample(emit, names)
+			s.census.sample(emit, s.readCensus(), names)
+		}))
+		promhttp.HandlerFor(prometheus.Gatherers{s.registry, named}, options).ServeHTTP(w, r)
 	})
 }
 

@@ -148,9 +148,15 @@ func (ts *Topics) series() map[string]traffic {
 	return series
 }
 
-func (ts *Topics) sample(emit emitter) {
+func (ts *Topics) sample(emit emitter, names Names) {
 	ts.inAll.emit(emit, ts.total())
+	if names == nil {
+		return
+	}
 	for name, counted := range ts.series() {
+		if name != Other {
+			name = names.Topic(name)
+		}
 		ts.byTopic.emit(emit, counted, name)
 	}
 }
