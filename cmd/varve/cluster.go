@@ -7,7 +7,10 @@ import (
 )
 
 func clusterCommand() *cli.Command {
-	return &cli.Command{Name: "cluster", Usage: "describe the cluster", Subcommands: []*cli.Command{clusterDescribeCommand()}}
+	return &cli.Command{
+		Name: "cluster", Usage: "describe the cluster, or lower the security that it requires",
+		Subcommands: []*cli.Command{clusterDescribeCommand(), stopRequiringCommand()},
+	}
 }
 
 func clusterDescribeCommand() *cli.Command {

@@ -12,9 +12,14 @@ import (
 	"github.com/varvelog/varve/internal/privatepg"
 )
 
+const devDatabaseFolder = "postgres"
+
 // RunDev runs a broker with a private Postgres and a file bucket, both under
 // its data folder, until ctx ends. It calls ready once the broker serves.
 func RunDev(ctx context.Context, config Config, ready func(*Broker)) (err error) {
+	if err := errors.Join(privatepg.Supported(), privatepg.UnsetVariables()); err != nil {
+		return err
+	}
 	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
 		return err
 	}
@@ -28,7 +33,7 @@ func RunDev(ctx context.Context, config Config, ready func(*Broker)) (err error)
 	if err != nil {
 		return err
 	}
-	postgres, err := privatepg.Start(ctx, privatepg.Config{Dir: filepath.Join(config.DataDir, "postgres"), Logger: config.Logger})
+	postgres, err := privatepg.Start(ctx, privatepg.Config{Dir: filepath.Join(config.DataDir, devDatabaseFolder), Logger: config.Logger})
 	if err != nil {
 		b.Close()
 		return err
@@ -54,4 +59,24 @@ func RunDev(ctx context.Context, config Config, ready func(*Broker)) (err error)
 	crash()
 	watcher.Wait()
 	return errors.Join(err, postgres.Stop())
+}
+
+// WithDevDatabase runs the private Postgres of a data folder of RunDev, which
+// must be stopped, for as long as use takes.
+func WithDevDatabase(ctx context.Context, dataDir string, use func(url string) error) error {
+	if err := errors.Join(privatepg.Supported(), privatepg.UnsetVariables()); err != nil {
+		return err
+	}
+	dir, err := filepath.Abs(filepath.Join(dataDir, devDatabaseFolder))
+	if err == nil {
+		_, err = os.Stat(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("this is not a data folder of 'varve dev': %w", err)
+	}
+	postgres, err := privatepg.Start(ctx, privatepg.Config{Dir: dir})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(postgres.URL()), postgres.Stop())
 }

@@ -115,7 +115,7 @@ func (b *Broker) secure() (err error) {
 	}
 	for i, flag := range b.config.Listen {
 		name, _ := splitProtocol(flag)
-		mutual := name == "SSL" && flags.TLS.ClientCA != ""
+		mutual := flags.asksForCertificate(name)
 		listener := gateway.Listener{SASL: protocols[name].sasl}
 		if protocols[name].tls {
 			listener.TLS = source.Server(mutual)
@@ -143,16 +143,71 @@ func (b *Broker) secure() (err error) {
 	if flags.OAuth.JWKSURL != "" {
 		var ctx context.Context
 		ctx, b.stopKeys = context.WithCancel(context.Background())
-		flags.OAuth.UserClaim = cmp.Or(flags.OAuth.UserClaim, "sub")
+		flags.OAuth.UserClaim = flags.userClaim()
 		b.security.Tokens, err = login.NewTokens(ctx, flags.OAuth, logger)
 	}
 	return err
 }
 
-// createAdmin leaves an existing user alone, so that a restart does not undo a change of password.
+// requirements returns what the flags enforce, for the cluster to hold later brokers to.
+func (s Security) requirements(listen []string) access.Requirements {
+	enforced := access.Requirements{ACLs: s.ACLs, PeerTLS: s.PeerTLS}
+	withoutLogin, withoutTLS := 0, 0
+	for _, flag := range listen {
+		name, _ := splitProtocol(flag)
+		if !protocols[name].sasl && !s.asksForCertificate(name) {
+			withoutLogin++
+		}
+		if !protocols[name].tls {
+			withoutTLS++
+		}
+	}
+	if withoutLogin < len(listen) {
+		enforced.WithoutLogin = &withoutLogin
+	}
+	if withoutTLS < len(listen) {
+		enforced.WithoutTLS = &withoutTLS
+	}
+	if s.TLS.ClientCA != "" {
+		enforced.CertificateNames = access.BySubject
+		if s.CommonNames {
+			enforced.CertificateNames = access.ByCommonName
+		}
+	}
+	if s.OAuth.JWKSURL != "" {
+		enforced.Tokens = access.TokenRules{Issuer: s.OAuth.Issuer, Audience: s.OAuth.Audience, UserClaim: s.userClaim()}
+	}
+	return enforced
+}
+
+// asksForCertificate reports whether a listener of that protocol takes its principals from certificates.
+func (s Security) asksForCertificate(protocol string) bool {
+	return protocol == "SSL" && s.TLS.ClientCA != ""
+}
+
+func (s Security) userClaim() string { return cmp.Or(s.OAuth.UserClaim, "sub") }
+
+// settleSecurity holds a starting broker to what its cluster requires, and
+// creates the administrator. A broker that has served already is left alone in
+// its later sessions, so that security can be turned on one broker at a time.
+func (b *Broker) settleSecurity(ctx context.Context, store *metadata.Store) error {
+	if b.wasReady() {
+		return nil
+	}
+	if err := store.Require(ctx, b.config.Security.requirements(b.config.Listen)); err != nil {
+		return err
+	}
+	return b.addAdmin(ctx, store)
+}
+
 func (b *Broker) createAdmin(ctx context.Context, store *metadata.Store) error {
+	return b.settleSecurity(ctx, store)
+}
+
+// addAdmin leaves an existing user alone, so that a restart does not undo a change of password.
+func (b *Broker) addAdmin(ctx context.Context, store *metadata.Store) error {
 	flags := b.config.Security
-	if flags.AdminPassword == "" || b.wasReady() {
+	if flags.AdminPassword == "" {
 		return nil
 	}
 	credentials, err := access.CredentialsFor(flags.AdminUser, flags.AdminPassword)
