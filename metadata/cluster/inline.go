@@ -7,10 +7,17 @@ import (
 )
 
 // ShareInlineRate publishes how many bytes a second this broker would like to
-// commit inline, and returns its share of the cluster's budget.
+// commit inline, and returns its share of the cluster's budget. That is the lowest
+// that any broker was given, so Postgres gets no more than each of them allows.
 func (m *Member) ShareInlineRate(budget, demand int64) int64 {
 	m.inlineDemand.Store(demand)
-	return inlineShare(budget, m.ID(), demand, m.View().Brokers)
+	brokers := m.View().Brokers
+	for _, b := range brokers {
+		if b.Settings != nil {
+			budget = min(budget, b.Settings.InlineRate)
+		}
+	}
+	return inlineShare(budget, m.ID(), demand, brokers)
 }
 
 // inlineShare divides budget so that small demands are met in full and large
