@@ -38,6 +38,8 @@ const (
 	pendingUploadOffset = -6
 
 	parallelSeeks = 16
+	// listsEpochsSince is the first version whose answers have a leader epoch.
+	listsEpochsSince = 4
 )
 
 // specialSince is the version that each special timestamp came with.
@@ -64,6 +66,7 @@ func (s *Server) listOffsets(ctx context.Context, c *call, req *kmsg.ListOffsets
 	resp := kmsg.NewPtrListOffsetsResponse()
 	var seeks errgroup.Group
 	seeks.SetLimit(parallelSeeks)
+	var earliest earliestQueries
 	for _, t := range req.Topics {
 		t.Partitions, _ = distinct(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition })
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
@@ -84,26 +87,53 @@ func (s *Server) listOffsets(ctx context.Context, c *call, req *kmsg.ListOffsets
 				answers[i].ErrorCode = readErrorCode(err)
 				continue
 			}
+			answer := offsetAnswer{&answers[i], req.Version == 0 && p.MaxNumOffsets > 0}
+			if req.Version >= listsEpochsSince && (p.Timestamp == earliestOffset || p.Timestamp == earliestLocalOffset) {
+				earliest.add(partition, answer)
+				continue
+			}
 			seeks.Go(func() error {
-				answerListOffsets(ctx, req, partition, p, &answers[i])
+				answer.set(seek(ctx, partition, p.Timestamp, req.IsolationLevel == readCommitted))
 				return nil
 			})
 		}
 	}
+	earliest.answer(ctx, s.log)
 	return resp, seeks.Wait()
 }
 
-func answerListOffsets(
-	ctx context.Context, req *kmsg.ListOffsetsRequest, partition *tiering.Partition,
-	asked kmsg.ListOffsetsRequestTopicPartition, answer *kmsg.ListOffsetsResponseTopicPartition,
-) {
-	stamp, found, err := seek(ctx, partition, asked.Timestamp, req.IsolationLevel == readCommitted)
-	if answer.ErrorCode = readErrorCode(err); err != nil || !found {
+// offsetAnswer is one partition's place in a response.
+type offsetAnswer struct {
+	*kmsg.ListOffsetsResponseTopicPartition
+	// asList asks for the offset in the form of version 0.
+	asList bool
+}
+
+func (a offsetAnswer) set(stamp segment.Stamp, found bool, err error) {
+	if a.ErrorCode = readErrorCode(err); err != nil || !found {
 		return
 	}
-	answer.Offset, answer.Timestamp, answer.LeaderEpoch = stamp.Offset, stamp.Timestamp, stamp.LeaderEpoch
-	if req.Version == 0 && asked.MaxNumOffsets > 0 {
-		answer.OldStyleOffsets = []int64{stamp.Offset}
+	a.Offset, a.Timestamp, a.LeaderEpoch = stamp.Offset, stamp.Timestamp, stamp.LeaderEpoch
+	if a.asList {
+		a.OldStyleOffsets = []int64{stamp.Offset}
+	}
+}
+
+// earliestQueries gathers the partitions whose log start is asked for, so that
+// their epochs cost one query. The epoch must be that of the first record:
+// librdkafka commits no position whose epoch is below that of its last commit.
+type earliestQueries struct {
+	partitions []*tiering.Partition
+	answers    []offsetAnswer
+}
+
+func (q *earliestQueries) add(partition *tiering.Partition, answer offsetAnswer) {
+	q.partitions, q.answers = append(q.partitions, partition), append(q.answers, answer)
+}
+
+func (q *earliestQueries) answer(ctx context.Context, log *tiering.Log) {
+	for i, start := range log.LogStarts(ctx, q.partitions) {
+		q.answers[i].set(segment.Stamp{Offset: start.Offset, Timestamp: -1, LeaderEpoch: start.Epoch}, true, start.Err)
 	}
 }
 
@@ -112,8 +142,9 @@ func seek(ctx context.Context, p *tiering.Partition, timestamp int64, committedO
 	switch timestamp {
 	case latestOffset:
 		return segment.Stamp{Offset: bounds.Limit(committedOnly), Timestamp: -1, LeaderEpoch: p.Epoch()}, true, err
-	case earliestOffset, earliestLocalOffset:
-		return segment.Stamp{Offset: bounds.Start, Timestamp: -1, LeaderEpoch: p.Epoch()}, true, err
+	case earliestOffset:
+		// Only the versions that have no epoch in their answer come here.
+		return segment.Stamp{Offset: bounds.Start, Timestamp: -1, LeaderEpoch: noEpoch}, true, err
 	case latestTieredOffset, pendingUploadOffset:
 		return segment.Stamp{}, false, err
 	case maxTimestampOffset:

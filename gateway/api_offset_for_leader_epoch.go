@@ -9,8 +9,8 @@ import (
 	"github.com/varvelog/varve/metadata/cluster"
 )
 
-// offsetForLeaderEpochAPI is how a client checks for truncation (KIP-320). The
-// committed log is never truncated, so every epoch reaches the high watermark.
+// offsetForLeaderEpochAPI is how a client checks for truncation (KIP-320). An
+// epoch reaches the high watermark, unless a restore has cut the log since.
 func offsetForLeaderEpochAPI() *api {
 	return ownedBy(newAPI(kmsg.OffsetForLeaderEpoch, 4, (*Server).offsetForLeaderEpoch),
 		func(view *cluster.View, req *kmsg.OffsetForLeaderEpochRequest) metadata.SessionID {
@@ -55,9 +55,9 @@ func endOfEpoch(
 	if err != nil {
 		return err
 	}
-	bounds, err := partition.Bounds()
+	end, err := partition.EndOfEpoch(asked.LeaderEpoch)
 	if err == nil && asked.LeaderEpoch >= 0 && asked.LeaderEpoch <= partition.Epoch() {
-		answer.LeaderEpoch, answer.EndOffset = asked.LeaderEpoch, bounds.End
+		answer.LeaderEpoch, answer.EndOffset = asked.LeaderEpoch, end
 	}
 	return err
 }
