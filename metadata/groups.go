@@ -143,6 +143,7 @@ func (s *Store) ReadGroup(ctx context.Context, id string) (Group, error) {
 SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE id = $1
 UNION ALL
 SELECT $1, '', '', '', NULL WHERE EXISTS (SELECT FROM `+liveOffsetsSQL+` WHERE o.group_id = $1)
+                                OR EXISTS (SELECT FROM transaction_offsets WHERE group_id = $1)
  ORDER BY kind DESC LIMIT 1`, []byte(id))
 	g, err := pgx.CollectOneRow(rows, scanGroup)
 	if errors.Is(err, pgx.ErrNoRows) {
@@ -191,13 +192,12 @@ func (s *Store) deleteInShard(ctx context.Context, w ShardWrite, result any, sql
 	return nil
 }
 
-// DeleteGroup removes a group and its offsets, and reports whether there were any.
+// DeleteGroup removes a group and its offsets, staged ones too, and reports whether there were any.
 func (s *Store) DeleteGroup(ctx context.Context, w ShardWrite, id string) (found bool, err error) {
-	err = s.deleteInShard(ctx, w, &found, `,
+	return s.deleteWithStaged(ctx, w, `group_id = $4 AND `+earlierSQL, `,
      state AS (DELETE FROM groups WHERE id = $4 AND `+earlierSQL+` RETURNING 1),
      offsets AS (DELETE FROM group_offsets WHERE group_id = $4 AND `+earlierSQL+` RETURNING 1)
 SELECT EXISTS (TABLE state) OR EXISTS (TABLE offsets) FROM held`, []byte(id))
-	return found, err
 }
 
 // DeleteUnusedGroups removes up to limit groups that have no offsets and have

@@ -74,20 +74,24 @@ func (s *Store) FetchOffsets(ctx context.Context, queries ...OffsetQuery) ([][]F
 	return found, nil
 }
 
-// DeleteOffsets removes a group's offsets in the partitions of at.
+// DeleteOffsets removes a group's offsets in the partitions of at, and those
+// that open transactions have staged for them.
 func (s *Store) DeleteOffsets(ctx context.Context, w ShardWrite, group string, at []GroupOffset) error {
-	return s.deleteInShard(ctx, w, nil, `,
-     gone AS (DELETE FROM group_offsets WHERE group_id = $4 AND `+earlierSQL+`
-                 AND (topic_id, partition) IN (SELECT * FROM unnest($5::uuid[], $6::int[])))
-SELECT true FROM held`, []byte(group),
+	const chosen = `group_id = $4 AND ` + earlierSQL + `
+                 AND (topic_id, partition) IN (SELECT * FROM unnest($5::uuid[], $6::int[]))`
+	_, err := s.deleteWithStaged(ctx, w, chosen, `,
+     gone AS (DELETE FROM group_offsets WHERE `+chosen+` RETURNING 1)
+SELECT EXISTS (TABLE gone) FROM held`, []byte(group),
 		column(at, func(o GroupOffset) [16]byte { return o.Topic }),
 		column(at, func(o GroupOffset) int32 { return o.Partition }))
+	return err
 }
 
 // expiredSQL tests the offset o. The retention counts from its commit or from
-// when its group became empty, whichever is later.
+// when its group became empty, whichever is later. As in Kafka, an offset stays
+// while a transaction has staged another for its partition.
 func expiredSQL(retention string) string {
-	return `coalesce(o.expires_at,
+	return `NOT ` + hasStagedSQL + ` AND coalesce(o.expires_at,
         greatest(o.committed_at, (SELECT empty_since FROM groups WHERE id = o.group_id)) + ` + retention + `::interval) < now()`
 }
 
