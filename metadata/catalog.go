@@ -48,6 +48,10 @@ type CatalogTopic struct {
 	Name       string             `json:"name"`
 	Overrides  map[string]string  `json:"overrides"`
 	Partitions []CatalogPartition `json:"partitions"`
+	// DefaultRetentionMs marks retention.ms in Overrides as a default, if the two are equal.
+	DefaultRetentionMs *int64 `json:"default_retention_ms,omitempty"`
+	// ReplicationFactor is nil if none was asked for.
+	ReplicationFactor *int16 `json:"replication_factor,omitempty"`
 }
 
 // CatalogPartition is one partition of a live topic.
@@ -81,18 +85,20 @@ SELECT t.id, t.name, t.overrides,
        (SELECT jsonb_agg(jsonb_build_object('log_start', p.log_start, 'restores',
                    (SELECT jsonb_agg(jsonb_build_object('leader_epoch', r.leader_epoch, 'end', r.end_offset) ORDER BY r.leader_epoch)
                       FROM restore_points r WHERE r.partition_id = p.id)) ORDER BY p.index)
-          FROM partitions p WHERE p.topic_id = t.id)
+          FROM partitions p WHERE p.topic_id = t.id),
+       t.default_retention_ms, t.replication_factor
   FROM topics t WHERE t.deleted_at IS NULL ORDER BY t.name COLLATE "C"`)
 	c.Topics, err = pgx.CollectRows(rows, pgx.RowToStructByPos[CatalogTopic])
 	return err
 }
 
 func restoreTopics(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
-	return copyRows(ctx, tx, "topics", "id name overrides layout_version", c.Topics, func(t CatalogTopic) []any {
+	const columns = "id name overrides layout_version default_retention_ms replication_factor"
+	return copyRows(ctx, tx, "topics", columns, c.Topics, func(t CatalogTopic) []any {
 		if t.Overrides == nil {
 			t.Overrides = map[string]string{}
 		}
-		return []any{t.ID, t.Name, t.Overrides, 1}
+		return []any{t.ID, t.Name, t.Overrides, 1, t.DefaultRetentionMs, t.ReplicationFactor}
 	})
 }
 
