@@ -80,6 +80,11 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 		if len(config.Advertise) > 0 {
 			_, given = splitProtocol(config.Advertise[i])
 		}
+		given, ports, err := splitPortRange(given)
+		if err != nil {
+			return nil, err
+		}
+		b.config.Gateway.AdvertisedPorts = append(b.config.Gateway.AdvertisedPorts, ports)
 		if address, err = advertised("--advertise", given, address, ln); err != nil {
 			return nil, err
 		}

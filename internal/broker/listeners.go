@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -27,6 +28,23 @@ func listen(flag, address string) (net.Listener, error) {
 		return nil, fmt.Errorf("cannot listen on %q: give %s as HOST:PORT, with an address of this machine (%w)", address, flag, err)
 	}
 	return ln, nil
+}
+
+// splitPortRange takes HOST:FIRST-LAST apart into the first address and the number of ports. Any other
+// address counts as one port, and is left for advertised to judge.
+func splitPortRange(given string) (address string, ports int, err error) {
+	host, portsText, _ := net.SplitHostPort(given)
+	firstText, lastText, isRange := strings.Cut(portsText, "-")
+	if !isRange {
+		return given, 1, nil
+	}
+	first, firstErr := strconv.ParseUint(firstText, 10, 16)
+	last, lastErr := strconv.ParseUint(lastText, 10, 16)
+	if firstErr != nil || lastErr != nil || last < first {
+		return "", 0, fmt.Errorf("--advertise %q has no range of ports: write it as HOST:FIRST-LAST, "+
+			"such as localhost:29092-29107", given)
+	}
+	return net.JoinHostPort(host, firstText), int(last-first) + 1, nil
 }
 
 // advertised returns the address at which clients are told to find ln.
