@@ -77,7 +77,8 @@ func benchCommand() *cli.Command {
 			return errors.New("--producers 0 reads an existing topic; write 'varve bench TOPIC --producers 0'")
 		}
 		config.Topic = "varve-bench-" + strings.ToLower(rand.Text()[:8])
-		if err := cluster.CreateTopic(c.Context, config.Topic, new(c.Int("partitions")), nil); err != nil {
+		topic := client.NewTopic{Name: config.Topic, Partitions: new(c.Int("partitions"))}
+		if err := cluster.CreateTopic(c.Context, topic); err != nil {
 			return err
 		}
 		err := runBench(c, config)
@@ -105,7 +106,7 @@ func findBenchTopic(c *cli.Context, cluster *client.Client, name string) error {
 	if !c.Bool("create") {
 		return client.UnknownTopic(name, known, "add --create, or leave the name out")
 	}
-	return cluster.CreateTopic(c.Context, name, new(c.Int("partitions")), nil)
+	return cluster.CreateTopic(c.Context, client.NewTopic{Name: name, Partitions: new(c.Int("partitions"))})
 }
 
 func runBench(c *cli.Context, config bench.Config) error {

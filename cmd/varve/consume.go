@@ -22,7 +22,10 @@ func consumeCommand() *cli.Command {
 			"varve consume orders --from '2h ago' --json",
 			"varve consume orders --group billing --follow"),
 		Flags: append([]cli.Flag{
-			&cli.StringFlag{Name: "from", Value: "start", Usage: "begin at `PLACE`: start, end, or a time: " + quantity.TimeHelp},
+			&cli.StringFlag{
+				Name: "from", Value: "start",
+				Usage: "begin at `PLACE`: start, end, or a time, which leaves out all older records: " + quantity.TimeHelp,
+			},
 			offsetFlag(),
 			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
 			switchFlag("follow", "wait for new records until interrupted; --from end implies it", "f"),

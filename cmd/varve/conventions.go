@@ -13,9 +13,8 @@ import (
 func applyConventions(commands []*cli.Command) {
 	for _, command := range commands {
 		for _, flag := range command.Flags {
-			// Every flag type of the library has this field, and none has a setter for it.
-			if variables := reflect.ValueOf(flag).Elem().FieldByName("EnvVars"); variables.Len() == 0 {
-				name := "VARVE_" + strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_"))
+			if variables := variablesOf(flag); variables.Len() == 0 {
+				name := variablePrefix + strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_"))
 				variables.Set(reflect.ValueOf([]string{name}))
 			}
 		}
@@ -32,10 +31,9 @@ func applyConventions(commands []*cli.Command) {
 
 // habits answers the flags that people bring from Kafka's tools, or from another command.
 var habits = map[string]string{
-	"varve consume --from-beginning":          "it reads from the start unless told otherwise",
-	"varve consume --max-messages":            "write --limit",
-	"varve produce --json":                    "write --format json",
-	"varve topic create --replication-factor": "leave it out, since Postgres and the bucket keep the copies",
+	"varve consume --from-beginning": "it reads from the start unless told otherwise",
+	"varve consume --max-messages":   "write --limit",
+	"varve produce --json":           "write --format json",
 }
 
 func unknownFlag(command *cli.Command, name string) error {
@@ -70,10 +68,20 @@ func helpOrUnknownCommand(c *cli.Context, known []*cli.Command, showHelp cli.Act
 	return fmt.Errorf("unknown command %q; '%s' has %s", c.Args().First(), c.Command.HelpName, strings.Join(names, ", "))
 }
 
+// commandLine is what was typed, sorted out.
+type commandLine struct {
+	// args are for the library.
+	args []string
+	// command is the innermost one that the line names.
+	command *cli.Command
+	// typed are the long names of that command's flags on the line. A request for help has none.
+	typed []string
+}
+
 // flagsFirst reorders a line into commands, flags and operands, because the library stops
 // reading flags at the first operand. It also turns "help COMMAND" into "COMMAND --help".
-func flagsFirst(commands []*cli.Command, args []string) []string {
-	var path, flags, operands []string
+func flagsFirst(commands []*cli.Command, args []string) commandLine {
+	var path, flags, names, operands []string
 	scope := &cli.Command{Subcommands: commands}
 	for i := 0; i < len(args); i++ {
 		arg := args[i]
@@ -82,10 +90,12 @@ func flagsFirst(commands []*cli.Command, args []string) []string {
 		case arg == "--":
 			operands, i = append(operands, args[i+1:]...), len(args)
 		case strings.HasPrefix(arg, "-") && arg != "-":
-			flags = append(flags, arg)
+			name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+			flags, names = append(flags, arg), append(names, name)
 			if takesValue(scope, strings.TrimLeft(arg, "-")) {
 				if i++; i == len(args) {
-					return slices.Concat(path, flags) // The library reports the missing value.
+					// The library reports the missing value.
+					return commandLine{args: slices.Concat(path, flags), command: scope}
 				}
 				flags = append(flags, args[i])
 			}
@@ -98,14 +108,22 @@ func flagsFirst(commands []*cli.Command, args []string) []string {
 		}
 	}
 	wantsHelp := slices.Contains(flags, "--help") || slices.Contains(flags, "-h")
+	line := commandLine{command: scope}
 	switch {
 	case len(operands) > 0 && len(scope.Subcommands) > 0:
-		return append(path, "--", operands[0]) // The unknown command is the mistake to report.
+		line.args = append(path, "--", operands[0]) // The unknown command is the mistake to report.
 	case len(operands) == 0 || wantsHelp:
-		return slices.Concat(path, flags)
+		line.args = slices.Concat(path, flags)
 	default:
-		return slices.Concat(path, flags, []string{"--"}, operands)
+		line.args = slices.Concat(path, flags, []string{"--"}, operands)
 	}
+	wasTyped := func(name string) bool { return slices.Contains(names, name) }
+	for _, flag := range scope.Flags {
+		if !wantsHelp && slices.ContainsFunc(flag.Names(), wasTyped) {
+			line.typed = append(line.typed, flag.Names()[0])
+		}
+	}
+	return line
 }
 
 // takesValue looks in the subcommands too, since a flag may come before the one that it belongs to.

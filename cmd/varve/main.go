@@ -13,7 +13,7 @@ import (
 )
 
 // commands lists the top-level commands in the order of the help. Their flags get VARVE_*
-// variables, and work anywhere on the line, without saying so: see conventions.go.
+// variables, and work anywhere on the line, without saying so: see conventions.go and variables.go.
 func commands() []*cli.Command {
 	return []*cli.Command{
 		devCommand(), serveCommand(),
@@ -39,6 +39,15 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func runCommands(ctx context.Context, list []*cli.Command, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
 	applyConventions(list)
+	line := flagsFirst(list, args)
+	unknown := unknownVariables(append(variableNames(line.command), variableNames(list...)...))
+	if action := line.command.Action; action != nil {
+		line.command.Action = func(c *cli.Context) error {
+			pointOut(c, unknown)
+			return action(c)
+		}
+	}
+	preferLine(line.command, line.typed)
 	app := &cli.App{
 		Name:            "varve",
 		HelpName:        "varve",
@@ -49,9 +58,10 @@ func runCommands(ctx context.Context, list []*cli.Command, args []string, stdin 
 		OnUsageError:    usageError,
 		ExitErrHandler:  func(*cli.Context, error) {}, // main prints the error, once.
 		HideHelpCommand: true,
+		Metadata:        map[string]any{typedFlagsKey: line.typed},
 		Reader:          stdin,
 		Writer:          stdout,
 		ErrWriter:       stderr,
 	}
-	return app.RunContext(ctx, append([]string{app.Name}, flagsFirst(list, args)...))
+	return app.RunContext(ctx, append([]string{app.Name}, line.args...))
 }

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"sync"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -16,7 +13,6 @@ import (
 	"github.com/varvelog/varve/internal/quantity"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/recordio"
-	"github.com/varvelog/varve/metadata"
 )
 
 func replayCommand() *cli.Command {
@@ -33,25 +29,24 @@ func replayCommand() *cli.Command {
 		Flags: append([]cli.Flag{
 			bucketFlag(),
 			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
-			&cli.StringFlag{Name: "from", Usage: "begin at the first record at or after `TIME`: " + quantity.TimeHelp},
+			&cli.StringFlag{Name: "from", Usage: "only records timed at or after `TIME`: " + quantity.TimeHelp},
 			offsetFlag(),
-			&cli.StringFlag{Name: "until", Usage: "stop before the first record at or after `TIME`"},
+			&cli.StringFlag{Name: "until", Usage: "only records timed before `TIME`"},
 			&cli.Int64Flag{Name: "until-offset", Base: 10, DefaultText: "none", Usage: "stop before offset `N` in each partition"},
 			switchFlag("uncommitted", "include the records of open and aborted transactions"),
 			&cli.IntFlag{Name: "rate", Base: 10, DefaultText: "no limit", Usage: "at most `N` records a second"},
-			&cli.StringFlag{Name: "into", Usage: "produce into `TOPIC` in place of printing, with keys, headers and timestamps kept"},
+			&cli.StringFlag{
+				Name:  "into",
+				Usage: "produce into `TOPIC` in place of printing, with partitions, keys, headers and timestamps kept",
+			},
+			repartitionFlag(),
 			switchFlag("create", "create the topic of --into if it does not exist, with the partitions, retention and size limit of TOPIC"),
 			switchFlag("json", "the same as --format json"),
 		}, lineFlags()...),
 	}
 	connectAndReplay := clientCommand(command, oneOperand, func(c *cli.Context, cluster *client.Client) error {
-		return runReplay(c, partitions, func(topic metadata.CatalogTopic, records recordSource) error {
-			if c.Bool("create") {
-				if err := cluster.EnsureTopic(c.Context, c.String("into"), new(len(topic.Partitions)), inherited(topic)); err != nil {
-					return err
-				}
-			}
-			return produceAll(c, cluster, records)
+		return runReplay(c, partitions, func(r *replay.Replay, records recordSource) error {
+			return replayInto(c, cluster, r, records)
 		})
 	}).Action
 	command.Action = func(c *cli.Context) error {
@@ -60,14 +55,16 @@ func replayCommand() *cli.Command {
 			return errors.New("name one topic; write 'varve replay TOPIC --bucket URL'")
 		case c.String("into") != "":
 			return connectAndReplay(c)
-		case c.Bool("create") || c.IsSet("into"):
+		case onLine(c, "create") || onLine(c, "repartition") || c.IsSet("into"):
 			return errors.New("--into needs the name of the topic to produce into")
 		}
 		layout, err := lineOptions(c)
 		if err != nil {
 			return err
 		}
-		return runReplay(c, partitions, func(_ metadata.CatalogTopic, records recordSource) error { return printAll(c, layout, records) })
+		return runReplay(c, partitions, func(_ *replay.Replay, records recordSource) error {
+			return printAll(c, layout, records)
+		})
 	}
 	return command
 }
@@ -75,7 +72,7 @@ func replayCommand() *cli.Command {
 // recordSource calls emit with each record of a replay.
 type recordSource func(ctx context.Context, emit func(partition int32, r record.Record) error) error
 
-func runReplay(c *cli.Context, partitions []int, deliver func(metadata.CatalogTopic, recordSource) error) error {
+func runReplay(c *cli.Context, partitions []int, deliver func(*replay.Replay, recordSource) error) error {
 	options, err := replayOptions(c, partitions)
 	if err != nil {
 		return err
@@ -96,7 +93,7 @@ func runReplay(c *cli.Context, partitions []int, deliver func(metadata.CatalogTo
 	}
 	sayReach(c, r)
 	meter := newMeter(c, r.Progress)
-	err = deliver(r.Topic, func(ctx context.Context, emit func(int32, record.Record) error) error {
+	err = deliver(r, func(ctx context.Context, emit func(int32, record.Record) error) error {
 		return r.Run(ctx, func(partition int32, rec record.Record) error {
 			if err := meter.admit(ctx); err != nil {
 				return err
@@ -105,6 +102,9 @@ func runReplay(c *cli.Context, partitions []int, deliver func(metadata.CatalogTo
 		})
 	})
 	meter.finish(err == nil)
+	if err == nil {
+		sayDeletions(c, r)
+	}
 	return err
 }
 
@@ -164,6 +164,13 @@ func sayReach(c *cli.Context, r *replay.Replay) {
 	}
 }
 
+func sayDeletions(c *cli.Context, r *replay.Replay) {
+	for _, d := range r.Deletions(time.Now()) {
+		say(c, "Warning: offsets %d to %d of partition %d have been deleted, so any records of this window "+
+			"that they held are missing.", d.First, d.Last, d.Partition)
+	}
+}
+
 func printAll(c *cli.Context, layout recordio.Options, records recordSource) error {
 	out, topic, paced := recordio.NewWriter(c.App.Writer, layout), c.Args().First(), c.IsSet("rate")
 	err := records(c.Context, func(partition int32, r record.Record) error {
@@ -177,63 +184,3 @@ func printAll(c *cli.Context, layout recordio.Options, records recordSource) err
 	}
 	return err
 }
-
-// inherited returns the settings without which a copy would refuse the topic's records, or expire them.
-func inherited(topic metadata.CatalogTopic) (settings []client.Setting) {
-	for _, name := range []string{"cleanup.policy", "max.message.bytes", "retention.bytes", "retention.ms"} {
-		if value, set := topic.Overrides[name]; set {
-			settings = append(settings, client.Setting{Name: name, Value: value})
-		}
-	}
-	return settings
-}
-
-func produceAll(c *cli.Context, cluster *client.Client, records recordSource) error {
-	var reader sync.WaitGroup
-	defer reader.Wait()
-	ctx, cancel := context.WithCancel(c.Context)
-	defer cancel()
-	source := &entryPipe{entries: make(chan record.Entry, 32)}
-	reader.Go(func() {
-		defer close(source.entries)
-		source.err = records(ctx, func(_ int32, r record.Record) error {
-			entry := record.Entry{Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Timestamp: r.Timestamp, Headers: r.Headers()}
-			for i, h := range entry.Headers {
-				entry.Headers[i].Value = bytes.Clone(h.Value)
-			}
-			select {
-			case source.entries <- entry:
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		})
-	})
-	count, err := cluster.Produce(ctx, source, client.ProduceOptions{Topic: c.String("into")})
-	if err != nil && count > 0 {
-		return fmt.Errorf("%w (%d records were produced)", err, count)
-	}
-	return err
-}
-
-// entryPipe is a client.Source that another goroutine fills.
-type entryPipe struct {
-	entries chan record.Entry
-	err     error // set before entries is closed
-	count   int
-}
-
-func (p *entryPipe) Read() (record.Entry, error) {
-	entry, ok := <-p.entries
-	switch {
-	case ok:
-		p.count++
-		return entry, nil
-	case p.err != nil:
-		return entry, p.err
-	}
-	return entry, io.EOF
-}
-
-func (p *entryPipe) Line() int    { return p.count }
-func (p *entryPipe) Unit() string { return "record" }

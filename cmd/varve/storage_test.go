@@ -124,8 +124,8 @@ func TestReplayCreatesATopicLikeItsSource(t *testing.T) {
 
 	term.do("replay big --into copy --create --bucket " + url)
 	term.prints("topic describe copy", term.do("topic describe big"))
-	term.do("topic create small")
-	term.fails("", "replay big --into small --bucket "+url, "record 1 makes a batch")
+	term.do("topic create small -p 3")
+	term.fails("", "replay big --into small --bucket "+url, "offset 0: the record makes a batch")
 }
 
 func TestCheckNamesADatabaseThatNoBrokerHasUsed(t *testing.T) {

@@ -35,6 +35,10 @@ func topicCreateCommand() *cli.Command {
 			"varve topic create prices --config cleanup.policy=compact --config segment.ms=1h"),
 		Flags: []cli.Flag{
 			&cli.IntFlag{Name: "partitions", Aliases: []string{"p"}, Base: 10, DefaultText: "the broker's", Usage: "`N` partitions"},
+			&cli.IntFlag{
+				Name: "replication-factor", Base: 10, DefaultText: "the broker's",
+				Usage: "`N` replicas to report to Kafka's tools; Postgres and the bucket keep the copies",
+			},
 			settingsFlag(&configs),
 			switchFlag("if-not-exists", "succeed, changing nothing, if the topic exists"),
 		},
@@ -44,7 +48,11 @@ func topicCreateCommand() *cli.Command {
 			return err
 		}
 		name := c.Args().First()
-		switch err := cluster.CreateTopic(c.Context, name, optionalInt(c, "partitions"), settings); {
+		topic := client.NewTopic{
+			Name: name, Settings: settings,
+			Partitions: optionalInt(c, "partitions"), ReplicationFactor: optionalInt(c, "replication-factor"),
+		}
+		switch err := cluster.CreateTopic(c.Context, topic); {
 		case err == nil:
 			say(c, "Created topic %q.", name)
 		case errors.Is(err, client.ErrExists) && c.Bool("if-not-exists"):
@@ -94,7 +102,11 @@ func topicDescribeCommand() *cli.Command {
 			for _, partition := range topic.Partitions {
 				p.row(partition.ID, partition.Leader, partition.Start, partition.End)
 			}
-			settings := slices.DeleteFunc(topic.Settings, func(s client.Setting) bool { return s.Default && !c.Bool("defaults") })
+			// The default retention differs from topic to topic, and a limit decides what is lost.
+			settings := slices.DeleteFunc(topic.Settings, func(s client.Setting) bool {
+				expires := s.Name == "retention.ms" && s.Value != "-1"
+				return s.Default && !expires && !c.Bool("defaults")
+			})
 			if len(settings) > 0 {
 				p.table("SETTING", "VALUE", "SOURCE")
 			}

@@ -4,8 +4,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/client"
+	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 func TestTopicLifecycle(t *testing.T) {
@@ -31,6 +37,25 @@ func TestTopicLifecycle(t *testing.T) {
 	term.fails("", "topic delete orders prices", `"prices" does not exist`)
 	term.do("topic delete orders")
 	term.prints("topic list --json", "[]")
+}
+
+func TestTopicCreatePassesOnAReplicationFactor(t *testing.T) {
+	term := newTerminal(t)
+	term.fails("", "topic create orders --replication-factor 65539", "cannot have a replication factor")
+	term.do("topic create orders --replication-factor 3")
+	topics := must.Get(kadm.NewClient(term.broker.Client()).ListTopics(t.Context(), "orders"))(t)
+	same(t, "replicas", topics["orders"].Partitions.NumReplicas(), 3)
+}
+
+func TestTopicDescribeShowsADefaultRetentionThatExpiresRecords(t *testing.T) {
+	term := newTerminal(t)
+	term.do("topic create kept")
+	if got := term.do("topic describe kept"); strings.Contains(got, "retention.ms") {
+		t.Errorf("a topic that keeps everything shows a retention:\n%s", got)
+	}
+	limited := terminal{t, brokertest.Start(t, func(c *broker.Config) { c.Gateway.DefaultRetentionMs = 3_600_000 })}
+	limited.fails(aged(2*time.Hour), "produce brief --create --format json", "retention of 1h", "retention.ms=-1")
+	mentions(t, limited.do("topic describe brief"), "retention.ms 3600000 default")
 }
 
 func TestTopicAlter(t *testing.T) {

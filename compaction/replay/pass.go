@@ -33,6 +33,8 @@ type step struct {
 	aborts map[int64][]metadata.Abort
 	// block is nil if there is nothing to read.
 	block *segment.Block
+	// early means that the block was not read, since all its records are older than From.Time.
+	early bool
 	err   error
 }
 
@@ -61,6 +63,7 @@ func (r *Replay) pass(ctx context.Context, emit func(int32, record.Record) error
 		case err == nil:
 			// What goes from here on may have moved since the listing.
 			goneIsDamage = goneIsDamage && s.block == nil
+			s.reachesBack = s.reachesBack || s.seeking && s.early
 		case inventory.IsDamage(err) || errors.Is(err, errGap):
 			s.fail(s.from, s.to, err)
 		default:
@@ -91,8 +94,7 @@ func (r *Replay) pieces(yield func(step) bool) {
 
 func (r *Replay) blocks(ctx context.Context) iter.Seq[step] {
 	return func(yield func(step) bool) {
-		// early is the partition in which no block has reached From.Time yet.
-		var current, early *partition
+		from := r.options.From.Time
 		for got := range inflight.Map(ctx, indexesInFlight, r.pieces, r.open) {
 			s := got.Out
 			if s.err = got.Err; s.opened == nil || s.err != nil {
@@ -101,18 +103,14 @@ func (r *Replay) blocks(ctx context.Context) iter.Seq[step] {
 				}
 				continue
 			}
-			if current != s.partition {
-				current, early = s.partition, s.partition
-			}
 			for _, block := range s.opened.Blocks() {
 				s.from, s.to, s.block = max(block.Base, s.opened.From), min(block.End, s.opened.To), &block
 				if s.done || s.to <= s.next || s.from >= s.stop {
 					continue
 				}
-				if early != nil && s.seeking && block.MaxTimestamp < r.options.From.Time.UnixMilli() {
+				// An index has no smallest timestamp, so any block may hold a record from before Until.Time.
+				if s.early = from != nil && block.MaxTimestamp < from.UnixMilli(); s.early {
 					s.block = nil
-				} else {
-					early = nil
 				}
 				if !yield(s) {
 					return
@@ -170,10 +168,15 @@ func (r *Replay) emitBatch(s step, batch record.Batch, emit func(int32, record.R
 		if rec.Offset < s.next {
 			return true
 		}
-		if s.done = rec.Offset >= s.stop || until != nil && rec.Timestamp >= until.UnixMilli(); s.done {
+		if s.done = rec.Offset >= s.stop; s.done {
 			return false
 		}
-		if s.seeking = s.seeking && rec.Timestamp < from.UnixMilli(); !s.seeking {
+		early := from != nil && rec.Timestamp < from.UnixMilli()
+		late := until != nil && rec.Timestamp >= until.UnixMilli()
+		if s.seeking = s.seeking && early; s.seeking {
+			s.reachesBack = true
+		}
+		if !early && !late {
 			err = emit(s.Partition, rec)
 		}
 		s.next = rec.Offset + 1

@@ -11,6 +11,7 @@ import (
 	"github.com/varvelog/varve/compaction/inventory"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/tenancy"
 )
@@ -23,12 +24,23 @@ const (
 	maxSurveys = 4
 )
 
-// Bound is a place in every partition: an offset, or the first record whose
-// timestamp is at least Time. With neither it bounds nothing.
+// Bound is one end of the records that are wanted: an offset in every partition, or a time that each
+// record's own timestamp is compared with. With neither it bounds nothing.
 type Bound struct {
 	// Offset counts back from the end if it is negative.
 	Offset *int64
 	Time   *time.Time
+}
+
+// offset returns the bound's offset in a partition that ends at end, or otherwise if it has none.
+func (b Bound) offset(otherwise, end int64) int64 {
+	switch {
+	case b.Offset == nil:
+		return otherwise
+	case *b.Offset < 0:
+		return max(end+*b.Offset, 0)
+	}
+	return min(*b.Offset, end)
 }
 
 // Options choose records.
@@ -36,7 +48,7 @@ type Options struct {
 	Topic string
 	// Partitions are all of them if it is empty.
 	Partitions []int
-	// Until is the first record that is left out.
+	// From is the first offset or instant that is wanted, and Until the first that is left out.
 	From, Until Bound
 	// Uncommitted includes the records of open and aborted transactions.
 	Uncommitted bool
@@ -70,9 +82,12 @@ type partition struct {
 	surveyed bool
 	// The offsets from first to stop are wanted, and those below next are dealt with.
 	first, next, stop int64
-	// seeking holds until the record at From.Time has been found.
-	seeking, done bool
-	damage        []error
+	// deleted is where the log starts, which can rise while the replay is seeking.
+	deleted int64
+	// seeking holds until a record at From.Time or later has been found, and reachesBack once an older one
+	// has been found before it.
+	seeking, reachesBack, done bool
+	damage                     []error
 }
 
 // fail notes offsets that cannot be read, and goes on after them.
@@ -113,22 +128,61 @@ func Open(ctx context.Context, b bucket.Bucket, options Options) (*Replay, error
 		}
 	}
 	for _, p := range r.partitions {
-		end := p.StableEnd
-		if options.Uncommitted {
-			end = p.End
-		}
-		place := func(bound Bound, otherwise int64) int64 {
-			if bound.Offset == nil {
-				return otherwise
-			} else if *bound.Offset < 0 {
-				return max(end+*bound.Offset, p.Start)
-			}
-			return max(min(*bound.Offset, end), p.Start)
-		}
-		p.first, p.stop, p.seeking = place(options.From, p.Start), place(options.Until, end), options.From.Time != nil
-		p.next = p.first
+		end := r.end(p)
+		p.first, p.stop = max(options.From.offset(0, end), p.Start), max(options.Until.offset(end, end), p.Start)
 	}
+	r.Rewind()
 	return r, nil
+}
+
+// Rewind makes the next Run give the same records again.
+func (r *Replay) Rewind() {
+	for _, p := range r.partitions {
+		p.next, p.deleted, p.damage = p.first, p.Start, nil
+		p.seeking, p.reachesBack, p.done = r.options.From.Time != nil, false, false
+	}
+}
+
+// end is the offset below which the partition's records may be shown.
+func (r *Replay) end(p *partition) int64 {
+	if r.options.Uncommitted {
+		return p.End
+	}
+	return p.StableEnd
+}
+
+// Deletion is offsets from First to Last that were asked for, or that may have held records of the times
+// that were asked for, and that the topic no longer has.
+type Deletion struct {
+	Partition   int32
+	First, Last int64
+}
+
+// Deletions returns what a finished Run has missed because it was already deleted. A replay without bounds
+// asks only for what the topic has. The times of deleted records are not known. They are suspected of being
+// in the window unless the log begins before From.Time, and that time is within the topic's retention.
+func (r *Replay) Deletions(now time.Time) (deletions []Deletion) {
+	from, until, config := r.options.From, r.options.Until, topicconfig.Resolve(r.Topic.Overrides)
+	if from == (Bound{}) && until == (Bound{}) {
+		return nil
+	}
+	withinRetention := from.Time != nil &&
+		(!config.Delete || config.RetentionMs < 0 || now.UnixMilli()-from.Time.UnixMilli() <= config.RetentionMs)
+	for _, p := range r.partitions {
+		first, stop := from.offset(0, r.end(p)), min(until.offset(p.deleted, r.end(p)), p.deleted)
+		if first < stop && (!withinRetention || !p.reachesBack) {
+			deletions = append(deletions, Deletion{Partition: p.Partition, First: first, Last: stop - 1})
+		}
+	}
+	return deletions
+}
+
+// Since returns a time that no record of the replay is older than.
+func (r *Replay) Since() time.Time {
+	if from := r.options.From.Time; from != nil {
+		return *from
+	}
+	return time.UnixMilli(0)
 }
 
 // Reaches says how far the bucket reaches in each of the chosen partitions.

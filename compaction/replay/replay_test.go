@@ -3,6 +3,7 @@ package replay_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -45,10 +46,20 @@ func newShelf(t *testing.T, logStart int64) shelf {
 
 // add stores a segment of one batch. A record's timestamp is ten times its offset.
 func (s shelf) add(partition int32, base, end int64) (key string) {
-	var entries []record.Entry
+	var timestamps []int64
 	for offset := base; offset < end; offset++ {
-		entries = append(entries, record.Entry{Timestamp: 10 * offset})
+		timestamps = append(timestamps, 10*offset)
 	}
+	return s.addTimed(partition, base, timestamps...)
+}
+
+// addTimed stores a segment of one batch, with a record for each timestamp.
+func (s shelf) addTimed(partition int32, base int64, timestamps ...int64) (key string) {
+	var entries []record.Entry
+	for _, timestamp := range timestamps {
+		entries = append(entries, record.Entry{Timestamp: timestamp})
+	}
+	end := base + int64(len(entries))
 	batch, err := record.Build(record.None, record.Anonymous(), entries...)
 	s.noError(err)
 	batch.Assign(base, 0)
@@ -96,6 +107,30 @@ func TestRanges(t *testing.T) {
 		if got, err := s.run(s.open(options)); got != want || err != nil {
 			t.Errorf("got %q, %v; want %q", got, err, want)
 		}
+	}
+}
+
+func TestAWindowSpansTwoBackfillsAndSkipsOlderBlocks(t *testing.T) {
+	s := newShelf(t, 0)
+	var older []string
+	for backfill := range int64(2) {
+		older = append(older, s.addTimed(0, 6*backfill, 100, 199))
+		s.addTimed(0, 6*backfill+2, 299, 200)
+		s.addTimed(0, 6*backfill+4, 300, 399)
+	}
+	s.Before(func(_ context.Context, call buckettest.Call) error {
+		if slices.Contains(older, call.Key) {
+			t.Errorf("read %s, whose index shows that it is too old", call.Key)
+		}
+		return nil
+	})
+	from, until := replay.Bound{Time: new(time.UnixMilli(200))}, replay.Bound{Time: new(time.UnixMilli(300))}
+	r := s.open(replay.Options{From: from, Until: until})
+	for range 2 {
+		if got, err := s.run(r); got != "0/2 0/3 0/8 0/9" || err != nil {
+			t.Errorf("got %q, %v", got, err)
+		}
+		r.Rewind()
 	}
 }
 

@@ -37,6 +37,9 @@ func (r *Replay) survey(ctx context.Context) error {
 		if p.surveyed && !p.done && !p.seeking && p.next < entry.LogStart {
 			p.fail(p.next, entry.LogStart, errors.New("they were deleted during the replay"))
 		}
+		if p.seeking && !p.done && p.next < entry.LogStart {
+			p.deleted, p.reachesBack = entry.LogStart, false
+		}
 		if p.next = max(p.next, entry.LogStart); !p.surveyed {
 			p.Start, p.End = entry.LogStart, inventory.End(p.pieces, max(entry.LogStart, c.TieredEnds[topic.ID][p.Partition]))
 			p.surveyed = true

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -34,7 +35,8 @@ type ConsumeOptions struct {
 	Topic string
 	// Partitions limits the reading to these. It cannot go with Group.
 	Partitions []int
-	// From is where to begin; with Group, only where the group has no offset.
+	// From is where to begin. If it is a time, older records that come later are left out too. With Group it
+	// applies only where the group has no offset, and nothing is left out, since the group would never see it.
 	From  Position
 	Group string
 	// Follow waits for new records, where otherwise reading stops at the end that it saw at first.
@@ -93,7 +95,9 @@ func (r *reader) assign(ctx context.Context, partitions []int32, committed map[i
 	if err != nil {
 		return err
 	}
-	if r.next, err = c.resolve(ctx, topic, spans, r.options.From, r.isolation); err != nil {
+	unread := maps.Clone(spans)
+	maps.DeleteFunc(unread, func(p int32, _ span) bool { _, resumes := committed[p]; return resumes })
+	if r.next, err = c.resolve(ctx, topic, unread, r.options.From, r.isolation); err != nil {
 		return err
 	}
 	r.stop = make(map[int32]int64, len(spans))
@@ -240,8 +244,9 @@ func (r *reader) deliver(answer kmsg.FetchResponseTopicPartition) error {
 
 func (r *reader) write(p int32, batch record.Batch) (err error) {
 	next, stop := r.next[p], r.stop[p]
+	from, timed := r.options.From.value, r.options.From.kind == atTime && r.options.Group == ""
 	readErr := batch.Each(func(rec record.Record) bool {
-		if rec.Offset < next || rec.Offset >= stop {
+		if rec.Offset < next || rec.Offset >= stop || timed && rec.Timestamp < from {
 			return true
 		}
 		if err = r.sink.Write(r.options.Topic, p, rec); err == nil {

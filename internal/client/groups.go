@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varvelog/varve/internal/lag"
 )
 
 // GroupSummary is one line of the list of groups.
@@ -49,26 +53,32 @@ type Progress struct {
 
 // ListGroups returns all groups, by name.
 func (c *Client) ListGroups(ctx context.Context) ([]GroupSummary, error) {
-	// Behind one address every broker answers for the whole cluster, so a name can come twice.
+	// Each broker lists its own groups. A name can come twice, as behind one address or while a group moves.
+	var mu sync.Mutex
 	byName := map[string]GroupSummary{}
 	err := c.retry(ctx, func(ctx context.Context) error {
 		meta, err := c.metadata(ctx)
 		if err != nil {
 			return err
 		}
+		var calls errgroup.Group
 		for _, broker := range meta.Brokers {
-			response, err := askBroker[*kmsg.ListGroupsResponse](ctx, c, int32(broker.ID), &kmsg.ListGroupsRequest{Version: 5})
-			if err == nil {
-				err = errorOf(response.ErrorCode, nil)
-			}
-			if err != nil {
-				return err
-			}
-			for _, g := range response.Groups {
-				byName[g.Group] = GroupSummary{Name: g.Group, Type: strings.ToLower(g.GroupType), State: g.GroupState}
-			}
+			calls.Go(func() error {
+				request := &kmsg.ListGroupsRequest{Version: 5}
+				response, err := askBroker[*kmsg.ListGroupsResponse](ctx, c, int32(broker.ID), request)
+				if err != nil {
+					return err
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				for _, g := range response.Groups {
+					kind := strings.ToLower(g.GroupType)
+					byName[g.Group] = GroupSummary{Name: g.Group, Type: kind, State: g.GroupState}
+				}
+				return errorOf(response.ErrorCode, nil)
+			})
 		}
-		return nil
+		return calls.Wait()
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list groups: %w", err)
@@ -128,10 +138,9 @@ func (c *Client) addProgress(ctx context.Context, group *Group, topic string, ow
 	for _, p := range partitions {
 		progress := Progress{Topic: topic, Partition: p, End: spans[p].end, Member: owners[p]}
 		if offset, ok := committed[p]; ok {
-			// Deleted records cannot be caught up with.
-			lag := max(0, spans[p].end-max(offset, spans[p].start))
-			progress.Committed, progress.Lag = &offset, &lag
-			group.Lag += lag
+			behind, _ := lag.Of(offset, spans[p].start, spans[p].end)
+			progress.Committed, progress.Lag = &offset, &behind
+			group.Lag += behind
 		}
 		group.Offsets = append(group.Offsets, progress)
 	}

@@ -87,6 +87,9 @@ func (c *Client) resolve(ctx context.Context, topic string, spans map[int32]span
 		if offsets, err = c.listOffsets(ctx, topic, partitions, at.value, isolation); err != nil {
 			return nil, err
 		}
+		if err := c.pointOutDeleted(ctx, topic, spans, at.value, offsets, isolation); err != nil {
+			return nil, err
+		}
 	}
 	for _, p := range partitions {
 		s := spans[p]
@@ -97,7 +100,7 @@ func (c *Client) resolve(ctx context.Context, topic string, spans map[int32]span
 			offsets[p] = s.end
 		case at.kind == atTime:
 		case at.value < 0:
-			offsets[p] = max(s.start, s.end+at.value)
+			offsets[p] = c.skipDeleted(topic, p, max(s.end+at.value, 0), s.start)
 		case at.value > s.end:
 			return nil, fmt.Errorf("partition %d of %q ends at offset %d, before %d; give a lower --offset, or choose a --partition",
 				p, topic, s.end, at.value)
@@ -106,6 +109,35 @@ func (c *Client) resolve(ctx context.Context, topic string, spans map[int32]span
 		}
 	}
 	return offsets, nil
+}
+
+// pointOutDeleted says which partitions may have lost records with a timestamp of from or later, given the offsets
+// that a seek to that time found. The times of deleted records are not known. They are suspected when the seek has
+// found the first record that is left, and when from is beyond the topic's retention.
+func (c *Client) pointOutDeleted(
+	ctx context.Context, topic string, spans map[int32]span, from int64, found map[int32]int64, isolation int8,
+) error {
+	shortened := slices.DeleteFunc(sortedKeys(spans), func(p int32) bool { return spans[p].start == 0 })
+	if len(shortened) == 0 {
+		return nil
+	}
+	// Compaction and transactions leave offsets without a record, so the first record need not be at the start.
+	first, err := c.listOffsets(ctx, topic, shortened, 0, isolation)
+	if err != nil {
+		return err
+	}
+	rules, err := c.rules(ctx, topic)
+	if err != nil {
+		return err
+	}
+	beyondRetention := time.Now().UnixMilli()-from > rules.retention
+	for _, p := range shortened {
+		if beyondRetention || found[p] == first[p] {
+			c.notifyf("Warning: offsets 0 to %d of %q partition %d have been deleted, and may have held records "+
+				"from %s on.", spans[p].start-1, topic, p, time.UnixMilli(from).UTC().Format(time.RFC3339))
+		}
+	}
+	return nil
 }
 
 func (c *Client) skipDeleted(topic string, partition int32, offset, start int64) int64 {

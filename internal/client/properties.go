@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -14,50 +15,107 @@ import (
 	"github.com/varvelog/varve/internal/certs"
 )
 
+// Properties are what a client.properties file says about a connection.
+type Properties struct {
+	// Brokers is empty if the file names none.
+	Brokers string
+	// Protocol is the file's security.protocol in capitals, or empty if it leaves TLS and logins open.
+	Protocol string
+	Security Security
+}
+
 // ReadProperties reads the connection's settings from a client.properties file,
 // in the names of Java or of librdkafka. Other settings are ignored. No error
 // quotes a line, which may hold a password.
-func ReadProperties(path string) (brokers string, s Security, err error) {
+func ReadProperties(path string) (p Properties, err error) {
+	values, err := loadProperties(path)
+	if err != nil {
+		return p, err
+	}
+	file := &settings{values: values}
+	// As in Java, a listener's name may stand before an address, and security.protocol overrules it.
+	servers := file.get("bootstrap.servers", "metadata.broker.list")
+	p.Brokers = listenerName.ReplaceAllString(servers, "")
+	_, implied := CutProtocol(servers)
+	p.Protocol = cmp.Or(strings.ToUpper(file.get("security.protocol")), implied)
+	p.Security, err = file.security(p.Protocol)
+	if err == nil && p.Brokers == "" && p.Protocol == "" {
+		// Going on would act on whichever cluster the environment or the default names.
+		err = errors.New("it has neither bootstrap.servers nor security.protocol; check that it is the right file")
+	}
+	if err = cmp.Or(file.err, err); err != nil {
+		return Properties{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return p, nil
+}
+
+var (
+	listenerName = regexp.MustCompile(`[\w.%-]*://`)
+	securePrefix = regexp.MustCompile(`(?i)\b(SASL_PLAINTEXT|SASL_SSL|SSL)://`)
+)
+
+// CutProtocol removes SSL://, SASL_SSL:// and SASL_PLAINTEXT:// from a list of brokers, and returns the first of
+// those protocols in capitals.
+func CutProtocol(list string) (brokers, protocol string) {
+	if match := securePrefix.FindStringSubmatch(list); match != nil {
+		protocol = strings.ToUpper(match[1])
+	}
+	return securePrefix.ReplaceAllString(list, ""), protocol
+}
+
+// loadProperties reads a file in UTF-8, as editors save it, or in ISO-8859-1, as Java does.
+func loadProperties(path string) (map[string]string, error) {
 	text, err := certs.ReadText(path)
 	if err != nil {
-		return "", s, err
+		return nil, err
 	}
-	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
-		return "", s, fmt.Errorf("%s is not UTF-8 text; save it as that", path)
+	if bytes.IndexByte(text, 0) >= 0 {
+		return nil, fmt.Errorf("%s is not text in UTF-8 or ISO-8859-1; save it as one of those", path)
 	}
-	loaded, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes([]byte(lineEnds.Replace(string(text)) + "\n\n"))
+	loader := properties.Loader{Encoding: properties.ISO_8859_1, DisableExpansion: true}
+	if utf8.Valid(text) {
+		loader.Encoding = properties.UTF8
+	}
+	loaded, err := loader.LoadBytes([]byte(lineEnds.Replace(string(text)) + "\n\n"))
 	if err != nil {
-		return "", s, fmt.Errorf(`%s is not a properties file; a backslash, as in a Windows path, must be written \\`, path)
+		return nil, fmt.Errorf(
+			`%s is not a properties file; a backslash, as in a Windows path, must be written \\`, path)
 	}
-	file := settings(loaded.Map())
-	if s, err = file.security(); err != nil {
-		return "", s, fmt.Errorf("%s: %w", path, err)
-	}
-	return file.get("bootstrap.servers", "metadata.broker.list"), s, nil
+	return loaded.Map(), nil
 }
 
 // The library takes a backslash before CR LF for an escaped CR.
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-type settings map[string]string
+// settings are those of one file. Only the ones that are asked for are expanded, so that a reference which
+// only Java can follow does no harm in a setting that is ignored.
+type settings struct {
+	values map[string]string
+	// err is the first failure to expand a value.
+	err error
+}
 
 // get returns the first of the settings that has a value, trimmed as Kafka trims it.
-func (file settings) get(names ...string) string {
+func (file *settings) get(names ...string) string {
 	for _, name := range names {
-		if value := strings.TrimSpace(file[name]); value != "" {
-			return value
+		if value := strings.TrimSpace(file.values[name]); value != "" {
+			return strings.TrimSpace(file.expand(name, value))
 		}
 	}
 	return ""
 }
 
-func (file settings) security() (s Security, err error) {
-	protocol := strings.ToUpper(file.get("security.protocol"))
-	jaas, user := file.get("sasl.jaas.config"), file.get("sasl.username")
+// has reports whether any of the settings has a value.
+func (file *settings) has(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(file.values[name]) != "" })
+}
+
+func (file *settings) security(protocol string) (s Security, err error) {
 	switch protocol {
 	case "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL":
 	case "":
-		if jaas != "" || user != "" || file.get("ssl.truststore.location", "ssl.truststore.certificates", "ssl.ca.location") != "" {
+		trusts := file.has("ssl.truststore.location", "ssl.truststore.certificates", "ssl.ca.location")
+		if trusts || file.has("sasl.jaas.config", "sasl.username") {
 			return s, errors.New("it has settings of TLS or SASL but no security.protocol; add security.protocol=SASL_SSL, SASL_PLAINTEXT or SSL")
 		}
 	default:
@@ -69,24 +127,41 @@ func (file settings) security() (s Security, err error) {
 	if !strings.HasPrefix(protocol, "SASL") {
 		return s, nil
 	}
-	s.Mechanism, s.User, s.Password = file.get("sasl.mechanism", "sasl.mechanisms"), user, file.get("sasl.password")
-	if jaas != "" {
-		options, ok := jaasOptions(jaas)
-		// A broken continuation leaves the options as settings of their own.
-		if !ok || file.get("username", "password") != "" {
-			return s, errJAAS
-		}
-		s.User, s.Password = options["username"], options["password"]
+	s.Mechanism = file.get("sasl.mechanism", "sasl.mechanisms")
+	var module string
+	if file.has("sasl.jaas.config") {
+		module, s.User, s.Password, err = file.readJAAS()
+	} else {
+		s.User, s.Password = file.get("sasl.username"), file.get("sasl.password")
 	}
-	if s.Mechanism == "" {
-		if s.Mechanism = "SCRAM-SHA-512"; strings.Contains(jaas, "PlainLoginModule") {
-			s.Mechanism = "PLAIN"
-		}
+	if s.Mechanism == "" && strings.HasSuffix(module, "PlainLoginModule") {
+		s.Mechanism = "PLAIN"
+	} else if s.Mechanism == "" && s.User != "" {
+		s.Mechanism = "SCRAM-SHA-512"
 	}
-	return s, nil
+	return s, err
 }
 
-func (file settings) readStores(s *Security) {
+// readJAAS expands each option after the entry is parsed, so that a password may hold quotes and backslashes.
+func (file *settings) readJAAS() (module, user, password string, err error) {
+	const name = "sasl.jaas.config"
+	entry := strings.TrimSpace(file.values[name])
+	options, ok := jaasOptions(entry)
+	if ok {
+		user, password = file.expand(name, options["username"]), file.expand(name, options["password"])
+	} else {
+		entry = file.get(name) // The whole entry may be a reference.
+		options, ok = jaasOptions(entry)
+		user, password = options["username"], options["password"]
+	}
+	// A broken continuation leaves the options as settings of their own.
+	if !ok || file.has("username", "password") {
+		return "", "", "", errJAAS
+	}
+	return strings.Fields(entry)[0], user, password, nil
+}
+
+func (file *settings) readStores(s *Security) {
 	s.Trust = Store{
 		Path: file.get("ssl.truststore.location", "ssl.ca.location"), PEM: file.get("ssl.truststore.certificates", "ssl.ca.pem"),
 		Password: file.get("ssl.truststore.password"),
@@ -95,7 +170,7 @@ func (file settings) readStores(s *Security) {
 	s.Key = s.Cert
 	s.Cert.Path, s.Cert.PEM = file.get("ssl.keystore.location", "ssl.certificate.location"), file.get("ssl.keystore.certificate.chain", "ssl.certificate.pem")
 	s.Key.Path, s.Key.PEM = cmp.Or(file.get("ssl.key.location"), s.Cert.Path), file.get("ssl.keystore.key", "ssl.key.pem")
-	algorithm, given := file["ssl.endpoint.identification.algorithm"]
+	algorithm, given := file.values["ssl.endpoint.identification.algorithm"]
 	s.AnyHostName = given && (strings.TrimSpace(algorithm) == "" || strings.TrimSpace(algorithm) == "none")
 }
 

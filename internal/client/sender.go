@@ -21,15 +21,17 @@ const batchBytes = 1_000_000
 // kafka-go's Writer has no sequence numbers, so its retries can duplicate records.
 type sender struct {
 	client   *Client
+	target   *target
 	topic    string
-	codec    record.Codec
-	unit     string // of the source
 	producer record.Producer
 
 	mu           sync.Mutex
 	sequences    map[int32]int32
 	batchBytes   int // halved each time that the topic refuses a batch for its size
 	acknowledged int64
+	// written is the bytes that each partition has taken, and overflowed whether one has taken more than it keeps.
+	written    map[int32]int64
+	overflowed bool
 }
 
 // flight is the head of a partition's queue, encoded once so that a retry sends the same bytes.
@@ -39,8 +41,11 @@ type flight struct {
 	size    int
 }
 
-func (c *Client) newSender(ctx context.Context, topic string, codec record.Codec, unit string) (*sender, error) {
-	s := &sender{client: c, topic: topic, codec: codec, unit: unit, sequences: map[int32]int32{}, batchBytes: batchBytes}
+func (c *Client) newSender(ctx context.Context, t *target) (*sender, error) {
+	s := &sender{
+		client: c, target: t, topic: t.options.Topic,
+		sequences: map[int32]int32{}, written: map[int32]int64{}, batchBytes: batchBytes,
+	}
 	err := c.retry(ctx, func(ctx context.Context) error {
 		// kafka-go's own call would look for a transaction coordinator first.
 		request := kmsg.NewPtrInitProducerIDRequest()
@@ -88,7 +93,7 @@ func (s *sender) cut(partition int32, queue []outgoing) (f flight, err error) {
 	producer := s.producer
 	producer.Sequence = s.sequences[partition]
 	f.records = queue[:len(entries)]
-	f.batch, err = record.Build(s.codec, producer, entries...)
+	f.batch, err = record.Build(s.target.options.Codec, producer, entries...)
 	return f, err
 }
 
@@ -120,7 +125,7 @@ func (s *sender) exchange(ctx context.Context, leader int32, led []int32, flight
 			}
 			switch refused := errorOf(answer.ErrorCode, answer.ErrorMessage); {
 			case refused == nil:
-				s.acknowledged += int64(len(f.records))
+				s.count(p, f)
 				s.sequences[p] = (f.batch.LastSequence() + 1) & math.MaxInt32
 				if queues[p] = queues[p][len(f.records):]; len(queues[p]) == 0 {
 					delete(queues, p)
@@ -130,23 +135,32 @@ func (s *sender) exchange(ctx context.Context, leader int32, led []int32, flight
 				s.batchBytes = min(s.batchBytes, f.size/2)
 				delete(flights, p)
 			default:
-				err = cmp.Or(err, f.blame(s.unit, refused))
+				err = cmp.Or(err, s.blame(f, refused))
 			}
 		}
 	}
 	return err
 }
 
+// count notes an acknowledged flight. An input that could not be measured beforehand, such as a pipe, may be
+// meant to run past retention.bytes, so that is only pointed out.
+func (s *sender) count(partition int32, f flight) {
+	s.acknowledged += int64(len(f.records))
+	if s.written[partition] += int64(len(f.batch)); s.written[partition] > s.target.retentionBytes && !s.overflowed {
+		s.overflowed = true
+		s.client.notifyf("Warning: %s.", s.target.overflow())
+	}
+}
+
 // blame says which input a refusal is about.
-func (f flight) blame(unit string, err error) error {
-	first, last := f.records[0].line, f.records[len(f.records)-1].line
+func (s *sender) blame(f flight, err error) error {
+	first, last := s.target.place(f.records[0].place), s.target.place(f.records[len(f.records)-1].place)
 	switch {
 	case errors.Is(err, kafka.MessageSizeTooLarge):
-		return fmt.Errorf("%s %d makes a batch of %d bytes, more than the topic takes; raise its max.message.bytes with 'varve topic alter'",
-			unit, first, len(f.batch))
+		return fmt.Errorf("%s: %w", first, tooLarge(f.batch))
 	case first == last:
-		return fmt.Errorf("%s %d: %w", unit, first, err)
+		return fmt.Errorf("%s: %w", first, err)
 	default:
-		return fmt.Errorf("a batch from %ss %d to %d: %w", unit, first, last, err)
+		return fmt.Errorf("a batch from %s to %s: %w", first, last, err)
 	}
 }

@@ -28,6 +28,14 @@ type Store struct {
 
 func (s Store) isSet() bool { return s.Path != "" || s.PEM != "" }
 
+// Or returns the store, or other if it is empty.
+func (s Store) Or(other Store) Store {
+	if s.isSet() {
+		return s
+	}
+	return other
+}
+
 const certificateBlock = "CERTIFICATE"
 
 // A properties file joins the lines of a PEM value into one.

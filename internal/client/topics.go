@@ -101,16 +101,30 @@ func (c *Client) ListTopics(ctx context.Context) ([]TopicSummary, error) {
 	return topics, nil
 }
 
-// CreateTopic creates a topic. If partitions is nil, the broker chooses their number.
-func (c *Client) CreateTopic(ctx context.Context, name string, partitions *int, settings []Setting) error {
-	if err := cmp.Or(topicconfig.ValidateName(name), checkPartitionCount(partitions)); err != nil {
+// NewTopic describes a topic to create. The broker chooses a number that is nil.
+type NewTopic struct {
+	Name                          string
+	Partitions, ReplicationFactor *int
+	Settings                      []Setting
+}
+
+// CreateTopic creates a topic.
+func (c *Client) CreateTopic(ctx context.Context, topic NewTopic) error {
+	name := topic.Name
+	if err := cmp.Or(topicconfig.ValidateName(name), checkPartitionCount(topic.Partitions)); err != nil {
 		return err
 	}
 	config := kafka.TopicConfig{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
-	if partitions != nil {
-		config.NumPartitions = *partitions
+	if topic.Partitions != nil {
+		config.NumPartitions = *topic.Partitions
 	}
-	for _, s := range settings {
+	if factor := topic.ReplicationFactor; factor != nil {
+		if *factor < 1 || *factor > math.MaxInt16 {
+			return fmt.Errorf("a topic cannot have a replication factor of %d", *factor)
+		}
+		config.ReplicationFactor = *factor
+	}
+	for _, s := range topic.Settings {
 		config.ConfigEntries = append(config.ConfigEntries, kafka.ConfigEntry{ConfigName: s.Name, ConfigValue: s.Value})
 	}
 	err := c.retry(ctx, func(ctx context.Context) error {
@@ -126,17 +140,17 @@ func (c *Client) CreateTopic(ctx context.Context, name string, partitions *int, 
 	return failure("create topic", name, err)
 }
 
-// EnsureTopic is CreateTopic, unless the topic exists.
-func (c *Client) EnsureTopic(ctx context.Context, name string, partitions *int, settings []Setting) error {
-	if _, err := c.partitions(ctx, name); !errors.Is(err, errNotFound) {
-		return err
+// EnsureTopic is CreateTopic, unless the topic exists. It reports whether it created the topic.
+func (c *Client) EnsureTopic(ctx context.Context, topic NewTopic) (created bool, err error) {
+	if _, err := c.partitions(ctx, topic.Name); !errors.Is(err, errNotFound) {
+		return false, err
 	}
-	if err := c.CreateTopic(ctx, name, partitions, settings); !errors.Is(err, ErrExists) {
-		return err
+	if err := c.CreateTopic(ctx, topic); !errors.Is(err, ErrExists) {
+		return err == nil, err
 	}
 	// Someone else was quicker, and the cached metadata has yet to show it.
-	return c.retry(ctx, func(ctx context.Context) error {
-		if _, err := c.layout(ctx, name); !errors.Is(err, errNotFound) {
+	return false, c.retry(ctx, func(ctx context.Context) error {
+		if _, err := c.layout(ctx, topic.Name); !errors.Is(err, errNotFound) {
 			return err
 		}
 		return kafka.UnknownTopicOrPartition

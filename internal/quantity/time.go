@@ -15,6 +15,9 @@ const TimeHelp = `2026-03-01T09:30:00+01:00, "2026-03-01 08:30" or 2026-03-01 (U
 const minEpochMs, maxEpochMs = 100_000_000_000, 9_999_999_999_999
 
 var (
+	// plainNumber allows for the fraction or the exponent with which some programs write every number.
+	plainNumber = regexp.MustCompile(`^[-+]?\d+(\.\d+)?([eE]\+?\d+)?$`)
+
 	yearLast  = regexp.MustCompile(`^\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b`)
 	yearFirst = regexp.MustCompile(`^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?:[T ] *(\d\S*?) *(Z|UTC|GMT|[-+][\d:]+)?)?$`)
 )
@@ -39,11 +42,8 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 		}
 		return now.Add(-d), nil
 	}
-	if ms, err := strconv.ParseInt(trimmed, 10, 64); err == nil {
-		if ms != 0 && (ms < minEpochMs || ms > maxEpochMs) {
-			return time.Time{}, fmt.Errorf("%q does not look like epoch milliseconds, which have 13 digits; for epoch seconds add 000, and write a date like 2026-03-01", text)
-		}
-		return time.UnixMilli(ms).UTC(), nil
+	if plainNumber.MatchString(trimmed) {
+		return parseEpoch(trimmed)
 	}
 	if t, ok := parseCalendar(upper); ok {
 		return t, nil
@@ -55,6 +55,29 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 		return time.Time{}, fmt.Errorf("%q is a duration, not a time; write %q", text, trimmed+" ago")
 	}
 	return time.Time{}, fmt.Errorf("%q is not a time; write %s", text, TimeHelp)
+}
+
+// parseEpoch reads epoch milliseconds. A number of another size is refused, with the unit that it seems to have.
+func parseEpoch(text string) (time.Time, error) {
+	// A float64 holds every number of milliseconds exactly, and one that is too large comes back as infinity.
+	number, _ := strconv.ParseFloat(text, 64)
+	fits := func(ms float64) bool { return ms >= minEpochMs && ms <= maxEpochMs }
+	var advice string
+	switch {
+	case fits(number) && strings.ContainsAny(text, "eE"):
+		advice = "a spreadsheet may have rounded it, so write out all its digits"
+	case number == 0 || fits(number):
+		return time.UnixMilli(int64(number)).UTC(), nil
+	case fits(number * 1e3):
+		advice = "it looks like epoch seconds, so multiply it by 1000"
+	case fits(number / 1e3):
+		advice = "it looks like microseconds, so divide it by 1000"
+	case fits(number / 1e6):
+		advice = "it looks like nanoseconds, so divide it by 1000000"
+	default:
+		advice = "write a date like 2026-03-01"
+	}
+	return time.Time{}, fmt.Errorf("%.40q is not epoch milliseconds, which have 13 digits; %s", text, advice)
 }
 
 func parseCalendar(text string) (time.Time, bool) {

@@ -37,4 +37,6 @@ type Options struct {
 	Format Format
 	// KeySeparator divides key from value in Text. If it is empty, a line is a value alone.
 	KeySeparator string
+	// Binary makes a Reader take an input for lines even if it looks like a binary file.
+	Binary bool
 }

@@ -30,14 +30,15 @@ type jsonRecord struct {
 	jsonPair
 	Headers   json.RawMessage `json:"headers"`
 	Timestamp json.RawMessage `json:"timestamp"`
-
-	// Where a record was is ignored, so that a Writer's output can go to any topic.
-	Topic     json.RawMessage `json:"topic"`
 	Partition json.RawMessage `json:"partition"`
-	Offset    json.RawMessage `json:"offset"`
+
+	// These only tell that the record comes from a topic, so that a Writer's output can go to any other.
+	Topic  json.RawMessage `json:"topic"`
+	Offset json.RawMessage `json:"offset"`
 }
 
-func parseJSON(line []byte, now time.Time) (entry record.Entry, err error) {
+func parseJSON(line []byte, now time.Time) (entry Input, err error) {
+	line = bytes.TrimSpace(line)
 	if !utf8.Valid(line) {
 		return entry, errors.New("not UTF-8; save the file as UTF-8, or give the bytes as value_base64")
 	}
@@ -54,10 +55,11 @@ func parseJSON(line []byte, now time.Time) (entry record.Entry, err error) {
 	if entry.Headers, err = parseHeaders(in.Headers); err != nil {
 		return entry, fmt.Errorf("headers: %w", err)
 	}
-	if entry.Timestamp, err = parseTimestamp(in.Timestamp, now); err != nil {
+	if entry.Timestamp, err = in.timestamp(now); err != nil {
 		return entry, fmt.Errorf("timestamp: %w", err)
 	}
-	return entry, nil
+	entry.Partition, err = parsePartition(in.Partition)
+	return entry, err
 }
 
 func decodeStrictly(text []byte, into any) error {
@@ -166,15 +168,33 @@ func parseHeaderObject(raw json.RawMessage) (headers []record.Header, err error)
 	return headers, nil
 }
 
-// parseTimestamp takes a number as Kafka's milliseconds, whatever its size, and a string as a typed time.
-func parseTimestamp(raw json.RawMessage, now time.Time) (int64, error) {
-	text := bytesOf(raw)
+// timestamp reads a time as a flag does, which refuses a number in another unit than milliseconds. A record
+// that comes from a topic keeps whatever number it had there, and -1 is Kafka's mark of a record without a time.
+func (in jsonRecord) timestamp(now time.Time) (int64, error) {
+	text := bytesOf(in.Timestamp)
 	if text == nil {
 		return now.UnixMilli(), nil
 	}
-	if ms, err := strconv.ParseInt(string(raw), 10, 64); err == nil && ms >= -1 {
+	fromTopic := in.Topic != nil && in.Partition != nil && in.Offset != nil
+	if ms, err := strconv.ParseInt(string(in.Timestamp), 10, 64); err == nil && (ms == -1 || ms >= 0 && fromTopic) {
 		return ms, nil
 	}
 	at, err := quantity.ParseTime(string(text), now)
+	if err == nil && at.UnixMilli() < 0 {
+		return 0, fmt.Errorf("%q is before 1970, which a record's timestamp cannot be", text)
+	}
 	return at.UnixMilli(), err
+}
+
+func parsePartition(raw json.RawMessage) (int32, error) {
+	text := bytesOf(raw)
+	if text == nil {
+		return NoPartition, nil
+	}
+	// A data frame writes 3 as 3.0 once any row lacks the column.
+	partition, err := strconv.ParseInt(strings.TrimSuffix(string(text), ".0"), 10, 32)
+	if err != nil || partition < NoPartition {
+		return 0, fmt.Errorf("partition: %.40q is not a partition number; leave it out to let the key choose", text)
+	}
+	return int32(partition), nil
 }

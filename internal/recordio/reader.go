@@ -17,6 +17,17 @@ import (
 // maxLineBytes is the largest max.message.bytes that a topic can have.
 const maxLineBytes = 64 << 20
 
+// NoPartition is the Partition of an Input whose line names none.
+const NoPartition = -1
+
+// Input is the record of one line.
+type Input struct {
+	record.Entry
+	Partition int32
+	// Line counts from 1, and counts blank lines too.
+	Line int
+}
+
 // Reader reads one record a line. It takes LF and CRLF, skips blank lines, and obeys a
 // byte-order mark; without one, bytes pass as they are.
 type Reader struct {
@@ -31,15 +42,9 @@ func NewReader(input io.Reader, options Options) *Reader {
 	return &Reader{input: bufio.NewReader(transform.NewReader(input, unicode.BOMOverride(transform.Nop))), options: options}
 }
 
-// Line returns the number of the line that Read last looked at.
-func (r *Reader) Line() int { return r.line }
-
-// Unit names what Line counts.
-func (r *Reader) Unit() string { return "line" }
-
 // Read returns the next record, which the caller may keep, or io.EOF.
 // A record whose line gives no time is timed now.
-func (r *Reader) Read() (entry record.Entry, err error) {
+func (r *Reader) Read() (Input, error) {
 	parse := r.parseText
 	if r.options.Format == JSON {
 		parse = parseJSON
@@ -48,40 +53,41 @@ func (r *Reader) Read() (entry record.Entry, err error) {
 		r.line++
 		line, err := r.readLine()
 		if err == nil && r.line == 1 {
-			err = checkFirstLine(line, r.ended)
+			err = r.checkFirstLine(line)
 		}
-		if r.options.Format == JSON {
-			line = bytes.TrimSpace(line)
-		}
-		if err == nil && len(line) == 0 {
+		if err == nil && r.isBlank(line) {
 			continue
 		}
+		var in Input
 		if err == nil {
-			entry, err = parse(line, time.Now())
+			in, err = parse(line, time.Now())
 		}
 		if err != nil {
-			return record.Entry{}, fmt.Errorf("line %d: %w", r.line, err)
+			return Input{}, fmt.Errorf("line %d: %w", r.line, err)
 		}
-		return entry, nil
+		in.Line = r.line
+		return in, nil
 	}
-	return entry, io.EOF
+	return Input{}, io.EOF
 }
 
-// packings are the first bytes of files that are often mistaken for the text inside them.
-var packings = map[string]string{
-	"\x1f\x8b\x08":     "the input is compressed with gzip; pipe it through 'gzip -dc'",
-	"\x28\xb5\x2f\xfd": "the input is compressed with zstd; pipe it through 'zstd -dc'",
-	"PK\x03\x04":       "the input is a ZIP archive or a spreadsheet; unpack it, or save it as text",
+// isBlank counts a line of spaces as blank, except where a line is a value alone, which may be any bytes.
+func (r *Reader) isBlank(line []byte) bool {
+	if r.options.Format == JSON || r.options.KeySeparator != "" {
+		line = bytes.TrimSpace(line)
+	}
+	return len(line) == 0
 }
 
 // checkFirstLine refuses an input that has no lines to cut it into, and would pass as nonsense.
-func checkFirstLine(line []byte, unended bool) error {
-	for magic, problem := range packings {
-		if bytes.HasPrefix(line, []byte(magic)) {
-			return errors.New(problem)
+func (r *Reader) checkFirstLine(line []byte) error {
+	if !r.options.Binary {
+		arrived, _ := r.input.Peek(r.input.Buffered()) // Peeking at what is buffered cannot fail or wait.
+		if err := checkText(line, arrived); err != nil {
+			return err
 		}
 	}
-	if unended && bytes.ContainsRune(line, '\r') {
+	if r.ended && bytes.ContainsRune(line, '\r') {
 		return errors.New(`the input's lines end in CR alone; pipe it through tr '\r' '\n'`)
 	}
 	return nil
@@ -104,13 +110,13 @@ func (r *Reader) readLine() (line []byte, err error) {
 	}
 }
 
-func (r *Reader) parseText(line []byte, now time.Time) (record.Entry, error) {
-	entry := record.Entry{Value: line, Timestamp: now.UnixMilli()}
+func (r *Reader) parseText(line []byte, now time.Time) (Input, error) {
+	in := Input{Entry: record.Entry{Value: line, Timestamp: now.UnixMilli()}, Partition: NoPartition}
 	if separator := r.options.KeySeparator; separator != "" {
 		var found bool
-		if entry.Key, entry.Value, found = bytes.Cut(entry.Value, []byte(separator)); !found {
-			return record.Entry{}, fmt.Errorf("no %q between a key and a value; check --key-separator", separator)
+		if in.Key, in.Value, found = bytes.Cut(line, []byte(separator)); !found {
+			return Input{}, fmt.Errorf("no %q between a key and a value; check --key-separator", separator)
 		}
 	}
-	return entry, nil
+	return in, nil
 }

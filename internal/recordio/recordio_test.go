@@ -24,7 +24,7 @@ func readAll(input io.Reader, options Options) (entries []record.Entry, err erro
 		} else if err != nil {
 			return entries, err
 		}
-		entries = append(entries, entry)
+		entries = append(entries, entry.Entry)
 	}
 }
 
@@ -55,6 +55,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		}
 		for _, saved := range []string{
 			clean, crlf, utf16, "\ufeff" + clean, strings.TrimSuffix(clean, "\n"), "\n" + strings.ReplaceAll(crlf, "\n", "\n\r\n"),
+			strings.ReplaceAll(clean, "\n", "\n \t \n"),
 		} {
 			wantEntries(t, saved, options, want...)
 		}
@@ -63,7 +64,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestTextKeepsItsBytes(t *testing.T) {
 	for _, mark := range []string{"", "\ufeff"} {
-		wantEntries(t, mark+"caf\xe9\x00\r\xff\n \t\n", Options{},
+		wantEntries(t, mark+"caf\xe9\x00\r\xff\n \t\n", Options{Binary: true},
 			record.Entry{Value: []byte("caf\xe9\x00\r\xff")}, record.Entry{Value: []byte(" \t")})
 	}
 }
@@ -71,10 +72,14 @@ func TestTextKeepsItsBytes(t *testing.T) {
 func TestJSONFields(t *testing.T) {
 	for line, want := range map[string]record.Entry{
 		`{"key":12345678901234567890,"value":{"b": 1.0, "a":[]}}`: {Key: []byte("12345678901234567890"), Value: []byte(`{"b": 1.0, "a":[]}`)},
-		`{"key":"k","value":null,"timestamp":7}`:                  {Key: []byte("k"), Timestamp: 7},
-		`{"value":"null","timestamp":"2026-03-01T08:30:00Z"}`:     {Value: []byte("null"), Timestamp: 1772353800000},
-		`{"value":"\ud83d\ude00\uFFFD\\ud83d"}`:                   {Value: []byte("😀\ufffd\\ud83d")},
-		`{"value_base64":"/wA=","key_base64":""}`:                 {Key: []byte{}, Value: []byte{0xff, 0}},
+		`{"key":"k","value":null,"timestamp":-1}`:                 {Key: []byte("k"), Timestamp: -1},
+		`{"value":null,"timestamp":1772353800123.0}`:              {Timestamp: 1772353800123},
+
+		`{"value":null,"timestamp":7,"topic":"t","partition":0,"offset":0}`: {Timestamp: 7},
+
+		`{"value":"null","timestamp":"2026-03-01T08:30:00Z"}`: {Value: []byte("null"), Timestamp: 1772353800000},
+		`{"value":"\ud83d\ude00\uFFFD\\ud83d"}`:               {Value: []byte("😀\ufffd\\ud83d")},
+		`{"value_base64":"/wA=","key_base64":""}`:             {Key: []byte{}, Value: []byte{0xff, 0}},
 		`{"value":null,"headers":{"z":"1","a":null,"z":2}}`: {
 			Headers: []record.Header{{Key: "z", Value: []byte("1")}, {Key: "a"}, {Key: "z", Value: []byte("2")}},
 		},
@@ -83,22 +88,38 @@ func TestJSONFields(t *testing.T) {
 	}
 }
 
+func TestJSONPartitions(t *testing.T) {
+	for field, want := range map[string]int32{"3": 3, "3.0": 3, `"3"`: 3, "null": NoPartition, "-1": NoPartition} {
+		in, err := NewReader(strings.NewReader(`{"value":1,"partition":`+field+"}"), asJSON).Read()
+		if err != nil || in.Partition != want {
+			t.Errorf("partition %s: got %d, %v; want %d", field, in.Partition, err, want)
+		}
+	}
+}
+
 func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 	for line, cause := range map[string]string{
-		`plain text`:                           "not a JSON object",
-		`{"value":`:                            "not complete",
-		`{'value':1}`:                          "invalid character",
-		`{"value":1},`:                         "more text follows",
-		`{"value":1,"total":2}`:                `unknown field "total"`,
-		`{"key":"k"}`:                          `no "value"`,
-		`{"value":1,"value_base64":"AA=="}`:    "both",
-		`{"value":"caf\udce9"}`:                "surrogate",
-		`{"value":1,"headers":{"h":"\ud83d"}}`: "surrogate",
-		`{"value_base64":"!"}`:                 "base64",
-		"{\"value\":\"caf\xe9\"}":              "not UTF-8",
-		`{"value":1,"headers":"a=b"}`:          "headers",
-		`{"value":1,"headers":[{"value":1}]}`:  `no "key"`,
-		`{"value":1,"timestamp":"01/02/26"}`:   "day or the month",
+		`plain text`:                            "not a JSON object",
+		`{"value":`:                             "not complete",
+		`{'value':1}`:                           "invalid character",
+		`{"value":1},`:                          "more text follows",
+		`{"value":1,"total":2}`:                 `unknown field "total"`,
+		`{"key":"k"}`:                           `no "value"`,
+		`{"value":1,"value_base64":"AA=="}`:     "both",
+		`{"value":"caf\udce9"}`:                 "surrogate",
+		`{"value":1,"headers":{"h":"\ud83d"}}`:  "surrogate",
+		`{"value_base64":"!"}`:                  "base64",
+		"{\"value\":\"caf\xe9\"}":               "not UTF-8",
+		`{"value":1,"headers":"a=b"}`:           "headers",
+		`{"value":1,"headers":[{"value":1}]}`:   `no "key"`,
+		`{"value":1,"timestamp":1772353800}`:    "epoch seconds",
+		`{"value":1,"timestamp":1772353800.25}`: "epoch seconds",
+		`{"value":1,"timestamp":"1772353800"}`:  "epoch seconds",
+		`{"value":1,"timestamp":1.77235E+12}`:   "rounded",
+		`{"value":1,"timestamp":20260301}`:      "write a date",
+		`{"value":1,"timestamp":"0001-01-01"}`:  "before 1970",
+		`{"value":1,"partition":"eu"}`:          "not a partition",
+		`{"value":1,"timestamp":"01/02/26"}`:    "day or the month",
 	} {
 		entries, err := readAll(strings.NewReader("{\"value\":1}\n\n"+line+"\n"), asJSON)
 		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), cause) {
@@ -123,12 +144,21 @@ func TestNoPartOfABadLineIsARecord(t *testing.T) {
 func TestFilesWithoutLinesAreRefused(t *testing.T) {
 	for input, cause := range map[string]string{
 		"a\rb\r": "CR alone", "\x1f\x8b\x08\x00\n\x00": "gzip", "\x28\xb5\x2f\xfd\x04": "zstd", "PK\x03\x04\x14\n": "spreadsheet",
+		"BZh91AY&SY\xc1\n": "bzip2 -dc", "\xfd7zXZ\x00\x00\n": "xz -dc", "\x04\x22\x4d\x18d@\n": "lz4 -dc",
+		"PAR1\x15\x04\n": "Parquet", "Obj\x01\x04\x16avro.schema\n": "Avro",
+		"ORC\n\x06\x12\x04\x08\x00": "NUL", "events.jsonl\x00\x00\x00": "NUL", "a\x00\n\x00": "UTF-16",
 	} {
 		for _, options := range []Options{{}, asJSON} {
 			if entries, err := readAll(strings.NewReader(input), options); len(entries) > 0 || err == nil || !strings.Contains(err.Error(), cause) {
 				t.Errorf("%q: got %d records and %v, want none and %s", input, len(entries), err, cause)
 			}
 		}
+	}
+}
+
+func TestTextThatBeginsLikeAContainerIsText(t *testing.T) {
+	for _, line := range []string{"PAR1,Paris", "BZh is a word", "ORC", "Object", "a\x01b", "caf\xe9"} {
+		wantEntries(t, line+"\n", Options{}, record.Entry{Value: []byte(line)})
 	}
 }
 

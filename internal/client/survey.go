@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/varvelog/varve/internal/record"
+)
+
+// Survey is what a first reading of a source found. It lets Produce refuse the whole source before it has
+// sent any of it. It keeps only the records that a topic is likeliest to refuse.
+type Survey struct {
+	oldest, newest, largest, keyless, inHighestPartition *outgoing
+	// bytes are those of the keys and values, by partition or under noPartition.
+	bytes map[int32]int64
+}
+
+// TakeSurvey reads source to its end, and fails where Produce would fail to read it.
+func TakeSurvey(ctx context.Context, source Source, options ProduceOptions) (*Survey, error) {
+	s := &Survey{bytes: map[int32]int64{}}
+	for ctx.Err() == nil {
+		r, err := readOutgoing(source, options)
+		if errors.Is(err, io.EOF) {
+			return s, nil
+		} else if err != nil {
+			return nil, err
+		}
+		s.add(r)
+	}
+	return nil, context.Cause(ctx)
+}
+
+func (s *Survey) add(r outgoing) {
+	if r.Timestamp >= 0 && (s.oldest == nil || r.Timestamp < s.oldest.Timestamp) {
+		s.oldest = new(r)
+	}
+	if s.newest == nil || r.Timestamp > s.newest.Timestamp {
+		s.newest = new(r)
+	}
+	if s.largest == nil || r.size > s.largest.size {
+		s.largest = new(r)
+	}
+	if s.keyless == nil && r.Key == nil {
+		s.keyless = new(r)
+	}
+	if s.inHighestPartition == nil || r.partition > s.inHighestPartition.partition {
+		s.inHighestPartition = new(r)
+	}
+	// No topic has so many partitions, and a file must not be able to fill the map.
+	if r.partition < maxPartitions {
+		s.bytes[r.partition] += int64(len(r.Key) + len(r.Value))
+	}
+}
+
+// maxPartitions is far above what any cluster allows in one topic.
+const maxPartitions = 1_000_000
+
+// Partitions returns how many partitions a topic needs for the records that name theirs, or 0 if none does.
+func (s *Survey) Partitions() int {
+	if s == nil || s.inHighestPartition == nil {
+		return 0
+	}
+	return int(s.inHighestPartition.partition) + 1
+}
+
+// check returns why the topic would not keep all of the source.
+func (s *Survey) check(t *target, now time.Time) error {
+	for _, r := range []*outgoing{s.inHighestPartition, s.oldest, s.newest, s.keyless, s.largest} {
+		if r == nil {
+			continue
+		}
+		if err := t.check(*r, now); err != nil {
+			return err
+		}
+	}
+	if t.options.Codec != record.None {
+		return nil // The size of compressed records is known only once they are sent.
+	}
+	for partition, bytes := range s.bytes {
+		if partition == noPartition {
+			bytes /= int64(t.partitions) // The fullest partition gets at least an even share.
+		}
+		if bytes > t.retentionBytes {
+			return errors.New(t.overflow())
+		}
+	}
+	return nil
+}
