@@ -26,6 +26,10 @@ const (
 	orderPartitions = 2
 	ordersPerBatch  = 100
 	orderRetention  = "1234567890"
+
+	// This topic has no retention of its own, and takes the 90 days of Kafka's brokers.
+	clicks         = "clicks"
+	clickRetention = "7776000000"
 )
 
 // migration is a topic in Apache Kafka on its way into Varve.
@@ -40,7 +44,7 @@ type migration struct {
 
 func TestMirrorMakerMigrates(t *testing.T) {
 	t.Parallel()
-	old := kafka.Start(t, nil)
+	old := kafka.Start(t, map[string]string{"log.retention.hours": "2160"})
 	cluster := startVarve(t, 1)
 	broker := cluster.Brokers[0]
 	producer := broker.Client(kgo.SeedBrokers(old.Addr()), kgo.TransactionalID("shop"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
@@ -50,6 +54,11 @@ func TestMirrorMakerMigrates(t *testing.T) {
 			"org.apache.kafka.connect.mirror.MirrorMaker", documentedProperties(t, old.Addr(), cluster.Bootstrap())),
 	}
 	if _, err := m.kafka.CreateTopic(harness.Context(t), orderPartitions, 1, map[string]*string{"retention.ms": new(orderRetention)}, orders); err != nil {
+		t.Fatal(err)
+	}
+	// Varve does not take this setting, which must not stop the copy.
+	refused := map[string]*string{"max.decompressed.message.bytes": new("1000000")}
+	if _, err := m.kafka.CreateTopic(harness.Context(t), 1, 1, refused, clicks); err != nil {
 		t.Fatal(err)
 	}
 	m.transact(kgo.TryAbort)
@@ -71,14 +80,16 @@ func TestMirrorMakerMigrates(t *testing.T) {
 	// MirrorMaker may have no translation for a group that is behind, but must not move it ahead.
 	m.awaitGroup("behind", 0, read["behind"])
 
-	configs, err := m.varve.DescribeTopicConfigs(harness.Context(t), orders)
-	if err != nil || !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool {
-		return c.Key == "retention.ms" && c.MaybeValue() == orderRetention
-	}) {
-		t.Errorf("the copy lacks retention.ms=%s: %v", orderRetention, err)
+	for topic, retention := range map[string]string{orders: orderRetention, clicks: clickRetention} {
+		configs, err := m.varve.DescribeTopicConfigs(harness.Context(t), topic)
+		if err != nil || !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool {
+			return c.Key == "retention.ms" && c.MaybeValue() == retention
+		}) {
+			t.Errorf("the copy of %s lacks retention.ms=%s: %v", topic, retention, err)
+		}
 	}
 	topics, err := m.kafka.ListTopics(harness.Context(t))
-	if err != nil || !slices.Equal(topics.Names(), []string{orders}) {
+	if err != nil || !slices.Equal(topics.Names(), []string{clicks, orders}) {
 		t.Errorf("Kafka has the topics %v, %v; want no new one", topics.Names(), err)
 	}
 }
