@@ -94,13 +94,22 @@ SELECT * FROM (
     UNION ALL SELECT object_key COLLATE "C", true, (SELECT sum(size) FROM unnest(sizes) size) FROM journal WHERE object_key IS NOT NULL
     UNION ALL SELECT key, true, -1 FROM catalog
     UNION ALL SELECT pending_key, false, -1 FROM catalog
-    UNION ALL SELECT key, false, -1 FROM garbage
+    UNION ALL SELECT key, false, -1 FROM garbage %s
 ) known WHERE key > $1 AND key <= $2 ORDER BY key`
+
+const keptCatalogsSQL = `UNION ALL SELECT key, false, -1 FROM kept_catalogs WHERE key <> (SELECT key FROM catalog)`
 
 // References returns the keys above after and up to last, from one snapshot.
 func (s *Store) References(ctx context.Context, after, last string) ([]Reference, error) {
-	rows, _ := s.pool.Query(ctx, referencesSQL, after, last)
-	references, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Reference])
+	read := func(more string) ([]Reference, error) {
+		rows, _ := s.pool.Query(ctx, fmt.Sprintf(referencesSQL, more), after, last)
+		return pgx.CollectRows(rows, pgx.RowToStructByPos[Reference])
+	}
+	references, err := read(keptCatalogsSQL)
+	if sqlState(err) == stateUndefinedTable {
+		// `varve check` also reads databases that no broker has migrated yet.
+		references, err = read("")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read which objects the database knows: %w", err)
 	}

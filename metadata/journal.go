@@ -74,6 +74,8 @@ func (s *Session) Commit(ctx context.Context, n int64, f Flush) (int64, error) {
 	var id int64
 	err := s.journalConn.QueryRow(ctx, sql, args...).Scan(&id)
 	if err == nil {
+		s.past.commits.Store(n)
+		s.past.journalID.Store(id)
 		return id, nil
 	}
 	if !errors.Is(err, pgx.ErrNoRows) {
@@ -86,6 +88,7 @@ func (s *Session) Commit(ctx context.Context, n int64, f Flush) (int64, error) {
 	if tag.RowsAffected() == 0 {
 		return 0, ErrFenced
 	}
+	s.past.commits.Store(n)
 	return 0, nil
 }
 

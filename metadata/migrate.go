@@ -42,6 +42,9 @@ func migrate(ctx context.Context, config pgx.ConnConfig) error {
 	if err != nil {
 		return err
 	}
+	if _, err := db.ExecContext(ctx, repairMigrationIDsSQL); err != nil && sqlState(err) != stateUndefinedTable {
+		return fmt.Errorf("look at the table of migrations: %w", err)
+	}
 	if _, err := provider.Up(ctx); err != nil {
 		return fmt.Errorf("migrate the database: %w", err)
 	}

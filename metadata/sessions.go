@@ -24,6 +24,12 @@ type Registration struct {
 	Lease       time.Duration
 	// Settings are those on which brokers must agree.
 	Settings *BrokerSettings
+	// RequireDurable ends the session if fsync or full_page_writes is turned off.
+	RequireDurable bool
+	// NewestSerial, if set, returns the newest serial that the bucket is known to
+	// have. It is called after an outage of Postgres, and must not use the store.
+	// An error from it ends the session.
+	NewestSerial func(context.Context) (BucketSerial, error)
 }
 
 // Session is a broker's right to lead. The lease, the journal and the fencing of
@@ -34,18 +40,27 @@ type Session struct {
 	leaseConn   *pgxpool.Pool
 	journalConn *pgxpool.Pool
 	fenceConn   *pgxpool.Pool
+	// requireDurable is Registration.RequireDurable.
+	requireDurable bool
+	past           continuity
 }
 
 // OpenSession starts the store's session. Others see it only after Join.
 func (s *Store) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
-	_, err := s.pool.Exec(ctx, `
-INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings, reads_producer_archives)
-VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5, $6, true)`,
-		s.id, reg.Place, reg.Addresses, reg.PeerAddress, reg.Lease, reg.Settings)
+	var serverRun string
+	err := s.pool.QueryRow(ctx, `
+INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings, reads_producer_archives, renewed_in)
+VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5, $6, true, `+databaseSQL+`)
+RETURNING `+serverRunSQL,
+		s.id, reg.Place, reg.Addresses, reg.PeerAddress, reg.Lease, reg.Settings).Scan(&serverRun)
 	if err != nil {
 		return nil, fmt.Errorf("open a session: %w", err)
 	}
-	session := &Session{Store: s, lease: reg.Lease}
+	session := &Session{Store: s, lease: reg.Lease, requireDurable: reg.RequireDurable}
+	session.past.newestSerial = reg.NewestSerial
+	session.past.verified.Store(serverRun)
+	session.past.renewedAtMs.Store(time.Now().UnixMilli())
+	s.session.Store(session)
 	if session.leaseConn, err = s.newPool(1, s.counters.Lease); err != nil {
 		return nil, err
 	}
@@ -84,21 +99,37 @@ type Renewal struct {
 
 // Renew extends the lease, even a lapsed one, unless the session is fenced. It
 // also publishes how many bytes a second the broker would like to commit inline.
+//
+// It returns ErrFenced too if the database has lost commits or is no longer
+// durable, or if the password has changed. A new session then meets the cause.
 func (s *Session) Renew(ctx context.Context, inlineDemand int64) (Renewal, error) {
+	if s.passwordRefused.Load() {
+		return Renewal{}, errors.Join(ErrFenced, ErrLoginRefused)
+	}
 	var r Renewal
-	err := s.leaseConn.QueryRow(ctx, `
-UPDATE sessions SET lease_expires = clock_timestamp() + $2, inline_demand = $3
- WHERE id = $1 AND NOT fenced
-RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.lease_expires < now() AND o.id <> $1)`,
-		s.id, s.lease, inlineDemand).Scan(&r.At, &r.Lapsed)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return Renewal{}, ErrFenced
-	}
+	var renewals int64
+	var unsafeSettings []string
+	confirmed := s.Progress()
+	err := s.leaseConn.QueryRow(ctx, renewSQL, s.id, s.lease, inlineDemand, confirmed.Commits, confirmed.Renewals).
+		Scan(&r.At, &r.Lapsed, &renewals, &unsafeSettings)
 	if err != nil {
-		return Renewal{}, fmt.Errorf("renew the lease: %w", err)
+		return Renewal{}, fmt.Errorf("renew the lease: %w", fencedIfGone(err))
 	}
+	if s.requireDurable && len(unsafeSettings) > 0 {
+		return Renewal{}, errors.Join(ErrFenced, notDurableError(unsafeSettings))
+	}
+	s.past.renewals.Store(renewals)
+	s.past.renewedAtMs.Store(time.Now().UnixMilli())
 	return r, nil
 }
+
+const renewSQL = `
+UPDATE sessions
+   SET lease_expires = clock_timestamp() + $2, inline_demand = $3, renewals = renewals + 1, renewed_in = ` + databaseSQL + `
+ WHERE id = $1 AND NOT fenced AND commit_number >= $4 AND renewals >= $5
+   AND (SELECT lost_commits FROM cluster) IS NULL
+RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.lease_expires < now() AND o.id <> $1),
+          renewals, ` + unsafeSettingsSQL
 
 // Fence ends another session for good, if its lease had run out at lapsedAt and
 // has not been renewed since. It reports whether it did.

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -30,18 +31,20 @@ const (
 )
 
 // The timeouts keep a frozen broker from holding locks, and others from waiting
-// on them for ever. An acknowledgement needs a flushed commit, whatever the
-// server's default is.
+// on them for ever. An acknowledgement needs a commit that is flushed on the
+// standby too. Setting that on every connection, even where it is the default,
+// keeps a reload of the server's configuration from changing it.
 const connectionSettingsSQL = `
-SELECT set_config('lock_timeout', '5s', false),
-       set_config('idle_in_transaction_session_timeout', '10s', false),
-       set_config('tcp_keepalives_idle', '10', false),
-       set_config('tcp_keepalives_interval', '2', false),
-       set_config('tcp_keepalives_count', '3', false),
-       set_config('jit', 'off', false),
-       set_config('default_transaction_isolation', 'read committed', false),
-       CASE WHEN current_setting('synchronous_commit') = 'off'
-            THEN set_config('synchronous_commit', 'on', false) END`
+SELECT ` + serverRunSQL + `,
+       ARRAY[set_config('lock_timeout', '5s', false),
+             set_config('idle_in_transaction_session_timeout', '10s', false),
+             set_config('tcp_keepalives_idle', '10', false),
+             set_config('tcp_keepalives_interval', '2', false),
+             set_config('tcp_keepalives_count', '3', false),
+             set_config('jit', 'off', false),
+             set_config('default_transaction_isolation', 'read committed', false),
+             set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+                                              WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)]`
 
 // Store is a set of connections to the database. It opens at most one session,
 // whose id it gives to its backends so that a fencer can end them.
@@ -52,6 +55,10 @@ type Store struct {
 	readOnly bool
 	// counters is empty if statements are not counted.
 	counters metrics.Postgres
+	// session is nil until OpenSession.
+	session atomic.Pointer[Session]
+	// passwordRefused says that the server refused the password of the last new connection.
+	passwordRefused atomic.Bool
 }
 
 // Open connects to the database, migrates it, and checks that its schema admits
@@ -88,7 +95,7 @@ func OpenReadOnly(ctx context.Context, url string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.config.ConnConfig.RuntimeParams["default_transaction_read_only"], s.readOnly = "on", true
+	s.readOnly = true
 	if err := refuseSharedBackends(ctx, s.config.ConnConfig); err != nil {
 		return nil, explain(s.config.ConnConfig, err)
 	}
@@ -102,9 +109,10 @@ func OpenReadOnly(ctx context.Context, url string) (*Store, error) {
 func configure(url string) (*Store, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
-		// The parser's message can quote the URL, password included.
-		return nil, errors.New("the Postgres URL is not valid: write it as " +
-			"postgres://USER:PASSWORD@HOST:5432/DATABASE, and percent-encode special characters in the password")
+		return nil, explainURL(err)
+	}
+	if err := dropLibpqOptions(config.ConnConfig.RuntimeParams); err != nil {
+		return nil, err
 	}
 	s := &Store{id: uuid.New(), config: config}
 	config.ConnConfig.RuntimeParams["application_name"] = applicationName(s.id)
@@ -115,11 +123,45 @@ func configure(url string) (*Store, error) {
 		config.ConnConfig.ConnectTimeout = connectTimeout
 	}
 	config.PingTimeout = connectTimeout
-	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, connectionSettingsSQL)
-		return err
+	config.BeforeConnect = func(_ context.Context, next *pgx.ConnConfig) error {
+		rereadSecrets(url, next)
+		return nil
+	}
+	config.AfterConnect = s.prepareConnection
+	keepOpen := config.ConnConfig.OnPgError
+	config.ConnConfig.OnPgError = func(conn *pgconn.PgConn, err *pgconn.PgError) bool {
+		if err.Code == stateBadPassword {
+			s.passwordRefused.Store(true)
+		}
+		return keepOpen(conn, err)
 	}
 	return s, nil
+}
+
+// rereadSecrets takes the password file and the certificates as they are now,
+// since they may have been rotated. If they cannot be read, the first ones stay.
+func rereadSecrets(url string, config *pgx.ConnConfig) {
+	if current, err := pgconn.ParseConfig(url); err == nil {
+		config.Password, config.TLSConfig, config.Fallbacks = current.Password, current.TLSConfig, current.Fallbacks
+	}
+}
+
+// prepareConnection runs on each new connection of a pool, before anything else does.
+func (s *Store) prepareConnection(ctx context.Context, conn *pgx.Conn) error {
+	s.passwordRefused.Store(false)
+	var serverRun string
+	if err := conn.QueryRow(ctx, connectionSettingsSQL).Scan(&serverRun, nil); err != nil {
+		return err
+	}
+	if s.readOnly {
+		// As a parameter of the connection, this would fail a URL's target_session_attrs=read-write.
+		_, err := conn.Exec(ctx, `SET default_transaction_read_only = on`)
+		return err
+	}
+	if session := s.session.Load(); session != nil {
+		return session.verifyServer(ctx, conn, serverRun)
+	}
+	return nil
 }
 
 var errEncoding = errors.New("create the database with TEMPLATE template0 ENCODING 'UTF8', so that it can hold any user's name")
@@ -157,55 +199,6 @@ func (s *Store) newPool(size int32, counters *metrics.Statements) (*pgxpool.Pool
 }
 
 func applicationName(id SessionID) string { return "varve " + id.String() }
-
-// SQLSTATE codes that change what we do or say.
-const (
-	stateUniqueViolation = "23505"
-	stateBadPassword     = "28P01"
-	stateBadLogin        = "28000"
-	stateNoDatabase      = "3D000"
-	stateNoPrivilege     = "42501"
-	stateReadOnly        = "25006"
-	stateDuplicateTable  = "42P07"
-)
-
-func sqlState(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr.Code
-	}
-	return ""
-}
-
-// explain adds the cure to a start-up failure.
-func explain(config *pgx.ConnConfig, err error) error {
-	server := fmt.Sprintf("%s:%d", config.Host, config.Port)
-	switch sqlState(err) {
-	case stateBadPassword, stateBadLogin:
-		return fmt.Errorf("the Postgres server at %s refused the login of user %q: "+
-			"check the user and password in --postgres, and the server's pg_hba.conf", server, config.User)
-	case stateNoDatabase:
-		return fmt.Errorf("the Postgres server at %s has no database %q: "+
-			"create it, or correct the name in --postgres", server, config.Database)
-	case stateNoPrivilege:
-		return fmt.Errorf("user %q may not create or use Varve's tables in database %q: "+
-			"make that user the owner of the database (%w)", config.User, config.Database, err)
-	case stateReadOnly:
-		return fmt.Errorf("the Postgres server at %s is read-only: point --postgres at the primary", server)
-	case stateDuplicateTable:
-		return fmt.Errorf("database %q holds tables of another program: give Varve a database of its own (%w)", config.Database, err)
-	}
-	if connectErr, ok := errors.AsType[*pgconn.ConnectError](err); ok {
-		if errors.Is(err, errEncoding) {
-			return fmt.Errorf("cannot use database %q: %w", config.Database, connectErr.Unwrap())
-		}
-		if errors.Is(err, pgconn.ErrReadOnlyConnection) {
-			return fmt.Errorf("--postgres leads only to a read-only server: point it at the primary (%w)", connectErr.Unwrap())
-		}
-		return fmt.Errorf("cannot reach Postgres at %s: check that it runs, and the host, port and sslmode in --postgres (%w)",
-			server, connectErr.Unwrap())
-	}
-	return err
-}
 
 // column picks one field of every item, to pass many rows as parallel arrays.
 func column[T, V any](items []T, field func(T) V) []V {

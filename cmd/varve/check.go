@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/compaction/bucketcheck"
 	"github.com/varvelog/varve/compaction/check"
 	"github.com/varvelog/varve/metadata"
 )
@@ -18,7 +19,7 @@ func checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "check",
 		Usage: "compare the database with the bucket, changing neither",
-		Description: withExamples("Finds missing objects, gaps, overlaps and lifecycle rules that would lose records, and fails if there are any.\n"+
+		Description: withExamples("Fails on a database that is not the bucket's own, missing objects, gaps, overlaps and lifecycle rules that lose records.\n"+
 			"Orphans and versioning are listed, but are not damage. Brokers may be running.",
 			"varve check --postgres postgres://varve@db/varve --bucket 's3://events/varve?region=eu-west-1'",
 			"varve check --deep --json"),
@@ -49,7 +50,7 @@ func checkCommand() *cli.Command {
 			if len(report.Damage) > 0 {
 				return fmt.Errorf("found damage in %s", english.Plural(len(report.Damage), "place", ""))
 			}
-			if slices.ContainsFunc(report.Warnings, check.Warning.LosesRecords) {
+			if slices.ContainsFunc(report.Warnings, bucketcheck.Warning.LosesRecords) {
 				return errors.New("a lifecycle rule of the bucket will lose records; remove it, or keep it off this prefix")
 			}
 			return nil

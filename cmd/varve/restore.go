@@ -9,6 +9,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/varvelog/varve/compaction/restore"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 func restoreCommand() *cli.Command {
@@ -16,12 +18,13 @@ func restoreCommand() *cli.Command {
 		Name:  "restore",
 		Usage: "rebuild a lost database from the bucket",
 		Description: withExamples("Fills an empty database up to each partition's last checkpoint, and retires the old database for good.\n"+
-			"Stop the old brokers first. If it is interrupted, run it again.",
+			"It refuses while an old broker is serving. If it is interrupted, run it again.",
 			"varve restore --bucket 's3://events/varve?region=eu-west-1' --dry-run",
 			"varve restore --bucket 's3://events/varve?region=eu-west-1' --postgres postgres://varve@db/varve2"),
 		Flags: []cli.Flag{
 			postgresFlag("the new, empty database"), bucketFlag(),
-			switchFlag("dry-run", "only report what would be restored; --postgres may be left out"), jsonFlag(),
+			switchFlag("dry-run", "only report what would be restored; --postgres may be left out"),
+			brokersStoppedFlag(), jsonFlag(),
 		},
 		Action: func(c *cli.Context) error {
 			if err := onlyFlags(c); err != nil {
@@ -37,6 +40,11 @@ func restoreCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
+			if !c.Bool("dry-run") {
+				if err := requireStopped(c, b); err != nil {
+					return err
+				}
+			}
 			report, err := run(c.Context, c.String("postgres"), b)
 			if err != nil {
 				return err
@@ -47,6 +55,19 @@ func restoreCommand() *cli.Command {
 			return concludeRestore(c, report)
 		},
 	}
+}
+
+func brokersStoppedFlag() cli.Flag {
+	return switchFlag("brokers-stopped", "say that the brokers which cannot be reached from here have stopped")
+}
+
+// requireStopped comes before a command retires the database that brokers may be using.
+func requireStopped(c *cli.Context, b bucket.Bucket) error {
+	err := tenancy.RequireStopped(c.Context, b)
+	if errors.Is(err, tenancy.ErrUnasked) && c.Bool("brokers-stopped") {
+		return nil
+	}
+	return err
 }
 
 func drawRestore(p *page, report restore.Report) {
@@ -69,6 +90,14 @@ func drawRestore(p *page, report restore.Report) {
 func concludeRestore(c *cli.Context, report restore.Report) error {
 	say(c, "Topics, settings and %s are as of %s; %d lay past the end of a log and moved back to it.",
 		english.Plural(report.GroupOffsets, "group offset", ""), report.CatalogTime.Format(time.RFC3339), report.ClampedOffsets)
+	if report.RewoundOffsets > 0 {
+		say(c, "%s went back to %s, before the first lost record, so that pipelines redo their lost output.",
+			english.Plural(report.RewoundOffsets, "group offset", ""), report.OffsetsTime.Format(time.RFC3339))
+	}
+	if report.OffsetsMayBeAhead {
+		say(c, "The catalog from before the lost records is missing, so group offsets may be ahead of their lost output: "+
+			"move pipelines back with 'varve group reset-offsets'.")
+	}
 	if report.DryRun {
 		say(c, "Nothing was changed. Without --dry-run, this retires the old database for good.")
 	} else {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/varvelog/varve/compaction/bucketcheck"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/tenancy"
@@ -25,9 +26,11 @@ const (
 	Corrupt Kind = "corrupt"
 	Gap     Kind = "gap"
 	Overlap Kind = "overlap"
+	// Sequence is a sequence of the database that would hand out ids which are too low.
+	Sequence Kind = "sequence"
 )
 
-// Damage is something that readers would meet. Only the catalog's has no topic.
+// Damage is something that readers would meet. That of the catalog or of a sequence has no topic.
 type Damage struct {
 	Kind      Kind   `json:"kind"`
 	Topic     string `json:"topic"`
@@ -50,10 +53,10 @@ type Report struct {
 	Objects int64 `json:"objects"`
 	Bytes   int64 `json:"bytes"`
 	// VerifiedBytes counts the batches whose CRCs were checked.
-	VerifiedBytes int64     `json:"verified_bytes"`
-	Damage        []Damage  `json:"damage"`
-	Orphans       []Orphan  `json:"orphans"`
-	Warnings      []Warning `json:"warnings"`
+	VerifiedBytes int64                 `json:"verified_bytes"`
+	Damage        []Damage              `json:"damage"`
+	Orphans       []Orphan              `json:"orphans"`
+	Warnings      []bucketcheck.Warning `json:"warnings"`
 }
 
 // width is how many requests are in flight.
@@ -80,11 +83,17 @@ func Run(ctx context.Context, store *metadata.Store, b bucket.Bucket, deep bool)
 	if !identity.BucketBound {
 		return Report{}, errors.New("no broker has started on this database yet: give --postgres the URL that the brokers use")
 	}
-	if err := (tenancy.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}).Check(ctx, b); err != nil {
+	marker := tenancy.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}
+	if err := requireOwnDatabase(ctx, store, b, marker); err != nil {
 		return Report{}, err
 	}
-	c := &checker{store: store, bucket: b, report: Report{Damage: []Damage{}, Orphans: []Orphan{}}, absent: map[string]bool{}}
-	steps := []func(context.Context) error{c.checkSeams, c.checkObjects, c.checkCatalog}
+	warnings, err := bucketcheck.Inspect(ctx, b)
+	if err != nil {
+		return Report{}, err
+	}
+	c := &checker{store: store, bucket: b, absent: map[string]bool{}}
+	c.report = Report{Damage: []Damage{}, Orphans: []Orphan{}, Warnings: warnings}
+	steps := []func(context.Context) error{c.checkPostgres, c.checkSeams, c.checkObjects, c.checkCatalog}
 	if deep {
 		steps = append(steps, c.readEverything)
 	}
@@ -93,7 +102,6 @@ func Run(ctx context.Context, store *metadata.Store, b bucket.Bucket, deep bool)
 			return Report{}, err
 		}
 	}
-	c.report.Warnings = checkSettings(ctx, b)
 	return c.report, ctx.Err()
 }
 

@@ -2,12 +2,20 @@ package broker
 
 import (
 	"context"
+	"io"
 	"net"
 	"slices"
+	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/tiering/tenancy"
 )
+
+// Whoever dials the peer listener sends its first bytes at once.
+const peerMagicTimeout = 5 * time.Second
 
 // listenForPeers defaults to a free port of the first listener's address, so
 // that peers can reach the broker wherever clients can.
@@ -58,9 +66,30 @@ func (b *Broker) warnOfSharedIP(view *cluster.View) {
 	}
 }
 
-// servePeer serves a connection to the peer listener.
+// servePeer serves a connection to the peer listener: another broker's stream,
+// or the question whether this broker is serving, which must not wait for a term.
 func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
-	if t := b.awaitTerm(ctx); t != nil {
+	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	defer stop()
+	magic := make([]byte, len(tenancy.QuestionMagic))
+	_ = socket.SetReadDeadline(time.Now().Add(peerMagicTimeout))
+	if _, err := io.ReadFull(socket, magic); err != nil {
+		return
+	}
+	socket = &proxiedConn{TCPConn: socket.(*net.TCPConn), client: socket.RemoteAddr(), ahead: magic}
+	if string(magic) == tenancy.QuestionMagic {
+		// Whoever asked reports a missing answer.
+		_ = tenancy.Answer(socket, b.renewalsIn)
+	} else if t := b.awaitTerm(ctx); t != nil {
 		t.serve(func(ctx context.Context) { t.gateway.ServePeer(ctx, socket) })
 	}
+}
+
+// renewalsIn returns 0 unless the broker is serving that cluster.
+func (b *Broker) renewalsIn(clusterID uuid.UUID) int64 {
+	t := b.term.Load()
+	if t == nil || t.guard.ClusterID != clusterID || !t.member.Leased() {
+		return 0
+	}
+	return t.member.Session().Progress().Renewals
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/varvelog/varve/internal/outage"
@@ -13,19 +14,41 @@ import (
 
 const reopenPause = 250 * time.Millisecond
 
+// fatalErrors are those that another session would meet again.
+var fatalErrors = []error{
+	tenancy.ErrMismatch, metadata.ErrLostCommits, metadata.ErrNotDurable, metadata.ErrSchemaTooNew,
+	// The password may have been rotated, and a new process reads it again.
+	metadata.ErrLoginRefused,
+}
+
+// lastSession is what a broker carries from one session to the next.
+type lastSession struct {
+	// guard is nil until a session has been opened.
+	guard    *tenancy.Guard
+	progress metadata.Progress
+	// fenced says that the session ended as a fenced one does, and that this is yet to be logged.
+	fenced bool
+	// stopError is what the broker exits with if it is told to stop.
+	stopError error
+}
+
 // serveSessions opens a new session each time that one ends, until the broker
 // is told to stop or meets an error that another session would not cure.
 func (b *Broker) serveSessions(ctx, leave context.Context) error {
 	opening := outage.NewReporter(b.config.Logger, "session")
+	var last lastSession
 	for {
-		err := b.runTerm(ctx, leave, opening.Worked)
+		err := b.runTerm(ctx, leave, &last, opening.Worked)
 		switch {
-		case ctx.Err() != nil || leave.Err() != nil:
+		case ctx.Err() != nil:
 			return nil
+		case leave.Err() != nil:
+			return last.stopError
 		case errors.Is(err, metadata.ErrFenced):
+			// A database that has lost commits looks the same, so the next term logs which it was.
 			b.metrics.Sessions.Lost.Inc()
-			b.config.Logger.Warn("this broker was fenced; it drops its state and opens a new session")
-		case errors.Is(err, tenancy.ErrMismatch) || errors.Is(err, metadata.ErrSchemaTooNew) || !b.wasReady():
+			last.fenced = true
+		case !b.wasReady() || slices.ContainsFunc(fatalErrors, func(fatal error) bool { return errors.Is(err, fatal) }):
 			return err
 		default:
 			opening.Failed(err)

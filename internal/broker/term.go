@@ -20,22 +20,19 @@ import (
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/tiering"
-	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
 	"github.com/varvelog/varve/tiering/tenancy"
 )
 
-const (
-	bindTimeout = 8 * time.Second
-	// A new broker serves after this long even if it is still loading.
-	firstLoadTimeout = 10 * time.Second
-)
+// A new broker serves after this long even if it is still loading.
+const firstLoadTimeout = 10 * time.Second
 
 // term is the parts that serve one session.
 type term struct {
 	member   *cluster.Member
 	log      *tiering.Log
 	catalog  *catalog.Writer
+	guard    *tenancy.Guard
 	gateway  *gateway.Server
 	census   *censusTaker
 	sweepers []*cluster.Sweeper
@@ -53,7 +50,7 @@ func (t *term) serve(connection func(context.Context)) {
 }
 
 // runTerm opens a session and serves until it ends. It calls serving once it does.
-func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
+func (b *Broker) runTerm(ctx, leave context.Context, last *lastSession, serving func()) error {
 	starting, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(leave, cancel)()
@@ -63,15 +60,19 @@ func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
 		return err
 	}
 	defer store.Close()
-	marker, err := b.bindBucket(starting, store)
-	if err != nil {
-		return err
-	}
-	if err := b.createAdmin(starting, store); err != nil {
-		return err
-	}
 	identity, err := store.Identity(starting)
 	if err != nil {
+		return err
+	}
+	guard, err := b.verifyDatabase(starting, store, identity, last)
+	if err != nil {
+		return err
+	}
+	if last.fenced {
+		b.config.Logger.Warn("this broker was fenced; it has dropped its state and opens a new session")
+		last.fenced = false
+	}
+	if err := b.settleSecurity(starting, store); err != nil {
 		return err
 	}
 	peerAddress, err := b.peerAddress(starting, store)
@@ -80,15 +81,21 @@ func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
 	}
 	session, err := store.OpenSession(starting, metadata.Registration{
 		Place: b.place(), Addresses: b.addresses, PeerAddress: peerAddress, Lease: b.config.Lease,
-		Settings: b.config.sharedSettings(),
+		Settings: b.config.sharedSettings(), RequireDurable: !b.config.TrustPostgresStorage,
+		NewestSerial: func(ctx context.Context) (metadata.BucketSerial, error) { return guard.Look(ctx, b.bucket) },
 	})
 	if err != nil {
 		return err
 	}
 	defer session.Disconnect()
 
-	t := b.newTerm(session, identity, marker)
-	err = b.serveTerm(ctx, leave, t, serving)
+	if last.guard == nil || last.guard.Marker != guard.Marker {
+		err = b.announce(starting, guard)
+	}
+	if err == nil {
+		err = b.serveTerm(ctx, leave, b.newTerm(session, identity, guard), last, serving)
+		last.guard, last.progress = guard, session.Progress()
+	}
 	if !errors.Is(err, metadata.ErrFenced) {
 		endCtx, cancel := context.WithTimeout(ctx, statementTimeout)
 		defer cancel()
@@ -98,38 +105,36 @@ func (b *Broker) runTerm(ctx, leave context.Context, serving func()) error {
 	return err
 }
 
-// bindBucket checks the bucket at start-up. Later terms serve through a bucket
-// outage, and check before each checkpoint.
-func (b *Broker) bindBucket(ctx context.Context, store *metadata.Store) (tenancy.Marker, error) {
-	if b.wasReady() {
-		identity, err := store.Identity(ctx)
-		return tenancy.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, bindTimeout)
-	defer cancel()
-	marker, err := tenancy.Bind(ctx, store, b.bucket)
-	if err != nil && !errors.Is(err, tenancy.ErrMismatch) {
-		err = bucket.Explain(b.config.BucketURL, err)
-	}
-	return marker, err
-}
-
 func (b *Broker) place() string {
 	// Without a host name, brokers on different machines only wait longer to join.
 	host, _ := os.Hostname()
 	return fmt.Sprintf("%q %s", host, b.listeners[0].Addr())
 }
 
-func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, marker tenancy.Marker) *term {
+func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, guard *tenancy.Guard) *term {
 	logger := b.config.Logger
-	t := &term{member: cluster.NewMember(session, logger), catalog: catalog.NewWriter(session, b.bucket, marker), connections: crew.New()}
+	t := &term{member: cluster.NewMember(session, logger), guard: guard, connections: crew.New()}
+	t.catalog = catalog.NewWriter(session, b.bucket, guard)
+	t.catalog.Scratch = b.folder.Scratch
 	t.member.OnFence = b.metrics.Sessions.Fences.Inc
 	t.census = &censusTaker{member: t.member, grace: b.config.GCGrace, state: outage.NewReporter(logger, "census"), wanted: wake.NewSignal()}
-	checkTenancy := func(ctx context.Context) error { return t.catalog.BeforeDeletes(ctx, b.config.GCGrace) }
+	// The catalog's writer makes the guard's check.
+	checkTenancy := func(ctx context.Context) error {
+		if err := t.catalog.BeforeDeletes(ctx, b.config.GCGrace); err != nil {
+			return err
+		}
+		return guard.BeforeDeletes(ctx, b.bucket, b.config.GCGrace)
+	}
+	beforeCheckpoint := func(ctx context.Context) error {
+		if err := t.catalog.BeforeCheckpoint(ctx); err != nil {
+			return err
+		}
+		return guard.Publish(ctx, b.bucket)
+	}
 	keys := segment.NewKeys(session.ID())
 	t.log = tiering.New(tiering.Config{
 		Settings: b.config.Log, Member: t.member, Bucket: b.bucket, Keys: keys,
-		Folder: b.folder, Logger: logger, Metrics: b.metrics, BeforeCheckpoint: t.catalog.BeforeCheckpoint,
+		Folder: b.folder, Logger: logger, Metrics: b.metrics, BeforeCheckpoint: beforeCheckpoint,
 	})
 	groups := coordinator.New(t.member, b.config.Groups, logger)
 	txns := transactions.New(t.member, t.log)
@@ -149,14 +154,15 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 		jobs.Run,
 		func(ctx context.Context) error { return b.shareUsage(ctx, t.member) },
 		t.census.run,
+		t.gateway.EndDeletedUsers,
 		func(ctx context.Context) error { return t.catalog.Run(ctx, b.config.Log.CheckpointInterval, logger) },
 	}
 	return t
 }
 
 // serveTerm returns once every goroutine of the term has stopped.
-func (b *Broker) serveTerm(ctx, leave context.Context, t *term, serving func()) error {
-	ctx, end := context.WithCancel(ctx)
+func (b *Broker) serveTerm(alive, leave context.Context, t *term, last *lastSession, serving func()) error {
+	ctx, end := context.WithCancel(alive)
 	defer end()
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return t.member.Run(ctx) })
@@ -170,6 +176,8 @@ func (b *Broker) serveTerm(ctx, leave context.Context, t *term, serving func()) 
 		if err := t.member.Join(starting); err != nil {
 			return err
 		}
+		// Other brokers now count on this one, so only handOver can end it cleanly.
+		last.stopError = errStoppedOutOfTouch
 		for _, part := range t.parts {
 			g.Go(func() error { return part(ctx) })
 		}
@@ -187,7 +195,7 @@ func (b *Broker) serveTerm(ctx, leave context.Context, t *term, serving func()) 
 		}
 		<-starting.Done()
 		if ctx.Err() == nil {
-			b.handOver(ctx, t)
+			last.stopError = b.handOver(alive, ctx, t)
 		}
 		return nil
 	})

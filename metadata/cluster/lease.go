@@ -71,6 +71,7 @@ func (m *Member) keepLease(ctx context.Context) error {
 				inTouchSince = time.Now()
 			}
 			lastRenewed = time.Now()
+			renewal.Lapsed = m.withoutLongerLeases(renewal.Lapsed, time.Since(inTouchSince))
 			if time.Since(inTouchSince) >= lease && len(renewal.Lapsed) > 0 {
 				select {
 				case m.lease.lapses <- renewal:

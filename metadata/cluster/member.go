@@ -196,6 +196,10 @@ func (m *Member) readLayout(ctx context.Context) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
+	if change.Version < old.version {
+		// The database has gone back in time. A new session finds out what it has lost.
+		return nil, metadata.ErrFenced
+	}
 	view, changed := old.apply(change)
 	if joined && view.Broker(m.ID()) == nil {
 		return nil, metadata.ErrFenced

@@ -64,7 +64,7 @@ type rig struct {
 }
 
 func startRig(t *testing.T, s setup) *rig {
-	flags := append([]string{"--lease", leaseFlag.String()}, brokerFlags...)
+	flags := append([]string{"--lease", leaseFlag.String(), "--trust-postgres-storage"}, brokerFlags...)
 	if s.noInline {
 		flags = append(flags, "--journal-inline-rate", "0")
 	}

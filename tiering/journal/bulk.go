@@ -36,7 +36,7 @@ func (w *Writer) sealLoop(ctx context.Context) {
 	defer share.Stop()
 	due := time.NewTimer(never)
 	defer due.Stop()
-	var demand int64
+	demand := w.reshare(0)
 	for {
 		select {
 		case <-ctx.Done():
@@ -61,6 +61,9 @@ func (w *Writer) reshare(demand int64) int64 {
 	w.offered = 0
 	w.inline.available(time.Now())
 	w.inline.perSecond = float64(w.Member.ShareInlineRate(w.InlineRate, demand))
+	if w.inline.perSecond == 0 {
+		w.inline.level = 0 // Another broker keeps records out of Postgres, so what was saved up goes too.
+	}
 	return demand
 }
 

@@ -1,6 +1,7 @@
 // Package tenancy keeps two databases from sharing one bucket prefix, where each
 // would delete the other's objects. The prefix holds a marker for each
-// incarnation of its cluster; see docs/format/bucket.md.
+// incarnation of its cluster, and serials that tell the cluster's database from
+// an older copy of it; see docs/format/bucket.md.
 package tenancy
 
 import (
@@ -19,7 +20,7 @@ import (
 // must stop on it.
 var ErrMismatch = errors.New("the bucket and the database do not belong together")
 
-// Folder holds the markers.
+// Folder holds the markers and the serials.
 const Folder = "cluster/"
 
 const markerVersion = 1
@@ -42,22 +43,37 @@ func (m Marker) Write(ctx context.Context, b bucket.Bucket) error {
 
 // Markers returns the prefix's markers, oldest incarnation first.
 func Markers(ctx context.Context, b bucket.Bucket) ([]Marker, error) {
-	var markers []Marker
-	for object, err := range b.List(ctx, Folder, "") {
+	keys, err := list(ctx, b, Folder+"v", "")
+	if err != nil {
+		return nil, err
+	}
+	return markersAmong(keys)
+}
+
+func list(ctx context.Context, b bucket.Bucket, prefix, after string) (keys []string, err error) {
+	for object, err := range b.List(ctx, prefix, after) {
 		if err != nil {
 			return nil, err
 		}
+		keys = append(keys, object.Key)
+	}
+	return keys, nil
+}
+
+func markersAmong(keys []string) ([]Marker, error) {
+	var markers []Marker
+	for _, key := range keys {
 		var m Marker
 		var version int
 		var id string
 		// A later version may lay out the rest of its key in another way.
-		fields, err := fmt.Sscanf(strings.TrimPrefix(object.Key, Folder), "v%d.%d.%s", &version, &m.Incarnation, &id)
+		fields, err := fmt.Sscanf(strings.TrimPrefix(key, Folder), "v%d.%d.%s", &version, &m.Incarnation, &id)
 		if fields > 0 && version != markerVersion {
 			return nil, fmt.Errorf("%w: the marker %q has format version %d, and this Varve reads version %d",
-				ErrMismatch, object.Key, version, markerVersion)
+				ErrMismatch, key, version, markerVersion)
 		}
 		if err != nil {
-			continue // Not ours: some tools create an object for each folder.
+			continue // It is a serial, or an object that some tool has created for the folder.
 		}
 		if m.ClusterID, err = uuid.Parse(id); err == nil {
 			markers = append(markers, m)
@@ -75,6 +91,10 @@ func (m Marker) Check(ctx context.Context, b bucket.Bucket) error {
 	if err != nil {
 		return err
 	}
+	return m.checkAmong(markers)
+}
+
+func (m Marker) checkAmong(markers []Marker) error {
 	found := false
 	for _, other := range markers {
 		switch {
@@ -82,8 +102,8 @@ func (m Marker) Check(ctx context.Context, b bucket.Bucket) error {
 			return fmt.Errorf("%w: the bucket prefix belongs to another database (cluster %s), so point --postgres at that "+
 				"database, give --bucket a new prefix, or rebuild a lost database with `varve restore`", ErrMismatch, other.ClusterID)
 		case other.Incarnation > m.Incarnation:
-			return fmt.Errorf("%w: this database was retired when the cluster was restored into another, "+
-				"so point --postgres at the restored one", ErrMismatch)
+			return fmt.Errorf("%w: this database was retired when the cluster was restored into another or "+
+				"adopted another, so point --postgres at that one", ErrMismatch)
 		}
 		found = found || other == m
 	}

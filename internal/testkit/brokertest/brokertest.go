@@ -74,6 +74,8 @@ func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 	// A busy machine must not get a broker fenced. Crash does not wait for the lease.
 	config.Lease = 20 * time.Second
 	config.Groups.InitialDelay = 0
+	// The tests' shared Postgres does not fsync.
+	config.TrustPostgresStorage = true
 	config.Logger = slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	for _, option := range append(c.options[:len(c.options):len(c.options)], options...) {
 		option(&config)
@@ -109,20 +111,30 @@ func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 // Stop is SIGTERM.
 func (b *Broker) Stop() {
 	b.t.Helper()
-	b.leave()
-	if err := b.wait(); err != nil {
+	if err := b.TryStop(); err != nil {
 		b.t.Errorf("the broker ended with: %v", err)
 	}
+}
+
+// TryStop is Stop for a broker that may exit with an error.
+func (b *Broker) TryStop() error {
+	b.leave()
+	return b.wait()
 }
 
 // Wait returns why the broker ended by itself.
 func (b *Broker) Wait() error { return b.wait() }
 
-// Crash is kill -9, followed at once by the fence that the lease would lead to.
-func (b *Broker) Crash() {
-	b.t.Helper()
+// Kill is kill -9. The broker's session lasts until its lease has run out.
+func (b *Broker) Kill() {
 	b.crash()
 	_ = b.wait()
+}
+
+// Crash is Kill, followed at once by the fence that the lease would lead to.
+func (b *Broker) Crash() {
+	b.t.Helper()
+	b.Kill()
 	b.Exec(`UPDATE sessions SET fenced = true WHERE place LIKE '% ' || $1`, b.Addr)
 }
 

@@ -1,0 +1,103 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/varvelog/varve/compaction/bucketcheck"
+	"github.com/varvelog/varve/compaction/check"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/tenancy"
+)
+
+// bindTimeout bounds what a broker asks of the bucket as it starts.
+const bindTimeout = 8 * time.Second
+
+// verifyDatabase runs before each session. It refuses a database that is not the
+// bucket's own or is not safe, and returns the guard that goes on checking it.
+func (b *Broker) verifyDatabase(
+	ctx context.Context, store *metadata.Store, identity metadata.Identity, last *lastSession,
+) (guard *tenancy.Guard, err error) {
+	if !b.config.TrustPostgresStorage {
+		if err := store.RequireDurable(ctx); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case last.guard != nil && last.guard.ClusterID != identity.ClusterID:
+		return nil, fmt.Errorf("%w: the database no longer holds this broker's cluster, so it has come back empty or "+
+			"--postgres now leads to another: point --postgres at the cluster's own database or, if that is lost, "+
+			"run `varve restore` into an empty one", tenancy.ErrMismatch)
+	case last.guard != nil && last.guard.Incarnation == identity.Incarnation:
+		guard, err = b.verifySameDatabase(ctx, store, last)
+	default:
+		guard, err = b.bindBucket(ctx, store)
+		if err == nil {
+			err = tenancy.RequireOriginal(ctx, store, identity.ClusterID)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := store.RequireNoLostCommits(ctx); err != nil {
+		return nil, err
+	}
+	return guard, store.RepairSequences(ctx)
+}
+
+// verifySameDatabase is for a broker that has served from this database. It
+// works during an outage of the bucket.
+func (b *Broker) verifySameDatabase(ctx context.Context, store *metadata.Store, last *lastSession) (*tenancy.Guard, error) {
+	guard, err := tenancy.NewGuard(ctx, store, last.guard.Marker, last.guard.Newest())
+	if err != nil {
+		return nil, err
+	}
+	if err := guard.CheckThroughOutage(ctx, b.bucket); err != nil {
+		return nil, err
+	}
+	return guard, store.RequireProgress(ctx, last.progress)
+}
+
+// bindBucket is for a database that this broker has not served from.
+func (b *Broker) bindBucket(ctx context.Context, store *metadata.Store) (guard *tenancy.Guard, err error) {
+	err = b.askBucket(ctx, func(ctx context.Context) error {
+		marker, err := tenancy.Bind(ctx, store, b.bucket)
+		if err != nil {
+			return err
+		}
+		if guard, err = tenancy.NewGuard(ctx, store, marker, metadata.BucketSerial{}); err != nil {
+			return err
+		}
+		if err := check.NotBehind(ctx, store, b.bucket, guard); err != nil {
+			return err
+		}
+		return bucketcheck.Require(ctx, b.bucket, b.config.Logger)
+	})
+	return guard, err
+}
+
+// announce puts a serial in the bucket for a broker that is starting. It keeps
+// out any copy of the database, and tells a restore where this broker is.
+func (b *Broker) announce(ctx context.Context, guard *tenancy.Guard) error {
+	return b.askBucket(ctx, func(ctx context.Context) error {
+		if err := guard.Publish(ctx, b.bucket); err != nil {
+			return err
+		}
+		// Of two copies that start at once, at least one sees the other.
+		return guard.Check(ctx, b.bucket)
+	})
+}
+
+// askBucket bounds a step of starting, and adds the cure to its failure.
+func (b *Broker) askBucket(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, bindTimeout)
+	defer cancel()
+	err := step(ctx)
+	if err != nil && !errors.Is(err, tenancy.ErrMismatch) {
+		return bucket.Explain(b.config.BucketURL, err)
+	}
+	return err
+}

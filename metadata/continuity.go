@@ -1,0 +1,147 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// This file is how a running broker notices that Postgres is no longer the
+// database that it wrote to: it came back empty, from a snapshot, or as a
+// standby that was behind. Each of those ends the session as a fence does.
+// Before the broker opens another, it finds out which it was.
+
+// ErrLostCommits means that Postgres has confirmed commits which it no longer has.
+var ErrLostCommits = errors.New("the database has lost commits that it had confirmed")
+
+const (
+	// verifyTimeout bounds the checks that all new connections wait for.
+	verifyTimeout = 10 * time.Second
+	// A session's row is kept for days after its last renewal. One that is
+	// missing sooner than this has been lost.
+	sessionRowLifetime = time.Hour
+)
+
+// serverRunSQL differs after any restart or replacement of the server or the database.
+const serverRunSQL = `
+concat(extract(epoch FROM pg_postmaster_start_time()), ' ', (SELECT oid FROM pg_database WHERE datname = current_database()))`
+
+// Progress is what Postgres has confirmed to a session.
+type Progress struct {
+	Session           SessionID
+	Commits, Renewals int64
+	// RenewedAt is by the wall clock, which also counts while a machine is suspended.
+	RenewedAt time.Time
+}
+
+// continuity is what a session knows of the database's past.
+type continuity struct {
+	commits, renewals, journalID, renewedAtMs atomic.Int64
+	// newestSerial is Registration.NewestSerial.
+	newestSerial func(context.Context) (BucketSerial, error)
+
+	// verified names the run of the Postgres server that was last found to have
+	// all of that past.
+	verified  atomic.Value
+	verifying sync.Mutex
+}
+
+// Progress returns what Postgres has confirmed so far.
+func (s *Session) Progress() Progress {
+	return Progress{
+		Session: s.id, Commits: s.past.commits.Load(), Renewals: s.past.renewals.Load(),
+		RenewedAt: time.UnixMilli(s.past.renewedAtMs.Load()),
+	}
+}
+
+// verifyServer runs on each new connection before any other statement does. A
+// database can go back in time only when its server starts or is replaced, so
+// the checks are made once for each run of a server.
+func (s *Session) verifyServer(ctx context.Context, conn *pgx.Conn, serverRun string) error {
+	s.past.verifying.Lock()
+	defer s.past.verifying.Unlock()
+	if s.past.verified.Load() == serverRun {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	progress := s.Progress()
+	err := conn.QueryRow(ctx, `SELECT FROM sessions WHERE id = $1 AND commit_number >= $2 AND renewals >= $3`,
+		s.id, progress.Commits, progress.Renewals).Scan()
+	if err == nil && s.past.newestSerial != nil {
+		var serial BucketSerial
+		if serial, err = s.past.newestSerial(ctx); err != nil {
+			return errors.Join(ErrFenced, err)
+		}
+		if serial.Number > 0 {
+			err = conn.QueryRow(ctx, serialAgeSQL, serial.Number, serial.Session).Scan(nil)
+		}
+	}
+	if err != nil {
+		return fencedIfGone(err)
+	}
+	if err := repairSequences(ctx, conn, s.past.journalID.Load()); err != nil {
+		return err
+	}
+	s.past.verified.Store(serverRun)
+	return nil
+}
+
+// fencedIfGone is for a statement that finds its row for as long as the session lasts.
+func fencedIfGone(err error) error {
+	state := sqlState(err)
+	if errors.Is(err, pgx.ErrNoRows) || state == stateUndefinedTable || state == stateUndefinedColumn {
+		return ErrFenced
+	}
+	return err
+}
+
+// RequireProgress returns ErrLostCommits if the database lacks some of what it
+// confirmed to an earlier session. It records that, so that no other broker
+// gives the lost offsets out again, and neither does this one after a restart.
+func (s *Store) RequireProgress(ctx context.Context, p Progress) error {
+	var commits, renewals int64
+	err := s.pool.QueryRow(ctx, `SELECT commit_number, renewals FROM sessions WHERE id = $1`, p.Session).
+		Scan(&commits, &renewals)
+	var lost string
+	switch missing := errors.Is(err, pgx.ErrNoRows); {
+	case missing && time.Since(p.RenewedAt) > sessionRowLifetime:
+		return nil
+	case missing:
+		lost = fmt.Sprintf("session %s is gone, with its %d journal commits", p.Session, p.Commits)
+	case err != nil:
+		return fmt.Errorf("look up the last session: %w", err)
+	case commits < p.Commits || renewals < p.Renewals:
+		lost = fmt.Sprintf("it has %d of the %d journal commits of session %s, and %d of its %d lease renewals",
+			min(commits, p.Commits), p.Commits, p.Session, min(renewals, p.Renewals), p.Renewals)
+	default:
+		return nil
+	}
+	if _, err := s.pool.Exec(ctx, `UPDATE cluster SET lost_commits = coalesce(lost_commits, $1)`, lost); err != nil {
+		return fmt.Errorf("record that commits are lost (%s): %w", lost, err)
+	}
+	return lostCommitsError(lost)
+}
+
+// RequireNoLostCommits returns ErrLostCommits if a broker has recorded a loss.
+func (s *Store) RequireNoLostCommits(ctx context.Context) error {
+	var lost *string
+	// `varve check` also reads databases whose schema lacks the column.
+	if err := s.pool.QueryRow(ctx, `SELECT to_jsonb(c) ->> 'lost_commits' FROM cluster c`).Scan(&lost); err != nil {
+		return fmt.Errorf("look for lost commits: %w", err)
+	}
+	if lost != nil {
+		return lostCommitsError(*lost)
+	}
+	return nil
+}
+
+func lostCommitsError(lost string) error {
+	return fmt.Errorf("%w (%s), as after a failover to a standby that was behind: point --postgres at a server that "+
+		"has them or, if none has, stop all brokers and accept the loss with `varve adopt`", ErrLostCommits, lost)
+}

@@ -1,0 +1,186 @@
+package tenancy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
+)
+
+// ErrBehind means that the bucket has moved on without this database.
+var ErrBehind = fmt.Errorf("%w: the bucket holds newer writes than this database knows of, so the database is an "+
+	"old backup, a copy, or a standby that was behind, and would give out used offsets again: point --postgres at "+
+	"the cluster's own database or, if that is lost, run `varve restore` into an empty one", ErrMismatch)
+
+const (
+	// A broker that is already running waits this long for the bucket, and then
+	// goes by what it last saw there, so that it serves through a bucket outage.
+	outageTimeout = time.Second
+	// Old serials are deleted this many at a time, and at least this many stay.
+	keptSerials = 32
+	// Garbage is dated by the start of its transaction, which commits less than this much later.
+	queueingSlack = time.Minute
+)
+
+// Guard keeps a database that is behind its bucket from writing to it or
+// deleting from it. Each serial is recorded in Postgres before it is put in the
+// bucket, so the cluster's own database always knows the bucket's newest. The
+// methods may return ErrMismatch, on which a broker must stop.
+type Guard struct {
+	Marker
+	store *metadata.Store
+
+	mu sync.Mutex
+	// newest is the highest serial that has been seen in the bucket or put there.
+	newest metadata.BucketSerial
+	// recordedAt is when the database recorded the newest serial that it was asked about.
+	recordedAt time.Time
+	// floor is a serial number below which the bucket need not be listed. In a
+	// versioned bucket, the deleted serials would make each listing slower.
+	floor int64
+}
+
+// NewGuard returns the guard of a store. seen is the result of an earlier
+// guard's Newest for the same marker, or the zero value.
+func NewGuard(ctx context.Context, store *metadata.Store, marker Marker, seen metadata.BucketSerial) (*Guard, error) {
+	floor, err := store.LowestSerial(ctx)
+	return &Guard{Marker: marker, store: store, newest: seen, floor: floor}, err
+}
+
+// Newest returns the highest serial that the bucket is known to have had.
+func (g *Guard) Newest() metadata.BucketSerial {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.newest
+}
+
+func (g *Guard) saw(serial metadata.BucketSerial) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.serialKey(serial) > g.serialKey(g.newest) {
+		g.newest, g.floor = serial, max(g.floor, serial.Number)
+	}
+}
+
+// look checks the markers and notes the newest serial. The serials sort before
+// the markers, so one listing gives both.
+func (g *Guard) look(ctx context.Context, b bucket.Bucket) error {
+	g.mu.Lock()
+	after := g.serialKey(metadata.BucketSerial{Number: g.floor})
+	g.mu.Unlock()
+	keys, err := list(ctx, b, Folder, after)
+	if err != nil {
+		return err
+	}
+	markers, err := markersAmong(keys)
+	if err != nil {
+		return err
+	}
+	for _, key := range keys {
+		if incarnation, serial, ok := parseSerialKey(key); ok && incarnation == g.Incarnation {
+			g.saw(serial)
+		}
+	}
+	return g.checkAmong(markers)
+}
+
+// Look returns the bucket's newest serial or, if the bucket does not answer at
+// once, the newest that was seen there. It does not use the store.
+func (g *Guard) Look(ctx context.Context, b bucket.Bucket) (metadata.BucketSerial, error) {
+	ctx, cancel := context.WithTimeout(ctx, outageTimeout)
+	defer cancel()
+	if err := g.look(ctx, b); errors.Is(err, ErrMismatch) {
+		return metadata.BucketSerial{}, err
+	}
+	return g.Newest(), nil
+}
+
+// Check returns nil if the prefix belongs to this incarnation of the cluster,
+// and the database is not behind it.
+func (g *Guard) Check(ctx context.Context, b bucket.Bucket) error {
+	if err := g.look(ctx, b); err != nil {
+		return err
+	}
+	return g.requireKnown(ctx, g.Newest())
+}
+
+// CheckThroughOutage is Check for a broker that has passed it before. It does not need the bucket.
+func (g *Guard) CheckThroughOutage(ctx context.Context, b bucket.Bucket) error {
+	newest, err := g.Look(ctx, b)
+	if err != nil {
+		return err
+	}
+	return g.requireKnown(ctx, newest)
+}
+
+func (g *Guard) requireKnown(ctx context.Context, serial metadata.BucketSerial) error {
+	if serial.Number == 0 {
+		return nil
+	}
+	age, known, err := g.store.SerialAge(ctx, serial)
+	if err != nil {
+		return err
+	}
+	if !known {
+		return ErrBehind
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.recordedAt = time.Now().Add(-age)
+	return nil
+}
+
+// Publish tells the bucket that the database has come this far. From then on,
+// no copy of the database that was taken before the call passes Check. Call
+// Check first, or a copy would put its serial above the original's.
+func (g *Guard) Publish(ctx context.Context, b bucket.Bucket) error {
+	serial, err := g.store.NextSerial(ctx)
+	if err != nil {
+		return err
+	}
+	sessions, err := g.store.OpenedSessions(ctx)
+	if err != nil {
+		return err
+	}
+	if err := b.Put(ctx, g.serialKey(serial), bucket.BytesBody(encodeBrokers(sessions))); err != nil {
+		return err
+	}
+	g.saw(serial)
+	if serial.Number%keptSerials == 0 {
+		// What this leaves behind goes with the next batch.
+		_ = g.deleteSerialsBelow(ctx, b, serial.Number-keptSerials)
+	}
+	return nil
+}
+
+// BeforeDeletes follows a Check, and sees to it that no copy of the database
+// which still needs the objects to be deleted will pass one. They have been
+// garbage for grace, so a serial that is younger than that already does.
+func (g *Guard) BeforeDeletes(ctx context.Context, b bucket.Bucket, grace time.Duration) error {
+	g.mu.Lock()
+	recent := time.Since(g.recordedAt) < grace-queueingSlack
+	g.mu.Unlock()
+	if recent {
+		return nil
+	}
+	return g.Publish(ctx, b)
+}
+
+func (g *Guard) deleteSerialsBelow(ctx context.Context, b bucket.Bucket, number int64) error {
+	old, err := g.store.SerialsBelow(ctx, number)
+	if err != nil || len(old) == 0 {
+		return err
+	}
+	keys := make([]string, len(old))
+	for i, serial := range old {
+		keys[i] = g.serialKey(serial)
+	}
+	if err := b.Delete(ctx, keys); err != nil {
+		return err
+	}
+	return g.store.ForgetSerials(ctx, old[len(old)-1].Number)
+}
