@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,34 +20,46 @@ type node struct {
 
 // nodes returns the brokers that the client can reach, by node id.
 func (s *Server) nodes(view *cluster.View, c *client) []node {
-	var reachable []metadata.Broker
+	var nodes []node
+	var addresses []string
 	seen := map[string]bool{}
-	for _, b := range view.Brokers {
-		if c.listener < len(b.Addresses) {
-			address := strings.ToLower(b.Addresses[c.listener])
-			if seen[address] {
-				s.sharedAddresses.Store(address, true)
+	for i, b := range view.Brokers {
+		if address := s.addressOf(&view.Brokers[i], c); address != "" {
+			folded := strings.ToLower(address)
+			if seen[folded] {
+				s.sharedAddresses.Store(folded, true)
 			}
-			reachable, seen[address] = append(reachable, b), true
+			seen[folded] = true
+			nodes, addresses = append(nodes, node{session: b.Session, id: b.NodeID}), append(addresses, address)
 		}
 	}
-	nodes := make([]node, len(reachable))
-	for i, b := range reachable {
+	for i, address := range addresses {
 		// The broker checked its addresses before it advertised them.
-		host, portText, _ := net.SplitHostPort(b.Addresses[c.listener])
+		host, portText, _ := net.SplitHostPort(address)
 		port, _ := strconv.Atoi(portText)
-		if _, shared := s.sharedAddresses.Load(strings.ToLower(b.Addresses[c.listener])); shared {
-			host = spellFor(host, b.NodeID)
+		n := &nodes[i]
+		n.host, n.port = host, int32(port)
+		if _, shared := s.sharedAddresses.Load(strings.ToLower(address)); shared {
+			// Each node gets its own port, and only when those run out its own letter case.
+			ports := s.advertisedPorts(c)
+			n.host, n.port = spellFor(host, (n.id-1)/ports+1), n.port+(n.id-1)%ports
 		}
-		nodes[i] = node{session: b.Session, id: b.NodeID, host: host, port: int32(port)}
 	}
 	return nodes
 }
 
+// advertisedPorts returns how many consecutive ports lead to the listener that the client used.
+func (s *Server) advertisedPorts(c *client) int32 {
+	if c.listener < len(s.settings.AdvertisedPorts) {
+		return int32(s.settings.AdvertisedPorts[c.listener])
+	}
+	return 1
+}
+
 // sharesAddress reports whether b is at the address that the client used. This broker always is.
 func (s *Server) sharesAddress(view *cluster.View, c *client, b *metadata.Broker) bool {
-	self := view.Broker(s.member.ID())
-	return c.listener < len(b.Addresses) && strings.EqualFold(b.Addresses[c.listener], self.Addresses[c.listener])
+	used := s.addressOf(view.Broker(s.member.ID()), c)
+	return slices.ContainsFunc(b.Addresses, func(address string) bool { return strings.EqualFold(address, used) })
 }
 
 // brokerWithID returns nil if the view has no such node.

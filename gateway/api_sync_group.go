@@ -41,7 +41,7 @@ func (s *Server) syncGroup(ctx context.Context, c *call, req *kmsg.SyncGroupRequ
 	if err == nil {
 		synced, err = s.groups.Sync(ctx, req.Group, sync)
 	}
-	if resp.ErrorCode = groupCode(err); err == nil {
+	if resp.ErrorCode = groupCode(s.noteLimit(c, err)); err == nil {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &synced.ProtocolType, &synced.Protocol, synced.Assignment
 	}
 	return resp, nil

@@ -23,6 +23,10 @@ var errDraining = errors.New("the broker is stopping")
 // its last answers. Closing with unread input would reset it and lose them.
 const lingerTimeout = 500 * time.Millisecond
 
+// readBufferBytes is small because every connection has one. What is larger is read
+// straight into its frame.
+const readBufferBytes = 2 << 10
+
 // connection has two goroutines. The reader starts requests in the order of
 // their arrival, and the writer finishes and answers them in that order.
 type connection struct {
@@ -30,7 +34,7 @@ type connection struct {
 	socket  net.Conn
 	in      *bufio.Reader
 	client  *client
-	queue   chan finisher
+	queue   *queue
 	peers   forwarder
 	loginBy time.Time
 	// exclusive closes when the last request that is not pipelined has finished.
@@ -51,10 +55,13 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	ctx, end := context.WithCancelCause(ctx)
 	abort := func() { end(nil) }
 	defer abort()
+	defer limit.CountConnection()()
+	defer s.watchUser(who, end)()
 	who.tenant.Evict = func(cause *limit.Error) { end(cause) }
 	hungUp := make(chan struct{})
 	who.hungUp, who.serial = hungUp, s.accepted.Add(1)
-	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), client: who, queue: make(chan finisher, maxPipelined)}
+	c := &connection{server: s, socket: socket, client: who, queue: newQueue()}
+	c.in = bufio.NewReaderSize(socket, readBufferBytes)
 	c.loginBy = time.Now().Add(s.settings.LoginTimeout)
 	defer who.backlog.abandon()
 	c.peers = forwarder{server: s, client: who, hangUp: abort, streams: map[metadata.SessionID]*stream{}}
@@ -62,7 +69,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	var readErr error
 	var reader sync.WaitGroup
 	reader.Go(func() {
-		defer close(c.queue)
+		defer c.queue.close()
 		defer close(hungUp)
 		defer c.peers.endRequests()
 		readErr = c.readLoop(ctx)

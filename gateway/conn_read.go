@@ -24,10 +24,8 @@ func (c *connection) readLoop(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		select {
-		case c.queue <- finish:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := c.queue.push(ctx, finish); err != nil {
+			return err
 		}
 		if err := c.continueLogin(ctx); err != nil {
 			return c.late(err, "frame-timeout", c.server.settings.FrameTimeout)

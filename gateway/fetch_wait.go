@@ -17,7 +17,7 @@ import (
 
 const (
 	// waitingBytes is about what a waiting fetch keeps for a topic, or for a partition and its watch on it.
-	waitingBytes = 56
+	waitingBytes = 64
 	// pollPause is how long a connection goes unread after a Fetch that had no room to wait. Without it, the
 	// consumer would ask again and again.
 	pollPause = 500 * time.Millisecond

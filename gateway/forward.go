@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/peer"
 	"github.com/varvelog/varve/metadata"
 )
@@ -38,7 +39,7 @@ func (s *Server) ServePeer(ctx context.Context, socket net.Conn) {
 	_ = socket.SetDeadline(time.Now().Add(peerAcceptTimeout))
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	var hello peer.Hello
-	stream, secret, err := s.encryptPeer(socket, s.security.PeerTLS)
+	stream, secret, err := s.encryptPeer(socket, s.security.PeerTLS != nil, s.security.PeerTLS)
 	if err == nil {
 		hello, err = peer.Accept(stream, secret, s.member.ID())
 	}
@@ -51,9 +52,9 @@ func (s *Server) ServePeer(ctx context.Context, socket net.Conn) {
 	}
 }
 
-// encryptPeer is peer.Encrypt if brokers use TLS with one another.
-func (s *Server) encryptPeer(socket net.Conn, asServer *tls.Config) (_ net.Conn, secret []byte, err error) {
-	if s.security.PeerTLS == nil {
+// encryptPeer is peer.Encrypt if the listening end speaks TLS.
+func (s *Server) encryptPeer(socket net.Conn, withTLS bool, asServer *tls.Config) (_ net.Conn, secret []byte, _ error) {
+	if !withTLS {
 		return socket, s.identity.PeerSecret, nil
 	}
 	return peer.Encrypt(socket, asServer, s.identity.PeerSecret)
@@ -173,6 +174,7 @@ func (f *forwarder) streamTo(ctx context.Context, to *metadata.Broker) *stream {
 		}
 	})
 	f.watchers.Go(func() {
+		defer limit.CountConnection()()
 		defer func() { _ = socket.Close() }()
 		f.server.awaitFenced(ctx, to.Session, st.broken)
 	})
@@ -220,9 +222,9 @@ func (s *Server) dialPeer(ctx context.Context, to *metadata.Broker, c *client) (
 	socket, err := (&net.Dialer{Deadline: deadline}).DialContext(ctx, "tcp", to.PeerAddress)
 	if err == nil {
 		_ = socket.SetDeadline(deadline)
-		hello := peer.Hello{To: to.Session, Listener: c.listener, Host: c.host, Principal: c.principal}
+		hello := peer.Hello{To: to.Session, Listener: max(0, s.listenerOf(to, c)), Host: c.host, Principal: c.principal}
 		var secret []byte
-		if socket, secret, err = s.encryptPeer(socket, nil); err == nil {
+		if socket, secret, err = s.encryptPeer(socket, s.speaksTLS(to), nil); err == nil {
 			err = peer.Open(socket, secret, hello)
 		}
 		if err != nil {
@@ -235,7 +237,7 @@ func (s *Server) dialPeer(ctx context.Context, to *metadata.Broker, c *client) (
 			known, _ := s.unreachable.ContainsOrAdd(to.Session, time.Now())
 			s.unreachable.Add(to.Session, time.Now())
 			if !known {
-				s.logger.Warn("cannot reach a peer; if it is running, check its --peer-listen, --peer-advertise and --peer-tls",
+				s.logger.Warn("cannot reach a peer; if it is running, check its --peer-listen and --peer-advertise",
 					"node", to.NodeID, "peer_address", to.PeerAddress, "error", err)
 			}
 		}

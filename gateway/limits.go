@@ -53,6 +53,8 @@ var limitNames = map[error]string{
 	metadata.ErrTooManyPartitions:   "partitions",
 	metadata.ErrTooManyTransactions: "transactional-ids",
 	coordinator.ErrTooManyGroups:    "groups",
+	coordinator.ErrOffsetsFull:      "group-offsets",
+	coordinator.ErrGroupsFull:       "group-members",
 	group.ErrFull:                   "group-size",
 	record.ErrTooLarge:              "batch-size",
 }

@@ -34,6 +34,21 @@ func (c *Crew) Go(work func(ctx context.Context)) bool {
 	return !c.closed
 }
 
+// Run is Go in the caller's own goroutine: it returns when work does.
+func (c *Crew) Run(work func(ctx context.Context)) bool {
+	c.mu.RLock()
+	started := !c.closed
+	if started {
+		c.wg.Add(1)
+	}
+	c.mu.RUnlock()
+	if started {
+		defer c.wg.Done()
+		work(c.ctx)
+	}
+	return started
+}
+
 // Stop cancels the context of all work and waits for it.
 func (c *Crew) Stop() {
 	c.cancel()

@@ -1,0 +1,29 @@
+package limit_test
+
+import (
+	"runtime/debug"
+	"testing"
+
+	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/internal/testkit/must"
+)
+
+func TestTheHeapLimitFollowsTheConnections(t *testing.T) {
+	const base, connections = 400 << 20, 10_000
+	current := func() int64 { return debug.SetMemoryLimit(-1) }
+	original := current()
+	defer debug.SetMemoryLimit(original)
+	defer limit.AimHeapAt(0)
+
+	var closers []func()
+	for range connections {
+		closers = append(closers, limit.CountConnection())
+	}
+	must.Equal(t, "a limit that the operator has set", original, current())
+	limit.AimHeapAt(base)
+	must.Equal(t, "the limit with the connections", base+connections*32<<10, current())
+	for _, closed := range closers {
+		closed()
+	}
+	must.Equal(t, "the limit without them", base, current())
+}
