@@ -154,6 +154,7 @@ func endTxnCases(c *cases) {
 }
 
 func txnOffsetCommitCases(c *cases) {
+	stagedOffsetCases(c)
 	transactorCases(c, func(s *script, x *transactor) kmsg.Request { return x.commitOffset(s.name, s.sample()) })
 	for _, commit := range []bool{true, false} {
 		c.add(map[bool]string{true: "pending, then committed", false: "pending, then aborted"}[commit], func(s *script) {
