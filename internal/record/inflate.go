@@ -17,10 +17,11 @@ const (
 	windowBytes = 64 << 10
 	// maxPooledBlockBytes keeps one large snappy block from staying in the pool.
 	maxPooledBlockBytes = 2 << 20
-	// maxZstdHistoryBytes is how far back a zstd match may reach: enough for level 19.
-	maxZstdHistoryBytes = 8 << 20
-	// maxZstdClaimBytes is the largest window that consumers on libzstd accept.
-	maxZstdClaimBytes = 128 << 20
+	// ordinaryHistoryBytes is the most output that a decompressor keeps for all but rare
+	// batches. It is zstd's window at level 19, and two of lz4's largest blocks.
+	ordinaryHistoryBytes = 8 << 20
+	// zstdBufferBytes is about what a zstd decoder takes besides its history.
+	zstdBufferBytes = 1 << 20
 	// maxSnappyRatio follows from the format: three bytes copy at most 64.
 	maxSnappyRatio = 22
 	// maxSnappyBlockBytes bounds a block, which can only be decompressed whole.
@@ -36,20 +37,17 @@ func InflationBytes(data []byte) int {
 	switch Batch(data).Codec() {
 	case Gzip:
 		return 4 * windowBytes
-	case LZ4, Zstd:
-		// Two of lz4's largest blocks take as much as zstd's history.
-		return maxZstdHistoryBytes + windowBytes
-	case Snappy:
-		var r snappyReader
-		largest := 0
-		for r.reset(data[HeaderSize:], 0); len(r.input) > 0; {
-			_, size, err := r.nextBlock()
-			if err != nil {
-				break
-			}
-			largest = max(largest, size)
+	case LZ4:
+		return ordinaryHistoryBytes + windowBytes
+	case Zstd:
+		_, history, _ := fitZstdWindows(data[HeaderSize:])
+		if history > ordinaryHistoryBytes {
+			return history + zstdBufferBytes + len(data)
 		}
-		return min(largest, maxSnappyRatio*len(data), maxSnappyBlockBytes) + windowBytes
+		// A pooled decoder may have kept this much from an earlier batch.
+		return ordinaryHistoryBytes + windowBytes
+	case Snappy:
+		return largestSnappyBlock(data[HeaderSize:]) + windowBytes
 	default:
 		return 0
 	}
@@ -61,6 +59,8 @@ type inflater struct {
 	codec  Codec
 	input  bytes.Reader
 	window []byte
+	// large says that the inflater holds largeHistory.
+	large bool
 
 	gzip   *gzip.Reader
 	lz4    *lz4.Reader
@@ -69,6 +69,17 @@ type inflater struct {
 }
 
 var inflaters [Zstd + 1]sync.Pool
+
+// largeHistory is held while a batch that needs more than ordinaryHistoryBytes is read.
+// Each may need 128 MiB, and any number of requests can ask for one to be read.
+var largeHistory sync.Mutex
+
+// awaitTurn waits until the inflater may keep that much history.
+func (f *inflater) awaitTurn(history int) {
+	if f.large = history > ordinaryHistoryBytes; f.large {
+		largeHistory.Lock()
+	}
+}
 
 func openInflater(codec Codec, compressed []byte, limit int) (*inflater, error) {
 	if !codec.known() {
@@ -88,6 +99,7 @@ func openInflater(codec Codec, compressed []byte, limit int) (*inflater, error) 
 	case Zstd:
 		err = f.startZstd(compressed)
 	default:
+		f.awaitTurn(largestSnappyBlock(compressed))
 		f.snappy.reset(compressed, limit)
 		f.Reader = &f.snappy
 	}
@@ -98,10 +110,14 @@ func openInflater(codec Codec, compressed []byte, limit int) (*inflater, error) 
 	return f, nil
 }
 
-// release returns f to its pool, holding no reference to the batch.
+// release returns f to its pool, holding no reference to the batch and no large history.
 func (f *inflater) release() {
 	f.input.Reset(nil)
 	f.snappy.reset(nil, 0)
+	if f.large {
+		f.Reader, f.zstd, f.large = nil, nil, false
+		largeHistory.Unlock()
+	}
 	inflaters[f.codec].Put(f)
 }
 
@@ -129,24 +145,17 @@ func (f *inflater) startLZ4(compressed []byte) error {
 }
 
 func (f *inflater) startZstd(compressed []byte) error {
+	fitted, history, err := fitZstdWindows(compressed)
+	if err != nil {
+		return err
+	}
+	f.awaitTurn(history)
 	if f.zstd == nil {
-		var err error
-		f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdHistoryBytes))
+		f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindowBytes))
 		mustAccept(err)
 	}
 	f.Reader = f.zstd
-	var frame zstd.Header
-	if err := frame.Decode(compressed); err != nil {
-		return err
-	}
-	if frame.WindowSize > maxZstdHistoryBytes && frame.WindowSize <= maxZstdClaimBytes {
-		// Levels above 19 claim a huge window however small the batch, and the decoder would
-		// allocate it. Decode a copy that claims less; a match that reaches further then fails.
-		const descriptorAt, eightMiB = 5, (23 - 10) << 3
-		modest := bytes.Clone(compressed)
-		modest[descriptorAt] = eightMiB
-		f.input.Reset(modest)
-	}
+	f.input.Reset(fitted)
 	return f.zstd.Reset(&f.input)
 }
 
@@ -208,6 +217,20 @@ func (r *snappyReader) nextBlock() (encoded []byte, size int, err error) {
 	return encoded, size, err
 }
 
+// largestSnappyBlock returns the most that a block of compressed is decompressed to.
+func largestSnappyBlock(compressed []byte) int {
+	var r snappyReader
+	largest := 0
+	for r.reset(compressed, 0); len(r.input) > 0; {
+		_, size, err := r.nextBlock()
+		if err != nil {
+			break
+		}
+		largest = max(largest, size)
+	}
+	return min(largest, maxSnappyRatio*len(compressed), maxSnappyBlockBytes)
+}
+
 func (r *snappyReader) decodeBlock() error {
 	encoded, size, err := r.nextBlock()
 	switch {
@@ -232,12 +255,8 @@ func errDecompressedSize(limit int64) error {
 
 // decompressionError blames the writer, since the CRC has vouched for the bytes.
 func decompressionError(err error) error {
-	switch {
-	case errors.Is(err, ErrTooLarge):
+	if errors.Is(err, ErrTooLarge) {
 		return err
-	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		return fmt.Errorf("%w: needs a zstd window above %d bytes", ErrTooLarge, maxZstdHistoryBytes)
-	default:
-		return fmt.Errorf("%w: cannot be decompressed: %w", ErrInvalid, err)
 	}
+	return fmt.Errorf("%w: cannot be decompressed: %w", ErrInvalid, err)
 }

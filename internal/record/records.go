@@ -34,7 +34,8 @@ func (r Record) Headers() []Header {
 }
 
 // Each calls fn with the records in order, until it returns false. A record's slices are
-// valid only during the call. Each does not check the CRC.
+// valid only during the call. Each does not check the CRC. Batches that take much memory
+// to decompress are read one at a time, so fn must not read another batch.
 func (b Batch) Each(fn func(Record) bool) error {
 	return b.walk(func(r Record, _ []byte) bool { return fn(r) })
 }

@@ -195,7 +195,12 @@ func FuzzValidate(f *testing.F) {
 		if data = bytes.Clone(data); len(data) >= record.HeaderSize {
 			reseal(data)
 		}
-		if need := record.InflationBytes(data); need < 0 || need > max(9<<20, 23*len(data)) {
+		most := max(9<<20, 23*len(data))
+		if len(data) >= record.HeaderSize && record.Batch(data).Codec() == record.Zstd {
+			// Three bytes can head a block of 2 MiB, and a window is at most 128 MiB.
+			most = max(most, min(len(data)<<20, 129<<20+len(data)))
+		}
+		if need := record.InflationBytes(data); need < 0 || need > most {
 			t.Fatalf("%d bytes are said to need %d to decompress", len(data), need)
 		}
 		rules := lenient()
