@@ -42,6 +42,7 @@ func (j *Jobs) compact(ctx context.Context, v metadata.Survey, work plan.Work) e
 		return nil
 	}
 	c := &cleaner{jobs: j, survey: v, pass: work.Pass, keys: newKeyMap(j.config.KeyBytes), end: work.Pass.End, open: map[int64]bool{}}
+	defer c.keys.release()
 	if err := c.eachRun(ctx, c.pass.Dirty, c.mapKeys); err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type keyMap struct {
 	// base is the first offset that was put, or -1.
 	base   int64
 	salted []byte
+	// bytes is the memory of the slots, for which the heap's limit has been raised.
+	bytes int64
 }
 
 type keyShard struct {
@@ -45,6 +47,9 @@ func newKeyMap(budget int64) *keyMap {
 	_, _ = rand.Read(m.salted) // It never fails.
 	return m
 }
+
+// release is for when the map is no longer used.
+func (m *keyMap) release() { moveHeapLimit(-m.bytes) }
 
 func (m *keyMap) digestOf(key []byte) (*keyShard, digest) {
 	m.salted = append(m.salted[:saltBytes], key...)
@@ -89,7 +94,11 @@ func (m *keyMap) put(key []byte, offset int64) bool {
 	}
 	s, d := m.digestOf(key)
 	if s.used >= len(s.slots)*3/4 && len(s.slots) < m.maxSlots {
-		s.grow(min(max(2*len(s.slots), minSlots), m.maxSlots))
+		slots := min(max(2*len(s.slots), minSlots), m.maxSlots)
+		more := int64(slots-len(s.slots)) * slotBytes
+		moveHeapLimit(more)
+		m.bytes += more
+		s.grow(slots)
 	}
 	at := s.find(d)
 	if at.after == 0 {
