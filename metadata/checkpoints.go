@@ -11,9 +11,9 @@ import (
 // tiered log, and its state at the segment's end.
 type Cut struct {
 	Segment
-	Epoch         int32
-	StableEnd     int64
-	ProducerState []byte
+	Epoch     int32
+	StableEnd int64
+	Producers ProducerState
 	// Aborts are those whose marker lies in the segment.
 	Aborts []Abort
 	// ReplayFrom is at most the id of the first journal row above the segment.
@@ -74,12 +74,18 @@ SELECT id, leader_epoch, tiered_end FROM partitions WHERE id = ANY($1) ORDER BY 
 const recordCutsSQL = `
 WITH cut AS (
     SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bigint[], $7::bigint[],
-                         $8::bigint[], $9::bigint[], $10::bigint[], $11::bytea[], $12::bigint[], $13::bigint[])
+                         $8::bigint[], $9::bigint[], $10::bigint[], $11::bytea[], $12::bigint[], $13::bigint[],
+                         $14::bigint[], $15::boolean[])
         AS c(id, base_offset, end_offset, max_timestamp, object_key, position, size,
-             index_position, index_size, stable_end, producer_state, replay_from, longest_abort)
+             index_position, index_size, stable_end, producer_state, replay_from, longest_abort,
+             forgotten_below, replaces_archive)
+), emptied AS (
+    DELETE FROM producer_archives WHERE partition_id = ANY(ARRAY(
+        SELECT id FROM cut JOIN partitions p USING (id) WHERE cut.replaces_archive OR p.archive_as_of <> p.tiered_end))
 ), advanced AS (
     UPDATE partitions p
        SET tiered_end = cut.end_offset, stable_end = cut.stable_end, producer_state = cut.producer_state,
+           archive_as_of = cut.end_offset, forgotten_below = greatest(p.forgotten_below, cut.forgotten_below),
            max_timestamp = greatest(p.max_timestamp, cut.max_timestamp),
            replay_from = greatest(p.replay_from, cut.replay_from),
            longest_abort = greatest(p.longest_abort, cut.longest_abort)
@@ -103,9 +109,12 @@ func queueCuts(batch *pgx.Batch, cuts []Cut) {
 		column(cuts, func(c Cut) int64 { return c.IndexPosition }),
 		column(cuts, func(c Cut) int64 { return c.IndexSize }),
 		column(cuts, func(c Cut) int64 { return c.StableEnd }),
-		column(cuts, func(c Cut) []byte { return c.ProducerState }),
+		column(cuts, func(c Cut) []byte { return c.Producers.Snapshot }),
 		column(cuts, func(c Cut) int64 { return c.ReplayFrom }),
-		column(cuts, func(c Cut) int64 { return longestAbort(c.Aborts) }))
+		column(cuts, func(c Cut) int64 { return longestAbort(c.Aborts) }),
+		column(cuts, func(c Cut) int64 { return c.Producers.ForgottenBelow }),
+		column(cuts, func(c Cut) bool { return c.Producers.ReplacesArchive }))
+	queueProducerArchives(batch, cuts)
 
 	var partitions []int64
 	var aborts []Abort

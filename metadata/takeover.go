@@ -11,12 +11,10 @@ import (
 // Checkpoint is a partition's row: its leader, and its state at TieredEnd.
 type Checkpoint struct {
 	Seat
-	TieredEnd      int64
-	ProducerState  []byte
-	ForgottenBelow int64
-	LongestAbort   int64
-	ReplayFrom     int64
-	ReleasedEnd    int64
+	TieredEnd    int64
+	LongestAbort int64
+	ReplayFrom   int64
+	ReleasedEnd  int64
 }
 
 // JournalRow is a committed flush without its bytes, and with only the ranges
@@ -36,7 +34,7 @@ type PlacedRange struct {
 	Position int64
 }
 
-// Takeover is all that a new leader needs to rebuild some partitions.
+// Takeover is what a new leader needs to rebuild the logs of some partitions.
 type Takeover struct {
 	Checkpoints map[int64]Checkpoint
 	// Journal holds the ranges above the checkpoints, in commit order.
@@ -47,15 +45,29 @@ type Takeover struct {
 // one snapshot. Call it after the new epoch has committed: from then on no
 // other session can checkpoint them, so the rows that it names stay.
 func (s *Store) ReadTakeover(ctx context.Context, partitions []int64) (Takeover, error) {
+	return s.ReadTakeoverAndProducers(ctx, partitions, nil)
+}
+
+// ReadTakeoverAndProducers is ReadTakeover that also gives restore, unless it is
+// nil, the producers as of those checkpoints. A partition's snapshot comes first,
+// and then the parts of its archive.
+func (s *Store) ReadTakeoverAndProducers(
+	ctx context.Context, partitions []int64, restore func(StoredProducers),
+) (Takeover, error) {
 	t := Takeover{Checkpoints: make(map[int64]Checkpoint, len(partitions))}
 	err := s.inSnapshot(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `
 SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoch,
-       tiered_end, producer_state, forgotten_below, longest_abort, replay_from, released_end
+       tiered_end, longest_abort, replay_from, released_end
   FROM partitions WHERE id = ANY($1)`, partitions)
 		checkpoints, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Checkpoint])
 		if err != nil {
 			return err
+		}
+		if restore != nil {
+			if err := readProducers(ctx, tx, partitions, restore); err != nil {
+				return err
+			}
 		}
 		replayFrom := int64(math.MaxInt64)
 		for _, c := range checkpoints {

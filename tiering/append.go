@@ -44,11 +44,12 @@ func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal
 	}
 	original, err := p.producers.Check(batch)
 	if original == nil && err == nil {
-		if p.admits(batch, checked) {
+		if !p.admits(batch, checked) {
+			err = ErrNotInTransaction
+		} else if err = p.makeRoomForProducer(batch); err == nil {
 			p.traffic.Produced(len(batch), batch.Count())
 			return p.sequence(entry), nil
 		}
-		err = ErrNotInTransaction
 	}
 	p.log.journal.Discard(entry)
 	if err != nil {

@@ -20,6 +20,9 @@ const (
 	checkpointRetry  = time.Second
 	recordTimeout    = 30 * time.Second
 	recordRetry      = 100 * time.Millisecond
+	// A checkpoint stores the partitions that it has cut once their producers take this
+	// much, and then cuts the next ones. That bounds its memory and its statements.
+	maxProducerStateBytes = 16 << 20
 )
 
 var errLostCheckpoint = errors.New("the partition's checkpoint in Postgres is not the one in memory")
@@ -137,23 +140,42 @@ func (l *Log) checkpoint(ctx context.Context, chosen func() []*Partition) error 
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	var cuts []*cut
-	for _, p := range chosen() {
-		if c := p.cut(time.Now()); c != nil {
-			cuts = append(cuts, c)
-		}
-	}
-	if len(cuts) == 0 {
+	partitions := slices.DeleteFunc(slices.Clone(chosen()), (*Partition).isTiered)
+	if len(partitions) == 0 {
 		return nil
 	}
 	began := time.Now()
-	err := l.store(ctx, cuts)
+	err := l.cutAndStore(ctx, partitions)
 	if err == nil {
 		l.config.Metrics.Log.CheckpointDuration.Observe(time.Since(began).Seconds())
 	} else if !errors.Is(ctx.Err(), context.Canceled) {
 		l.config.Metrics.Log.CheckpointFailures.Inc()
 	}
 	return err
+}
+
+func (l *Log) cutAndStore(ctx context.Context, partitions []*Partition) error {
+	asking, cancel := context.WithTimeout(ctx, recordTimeout)
+	mayArchive, err := l.member.Session().MayArchiveProducers(asking)
+	cancel()
+	if err != nil {
+		l.member.Postgres.Failed(err)
+		return err
+	}
+	var cuts []*cut
+	size := 0
+	for i, p := range partitions {
+		if c := p.cut(time.Now(), mayArchive); c != nil {
+			cuts, size = append(cuts, c), size+c.row.Producers.Size()
+		}
+		if size >= maxProducerStateBytes || i == len(partitions)-1 && len(cuts) > 0 {
+			if err := l.store(ctx, cuts); err != nil {
+				return err
+			}
+			cuts, size = nil, 0
+		}
+	}
+	return nil
 }
 
 // store uploads and records the cuts, and tells their partitions.
@@ -201,20 +223,26 @@ func (l *Log) record(ctx context.Context, objects []metadata.Object, cuts []*cut
 	}
 }
 
+// isTiered reports whether the partition has nothing to upload.
+func (p *Partition) isTiered() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.phase != leading || p.untiered == 0
+}
+
 // cut returns nil if the partition has nothing to upload.
-func (p *Partition) cut(now time.Time) *cut {
+func (p *Partition) cut(now time.Time, mayArchive bool) *cut {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.phase != leading || p.untiered == 0 {
 		return nil
 	}
 	p.forgetEvicted()
-	p.expireProducers(now)
 	extents := p.pinned()
 	return &cut{
 		partition: p, at: now, extents: extents, size: p.bytes - extents[0].bytesBefore, open: p.producers.Open(),
 		row: metadata.Cut{
-			Epoch: p.seat.Epoch, StableEnd: p.stableEnd, ProducerState: p.producers.Snapshot(),
+			Epoch: p.seat.Epoch, StableEnd: p.stableEnd, Producers: p.producers.Cut(mayArchive),
 			Aborts: slices.Clone(p.aborts), ReplayFrom: extents[len(extents)-1].journalID,
 		},
 	}
@@ -231,5 +259,6 @@ func (p *Partition) tiered(c *cut) {
 	p.untieredSince, p.inherited = c.at, false
 	p.aborts = slices.Clone(p.aborts[len(c.row.Aborts):])
 	p.tieredAborts = p.tieredAborts || len(c.row.Aborts) > 0
+	p.producers.Stored(c.row.Producers, c.row.End)
 	p.log.unpin(c.extents)
 }

@@ -46,6 +46,8 @@ type Settings struct {
 	CacheBytes int64
 	// BufferBytes bounds the memory for batches that have not committed.
 	BufferBytes int64
+	// ProducerBytes bounds the memory for the state of producers. It is 128 MiB if left at 0.
+	ProducerBytes int64
 }
 
 // Config is what a Log needs.
@@ -72,6 +74,8 @@ type Log struct {
 	journal     *journal.Writer
 	loads       *crew.Crew
 	checkpoints checkpointState
+
+	producerMemory producerMemory
 
 	mu         sync.RWMutex
 	partitions map[int64]*Partition
@@ -105,6 +109,7 @@ func (l *Log) Run(ctx context.Context) error {
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return l.journal.Run(running) })
 	g.Go(func() error { return l.checkpointLoop(running) })
+	g.Go(func() error { return l.forgetLoop(running) })
 	g.Go(func() error {
 		for {
 			_, changed := l.member.Watch()

@@ -3,7 +3,6 @@ package tiering
 import (
 	"context"
 	"errors"
-	"maps"
 	"time"
 
 	"github.com/varvelog/varve/internal/record"
@@ -89,14 +88,6 @@ func (p *Partition) mark(entry journal.Entry, polledAt time.Time) bool {
 	p.marked[entry.Clears.ProducerID] = entry.Clears.Serial
 	p.sequence(entry)
 	return true
-}
-
-func (c *contents) expireProducers(now time.Time) {
-	c.producers.Expire(now.UnixMilli())
-	maps.DeleteFunc(c.marked, func(id int64, _ Serial) bool {
-		_, known := c.producers.Latest(id)
-		return !known
-	})
 }
 
 // Producers returns the state of the partition's producers at the high watermark.

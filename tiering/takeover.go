@@ -1,6 +1,7 @@
 package tiering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,12 +73,14 @@ func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]
 		ids[i] = p.seat.ID
 	}
 	readCtx, cancel := context.WithTimeout(ctx, takeoverRead)
-	takeover, readErr := l.member.Session().ReadTakeover(readCtx, ids)
+	loader := l.newProducerLoader(len(partitions))
+	takeover, readErr := l.member.Session().ReadTakeoverAndProducers(readCtx, ids, loader.restore)
 	cancel()
 
 	rebuilds := make(map[int64]*rebuild, len(partitions))
 	for _, p := range partitions {
-		rebuilds[p.seat.ID] = newRebuild(p.seat, takeover.Checkpoints[p.seat.ID], readErr)
+		id := p.seat.ID
+		rebuilds[id] = newRebuild(p.seat, takeover.Checkpoints[id], loader.tables[id], cmp.Or(readErr, loader.errs[id]))
 	}
 	journal.Replayer{
 		Store: l.member.Session().Store, Bucket: l.config.Bucket, Hot: l.hot,
@@ -104,16 +107,13 @@ func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]
 	return failed
 }
 
-func newRebuild(seat metadata.Seat, checkpoint metadata.Checkpoint, readErr error) *rebuild {
+func newRebuild(seat metadata.Seat, checkpoint metadata.Checkpoint, table *producers.Table, readErr error) *rebuild {
 	r := &rebuild{mustReach: checkpoint.ReleasedEnd, err: readErr, contents: &contents{
 		tieredEnd: checkpoint.TieredEnd, end: checkpoint.TieredEnd, tieredAborts: checkpoint.LongestAbort > 0,
+		producers: table,
 	}}
-	switch {
-	case r.err != nil:
-	case checkpoint.Seat != seat:
+	if r.err == nil && checkpoint.Seat != seat {
 		r.err = ErrNotLeader
-	default:
-		r.producers, r.err = producers.Restore(checkpoint.ProducerState, checkpoint.ForgottenBelow)
 	}
 	return r
 }

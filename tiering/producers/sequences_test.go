@@ -39,11 +39,11 @@ func TestSequenceWrapsToZero(t *testing.T) {
 
 func TestOnlyAProducerThatMayHaveExpiredStartsAnywhere(t *testing.T) {
 	table := tableWith(twoRecords(5, 0, 0))
-	table.Expire(expiryMs)
+	table.Expire(Expiry.Milliseconds())
 	if _, err := table.Check(twoRecords(5, 40, 0)); !errors.Is(err, ErrOutOfOrder) {
 		t.Errorf("a gap before the expiry gave %v", err)
 	}
-	table.Expire(expiryMs + 1)
+	table.Expire(Expiry.Milliseconds() + 1)
 	table, err := Restore(table.Snapshot(), 0)
 	if err != nil {
 		t.Fatal(err)

@@ -1,31 +1,59 @@
 package producers
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 )
 
-// snapshotVersion heads the layout in docs/format/database.md.
-const snapshotVersion = 1
+// The layout of a snapshot is in docs/format/database.md.
+const (
+	snapshotVersion     = 1
+	snapshotHeaderBytes = 9
+	snapshotEntryBytes  = 155
+)
 
-type snapshotHeader struct {
-	Version        uint8
-	ForgottenBelow int64
-}
+var (
+	be = binary.BigEndian
 
-var errBadSnapshot = errors.New("the partition's producer state is damaged")
+	errDamaged = errors.New("the partition's producer state is damaged")
+)
 
-// Snapshot encodes the producers as of the high watermark.
-func (t *Table) Snapshot() []byte {
-	var data []byte
-	for _, part := range []any{snapshotHeader{snapshotVersion, t.forgottenBelow}, t.All()} {
-		var err error
-		if data, err = binary.Append(data, binary.BigEndian, part); err != nil {
-			panic(err) // Both parts have a fixed size.
+// Snapshot encodes all the producers as of the high watermark.
+func (t *Table) Snapshot() []byte { return encodeSnapshot(t.forgottenBelow, t.All()) }
+
+// encodeSnapshot goes field by field, since binary.Append would use reflection for each.
+func encodeSnapshot(forgottenBelow int64, producers []Producer) []byte {
+	data := make([]byte, 0, snapshotHeaderBytes+len(producers)*snapshotEntryBytes)
+	data = be.AppendUint64(append(data, snapshotVersion), uint64(forgottenBelow))
+	for _, p := range producers {
+		data = append(be.AppendUint16(be.AppendUint64(data, uint64(p.ID)), uint16(p.Epoch)), p.Count)
+		for _, s := range p.Recent {
+			data = be.AppendUint32(be.AppendUint32(data, uint32(s.FirstSequence)), uint32(s.LastSequence))
+			data = be.AppendUint64(be.AppendUint64(data, uint64(s.BaseOffset)), uint64(s.MaxTimestamp))
+		}
+		for _, n := range [...]int64{p.LastOffset, p.SeenAt, p.TransactionStart} {
+			data = be.AppendUint64(data, uint64(n))
 		}
 	}
 	return data
+}
+
+func decodeSnapshotEntry(data []byte) Producer {
+	next := func(n int) (field []byte) {
+		field, data = data[:n], data[n:]
+		return field
+	}
+	next32 := func() int32 { return int32(be.Uint32(next(4))) }
+	next64 := func() int64 { return int64(be.Uint64(next(8))) }
+	p := Producer{ID: next64(), Epoch: int16(be.Uint16(next(2))), Count: next(1)[0]}
+	for i := range p.Recent {
+		p.Recent[i] = stored{next32(), next32(), next64(), next64()}
+	}
+	p.LastOffset, p.SeenAt, p.TransactionStart = next64(), next64(), next64()
+	return p
 }
 
 // Restore decodes a snapshot, which is empty before the first checkpoint.
@@ -37,20 +65,18 @@ func Restore(snapshot []byte, forgottenBelow int64) (*Table, error) {
 	if snapshot[0] != snapshotVersion {
 		return nil, fmt.Errorf("the partition's producer state has format version %d, and this Varve reads version %d", snapshot[0], snapshotVersion)
 	}
-	var header snapshotHeader
-	n, err := binary.Decode(snapshot, binary.BigEndian, &header)
-	body, size := snapshot[n:], binary.Size(Producer{})
-	if err != nil || len(body)%size != 0 {
-		return nil, errBadSnapshot
+	if len(snapshot)%snapshotEntryBytes != snapshotHeaderBytes {
+		return nil, errDamaged
 	}
-	all := make([]Producer, len(body)/size)
-	if _, err := binary.Decode(body, binary.BigEndian, all); err != nil {
-		return nil, errBadSnapshot
+	all := make([]Producer, 0, len(snapshot)/snapshotEntryBytes)
+	for data := range slices.Chunk(snapshot[snapshotHeaderBytes:], snapshotEntryBytes) {
+		all = append(all, decodeSnapshotEntry(data))
 	}
-	t := newTable(max(forgottenBelow, header.ForgottenBelow))
+	slices.SortFunc(all, func(a, b Producer) int { return cmp.Compare(a.LastOffset, b.LastOffset) })
+	t := newTable(max(forgottenBelow, int64(be.Uint64(snapshot[1:]))))
 	for _, p := range all {
 		if p.Count > remembered {
-			return nil, errBadSnapshot
+			return nil, errDamaged
 		}
 		t.put(p)
 	}

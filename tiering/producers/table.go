@@ -25,11 +25,6 @@ var (
 const (
 	// Clients keep at most this many batches in flight, so as many may be retried.
 	remembered = 5
-	// expiryMs is how long a silent producer is remembered, as in Kafka.
-	expiryMs = 24 * 60 * 60 * 1000
-	// maxProducers is how many a partition keeps past a checkpoint. The longest
-	// silent go first.
-	maxProducers = 20_000
 
 	noTransaction = -1
 )
@@ -77,15 +72,26 @@ func (p Producer) after(batch record.Batch, now int64) Producer {
 // Table holds the producers as of the high watermark, and over those the ones
 // with batches that have offsets but have not committed.
 type Table struct {
-	committed, pending map[int64]Producer
-	// open holds the first offset of each committed, open transaction.
-	open map[int64]int64
+	// A producer as of the high watermark is in one of these three. The lists are in
+	// the order of the log, and all of archived comes before unarchived.
+	open                 map[int64]Producer
+	archived, unarchived list
+	archive              archiveState
+
+	pending map[int64]Producer
 	// Producers below forgottenBelow may have written here without leaving state.
 	forgottenBelow int64
 }
 
 func newTable(forgottenBelow int64) *Table {
-	return &Table{committed: map[int64]Producer{}, pending: map[int64]Producer{}, open: map[int64]int64{}, forgottenBelow: forgottenBelow}
+	return &Table{open: map[int64]Producer{}, pending: map[int64]Producer{}, forgottenBelow: forgottenBelow}
+}
+
+// Knows reports whether the table has any state of the producer.
+func (t *Table) Knows(id int64) bool {
+	_, pending := t.pending[id]
+	_, open := t.open[id]
+	return pending || open || t.unarchived.get(id) != nil || t.archived.get(id) != nil
 }
 
 // Latest returns a producer's state, counting batches that have not committed.
@@ -97,8 +103,14 @@ func (t *Table) Latest(id int64) (Producer, bool) {
 }
 
 func (t *Table) lastCommitted(id int64) (Producer, bool) {
-	if p, ok := t.committed[id]; ok {
+	if p, ok := t.open[id]; ok {
 		return p, true
+	}
+	if e := t.unarchived.get(id); e != nil {
+		return e.producer(), true
+	}
+	if e := t.archived.get(id); e != nil {
+		return e.producer(), true
 	}
 	return Producer{ID: id, Epoch: -1, TransactionStart: noTransaction}, false
 }
@@ -126,7 +138,7 @@ func (t *Table) Check(batch record.Batch) (*Original, error) {
 	}
 	// Were an unknown producer let in at any sequence, its second batch could
 	// overtake a refused first one, which would then be lost.
-	forgotten := !known && p.ID < t.forgottenBelow
+	forgotten := !known && t.MayHaveForgotten(p.ID)
 	if batch.BaseSequence() != expected && !forgotten {
 		return nil, fmt.Errorf("%w: producer %d sent %d where %d is next", ErrOutOfOrder, p.ID, batch.BaseSequence(), expected)
 	}
@@ -166,18 +178,21 @@ func (t *Table) Committed(batch record.Batch, now int64) (metadata.Abort, bool) 
 }
 
 func (t *Table) put(p Producer) {
-	t.committed[p.ID] = p
-	if p.TransactionStart == noTransaction {
-		delete(t.open, p.ID)
-	} else {
-		t.open[p.ID] = p.TransactionStart
+	t.archived.remove(p.ID)
+	if p.TransactionStart != noTransaction {
+		t.unarchived.remove(p.ID)
+		t.open[p.ID] = p
+		return
 	}
+	delete(t.open, p.ID)
+	var room [1 + math.MaxUint8]byte
+	t.unarchived.put(appendEntry(room[:0], p))
 }
 
 // StableEnd returns the last stable offset, given the high watermark.
 func (t *Table) StableEnd(end int64) int64 {
-	for _, first := range t.open {
-		end = min(end, first)
+	for _, p := range t.open {
+		end = min(end, p.TransactionStart)
 	}
 	return end
 }
@@ -186,25 +201,27 @@ func (t *Table) StableEnd(end int64) int64 {
 func (t *Table) Open() []segment.OpenTransaction {
 	var open []segment.OpenTransaction
 	for _, id := range slices.Sorted(maps.Keys(t.open)) {
-		open = append(open, segment.OpenTransaction{ProducerID: id, ProducerEpoch: t.committed[id].Epoch, FirstOffset: t.open[id]})
+		p := t.open[id]
+		open = append(open, segment.OpenTransaction{ProducerID: id, ProducerEpoch: p.Epoch, FirstOffset: p.TransactionStart})
 	}
 	return open
 }
 
 // All returns the producers as of the high watermark, by id.
 func (t *Table) All() []Producer {
-	return slices.SortedFunc(maps.Values(t.committed), func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
+	all := make([]Producer, 0, len(t.open)+t.archived.len()+t.unarchived.len())
+	all = slices.AppendSeq(all, maps.Values(t.open))
+	return sortByID(appendProducers(appendProducers(all, &t.archived), &t.unarchived))
 }
 
-// Expire forgets producers that have been silent too long or are too many,
-// unless they have a batch in flight or a transaction open.
-func (t *Table) Expire(now int64) {
-	oldestFirst := slices.SortedFunc(maps.Values(t.committed), func(a, b Producer) int { return cmp.Compare(a.LastOffset, b.LastOffset) })
-	for _, p := range oldestFirst {
-		_, inFlight := t.pending[p.ID]
-		if !inFlight && p.TransactionStart == noTransaction && (now-p.SeenAt > expiryMs || len(t.committed) > maxProducers) {
-			delete(t.committed, p.ID)
-			t.forgottenBelow = max(t.forgottenBelow, p.ID+min(1, math.MaxInt64-p.ID))
-		}
+func appendProducers(producers []Producer, l *list) []Producer {
+	for _, e := range l.all() {
+		producers = append(producers, e.producer())
 	}
+	return producers
+}
+
+func sortByID(producers []Producer) []Producer {
+	slices.SortFunc(producers, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
+	return producers
 }

@@ -1,0 +1,6 @@
+package tiering
+
+import "time"
+
+// ForgetProducers makes the pass that the log would make at that time.
+func (l *Log) ForgetProducers(at time.Time) { l.forgetProducers(at) }
