@@ -69,7 +69,8 @@ func answer(body string) http.HandlerFunc {
 }
 
 func rules(each ...string) http.HandlerFunc {
-	return answer("<LifecycleConfiguration><Rule>" + strings.Join(each, "</Rule><Rule>") + "</Rule></LifecycleConfiguration>")
+	return answer("<LifecycleConfiguration><Rule>" + strings.Join(each, "</Rule><Rule>") +
+		"</Rule></LifecycleConfiguration>")
 }
 
 // require starts as a broker does, on the prefix "prod", and returns the refusal and the log.
@@ -109,7 +110,8 @@ func googleDeletes(condition string) string {
 }
 
 func TestRequire(t *testing.T) {
-	denied, none := refuse(http.StatusForbidden, "AccessDenied"), refuse(http.StatusNotFound, "NoSuchLifecycleConfiguration")
+	denied := refuse(http.StatusForbidden, "AccessDenied")
+	none := refuse(http.StatusNotFound, "NoSuchLifecycleConfiguration")
 	for name, tc := range map[string]struct {
 		store        store
 		refusal, log string
@@ -148,8 +150,9 @@ func TestRequire(t *testing.T) {
 			"<Action><SetStorageClass>ARCHIVE</SetStorageClass></Action><Condition><Age>9</Age></Condition>")}},
 		"Google's expiry": {store: store{lifecycle: rules(googleDeletes(""))}, refusal: `rule "number 1" deletes`},
 		"Google's expiry of some keys": {
-			store: store{lifecycle: rules(googleDeletes("<MatchesPrefix><Prefix>tmp/</Prefix><Prefix>pr</Prefix></MatchesPrefix>" +
-				"<MatchesSuffix><Suffix>.tmp</Suffix><Suffix>.log</Suffix></MatchesSuffix>"))},
+			store: store{lifecycle: rules(googleDeletes(
+				"<MatchesPrefix><Prefix>tmp/</Prefix><Prefix>pr</Prefix></MatchesPrefix>" +
+					"<MatchesSuffix><Suffix>.tmp</Suffix><Suffix>.log</Suffix></MatchesSuffix>"))},
 			refusal: `rule "number 1" deletes`,
 		},
 		"rules that may not be read": {store: store{lifecycle: denied}, log: "s3:GetLifecycleConfiguration"},
@@ -173,7 +176,9 @@ func TestRequire(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := tc.store.serve(t)
-			for _, url := range []string{"s3://events/prod?endpoint=http://" + server, "minio://" + server + "/events/prod?tls=false"} {
+			for _, url := range []string{
+				"s3://events/prod?endpoint=http://" + server, "minio://" + server + "/events/prod?tls=false",
+			} {
 				refusal, log := require(t, url)
 				expect(t, "the refusal of "+url, refusal, tc.refusal)
 				expect(t, "the log of "+url, log, tc.log)

@@ -164,3 +164,42 @@ func TestKMSKeyAndStorageClassOnMinIO(t *testing.T) {
 		mentions(t, info.Metadata, "aws:kms", "varve-key", "REDUCED_REDUNDANCY")
 	}
 }
+
+func TestABrokerRefusesABucketThatWouldLoseItsRecords(t *testing.T) {
+	t.Parallel()
+	services := harness.StartServices(t, harness.Options{})
+	without := func(name, right string) []string {
+		return userWith(t, services.MinIO, name, strings.Replace(shippedPolicy(t, "log"), `"`+right+`", `, "", 1))
+	}
+	writer, blind := without("writer", "s3:GetObject"), without("blind", "s3:GetLifecycleConfiguration")
+	launch := func(driver harness.Driver, user []string) *harness.Broker {
+		services.BucketURL = driver.URL(services.MinIO.Addr, "varve/log")
+		broker := services.NewBroker()
+		broker.Env = append(broker.Env, user...)
+		broker.Launch()
+		return broker
+	}
+	refuses := func(user []string, cause string) {
+		t.Helper()
+		for _, driver := range drivers {
+			broker := launch(driver, user)
+			if status := broker.Wait(); status == 0 {
+				t.Errorf("on %s the broker exited with 0", driver)
+			}
+			mentions(t, broker.Log(), cause)
+		}
+	}
+
+	refuses(writer, "could not read records back")
+	broker := launch(harness.DriverS3, blind)
+	broker.WaitReady()
+	broker.Stop()
+	mentions(t, broker.Log(), "s3:GetLifecycleConfiguration")
+
+	check(t, services.MinIO.Client.SetBucketLifecycle(t.Context(), harness.BucketName, &lifecycle.Configuration{
+		Rules: []lifecycle.Rule{{ID: "tidy", Status: "Enabled", Expiration: lifecycle.Expiration{Days: 30}}},
+	}))
+	refuses(nil, `the lifecycle rule "tidy" deletes`)
+	// The store's word on the marker gives the rule away.
+	refuses(blind, "tidy")
+}

@@ -78,7 +78,8 @@ func TestChartVerifiesPostgresWithItsAuthority(t *testing.T) {
 	withoutMode := func(url string) map[string]string {
 		return map[string]string{"url": strings.TrimSuffix(url, "?sslmode=disable")}
 	}
-	values := withoutRole + fmt.Sprintf("bucket: {url: %q, secretName: keys}\npostgres: {caConfigMap: ca}", services.BucketURL)
+	values := withoutRole +
+		fmt.Sprintf("bucket: {url: %q, secretName: keys}\npostgres: {caConfigMap: ca}", services.BucketURL)
 	deployment := render(t, values)["Deployment"][0]
 
 	for _, tc := range []struct {
@@ -90,7 +91,8 @@ func TestChartVerifiesPostgresWithItsAuthority(t *testing.T) {
 		{secure.URL(t), certtest.NewAuthority(t), "certificate"},
 		{secure.URL(t), authority, "serving"},
 	} {
-		stored["varve-postgres"], stored["ca"] = withoutMode(tc.url), map[string]string{"ca.crt": readFile(t, tc.trusted.CertFile)}
+		stored["varve-postgres"] = withoutMode(tc.url)
+		stored["ca"] = map[string]string{"ca.crt": readFile(t, tc.trusted.CertFile)}
 		r := &release{t: t, deployment: deployment, stored: stored}
 		r.startPod(newIP())
 		pod := r.pods[0]

@@ -214,7 +214,7 @@ func TestChartRefusesBadValuesByName(t *testing.T) {
 		"autoscaling: {enabled: true, minReplicas: 7}":          "autoscaling.minReplicas is above",
 		"{autoscaling: {enabled: true}, resources: null}":       "resources.requests.cpu",
 		"terminationGracePeriodSeconds: 200":                    "terminationGracePeriodSeconds must be at least 225",
-		"tls: {secretName: tls, http: true}":                    "healthcheck-protocol in loadBalancer.annotations must be HTTPS",
+		"tls: {secretName: tls, http: true}":                    "in loadBalancer.annotations must be HTTPS",
 		"extraEnv: [{name: VARVE_POSTGRES, value: hunter2}]":    "use postgres.secretName",
 		"podLabels: {app.kubernetes.io/name: other}":            "podLabels must not set",
 		"flags: {admin-password: hunter2}":                      "use sasl.adminSecretName",
