@@ -124,7 +124,7 @@ func (i *inspection) checkRules(ctx context.Context) error {
 	if withheld(err) {
 		i.warnUnread("lifecycle rules", "s3:GetLifecycleConfiguration", err)
 		if i.markerExpiry != "" {
-			i.warn(Expiry, "a lifecycle rule deletes objects that the log still needs (%q)", i.markerExpiry)
+			i.warn(Expiry, "a lifecycle rule deletes objects that the log still needs (%s)", i.markerExpiry)
 		}
 		return nil
 	}

@@ -130,8 +130,11 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 	mentions(t, err, "WARNING", `"inside"`, "will lose records")
 
 	blind := strings.Replace(shippedPolicy(t, "team/log"), `"s3:GetLifecycleConfiguration", "s3:GetBucketVersioning"`, `"s3:ListBucket"`, 1)
-	expect(userWith(t, services.MinIO, "blind", blind), false,
-		"unchecked: these credentials may not read the bucket's lifecycle rules", "unchecked: these credentials may not read the bucket's versioning")
+	blindUser := userWith(t, services.MinIO, "blind", blind)
+	const unread = "unchecked: these credentials may not read the bucket's "
+	expect(blindUser, true, unread+"lifecycle rules", "expiry: a lifecycle rule deletes", unread+"versioning")
+	setRules("<ID>neighbour</ID>" + on + under("other/") + expires)
+	expect(blindUser, false, unread+"lifecycle rules", unread+"versioning")
 
 	check(t, admin.EnableVersioning(t.Context(), harness.BucketName))
 	setRules("<ID>neighbour</ID>" + on + under("other/") + expires)
