@@ -24,12 +24,22 @@ func (c *connection) readLoop(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := c.queue.push(ctx, finish); err != nil {
+		if err := c.enqueue(ctx, finish); err != nil {
 			return err
 		}
 		if err := c.continueLogin(ctx); err != nil {
 			return c.late(err, "frame-timeout", c.server.settings.FrameTimeout)
 		}
+	}
+}
+
+// enqueue passes a request to the writer.
+func (c *connection) enqueue(ctx context.Context, finish finisher) error {
+	select {
+	case c.queue <- finish:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
