@@ -43,3 +43,11 @@ func (s *Store) StopRequiring(ctx context.Context, names ...string) (left access
 	})
 	return left, err
 }
+
+// HoldsCluster reports whether a broker or a restore has ever set this database up.
+func (s *Store) HoldsCluster(ctx context.Context) (holds bool, err error) {
+	if err := s.pool.QueryRow(ctx, `SELECT to_regclass('varve_migrations') IS NOT NULL`).Scan(&holds); err != nil {
+		return false, fmt.Errorf("look at the database: %w", err)
+	}
+	return holds, nil
+}

@@ -49,7 +49,24 @@ func stopRequiringCommand() *cli.Command {
 	}
 }
 
+// requireCluster keeps a mistaken URL from getting Varve's tables, and a report of success.
+func requireCluster(c *cli.Context, url string) error {
+	store, err := metadata.OpenReadOnly(c.Context, url)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	holds, err := store.HoldsCluster(c.Context)
+	if err == nil && !holds {
+		return errors.New("the database holds no Varve cluster; give --postgres the URL that the brokers use")
+	}
+	return err
+}
+
 func stopRequiring(c *cli.Context, url string, names []string) error {
+	if err := requireCluster(c, url); err != nil {
+		return err
+	}
 	store, err := metadata.Open(c.Context, url)
 	if err != nil {
 		return err

@@ -48,6 +48,15 @@ func TestStopRequiringLowersOnlyWhatItNames(t *testing.T) {
 	}
 }
 
+func TestStopRequiringLeavesAnotherDatabaseAlone(t *testing.T) {
+	other := brokertest.NewCluster(t)
+	_, err := stopRequiringSays(t, "acls", "--postgres", other.PostgresURL)
+	if err == nil || !strings.Contains(err.Error(), "holds no Varve cluster") {
+		t.Errorf("the command gave %v", err)
+	}
+	same(t, "the tables made", other.Int(`SELECT count(*) FROM pg_tables WHERE schemaname = 'public'`), 0)
+}
+
 func TestStopRequiringReachesTheDatabaseOfDev(t *testing.T) {
 	dir := t.TempDir()
 	if _, err := stopRequiringSays(t, "acls", "--dev", dir); err == nil || !strings.Contains(err.Error(), "not a data folder") {
