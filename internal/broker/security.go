@@ -197,15 +197,11 @@ func (b *Broker) settleSecurity(ctx context.Context, store *metadata.Store) erro
 	if err := store.Require(ctx, b.config.Security.requirements(b.config.Listen)); err != nil {
 		return err
 	}
-	return b.addAdmin(ctx, store)
+	return b.createAdmin(ctx, store)
 }
 
+// createAdmin leaves an existing user alone, so that a restart does not undo a change of password.
 func (b *Broker) createAdmin(ctx context.Context, store *metadata.Store) error {
-	return b.settleSecurity(ctx, store)
-}
-
-// addAdmin leaves an existing user alone, so that a restart does not undo a change of password.
-func (b *Broker) addAdmin(ctx context.Context, store *metadata.Store) error {
 	flags := b.config.Security
 	if flags.AdminPassword == "" {
 		return nil
