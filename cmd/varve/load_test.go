@@ -157,7 +157,7 @@ func TestCopiesKeepEachRecordsPartition(t *testing.T) {
 	for p := range 2 {
 		flags := fmt.Sprintf(" --key-separator = -p %d", p)
 		// With two partitions again, each key is where its old value is in the source.
-		for _, line := range strings.Fields(term.do("consume prices" + flags)) {
+		for line := range strings.FieldsSeq(term.do("consume prices" + flags)) {
 			key, isOld := strings.CutSuffix(line, "=old")
 			if isOld && !slices.Contains(strings.Fields(term.do("consume narrow"+flags)), key+"=new") {
 				t.Errorf("partition %d lacks the new value of key %s", p, key)

@@ -31,6 +31,7 @@ var alternatives = []struct{ command, one, other string }{
 	{"", "json", "key-separator"},
 	{"", "allow", "deny"},
 	{"", "config", "unset"},
+	{"", "postgres", "dev"},
 	{"consume", "group", "partition"},
 	{"consume", "group", "offset"},
 	{"produce", "partition", "repartition"},
