@@ -18,7 +18,7 @@ func commands() []*cli.Command {
 	return []*cli.Command{
 		devCommand(), serveCommand(),
 		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), userCommand(), aclCommand(), clusterCommand(),
-		benchCommand(), replayCommand(), checkCommand(), restoreCommand(),
+		benchCommand(), replayCommand(), checkCommand(), restoreCommand(), adoptCommand(),
 		versionCommand(), completionCommand(),
 	}
 }
