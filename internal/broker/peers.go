@@ -52,14 +52,15 @@ func (b *Broker) peerAddress(ctx context.Context, store *metadata.Store) (string
 // warnOfSharedIP speaks up when brokers share an address with no letters, whose
 // case is what keeps them apart in librdkafka.
 func (b *Broker) warnOfSharedIP(view *cluster.View) {
-	for _, address := range b.addresses {
+	for i, address := range b.addresses {
 		sharers := 0
 		for _, other := range view.Brokers {
 			if slices.Contains(other.Addresses, address) {
 				sharers++
 			}
 		}
-		if host, _, _ := net.SplitHostPort(address); sharers > 1 && net.ParseIP(host) != nil {
+		host, _, _ := net.SplitHostPort(address)
+		if sharers > b.config.Gateway.AdvertisedPorts[i] && net.ParseIP(host) != nil {
 			b.config.Logger.Warn("several brokers advertise one bare IP address, on which kcat and other librdkafka clients stall; "+
 				"give --advertise a DNS name for it, such as localhost", "address", address)
 		}

@@ -42,12 +42,7 @@ type term struct {
 }
 
 // serve runs a connection as part of the term, and waits for it.
-func (t *term) serve(connection func(context.Context)) {
-	done := make(chan struct{})
-	if t.connections.Go(func(ctx context.Context) { defer close(done); connection(ctx) }) {
-		<-done
-	}
-}
+func (t *term) serve(connection func(context.Context)) { t.connections.Run(connection) }
 
 // runTerm opens a session and serves until it ends. It calls serving once it does.
 func (b *Broker) runTerm(ctx, leave context.Context, last *lastSession, serving func()) error {

@@ -80,6 +80,7 @@ func TestNewerMarkerIsRefused(t *testing.T) {
 
 func TestNewerSchemaIsRefused(t *testing.T) {
 	_, s := firstFixture(t)
+	s.Start().Stop() // A later release has made this one's migrations too.
 	s.Exec(`INSERT INTO varve_migrations (version_id, is_applied) VALUES (9999, true)`)
 	s.Start().Stop() // A later migration may admit older binaries.
 	s.Exec(`UPDATE cluster SET min_migration = 9999`)
