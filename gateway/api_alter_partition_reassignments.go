@@ -68,7 +68,7 @@ func checkReassignment(
 	if err := checkReplicasOfExisting(view, p.Replicas); err != nil {
 		return err
 	}
-	if factor := replicationFactorOf(topic); !mayChangeFactor && len(p.Replicas) != factor {
+	if factor := int(topic.ReplicationFactor); !mayChangeFactor && len(p.Replicas) != factor {
 		return refuse(kerr.InvalidReplicationFactor,
 			"the replication factor would change from %d to %d, which the request forbids", factor, len(p.Replicas))
 	}

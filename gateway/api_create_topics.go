@@ -81,23 +81,28 @@ func (s *Server) topicSpec(view *cluster.View, t kmsg.CreateTopicsRequestTopic) 
 		return cluster.TopicSpec{}, err
 	}
 	spec := s.newTopicSpec(t.Topic, s.partitionsAskedFor(t), overrides)
-	spec.ReplicationFactor = max(t.ReplicationFactor, 0)
+	asked := t.ReplicationFactor
 	for _, a := range t.ReplicaAssignment {
-		spec.ReplicationFactor = max(spec.ReplicationFactor, int16(len(a.Replicas)))
+		asked = max(asked, int16(len(a.Replicas)))
+	}
+	if asked > 0 {
+		spec.ReplicationFactor = asked
 	}
 	return spec, nil
 }
 
+// newTopicSpec gives a topic its id, and the defaults that it keeps from then on.
 func (s *Server) newTopicSpec(name string, partitions int, overrides map[string]string) cluster.TopicSpec {
-	settings := topicconfig.Store(overrides, s.settings.DefaultRetentionMs)
-	return cluster.TopicSpec{NewTopic: metadata.NewTopic{ID: uuid.New(), Name: name, Settings: settings}, Partitions: partitions}
+	return cluster.TopicSpec{Partitions: partitions, NewTopic: metadata.NewTopic{
+		ID: uuid.New(), Name: name, Settings: topicconfig.Store(overrides, s.settings.DefaultRetentionMs),
+		ReplicationFactor: int16(healthyCount(topicconfig.Resolve(overrides).MinInSyncReplicas)),
+	}}
 }
 
 // describeCreated also answers a request that only validates. As in Kafka, that
 // gets an id that the topic might have had.
 func (s *Server) describeCreated(spec cluster.TopicSpec, result *kmsg.CreateTopicsResponseTopic) {
-	factor, _ := replicaCounts(spec.ReplicationFactor, topicconfig.Resolve(spec.Settings.Values).MinInSyncReplicas)
-	result.TopicID, result.NumPartitions, result.ReplicationFactor = spec.ID, int32(spec.Partitions), int16(factor)
+	result.TopicID, result.NumPartitions, result.ReplicationFactor = spec.ID, int32(spec.Partitions), spec.ReplicationFactor
 	overrides := spec.Settings.Overrides()
 	for _, setting := range topicconfig.Settings(s.settings.DefaultRetentionMs) {
 		value, overridden := overrides[setting.Name]

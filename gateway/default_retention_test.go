@@ -95,6 +95,8 @@ WITH c AS (UPDATE cluster SET layout_version = layout_version + 1 RETURNING layo
            SELECT gen_random_uuid(), 'orders', '{}', layout_version FROM c RETURNING id)
 INSERT INTO partitions (topic_id, index) SELECT id, 0 FROM t`)
 	must.Equal(t, "retention of its topic", "default 604800000", a.retention("orders"))
+	a.want("raise its minimum", a.edit(settingEdit{Name: "min.insync.replicas", Value: new("2")}), nil)
+	must.Equal(t, "replicas and in-sync replicas of its topic", [2]int{1, 3}, a.replicaCounts("orders"))
 	a.replaceSettings()
 	must.Equal(t, "retention of its topic after an edit", "default 604800000", a.retention("orders"))
 

@@ -16,28 +16,14 @@ import (
 // maxReplicationFactor bounds the lists, which Metadata sends for each partition.
 const maxReplicationFactor = 32
 
-// replicaCounts returns how many replicas a topic's partitions list, and how many
-// of them as in sync. The factor is 0 if none was asked for.
-func replicaCounts(factor int16, minInSync int) (replicas, inSync int) {
-	healthy := 1
-	if minInSync > 1 {
-		// Tools warn of a partition that is at its minimum, too.
-		healthy = min(minInSync, maxReplicationFactor-1) + 1
+// healthyCount returns how many replicas must be in sync for tools to be content
+// with a topic's min.insync.replicas. They warn of a partition at its minimum too,
+// but Kafka's default of one replica and a minimum of 1 is left as it is.
+func healthyCount(minInSync int) int {
+	if minInSync <= 1 {
+		return 1
 	}
-	switch {
-	case factor == 0:
-		return healthy, healthy
-	case int(factor) < minInSync:
-		// Such a topic takes writes like any other, so it must not read as under its minimum.
-		return int(factor), max(int(factor), healthy)
-	default:
-		return int(factor), int(factor)
-	}
-}
-
-func replicationFactorOf(topic *metadata.Topic) int {
-	replicas, _ := replicaCounts(topic.ReplicationFactor, topic.Config.MinInSyncReplicas)
-	return replicas
+	return min(minInSync, maxReplicationFactor-1) + 1
 }
 
 // replicaLists makes the lists of one topic's partitions. Each starts at the
@@ -52,8 +38,11 @@ type replicaLists struct {
 }
 
 func newReplicaLists(topic *metadata.Topic, nodes []node) replicaLists {
-	l := replicaLists{nodes: nodes}
-	l.replicas, l.inSync = replicaCounts(topic.ReplicationFactor, topic.Config.MinInSyncReplicas)
+	l := replicaLists{nodes: nodes, replicas: int(topic.ReplicationFactor), inSync: int(topic.ReplicationFactor)}
+	if minInSync := topic.Config.MinInSyncReplicas; l.replicas < minInSync {
+		// Such a topic takes writes like any other, so it must not read as under its minimum.
+		l.inSync = healthyCount(minInSync)
+	}
 	if len(nodes) > 0 {
 		l.ids = make([]int32, len(nodes)+l.replicas)
 		for i := range l.ids {

@@ -58,7 +58,7 @@ type Topic struct {
 	Overrides map[string]string
 	Config    topicconfig.Config
 	Stored    topicconfig.Stored
-	// ReplicationFactor is the one that was asked for, or 0.
+	// ReplicationFactor is only reported: Varve has no replicas.
 	ReplicationFactor int16
 	Deleted           bool
 	Partitions        []Partition
@@ -77,10 +77,10 @@ type LayoutChange struct {
 
 // A read-only store does not migrate, so its schema may lack the last two columns.
 const (
-	changedTopicsSQL = selectTopicsSQL + `t.default_retention_ms, coalesce(t.replication_factor, 0)` + fromChangedTopicsSQL
+	changedTopicsSQL = selectTopicsSQL + `t.default_retention_ms, coalesce(t.replication_factor, 1)` + fromChangedTopicsSQL
 
 	changedTopicsOfAnySchemaSQL = selectTopicsSQL + `(to_jsonb(t) ->> 'default_retention_ms')::bigint,
-       coalesce((to_jsonb(t) ->> 'replication_factor')::int, 0)` + fromChangedTopicsSQL
+       coalesce((to_jsonb(t) ->> 'replication_factor')::int, 1)` + fromChangedTopicsSQL
 )
 
 const selectTopicsSQL = `

@@ -62,7 +62,7 @@ type NewTopic struct {
 	ID       TopicID
 	Name     string
 	Settings topicconfig.Stored
-	// ReplicationFactor is 0 if none was asked for.
+	// ReplicationFactor counts as 1 if it is left at 0.
 	ReplicationFactor int16
 	Leaders           []SessionID
 }

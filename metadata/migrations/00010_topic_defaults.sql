@@ -7,7 +7,7 @@
 ALTER TABLE topics
     -- If this equals retention.ms, that value is a default and not the topic's own choice.
     ADD default_retention_ms bigint,
-    -- The factor that was asked for, if any. It is reported, and changes nothing else.
+    -- It is reported, and changes nothing else. Null reads as 1, as in the first release.
     ADD replication_factor   smallint CHECK (replication_factor > 0);
 
 -- A broker of the first release removes retention.ms when a request leaves it

@@ -30,6 +30,7 @@ func TestTools(t *testing.T) {
 	c := startCluster(t)
 	for name, test := range map[string]func(*testing.T, cluster){
 		"topics":          testTopics,
+		"replicas":        testReplicas,
 		"configs":         testConfigs,
 		"quotas":          testQuotas,
 		"console":         testConsole,
@@ -101,6 +102,26 @@ func testTopics(t *testing.T, c cluster) {
 
 	c.run(t, "TopicCommand", "--delete --topic managed")
 	requireLines(t, c.run(t, "TopicCommand", "--list"), 0, "^managed$")
+}
+
+// testReplicas asks for more replicas than there are brokers.
+func testReplicas(t *testing.T, c cluster) {
+	const topic = " --topic replicated"
+	c.run(t, "TopicCommand", "--create --partitions 1 --replication-factor 5 --config min.insync.replicas=2"+topic)
+	requireLines(t, c.run(t, "TopicCommand", "--describe"+topic), 1, "ReplicationFactor: 5 Configs: min.insync.replicas=2$")
+	const sick = "--describe --under-min-isr-partitions --at-min-isr-partitions --under-replicated-partitions --unavailable-partitions"
+	requireLines(t, c.run(t, "TopicCommand", sick+topic), 0, "Partition:")
+
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	const toOneBroker = `{"version": 1, "partitions": [{"topic": "replicated", "partition": 0, "replicas": [1]}]}`
+	if err := os.WriteFile(plan, []byte(toOneBroker), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	const reassign = "reassign.ReassignPartitionsCommand"
+	requireLines(t, c.run(t, reassign, "--execute --reassignment-json-file "+plan), 1, "^Successfully started")
+	requireLines(t, c.run(t, reassign, "--verify --reassignment-json-file "+plan), 1, "^Clearing broker-level throttles")
+	requireLines(t, c.run(t, "TopicCommand", "--describe"+topic), 1, "ReplicationFactor: 1 ")
+	requireLines(t, c.run(t, "TopicCommand", sick+topic), 0, "Partition:")
 }
 
 func testConfigs(t *testing.T, c cluster) {

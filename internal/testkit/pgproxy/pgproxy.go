@@ -29,6 +29,7 @@ type Proxy struct {
 	t                testing.TB
 	network, address string
 	pumps            sync.WaitGroup
+	delay            atomic.Int64
 
 	mu    sync.Mutex
 	down  bool
@@ -76,6 +77,9 @@ func (p *Proxy) SetDown(down bool) {
 		}
 	}
 }
+
+// SetDelay adds d to each round trip from now on, as distance would.
+func (p *Proxy) SetDelay(d time.Duration) { p.delay.Store(int64(d)) }
 
 // Trap holds each connection that runs a certain statement, until Release or Lose.
 type Trap struct {
@@ -218,6 +222,10 @@ func (p *Proxy) pumpRequests(l *link) {
 			l.replyTrap.Store(trap)
 		} else if !trap.pass(l) {
 			return
+		}
+		// A client waits for an answer after a Sync or a simple query.
+		if message[0] == 'S' || message[0] == 'Q' {
+			time.Sleep(time.Duration(p.delay.Load()))
 		}
 		if _, err := l.server.Write(message); err != nil {
 			return
