@@ -5,11 +5,11 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/quantity"
 )
@@ -81,6 +81,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 		size("cache-size", &config.Log.CacheBytes, "`SIZE` of memory for blocks read from the bucket"),
 		size("compaction-memory", &config.CompactionMemory, "`SIZE` of memory for the keys of one pass of key compaction"),
 		size("produce-buffer", &config.Log.BufferBytes, "`SIZE` of memory for records that await their commit"),
+		size("producer-memory", &config.Log.ProducerBytes, "`SIZE` of memory for what partitions remember of idempotent producers"),
 		&cli.BoolFlag{
 			Name: "auto-create-topics", Value: config.Gateway.AutoCreateTopics, Destination: &config.Gateway.AutoCreateTopics,
 			Usage: "create a topic when a client first asks for it",
@@ -107,7 +108,7 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 		return err
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(config.MemoryLimit())
+		limit.AimHeapAt(config.MemoryLimit())
 	}
 	return errors.Join(finishConsole(c, &config.Console), finishLimits(c, &config.Admission), finishSecurity(c, &config.Security))
 }

@@ -59,6 +59,7 @@ func Defaults() Config {
 			DiskBytes:          4 << 30,
 			CacheBytes:         128 << 20,
 			BufferBytes:        96 << 20,
+			ProducerBytes:      128 << 20,
 		},
 		Gateway: gateway.Settings{
 			AutoCreateTopics: true, DefaultPartitions: 1, DefaultRetentionMs: topicconfig.Forever,
@@ -72,8 +73,9 @@ func Defaults() Config {
 
 // MemoryLimit returns the heap size that the budgets should fit in.
 func (c Config) MemoryLimit() int64 {
-	const everythingElse = 192 << 20
-	return c.Log.CacheBytes + c.Log.BufferBytes + everythingElse
+	// everythingElse has room for this much of the producers' state.
+	const everythingElse, producersIncluded = 192 << 20, 128 << 20
+	return c.Log.CacheBytes + c.Log.BufferBytes + everythingElse + max(c.Log.ProducerBytes-producersIncluded, 0)
 }
 
 func (c Config) validate() error {
@@ -91,6 +93,7 @@ func (c Config) validate() error {
 		{c.Log.DiskBytes >= 1<<20, "--disk-budget must be at least 1MiB"},
 		{c.Log.CacheBytes >= 1<<20, "--cache-size must be at least 1MiB"},
 		{c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB"},
+		{c.Log.ProducerBytes >= 1<<20, "--producer-memory must be at least 1MiB"},
 		{c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000, "--default-partitions must be from 1 to 10000"},
 		{
 			c.Gateway.DefaultRetentionMs >= 1 || c.Gateway.DefaultRetentionMs == topicconfig.Forever,
