@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,8 +23,9 @@ func (s *Store) Require(ctx context.Context, broker access.Requirements) error {
 		if names, flags = required.Unmet(broker); len(names) > 0 {
 			return change
 		}
-		if raised := required.RaisedTo(broker); policy.Required == nil && raised != (access.Requirements{}) ||
-			!reflect.DeepEqual(raised, required) {
+		// What was only inferred from the ACLs is written down too, or it would go with the last of them.
+		recorded := cmp.Or(policy.Required, &access.Requirements{})
+		if raised := required.RaisedTo(broker); !reflect.DeepEqual(raised, *recorded) {
 			change.Put.Required = &raised
 		}
 		return change

@@ -59,7 +59,8 @@ func TestStopRequiringLeavesAnotherDatabaseAlone(t *testing.T) {
 
 func TestStopRequiringReachesTheDatabaseOfDev(t *testing.T) {
 	dir := t.TempDir()
-	if _, err := stopRequiringSays(t, "acls", "--dev", dir); err == nil || !strings.Contains(err.Error(), "not a data folder") {
+	_, err := stopRequiringSays(t, "acls", "--dev", dir)
+	if err == nil || !strings.Contains(err.Error(), "not a data folder") {
 		t.Errorf("an empty folder gave %v", err)
 	}
 	dev := func(acls bool) error {
@@ -71,7 +72,7 @@ func TestStopRequiringReachesTheDatabaseOfDev(t *testing.T) {
 		return broker.RunDev(ctx, config, func(*broker.Broker) { stop() })
 	}
 	must.Succeed(t, dev(true))
-	_, err := stopRequiringSays(t, "acls", "--dev", dir)
+	_, err = stopRequiringSays(t, "acls", "--dev", dir)
 	must.Succeed(t, err)
 	must.Succeed(t, dev(false))
 }

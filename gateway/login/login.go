@@ -81,8 +81,8 @@ func (a *Authenticator) Begin(mechanism string) Exchange {
 }
 
 // credential returns the first of those mechanisms that the user has, or a decoy.
-func (a *Authenticator) credential(policy *access.Policy, user string, mechanisms ...access.Mechanism) access.Credential {
-	held := policy.CredentialsOf(user)
+func (a *Authenticator) credential(in *access.Policy, user string, mechanisms ...access.Mechanism) access.Credential {
+	held := in.CredentialsOf(user)
 	for _, m := range mechanisms {
 		if i := slices.IndexFunc(held, func(c access.Credential) bool { return c.Mechanism == m }); i >= 0 {
 			return held[i]

@@ -29,7 +29,8 @@ func TestAPartitionBehindAnOpenTransactionIsNotCalledEmpty(t *testing.T) {
 
 	wrong := []string{"No records yet", "No offsets to read", "is empty", "ends before", "still-open", "held-back"}
 	for query, status := range map[string]int{
-		"": 200, "&follow=1": 200, "&offset=0": 200, "&time=1h+ago": 200, "&offset=2": 404, "&offset=3": 404, "&record=0": 404,
+		"": 200, "&follow=1": 200, "&offset=0": 200, "&time=1h+ago": 200,
+		"&offset=2": 404, "&offset=3": 404, "&record=0": 404,
 	} {
 		tab.get("/records?topic=orders"+query).want(status, "Behind an open transaction").without(wrong...)
 	}

@@ -36,8 +36,8 @@ func newCensusGauges(s section) censusGauges {
 	return censusGauges{
 		success: s.sampledGauge("varve_census_success", "1 if the broker that reports these figures has them, and 0 if Postgres has not given them in time."),
 		lag: s.sampledGauge("varve_consumer_lag_offsets",
-			"Offsets between a group's commits and the ends of the logs, summed over the topic's partitions in which it has committed. "+
-				"Deleted records are left out.", "group", "topic"),
+			"Offsets between a group's commits and the ends of the logs, summed over the topic's partitions "+
+				"in which it has committed. Deleted records are left out.", "group", "topic"),
 		compaction: s.sampledGauge("varve_compaction_backlog_partitions", "Partitions that are due to be merged, trimmed or compacted."),
 		garbage:    s.sampledGauge("varve_overdue_garbage_objects", "Objects that have waited out --gc-grace and are not deleted yet."),
 		stored:     s.sampledGauge("varve_stored_bytes", "Bytes of the objects that hold segments. Indexes, the journal and garbage are left out."),

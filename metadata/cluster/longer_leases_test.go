@@ -19,7 +19,8 @@ func TestABrokerWithALongerLeaseIsGivenAllOfItAfterAnOutage(t *testing.T) {
 		store, err := metadata.Open(t.Context(), url)
 		must.Succeed(t, err)
 		defer store.Close()
-		session, err := store.OpenSession(t.Context(), metadata.Registration{Place: place, Settings: &metadata.BrokerSettings{Lease: lease}})
+		settings := &metadata.BrokerSettings{Lease: lease}
+		session, err := store.OpenSession(t.Context(), metadata.Registration{Place: place, Settings: settings})
 		must.Succeed(t, err)
 		defer session.Disconnect()
 		_, err = session.Join(t.Context())

@@ -75,11 +75,13 @@ func TestGarbageWaitsForTheLongestGrace(t *testing.T) {
 	store, err := metadata.Open(t.Context(), patient.PostgresURL)
 	must.Succeed(t, err)
 	defer store.Close()
-	patient.Exec(`INSERT INTO garbage (key, queued_at) VALUES ('old', now() - interval '61m'), ('new', now() - interval '59m')`)
+	patient.Exec(`
+INSERT INTO garbage (key, queued_at) VALUES ('old', now() - interval '61m'), ('new', now() - interval '59m')`)
 	claim := func(want string) {
 		t.Helper()
 		// This is what a broker with --gc-grace 1m asks.
-		if keys, err := store.ClaimGarbage(t.Context(), time.Minute, time.Hour, 10); err != nil || !slices.Equal(keys, []string{want}) {
+		keys, err := store.ClaimGarbage(t.Context(), time.Minute, time.Hour, 10)
+		if err != nil || !slices.Equal(keys, []string{want}) {
 			t.Errorf("claimed %q, %v; want %q", keys, err, want)
 		}
 	}
@@ -98,7 +100,8 @@ func TestTheLowestInlineRateHoldsForEveryBroker(t *testing.T) {
 	req := rights.Cases(rights.Names{Topic: "orders"})[kmsg.Produce].Request.(*kmsg.ProduceRequest)
 	req.Version, req.TimeoutMillis = 9, 30_000
 	for partition := range int32(2) {
-		req.Topics[0].Partitions[0] = kmsg.ProduceRequestTopicPartition{Partition: partition, Records: recordtest.Values("v")}
+		sent := &req.Topics[0].Partitions[0]
+		sent.Partition, sent.Records = partition, recordtest.Values("v")
 		succeed(t, conn, req)
 	}
 	if inline := cluster.Int(`SELECT count(data) FROM journal`); inline != 0 {

@@ -25,7 +25,8 @@ func TestMetricsNameOnlyWhatAnAnonymousClientMayDescribe(t *testing.T) {
 		req := rights.Cases(rights.Names{Topic: topic})[kmsg.Produce].Request.(*kmsg.ProduceRequest)
 		req.Version, req.TimeoutMillis = 9, 30_000
 		for partition := range int32(2) {
-			req.Topics[0].Partitions[0] = kmsg.ProduceRequestTopicPartition{Partition: partition, Records: recordtest.Values("v")}
+			sent := &req.Topics[0].Partitions[0]
+			sent.Partition, sent.Records = partition, recordtest.Values("v")
 			brokertest.Eventually(t, "the record is taken", func() bool { return len(codesIn(do(admin, req))) == 0 })
 		}
 	}
@@ -48,12 +49,13 @@ SELECT convert_to(g, 'UTF8'), id, 0, 0, 0, '' FROM topics, unnest(ARRAY['billing
 		}
 	}
 
-	brokertest.Eventually(t, "each group has a series for each topic", func() bool { return len(scrape().Select(lag)) == 4 })
+	brokertest.Eventually(t, "every lag has a series", func() bool { return len(scrape().Select(lag)) == 4 })
 	namesNone("orders", "salaries", "billing", "payroll")
 	// Sums by topic still work, because both brokers use the same stand-ins.
 	all := scrape()
 	for _, series := range all.Select(produced) {
-		if label := string(series.Metric["topic"]); all.Sum(produced, "topic", label) != 2 || all.Sum(lag, "topic", label) != 2 {
+		label := string(series.Metric["topic"])
+		if all.Sum(produced, "topic", label) != 2 || all.Sum(lag, "topic", label) != 2 {
 			t.Errorf("the series of %s do not add up: %v", label, all.Select(produced))
 		}
 	}

@@ -69,7 +69,7 @@ var weakenings = []struct {
 func TestABrokerWithLessSecurityRefusesToStart(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, everyProtection(t))
-	// A broker that takes no tokens or certificates admits nobody more, and the cluster does not forget its rules for them.
+	// A broker that takes no tokens or certificates admits nobody more, and the rules for them stay.
 	cluster.Start().Stop()
 	cluster.Start(listeningAs("SASL_SSL"), func(c *broker.Config) {
 		c.Security.TLS.ClientCA, c.Security.OAuth = "", login.TokenSettings{}

@@ -16,6 +16,7 @@ func TestEachRequirementCanBeChangedOneBrokerAtATime(t *testing.T) {
 	must.Succeed(t, err)
 	defer store.Close()
 
+	// Each change comes on top of those before it.
 	var changes []brokertest.Option
 	for _, w := range weakenings {
 		changes = append(changes, w.option)
