@@ -181,10 +181,9 @@ func (c *connection) continueLogin(ctx context.Context) error {
 			break // There is no place for an error code.
 		}
 		framed := append(binary.BigEndian.AppendUint32(nil, uint32(len(answer))), answer...)
-		select {
-		case c.queue <- func(context.Context) (reply, error) { return reply{buffers: net.Buffers{framed}}, nil }:
-		case <-ctx.Done():
-			return ctx.Err()
+		finish := func(context.Context) (reply, error) { return reply{buffers: net.Buffers{framed}}, nil }
+		if err := c.enqueue(ctx, finish); err != nil {
+			return err
 		}
 	}
 	if state.failed {

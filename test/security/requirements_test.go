@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
 	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/internal/testkit/metricstest"
 	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/metadata/access"
 )
@@ -102,7 +103,8 @@ func TestSecurityIsTurnedOnOneBrokerAtATime(t *testing.T) {
 				// The broker whose turn has not come opens a new session, as after a failover of Postgres.
 				cluster.Exec(`UPDATE sessions SET fenced = true WHERE place LIKE '% ' || $1`, brokers[1].Addr)
 				brokertest.Eventually(t, "the open broker serves again", func() bool {
-					return cluster.Int(`SELECT count(node_id) FROM sessions WHERE NOT fenced`) == 2
+					now := metricstest.Scrape(t, brokers[1].HTTPAddr)
+					return now.Sum("varve_sessions_lost_total") == 1 && now.Sum("varve_ready") == 1
 				})
 			}
 		}
