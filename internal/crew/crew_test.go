@@ -24,3 +24,22 @@ func TestStopAfterLetsWorkFinishUntilTheGraceEnds(t *testing.T) {
 		}
 	})
 }
+
+func TestStopWaitsForWorkThatRunsInItsCallersGoroutine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, finished := New(), false
+		go c.Run(func(ctx context.Context) {
+			<-ctx.Done()
+			time.Sleep(time.Second)
+			finished = true
+		})
+		synctest.Wait()
+		c.Stop()
+		if !finished {
+			t.Error("Stop returned before the work did")
+		}
+		if c.Run(func(context.Context) {}) {
+			t.Error("a stopped crew took work")
+		}
+	})
+}
