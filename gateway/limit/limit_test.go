@@ -135,3 +135,26 @@ func TestTheLogNamesEachLimitAndIsNotFlooded(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatFitsPassesWhatDoesNot(t *testing.T) {
+	inBubble(t, func(ctx context.Context, t *testing.T, clients *sync.WaitGroup) {
+		room, tenant, granted := limit.NewRoom("room", 100), new(limit.Tenant), make(chan int64, 3)
+		first, second := room.Force(tenant, 10), room.Force(tenant, 90)
+		for _, bytes := range []int64{60, 10, 30} {
+			clients.Go(func() {
+				if _, err := room.Take(ctx, tenant, bytes); err == nil {
+					granted <- bytes
+				}
+			})
+			synctest.Wait()
+		}
+		first.Release()
+		if bytes := <-granted; bytes != 10 {
+			t.Errorf("room for 10 bytes went to %d", bytes)
+		}
+		second.Release()
+		if bytes := <-granted + <-granted; bytes != 90 {
+			t.Errorf("room for 90 bytes went to %d", bytes)
+		}
+	})
+}

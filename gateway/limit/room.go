@@ -1,8 +1,8 @@
 package limit
 
 import (
+	"container/list"
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
@@ -21,12 +21,14 @@ type Room struct {
 	name     string
 	capacity int64
 
-	mu        sync.Mutex
-	used      int64
-	holds     map[*Hold]struct{}
-	waiting   []*Hold
-	reviewing bool
-	evictedAt time.Time
+	mu    sync.Mutex
+	used  int64
+	holds map[*Hold]struct{}
+	// waiting is a queue of *Hold, none of which asks for less than leastAsked.
+	waiting    list.List
+	leastAsked int64
+	reviewing  bool
+	evictedAt  time.Time
 }
 
 // Hold is a part of a room. A nil Hold is an empty one.
@@ -47,7 +49,7 @@ func NewRoom(name string, capacity int64) *Room {
 func (r *Room) TryTake(tenant *Tenant, bytes int64) *Hold {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.waiting) > 0 || !r.fitsEasily(bytes) {
+	if r.waiting.Len() > 0 || !r.fitsEasily(bytes) {
 		return nil
 	}
 	return r.admit(&Hold{room: r, tenant: tenant, bytes: bytes})
@@ -62,7 +64,8 @@ func (r *Room) Take(ctx context.Context, tenant *Tenant, bytes int64) (*Hold, er
 		return r.admit(h), nil
 	}
 	h.askedAt, h.granted = time.Now(), make(chan struct{})
-	r.waiting = append(r.waiting, h)
+	place := r.waiting.PushBack(h)
+	r.leastAsked = min(r.leastAsked, h.bytes)
 	r.scheduleReview()
 	r.mu.Unlock()
 
@@ -71,7 +74,7 @@ func (r *Room) Take(ctx context.Context, tenant *Tenant, bytes int64) (*Hold, er
 		return h, nil
 	case <-ctx.Done():
 		r.mu.Lock()
-		r.waiting = slices.DeleteFunc(r.waiting, func(other *Hold) bool { return other == h })
+		r.waiting.Remove(place)
 		r.mu.Unlock()
 		h.Release() // It may have been granted meanwhile.
 		return nil, ctx.Err()
@@ -113,26 +116,40 @@ func (r *Room) admit(h *Hold) *Hold {
 // grant serves the queue in order. But soon after an eviction, the queue is
 // likely full of clients that will stall in their turn. The newest then go first,
 // and the old ones leave a quarter of the room to those who come next.
+//
+// It stops as soon as nobody can fit, because thousands may be waiting and it runs
+// at every release.
 func (r *Room) grant() {
-	if len(r.waiting) == 0 {
+	if r.waiting.Len() == 0 {
 		return
 	}
 	now := time.Now()
-	wary, order := now.Sub(r.evictedAt) < wariness, slices.All(r.waiting)
+	wary, place, advance := now.Sub(r.evictedAt) < wariness, r.waiting.Front(), (*list.Element).Next
 	if wary {
-		order = slices.Backward(r.waiting)
+		place, advance = r.waiting.Back(), (*list.Element).Prev
 	}
-	for i, h := range order {
+	leastLeft := r.capacity
+	for place != nil {
+		h, next := place.Value.(*Hold), advance(place)
 		suspect := wary && now.Sub(h.askedAt) > 2*Grace
-		if r.used+h.bytes <= r.capacity && (!suspect || r.used == 0 || r.fitsEasily(h.bytes)) {
-			close(r.admit(h).granted)
-			r.waiting[i] = nil
+		fits := func(bytes int64) bool {
+			return r.used+bytes <= r.capacity && (!suspect || r.used == 0 || r.fitsEasily(bytes))
 		}
+		switch {
+		case !fits(r.leastAsked):
+			return
+		case fits(h.bytes):
+			r.waiting.Remove(place)
+			close(r.admit(h).granted)
+		default:
+			leastLeft = min(leastLeft, h.bytes)
+		}
+		place = next
 	}
-	r.waiting = slices.DeleteFunc(r.waiting, func(h *Hold) bool { return h == nil })
+	r.leastAsked = leastLeft
 }
 
-func (r *Room) crowded() bool { return len(r.waiting) > 0 || r.used > r.capacity }
+func (r *Room) crowded() bool { return r.waiting.Len() > 0 || r.used > r.capacity }
 
 func (r *Room) scheduleReview() {
 	if r.crowded() && !r.reviewing {
