@@ -18,10 +18,32 @@ const versionOne = `{"cluster_id":"11111111-1111-4111-8111-111111111111","incarn
 "offsets":[{"group":"/wA=","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":5,"leader_epoch":-1}],
 "next_producer_id":9,"max_leader_epoch":1048577,"tiered_ends":{"22222222-2222-4222-8222-222222222222":[8]}}`
 
-// seal returns the object of version 1 that holds text.
-func seal(text []byte) []byte {
+// versionTwo is the same for version 2.
+const versionTwo = `{"cluster_id":"11111111-1111-4111-8111-111111111111","incarnation":2,"taken_at":1772323200000,
+"topics":[{"id":"22222222-2222-4222-8222-222222222222","name":"orders","overrides":{},"partitions":[{"log_start":3}]}],
+"next_producer_id":9,"max_leader_epoch":1,"tiered_ends":{"22222222-2222-4222-8222-222222222222":[8]},
+"pending_ends":[{"topic":"22222222-2222-4222-8222-222222222222","partition":0,"end":11,"committing":[7]}],"first":true}
+{"group":"/wA=","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":5,"leader_epoch":-1}
+{"group":"Zw==","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":9,"leader_epoch":1,"metadata":"bQ=="}
+`
+
+func TestVersionTwoIsRead(t *testing.T) {
+	c, err := Decode(sealAs(2, []byte(versionTwo)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if len(c.Offsets) != 2 || c.Offsets[1].Offset != 9 || string(c.Offsets[1].Metadata) != "m" || !c.First ||
+		c.PendingEnds[0].End != 11 || c.PendingEnds[0].Committing[0] != 7 {
+		t.Errorf("read %+v", c)
+	}
+}
+
+func seal(text []byte) []byte { return sealAs(1, text) }
+
+// sealAs returns the object of that version that holds text.
+func sealAs(version uint16, text []byte) []byte {
 	var object bytes.Buffer
-	sealer, _ := newSealer(&object, 1)
+	sealer, _ := newSealer(&object, version)
 	_, _ = sealer.Write(text)
 	_ = sealer.Close()
 	return object.Bytes()
@@ -66,6 +88,7 @@ func TestDamageIsRefused(t *testing.T) {
 // The input is tried as an object, and as the JSON inside a sound one.
 func FuzzDecode(f *testing.F) {
 	f.Add([]byte(versionOne))
+	f.Add([]byte(versionTwo))
 	f.Add(seal([]byte(versionOne)))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		for _, object := range [][]byte{input, seal(input)} {

@@ -14,15 +14,15 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// restoredEnd is where a restored log ends, and the transactions that are aborted there.
-type restoredEnd struct {
-	offset  int64
-	aborted []segment.OpenTransaction
+// restoredLog is a partition's offsets, and the transactions that are aborted at its end.
+type restoredLog struct {
+	start, end int64
+	aborted    []segment.OpenTransaction
 }
 
 // holds reports whether the log has all that was committed to it in a catalog's snapshot.
-func (e restoredEnd) holds(pending metadata.PendingEnd) bool {
-	return e.offset >= pending.End && !slices.ContainsFunc(e.aborted, func(t segment.OpenTransaction) bool {
+func (l restoredLog) holds(pending metadata.PendingEnd) bool {
+	return l.end >= pending.End && !slices.ContainsFunc(l.aborted, func(t segment.OpenTransaction) bool {
 		return t.FirstOffset < pending.End && slices.Contains(pending.Committing, t.ProducerID)
 	})
 }
@@ -31,8 +31,8 @@ func (e restoredEnd) holds(pending metadata.PendingEnd) bool {
 // acknowledged before the catalog's snapshot, other than in topics deleted since.
 func (r *rebuild) predatesLoss(c metadata.Catalog) bool {
 	return !slices.ContainsFunc(c.PendingEnds, func(pending metadata.PendingEnd) bool {
-		end, live := r.ends[inventory.Place{Topic: pending.Topic, Partition: pending.Partition}]
-		return live && !end.holds(pending)
+		log, live := r.logs[inventory.Place{Topic: pending.Topic, Partition: pending.Partition}]
+		return live && !log.holds(pending)
 	})
 }
 
@@ -60,7 +60,7 @@ func (r *rebuild) rewindOffsets(ctx context.Context, newestKey string) error {
 		} else if err != nil {
 			return err
 		}
-		at, offsets = c, noLaterThan(offsets, c.Offsets)
+		at, offsets = c, r.noLaterThan(offsets, c.Offsets)
 	}
 	if !r.predatesLoss(at) {
 		if at.First {
@@ -95,16 +95,21 @@ func byKey(offsets []metadata.CatalogOffset) map[offsetKey]metadata.CatalogOffse
 
 // noLaterThan keeps the offsets that are in both lists, each at the lower of its
 // positions. So what was deleted stays deleted, and a reset to an earlier offset stands.
-func noLaterThan(offsets, earlier []metadata.CatalogOffset) (kept []metadata.CatalogOffset) {
+func (r *rebuild) noLaterThan(offsets, earlier []metadata.CatalogOffset) (kept []metadata.CatalogOffset) {
 	before := byKey(earlier)
 	for _, o := range offsets {
-		switch old, existed := before[keyOf(o)]; {
-		case !existed:
-		case old.Offset <= o.Offset:
-			kept = append(kept, old)
-		default:
-			kept = append(kept, o)
+		old, existed := before[keyOf(o)]
+		if !existed {
+			continue
 		}
+		// Below the log start a consumer would reset itself, by default to the end.
+		if start := r.logs[keyOf(o).Place].start; old.Offset < start {
+			old.Offset, old.LeaderEpoch = start, -1
+		}
+		if old.Offset <= o.Offset {
+			o = old
+		}
+		kept = append(kept, o)
 	}
 	return kept
 }
@@ -124,8 +129,8 @@ func (r *rebuild) clampOffsets() {
 	c := r.result.Catalog
 	r.report.GroupOffsets = len(c.Offsets)
 	for i, o := range c.Offsets {
-		if end, live := r.ends[keyOf(o).Place]; live && o.Offset > end.offset {
-			c.Offsets[i].Offset, c.Offsets[i].LeaderEpoch = end.offset, -1
+		if log, live := r.logs[keyOf(o).Place]; live && o.Offset > log.end {
+			c.Offsets[i].Offset, c.Offsets[i].LeaderEpoch = log.end, -1
 			r.report.ClampedOffsets++
 		}
 	}

@@ -107,6 +107,16 @@ func TestAPipelineRedoesItsLostOutput(t *testing.T) {
 	must.Equal(t, "after a second restore", "pipeline=1 reset=0", again.committed("pipeline", "reset"))
 }
 
+func TestAnOffsetGoesBackNoFurtherThanTheLogStart(t *testing.T) {
+	old := newPipeline(t)
+	old.stallCheckpoints()
+	old.produce(old.client, "out", 0, "B", "C")
+	must.Get(old.admin.DeleteRecords(t.Context(), at("in", 0, 2)))(t)
+	old.commit("pipeline", 3)
+	s, _ := old.crashAndRestore()
+	must.Equal(t, "the offset", "pipeline=2", s.committed("pipeline"))
+}
+
 // The restore aborts a transaction whose marker is lost, although all its records are there.
 func TestAnOffsetGoesBackWithItsAbortedTransaction(t *testing.T) {
 	old := newPipeline(t)

@@ -27,7 +27,7 @@ type rebuild struct {
 	report Report
 	// used are the data objects that hold a restored segment.
 	used map[string]bool
-	ends map[inventory.Place]restoredEnd
+	logs map[inventory.Place]restoredLog
 }
 
 func (r *rebuild) list(ctx context.Context) ([]bucket.Object, error) {
@@ -66,7 +66,7 @@ func (r *rebuild) plan(ctx context.Context, marker tenancy.Marker) error {
 		return errors.New("the cluster has been restored so often that its leader epochs have run out")
 	}
 	c.Incarnation, c.NextProducerID, c.MaxLeaderEpoch = marker.Incarnation, c.NextProducerID+producerIDLeap, c.MaxLeaderEpoch+leaderEpochLeap
-	r.result.Catalog, r.used, r.ends = c, map[string]bool{}, map[inventory.Place]restoredEnd{}
+	r.result.Catalog, r.used, r.logs = c, map[string]bool{}, map[inventory.Place]restoredLog{}
 	for _, topic := range c.Topics {
 		for i := range topic.Partitions {
 			place := inventory.Place{Topic: topic.ID, Partition: int32(i)}
@@ -116,7 +116,7 @@ func (r *rebuild) addPartition(ctx context.Context, topic metadata.CatalogTopic,
 	for _, o := range open {
 		p.Unfinished = append(p.Unfinished, metadata.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
 	}
-	r.ends[place] = restoredEnd{offset: end, aborted: open}
+	r.logs[place] = restoredLog{start: entry.LogStart, end: end, aborted: open}
 	r.result.Partitions = append(r.result.Partitions, p)
 	r.report.Partitions = append(r.report.Partitions, Partition{
 		Topic: topic.Name, Partition: place.Partition, Start: entry.LogStart, End: end,
