@@ -244,7 +244,8 @@ func NewestWithKey(ctx context.Context, b bucket.Bucket) (string, metadata.Catal
 			continue
 		}
 		if errors.Is(err, ErrUnreadable) && len(keys) > 1 && !errors.Is(err, errNewer) {
-			err = fmt.Errorf("%w; to use the one before it and lose the changes in between, move it out of the bucket", err)
+			err = fmt.Errorf("%w; to use the one before it and lose the changes in between, "+
+				"move it out of the bucket", err)
 		}
 		return key, c, err
 	}

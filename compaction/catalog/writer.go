@@ -166,7 +166,9 @@ func (w *Writer) trySave(ctx context.Context, stale func(*metadata.CatalogSnapsh
 			return err
 		}
 		encoded = c
-		return encode(object, c.Catalog, func(add func(metadata.CatalogOffset) error) error { return c.EachOffset(ctx, add) })
+		return encode(object, c.Catalog, func(add func(metadata.CatalogOffset) error) error {
+			return c.EachOffset(ctx, add)
+		})
 	})
 	if err != nil || encoded == nil {
 		return current, err

@@ -28,7 +28,7 @@ func at(topic string, partition int32, offset int64) kadm.Offsets {
 
 func TestClientsCarryOnAfterARestore(t *testing.T) {
 	old := newSite(t, eager)
-	old.create("orders", 2, map[string]*string{"retention.ms": new("-1")})
+	old.create("orders", 2, map[string]*string{"retention.ms": new("86400000")})
 	old.create("deleted", 1, nil)
 	old.produce(old.client, "orders", 0, "a", "b", "c")
 	old.produce(old.client, "orders", 1, "expired", "x")
@@ -57,7 +57,7 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	must.Equal(t, "group offsets, and clamped ones", [2]int{4, 1}, [2]int{report.GroupOffsets, report.ClampedOffsets})
 	after := must.Get(s.admin.Metadata(t.Context()))(t)
 	must.Equal(t, "cluster and topic", []any{before.Cluster, before.Topics["orders"].ID}, []any{after.Cluster, after.Topics["orders"].ID})
-	must.Equal(t, "settings", 1, s.Int(`SELECT count(*) FROM topics WHERE overrides = '{"retention.ms": "-1"}'`))
+	must.Equal(t, "settings", 1, s.Int(`SELECT count(*) FROM topics WHERE overrides = '{"retention.ms": "86400000"}'`))
 	must.Equal(t, "quotas", 1, s.Int(`SELECT count(*) FROM quotas q WHERE q::text = '(2,alice,1,"",producer_byte_rate,1024)'`))
 	ahead, _ := must.Get(s.admin.FetchOffsets(t.Context(), "ahead"))(t).Lookup("orders", 0)
 	must.Equal(t, "the clamped offset", []any{int64(3), "note\x00"}, []any{ahead.At, ahead.Metadata})

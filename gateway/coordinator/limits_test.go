@@ -61,7 +61,8 @@ func TestMembersAreBoundedInBytes(t *testing.T) {
 	_, err := n.Join(ctx, "refused", largeJoin(""))
 	is(t, err, ErrGroupsFull)
 	_, err = n.ConsumerHeartbeat(ctx, "refused", consumer.Heartbeat{
-		Identity: group.Identity{MemberID: "m"}, Owned: []group.Partition{}, TopicNames: []string{strings.Repeat("t", 60<<10)},
+		Identity: group.Identity{MemberID: "m"}, Owned: []group.Partition{},
+		TopicNames: []string{strings.Repeat("t", 60<<10)},
 	})
 	is(t, err, ErrGroupsFull)
 
@@ -69,7 +70,8 @@ func TestMembersAreBoundedInBytes(t *testing.T) {
 	first := group.Identity{MemberID: members[0].MemberID}
 	rejoined := must.Get(n.Join(ctx, "0", largeJoin(first.MemberID)))(t)
 	_, err = n.Sync(ctx, "0", classic.SyncRequest{
-		Identity: first, Generation: rejoined.Generation, Assignments: map[string][]byte{first.MemberID: make([]byte, 300<<10)},
+		Identity: first, Generation: rejoined.Generation,
+		Assignments: map[string][]byte{first.MemberID: make([]byte, 300<<10)},
 	})
 	is(t, err, ErrGroupsFull)
 

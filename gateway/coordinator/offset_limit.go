@@ -68,7 +68,8 @@ func (c *Coordinator) reserveOffsetBytes(ctx context.Context, size int64, recent
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
-	if u.measuredAt.IsZero() || u.admitted > limit/measuresPerLimit || recent && time.Since(u.measuredAt) > measurePause {
+	outdated := u.measuredAt.IsZero() || u.admitted > limit/measuresPerLimit
+	if outdated || recent && time.Since(u.measuredAt) > measurePause {
 		measured, err := c.store.StoredOffsetBytes(ctx)
 		if err != nil {
 			return false, err
