@@ -14,6 +14,7 @@ services:
       - ./deploy/compose/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro,z
     ports:
       - 127.0.0.1:9092:9092
+      - 127.0.0.1:29092-29107:29092-29107
       - 127.0.0.1:9180:9180
     healthcheck:
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9180/readyz"]
@@ -28,14 +29,18 @@ services:
     command:
       - serve
       - --listen=0.0.0.0:9092
-      - --advertise=localhost:9092
+      # Each broker is listed on a port of its own. Letter case cannot tell them apart for a client on musl.
+      - --advertise=localhost:29092-29107
       - --listen=0.0.0.0:19092
-      - --advertise=kafka:19092
+      - --advertise=kafka:19092-19107
       - --http=0.0.0.0:9180
+      # The console is published on loopback only.
+      - --console-open-records
     # As variables, these also serve 'docker compose exec broker varve check'.
     environment:
       VARVE_POSTGRES: postgres://varve:varve@postgres:5432/varve?sslmode=disable
       VARVE_BUCKET: minio://minio:9000/varve?tls=false
+      VARVE_BROKERS: kafka:19092
       AWS_ACCESS_KEY_ID: varve
       AWS_SECRET_ACCESS_KEY: varve-secret
     deploy:

@@ -25,10 +25,13 @@ services:
     command:
       - serve
       - --listen=0.0.0.0:9092
-      - --advertise=localhost:9092
+      # Each broker is listed on a port of its own. Letter case cannot tell them apart for a client on musl.
+      - --advertise=localhost:29092-29107
       - --listen=0.0.0.0:19092
-      - --advertise=kafka:19092
+      - --advertise=kafka:19092-19107
       - --http=0.0.0.0:9180
+      # The console is published on loopback only.
+      - --console-open-records
       # Records reach the bucket while you watch.
       - --checkpoint-interval=2s
     deploy:

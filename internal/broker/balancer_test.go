@@ -3,11 +3,13 @@ package broker_test
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -94,7 +96,7 @@ func TestAPodIsReadyFromWhenItServesUntilItStops(t *testing.T) {
 	config := broker.Defaults()
 	config.PostgresURL, config.Bucket, config.DataDir = postgres.URL, cluster.Bucket, t.TempDir()
 	config.Listen, config.HTTP, config.Lease = []string{"127.0.0.1:0"}, "127.0.0.1:0", 2*time.Second
-	config.Logger = slog.New(slog.DiscardHandler)
+	config.Logger, config.TrustPostgresStorage = slog.New(slog.DiscardHandler), true
 	running := must.Get(broker.New(t.Context(), config))(t)
 	b := &brokertest.Broker{HTTPAddr: running.HTTPAddress()}
 	answers := func(path string, want int) func() bool {
@@ -129,4 +131,28 @@ func TestAPodIsReadyFromWhenItServesUntilItStops(t *testing.T) {
 		t.Error("the pod is ready while it stops")
 	}
 	announcing.Release()
+}
+
+// librdkafka needs brokers' addresses to differ, and musl finds a name in /etc/hosts only in its exact case.
+func TestBrokersThatShareARangeOfPortsKeepTheirNamesCase(t *testing.T) {
+	advertise := func(address string) brokertest.Option {
+		return func(c *broker.Config) { c.Advertise = []string{address} }
+	}
+	cluster := brokertest.NewCluster(t, advertise("localhost:29092-29093"))
+	for _, address := range []string{"localhost:9093-9092", "localhost:9092-", "localhost:0-9", "localhost:65535-65536"} {
+		if _, err := cluster.TryStart(advertise(address)); err == nil || !strings.Contains(err.Error(), "--advertise") {
+			t.Errorf("%s gave %v", address, err)
+		}
+	}
+	cluster.Start()
+	cluster.Start()
+	var listed []string
+	answer := brokertest.Do[*kmsg.MetadataResponse](cluster.Start().Dial(), &kmsg.MetadataRequest{Version: 9})
+	for _, b := range answer.Brokers {
+		listed = append(listed, fmt.Sprint(b.Host, ":", b.Port))
+	}
+	// Only a broker beyond the range falls back on letter case.
+	if want := []string{"localhost:29092", "localhost:29093", "Localhost:29092"}; !slices.Equal(listed, want) {
+		t.Errorf("the brokers are listed as %q, want %q", listed, want)
+	}
 }

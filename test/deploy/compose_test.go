@@ -57,6 +57,13 @@ func bringUp(s *stack) []string {
 	return []string{s.published("9092"), asName(s.address("kafka", nil, "19092"))}
 }
 
+// passRecordsInCompose also requires that brokers are listed as "localhost" in just that case,
+// the only one that musl finds.
+func passRecordsInCompose(t *testing.T, addr string, brokers int) string {
+	t.Helper()
+	return passRecordsVia(t, addr, brokers, func(told string) bool { return strings.HasPrefix(told, "localhost:") })
+}
+
 func TestComposeOnMinIO(t *testing.T) {
 	t.Parallel()
 	s := newStack(t, "docker-compose.yml")
@@ -64,7 +71,7 @@ func TestComposeOnMinIO(t *testing.T) {
 	first := slices.Clone(s.containers["broker"])
 	var topic string
 	for _, addr := range listeners {
-		topic = passRecords(t, addr, len(first))
+		topic = passRecordsInCompose(t, addr, len(first))
 	}
 
 	// With the first brokers gone, HAProxy can serve only by having found the new one.
@@ -75,12 +82,14 @@ func TestComposeOnMinIO(t *testing.T) {
 	}
 	s.awaitHealthy(s.containers["kafka"][0])
 	for _, addr := range listeners {
-		passRecords(t, addr, 1)
+		passRecordsInCompose(t, addr, 1)
 	}
 	console := "http://" + s.published("9180")
 	harness.Eventually(t, "the console", func() bool { return consoleStatus(t, console, "localhost") == "200" })
 	consoleAnswersTo(t, console, "localhost", "127.0.0.1")
-	for _, line := range [][]string{{"varve", "check", "--deep"}, {"varve", "replay", topic}} {
+	for _, line := range [][]string{
+		{"varve", "check", "--deep"}, {"varve", "replay", topic}, {"varve", "consume", topic},
+	} {
 		_, err := s.exec(added, line...)
 		check(t, err)
 	}
@@ -104,7 +113,7 @@ func TestComposeOnLocalStack(t *testing.T) {
 		t.Errorf("the bucket is %s, want the s3:// driver", url)
 	}
 	for _, addr := range bringUp(s) {
-		passRecords(t, addr, len(s.containers["broker"]))
+		passRecordsInCompose(t, addr, len(s.containers["broker"]))
 	}
 	s.up("smoke")
 	smoke := s.containers["smoke"][0]

@@ -121,6 +121,13 @@ func consoleAnswersTo(t *testing.T, url string, hosts ...string) {
 // The cluster must have that many brokers, and tell the client of no address but addr.
 func passRecords(t *testing.T, addr string, brokers int, options ...kgo.Opt) (topic string) {
 	t.Helper()
+	return passRecordsVia(t, addr, brokers, func(told string) bool { return strings.EqualFold(told, addr) }, options...)
+}
+
+// passRecordsVia is passRecords for a cluster that may tell the client of any address that is allowed.
+// No two brokers may be listed with the same string, on which librdkafka stalls.
+func passRecordsVia(t *testing.T, addr string, brokers int, allowed func(string) bool, options ...kgo.Opt) string {
+	t.Helper()
 	const partitions = 6
 	ctx, topic := harness.Context(t), fmt.Sprint("records-", topics.Add(1))
 	producer := newClient(t, addr, append(slices.Clip(options), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
@@ -133,10 +140,13 @@ func passRecords(t *testing.T, addr string, brokers int, options ...kgo.Opt) (to
 		check(t, err)
 		return len(listed) == brokers
 	})
+	seen := map[string]bool{}
 	for _, broker := range listed {
-		if told := net.JoinHostPort(broker.Host, fmt.Sprint(broker.Port)); !strings.EqualFold(told, addr) {
-			t.Fatalf("a client of %s is sent to %s", addr, told)
+		told := net.JoinHostPort(broker.Host, fmt.Sprint(broker.Port))
+		if !allowed(told) || seen[told] {
+			t.Fatalf("a client of %s is sent to %s, after %v", addr, told, seen)
 		}
+		seen[told] = true
 	}
 	_, err := admin.CreateTopic(ctx, partitions, 1, nil, topic)
 	check(t, err)

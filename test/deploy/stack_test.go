@@ -9,16 +9,20 @@ import (
 	"maps"
 	"net"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
+	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/test/harness"
 )
@@ -227,20 +231,28 @@ func (s *stack) awaitHealthy(c *container) {
 	}
 }
 
-var hostAndPort = regexp.MustCompile(`[a-z0-9.]+:\d+`)
+var hostAndPort = regexp.MustCompile(`[a-z0-9.]+:\d+(-\d+)?`)
 
 // relocate turns the addresses and paths that a container sees into this machine's.
 func (s *stack) relocate(c *container, text string) string {
 	text = hostAndPort.ReplaceAllStringFunc(text, func(addr string) string {
-		switch host, port, _ := strings.Cut(addr, ":"); {
+		host, ports, _ := strings.Cut(addr, ":")
+		port, last, isRange := strings.Cut(ports, "-")
+		switch {
 		case host == "0.0.0.0" || host == "127.0.0.1":
-			return s.address(c.name, c, port)
+			addr = s.address(c.name, c, port)
 		case host == "localhost":
-			return s.published(port)
+			addr = s.published(port)
 		case s.services[host].Image != "":
-			return asName(s.address(host, nil, port))
+			addr = asName(s.address(host, nil, port))
+		default:
+			return addr // The brokers' name is left to DNS.
 		}
-		return addr // The brokers' name is left to DNS.
+		if isRange {
+			_, moved, _ := strings.Cut(addr, ":")
+			addr += fmt.Sprint("-", s.number(moved)+s.number(last)-s.number(port))
+		}
+		return addr
 	})
 	for inside, outside := range c.paths {
 		if text == inside || strings.HasSuffix(text, "="+inside) {
@@ -248,6 +260,29 @@ func (s *stack) relocate(c *container, text string) string {
 		}
 	}
 	return text
+}
+
+func (s *stack) number(text string) int { return must.Get(strconv.Atoi(text))(s.t) }
+
+// portRuns counts the runs of ports that freePorts has tried.
+var portRuns atomic.Int32
+
+// freePorts returns the first address of a run of free ports, long enough for a range in a Compose file.
+// The runs lie below the ports that the harness gives out.
+func freePorts(t *testing.T) string {
+	const length, lowest, runs = 16, 2000, 400
+	for range runs {
+		first, free := lowest+(os.Getpid()*length+int(portRuns.Add(1)))%runs*length, true
+		for port := first; port < first+length && free; port++ {
+			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+			free = err == nil && listener.Close() == nil
+		}
+		if free {
+			return fmt.Sprint("127.0.0.1:", first)
+		}
+	}
+	t.Fatal("found no run of free ports")
+	return ""
 }
 
 func (s *stack) relocateAll(c *container, texts []string) []string {
@@ -262,7 +297,7 @@ func (s *stack) relocateAll(c *container, texts []string) []string {
 func (s *stack) address(name string, c *container, port string) string {
 	key := name + ":" + port
 	if s.ports[key] == "" && strings.HasPrefix(s.services[name].Image, "haproxy:") {
-		s.ports[key] = harness.FreeAddr(s.t)
+		s.ports[key] = freePorts(s.t)
 	}
 	if s.ports[key] != "" {
 		return s.ports[key]
