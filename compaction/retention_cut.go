@@ -44,7 +44,9 @@ func (j *Jobs) cutLogs(ctx context.Context, heads []metadata.LogHead) error {
 			mu.Lock()
 			defer mu.Unlock()
 			if first.LogStart > head.LogStart {
-				starts = append(starts, metadata.LogStart{Partition: head.Partition, Offset: first.LogStart, Overrides: head.Overrides})
+				starts = append(starts, metadata.LogStart{
+					Partition: head.Partition, Offset: first.LogStart, Overrides: head.Overrides,
+				})
 			}
 			if first.Timestamp != metadata.UnknownTimestamp {
 				firsts = append(firsts, first)
@@ -67,7 +69,9 @@ func (j *Jobs) cutLogs(ctx context.Context, heads []metadata.LogHead) error {
 // record then, if it got that far.
 func (j *Jobs) findCut(ctx context.Context, head metadata.LogHead) (metadata.FirstRecord, error) {
 	search := cutSearch{head: head, config: topicconfig.Resolve(head.Overrides)}
-	search.first = metadata.FirstRecord{Partition: head.Partition, LogStart: head.LogStart, Timestamp: metadata.UnknownTimestamp}
+	search.first = metadata.FirstRecord{
+		Partition: head.Partition, LogStart: head.LogStart, Timestamp: metadata.UnknownTimestamp,
+	}
 	rows, err := j.session.DatedSegmentsFrom(ctx, head.Partition, head.LogStart, segmentsPerCut)
 	for _, row := range rows {
 		if err != nil || search.ended || row.Postponed {
@@ -91,7 +95,8 @@ func (j *Jobs) searchSegment(ctx context.Context, row plan.Segment, search *cutS
 		if search.ended {
 			break
 		}
-		if block.End <= search.head.LogStart || block.Size == 0 || search.cutExpired(row, block.MaxTimestamp, block.End) {
+		if block.End <= search.head.LogStart || block.Size == 0 ||
+			search.cutExpired(row, block.MaxTimestamp, block.End) {
 			continue
 		}
 		loaded := chunk{row: row, Block: block}

@@ -66,7 +66,7 @@ func TestRetentionCutsAMergedBackfillWhenTheLimitIsLowered(t *testing.T) {
 	reads := r.calls.Count(buckettest.Read)
 	r.run(r.Expire)
 	must.Equal(t, "log start", 5, r.logStart("events", 0))
-	must.Equal(t, "reads, of the index and of the blocks at either end of the cut", 3, r.calls.Count(buckettest.Read)-reads)
+	must.Equal(t, "reads, of the index and of two blocks", 3, r.calls.Count(buckettest.Read)-reads)
 
 	r.setRetention("events", 5*oneDay)
 	r.run(r.Expire)

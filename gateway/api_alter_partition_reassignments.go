@@ -76,7 +76,9 @@ func checkReassignment(
 }
 
 // setReplicationFactors takes the factors, and returns the outcomes, by topic name.
-func (s *Server) setReplicationFactors(ctx context.Context, view *cluster.View, byName map[string]int16) map[string]error {
+func (s *Server) setReplicationFactors(
+	ctx context.Context, view *cluster.View, byName map[string]int16,
+) map[string]error {
 	var topics []metadata.TopicID
 	var factors []int16
 	for name, factor := range byName {

@@ -44,7 +44,9 @@ func (s *Server) createPartitions(ctx context.Context, c *call, req *kmsg.Create
 			outcomes[i] = growths.outcomes[n]
 		}
 		// Someone else grew these topics first, perhaps by less.
-		pending = slices.DeleteFunc(pending, func(i int) bool { return !errors.Is(outcomes[i], metadata.ErrPartitionCount) })
+		pending = slices.DeleteFunc(pending, func(i int) bool {
+			return !errors.Is(outcomes[i], metadata.ErrPartitionCount)
+		})
 	}
 
 	resp := kmsg.NewPtrCreatePartitionsResponse()

@@ -102,7 +102,8 @@ func (s *Server) newTopicSpec(name string, partitions int, overrides map[string]
 // describeCreated also answers a request that only validates. As in Kafka, that
 // gets an id that the topic might have had.
 func (s *Server) describeCreated(spec cluster.TopicSpec, result *kmsg.CreateTopicsResponseTopic) {
-	result.TopicID, result.NumPartitions, result.ReplicationFactor = spec.ID, int32(spec.Partitions), spec.ReplicationFactor
+	result.TopicID = spec.ID
+	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), spec.ReplicationFactor
 	overrides := spec.Settings.Overrides()
 	for _, setting := range topicconfig.Settings(s.settings.DefaultRetentionMs) {
 		value, overridden := overrides[setting.Name]

@@ -93,7 +93,9 @@ func checkDeletion(
 	if offset < 0 || offset > bounds.End {
 		return d, false, kerr.OffsetOutOfRange
 	}
-	start := metadata.LogStart{Partition: topic.Partitions[asked.Partition].ID, Offset: offset, Overrides: topic.Stored.Values}
+	start := metadata.LogStart{
+		Partition: topic.Partitions[asked.Partition].ID, Offset: offset, Overrides: topic.Stored.Values,
+	}
 	return deletion{partition: partition, start: start}, offset > bounds.Start, nil
 }
 

@@ -141,7 +141,7 @@ func (s *Server) brokerConfigs(node int) []describedConfig {
 		fixed("num.partitions", kmsg.ConfigTypeInt, strconv.Itoa(s.settings.DefaultPartitions),
 			"The partition count of a topic that is created without one."),
 		fixed("default.replication.factor", kmsg.ConfigTypeInt, "1",
-			"The replication factor of a topic that is created without one, unless min.insync.replicas calls for more."),
+			"The replication factor of a topic created without one, unless min.insync.replicas calls for more."),
 	}
 	for _, setting := range topicconfig.Settings(s.settings.DefaultRetentionMs) {
 		if setting.BrokerName != "" {

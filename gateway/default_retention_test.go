@@ -22,7 +22,9 @@ func (a adminConn) retention(topic string) string {
 	c := a.describe(4, kmsg.DescribeConfigsRequestResource{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"retention.ms"},
 	})[0].Configs[0]
-	sources := map[kmsg.ConfigSource]string{kmsg.ConfigSourceDefaultConfig: "default", kmsg.ConfigSourceDynamicTopicConfig: "own"}
+	sources := map[kmsg.ConfigSource]string{
+		kmsg.ConfigSourceDefaultConfig: "default", kmsg.ConfigSourceDynamicTopicConfig: "own",
+	}
 	return sources[c.Source] + " " + *c.Value
 }
 
@@ -59,7 +61,9 @@ func TestHistoryStaysWhicheverBrokerAppliesRetention(t *testing.T) {
 		return c.Int(`SELECT log_start FROM partitions p JOIN topics t ON t.id = topic_id WHERE name = 'brief'`) == 1
 	})
 	must.Equal(t, "logs that have expired", 1, c.Int(`SELECT count(*) FROM partitions WHERE log_start > 0`))
-	for topic, want := range map[string]string{"asked": "default -1", "demanded": "default -1", "brief": "default 60000"} {
+	for topic, want := range map[string]string{
+		"asked": "default -1", "demanded": "default -1", "brief": "default 60000",
+	} {
 		must.Equal(t, "retention of "+topic, want, a.retention(topic))
 	}
 }
@@ -111,7 +115,9 @@ UPDATE topics SET overrides = $1, layout_version = c.layout_version FROM c`, ove
 	}
 	replaceAll(`{"segment.ms": "7"}`)
 	must.Equal(t, "topics that it keeps for ever after it replaced their settings", 2, b.Int(keptForever))
-	for topic, want := range map[string]string{"orders": "default 604800000", "default": "default -1", "chosen": "default -1"} {
+	for topic, want := range map[string]string{
+		"orders": "default 604800000", "default": "default -1", "chosen": "default -1",
+	} {
 		must.Equal(t, "retention of "+topic, want, a.retention(topic))
 	}
 	replaceAll(`{"retention.ms": "5"}`)

@@ -68,7 +68,8 @@ func guardElectLeaders(g *gate, req *kmsg.ElectLeadersRequest) kmsg.Response {
 func guardAlterPartitionReassignments(g *gate, req *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
 	if g.demandOnCluster(access.Alter) != nil {
 		return &kmsg.AlterPartitionAssignmentsResponse{
-			Version: req.Version, AllowReplicationFactorChange: true, ErrorCode: clusterDenied, ErrorMessage: deniedMessage(),
+			Version: req.Version, AllowReplicationFactorChange: true,
+			ErrorCode: clusterDenied, ErrorMessage: deniedMessage(),
 		}
 	}
 	denied := withhold(&req.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool {

@@ -27,7 +27,8 @@ func TestARequestForManyTopicsTakesFewRoundTrips(t *testing.T) {
 	admin, conn, ctx := kadm.NewClient(b.Client()), b.Dial(), t.Context()
 	names := numberedTopics("orders", 300)
 	roundTrips := func() int {
-		return int(metricstest.Scrape(t, b.HTTPAddr).Sum("varve_postgres_statement_duration_seconds_count", "purpose", "other"))
+		samples := metricstest.Scrape(t, b.HTTPAddr)
+		return int(samples.Sum("varve_postgres_statement_duration_seconds_count", "purpose", "other"))
 	}
 	// The limit leaves room for the polls that go on meanwhile.
 	measure := func(what string, request func(), countSQL string) {
@@ -89,7 +90,8 @@ func TestARequestFillsTheClusterExactly(t *testing.T) {
 	b := brokertest.Start(t)
 	// Rows of an old layout version count, though the broker never loads them.
 	b.Exec(`
-INSERT INTO topics (id, name, overrides, layout_version) SELECT gen_random_uuid(), 't' || n, '{}', 0 FROM generate_series(3, 50000) n;
+INSERT INTO topics (id, name, overrides, layout_version)
+SELECT gen_random_uuid(), 't' || n, '{}', 0 FROM generate_series(3, 50000) n;
 INSERT INTO partitions (id, topic_id, index) OVERRIDING SYSTEM VALUE SELECT 1e6, id, 0 FROM topics WHERE name = 't3'`)
 	a := dialAdmin(t, b)
 	var specs []kmsg.CreateTopicsRequestTopic

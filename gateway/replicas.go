@@ -94,7 +94,7 @@ func checkReplicasOfExisting(view *cluster.View, nodes []int32) error {
 
 func checkReplicaNodes(view *cluster.View, nodes []int32) error {
 	if len(nodes) == 0 || len(nodes) > maxReplicationFactor {
-		return refuse(kerr.InvalidReplicaAssignment, "a partition must be assigned to 1 to %d brokers", maxReplicationFactor)
+		return refuse(kerr.InvalidReplicaAssignment, "a partition must have 1 to %d replicas", maxReplicationFactor)
 	}
 	for _, node := range nodes {
 		if !hasNode(view, node) {

@@ -103,5 +103,6 @@ func TestAReassignmentSetsTheReplicationFactor(t *testing.T) {
 		ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1",
 		Configs: []settingEdit{{Name: "leader.replication.throttled.rate", Op: kmsg.IncrementalAlterConfigOpDelete}},
 	}}}
-	a.want("clear a throttle", brokertest.Do[*kmsg.IncrementalAlterConfigsResponse](a.conn, clearThrottle).Resources[0].ErrorCode, nil)
+	cleared := brokertest.Do[*kmsg.IncrementalAlterConfigsResponse](a.conn, clearThrottle)
+	a.want("clear a throttle", cleared.Resources[0].ErrorCode, nil)
 }

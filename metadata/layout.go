@@ -77,7 +77,8 @@ type LayoutChange struct {
 
 // A read-only store does not migrate, so its schema may lack the last two columns.
 const (
-	changedTopicsSQL = selectTopicsSQL + `t.default_retention_ms, coalesce(t.replication_factor, 1)` + fromChangedTopicsSQL
+	changedTopicsSQL = selectTopicsSQL + `t.default_retention_ms,
+       coalesce(t.replication_factor, 1)` + fromChangedTopicsSQL
 
 	changedTopicsOfAnySchemaSQL = selectTopicsSQL + `(to_jsonb(t) ->> 'default_retention_ms')::bigint,
        coalesce((to_jsonb(t) ->> 'replication_factor')::int, 1)` + fromChangedTopicsSQL

@@ -37,13 +37,15 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
        CASE WHEN t.overrides ? 'retention.bytes'
             THEN (SELECT sum(size)::bigint FROM segments WHERE partition_id = p.id) ELSE 0 END,
        `+nowMillis+`,
-       coalesce((SELECT timestamp FROM first_records WHERE partition_id = p.id AND log_start = p.log_start), -1), first.*
+       coalesce((SELECT timestamp FROM first_records WHERE partition_id = p.id AND log_start = p.log_start), -1),
+       first.*
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL,
        LATERAL (`+selectDated+` WHERE partition_id = p.id ORDER BY end_offset LIMIT 1) first
  WHERE p.id > $1 ORDER BY p.id LIMIT $2`, after, limit)
 	heads, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (h LogHead, err error) {
 		err = row.Scan(append([]any{
-			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd, &h.Bytes, &h.Now, &h.FirstTimestamp,
+			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd,
+			&h.Bytes, &h.Now, &h.FirstTimestamp,
 		}, h.First.fields()...)...)
 		return h, err
 	})

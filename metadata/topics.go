@@ -105,7 +105,9 @@ func (s *Store) CreateTopics(ctx context.Context, topics []NewTopic) []error {
 			column(accepted, func(t NewTopic) map[string]string { return t.Settings.Values }),
 			column(accepted, func(t NewTopic) *int64 { return t.Settings.DefaultRetentionMs }),
 			column(accepted, func(t NewTopic) int16 { return t.ReplicationFactor }), version)
-		queuePartitions(&batch, column(accepted, func(t NewTopic) Growth { return Growth{Topic: t.ID, Leaders: t.Leaders} }))
+		queuePartitions(&batch, column(accepted, func(t NewTopic) Growth {
+			return Growth{Topic: t.ID, Leaders: t.Leaders}
+		}))
 		return tx.SendBatch(ctx, &batch).Close()
 	})
 }
@@ -116,9 +118,9 @@ func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []NewTopic) (map[st
 	for _, t := range topics {
 		partitions += len(t.Leaders)
 	}
-	taken := map[string]error{}
+	names, taken := column(topics, func(t NewTopic) string { return t.Name }), map[string]error{}
 	var batch pgx.Batch
-	batch.Queue(takenNamesSQL, column(topics, func(t NewTopic) string { return t.Name })).Query(func(rows pgx.Rows) error {
+	batch.Queue(takenNamesSQL, names).Query(func(rows pgx.Rows) error {
 		var name string
 		var live bool
 		_, err := pgx.ForEachRow(rows, []any{&name, &live}, func() error {
@@ -135,11 +137,12 @@ func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []NewTopic) (map[st
 	return taken, room, tx.SendBatch(ctx, &batch).Close()
 }
 
-// CreateTopic is CreateTopics for one topic that takes no default retention.
+// CreateTopic is CreateTopics for one topic whose default retention is for ever.
 func (s *Store) CreateTopic(
 	ctx context.Context, name string, overrides map[string]string, leaders []SessionID,
 ) (TopicID, error) {
-	topic := NewTopic{ID: uuid.New(), Name: name, Settings: topicconfig.Store(overrides, topicconfig.Forever), Leaders: leaders}
+	settings := topicconfig.Store(overrides, topicconfig.Forever)
+	topic := NewTopic{ID: uuid.New(), Name: name, Settings: settings, Leaders: leaders}
 	return topic.ID, s.CreateTopics(ctx, []NewTopic{topic})[0]
 }
 

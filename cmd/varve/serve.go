@@ -92,7 +92,7 @@ func brokerFlags(config *broker.Config) []cli.Flag {
 		},
 		&cli.GenericFlag{
 			Name: "default-retention", Value: (*retentionFlag)(&config.Gateway.DefaultRetentionMs),
-			Usage: "`TIME` for which a topic created without retention.ms keeps its records; topics that exist keep theirs",
+			Usage: "`TIME` for which a new topic without retention.ms keeps its records",
 		},
 	}, slices.Concat(logFlags(config), consoleFlags(&config.Console), limitFlags(config), securityFlags(&config.Security))...)
 }

@@ -24,7 +24,7 @@ func (r *retentionFlag) Set(text string) error {
 		return fmt.Errorf("%w, or forever", err)
 	}
 	if duration < time.Millisecond {
-		return errors.New("a retention of 0 could mean no limit or no time at all; write forever, or a time such as 30d")
+		return errors.New("a retention of 0 could mean no limit or no time; write forever, or a time such as 30d")
 	}
 	*r = retentionFlag(duration.Milliseconds())
 	return nil

@@ -18,7 +18,8 @@ func TestDefaultRetentionIsReadAsPeopleTypeIt(t *testing.T) {
 		must.Equal(t, text, []retentionFlag{want, want}, []retentionFlag{got, again})
 	}
 	for text, cause := range map[string]string{
-		"0": "could mean no limit", "0s": "could mean no limit", "604800000": "no unit", "6M": "months", "-2": "forever",
+		"0": "could mean no limit", "0s": "could mean no limit", "604800000": "no unit",
+		"6M": "months", "-2": "forever",
 	} {
 		if err := new(retentionFlag).Set(text); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: got %v, want an error that says %q", text, err, cause)

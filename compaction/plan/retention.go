@@ -41,7 +41,8 @@ func Expired(head metadata.LogHead, config topicconfig.Config, timestamp int64) 
 // Overdue reports whether a record of that time has outstayed retention.ms by
 // more than the part of it that a segment may span.
 func Overdue(head metadata.LogHead, config topicconfig.Config, timestamp int64) bool {
-	return Expired(head, config, timestamp) && head.Now-timestamp-config.RetentionMs > config.RetentionMs/retentionSlices
+	outstayed := head.Now - timestamp - config.RetentionMs
+	return Expired(head, config, timestamp) && outstayed > config.RetentionMs/retentionSlices
 }
 
 // MayNeedCut reports whether to read the first record of a log whose first segment

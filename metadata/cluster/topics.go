@@ -61,8 +61,8 @@ func (m *Member) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
 	}
 }
 
-// CreateTopic is CreateTopics for one topic that takes no default retention. It
-// returns the topic as the view now has it.
+// CreateTopic is CreateTopics for one topic whose default retention is for ever.
+// It returns the topic as the view now has it.
 func (m *Member) CreateTopic(
 	ctx context.Context, name string, partitions int, overrides map[string]string,
 ) (*metadata.Topic, error) {

@@ -84,7 +84,9 @@ func (v *View) apply(change metadata.LayoutChange) (*View, bool) {
 		next.Shards[shard.ID] = shard
 	}
 	next.topicSet = v.with(change.Version, change.Topics)
-	maps.DeleteFunc(next.byID, func(_ metadata.TopicID, t *metadata.Topic) bool { return t.Deleted && !next.hasLeader(t) })
+	maps.DeleteFunc(next.byID, func(_ metadata.TopicID, t *metadata.Topic) bool {
+		return t.Deleted && !next.hasLeader(t)
+	})
 	return next, true
 }
 

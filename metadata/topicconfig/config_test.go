@@ -44,7 +44,8 @@ func TestResolveReadsEveryHonouredSetting(t *testing.T) {
 	want := Config{
 		Compact: true, RetentionMs: 1, RetentionBytes: 2, SegmentMs: 3, SegmentBytes: 4000000,
 		DeleteRetentionMs: 5, MinCompactionLagMs: 6, MaxCompactionLagMs: 7, MinCleanableDirtyRatio: 0.25,
-		MaxMessageBytes: 9, LogAppendTime: true, TimestampBeforeMaxMs: 10, TimestampAfterMaxMs: 11, MinInSyncReplicas: 1,
+		MaxMessageBytes: 9, LogAppendTime: true, TimestampBeforeMaxMs: 10, TimestampAfterMaxMs: 11,
+		MinInSyncReplicas: 1,
 	}
 	if diff := cmp.Diff(want, Resolve(overrides)); diff != "" {
 		t.Error(diff)

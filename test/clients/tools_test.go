@@ -108,8 +108,10 @@ func testTopics(t *testing.T, c cluster) {
 func testReplicas(t *testing.T, c cluster) {
 	const topic = " --topic replicated"
 	c.run(t, "TopicCommand", "--create --partitions 1 --replication-factor 5 --config min.insync.replicas=2"+topic)
-	requireLines(t, c.run(t, "TopicCommand", "--describe"+topic), 1, "ReplicationFactor: 5 Configs: min.insync.replicas=2$")
-	const sick = "--describe --under-min-isr-partitions --at-min-isr-partitions --under-replicated-partitions --unavailable-partitions"
+	described := c.run(t, "TopicCommand", "--describe"+topic)
+	requireLines(t, described, 1, "ReplicationFactor: 5 Configs: min.insync.replicas=2$")
+	const sick = "--describe --under-min-isr-partitions --at-min-isr-partitions " +
+		"--under-replicated-partitions --unavailable-partitions"
 	requireLines(t, c.run(t, "TopicCommand", sick+topic), 0, "Partition:")
 
 	plan := filepath.Join(t.TempDir(), "plan.json")
@@ -119,7 +121,7 @@ func testReplicas(t *testing.T, c cluster) {
 	}
 	const reassign = "reassign.ReassignPartitionsCommand"
 	requireLines(t, c.run(t, reassign, "--execute --reassignment-json-file "+plan), 1, "^Successfully started")
-	requireLines(t, c.run(t, reassign, "--verify --reassignment-json-file "+plan), 1, "^Clearing broker-level throttles")
+	requireLines(t, c.run(t, reassign, "--verify --reassignment-json-file "+plan), 1, "^Clearing broker-level")
 	requireLines(t, c.run(t, "TopicCommand", "--describe"+topic), 1, "ReplicationFactor: 1 ")
 	requireLines(t, c.run(t, "TopicCommand", sick+topic), 0, "Partition:")
 }

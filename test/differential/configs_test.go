@@ -157,7 +157,8 @@ func incrementalAlterConfigsCases(c *cases) {
 	c.add("unknown topic", func(s *script) { s.ask(editConfigs(s.name, set("segment.ms", "6"))) })
 	c.add("unknown topic and an illegal value", func(s *script) { s.ask(editConfigs(s.name, set("segment.ms", "0"))) })
 	c.add("delete a broker's throttle", func(s *script) {
-		req := editConfigs(strconv.Itoa(int(s.broker.node)), edit{Name: "leader.replication.throttled.rate", Op: remove})
+		node := strconv.Itoa(int(s.broker.node))
+		req := editConfigs(node, edit{Name: "leader.replication.throttled.rate", Op: remove})
 		req.Resources[0].ResourceType = kmsg.ConfigResourceTypeBroker
 		s.ask(req)
 	})
