@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, outside]
+  build-tags: [integration, outside, upgrade]
 
 linters:
   default: standard

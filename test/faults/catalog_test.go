@@ -110,13 +110,26 @@ func stopAll(r *rig) { restartTogether(r, r.nodes) }
 func restartTogether(r *rig, nodes []*node) {
 	for _, n := range nodes {
 		n.Terminate()
+		r.linger(30 * time.Millisecond)
 	}
 	for _, n := range nodes {
 		n.WaitStopped()
 	}
+	if len(nodes) == len(r.nodes) {
+		requireAllInBucket(r)
+	}
 	r.linger(600 * time.Millisecond)
 	for _, n := range nodes {
 		n.Launch()
+	}
+}
+
+func requireAllInBucket(r *rig) {
+	if left := r.count(`
+SELECT count(*) FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS j(id, end_offset)
+  JOIN partitions p ON p.id = j.id AND p.tiered_end < j.end_offset
+  JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL`); left > 0 {
+		r.t.Errorf("all brokers stopped cleanly, and %d ranges of the journal are not in the bucket", left)
 	}
 }
 

@@ -66,13 +66,7 @@ func TestFaults(t *testing.T) {
 				run.suffer(f)
 				run.requireNoViolation()
 			}
-			for _, w := range run.workloads {
-				w.finish()
-			}
-			run.requireNoViolation()
-			for _, check := range finalChecks {
-				check(run.rig)
-			}
+			run.finish()
 		})
 	}
 }
@@ -113,6 +107,17 @@ func startRun(t *testing.T, s setup) *run {
 	}
 	r.awaitProgress()
 	return r
+}
+
+// finish ends the workloads, and makes the last checks.
+func (r *run) finish() {
+	for _, w := range r.workloads {
+		w.finish()
+	}
+	r.requireNoViolation()
+	for _, check := range finalChecks {
+		check(r.rig)
+	}
 }
 
 func (r *run) saveLogs() {

@@ -27,12 +27,17 @@ var brokerFlags = []string{
 	"--disk-budget", "8MiB", "--cache-size", "2MiB", "--compaction-interval", "1s", "--gc-grace", "3s",
 }
 
+// The rig's Postgres runs without fsync.
+const trustStorage = "--trust-postgres-storage"
+
 // setup is what differs between runs.
 type setup struct {
 	seed       uint64
 	oneAddress bool
 	// binary replaces the build of this checkout.
 	binary string
+	// released says that binary is the last release, which lacks the newer flags.
+	released bool
 	// noInline keeps record bytes out of Postgres.
 	noInline bool
 }
@@ -64,7 +69,10 @@ type rig struct {
 }
 
 func startRig(t *testing.T, s setup) *rig {
-	flags := append([]string{"--lease", leaseFlag.String(), "--trust-postgres-storage"}, brokerFlags...)
+	flags := append([]string{"--lease", leaseFlag.String()}, brokerFlags...)
+	if !s.released {
+		flags = append(flags, trustStorage)
+	}
 	if s.noInline {
 		flags = append(flags, "--journal-inline-rate", "0")
 	}
