@@ -34,7 +34,7 @@ type connection struct {
 	socket  net.Conn
 	in      *bufio.Reader
 	client  *client
-	queue   chan finisher
+	queue   *queue
 	peers   forwarder
 	loginBy time.Time
 	// exclusive closes when the last request that is not pipelined has finished.
@@ -60,7 +60,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	who.tenant.Evict = func(cause *limit.Error) { end(cause) }
 	hungUp := make(chan struct{})
 	who.hungUp, who.serial = hungUp, s.accepted.Add(1)
-	c := &connection{server: s, socket: socket, client: who, queue: make(chan finisher, maxPipelined)}
+	c := &connection{server: s, socket: socket, client: who, queue: newQueue()}
 	c.in = bufio.NewReaderSize(socket, readBufferBytes)
 	c.loginBy = time.Now().Add(s.settings.LoginTimeout)
 	defer who.backlog.abandon()
@@ -69,7 +69,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	var readErr error
 	var reader sync.WaitGroup
 	reader.Go(func() {
-		defer close(c.queue)
+		defer c.queue.close()
 		defer close(hungUp)
 		defer c.peers.endRequests()
 		readErr = c.readLoop(ctx)

@@ -33,16 +33,6 @@ func (c *connection) readLoop(ctx context.Context) error {
 	}
 }
 
-// enqueue passes a request to the writer.
-func (c *connection) enqueue(ctx context.Context, finish finisher) error {
-	select {
-	case c.queue <- finish:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // awaitRequest watches the socket even while a request is parked, so that a
 // long poll ends when its client goes.
 func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {

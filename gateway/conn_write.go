@@ -11,7 +11,7 @@ import (
 )
 
 func (c *connection) writeLoop(ctx context.Context) error {
-	for finish := range c.queue {
+	for finish := range c.queue.all {
 		r, err := finish(ctx)
 		if err == nil && len(r.buffers) > 0 {
 			err = c.write(r)
