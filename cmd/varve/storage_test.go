@@ -62,8 +62,9 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 {"value":"three","timestamp":1772496000000}`, "produce orders --create --format json")
 	original := old.do("consume orders --json")
 	clusterID := decoded[client.Cluster](old, "cluster describe").ID
-	fails("restore --postgres "+old.broker.PostgresURL, "in use")
+	fails("restore --postgres "+old.broker.PostgresURL, "still serving")
 	old.broker.Stop()
+	fails("restore --postgres "+old.broker.PostgresURL, "already holds a cluster")
 
 	stdout, stderr := succeeds("replay orders --json")
 	mentions(t, stdout, strings.Fields(original)...)
