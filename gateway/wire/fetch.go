@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"net"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,11 +12,19 @@ import (
 // Smaller chunks are cheaper to copy than to write on their own.
 const minReferencedChunk = 4 << 10
 
+// emptyPartitionBytes is the most that a partition with no records takes in a response.
+const emptyPartitionBytes = 42
+
 // EncodeFetch is EncodeResponse, except that it refers to the records instead
 // of copying them, and writes no tagged fields. records is called for each
 // partition in turn.
 func EncodeFetch(correlationID int32, resp *kmsg.FetchResponse, records func() [][]byte) net.Buffers {
 	w := gatherWriter{tail: responseHeader(correlationID, resp.IsFlexible()), flexible: resp.IsFlexible()}
+	entries := len(resp.Topics)
+	for i := range resp.Topics {
+		entries += len(resp.Topics[i].Partitions)
+	}
+	w.tail = slices.Grow(w.tail, entries*emptyPartitionBytes)
 	if resp.Version >= 1 {
 		w.tail = kbin.AppendInt32(w.tail, resp.ThrottleMillis)
 	}
