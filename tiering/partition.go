@@ -52,6 +52,7 @@ type Partition struct {
 	mustReach int64
 	lastFlush *journal.Flush
 	watchers  map[wake.Signal]struct{}
+	waiters   wake.Watchers
 }
 
 // hotExtent is an extent with its place in the partition's history.
@@ -162,7 +163,15 @@ func (p *Partition) Unwatch(signal wake.Signal) {
 	delete(p.watchers, signal)
 }
 
+// Notify has w notified whenever the bounds move or the partition stops, until w stops.
+func (p *Partition) Notify(w *wake.Watcher) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiters.Add(w)
+}
+
 func (p *Partition) notifyWatchers() {
+	p.waiters.Notify()
 	for signal := range p.watchers {
 		signal.Notify()
 	}
