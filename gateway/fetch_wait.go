@@ -102,21 +102,17 @@ func (f *fetch) keptBytes(c *call) int64 {
 }
 
 func (f *fetch) watch(ctx context.Context, hungUp <-chan struct{}, maxWait time.Duration) {
-	moved := wake.NewSignal()
+	moved := wake.NewWatcher()
+	defer moved.Stop()
 	for _, wanted := range f.wanted {
-		wanted.partition.Watch(moved)
+		wanted.partition.Notify(moved)
 	}
-	defer func() {
-		for _, wanted := range f.wanted {
-			wanted.partition.Unwatch(moved)
-		}
-	}()
 	timeout := time.NewTimer(maxWait)
 	defer timeout.Stop()
 	for waiting := true; waiting && !f.ready(); {
 		waiting = false
 		select {
-		case <-moved:
+		case <-moved.Signal:
 			waiting = true
 		case <-timeout.C:
 		case <-hungUp:

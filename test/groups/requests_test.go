@@ -252,9 +252,12 @@ func TestAnyBrokerReadsAnyGroup(t *testing.T) {
 	second.want("commit", second.commit(group, member, 1, 0, ""), nil)
 	first.want("heartbeat elsewhere", first.heartbeat(group, member, 1), kerr.NotCoordinator)
 	first.want("delete elsewhere", first.deleteGroup(group), kerr.NotCoordinator)
-	read := func(c *wire) []any { return []any{c.fetch(group), c.list(nil, nil), fmt.Sprint(c.describe(group))} }
+	read := func(c *wire) []any { return []any{c.fetch(group), fmt.Sprint(c.describe(group))} }
 	if diff := cmp.Diff(read(second), read(first)); diff != "" {
 		t.Error(diff)
+	}
+	if own, other := second.list(nil, nil), first.list(nil, nil); len(own) != 1 || own[0] != group || len(other) > 0 {
+		t.Errorf("the coordinator lists %q, and the other broker %q", own, other)
 	}
 
 	used := map[int32]bool{}

@@ -40,7 +40,8 @@ func TestApiVersions(t *testing.T) {
 	refusal := resp.(*kmsg.ApiVersionsResponse)
 	expectCode(t, "a version from the future", refusal.ErrorCode, kerr.UnsupportedVersion)
 	for version := range refusal.ApiKeys[0].MaxVersion + 1 {
-		req := &kmsg.ApiVersionsRequest{Version: version, ClientSoftwareName: "test", ClientSoftwareVersion: "1.0"}
+		req := kmsg.NewPtrApiVersionsRequest()
+		req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = version, "test", "1.0"
 		keys := brokertest.Do[*kmsg.ApiVersionsResponse](conn, req).ApiKeys
 		if len(keys) == 0 || slices.ContainsFunc(keys, func(k kmsg.ApiVersionsResponseApiKey) bool {
 			return k.MinVersion != 0 || k.MaxVersion > kmsg.RequestForKey(k.ApiKey).MaxVersion()
