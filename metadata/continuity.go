@@ -105,8 +105,14 @@ func fencedIfGone(err error) error {
 // confirmed to an earlier session. It records that, so that no other broker
 // gives the lost offsets out again, and neither does this one after a restart.
 func (s *Store) RequireProgress(ctx context.Context, p Progress) error {
+	// The loss must be recorded in the server that showed it.
+	conn, err := s.pool.Acquire(ctx)
+	if err != nil {
+		return fmt.Errorf("look up the last session: %w", err)
+	}
+	defer conn.Release()
 	var commits, renewals int64
-	err := s.pool.QueryRow(ctx, `SELECT commit_number, renewals FROM sessions WHERE id = $1`, p.Session).
+	err = conn.QueryRow(ctx, `SELECT commit_number, renewals FROM sessions WHERE id = $1`, p.Session).
 		Scan(&commits, &renewals)
 	var lost string
 	switch missing := errors.Is(err, pgx.ErrNoRows); {
@@ -122,7 +128,7 @@ func (s *Store) RequireProgress(ctx context.Context, p Progress) error {
 	default:
 		return nil
 	}
-	if _, err := s.pool.Exec(ctx, `UPDATE cluster SET lost_commits = coalesce(lost_commits, $1)`, lost); err != nil {
+	if _, err := conn.Exec(ctx, `UPDATE cluster SET lost_commits = coalesce(lost_commits, $1)`, lost); err != nil {
 		return fmt.Errorf("record that commits are lost (%s): %w", lost, err)
 	}
 	return lostCommitsError(lost)

@@ -14,9 +14,10 @@ import (
 const databaseSQL = `concat((SELECT oid FROM pg_database WHERE datname = current_database()), '/',
                             (SELECT xmin FROM varve_migrations ORDER BY id LIMIT 1))`
 
-// connectedSQL says whether the broker of the session s has a connection to this database.
+// connectedSQL says whether the broker of the session s has a connection to this
+// database. A pooler may add the client's address to the name.
 const connectedSQL = `
-EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'varve ' || s.id)`
+EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND starts_with(application_name, 'varve ' || s.id))`
 
 // OpenedSession is a session that is not fenced.
 type OpenedSession struct {
@@ -47,9 +48,7 @@ SELECT id, place, peer_address, draining, pg_is_in_recovery() OR `+connectedSQL+
 // Each partition goes on at an epoch that no client has seen, from a restore
 // point that tells consumers which had read further where the log now ends.
 const adoptPartitionsSQL = `
-WITH journaled AS (
-    SELECT r.id, max(r.end_offset) AS end_offset
-      FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS r(id, end_offset) GROUP BY r.id
+WITH journaled AS (` + journalEndsSQL + `
 ), moved AS (
     UPDATE partitions SET leader = NULL, leader_epoch = (SELECT max(leader_epoch) FROM partitions) + $1
     RETURNING id, leader_epoch, tiered_end
@@ -57,10 +56,10 @@ WITH journaled AS (
 INSERT INTO restore_points (partition_id, leader_epoch, end_offset)
 SELECT id, leader_epoch, greatest(tiered_end, end_offset) FROM moved LEFT JOIN journaled USING (id)`
 
-// Adopt makes this database the next incarnation of its cluster, whatever it
-// may have lost. Leader epochs and producer ids leap over any that the lost
-// commits used. No broker may be running, and the bucket must then be bound again.
-func (s *Store) Adopt(ctx context.Context, epochLeap int32, producerIDLeap int64) error {
+// Adopt makes this database a new incarnation of its cluster, whatever it may
+// have lost. Leader epochs and producer ids leap over any that the lost commits
+// used. No broker may be running, and the bucket must have the new marker.
+func (s *Store) Adopt(ctx context.Context, incarnation int64, epochLeap int32, producerIDLeap int64) error {
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		var batch pgx.Batch
 		batch.Queue(`UPDATE sessions SET fenced = true WHERE NOT fenced`)
@@ -70,7 +69,7 @@ func (s *Store) Adopt(ctx context.Context, epochLeap int32, producerIDLeap int64
 		// A restore needs the restore points, so no checkpoint may come before the next catalog.
 		batch.Queue(`UPDATE catalog SET digest = NULL, topics_digest = NULL, last_partition = 0`)
 		batch.Queue(`DELETE FROM bucket_serials`)
-		batch.Queue(`UPDATE cluster SET incarnation = incarnation + 1, bucket_bound = false, lost_commits = NULL`)
+		batch.Queue(`UPDATE cluster SET incarnation = $1, lost_commits = NULL`, incarnation)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
 	if err != nil {

@@ -24,6 +24,8 @@ const (
 	stateDuplicateTable  = "42P07"
 	stateUndefinedTable  = "42P01"
 	stateUndefinedColumn = "42703"
+	stateLockTimeout     = "55P03"
+	stateDeadlock        = "40P01"
 	stateNoSchema        = "3F000"
 )
 

@@ -186,7 +186,7 @@ func (s *Store) ListenForHints(ctx context.Context, wake func()) error {
 }
 
 func (s *Store) listen(ctx context.Context, channel string, wake func()) error {
-	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
+	conn, err := s.connect(ctx)
 	if err != nil {
 		return err
 	}

@@ -31,14 +31,20 @@ SELECT EXISTS (TABLE ended)`, s.id).QueryRow(func(row pgx.Row) error { return ro
 	return ended, nil
 }
 
-// UncheckpointedPartitions returns the live partitions that have records in the journal alone.
+// journalEndsSQL gives, by partition id, the end of its last range in the journal.
+const journalEndsSQL = `
+SELECT r.id, max(r.end_offset) AS end_offset
+  FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS r(id, end_offset) GROUP BY r.id`
+
+// UncheckpointedPartitions returns the live partitions that have records in the
+// journal alone, or lack the marker of a transaction that has been decided.
 func (s *Store) UncheckpointedPartitions(ctx context.Context) ([]Seat, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT p.id, coalesce(p.leader, '00000000-0000-0000-0000-000000000000'), p.leader_epoch
-  FROM (SELECT r.id, max(r.end_offset) AS end_offset
-          FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS r(id, end_offset) GROUP BY r.id) j
-  JOIN partitions p ON p.id = j.id AND p.tiered_end < j.end_offset
-  JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL`)
+  FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
+  LEFT JOIN (`+journalEndsSQL+`) j ON j.id = p.id
+ WHERE p.tiered_end < j.end_offset
+    OR p.id IN (SELECT partition_id FROM transaction_partitions WHERE commits IS NOT NULL)`)
 	seats, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Seat])
 	if err != nil {
 		return nil, fmt.Errorf("look for records that are not in the bucket: %w", err)

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
+
+	"github.com/varvelog/varve/internal/wake"
 )
 
 // ErrSchemaTooNew means that a later Varve has changed the schema in a way that
@@ -20,10 +23,21 @@ var ErrSchemaTooNew = errors.New("the database's schema does not admit this vers
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// migrate uses its own connection, free of the short timeouts of the others.
-// Brokers that start together take turns through an advisory lock.
+// A migration that waits for a table's lock holds up every statement that comes
+// after it, journal commits included. So it waits only briefly, and tries again.
+const (
+	migrationLockSQL  = `SET lock_timeout = '250ms'`
+	migrationPause    = time.Second
+	migrationAttempts = 60
+)
+
+// migrate uses its own connection, free of the other timeouts. Brokers that
+// start together take turns through an advisory lock.
 func migrate(ctx context.Context, config pgx.ConnConfig) error {
-	db := stdlib.OpenDB(config)
+	db := stdlib.OpenDB(config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, migrationLockSQL)
+		return err
+	}))
 	defer func() { _ = db.Close() }()
 	if err := db.PingContext(ctx); err != nil {
 		return err
@@ -45,10 +59,22 @@ func migrate(ctx context.Context, config pgx.ConnConfig) error {
 	if _, err := db.ExecContext(ctx, repairMigrationIDsSQL); err != nil && sqlState(err) != stateUndefinedTable {
 		return fmt.Errorf("look at the table of migrations: %w", err)
 	}
-	if _, err := provider.Up(ctx); err != nil {
+	if err := applyMigrations(ctx, provider); err != nil {
 		return fmt.Errorf("migrate the database: %w", err)
 	}
 	return admitsThisBinary(db.QueryRowContext(ctx, minMigrationSQL))
+}
+
+func applyMigrations(ctx context.Context, provider *goose.Provider) error {
+	for attempt := 1; ; attempt++ {
+		_, err := provider.Up(ctx)
+		if state := sqlState(err); state != stateLockTimeout && state != stateDeadlock {
+			return err
+		}
+		if attempt == migrationAttempts || !wake.Sleep(ctx, migrationPause) {
+			return fmt.Errorf("a long transaction, such as that of pg_dump, is using its tables: start again after it (%w)", err)
+		}
+	}
 }
 
 const minMigrationSQL = `SELECT min_migration FROM cluster`

@@ -67,7 +67,7 @@ func (s *Store) LockForRestore(ctx context.Context) (unlock func(), err error) {
 	_, err = conn.Exec(ctx, `SET lock_timeout = '2s'; SELECT pg_advisory_lock(hashtext('varve restore'), hashtext(current_schema()))`)
 	if err != nil {
 		unlock()
-		if sqlState(err) == "55P03" {
+		if sqlState(err) == stateLockTimeout {
 			return nil, fmt.Errorf("%w: another restore is writing to it", ErrInUse)
 		}
 		return nil, fmt.Errorf("lock the database: %w", err)

@@ -60,11 +60,12 @@ func repairSequences(ctx context.Context, db querier, journalID int64) error {
 		var batch pgx.Batch
 		// Brokers take turns, so that none sets a sequence back.
 		batch.Queue(`SELECT FROM cluster FOR NO KEY UPDATE`)
-		batch.Queue(`SELECT setval(name, needed + $2) FROM (`+sequenceNeedsSQL+`) s WHERE next < needed`,
-			journalID, int64(sequenceLeap))
 		// Rows may have been given low ids already, so takeovers read the whole journal.
 		batch.Queue(`
 UPDATE partitions SET replay_from = 0 WHERE id IN (SELECT id FROM partitions ORDER BY id FOR NO KEY UPDATE)`)
+		// This comes last, since a rollback does not undo it.
+		batch.Queue(`SELECT setval(name, needed + $2) FROM (`+sequenceNeedsSQL+`) s WHERE next < needed`,
+			journalID, int64(sequenceLeap))
 		return tx.SendBatch(ctx, &batch).Close()
 	})
 	if err != nil {

@@ -9,6 +9,10 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// QueueingSlack allows for garbage being dated by the start of its transaction,
+// which may see changes that commit later, but by less than this.
+const QueueingSlack = time.Minute
+
 // BucketSerial is a point in the database's history that the bucket is told of.
 // The zero value stands for a bucket that has none.
 type BucketSerial struct {

@@ -56,6 +56,10 @@ RETURNING `+serverRunSQL,
 	if err != nil {
 		return nil, fmt.Errorf("open a session: %w", err)
 	}
+	if s.firstServerRun.Load() != serverRun {
+		// What the caller has verified, it may have verified on another server.
+		return nil, errors.New("open a session: Postgres restarted or failed over meanwhile")
+	}
 	session := &Session{Store: s, lease: reg.Lease, requireDurable: reg.RequireDurable}
 	session.past.newestSerial = reg.NewestSerial
 	session.past.verified.Store(serverRun)
@@ -113,6 +117,9 @@ func (s *Session) Renew(ctx context.Context, inlineDemand int64) (Renewal, error
 	err := s.leaseConn.QueryRow(ctx, renewSQL, s.id, s.lease, inlineDemand, confirmed.Commits, confirmed.Renewals).
 		Scan(&r.At, &r.Lapsed, &renewals, &unsafeSettings)
 	if err != nil {
+		// The cluster may be restored into another database during the outage, so
+		// the next connection compares this one with the bucket again.
+		s.past.verified.Store("")
 		return Renewal{}, fmt.Errorf("renew the lease: %w", fencedIfGone(err))
 	}
 	if s.requireDurable && len(unsafeSettings) > 0 {
@@ -137,7 +144,7 @@ func (s *Session) Fence(ctx context.Context, other SessionID, lapsedAt time.Time
 	// A frozen broker may hold the lock on its own row, or on others.
 	_, err := s.fenceConn.Exec(ctx, `
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
- WHERE application_name = $1 AND usename = current_user
+ WHERE starts_with(application_name, $1) AND usename = current_user
    AND EXISTS (SELECT FROM sessions WHERE id = $2 AND NOT fenced AND lease_expires < $3)`,
 		applicationName(other), other, lapsedAt)
 	if err != nil {

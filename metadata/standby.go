@@ -32,11 +32,8 @@ func (s *Store) readDurably(ctx context.Context, reads *pgx.Batch) error {
 }
 
 // Reconnect drops the connections, which after a failover may lead to the old
-// primary. That still answers reads, with what is no longer true. The
-// next connection compares the database with the bucket again, since the cluster
-// may have been restored into another database during the outage.
+// primary. That still answers reads, with what is no longer true.
 func (s *Session) Reconnect() {
-	s.past.verified.Store("")
 	s.pool.Reset()
 	s.journalConn.Reset()
 	s.fenceConn.Reset()

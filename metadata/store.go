@@ -57,6 +57,8 @@ type Store struct {
 	counters metrics.Postgres
 	// session is nil until OpenSession.
 	session atomic.Pointer[Session]
+	// firstServerRun names the run of the server that the first connection reached.
+	firstServerRun atomic.Value
 	// passwordRefused says that the server refused the password of the last new connection.
 	passwordRefused atomic.Bool
 }
@@ -146,6 +148,15 @@ func rereadSecrets(url string, config *pgx.ConnConfig) {
 	}
 }
 
+// connect opens a connection that belongs to no pool.
+func (s *Store) connect(ctx context.Context) (*pgx.Conn, error) {
+	config := s.config.ConnConfig.Copy()
+	if err := s.config.BeforeConnect(ctx, config); err != nil {
+		return nil, err
+	}
+	return pgx.ConnectConfig(ctx, config)
+}
+
 // prepareConnection runs on each new connection of a pool, before anything else does.
 func (s *Store) prepareConnection(ctx context.Context, conn *pgx.Conn) error {
 	s.passwordRefused.Store(false)
@@ -153,6 +164,7 @@ func (s *Store) prepareConnection(ctx context.Context, conn *pgx.Conn) error {
 	if err := conn.QueryRow(ctx, connectionSettingsSQL).Scan(&serverRun, nil); err != nil {
 		return err
 	}
+	s.firstServerRun.CompareAndSwap(nil, serverRun)
 	if s.readOnly {
 		// As a parameter of the connection, this would fail a URL's target_session_attrs=read-write.
 		_, err := conn.Exec(ctx, `SET default_transaction_read_only = on`)

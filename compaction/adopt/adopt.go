@@ -26,7 +26,8 @@ const (
 // other copy of it. The caller has made sure that no broker serves from one.
 func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
 	// What is refused must not even be migrated.
-	if err := requireAdoptable(ctx, postgresURL, b); err != nil {
+	marker, err := requireNotBehind(ctx, postgresURL, b)
+	if err != nil {
 		return err
 	}
 	store, err := metadata.Open(ctx, postgresURL)
@@ -34,24 +35,6 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
 		return err
 	}
 	defer store.Close()
-	if err := store.Adopt(ctx, leaderEpochLeap, producerIDLeap); err != nil {
-		return err
-	}
-	if _, err := tenancy.Bind(ctx, store, b); err != nil {
-		return fmt.Errorf("%w (the database is adopted, and the first broker to start on it tells the bucket)", err)
-	}
-	return nil
-}
-
-func requireAdoptable(ctx context.Context, postgresURL string, b bucket.Bucket) error {
-	store, err := metadata.OpenReadOnly(ctx, postgresURL)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-	if err := store.RequireCluster(ctx); err != nil {
-		return err
-	}
 	sessions, err := store.OpenedSessions(ctx)
 	if err != nil {
 		return err
@@ -59,14 +42,44 @@ func requireAdoptable(ctx context.Context, postgresURL string, b bucket.Bucket) 
 	if slices.ContainsFunc(sessions, func(s metadata.OpenedSession) bool { return s.Connected }) {
 		return errors.New("a broker is running on this database: stop all brokers first")
 	}
-	identity, err := store.Identity(ctx)
+	markers, err := tenancy.Markers(ctx, b)
 	if err != nil {
 		return err
+	}
+	for _, m := range markers {
+		marker.Incarnation = max(marker.Incarnation, m.Incarnation)
+	}
+	marker.Incarnation++
+	// The marker comes first. A database that was ahead of its marker could retire
+	// the others at any later time, with none of these checks.
+	if err = marker.Write(ctx, b); err == nil {
+		err = store.Adopt(ctx, marker.Incarnation, leaderEpochLeap, producerIDLeap)
+	}
+	if err != nil {
+		return fmt.Errorf("%w (every copy of the database may be retired already; run this again to finish)", err)
+	}
+	return nil
+}
+
+// requireNotBehind returns the database's present marker.
+func requireNotBehind(ctx context.Context, postgresURL string, b bucket.Bucket) (tenancy.Marker, error) {
+	store, err := metadata.OpenReadOnly(ctx, postgresURL)
+	if err != nil {
+		return tenancy.Marker{}, err
+	}
+	defer store.Close()
+	if err := store.RequireCluster(ctx); err != nil {
+		return tenancy.Marker{}, err
+	}
+	identity, err := store.Identity(ctx)
+	if err != nil {
+		return tenancy.Marker{}, err
 	}
 	marker := tenancy.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}
 	guard, err := tenancy.NewGuard(ctx, store, marker, metadata.BucketSerial{})
 	if err != nil {
-		return err
+		return marker, err
 	}
-	return check.NotBehind(ctx, store, b, guard)
+	guard.Adopting = true
+	return marker, check.NotBehind(ctx, store, b, guard)
 }

@@ -23,9 +23,6 @@ const (
 	writerHold     = time.Minute
 	turnPoll       = 50 * time.Millisecond
 	abandonTimeout = 2 * time.Second
-	// Garbage is dated by the start of its transaction, which may see changes
-	// that commit later, but by less than this.
-	queueingSlack = time.Minute
 	// A catalog that is larger than this waits for its PUT on local disk.
 	spoolMemory = 4 << 20
 )
@@ -121,7 +118,7 @@ func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
 // all that has been garbage for grace: a restore would take it for lost.
 func (w *Writer) BeforeDeletes(ctx context.Context, grace time.Duration) error {
 	status, err := w.session.CatalogStatus(ctx)
-	if err == nil && status.Age+queueingSlack > grace {
+	if err == nil && status.Age+metadata.QueueingSlack > grace {
 		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
 			return c.Status.Serial > 0 && !bytes.Equal(c.Status.TopicsDigest, digest(c.Topics))
 		})

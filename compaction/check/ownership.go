@@ -30,7 +30,7 @@ func NotBehind(ctx context.Context, store *metadata.Store, b bucket.Bucket, guar
 		return err
 	}
 	var newest string
-	for object, err := range b.List(ctx, catalog.IncarnationPrefix(guard.Incarnation), after) {
+	for object, err := range b.List(ctx, catalog.Folder, after) {
 		if err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 	session := c.member.Session()
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	loops.Go(func() { c.repeat(ctx, pollInterval, c.owing, c.writeMarkers) })
+	loops.Go(func() { c.repeat(ctx, pollInterval, c.owing, c.WriteMarkers) })
 	loops.Go(func() { c.repeat(ctx, pollInterval, nil, c.abortOverdue) })
 	loops.Go(func() {
 		c.repeat(ctx, expiryInterval, nil, func(ctx context.Context) error { return session.ExpireTransactions(ctx, idExpiry, sweepRows) })
@@ -71,7 +71,8 @@ func (c *Coordinator) repeat(ctx context.Context, interval time.Duration, early 
 	}
 }
 
-func (c *Coordinator) writeMarkers(ctx context.Context) error {
+// WriteMarkers appends the markers that this broker's partitions owe, without waiting for their commit.
+func (c *Coordinator) WriteMarkers(ctx context.Context) error {
 	polledAt := time.Now()
 	owed, err := c.member.Session().OwedMarkers(ctx, sweepRows)
 	if err != nil || len(owed) == 0 {

@@ -1,8 +1,10 @@
 package broker_test
 
 import (
+	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -280,4 +282,41 @@ func TestOldSerialsLeaveTheBucket(t *testing.T) {
 
 	cluster.Bucket.Before(failing(buckettest.List))
 	must.Succeed(t, slow.CheckThroughOutage(t.Context(), cluster.Bucket))
+}
+
+func TestACopyGivesWayIfTheOriginalWritesAsItStarts(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t)
+	withOrders(t, cluster).Stop()
+	copied := cluster.OnCopiedDatabase()
+	// With more serials than the original, the copy's own is the newest in the bucket.
+	copied.Exec(`INSERT INTO bucket_serials (serial, session) VALUES (1000, gen_random_uuid())`)
+	var original *brokertest.Broker
+	var overtaken atomic.Bool
+	cluster.Bucket.Before(func(_ context.Context, call buckettest.Call) (err error) {
+		if call.Op == buckettest.Put && overtaken.CompareAndSwap(false, true) {
+			original, err = cluster.TryStart()
+		}
+		return err
+	})
+	_, err := copied.TryStart()
+	requireError(t, "the copy's start", err, tenancy.ErrBehind, "varve restore")
+	produceOrder(t, original)
+	original.Stop()
+}
+
+func TestAnInterruptedAdoptionCanBeRunAgain(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t, rarelyCheckpoint)
+	b := withOrders(t, cluster)
+	dump, unused := cluster.OnCopiedDatabase(), cluster.OnCopiedDatabase()
+	b.Crash()
+	dump.Exec(`ALTER TABLE cluster ADD CONSTRAINT interrupt CHECK (incarnation = 1)`)
+	if err := adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket); err == nil {
+		t.Fatal("the adoption was not interrupted")
+	}
+	dump.Exec(`ALTER TABLE cluster DROP CONSTRAINT interrupt`)
+	must.Succeed(t, adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket))
+	awaitLogEnd(t, dump.Start(), 1)
+	requireError(t, "adopting another copy", adopt.Run(t.Context(), unused.PostgresURL, dump.Bucket), tenancy.ErrBehind, "restore")
 }

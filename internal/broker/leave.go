@@ -77,12 +77,7 @@ func (b *Broker) handOver(alive, serving context.Context, t *term) error {
 	}
 	if wasLast {
 		// This serial names no broker, so a restore has none to ask whether it is running.
-		within(statementTimeout, "tell the bucket", func(ctx context.Context) error {
-			if err := t.guard.Check(ctx, b.bucket); err != nil {
-				return err
-			}
-			return t.guard.Publish(ctx, b.bucket)
-		})
+		within(statementTimeout, "tell the bucket", func(ctx context.Context) error { return t.guard.Announce(ctx, b.bucket) })
 	}
 	return nil
 }
@@ -140,6 +135,10 @@ func (t *term) checkpointOwn(ctx context.Context) error {
 		return err
 	}
 	if err := t.log.AwaitLoaded(ctx); err != nil {
+		return err
+	}
+	// A restore would abort a transaction whose commit has been acknowledged, if it lacked its markers.
+	if err := t.transactions.WriteMarkers(ctx); err != nil {
 		return err
 	}
 	if err := t.log.Shutdown(ctx); err != nil {

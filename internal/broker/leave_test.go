@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/record/recordtest"
 	"github.com/varvelog/varve/internal/testkit/brokertest"
@@ -94,4 +96,22 @@ func TestABrokerThatStopsOutOfTouchWithPostgresFails(t *testing.T) {
 	b := withOrders(t, cluster, func(c *broker.Config) { c.PostgresURL = link.URL })
 	link.SetDown(true)
 	requireError(t, "the broker", b.TryStop(), broker.ErrNotInBucket, "out of touch")
+}
+
+func TestTheLastBrokerWritesTheMarkersThatAreOwed(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t, rarelyCheckpoint)
+	b := cluster.Start()
+	createTopic(t, b, "orders", 1)
+	client := b.Client(kgo.TransactionalID("teller"), kgo.DefaultProduceTopic("orders"))
+	must.Succeed(t, client.BeginTransaction())
+	must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("v")).FirstErr())
+
+	// The commit is decided after the broker has let go of the partition, as it is on another broker that stops later.
+	cluster.Exec(`
+CREATE FUNCTION decide() RETURNS trigger LANGUAGE plpgsql AS
+$$ BEGIN UPDATE transaction_partitions SET commits = true, marker_epoch = 0; RETURN NULL; END $$;
+CREATE TRIGGER decide AFTER UPDATE OF released_end ON partitions EXECUTE FUNCTION decide()`)
+	b.Stop()
+	requireAllInBucket(t, cluster, 2)
 }

@@ -44,7 +44,7 @@ func (b *Broker) serveSessions(ctx, leave context.Context) error {
 			return nil
 		case leave.Err() != nil:
 			return last.stopError
-		case errors.Is(err, metadata.ErrFenced):
+		case errors.Is(err, metadata.ErrFenced) && !errors.Is(err, tenancy.ErrMismatch):
 			// A database that has lost commits looks the same, so the next term logs which it was.
 			b.metrics.Sessions.Lost.Inc()
 			last.fenced = true

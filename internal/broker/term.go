@@ -29,13 +29,14 @@ const firstLoadTimeout = 10 * time.Second
 
 // term is the parts that serve one session.
 type term struct {
-	member   *cluster.Member
-	log      *tiering.Log
-	catalog  *catalog.Writer
-	guard    *tenancy.Guard
-	gateway  *gateway.Server
-	census   *censusTaker
-	sweepers []*cluster.Sweeper
+	member       *cluster.Member
+	log          *tiering.Log
+	catalog      *catalog.Writer
+	transactions *transactions.Coordinator
+	guard        *tenancy.Guard
+	gateway      *gateway.Server
+	census       *censusTaker
+	sweepers     []*cluster.Sweeper
 	// parts run from the join until the term ends. An error from one ends it.
 	parts       []func(context.Context) error
 	connections *crew.Crew
@@ -84,11 +85,16 @@ func (b *Broker) runTerm(ctx, leave context.Context, last *lastSession, serving 
 	}
 	defer session.Disconnect()
 
-	if last.guard == nil || last.guard.Marker != guard.Marker {
-		err = b.announce(starting, guard)
+	first := last.guard == nil || last.guard.Marker != guard.Marker
+	if first {
+		err = b.askBucket(starting, func(ctx context.Context) error { return guard.Announce(ctx, b.bucket) })
 	}
 	if err == nil {
-		err = b.serveTerm(ctx, leave, b.newTerm(session, identity, guard), last, serving)
+		t := b.newTerm(session, identity, guard)
+		if !first {
+			t.parts = append(t.parts, func(ctx context.Context) error { return b.announceAgain(ctx, guard) })
+		}
+		err = b.serveTerm(ctx, leave, t, last, serving)
 		last.guard, last.progress = guard, session.Progress()
 	}
 	if !errors.Is(err, metadata.ErrFenced) {
@@ -132,10 +138,10 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 		Folder: b.folder, Logger: logger, Metrics: b.metrics, BeforeCheckpoint: beforeCheckpoint,
 	})
 	groups := coordinator.New(t.member, b.config.Groups, logger)
-	txns := transactions.New(t.member, t.log)
+	t.transactions = transactions.New(t.member, t.log)
 	t.gateway = gateway.NewServer(gateway.Config{
 		Settings: b.config.Gateway, Security: b.security, Metrics: b.metrics,
-		Identity: identity, Member: t.member, Log: t.log, Groups: groups, Transactions: txns, Logger: logger,
+		Identity: identity, Member: t.member, Log: t.log, Groups: groups, Transactions: t.transactions, Logger: logger,
 	})
 	jobs := compaction.New(compaction.Config{
 		Session: session, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch, Busy: t.log.Busy, Metrics: b.metrics.Background,
@@ -144,7 +150,7 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log), t.member.SweepShards(groups)}
 	t.parts = []func(context.Context) error{
 		t.log.Run,
-		func(ctx context.Context) error { txns.Run(ctx); return nil },
+		func(ctx context.Context) error { t.transactions.Run(ctx); return nil },
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		jobs.Run,
 		func(ctx context.Context) error { return b.shareUsage(ctx, t.member) },
@@ -168,11 +174,14 @@ func (b *Broker) serveTerm(alive, leave context.Context, t *term, last *lastSess
 		starting, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(leave, cancel)()
-		if err := t.member.Join(starting); err != nil {
+		err := t.member.Join(starting)
+		if t.member.NodeID() != 0 {
+			// Other brokers now count on this one, so only handOver can end it cleanly.
+			last.stopError = errStoppedOutOfTouch
+		}
+		if err != nil {
 			return err
 		}
-		// Other brokers now count on this one, so only handOver can end it cleanly.
-		last.stopError = errStoppedOutOfTouch
 		for _, part := range t.parts {
 			g.Go(func() error { return part(ctx) })
 		}

@@ -8,13 +8,17 @@ import (
 
 	"github.com/varvelog/varve/compaction/bucketcheck"
 	"github.com/varvelog/varve/compaction/check"
+	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/tenancy"
 )
 
-// bindTimeout bounds what a broker asks of the bucket as it starts.
-const bindTimeout = 8 * time.Second
+const (
+	// bindTimeout bounds what a broker asks of the bucket as it starts.
+	bindTimeout   = 8 * time.Second
+	announcePause = 5 * time.Second
+)
 
 // verifyDatabase runs before each session. It refuses a database that is not the
 // bucket's own or is not safe, and returns the guard that goes on checking it.
@@ -79,16 +83,19 @@ func (b *Broker) bindBucket(ctx context.Context, store *metadata.Store) (guard *
 	return guard, err
 }
 
-// announce puts a serial in the bucket for a broker that is starting. It keeps
-// out any copy of the database, and tells a restore where this broker is.
-func (b *Broker) announce(ctx context.Context, guard *tenancy.Guard) error {
-	return b.askBucket(ctx, func(ctx context.Context) error {
-		if err := guard.Publish(ctx, b.bucket); err != nil {
+// announceAgain is for a session that serves without waiting for the bucket. It
+// keeps trying, since the bucket's newest serial may not list this broker, and
+// the check before the session may have got no answer.
+func (b *Broker) announceAgain(ctx context.Context, guard *tenancy.Guard) error {
+	for {
+		err := guard.Announce(ctx, b.bucket)
+		if err == nil || errors.Is(err, tenancy.ErrMismatch) {
 			return err
 		}
-		// Of two copies that start at once, at least one sees the other.
-		return guard.Check(ctx, b.bucket)
-	})
+		if !wake.Sleep(ctx, announcePause) {
+			return nil
+		}
+	}
 }
 
 // askBucket bounds a step of starting, and adds the cure to its failure.

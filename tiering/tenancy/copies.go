@@ -24,10 +24,14 @@ const reconnectWait = 3 * time.Second
 // may still be, in use. The serials cannot show that while the original is idle.
 // A running broker that is connected to the database has verified it already.
 func RequireOriginal(ctx context.Context, store *metadata.Store, cluster uuid.UUID) error {
-	for deadline := time.Now().Add(reconnectWait); ; {
+	deadline := time.Now().Add(reconnectWait)
+	for suspected := false; ; suspected = true {
 		sessions, err := store.OpenedSessions(ctx)
 		if err != nil || slices.ContainsFunc(sessions, isConnected) {
 			return err
+		}
+		if suspected && time.Now().After(deadline) {
+			return ErrCopy
 		}
 		if !slices.ContainsFunc(sessions, wasRenewedElsewhere) {
 			// A snapshot of the disk looks like the original, so only the brokers can tell.
@@ -35,13 +39,6 @@ func RequireOriginal(ctx context.Context, store *metadata.Store, cluster uuid.UU
 			if serving, _ := findServing(ctx, cluster, brokersOf(sessions)); serving == nil {
 				return ctx.Err()
 			}
-		}
-		if time.Now().After(deadline) {
-			sessions, err := store.OpenedSessions(ctx)
-			if err != nil || slices.ContainsFunc(sessions, isConnected) {
-				return err
-			}
-			return ErrCopy
 		}
 		if !wake.Sleep(ctx, askPause) {
 			return ctx.Err()

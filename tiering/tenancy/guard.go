@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,8 +23,6 @@ const (
 	outageTimeout = time.Second
 	// Old serials are deleted this many at a time, and at least this many stay.
 	keptSerials = 32
-	// Garbage is dated by the start of its transaction, which commits less than this much later.
-	queueingSlack = time.Minute
 )
 
 // Guard keeps a database that is behind its bucket from writing to it or
@@ -32,7 +31,10 @@ const (
 // methods may return ErrMismatch, on which a broker must stop.
 type Guard struct {
 	Marker
-	store *metadata.Store
+	// Adopting lets Check pass the marker of a later incarnation on which no broker
+	// has started, which is what an interrupted adoption leaves.
+	Adopting bool
+	store    *metadata.Store
 
 	mu sync.Mutex
 	// newest is the highest serial that has been seen in the bucket or put there.
@@ -66,26 +68,45 @@ func (g *Guard) saw(serial metadata.BucketSerial) {
 	}
 }
 
-// look checks the markers and notes the newest serial. The serials sort before
-// the markers, so one listing gives both.
-func (g *Guard) look(ctx context.Context, b bucket.Bucket) error {
-	g.mu.Lock()
-	after := g.serialKey(metadata.BucketSerial{Number: g.floor})
-	g.mu.Unlock()
-	keys, err := list(ctx, b, Folder, after)
+// listSerials checks the markers, and returns this incarnation's serials from a
+// number on. The serials sort before the markers, so one listing gives both.
+func (g *Guard) listSerials(ctx context.Context, b bucket.Bucket, from int64) ([]metadata.BucketSerial, error) {
+	keys, err := list(ctx, b, Folder, g.serialKey(metadata.BucketSerial{Number: from}))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	markers, err := markersAmong(keys)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	if g.Adopting {
+		markers = slices.DeleteFunc(markers, func(m Marker) bool { return m.Incarnation > g.Incarnation })
+	}
+	if err := g.checkAmong(markers); err != nil {
+		return nil, err
+	}
+	var serials []metadata.BucketSerial
 	for _, key := range keys {
-		if incarnation, serial, ok := parseSerialKey(key); ok && incarnation == g.Incarnation {
-			g.saw(serial)
+		switch incarnation, serial, ok := parseSerialKey(key); {
+		case ok && incarnation > g.Incarnation:
+			return nil, ErrBehind
+		case ok && incarnation == g.Incarnation:
+			serials = append(serials, serial)
 		}
 	}
-	return g.checkAmong(markers)
+	return serials, nil
+}
+
+// look checks the markers and notes the newest serial.
+func (g *Guard) look(ctx context.Context, b bucket.Bucket) error {
+	g.mu.Lock()
+	from := g.floor
+	g.mu.Unlock()
+	serials, err := g.listSerials(ctx, b, from)
+	if len(serials) > 0 {
+		g.saw(serials[len(serials)-1])
+	}
+	return err
 }
 
 // Look returns the bucket's newest serial or, if the bucket does not answer at
@@ -138,23 +159,50 @@ func (g *Guard) requireKnown(ctx context.Context, serial metadata.BucketSerial) 
 // no copy of the database that was taken before the call passes Check. Call
 // Check first, or a copy would put its serial above the original's.
 func (g *Guard) Publish(ctx context.Context, b bucket.Bucket) error {
-	serial, err := g.store.NextSerial(ctx)
+	_, err := g.publish(ctx, b)
+	return err
+}
+
+// Announce checks and publishes for a broker that starts or stops, so that the
+// newest serial lists the brokers as they are. If another copy of the database
+// has put a serial in between, this one gives way and takes its own back.
+func (g *Guard) Announce(ctx context.Context, b bucket.Bucket) error {
+	if err := g.Check(ctx, b); err != nil {
+		return err
+	}
+	checked := g.Newest()
+	mine, err := g.publish(ctx, b)
 	if err != nil {
 		return err
+	}
+	serials, err := g.listSerials(ctx, b, checked.Number+1)
+	for i := 0; err == nil && i < len(serials); i++ {
+		err = g.requireKnown(ctx, serials[i])
+	}
+	if errors.Is(err, ErrMismatch) {
+		return errors.Join(err, b.Delete(ctx, []string{g.serialKey(mine)}))
+	}
+	return err
+}
+
+func (g *Guard) publish(ctx context.Context, b bucket.Bucket) (metadata.BucketSerial, error) {
+	serial, err := g.store.NextSerial(ctx)
+	if err != nil {
+		return serial, err
 	}
 	sessions, err := g.store.OpenedSessions(ctx)
 	if err != nil {
-		return err
+		return serial, err
 	}
 	if err := b.Put(ctx, g.serialKey(serial), bucket.BytesBody(encodeBrokers(sessions))); err != nil {
-		return err
+		return serial, err
 	}
 	g.saw(serial)
 	if serial.Number%keptSerials == 0 {
 		// What this leaves behind goes with the next batch.
 		_ = g.deleteSerialsBelow(ctx, b, serial.Number-keptSerials)
 	}
-	return nil
+	return serial, nil
 }
 
 // BeforeDeletes follows a Check, and sees to it that no copy of the database
@@ -162,7 +210,7 @@ func (g *Guard) Publish(ctx context.Context, b bucket.Bucket) error {
 // garbage for grace, so a serial that is younger than that already does.
 func (g *Guard) BeforeDeletes(ctx context.Context, b bucket.Bucket, grace time.Duration) error {
 	g.mu.Lock()
-	recent := time.Since(g.recordedAt) < grace-queueingSlack
+	recent := time.Since(g.recordedAt) < grace-metadata.QueueingSlack
 	g.mu.Unlock()
 	if recent {
 		return nil

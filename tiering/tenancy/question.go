@@ -28,9 +28,13 @@ const QuestionMagic = "VASK"
 
 const (
 	questionVersion = 1
-	askTimeout      = 2 * time.Second
-	askPause        = 100 * time.Millisecond
+	// streamMagic begins the greeting with which a broker that does not know the question replies.
+	streamMagic = "VPER"
+	askTimeout  = 2 * time.Second
+	askPause    = 100 * time.Millisecond
 )
+
+var errEarlierRelease = errors.New("a broker of an earlier release is running there")
 
 type question struct {
 	Magic   [4]byte
@@ -79,7 +83,9 @@ func (b Broker) ask(ctx context.Context, cluster uuid.UUID) (int64, error) {
 	if errors.Is(err, io.EOF) {
 		err = errors.New("it closed the connection without an answer")
 	}
-	if err == nil && a.Magic != q.Magic {
+	if string(a.Magic[:]) == streamMagic {
+		err = errEarlierRelease
+	} else if err == nil && a.Magic != q.Magic {
 		err = errors.New("what listens there did not understand the question")
 	}
 	if err != nil {
@@ -103,7 +109,10 @@ func findServing(ctx context.Context, cluster uuid.UUID, brokers []Broker) (*Bro
 	var asking errgroup.Group
 	for i, b := range brokers {
 		asking.Go(func() (err error) {
-			if serving[i], err = b.isServing(ctx, cluster); err != nil {
+			// A broker that is running and cannot say more is taken to be serving.
+			if serving[i], err = b.isServing(ctx, cluster); errors.Is(err, errEarlierRelease) {
+				serving[i] = true
+			} else if err != nil {
 				return fmt.Errorf("the broker %s could not be asked at %s: %w", b.Place, b.PeerAddress, err)
 			}
 			return nil
