@@ -26,11 +26,7 @@ type Cut struct {
 // ErrFenced, call it again with the same arguments.
 func (s *Session) RecordCheckpoint(ctx context.Context, objects []Object, cuts []Cut) (map[int64]bool, error) {
 	var recorded map[int64]bool
-	size := 0
-	for _, c := range cuts {
-		size += c.Producers.Size()
-	}
-	err := s.sendInTransaction(ctx, size, func(tx pgx.Tx) (err error) {
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
 		var winners []Cut
 		if winners, recorded, err = lockCuts(ctx, tx, cuts); err != nil {
 			return err
@@ -38,6 +34,9 @@ func (s *Session) RecordCheckpoint(ctx context.Context, objects []Object, cuts [
 		var batch pgx.Batch
 		queueObjects(&batch, objects)
 		queueCuts(&batch, winners)
+		// A connection of pgx holds on to each argument until a later statement has
+		// as many. This one changes nothing, and lets go of the producers' state.
+		queueCuts(&batch, nil)
 		queueRetirement(&batch, column(objects, func(o Object) string { return o.Key }))
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return err
@@ -49,23 +48,6 @@ func (s *Session) RecordCheckpoint(ctx context.Context, objects []Object, cuts [
 		return nil, fmt.Errorf("record a checkpoint: %w", err)
 	}
 	return recorded, nil
-}
-
-// sendInTransaction runs a transaction whose arguments take about size bytes. A
-// connection of pgx keeps the buffer of such arguments, so after large ones it is closed.
-func (s *Store) sendInTransaction(ctx context.Context, size int, send func(pgx.Tx) error) error {
-	const maxKeptBytes = 1 << 20
-	conn, err := s.pool.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Release()
-	err = pgx.BeginFunc(ctx, conn, send)
-	if size > maxKeptBytes {
-		// The transaction has ended, so a failure to close changes nothing.
-		_ = conn.Hijack().Close(ctx)
-	}
-	return err
 }
 
 // lockCuts compares each cut with its partition's row. The lock waits for an
