@@ -51,8 +51,7 @@ type Partition struct {
 	// mustReach is where a load must end, at least.
 	mustReach int64
 	lastFlush *journal.Flush
-	watchers  map[wake.Signal]struct{}
-	waiters   wake.Watchers
+	watchers  wake.Watchers
 }
 
 // hotExtent is an extent with its place in the partition's history.
@@ -145,36 +144,11 @@ func (p *Partition) bounds() (Bounds, error) {
 	return Bounds{Start: start, Stable: max(start, p.stableEnd), End: p.end}, nil
 }
 
-// Watch has signal notified whenever the bounds move or the partition stops,
-// until Unwatch.
-func (p *Partition) Watch(signal wake.Signal) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.watchers == nil {
-		p.watchers = map[wake.Signal]struct{}{}
-	}
-	p.watchers[signal] = struct{}{}
-}
-
-// Unwatch undoes Watch.
-func (p *Partition) Unwatch(signal wake.Signal) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.watchers, signal)
-}
-
 // Notify has w notified whenever the bounds move or the partition stops, until w stops.
 func (p *Partition) Notify(w *wake.Watcher) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.waiters.Add(w)
-}
-
-func (p *Partition) notifyWatchers() {
-	p.waiters.Notify()
-	for signal := range p.watchers {
-		signal.Notify()
-	}
+	p.watchers.Add(w)
 }
 
 // committed moves the high watermark.
@@ -182,7 +156,7 @@ func (p *Partition) committed(run journal.Run) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.extend(run, time.Now())
-	p.notifyWatchers()
+	p.watchers.Notify()
 }
 
 func (c *contents) extend(run journal.Run, now time.Time) {
@@ -231,7 +205,7 @@ func (p *Partition) stop() *journal.Flush {
 	defer p.mu.Unlock()
 	p.phase = stopped
 	p.settle()
-	p.notifyWatchers()
+	p.watchers.Notify()
 	return p.lastFlush
 }
 
