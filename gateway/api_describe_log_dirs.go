@@ -15,7 +15,9 @@ const logDirName = "bucket"
 // stored once, so its other replicas do not list it.
 func describeLogDirsAPI() *api { return newAPI(kmsg.DescribeLogDirs, 5, (*Server).describeLogDirs) }
 
-func (s *Server) describeLogDirs(ctx context.Context, c *call, req *kmsg.DescribeLogDirsRequest) (*kmsg.DescribeLogDirsResponse, error) {
+func (s *Server) describeLogDirs(
+	ctx context.Context, c *call, req *kmsg.DescribeLogDirsRequest,
+) (*kmsg.DescribeLogDirsResponse, error) {
 	ctx, cancel := adminContext(ctx, 0)
 	defer cancel()
 	dir := kmsg.NewDescribeLogDirsResponseDir()

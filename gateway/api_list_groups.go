@@ -15,7 +15,9 @@ import (
 // state and v5 by type.
 func listGroupsAPI() *api { return newAPI(kmsg.ListGroups, 5, (*Server).listGroups) }
 
-func (s *Server) listGroups(ctx context.Context, c *call, req *kmsg.ListGroupsRequest) (*kmsg.ListGroupsResponse, error) {
+func (s *Server) listGroups(
+	ctx context.Context, c *call, req *kmsg.ListGroupsRequest,
+) (*kmsg.ListGroupsResponse, error) {
 	resp := kmsg.NewPtrListGroupsResponse()
 	var groups []coordinator.Summary
 	part, err := s.partToList(ctx, c, req)

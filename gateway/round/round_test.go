@@ -23,17 +23,25 @@ type ask struct {
 func TestWhichRequestsGetTheList(t *testing.T) {
 	for name, asks := range map[string][]ask{
 		"a client asks every node at once, twice": {
-			{connection: 2}, {atMillis: 300, connection: 1, wantsList: true}, {atMillis: 700, connection: 3},
-			{atMillis: 1201, connection: 3}, {atMillis: 1202, connection: 2},
+			{connection: 2},
+			{atMillis: 300, connection: 1, wantsList: true},
+			{atMillis: 700, connection: 3},
+			{atMillis: 1201, connection: 3},
+			{atMillis: 1202, connection: 2},
 			{atMillis: 1203, connection: 1, wantsList: true},
 		},
 		"a client asks the nodes in turn, twice": {
-			{connection: 1, wantsList: true}, {atMillis: 501, connection: 2}, {atMillis: 1400, connection: 3},
+			{connection: 1, wantsList: true},
+			{atMillis: 501, connection: 2},
+			{atMillis: 1400, connection: 3},
 			{atMillis: 1901, connection: 2, wantsList: true},
-			{atMillis: 2402, connection: 1}, {atMillis: 2903, connection: 3},
+			{atMillis: 2402, connection: 1},
+			{atMillis: 2903, connection: 3},
 		},
 		"another client asks in turn right after the first": {
-			{connection: 1, wantsList: true}, {atMillis: 501, connection: 2}, {atMillis: 1002, connection: 3},
+			{connection: 1, wantsList: true},
+			{atMillis: 501, connection: 2},
+			{atMillis: 1002, connection: 3},
 			{atMillis: 1503, connection: 4, wantsList: true},
 		},
 		"a client asks one node again": {
@@ -50,20 +58,29 @@ func TestWhichRequestsGetTheList(t *testing.T) {
 			{atMillis: 501, connection: 2, neverInTurn: true, wantsList: true},
 		},
 		"too few ask at once": {
-			{connection: 1, wantsList: true}, {atMillis: 1, connection: 2, wantsList: true},
+			{connection: 1, wantsList: true},
+			{atMillis: 1, connection: 2, wantsList: true},
 			{atMillis: 502, connection: 3, wantsList: true},
 		},
 		"two alike clients ask every node at once": {
-			{connection: 1, wantsList: true}, {atMillis: 1, connection: 4, wantsList: true},
-			{atMillis: 2, connection: 2, wantsList: true}, {atMillis: 3, connection: 5, wantsList: true},
-			{atMillis: 4, connection: 3, wantsList: true}, {atMillis: 5, connection: 6, wantsList: true},
+			{connection: 1, wantsList: true},
+			{atMillis: 1, connection: 4, wantsList: true},
+			{atMillis: 2, connection: 2, wantsList: true},
+			{atMillis: 3, connection: 5, wantsList: true},
+			{atMillis: 4, connection: 3, wantsList: true},
+			{atMillis: 5, connection: 6, wantsList: true},
 		},
 		"two unlike clients ask every node at once": {
-			{connection: 1, wantsList: true}, {connection: 2}, {connection: 3},
-			{connection: 4, question: 1, wantsList: true}, {connection: 5, question: 1}, {connection: 6, question: 1},
+			{connection: 1, wantsList: true},
+			{connection: 2},
+			{connection: 3},
+			{connection: 4, question: 1, wantsList: true},
+			{connection: 5, question: 1},
+			{connection: 6, question: 1},
 		},
 		"a connection breaks, and its request is sent again": {
-			{connection: 1, closesAtMillis: 10, wantsList: true}, {atMillis: 1, connection: 2, wantsList: true},
+			{connection: 1, closesAtMillis: 10, wantsList: true},
+			{atMillis: 1, connection: 2, wantsList: true},
 			{atMillis: 20, connection: 3, wantsList: true},
 		},
 	} {
