@@ -24,7 +24,8 @@ func TestALargeCheckpointLeavesNoBufferBehind(t *testing.T) {
 
 	before := heapInUse()
 	recorded, err := session.RecordCheckpoint(t.Context(), []Object{{Key: "data", IndexKey: "index"}}, []Cut{{
-		Segment: Segment{Partition: 1, End: 1, ObjectKey: "data"}, Producers: ProducerState{Snapshot: make([]byte, size)},
+		Segment:   Segment{Partition: 1, End: 1, ObjectKey: "data"},
+		Producers: ProducerState{Snapshot: make([]byte, size)},
 	}})
 	if !recorded[1] {
 		t.Fatalf("the checkpoint was not recorded: %v", err)

@@ -20,7 +20,9 @@ const hasStagedSQL = `EXISTS (SELECT FROM transaction_offsets staged
 //
 // The first statement locks the transactions, and so waits for one that is being
 // decided. The second then sees the offsets which that one has committed.
-func (s *Store) deleteWithStaged(ctx context.Context, w ShardWrite, chosen, deletion string, args ...any) (bool, error) {
+func (s *Store) deleteWithStaged(
+	ctx context.Context, w ShardWrite, chosen, deletion string, args ...any,
+) (bool, error) {
 	args = append([]any{w.Shard.ID, w.Shard.Epoch, w.Number}, args...)
 	var staged, committed bool
 	var batch pgx.Batch

@@ -47,7 +47,8 @@ func (f *stagingFixture) step(words string) func() error {
 		change.Phase = map[string]Phase{"commits": PhaseCommitted, "aborts": PhaseAborted}[fields[1]]
 		return func() error { return f.SaveTransaction(ctx, change) }
 	case "writes":
-		write := GroupWrite{Number: w.Number, Commits: []OffsetCommit{{GroupOffset: at[0], Group: oddGroup, Shard: w.Shard}}}
+		commit := OffsetCommit{GroupOffset: at[0], Group: oddGroup, Shard: w.Shard}
+		write := GroupWrite{Number: w.Number, Commits: []OffsetCommit{commit}}
 		return func() error { _, err := f.WriteGroups(ctx, write); return err }
 	case "deletes":
 		if fields[2] == "group" {

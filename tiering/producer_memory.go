@@ -63,7 +63,8 @@ func (l *Log) forgetLoop(ctx context.Context) error {
 	for wake.Sleep(ctx, forgetPause) {
 		l.forgetProducers(time.Now())
 		if l.producerMemory.refused.Load() > 0 && time.Since(warnedAt) >= time.Minute {
-			l.config.Logger.Warn("new producers must retry until others fall silent: raise --producer-memory, or add brokers",
+			l.config.Logger.Warn(
+				"new producers must retry until others fall silent: raise --producer-memory, or add brokers",
 				"limit", "producer-memory", "batches_refused", l.producerMemory.refused.Swap(0))
 			warnedAt = time.Now()
 		}
@@ -78,7 +79,9 @@ func (l *Log) forgetProducers(now time.Time) {
 	used, silence := forgetInEach(partitions, at, func(t *producers.Table) []int64 { return t.Expire(at) })
 	for float64(used) > forgetEarlyAt*float64(l.producerBudget()) && silence > producers.RetryWindow {
 		allowed := max(silence-silence/16, producers.RetryWindow)
-		used, silence = forgetInEach(partitions, at, func(t *producers.Table) []int64 { return t.Forget(at, allowed, 0) })
+		used, silence = forgetInEach(partitions, at, func(t *producers.Table) []int64 {
+			return t.Forget(at, allowed, 0)
+		})
 	}
 	l.producerMemory.used.Store(used)
 }

@@ -82,7 +82,8 @@ func TestBesideAnOlderBrokerAllProducersAreInTheSnapshot(t *testing.T) {
 		r.must(n.log.Checkpoint(r.ctx()))
 		got := r.Int(`SELECT length(producer_state) / $1 FROM partitions`, snapshotBytes)
 		if gotParts := r.Int(`SELECT count(*) FROM producer_archives`); got != inSnapshot || gotParts != parts {
-			t.Fatalf("the snapshot has %d producers and the archive %d parts, want %d and %d", got, gotParts, inSnapshot, parts)
+			t.Fatalf("the snapshot has %d producers and the archive %d parts, want %d and %d",
+				got, gotParts, inSnapshot, parts)
 		}
 	}
 	n.writeOnce(0, 0, count)

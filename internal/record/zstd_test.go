@@ -71,7 +71,8 @@ func TestZstdMatchesMayReachAsFarAsTheWindow(t *testing.T) {
 		data := holding(t, record.Zstd, frames)
 		expectValue(t, name, data, value)
 		need := record.InflationBytes(data)
-		if used := allocatedBy(func() { _, _ = record.Validate(data, lenient()) }); used > uint64(need) || need > 15<<20 {
+		used := allocatedBy(func() { _, _ = record.Validate(data, lenient()) })
+		if used > uint64(need) || need > 15<<20 {
 			t.Errorf("%s: allocated %d bytes for 12 MiB, and was said to need %d", name, used, need)
 		}
 	}
@@ -128,5 +129,6 @@ func TestTheLargestSettingsOfOtherCodecsAreRead(t *testing.T) {
 		must.Succeed(t, w.Close())
 	}
 	expectValue(t, "gzip with two members", holding(t, record.Gzip, members.Bytes()), value)
-	expectValue(t, "one snappy block", franzBatch(t, record.Snappy, []recordtest.Item{{Value: value, Timestamp: now}}), value)
+	raw := franzBatch(t, record.Snappy, []recordtest.Item{{Value: value, Timestamp: now}})
+	expectValue(t, "one snappy block", raw, value)
 }

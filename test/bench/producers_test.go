@@ -95,7 +95,8 @@ func (p shortLived) newProducer() (int64, error) {
 
 // write sends a producer's first batch, and returns the highest offset that it was given.
 func (p shortLived) write(producer int64) (offset int64, err error) {
-	batch := recordtest.Build(recordtest.Spec{Idempotent: true, ProducerID: producer}, recordtest.Item{Value: []byte("a")})
+	spec := recordtest.Spec{Idempotent: true, ProducerID: producer}
+	batch := recordtest.Build(spec, recordtest.Item{Value: []byte("a")})
 	sent := kmsg.ProduceRequestTopic{Topic: p.topic.Topic, TopicID: p.topic.ID}
 	for index := range p.topic.NumPartitions {
 		sent.Partitions = append(sent.Partitions, kmsg.ProduceRequestTopicPartition{Partition: index, Records: batch})

@@ -183,7 +183,8 @@ func TestExtremeValuesSurviveBothFormats(t *testing.T) {
 		LastOffset: math.MaxInt64, SeenAt: math.MinInt64, TransactionStart: noTransaction,
 	}
 	for i := range p.Recent {
-		p.Recent[i] = stored{math.MaxInt32 * int32(1-i%2), math.MaxInt32 * int32(i%2), math.MaxInt64 * int64(i%2), int64(i) << 62}
+		odd := int32(i % 2)
+		p.Recent[i] = stored{math.MaxInt32 * (1 - odd), math.MaxInt32 * odd, math.MaxInt64 * int64(odd), int64(i) << 62}
 	}
 	if got, whole := entry(appendEntry(nil, p)).decode(); got != p || !whole {
 		t.Errorf("an entry gives back %+v, want %+v", got, p)

@@ -202,7 +202,9 @@ func (t *Table) Open() []segment.OpenTransaction {
 	var open []segment.OpenTransaction
 	for _, id := range slices.Sorted(maps.Keys(t.open)) {
 		p := t.open[id]
-		open = append(open, segment.OpenTransaction{ProducerID: id, ProducerEpoch: p.Epoch, FirstOffset: p.TransactionStart})
+		open = append(open, segment.OpenTransaction{
+			ProducerID: id, ProducerEpoch: p.Epoch, FirstOffset: p.TransactionStart,
+		})
 	}
 	return open
 }
