@@ -50,6 +50,7 @@ func (r *rebuild) rewindOffsets(ctx context.Context, newestKey string) error {
 	})
 	newest, at := r.result.Catalog, r.result.Catalog
 	offsets := slices.Clone(newest.Offsets)
+	r.report.GroupsFromStart = []string{}
 	for _, key := range slices.Backward(earlier) {
 		if r.predatesLoss(at) {
 			break
@@ -60,17 +61,24 @@ func (r *rebuild) rewindOffsets(ctx context.Context, newestKey string) error {
 		} else if err != nil {
 			return err
 		}
-		at, offsets = c, r.noLaterThan(offsets, c.Offsets)
+		at = c
+		r.moveBack(offsets, c.Offsets)
 	}
 	if !r.predatesLoss(at) {
 		if at.First {
-			offsets = nil
+			r.moveBack(offsets, nil)
 		} else {
 			r.report.OffsetsMayBeAhead = true
 		}
 	}
 	r.report.OffsetsTime = time.UnixMilli(at.TakenAt).UTC()
-	r.report.RewoundOffsets = countChanged(newest.Offsets, offsets)
+	for i, o := range offsets {
+		if o.Offset != newest.Offsets[i].Offset {
+			r.report.RewoundOffsets++
+		}
+	}
+	slices.Sort(r.report.GroupsFromStart)
+	r.report.GroupsFromStart = slices.Compact(r.report.GroupsFromStart)
 	// The restored cluster's first catalog waits for no checkpoint.
 	r.result.Catalog.Offsets, r.result.Catalog.PendingEnds, r.result.Catalog.First = offsets, nil, false
 	return nil
@@ -93,35 +101,27 @@ func byKey(offsets []metadata.CatalogOffset) map[offsetKey]metadata.CatalogOffse
 	return found
 }
 
-// noLaterThan keeps the offsets that are in both lists, each at the lower of its
-// positions. So what was deleted stays deleted, and a reset to an earlier offset stands.
-func (r *rebuild) noLaterThan(offsets, earlier []metadata.CatalogOffset) (kept []metadata.CatalogOffset) {
+// moveBack lowers each offset to its position in an earlier catalog, so a reset to
+// an earlier offset stands. One that the catalog lacks goes to the start of its log.
+// Nothing says where its group began, and without an offset a consumer would reset
+// itself, by default to the end. The same holds for an offset below the log start.
+func (r *rebuild) moveBack(offsets, earlier []metadata.CatalogOffset) {
 	before := byKey(earlier)
-	for _, o := range offsets {
+	for i, o := range offsets {
 		old, existed := before[keyOf(o)]
 		if !existed {
-			continue
+			old = metadata.CatalogOffset{Group: o.Group, Topic: o.Topic, Partition: o.Partition, Offset: -1}
 		}
-		// Below the log start a consumer would reset itself, by default to the end.
 		if start := r.logs[keyOf(o).Place].start; old.Offset < start {
 			old.Offset, old.LeaderEpoch = start, -1
 		}
 		if old.Offset <= o.Offset {
-			o = old
+			offsets[i] = old
 		}
-		kept = append(kept, o)
-	}
-	return kept
-}
-
-func countChanged(offsets, rewound []metadata.CatalogOffset) (changed int) {
-	after := byKey(rewound)
-	for _, o := range offsets {
-		if now, kept := after[keyOf(o)]; !kept || now.Offset != o.Offset {
-			changed++
+		if !existed && old.Offset < o.Offset {
+			r.report.GroupsFromStart = append(r.report.GroupsFromStart, string(o.Group))
 		}
 	}
-	return changed
 }
 
 // clampOffsets keeps a group from skipping new records that take lost ones' offsets.

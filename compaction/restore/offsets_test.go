@@ -95,7 +95,7 @@ func TestAPipelineRedoesItsLostOutput(t *testing.T) {
 
 	s, report := old.crashAndRestore()
 	must.Equal(t, "the logs", "in/0:0-4[] out/0:0-1[]", reached(report))
-	must.Equal(t, "the offsets", "pipeline=1 reset=0", s.committed("pipeline", "reset", "deleted", "new"))
+	must.Equal(t, "the offsets", "pipeline=1 reset=0 new=0", s.committed("pipeline", "reset", "deleted", "new"))
 	if report.RewoundOffsets != 3 || report.OffsetsMayBeAhead || !report.OffsetsTime.Before(report.CatalogTime) {
 		t.Errorf("the report is %+v", report)
 	}
@@ -105,6 +105,22 @@ func TestAPipelineRedoesItsLostOutput(t *testing.T) {
 	s.Stop()
 	again, _ := s.restored()
 	must.Equal(t, "after a second restore", "pipeline=1 reset=0", again.committed("pipeline", "reset"))
+}
+
+// Without an offset, a consumer that resets to the end would never redo its lost output.
+func TestAGroupThatFirstCommittedAfterTheLossReadsFromTheLogStart(t *testing.T) {
+	old := newPipeline(t)
+	old.stallCheckpoints()
+	old.produce(old.client, "out", 0, "B", "C")
+	must.Get(old.admin.DeleteRecords(t.Context(), at("in", 0, 1)))(t)
+	old.commit("new", 3)
+
+	s, report := old.crashAndRestore()
+	must.Equal(t, "the offsets", "pipeline=1 new=1", s.committed("pipeline", "new"))
+	must.Equal(t, "the groups that are named", "new", strings.Join(report.GroupsFromStart, " "))
+	consumer := s.Client(kgo.ConsumerGroup("new"), kgo.ConsumeTopics("in"),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()))
+	must.Equal(t, "what the group reads", "1:b 2:c 3:d", poll(t, consumer, "d"))
 }
 
 func TestAnOffsetGoesBackNoFurtherThanTheLogStart(t *testing.T) {

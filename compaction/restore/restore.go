@@ -46,8 +46,10 @@ type Report struct {
 	// OffsetsTime is that of the catalog that the group offsets come from. It is
 	// before CatalogTime if records were lost that had been acknowledged by then.
 	OffsetsTime time.Time `json:"offsets_taken_at"`
-	// RewoundOffsets counts the offsets that were moved back or left out for that reason.
+	// RewoundOffsets counts the offsets that were moved back for that reason.
 	RewoundOffsets int `json:"rewound_offsets"`
+	// GroupsFromStart had no offset in some partition by then, and were moved to the start of its log.
+	GroupsFromStart []string `json:"groups_from_start"`
 	// OffsetsMayBeAhead says that the catalog from before the lost records is missing.
 	OffsetsMayBeAhead bool                   `json:"offsets_may_be_ahead"`
 	Unreadable        []inventory.Unreadable `json:"unreadable"`
