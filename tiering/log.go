@@ -46,7 +46,7 @@ type Settings struct {
 	CacheBytes int64
 	// BufferBytes bounds the memory for batches that have not committed.
 	BufferBytes int64
-	// ProducerBytes bounds the memory for the state of producers. It is 128 MiB if left at 0.
+	// ProducerBytes bounds the memory for the state of producers. It is DefaultProducerBytes if left at 0.
 	ProducerBytes int64
 }
 

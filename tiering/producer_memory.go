@@ -18,12 +18,13 @@ import (
 // that are new to a partition must wait, since to forget one that may still retry
 // would store its batch twice.
 const (
-	defaultProducerBytes = 128 << 20
+	// DefaultProducerBytes is the budget unless Settings.ProducerBytes gives another.
+	DefaultProducerBytes = 128 << 20
 	// Producers are forgotten early from this part of the budget on.
 	forgetEarlyAt = 3.0 / 4
-	// New producers wait from here on, which leaves the rest to those that are older
-	// than a forgotten one. These may start at any sequence, so a batch of theirs
-	// could overtake one that was refused.
+	// New producers wait from this part of the budget on. The rest is kept for producers
+	// that the partition may have forgotten, which are less safe to refuse: they may
+	// start at any sequence, so a later batch could overtake the refused one.
 	newProducersWaitAt = 7.0 / 8
 	forgetPause        = time.Second
 )
@@ -38,7 +39,7 @@ type producerMemory struct {
 	refused atomic.Int64
 }
 
-func (l *Log) producerBudget() int64 { return cmp.Or(l.config.ProducerBytes, defaultProducerBytes) }
+func (l *Log) producerBudget() int64 { return cmp.Or(l.config.ProducerBytes, DefaultProducerBytes) }
 
 // makeRoomForProducer refuses a batch whose producer the partition would have to
 // remember, if the budget is spent.

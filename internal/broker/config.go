@@ -59,7 +59,7 @@ func Defaults() Config {
 			DiskBytes:          4 << 30,
 			CacheBytes:         128 << 20,
 			BufferBytes:        96 << 20,
-			ProducerBytes:      128 << 20,
+			ProducerBytes:      tiering.DefaultProducerBytes,
 		},
 		Gateway: gateway.Settings{
 			AutoCreateTopics: true, DefaultPartitions: 1, DefaultRetentionMs: topicconfig.Forever,
