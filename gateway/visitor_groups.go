@@ -92,7 +92,7 @@ func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, erro
 		for i, p := range report.Positions {
 			t := tiers[v.partitionID(p.TopicPartition)]
 			report.Positions[i].End = t.End
-			report.Positions[i].Lag, _ = lag.Of(p.Committed, t.Start, t.End)
+			report.Positions[i].Lag = lag.Of(p.Committed, t.Start, t.End)
 		}
 	}
 	return reports, err

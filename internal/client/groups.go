@@ -138,7 +138,7 @@ func (c *Client) addProgress(ctx context.Context, group *Group, topic string, ow
 	for _, p := range partitions {
 		progress := Progress{Topic: topic, Partition: p, End: spans[p].end, Member: owners[p]}
 		if offset, ok := committed[p]; ok {
-			behind, _ := lag.Of(offset, spans[p].start, spans[p].end)
+			behind := lag.Of(offset, spans[p].start, spans[p].end)
 			progress.Committed, progress.Lag = &offset, &behind
 			group.Lag += behind
 		}

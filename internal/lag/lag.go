@@ -6,10 +6,10 @@ package lag
 // Of returns how many offsets a group has yet to read in a partition that holds
 // those from start to end. Deleted records do not count, since nobody can catch
 // up with them. Before the first commit, which a negative offset stands for, the
-// lag is not known: the consumer's own auto.offset.reset says where it begins.
-func Of(committed, start, end int64) (offsets int64, known bool) {
+// lag counts as 0: only the consumer's own auto.offset.reset says where it begins.
+func Of(committed, start, end int64) int64 {
 	if committed < 0 {
-		return 0, false
+		return 0
 	}
-	return max(0, end-max(committed, start)), true
+	return max(0, end-max(committed, start))
 }
