@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -13,6 +14,8 @@ import (
 func (c *connection) writeLoop(ctx context.Context) error {
 	for finish := range c.queue.all {
 		r, err := finish(ctx)
+		// The end of ctx wakes a waiting request before the socket has closed. A deleted user must not get its answer.
+		err = cmp.Or(err, ctx.Err())
 		if err == nil && len(r.buffers) > 0 {
 			err = c.write(r)
 		}
