@@ -64,6 +64,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/compaction
+            - github.com/varvelog/varve/internal/heaplimit
             - github.com/varvelog/varve/internal/bufpool
             - github.com/varvelog/varve/internal/crew
             - github.com/varvelog/varve/internal/metrics
@@ -79,6 +80,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/gateway
+            - github.com/varvelog/varve/internal/heaplimit
             - github.com/varvelog/varve/internal/lag
             - github.com/varvelog/varve/internal/bufpool
             - github.com/varvelog/varve/internal/crew

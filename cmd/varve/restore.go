@@ -94,6 +94,10 @@ func concludeRestore(c *cli.Context, report restore.Report) error {
 		say(c, "%s went back to %s, before the first lost record, so that pipelines redo their lost output.",
 			english.Plural(report.RewoundOffsets, "group offset", ""), report.OffsetsTime.Format(time.RFC3339))
 	}
+	if len(report.GroupsFromStart) > 0 {
+		say(c, "These groups had not committed in some partitions by then, and will read those from the start: %q. "+
+			"If one began later, move it with 'varve group reset-offsets' before starting it.", report.GroupsFromStart)
+	}
 	if report.OffsetsMayBeAhead {
 		say(c, "The catalog from before the lost records is missing, so group offsets may be ahead of their lost output: "+
 			"move pipelines back with 'varve group reset-offsets'.")

@@ -146,6 +146,10 @@ func endTxnCases(c *cases) {
 			s.ask(fetchCommitted(t))
 			s.ask(x.end(commit))
 			s.completed()
+			// Postgres shows the marker's commit to the coordinator a moment before it tells the leader.
+			s.await("the leader to serve the marker", func() bool {
+				return s.must(fetchCommitted(t)).(*kmsg.FetchResponse).Topics[0].Partitions[0].LastStableOffset > 0
+			})
 			s.ask(fetchCommitted(t))
 			s.ask(x.end(commit))
 			s.ask(x.end(!commit))
