@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/uuid"
 
 	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
 // oddGroup is not valid Postgres text.
@@ -27,9 +29,17 @@ func newGroupFixture(t *testing.T) *groupFixture {
 	}
 	t.Cleanup(store.Close)
 	f := &groupFixture{Store: store, t: t, shard: Seat{ID: ShardOf(oddGroup)}}
-	f.topic, err = store.CreateTopic(t.Context(), "orders", nil, make([]SessionID, 2))
-	f.ok(err)
+	f.topic = f.createOrders(store, make([]SessionID, 2))
 	return f
+}
+
+// createOrders creates the topic "orders", with a partition for each of leaders.
+func (f *groupFixture) createOrders(store *Store, leaders []SessionID) TopicID {
+	f.t.Helper()
+	settings := topicconfig.Store(nil, topicconfig.Forever)
+	topic := NewTopic{ID: uuid.New(), Name: "orders", Settings: settings, Leaders: leaders}
+	f.ok(store.CreateTopics(f.t.Context(), []NewTopic{topic})[0])
+	return topic.ID
 }
 
 func (f *groupFixture) ok(err error) {
@@ -146,9 +156,8 @@ func TestOffsetsGoWithTheirTopic(t *testing.T) {
 	if groups, err := f.ListGroups(t.Context()); !cmp.Equal(groups, []Group{{ID: oddGroup}}) {
 		t.Errorf("groups = %+v, %v", groups, err)
 	}
-	f.ok(f.DeleteTopic(t.Context(), f.topic))
-	_, err := f.CreateTopic(t.Context(), "orders", nil, make([]SessionID, 2))
-	f.ok(err)
+	f.ok(f.DeleteTopics(t.Context(), []TopicID{f.topic})[0])
+	f.createOrders(f.Store, make([]SessionID, 2))
 	f.store(w)
 	f.wantOffsets()
 	if _, err := f.ReadGroup(t.Context(), oddGroup); !errors.Is(err, ErrUnknownGroup) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/topicconfig"
@@ -137,15 +136,6 @@ func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []NewTopic) (map[st
 	return taken, room, tx.SendBatch(ctx, &batch).Close()
 }
 
-// CreateTopic is CreateTopics for one topic whose default retention is for ever.
-func (s *Store) CreateTopic(
-	ctx context.Context, name string, overrides map[string]string, leaders []SessionID,
-) (TopicID, error) {
-	settings := topicconfig.Store(overrides, topicconfig.Forever)
-	topic := NewTopic{ID: uuid.New(), Name: name, Settings: settings, Leaders: leaders}
-	return topic.ID, s.CreateTopics(ctx, []NewTopic{topic})[0]
-}
-
 // topicRoom is how many more topics and partitions the cluster may have.
 type topicRoom struct{ topics, partitions int }
 
@@ -257,11 +247,6 @@ func (s *Store) AddPartitions(ctx context.Context, growths []Growth) []error {
 func (s *Store) DeleteTopics(ctx context.Context, topics []TopicID) []error {
 	return s.updateLiveTopics(ctx, "delete", topics, `
 UPDATE topics SET layout_version = $1, deleted_at = now() WHERE id = ANY($2) AND deleted_at IS NULL RETURNING id`)
-}
-
-// DeleteTopic is DeleteTopics for one topic.
-func (s *Store) DeleteTopic(ctx context.Context, id TopicID) error {
-	return s.DeleteTopics(ctx, []TopicID{id})[0]
 }
 
 // updateLiveTopics runs an update that takes the layout's version, the topics'

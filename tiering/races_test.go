@@ -146,11 +146,11 @@ func TestRaceLeaderMissesADeletion(t *testing.T) {
 			topic := leader.view()
 			deaf := leader.postgres.HoldStatement("access_version FROM cluster")
 			deaf.Await()
-			r.must(admin.session.DeleteTopic(r.ctx(), topic.ID))
+			r.must(admin.session.DeleteTopics(r.ctx(), []metadata.TopicID{topic.ID})[0])
 			leader.write(0, "sent to the name")
 
 			reuse := func() error {
-				_, err := admin.session.CreateTopic(r.ctx(), topic.Name, nil, []metadata.SessionID{admin.session.ID()})
+				_, err := r.createTopic(admin, topic.Name, 1)
 				return err
 			}
 			if err := reuse(); !errors.Is(err, metadata.ErrTopicDeleting) {

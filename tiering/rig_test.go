@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/varvelog/varve/internal/metrics"
 	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/record/recordtest"
@@ -22,6 +24,7 @@ import (
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/hot"
@@ -135,10 +138,19 @@ func (r *rig) lead(partitions int, tweaks ...tweak) *node {
 	n := r.start(tweaks...)
 	name := fmt.Sprintf("topic-%s", n.session.ID())
 	var err error
-	r.topic, err = n.session.CreateTopic(r.ctx(), name, nil, slices.Repeat([]metadata.SessionID{n.session.ID()}, partitions))
+	r.topic, err = r.createTopic(n, name, partitions)
 	r.must(err)
 	n.view()
 	return n
+}
+
+// createTopic creates a topic whose partitions are all given to leader.
+func (r *rig) createTopic(leader *node, name string, partitions int) (metadata.TopicID, error) {
+	topic := metadata.NewTopic{
+		ID: uuid.New(), Name: name, Settings: topicconfig.Store(nil, topicconfig.Forever),
+		Leaders: slices.Repeat([]metadata.SessionID{leader.session.ID()}, partitions),
+	}
+	return topic.ID, leader.session.CreateTopics(r.ctx(), []metadata.NewTopic{topic})[0]
 }
 
 // view returns the topic as Postgres has it.

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/tenancy"
@@ -46,9 +48,10 @@ func newWriter(t testing.TB, c *brokertest.Cluster) writer {
 }
 
 func (w writer) create(name string) metadata.TopicID {
-	id, err := w.session.CreateTopic(w.t.Context(), name, nil, make([]metadata.SessionID, 1))
-	must.Succeed(w.t, err)
-	return id
+	settings := topicconfig.Store(nil, topicconfig.Forever)
+	topic := metadata.NewTopic{ID: uuid.New(), Name: name, Settings: settings, Leaders: make([]metadata.SessionID, 1)}
+	must.Succeed(w.t, w.session.CreateTopics(w.t.Context(), []metadata.NewTopic{topic})[0])
+	return topic.ID
 }
 
 func topics(t *testing.T, b bucket.Bucket) string {
@@ -88,7 +91,7 @@ func TestACatalogIsWrittenOnlyWhenNeeded(t *testing.T) {
 	c.Exec(`UPDATE partitions SET log_start = 2`)
 	expect("deletes of old garbage", w.BeforeDeletes(t.Context(), time.Hour), 2, "a")
 	expect("deletes of expired records", w.BeforeDeletes(t.Context(), 0), 3, "a")
-	must.Succeed(t, w.session.DeleteTopic(t.Context(), a))
+	must.Succeed(t, w.session.DeleteTopics(t.Context(), []metadata.TopicID{a})[0])
 	expect("deletes of a topic", w.BeforeDeletes(t.Context(), 0), 4, "")
 	if queued := c.Int(`SELECT count(*) FROM garbage`); queued != 3 {
 		t.Errorf("%d of the 3 old catalogs are garbage", queued)
@@ -144,7 +147,7 @@ func TestALostReplyIsOutdone(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	w.calls.After(nil)
-	must.Succeed(t, w.session.DeleteTopic(t.Context(), b))
+	must.Succeed(t, w.session.DeleteTopics(t.Context(), []metadata.TopicID{b})[0])
 	must.Succeed(t, w.BeforeDeletes(t.Context(), 0))
 	if got := topics(t, c.Bucket); got != "a" {
 		t.Errorf("the newest catalog has %q", got)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/gateway/group"
@@ -20,6 +21,7 @@ import (
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
@@ -82,9 +84,10 @@ func start(t *testing.T, url string, lease time.Duration, config Config) *node {
 func startAlone(t *testing.T) *node { return start(t, pgtest.URL(t), time.Minute, testConfig()) }
 
 func (n *node) topic(name string) metadata.GroupOffset {
-	topic, err := n.member.CreateTopic(n.t.Context(), name, 2, nil)
-	ok(n.t, err)
-	return metadata.GroupOffset{Topic: topic.ID, Offset: 7}
+	spec := cluster.TopicSpec{Partitions: 2}
+	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(nil, topicconfig.Forever)
+	ok(n.t, n.member.CreateTopics(n.t.Context(), []cluster.TopicSpec{spec})[0])
+	return metadata.GroupOffset{Topic: spec.ID, Offset: 7}
 }
 
 func joinRequest(session time.Duration) classic.JoinRequest {

@@ -10,10 +10,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/internal/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
@@ -54,6 +57,14 @@ func (m testMember) leads(count int) func() bool {
 	return func() bool { return loadsOf([]metadata.SessionID{m.ID()}, m.View().partitionSeats()...)[0] == count }
 }
 
+func createTopic(t *testing.T, m *Member, name string, partitions int) *metadata.Topic {
+	t.Helper()
+	spec := TopicSpec{Partitions: partitions}
+	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(nil, topicconfig.Forever)
+	must.Succeed(t, m.CreateTopics(t.Context(), []TopicSpec{spec})[0])
+	return m.View().Topic(name)
+}
+
 func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
 	t.Parallel()
 	url := pgtest.URL(t)
@@ -63,13 +74,12 @@ func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
 		return postgres
 	}
 	first := join(t, deaf(), patience)
-	topic, err := first.CreateTopic(t.Context(), "spread", 4, nil)
-	must.Succeed(t, err)
+	topic := createTopic(t, first.Member, "spread", 4)
 	second := join(t, deaf(), patience)
 	must.Eventually(t, "the new member has its share", second.leads(2))
 	must.Succeed(t, first.Session().Drain(t.Context()))
 	must.Eventually(t, "the leaving member has handed over", second.leads(4))
-	must.Succeed(t, first.DeleteTopic(t.Context(), topic.ID))
+	must.Succeed(t, first.DeleteTopics(t.Context(), []metadata.TopicID{topic.ID})[0])
 	must.Eventually(t, "the topic has gone", second.leads(0))
 }
 
@@ -77,8 +87,7 @@ func TestSilentMemberIsFencedAndLosesItsSeats(t *testing.T) {
 	t.Parallel()
 	url := pgtest.URL(t)
 	silent := join(t, pgproxy.Start(t, url), 500*time.Millisecond)
-	_, err := silent.CreateTopic(t.Context(), "orphaned", 2, nil)
-	must.Succeed(t, err)
+	createTopic(t, silent.Member, "orphaned", 2)
 	silent.postgres.SetDown(true)
 	must.Eventually(t, "the lease runs out", func() bool { return !silent.Leased() })
 
@@ -96,8 +105,7 @@ func TestPostgresRestartMovesNothing(t *testing.T) {
 	server := pgtest.StartServer(t, nil)
 	url := server.URL(t)
 	early, late := join(t, pgproxy.Start(t, url), lease), join(t, pgproxy.Start(t, url), lease)
-	before, err := late.CreateTopic(t.Context(), "steady", 4, nil)
-	must.Succeed(t, err)
+	before := createTopic(t, late.Member, "steady", 4)
 
 	late.postgres.SetDown(true)
 	server.Crash()

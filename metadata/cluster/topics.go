@@ -7,11 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
-	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
 // The methods here change many distinct topics together, and return an error or
@@ -59,22 +56,6 @@ func (m *Member) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
 			return errs
 		}
 	}
-}
-
-// CreateTopic is CreateTopics for one topic whose default retention is for ever.
-// It returns the topic as the view now has it.
-func (m *Member) CreateTopic(
-	ctx context.Context, name string, partitions int, overrides map[string]string,
-) (*metadata.Topic, error) {
-	spec := TopicSpec{Partitions: partitions}
-	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(overrides, topicconfig.Forever)
-	if err := m.CreateTopics(ctx, []TopicSpec{spec})[0]; err != nil {
-		return nil, err
-	}
-	if topic := m.View().TopicByID(spec.ID); topic != nil {
-		return topic, nil
-	}
-	return nil, metadata.ErrUnknownTopic
 }
 
 // Growth adds partitions to a topic that still has as many as Topic shows.
@@ -177,11 +158,6 @@ func (m *Member) DeleteTopics(ctx context.Context, topics []metadata.TopicID) []
 		}
 	}
 	return errs
-}
-
-// DeleteTopic is DeleteTopics for one topic.
-func (m *Member) DeleteTopic(ctx context.Context, id metadata.TopicID) error {
-	return m.DeleteTopics(ctx, []metadata.TopicID{id})[0]
 }
 
 func (m *Member) awaitLeaderless(ctx context.Context, id metadata.TopicID) error {
