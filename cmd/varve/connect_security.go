@@ -51,6 +51,11 @@ func connection(c *cli.Context) (brokers string, s client.Security, err error) {
 			if err != nil {
 				return "", s, fmt.Errorf("--command-config: %w", err)
 			}
+			if file.Brokers == "" && file.Protocol == "" && !choice.brokersDecided {
+				// Going on would act on whichever cluster the environment or the default names.
+				return "", s, fmt.Errorf("--command-config: %s has neither bootstrap.servers nor security.protocol; "+
+					"check that it is the right file, or pass --brokers", path)
+			}
 			choice.addFile(file)
 		}
 	}

@@ -51,6 +51,9 @@ func TestTheLineChoosesTheClusterAndTheLogin(t *testing.T) {
 		{"PASSWORD=wrong USER=admin " + reach, "--password-file " + file(plainPassword), "in-secured"},
 		{"TOKEN=wrong SASL_MECHANISM=OAUTHBEARER " + reach, password, "in-secured"},
 		{"TLS=false", "-b SASL_SSL://" + secured.broker.Addr + " --tls-ca " + ca.CertFile + password, "in-secured"},
+		// Scripts pass an empty file for a cluster without security.
+		{"BROKERS=" + secured.broker.Addr, "-b " + open.broker.Addr + " --command-config " + file(), "in-open"},
+		{"BROKERS=" + open.broker.Addr + " COMMAND_CONFIG=" + file("client.id=x"), "", "in-open"},
 		// The environment supplies what the file leaves out.
 		{"PASSWORD=" + plainPassword + " " + reach, "--command-config " + onlyUser, "in-secured"},
 	} {

@@ -39,10 +39,6 @@ func ReadProperties(path string) (p Properties, err error) {
 	_, implied := CutProtocol(servers)
 	p.Protocol = cmp.Or(strings.ToUpper(file.get("security.protocol")), implied)
 	p.Security, err = file.security(p.Protocol)
-	if err == nil && p.Brokers == "" && p.Protocol == "" {
-		// Going on would act on whichever cluster the environment or the default names.
-		err = errors.New("it has neither bootstrap.servers nor security.protocol; check that it is the right file")
-	}
 	if err = cmp.Or(file.err, err); err != nil {
 		return Properties{}, fmt.Errorf("%s: %w", path, err)
 	}

@@ -68,7 +68,6 @@ func TestPropertiesThatAreRefusedWithTheCause(t *testing.T) {
 		`"KAFKA_UNSET" is not set`:  withPassword("${env:KAFKA_UNSET}"),
 		"nothing fills in":          withPassword("${hunter2}"),
 		"works only in Java":        withPassword("${vault:kafka}") + "config.providers.vault.class=example.Vault",
-		"it is the right file":      "# Nothing yet.\n",
 	} {
 		_, err := ReadProperties(certtest.WriteFile(t, "client.properties", text))
 		if err == nil || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "hunter2") {
