@@ -75,6 +75,33 @@ func TestRecordsThatWouldExpireAtOnceAreRefused(t *testing.T) {
 	term.fails("", "replay history --into tiny", "retention.bytes=-1", "nothing was produced")
 }
 
+func TestACopyDoesNotInheritALimitThatItsRecordsArePast(t *testing.T) {
+	term := newReplayTerminal(t)
+	// The recent record holds back the old one, and the last segment stays whatever its size.
+	term.do("topic create source")
+	term.pipe(aged(time.Hour, 30*day, 2*time.Hour), "produce source --format json")
+	term.do("topic alter source --config retention.ms=7d --config retention.bytes=50")
+	term.checkpoint()
+
+	for topic, tc := range map[string]struct{ flags, records, limits string }{
+		"whole":  {"", "1h0m0s 720h0m0s 2h0m0s", "retention.bytes=-1 retention.ms=-1"},
+		"old":    {"--offset 1 --until-offset 2", "720h0m0s", "retention.bytes=50 retention.ms=-1"},
+		"recent": {"--offset 2", "2h0m0s", "retention.bytes=50 retention.ms=604800000"},
+	} {
+		term.do("replay source --create --into " + topic + " " + tc.flags)
+		term.prints("consume "+topic, tc.records)
+		var limits []string
+		for _, s := range decoded[client.Topic](term, "topic describe "+topic).Settings {
+			if strings.HasPrefix(s.Name, "retention.") {
+				limits = append(limits, s.Name+"="+s.Value)
+			}
+		}
+		same(t, "limits of "+topic, strings.Join(limits, " "), tc.limits)
+	}
+	// A topic that exists keeps its limits.
+	term.fails("", "replay source --create --into recent", "retention.ms=-1", "nothing was produced")
+}
+
 func TestAWriterWhoMayNotSeeTheRetentionLoadsNoHistory(t *testing.T) {
 	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil), withPlainPassword)}
 	admin, ada := " --user admin --password "+plainPassword, " --user ada --password hunter2"

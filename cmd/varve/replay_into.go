@@ -5,15 +5,25 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/varvelog/varve/compaction/replay"
 	"github.com/varvelog/varve/internal/client"
 	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/topicconfig"
 )
+
+// inheritedSettings are those by which a topic refuses records or expires them. A copy takes them from its source.
+var inheritedSettings = []string{
+	"cleanup.policy", "max.message.bytes", "message.timestamp.after.max.ms", "retention.bytes", "retention.ms",
+}
+
+// creationTime is how much older a record may get between the choice of a copy's retention and the check of it.
+const creationTime = time.Minute
 
 // replayInto produces the records of r into the topic of --into.
 func replayInto(c *cli.Context, cluster *client.Client, r *replay.Replay, records recordSource) error {
@@ -23,23 +33,22 @@ func replayInto(c *cli.Context, cluster *client.Client, r *replay.Replay, record
 			options.SourcePartitions = int(reach.Partition) + 1
 		}
 	}
+	// Both the creation of the topic and its check may need the survey, which reads the source through.
+	survey := sync.OnceValues(func() (*client.Survey, error) {
+		say(c, "Checking that %q would keep every record.", options.Topic)
+		return surveyReplay(c.Context, r, options)
+	})
 	if c.Bool("create") {
-		topic := client.NewTopic{
-			Name: options.Topic, Partitions: new(len(r.Topic.Partitions)), Settings: inherited(r.Topic),
-		}
-		if _, err := cluster.EnsureTopic(c.Context, topic); err != nil {
+		if err := createCopy(c, cluster, r, survey); err != nil {
 			return err
 		}
 	}
 	needed, err := cluster.NeedsSurvey(c.Context, options.Topic, r.Since())
+	if err == nil && needed {
+		options.Survey, err = survey()
+	}
 	if err != nil {
 		return err
-	}
-	if needed {
-		say(c, "Checking that %q would keep every record.", options.Topic)
-		if options.Survey, err = surveyReplay(c.Context, r, options); err != nil {
-			return err
-		}
 	}
 	source := startPipe(c.Context, records)
 	defer source.stop()
@@ -62,16 +71,56 @@ func surveyReplay(ctx context.Context, r *replay.Replay, options client.ProduceO
 	return client.TakeSurvey(ctx, source, options)
 }
 
-// inherited returns the settings without which a copy would refuse the topic's records, or expire them.
-func inherited(topic metadata.CatalogTopic) (settings []client.Setting) {
-	for _, name := range []string{
-		"cleanup.policy", "max.message.bytes", "message.timestamp.after.max.ms", "retention.bytes", "retention.ms",
-	} {
-		if value, set := topic.Overrides[name]; set {
-			settings = append(settings, client.Setting{Name: name, Value: value})
+// createCopy creates the topic of --into if it is missing, with the source's partitions and limits.
+func createCopy(c *cli.Context, cluster *client.Client, r *replay.Replay, survey func() (*client.Survey, error)) error {
+	topic := client.NewTopic{Name: c.String("into"), Partitions: new(len(r.Topic.Partitions))}
+	if exists, err := cluster.HasTopic(c.Context, topic.Name); exists || err != nil {
+		return err
+	}
+	lifted, err := overrunLimits(r, survey)
+	if err != nil {
+		return err
+	}
+	for _, name := range inheritedSettings {
+		value, set := r.Topic.Overrides[name]
+		if slices.Contains(lifted, name) {
+			value, set = "-1", true
+		}
+		if set {
+			topic.Settings = append(topic.Settings, client.Setting{Name: name, Value: value})
 		}
 	}
-	return settings
+	created, err := cluster.EnsureTopic(c.Context, topic)
+	if created {
+		for _, name := range lifted {
+			say(c, "Created %q with %s=-1, because the limit of %q would delete some of the records at once.",
+				topic.Name, name, r.Topic.Name)
+		}
+	}
+	return err
+}
+
+// overrunLimits returns the names of the source's retention settings that the records to copy are already past.
+// That is usual, because retention deletes only a prefix of a log, and mostly whole segments.
+func overrunLimits(r *replay.Replay, survey func() (*client.Survey, error)) (names []string, err error) {
+	config := topicconfig.Resolve(r.Topic.Overrides)
+	oldestKept := func() int64 { return time.Now().Add(creationTime).UnixMilli() - config.RetentionMs }
+	byAge := config.RetentionMs >= 0 && r.Since().UnixMilli() < oldestKept()
+	bySize := config.RetentionBytes >= 0
+	if !config.Delete || !byAge && !bySize {
+		return nil, nil
+	}
+	found, err := survey()
+	if err != nil {
+		return nil, err
+	}
+	if byAge && found.HasOlderThan(oldestKept()) {
+		names = append(names, "retention.ms")
+	}
+	if bySize && found.MayExceed(config.RetentionBytes) {
+		names = append(names, "retention.bytes")
+	}
+	return names, nil
 }
 
 // recordPipe is a client.Source that a goroutine fills from a replay.

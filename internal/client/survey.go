@@ -13,13 +13,13 @@ import (
 // sent any of it. It keeps only the records that a topic is likeliest to refuse.
 type Survey struct {
 	oldest, newest, largest, keyless, inHighestPartition *outgoing
-	// bytes are those of the keys and values, by partition or under noPartition.
-	bytes map[int32]int64
+	// The records take between leastBytes and mostBytes uncompressed, by partition or under noPartition.
+	leastBytes, mostBytes map[int32]int64
 }
 
 // TakeSurvey reads source to its end, and fails where Produce would fail to read it.
 func TakeSurvey(ctx context.Context, source Source, options ProduceOptions) (*Survey, error) {
-	s := &Survey{bytes: map[int32]int64{}}
+	s := &Survey{leastBytes: map[int32]int64{}, mostBytes: map[int32]int64{}}
 	for ctx.Err() == nil {
 		r, err := readOutgoing(source, options)
 		if errors.Is(err, io.EOF) {
@@ -50,7 +50,8 @@ func (s *Survey) add(r outgoing) {
 	}
 	// No topic has so many partitions, and a file must not be able to fill the map.
 	if r.partition < maxPartitions {
-		s.bytes[r.partition] += int64(len(r.Key) + len(r.Value))
+		s.leastBytes[r.partition] += int64(len(r.Key) + len(r.Value))
+		s.mostBytes[r.partition] += int64(r.size)
 	}
 }
 
@@ -63,6 +64,21 @@ func (s *Survey) Partitions() int {
 		return 0
 	}
 	return int(s.inHighestPartition.partition) + 1
+}
+
+// HasOlderThan reports whether a record's timestamp is before the given one, in epoch milliseconds.
+func (s *Survey) HasOlderThan(timestamp int64) bool {
+	return s.oldest != nil && s.oldest.Timestamp < timestamp
+}
+
+// MayExceed reports whether the records of one partition may take more than so many bytes.
+func (s *Survey) MayExceed(limit int64) bool {
+	for _, bytes := range s.mostBytes {
+		if bytes > limit {
+			return true
+		}
+	}
+	return false
 }
 
 // check returns why the topic would not keep all of the source.
@@ -78,7 +94,7 @@ func (s *Survey) check(t *target, now time.Time) error {
 	if t.options.Codec != record.None {
 		return nil // The size of compressed records is known only once they are sent.
 	}
-	for partition, bytes := range s.bytes {
+	for partition, bytes := range s.leastBytes {
 		if partition == noPartition {
 			bytes /= int64(t.partitions) // The fullest partition gets at least an even share.
 		}

@@ -140,9 +140,18 @@ func (c *Client) CreateTopic(ctx context.Context, topic NewTopic) error {
 	return failure("create topic", name, err)
 }
 
+// HasTopic reports whether a topic exists.
+func (c *Client) HasTopic(ctx context.Context, name string) (bool, error) {
+	_, err := c.partitions(ctx, name)
+	if errors.Is(err, errNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // EnsureTopic is CreateTopic, unless the topic exists. It reports whether it created the topic.
 func (c *Client) EnsureTopic(ctx context.Context, topic NewTopic) (created bool, err error) {
-	if _, err := c.partitions(ctx, topic.Name); !errors.Is(err, errNotFound) {
+	if exists, err := c.HasTopic(ctx, topic.Name); exists || err != nil {
 		return false, err
 	}
 	if err := c.CreateTopic(ctx, topic); !errors.Is(err, ErrExists) {
