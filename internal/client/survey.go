@@ -20,12 +20,16 @@ type Survey struct {
 // TakeSurvey reads source to its end, and fails where Produce would fail to read it.
 func TakeSurvey(ctx context.Context, source Source, options ProduceOptions) (*Survey, error) {
 	s := &Survey{leastBytes: map[int32]int64{}, mostBytes: map[int32]int64{}}
-	for ctx.Err() == nil {
+	for began := time.Now().UnixMilli(); ctx.Err() == nil; {
 		r, err := readOutgoing(source, options)
 		if errors.Is(err, io.EOF) {
 			return s, nil
 		} else if err != nil {
 			return nil, err
+		}
+		// A line without a timestamp is timed anew when it is sent, so it must not age during a long survey.
+		if r.Timestamp >= began && r.Timestamp <= time.Now().UnixMilli() {
+			r.Timestamp = -1
 		}
 		s.add(r)
 	}
