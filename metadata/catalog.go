@@ -50,7 +50,7 @@ type CatalogTopic struct {
 	Partitions []CatalogPartition `json:"partitions"`
 	// DefaultRetentionMs marks retention.ms in Overrides as a default, if the two are equal.
 	DefaultRetentionMs *int64 `json:"default_retention_ms,omitempty"`
-	// ReplicationFactor is nil if none was asked for.
+	// ReplicationFactor is nil for a topic of the first release, and then reads as 1.
 	ReplicationFactor *int16 `json:"replication_factor,omitempty"`
 }
 

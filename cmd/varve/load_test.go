@@ -150,6 +150,13 @@ func TestALineOfSpacesIsBlank(t *testing.T) {
 	term.prints("consume spaced --key-separator =", "a=1 b=2")
 }
 
+func TestCreateMakesThePartitionThatIsAskedFor(t *testing.T) {
+	term := newTerminal(t)
+	term.pipe("hello", "produce wide --create -p 3")
+	term.prints("consume wide -p 3", "hello")
+	term.fails("hello", "produce wide --create -p 4", "no partition 4")
+}
+
 func TestCopiesKeepEachRecordsPartition(t *testing.T) {
 	term := newReplayTerminal(t)
 	keyed := func(value string) (lines string) {

@@ -58,7 +58,7 @@ type ProduceOptions struct {
 	Partition *int
 	// Repartition ignores the partitions that the source names.
 	Repartition bool
-	// Grow adds partitions to the topic when the source names one that it lacks.
+	// Grow adds partitions to the topic when the source or Partition names one that it lacks.
 	Grow bool
 	// SourcePartitions is how many partitions the source is known to name, if that is known without reading it.
 	SourcePartitions int
@@ -132,8 +132,8 @@ func (c *Client) Produce(ctx context.Context, source Source, options ProduceOpti
 }
 
 func (c *Client) findTarget(ctx context.Context, source Source, options ProduceOptions) (*target, error) {
-	if options.Partition != nil {
-		if _, err := c.partitions(ctx, options.Topic, *options.Partition); err != nil {
+	if p := options.Partition; p != nil && (!options.Grow || *p < 0 || *p >= maxPartitions) {
+		if _, err := c.partitions(ctx, options.Topic, *p); err != nil {
 			return nil, err
 		}
 	}
