@@ -4,23 +4,34 @@ import (
 	"runtime/debug"
 	"strconv"
 	"testing"
+
+	"github.com/varvelog/varve/internal/heaplimit"
+	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 func TestTheHeapLimitHasRoomForTheKeysOfAPass(t *testing.T) {
-	const limit, budget = 1 << 40, 400 * keyShards * slotBytes
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
-	for variable, want := range map[string]int64{"": budget, "1TiB": 0} {
-		t.Setenv("GOMEMLIMIT", variable)
-		keys := newKeyMap(budget)
-		for i := range 2 * budget / slotBytes {
-			keys.put(strconv.AppendInt(nil, int64(i), 10), int64(i))
-		}
-		if raised := debug.SetMemoryLimit(-1) - limit; raised != want {
-			t.Errorf("with GOMEMLIMIT=%q, a full map raised the limit by %d, want %d", variable, raised, want)
-		}
-		keys.release()
-		if raised := debug.SetMemoryLimit(-1) - limit; raised != 0 {
-			t.Errorf("with GOMEMLIMIT=%q, the limit stays %d higher after the pass", variable, raised)
-		}
+	const base, budget = 1 << 40, 400 * keyShards * slotBytes
+	raised := func() int64 { return debug.SetMemoryLimit(-1) - base }
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
+	defer heaplimit.SetBase(0)
+	heaplimit.SetBase(base)
+	// Other tests' maps may still be counted.
+	before := raised()
+
+	keys := newKeyMap(budget)
+	for i := range 2 * budget / slotBytes {
+		keys.put(strconv.AppendInt(nil, int64(i), 10), int64(i))
 	}
+	must.Equal(t, "the room for a full map", budget, raised()-before)
+
+	var closers []func()
+	for range 1000 {
+		closers = append(closers, heaplimit.CountConnection())
+	}
+	for _, closed := range closers {
+		closed()
+	}
+	must.Equal(t, "the room once connections have come and gone", budget, raised()-before)
+	keys.release()
+	must.Equal(t, "the room after the pass", 0, raised()-before)
 }

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"math"
+
+	"github.com/varvelog/varve/internal/heaplimit"
 )
 
 const (
@@ -48,8 +50,8 @@ func newKeyMap(budget int64) *keyMap {
 	return m
 }
 
-// release is for when the map is no longer used.
-func (m *keyMap) release() { moveHeapLimit(-m.bytes) }
+// release takes the map's memory off the heap's limit, once the map is no longer used.
+func (m *keyMap) release() { heaplimit.CountBytes(-m.bytes) }
 
 func (m *keyMap) digestOf(key []byte) (*keyShard, digest) {
 	m.salted = append(m.salted[:saltBytes], key...)
@@ -96,7 +98,7 @@ func (m *keyMap) put(key []byte, offset int64) bool {
 	if s.used >= len(s.slots)*3/4 && len(s.slots) < m.maxSlots {
 		slots := min(max(2*len(s.slots), minSlots), m.maxSlots)
 		more := int64(slots-len(s.slots)) * slotBytes
-		moveHeapLimit(more)
+		heaplimit.CountBytes(more)
 		m.bytes += more
 		s.grow(slots)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/internal/heaplimit"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -55,7 +56,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	ctx, end := context.WithCancelCause(ctx)
 	abort := func() { end(nil) }
 	defer abort()
-	defer limit.CountConnection()()
+	defer heaplimit.CountConnection()()
 	defer s.watchUser(who, end)()
 	who.tenant.Evict = func(cause *limit.Error) { end(cause) }
 	hungUp := make(chan struct{})

@@ -16,8 +16,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/peer"
+	"github.com/varvelog/varve/internal/heaplimit"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -174,7 +174,7 @@ func (f *forwarder) streamTo(ctx context.Context, to *metadata.Broker) *stream {
 		}
 	})
 	f.watchers.Go(func() {
-		defer limit.CountConnection()()
+		defer heaplimit.CountConnection()()
 		defer func() { _ = socket.Close() }()
 		f.server.awaitFenced(ctx, to.Session, st.broken)
 	})

@@ -9,8 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/heaplimit"
 	"github.com/varvelog/varve/internal/quantity"
 )
 
@@ -108,7 +108,7 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 		return err
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
-		limit.AimHeapAt(config.MemoryLimit())
+		heaplimit.SetBase(config.MemoryLimit())
 	}
 	return errors.Join(finishConsole(c, &config.Console), finishLimits(c, &config.Admission), finishSecurity(c, &config.Security))
 }

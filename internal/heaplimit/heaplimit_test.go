@@ -1,10 +1,10 @@
-package limit_test
+package heaplimit_test
 
 import (
 	"runtime/debug"
 	"testing"
 
-	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/internal/heaplimit"
 	"github.com/varvelog/varve/internal/testkit/must"
 )
 
@@ -13,14 +13,14 @@ func TestTheHeapLimitFollowsTheConnections(t *testing.T) {
 	current := func() int64 { return debug.SetMemoryLimit(-1) }
 	original := current()
 	defer debug.SetMemoryLimit(original)
-	defer limit.AimHeapAt(0)
+	defer heaplimit.SetBase(0)
 
 	var closers []func()
 	for range connections {
-		closers = append(closers, limit.CountConnection())
+		closers = append(closers, heaplimit.CountConnection())
 	}
 	must.Equal(t, "a limit that the operator has set", original, current())
-	limit.AimHeapAt(base)
+	heaplimit.SetBase(base)
 	must.Equal(t, "the limit with the connections", base+connections*32<<10, current())
 	for _, closed := range closers {
 		closed()
