@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -73,6 +74,11 @@ func (s *Server) fetch(ctx context.Context, c *call, req *kmsg.FetchRequest) (re
 		next++
 		return f.reads[next-1].Chunks
 	})
+	if !slices.ContainsFunc(f.reads, func(r partitionRead) bool { return r.Held() > 0 || len(r.Chunks) > 0 }) {
+		// The answer to an idle consumer refers to nothing of the fetch, and so needs no room while it is written.
+		f.release()
+		return reply{buffers: buffers}, nil
+	}
 	return reply{buffers: buffers, written: f.release, retained: f.retained(), reserved: f.hold}, nil
 }
 

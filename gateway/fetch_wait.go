@@ -109,12 +109,19 @@ func (f *fetch) watch(ctx context.Context, hungUp <-chan struct{}, maxWait time.
 	}
 	timeout := time.NewTimer(maxWait)
 	defer timeout.Stop()
+	// A fetch that wants more than one byte may have some, and must get them on time.
+	mayDelay := f.req.MinBytes <= 1
 	for waiting := true; waiting && !f.ready(); {
 		waiting = false
 		select {
 		case <-moved.Signal:
 			waiting = true
 		case <-timeout.C:
+			if mayDelay {
+				delay := f.server.idleFetches.Delay(time.Now(), len(f.wanted))
+				waiting, mayDelay = delay > 0, false
+				timeout.Reset(delay)
+			}
 		case <-hungUp:
 		case <-f.server.draining.Done():
 		case <-ctx.Done():

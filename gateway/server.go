@@ -9,6 +9,7 @@ import (
 	"context"
 	"encoding/base64"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -57,8 +58,9 @@ type Server struct {
 	counters     *metrics.Clients
 	apis         map[int16]*api
 
-	rooms    rooms
-	limitLog *limit.Log
+	rooms       rooms
+	limitLog    *limit.Log
+	idleFetches limit.IdleFetches
 	// produced and fetched are the accounts of quotas.
 	produced, fetched *quota.Throttle
 	// sharedAddresses are those that several brokers have been seen to advertise.
@@ -101,6 +103,7 @@ func NewServer(config Config) *Server {
 		counters:     config.Metrics.Clients,
 		apis:         map[int16]*api{},
 		rooms:        newRooms(),
+		idleFetches:  limit.NewIdleFetches(runtime.GOMAXPROCS(0)),
 		limitLog:     limit.NewLog(config.Logger, config.Metrics.Clients.LimitHit),
 		produced:     quota.NewThrottle(),
 		fetched:      quota.NewThrottle(),

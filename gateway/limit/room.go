@@ -3,6 +3,7 @@ package limit
 import (
 	"container/list"
 	"context"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -160,13 +161,17 @@ func (r *Room) scheduleReview() {
 
 // review evicts the stalled, and comes again for as long as the room is crowded.
 func (r *Room) review() {
+	// A connection's clock also runs while its goroutine waits for a processor, which
+	// is no fault of the client. Yielding gives each of those its turn first.
+	now := time.Now()
+	runtime.Gosched()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.reviewing = false
 	if r.grant(); !r.crowded() {
 		return
 	}
-	now, grace := time.Now(), Grace
+	grace := Grace
 	if r.used > 2*r.capacity {
 		grace = Grace / 10
 	}
