@@ -99,10 +99,10 @@ func (j *Jobs) unpack(ctx context.Context, from source, partitions []int64, rows
 		for _, run := range plan.ShapeOf(v, j.limits).Split(rows[v.Partition]) {
 			g.Go(func() error {
 				d, err := j.compose(uploading, from, run, nil)
-				defer d.data.Close()
 				if err != nil {
 					return j.excuse(uploading, v, err)
 				}
+				defer d.data.Close()
 				swap, err := j.upload(uploading, d)
 				if err == nil {
 					mu.Lock()

@@ -41,12 +41,11 @@ type draft struct {
 // compose copies adjoining segments into one, through keep if that is set. The
 // caller closes the draft's data, even after an error.
 func (j *Jobs) compose(ctx context.Context, from source, rows []plan.Segment, keep filter) (*draft, error) {
-	d := &draft{inputs: rows, data: spool.New(j.config.Scratch, spoolMemory)}
 	inputs, err := openInputs(ctx, from, rows)
 	if err != nil {
-		return d, err
+		return nil, err
 	}
-	d.index = joinIndexes(inputs)
+	d := &draft{inputs: rows, data: spool.New(j.config.Scratch, spoolMemory), index: joinIndexes(inputs)}
 	droppedMarkers := map[int64]bool{}
 	err = j.scan(ctx, from, inputs, 0, func(batch record.Batch) error {
 		kept := batch
@@ -68,7 +67,8 @@ func (j *Jobs) compose(ctx context.Context, from source, rows []plan.Segment, ke
 		return err
 	})
 	if err != nil {
-		return d, err
+		d.data.Close()
+		return nil, err
 	}
 	if end := rows[len(rows)-1].End; d.index.End < end {
 		d.index.Extend(end, 0, -1)
@@ -142,9 +142,12 @@ func (j *Jobs) swap(ctx context.Context, swaps []metadata.Swap) ([]bool, error) 
 // nothing, they stay as they are.
 func (j *Jobs) replace(ctx context.Context, rows []plan.Segment, keep filter) error {
 	d, err := j.compose(ctx, j.config.Bucket, rows, keep)
-	defer d.data.Close()
-	if err != nil || keep != nil && !d.thinned {
+	if err != nil {
 		return err
+	}
+	defer d.data.Close()
+	if keep != nil && !d.thinned {
+		return nil
 	}
 	// A retired database may have removed values in favour of records that its
 	// restore has lost. Replays and later restores would prefer that segment.

@@ -199,3 +199,9 @@ func TestCopiesKeepEachRecordsPartition(t *testing.T) {
 		}
 	}
 }
+
+func TestALineOfOnlyTheSeparatorIsARecord(t *testing.T) {
+	term := newTerminal(t)
+	term.pipe("a\t1\n\t\n", `produce tabbed --create --key-separator \t`)
+	term.prints("consume tabbed --key-separator =", "a=1 =")
+}

@@ -72,8 +72,10 @@ func (r *Reader) Read() (Input, error) {
 }
 
 // isBlank counts a line of spaces as blank, except where a line is a value alone, which may be any bytes.
+// A tab that is the key separator stands for an empty key and an empty value.
 func (r *Reader) isBlank(line []byte) bool {
-	if r.options.Format == JSON || r.options.KeySeparator != "" {
+	separator := r.options.KeySeparator
+	if r.options.Format == JSON || separator != "" && (separator == " " || !bytes.Contains(line, []byte(separator))) {
 		line = bytes.TrimSpace(line)
 	}
 	return len(line) == 0
