@@ -39,7 +39,7 @@ type draft struct {
 }
 
 // compose copies adjoining segments into one, through keep if that is set. The
-// caller closes the draft's data, even after an error.
+// caller closes the draft's data.
 func (j *Jobs) compose(ctx context.Context, from source, rows []plan.Segment, keep filter) (*draft, error) {
 	inputs, err := openInputs(ctx, from, rows)
 	if err != nil {
