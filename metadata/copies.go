@@ -45,6 +45,12 @@ SELECT id, place, peer_address, draining, pg_is_in_recovery() OR `+connectedSQL+
 	return sessions, nil
 }
 
+// What a restore or an adoption has lost may have used ids and epochs, so they go on this far above those that are known.
+const (
+	ProducerIDLeap  = 1 << 40
+	LeaderEpochLeap = 1 << 20
+)
+
 // Each partition goes on at an epoch that no client has seen, from a restore
 // point that tells consumers which had read further where the log now ends.
 const adoptPartitionsSQL = `
@@ -59,13 +65,13 @@ SELECT id, leader_epoch, greatest(tiered_end, end_offset) FROM moved LEFT JOIN j
 // Adopt makes this database a new incarnation of its cluster, whatever it may
 // have lost. Leader epochs and producer ids leap over any that the lost commits
 // used. No broker may be running, and the bucket must have the new marker.
-func (s *Store) Adopt(ctx context.Context, incarnation int64, epochLeap int32, producerIDLeap int64) error {
+func (s *Store) Adopt(ctx context.Context, incarnation int64) error {
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		var batch pgx.Batch
 		batch.Queue(`UPDATE sessions SET fenced = true WHERE NOT fenced`)
-		batch.Queue(adoptPartitionsSQL, epochLeap)
+		batch.Queue(adoptPartitionsSQL, LeaderEpochLeap)
 		batch.Queue(`UPDATE topics SET layout_version = $1`, version)
-		batch.Queue(`UPDATE producer_ids SET next_id = next_id + $1`, producerIDLeap)
+		batch.Queue(`UPDATE producer_ids SET next_id = next_id + $1`, int64(ProducerIDLeap))
 		// A restore needs the restore points, so no checkpoint may come before the next catalog.
 		batch.Queue(`UPDATE catalog SET digest = NULL, topics_digest = NULL, last_partition = 0`)
 		batch.Queue(`DELETE FROM bucket_serials`)

@@ -16,12 +16,6 @@ import (
 	"github.com/varvelog/varve/tiering/tenancy"
 )
 
-// Lost commits may have used ids and epochs, so these go on this far above what the database knows.
-const (
-	producerIDLeap  = 1 << 40
-	leaderEpochLeap = 1 << 20
-)
-
 // Run makes the database at postgresURL the cluster's own, and retires every
 // other copy of it. The caller has made sure that no broker serves from one.
 func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
@@ -53,7 +47,7 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
 	// The marker comes first. A database that was ahead of its marker could retire
 	// the others at any later time, with none of these checks.
 	if err = marker.Write(ctx, b); err == nil {
-		err = store.Adopt(ctx, marker.Incarnation, leaderEpochLeap, producerIDLeap)
+		err = store.Adopt(ctx, marker.Incarnation)
 	}
 	if err != nil {
 		return fmt.Errorf("%w (every copy of the database may be retired already; run this again to finish)", err)

@@ -62,10 +62,10 @@ func (r *rebuild) plan(ctx context.Context, marker tenancy.Marker) error {
 		byPlace[f.Place] = append(byPlace[f.Place], f)
 		c.MaxLeaderEpoch = max(c.MaxLeaderEpoch, f.Index.LeaderEpoch)
 	}
-	if c.MaxLeaderEpoch > math.MaxInt32-2*leaderEpochLeap {
+	if c.MaxLeaderEpoch > math.MaxInt32-2*metadata.LeaderEpochLeap {
 		return errors.New("the cluster has been restored so often that its leader epochs have run out")
 	}
-	c.Incarnation, c.NextProducerID, c.MaxLeaderEpoch = marker.Incarnation, c.NextProducerID+producerIDLeap, c.MaxLeaderEpoch+leaderEpochLeap
+	c.Incarnation, c.NextProducerID, c.MaxLeaderEpoch = marker.Incarnation, c.NextProducerID+metadata.ProducerIDLeap, c.MaxLeaderEpoch+metadata.LeaderEpochLeap
 	r.result.Catalog, r.used, r.logs = c, map[string]bool{}, map[inventory.Place]restoredLog{}
 	for _, topic := range c.Topics {
 		for i := range topic.Partitions {

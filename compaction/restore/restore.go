@@ -23,12 +23,6 @@ import (
 	"github.com/varvelog/varve/tiering/tenancy"
 )
 
-// The catalog may be old, so ids and epochs go on this far above what it knows.
-const (
-	producerIDLeap  = 1 << 40
-	leaderEpochLeap = 1 << 20
-)
-
 var errOvertaken = errors.New("another restore of this bucket is under way or has just ended; if it has failed, run this one again")
 
 // Report says what a restore brought back.
