@@ -26,12 +26,7 @@ func testTransactionsTool(t *testing.T, c cluster) {
 	}
 	id := record.ProducerID
 
-	listings := 1
-	if *setup == "haproxy" {
-		// The request does not say which broker it is meant for, so each lists all.
-		listings = len(c.brokers)
-	}
-	requireLines(t, c.run(t, tool, "list"), listings, fmt.Sprintf(`^auditor \d+ %d Ongoing`, id))
+	requireLines(t, c.run(t, tool, "list"), 1, fmt.Sprintf(`^auditor \d+ %d Ongoing`, id))
 	requireLines(t, c.run(t, tool, "describe --transactional-id auditor"), 1, fmt.Sprintf(`auditor %d 0 Ongoing 900000 .* transacted-0`, id))
 	requireLines(t, c.run(t, tool, "describe-producers --topic transacted --partition 0"), 1, fmt.Sprintf(`^%d 0 -?\d+ 0 \d+ 0\b`, id))
 	// With no time allowed, the open transaction is a suspect until its coordinator vouches for it.
