@@ -36,12 +36,12 @@ linters:
           files: ["${base-path}/metadata/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
-            - github.com/varvelog/varve/internal/bufpool
-            - github.com/varvelog/varve/internal/crew
-            - github.com/varvelog/varve/internal/metrics
-            - github.com/varvelog/varve/internal/outage
-            - github.com/varvelog/varve/internal/record
-            - github.com/varvelog/varve/internal/wake
+            - github.com/varvelog/varve/base/bufpool
+            - github.com/varvelog/varve/base/tasks
+            - github.com/varvelog/varve/base/metrics
+            - github.com/varvelog/varve/base/outage
+            - github.com/varvelog/varve/base/record
+            - github.com/varvelog/varve/base/wake
             - github.com/varvelog/varve/metadata
           deny:
             - { pkg: github.com/varvelog/varve, desc: metadata is the lowest layer }
@@ -49,12 +49,12 @@ linters:
           files: ["${base-path}/tiering/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
-            - github.com/varvelog/varve/internal/bufpool
-            - github.com/varvelog/varve/internal/crew
-            - github.com/varvelog/varve/internal/metrics
-            - github.com/varvelog/varve/internal/outage
-            - github.com/varvelog/varve/internal/record
-            - github.com/varvelog/varve/internal/wake
+            - github.com/varvelog/varve/base/bufpool
+            - github.com/varvelog/varve/base/tasks
+            - github.com/varvelog/varve/base/metrics
+            - github.com/varvelog/varve/base/outage
+            - github.com/varvelog/varve/base/record
+            - github.com/varvelog/varve/base/wake
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
           deny:
@@ -64,13 +64,13 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/compaction
-            - github.com/varvelog/varve/internal/heaplimit
-            - github.com/varvelog/varve/internal/bufpool
-            - github.com/varvelog/varve/internal/crew
-            - github.com/varvelog/varve/internal/metrics
-            - github.com/varvelog/varve/internal/outage
-            - github.com/varvelog/varve/internal/record
-            - github.com/varvelog/varve/internal/wake
+            - github.com/varvelog/varve/base/heaplimit
+            - github.com/varvelog/varve/base/bufpool
+            - github.com/varvelog/varve/base/tasks
+            - github.com/varvelog/varve/base/metrics
+            - github.com/varvelog/varve/base/outage
+            - github.com/varvelog/varve/base/record
+            - github.com/varvelog/varve/base/wake
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
           deny:
@@ -80,14 +80,14 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/gateway
-            - github.com/varvelog/varve/internal/heaplimit
-            - github.com/varvelog/varve/internal/lag
-            - github.com/varvelog/varve/internal/bufpool
-            - github.com/varvelog/varve/internal/crew
-            - github.com/varvelog/varve/internal/metrics
-            - github.com/varvelog/varve/internal/outage
-            - github.com/varvelog/varve/internal/record
-            - github.com/varvelog/varve/internal/wake
+            - github.com/varvelog/varve/base/heaplimit
+            - github.com/varvelog/varve/base/lag
+            - github.com/varvelog/varve/base/bufpool
+            - github.com/varvelog/varve/base/tasks
+            - github.com/varvelog/varve/base/metrics
+            - github.com/varvelog/varve/base/outage
+            - github.com/varvelog/varve/base/record
+            - github.com/varvelog/varve/base/wake
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
           deny:
@@ -97,8 +97,8 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/gateway$
-            - github.com/varvelog/varve/internal/quantity
-            - github.com/varvelog/varve/internal/record$
+            - github.com/varvelog/varve/base/quantity
+            - github.com/varvelog/varve/base/record$
             - github.com/varvelog/varve/metadata$
           deny:
             - { pkg: github.com/varvelog/varve, desc: the console stands on gateway and metadata alone }

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"sort"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
@@ -20,14 +20,14 @@ const maxRereads = 8
 // at any point, what it had removed would have been superseded.
 type cleaner struct {
 	jobs   *Jobs
-	survey metadata.Survey
+	survey model.Survey
 	pass   *plan.Pass
 	keys   *keyMap
 	// end is where the map ends. Records from there on stay as they are.
 	end int64
 	// mapped is how far the map has come.
 	mapped int64
-	aborts map[int64][]metadata.Abort
+	aborts map[int64][]model.Abort
 	// open holds the producers whose present transaction had records when the
 	// pass began, and whether any of those stay.
 	open map[int64]bool
@@ -37,7 +37,7 @@ type cleaner struct {
 
 // compact runs one pass. If the keys do not fit, it ends early, and the next
 // goes on from there.
-func (j *Jobs) compact(ctx context.Context, v metadata.Survey, work plan.Work) error {
+func (j *Jobs) compact(ctx context.Context, v model.Survey, work plan.Work) error {
 	if work.Pass == nil {
 		return nil
 	}
@@ -49,7 +49,7 @@ func (j *Jobs) compact(ctx context.Context, v metadata.Survey, work plan.Work) e
 	if err := c.eachRun(ctx, v.LogStart, c.thin); err != nil {
 		return err
 	}
-	return j.session.RecordCleaning(ctx, v.Partition, c.end, c.pass.Cleanings(c.tombstones, c.markers))
+	return j.session.Compaction.RecordCleaning(ctx, v.Partition, c.end, c.pass.Cleanings(c.tombstones, c.markers))
 }
 
 // eachRun gives do the segments from offset to the end of the pass, as many at
@@ -59,7 +59,7 @@ func (c *cleaner) eachRun(ctx context.Context, offset int64, do func(context.Con
 	var failure error
 	var missing string
 	for rereads := 0; offset < c.end; {
-		rows, err := c.jobs.session.DatedSegmentsFrom(ctx, c.survey.Partition, offset, plan.MaxInputs)
+		rows, err := c.jobs.session.Compaction.DatedSegmentsFrom(ctx, c.survey.Partition, offset, plan.MaxInputs)
 		if rows = rows[:sort.Search(len(rows), func(i int) bool { return rows[i].Base >= c.end })]; len(rows) == 0 {
 			return err
 		}
@@ -89,8 +89,8 @@ func (c *cleaner) eachRun(ctx context.Context, offset int64, do func(context.Con
 }
 
 func (c *cleaner) loadAborts(ctx context.Context, rows []plan.Segment) error {
-	aborts, err := c.jobs.session.Aborts(ctx, c.survey.Partition, rows[0].Base, rows[len(rows)-1].End)
-	c.aborts = map[int64][]metadata.Abort{}
+	aborts, err := c.jobs.session.Segments.Aborts(ctx, c.survey.Partition, rows[0].Base, rows[len(rows)-1].End)
+	c.aborts = map[int64][]model.Abort{}
 	for _, a := range aborts {
 		c.aborts[a.ProducerID] = append(c.aborts[a.ProducerID], a)
 	}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/compaction"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
@@ -193,7 +193,7 @@ func TestMarkersOutliveTheirRecords(t *testing.T) {
 	must.Equal(t, "markers with records, and the last", []int64{1, 7, 9}, r.markers("table"))
 	r.expect("table", "0:a=1", "6:b=2")
 	must.Equal(t, "aborts in Postgres", 1, r.Int(`SELECT count(*) FROM aborts`))
-	must.Equal(t, "aborts in the index", must.Get(r.session.Aborts(t.Context(), 1, 0, 10))(t), r.indexes()[0].Aborts)
+	must.Equal(t, "aborts in the index", must.Get(r.session.Segments.Aborts(t.Context(), 1, 0, 10))(t), r.indexes()[0].Aborts)
 }
 
 func TestAReaderReachesTheEndThroughEmptySegments(t *testing.T) {
@@ -237,5 +237,5 @@ func TestAnIdleClusterSendsTheBucketNothing(t *testing.T) {
 	r.pass(time.Hour)
 	r.run(append(all, all...)...)
 	must.Equal(t, "calls", []buckettest.Call{}, r.calls.Calls()[before:])
-	brokertest.Eventually(t, "the partition is settled", func() bool { return len(must.Get(r.session.DueSurveys(t.Context(), 0, 10))(t)) == 0 })
+	brokertest.Eventually(t, "the partition is settled", func() bool { return len(must.Get(r.session.Compaction.DueSurveys(t.Context(), 0, 10))(t)) == 0 })
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -28,7 +28,7 @@ const (
 func (j *Jobs) Drain(ctx context.Context) error {
 	// A writer with a backlog gets further rounds, for as long as it shrinks.
 	for before := packsPlanned + 1; ; {
-		packs, err := j.session.LivePacks(ctx, segment.PacksFolder, packsPlanned)
+		packs, err := j.session.Compaction.LivePacks(ctx, segment.PacksFolder, packsPlanned)
 		if err != nil || len(packs) >= before {
 			return err
 		}
@@ -48,7 +48,7 @@ func (j *Jobs) Drain(ctx context.Context) error {
 func (j *Jobs) drain(ctx context.Context, packs []string) error {
 	var rows []plan.Segment
 	for _, key := range packs {
-		inPack, err := j.session.SegmentsInObject(ctx, key)
+		inPack, err := j.session.Compaction.SegmentsInObject(ctx, key)
 		if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (j *Jobs) drain(ctx context.Context, packs []string) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	if err := j.checkTenancy(ctx); err != nil {
+	if err := j.checkBinding(ctx); err != nil {
 		return err
 	}
 	copies, err := j.stage(ctx, rows)
@@ -87,12 +87,12 @@ func (j *Jobs) drain(ctx context.Context, packs []string) error {
 
 // unpack uploads the partitions' segments side by side, and swaps them together.
 func (j *Jobs) unpack(ctx context.Context, from source, partitions []int64, rows map[int64][]plan.Segment) error {
-	surveys, err := j.session.SurveysOf(ctx, partitions)
+	surveys, err := j.session.Compaction.SurveysOf(ctx, partitions)
 	if err != nil {
 		return err
 	}
 	var mu sync.Mutex
-	var swaps []metadata.Swap
+	var swaps []model.Swap
 	g, uploading := errgroup.WithContext(ctx)
 	g.SetLimit(parallelDrains)
 	for _, v := range surveys {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/varvelog/varve/compaction/plan"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -24,13 +25,13 @@ const (
 // nothing.
 func (j *Jobs) Collect(ctx context.Context) error {
 	for {
-		keys, err := j.session.ClaimGarbage(ctx, j.config.Grace, garbageHold, garbageBatch)
+		keys, err := j.session.Garbage.ClaimGarbage(ctx, j.config.Grace, garbageHold, garbageBatch)
 		if err != nil || len(keys) == 0 {
 			return err
 		}
 		// This comes after the claim, so the catalog that it publishes knows why
 		// each of the keys went.
-		if err := j.config.CheckTenancy(ctx); err != nil {
+		if err := j.config.CheckBinding(ctx); err != nil {
 			return err
 		}
 		// Whoever finds an index can count on its data, so indexes go first.
@@ -41,7 +42,7 @@ func (j *Jobs) Collect(ctx context.Context) error {
 		if err := j.config.Bucket.Delete(ctx, slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isData(key) })); err != nil {
 			return err
 		}
-		if err := j.session.ForgetGarbage(ctx, keys); err != nil {
+		if err := j.session.Garbage.ForgetGarbage(ctx, keys); err != nil {
 			return err
 		}
 	}
@@ -51,7 +52,7 @@ func (j *Jobs) Collect(ctx context.Context) error {
 // It lists the bucket at most once a day, and only if a session has ended.
 func (j *Jobs) SweepOrphans(ctx context.Context) error {
 	// By then, every object that these sessions can have left is old enough.
-	ended, err := j.session.SessionsToSweep(ctx, plan.OrphanAge+plan.PutDeadline, sessionsPerSweep)
+	ended, err := j.session.Garbage.SessionsToSweep(ctx, plan.OrphanAge+plan.PutDeadline, sessionsPerSweep)
 	if err != nil || len(ended) == 0 {
 		return err
 	}
@@ -74,14 +75,14 @@ func (j *Jobs) SweepOrphans(ctx context.Context) error {
 			j.config.Logger.Warn("the bucket holds objects that this database cannot account for; they stay, and `varve check` lists them",
 				"objects", sweep.reported, "example", sweep.example)
 		}
-		return j.session.ForgetSessions(ctx, ended)
+		return j.session.Garbage.ForgetSessions(ctx, ended)
 	})
 }
 
 // orphanSweep judges a listing, a batch at a time.
 type orphanSweep struct {
 	session  *metadata.Session
-	listed   []metadata.ListedObject
+	listed   []model.ListedObject
 	reported int
 	example  string
 }
@@ -92,7 +93,7 @@ func (s *orphanSweep) add(ctx context.Context, key string, modified time.Time) e
 		s.reported, s.example = s.reported+1, key
 		return nil
 	}
-	s.listed = append(s.listed, metadata.ListedObject{Key: key, DataKey: segment.DataKeyOf(key), Writer: writer, Modified: modified})
+	s.listed = append(s.listed, model.ListedObject{Key: key, DataKey: segment.DataKeyOf(key), Writer: writer, Modified: modified})
 	if len(s.listed) < garbageBatch {
 		return nil
 	}
@@ -100,7 +101,7 @@ func (s *orphanSweep) add(ctx context.Context, key string, modified time.Time) e
 }
 
 func (s *orphanSweep) flush(ctx context.Context) error {
-	strays, err := s.session.Strays(ctx, s.listed)
+	strays, err := s.session.Garbage.Strays(ctx, s.listed)
 	if err != nil {
 		return err
 	}
@@ -115,5 +116,5 @@ func (s *orphanSweep) flush(ctx context.Context) error {
 		case plan.Wait:
 		}
 	}
-	return s.session.QueueGarbage(ctx, doomed)
+	return s.session.Garbage.QueueGarbage(ctx, doomed)
 }

@@ -12,13 +12,13 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/compaction"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/segment"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 const fourDays = 4 * 24 * time.Hour
@@ -43,10 +43,10 @@ func (r *rig) endedAgo(w *worker, ago time.Duration) {
 	r.Exec(`UPDATE sessions SET fenced = true, lease_expires = now() - $2::interval WHERE id = $1`, w.session.ID(), ago)
 }
 
-func TestGarbageWaitsOutTheGraceAndTheTenancyCheck(t *testing.T) {
+func TestGarbageWaitsOutTheGraceAndTheBindingCheck(t *testing.T) {
 	var refusal error
 	r := newRig(t, func(c *compaction.Config) {
-		c.Grace, c.CheckTenancy = time.Hour, func(context.Context) error { return refusal }
+		c.Grace, c.CheckBinding = time.Hour, func(context.Context) error { return refusal }
 	})
 	r.create("events", 1, "retention.bytes=0")
 	r.write("events", "a=1")
@@ -54,7 +54,7 @@ func TestGarbageWaitsOutTheGraceAndTheTenancyCheck(t *testing.T) {
 	r.run(r.Expire, r.Collect)
 	// The broker may have queued an old catalog too.
 	r.Exec(`UPDATE garbage SET queued_at = queued_at - interval '1 hour' WHERE starts_with(key, $1)`, segment.SegmentsFolder)
-	refusal = tenancy.ErrMismatch
+	refusal = binding.ErrMismatch
 	must.Equal(t, "the refusal is passed on", true, errors.Is(r.Collect(t.Context()), refusal))
 	must.Equal(t, "calls", 0, len(r.calls.Calls()))
 
@@ -88,7 +88,7 @@ func TestAPausedWriterCannotCommitASweptOrphan(t *testing.T) {
 				return nil
 			})
 			err := paused.Rewrite(t.Context())
-			must.Equal(t, "the swap is refused", fenced, errors.Is(err, metadata.ErrFenced))
+			must.Equal(t, "the swap is refused", fenced, errors.Is(err, model.ErrFenced))
 			must.Equal(t, "objects after the sweep", map[bool]int{true: 16, false: 18}[fenced], len(afterSweep))
 			r.expect("events", want...)
 		})

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/varvelog/varve/internal/heaplimit"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
 func TestTheHeapLimitHasRoomForTheKeysOfAPass(t *testing.T) {

@@ -16,14 +16,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 const (
@@ -45,9 +46,9 @@ type Config struct {
 	Scratch func() (*os.File, error)
 	// Busy says that live traffic needs the broker.
 	Busy func() bool
-	// CheckTenancy must succeed before the jobs write to the bucket or delete
-	// from it. An error that wraps tenancy.ErrMismatch stops them.
-	CheckTenancy func(context.Context) error
+	// CheckBinding must succeed before the jobs write to the bucket or delete
+	// from it. An error that wraps binding.ErrMismatch stops them.
+	CheckBinding func(context.Context) error
 
 	Interval time.Duration
 	// Grace is how long an object outlives its last reference.
@@ -65,7 +66,7 @@ type Jobs struct {
 	limits  plan.Limits
 	linger  time.Duration
 	pace    pacer
-	// checkedAt is when a rewrite last checked the tenancy.
+	// checkedAt is when a rewrite last checked the binding.
 	checkedAt time.Time
 }
 
@@ -112,29 +113,29 @@ func (j *Jobs) Run(ctx context.Context) error {
 }
 
 func endsSession(err error) bool {
-	return errors.Is(err, metadata.ErrFenced) || errors.Is(err, tenancy.ErrMismatch)
+	return errors.Is(err, model.ErrFenced) || errors.Is(err, binding.ErrMismatch)
 }
 
 // claimed runs work unless another broker is at it. If work succeeds, nobody
 // runs it again for pause.
 func (j *Jobs) claimed(ctx context.Context, job string, pause time.Duration, work func() error) error {
-	if mine, err := j.session.ClaimJob(ctx, job); !mine {
+	if mine, err := j.session.Jobs.ClaimJob(ctx, job); !mine {
 		return err
 	}
 	err := work()
 	if err != nil {
 		pause = 0
 	}
-	return errors.Join(err, j.session.FinishJob(ctx, job, pause))
+	return errors.Join(err, j.session.Jobs.FinishJob(ctx, job, pause))
 }
 
-// checkTenancy keeps a retired database from writing segments that a later
+// checkBinding keeps a retired database from writing segments that a later
 // restore would prefer.
-func (j *Jobs) checkTenancy(ctx context.Context) error {
+func (j *Jobs) checkBinding(ctx context.Context) error {
 	if time.Since(j.checkedAt) < j.config.Interval {
 		return nil
 	}
-	err := j.config.CheckTenancy(ctx)
+	err := j.config.CheckBinding(ctx)
 	if err == nil {
 		j.checkedAt = time.Now()
 	}

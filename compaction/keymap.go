@@ -6,7 +6,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/varvelog/varve/internal/heaplimit"
+	"github.com/varvelog/varve/base/heaplimit"
 )
 
 const (

@@ -12,10 +12,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/compaction/plan"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -62,7 +62,7 @@ func TestMergingCarriesOverWhatARestoreNeeds(t *testing.T) {
 	header.Base, header.Size = 0, r.Int(`SELECT size FROM segments`)
 	must.Equal(t, "header", header, after[0].Header)
 	must.Equal(t, "open transactions", []int64{10}, []int64{after[0].Open[0].FirstOffset})
-	must.Equal(t, "aborts", must.Get(r.session.Aborts(t.Context(), 1, 0, 11))(t), after[0].Aborts)
+	must.Equal(t, "aborts", must.Get(r.session.Segments.Aborts(t.Context(), 1, 0, 11))(t), after[0].Aborts)
 	r.expect("events", want...)
 }
 
@@ -194,12 +194,12 @@ func TestARepeatedSwapReportsThatItWon(t *testing.T) {
 	r := newRig(t)
 	r.create("events", 1)
 	r.writeSegments("events", 2, "v")
-	swap := metadata.Swap{
-		Inputs: must.Get(r.session.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
-		Output: metadata.Segment{Partition: 1, End: 2, ObjectKey: "new.log"}, Object: metadata.Object{Key: "new.log", IndexKey: "new.index"},
+	swap := model.Swap{
+		Inputs: must.Get(r.session.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
+		Output: model.Segment{Partition: 1, End: 2, ObjectKey: "new.log"}, Object: model.Object{Key: "new.log", IndexKey: "new.index"},
 	}
 	for range 2 {
-		must.Equal(t, "won", []bool{true}, must.Get(r.session.SwapSegments(t.Context(), []metadata.Swap{swap}))(t))
+		must.Equal(t, "won", []bool{true}, must.Get(r.session.Compaction.SwapSegments(t.Context(), []model.Swap{swap}))(t))
 	}
 	must.Equal(t, "garbage", 4, r.Int(`SELECT count(*) FROM garbage`))
 	r.checkRows()
@@ -210,7 +210,7 @@ func TestAClaimEndsWithItsSession(t *testing.T) {
 	r.create("events", 1)
 	r.writeSegments("events", 8, "v")
 	other := r.newWorker()
-	must.Equal(t, "claimed", true, must.Get(other.session.ClaimJob(t.Context(), "partition 1"))(t))
+	must.Equal(t, "claimed", true, must.Get(other.session.Jobs.ClaimJob(t.Context(), "partition 1"))(t))
 	r.run(r.Rewrite)
 	must.Equal(t, "segments while another broker has the job", 8, r.Int(`SELECT count(*) FROM segments`))
 	r.run(other.session.End, r.Rewrite)

@@ -14,9 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/compaction"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/testkit/must"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
@@ -47,7 +47,7 @@ type history struct {
 
 // model drives a broker and two sessions' jobs through a seeded history. A job
 // may fail at any call to the bucket, or have other steps run in its midst.
-type model struct {
+type simulation struct {
 	*rig
 	random    *rand.Rand
 	logs      []*history
@@ -60,7 +60,7 @@ type model struct {
 func TestReadersSeeOnlyWhatTheModelAllows(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			m := newModel(t, uint64(seed))
+			m := newSimulation(t, uint64(seed))
 			for range modelSteps {
 				m.step(0)
 			}
@@ -69,8 +69,8 @@ func TestReadersSeeOnlyWhatTheModelAllows(t *testing.T) {
 	}
 }
 
-func newModel(t *testing.T, seed uint64) *model {
-	m := &model{rig: newRig(t), random: rand.New(rand.NewPCG(seed, 0)), producers: map[string]*kgo.Client{}}
+func newSimulation(t *testing.T, seed uint64) *simulation {
+	m := &simulation{rig: newRig(t), random: rand.New(rand.NewPCG(seed, 0)), producers: map[string]*kgo.Client{}}
 	for i := range m.workers {
 		// The first makes small segments.
 		m.workers[i] = m.newWorker(func(c *compaction.Config) { c.SegmentBytes = int64(600 + i<<20) })
@@ -86,7 +86,7 @@ func newModel(t *testing.T, seed uint64) *model {
 }
 
 // step takes one step. depth counts the jobs that it interrupts.
-func (m *model) step(depth int) {
+func (m *simulation) step(depth int) {
 	log := m.logs[m.random.IntN(len(m.logs))]
 	switch n := m.random.IntN(100); {
 	case n < 25:
@@ -109,7 +109,7 @@ func (m *model) step(depth int) {
 	}
 }
 
-func (m *model) pairs() (pairs []string) {
+func (m *simulation) pairs() (pairs []string) {
 	for range 1 + m.random.IntN(5) {
 		m.serial++
 		pair := fmt.Sprint("k", m.random.IntN(modelKeys))
@@ -121,7 +121,7 @@ func (m *model) pairs() (pairs []string) {
 	return pairs
 }
 
-func (m *model) commit(log *history, records ...*kgo.Record) {
+func (m *simulation) commit(log *history, records ...*kgo.Record) {
 	for _, r := range records {
 		log.records, log.writtenAt[r.Offset] = append(log.records, r), m.now
 	}
@@ -129,7 +129,7 @@ func (m *model) commit(log *history, records ...*kgo.Record) {
 
 // writeAll writes to one partition of a topic, or to all, which makes a pack.
 // Early in the history, the records are old enough for retention.
-func (m *model) writeAll() {
+func (m *simulation) writeAll() {
 	logs := m.logs[m.random.IntN(len(m.logs)/modelPartitions)*modelPartitions:][:1+m.random.IntN(modelPartitions)]
 	at := time.Now()
 	expired := m.serial < 60
@@ -153,7 +153,7 @@ func (m *model) writeAll() {
 }
 
 // transact runs a job while the transaction is open.
-func (m *model) transact(log *history) {
+func (m *simulation) transact(log *history) {
 	if m.producers[log.topic] == nil {
 		m.producers[log.topic] = m.transactor(log.topic)
 	}
@@ -168,7 +168,7 @@ func (m *model) transact(log *history) {
 	}
 }
 
-func (m *model) deleteSome(log *history) {
+func (m *simulation) deleteSome(log *history) {
 	if log.topic != "table" && len(log.records) > 0 {
 		offset := log.records[m.random.IntN(len(log.records)/2+1)].Offset
 		log.mayExpire = max(log.mayExpire, offset)
@@ -179,7 +179,7 @@ func (m *model) deleteSome(log *history) {
 }
 
 // runJob pauses the job at one of its calls to the bucket, which may then fail.
-func (m *model) runJob(depth int) {
+func (m *simulation) runJob(depth int) {
 	w := m.workers[depth]
 	job := []func(context.Context) error{w.Expire, w.Drain, w.Rewrite, w.Rewrite, w.Collect}[m.random.IntN(5)]
 	pauseAt, fail := int32(1+m.random.IntN(12)), m.random.IntN(3) == 0
@@ -219,7 +219,7 @@ func (m *model) runJob(depth int) {
 }
 
 // readSome moves the partition's reader on by a few fetches, or starts it again.
-func (m *model) readSome(log *history) {
+func (m *simulation) readSome(log *history) {
 	for range 1 + m.random.IntN(6) {
 		if m.fetchNext(log, int32(1+m.random.IntN(500))) {
 			log.position = 0
@@ -229,7 +229,7 @@ func (m *model) readSome(log *history) {
 }
 
 // fetchNext holds one fetch to the model, and reports whether it was at the end.
-func (m *model) fetchNext(log *history, maxBytes int32) (atEnd bool) {
+func (m *simulation) fetchNext(log *history, maxBytes int32) (atEnd bool) {
 	start := m.logStart(log.topic, log.partition)
 	log.position = max(log.position, start)
 	m.mustNotExpire(log, start)
@@ -258,7 +258,7 @@ func (m *model) fetchNext(log *history, maxBytes int32) (atEnd bool) {
 	return next == p.LastStableOffset
 }
 
-func (m *model) mustNotExpire(log *history, start int64) {
+func (m *simulation) mustNotExpire(log *history, start int64) {
 	for i, r := range log.records {
 		if log.mayExpire <= r.Offset && r.Offset < start && !m.mayBeGone(log, i) {
 			m.t.Fatalf("%s-%d starts at %d, past %s", log.topic, log.partition, start, show(r))
@@ -266,7 +266,7 @@ func (m *model) mustNotExpire(log *history, start int64) {
 	}
 }
 
-func (m *model) mayBeGone(log *history, i int) bool {
+func (m *simulation) mayBeGone(log *history, i int) bool {
 	r := log.records[i]
 	for _, later := range log.records[i+1:] {
 		if string(later.Key) == string(r.Key) {
@@ -278,7 +278,7 @@ func (m *model) mayBeGone(log *history, i int) bool {
 
 // finish lets the jobs catch up. Each table must then hold the last value of
 // each key and nothing else, and the bucket only what is in use.
-func (m *model) finish() {
+func (m *simulation) finish() {
 	m.Exec(`UPDATE topics SET overrides = overrides || '{"min.cleanable.dirty.ratio": "0"}'`)
 	m.checkpoint()
 	for range 3 {

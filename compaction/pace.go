@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -21,9 +21,9 @@ const (
 // needs only Postgres comes first, so that it goes on while the bucket is down.
 func (j *Jobs) Expire(ctx context.Context) error {
 	return j.claimed(ctx, "retention", j.config.Interval/2, func() error {
-		var unsure []metadata.LogHead
+		var unsure []model.LogHead
 		for after := int64(0); ; {
-			heads, err := j.session.LogHeads(ctx, after, partitionsPerPage)
+			heads, err := j.session.Retention.LogHeads(ctx, after, partitionsPerPage)
 			if err != nil {
 				return err
 			}
@@ -37,7 +37,7 @@ func (j *Jobs) Expire(ctx context.Context) error {
 			}
 			after = heads[len(heads)-1].Partition
 		}
-		if err := j.session.PurgeDeletedTopics(ctx, deletedTopicLife); err != nil {
+		if err := j.session.Retention.PurgeDeletedTopics(ctx, deletedTopicLife); err != nil {
 			return err
 		}
 		return j.cutLogs(ctx, unsure)
@@ -46,8 +46,8 @@ func (j *Jobs) Expire(ctx context.Context) error {
 
 // expire drops whole segments. It returns the logs that keep their first segment
 // and may have overdue records in it.
-func (j *Jobs) expire(ctx context.Context, heads []metadata.LogHead) (unsure []metadata.LogHead, err error) {
-	var starts []metadata.LogStart
+func (j *Jobs) expire(ctx context.Context, heads []model.LogHead) (unsure []model.LogHead, err error) {
+	var starts []model.LogStart
 	var shrinking []int64
 	for _, head := range heads {
 		config := topicconfig.Resolve(head.Overrides)
@@ -62,19 +62,19 @@ func (j *Jobs) expire(ctx context.Context, heads []metadata.LogHead) (unsure []m
 			return nil, err
 		}
 		if shrinking = append(shrinking, head.Partition); start > head.LogStart {
-			starts = append(starts, metadata.LogStart{Partition: head.Partition, Offset: start, Overrides: head.Overrides})
+			starts = append(starts, model.LogStart{Partition: head.Partition, Offset: start, Overrides: head.Overrides})
 		}
 	}
-	if err := j.session.RaiseLogStarts(ctx, starts); err != nil {
+	if err := j.session.Retention.RaiseLogStarts(ctx, starts); err != nil {
 		return nil, err
 	}
-	return unsure, j.session.DropExpired(ctx, shrinking)
+	return unsure, j.session.Retention.DropExpired(ctx, shrinking)
 }
 
-func (j *Jobs) logStart(ctx context.Context, head metadata.LogHead, config topicconfig.Config) (int64, error) {
+func (j *Jobs) logStart(ctx context.Context, head model.LogHead, config topicconfig.Config) (int64, error) {
 	// Usually one or two segments have expired, so the pages start small.
 	for from, limit := int64(0), 8; ; limit = min(8*limit, segmentsPerPage) {
-		oldest, err := j.session.DatedSegmentsFrom(ctx, head.Partition, from, limit)
+		oldest, err := j.session.Compaction.DatedSegmentsFrom(ctx, head.Partition, from, limit)
 		if err != nil {
 			return 0, err
 		}

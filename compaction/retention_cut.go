@@ -6,10 +6,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -29,26 +29,26 @@ const (
 )
 
 // cutLogs looks at the first records of logs, and cuts off those that are overdue.
-func (j *Jobs) cutLogs(ctx context.Context, heads []metadata.LogHead) error {
+func (j *Jobs) cutLogs(ctx context.Context, heads []model.LogHead) error {
 	var mu sync.Mutex
-	var starts []metadata.LogStart
-	var firsts []metadata.FirstRecord
+	var starts []model.LogStart
+	var firsts []model.FirstRecord
 	g, reading := errgroup.WithContext(ctx)
 	g.SetLimit(parallelCuts)
 	for _, head := range heads {
 		g.Go(func() error {
 			first, err := j.findCut(reading, head)
 			if err != nil {
-				return j.excuse(reading, metadata.Survey{Name: head.Name, Index: head.Index}, err)
+				return j.excuse(reading, model.Survey{Name: head.Name, Index: head.Index}, err)
 			}
 			mu.Lock()
 			defer mu.Unlock()
 			if first.LogStart > head.LogStart {
-				starts = append(starts, metadata.LogStart{
+				starts = append(starts, model.LogStart{
 					Partition: head.Partition, Offset: first.LogStart, Overrides: head.Overrides,
 				})
 			}
-			if first.Timestamp != metadata.UnknownTimestamp {
+			if first.Timestamp != model.UnknownTimestamp {
 				firsts = append(firsts, first)
 			}
 			return nil
@@ -56,10 +56,10 @@ func (j *Jobs) cutLogs(ctx context.Context, heads []metadata.LogHead) error {
 	}
 	// What was found before a failure is good.
 	readErr := g.Wait()
-	if err := j.session.RaiseLogStarts(ctx, starts); err != nil {
+	if err := j.session.Retention.RaiseLogStarts(ctx, starts); err != nil {
 		return err
 	}
-	if err := j.session.RecordFirstRecords(ctx, firsts); err != nil {
+	if err := j.session.Retention.RecordFirstRecords(ctx, firsts); err != nil {
 		return err
 	}
 	return readErr
@@ -67,12 +67,12 @@ func (j *Jobs) cutLogs(ctx context.Context, heads []metadata.LogHead) error {
 
 // findCut returns where the log should start, and the timestamp of its first
 // record then, if it got that far.
-func (j *Jobs) findCut(ctx context.Context, head metadata.LogHead) (metadata.FirstRecord, error) {
+func (j *Jobs) findCut(ctx context.Context, head model.LogHead) (model.FirstRecord, error) {
 	search := cutSearch{head: head, config: topicconfig.Resolve(head.Overrides)}
-	search.first = metadata.FirstRecord{
-		Partition: head.Partition, LogStart: head.LogStart, Timestamp: metadata.UnknownTimestamp,
+	search.first = model.FirstRecord{
+		Partition: head.Partition, LogStart: head.LogStart, Timestamp: model.UnknownTimestamp,
 	}
-	rows, err := j.session.DatedSegmentsFrom(ctx, head.Partition, head.LogStart, segmentsPerCut)
+	rows, err := j.session.Compaction.DatedSegmentsFrom(ctx, head.Partition, head.LogStart, segmentsPerCut)
 	for _, row := range rows {
 		if err != nil || search.ended || row.Postponed {
 			break
@@ -113,10 +113,10 @@ func (j *Jobs) searchSegment(ctx context.Context, row plan.Segment, search *cutS
 
 // cutSearch goes through a log's records in order.
 type cutSearch struct {
-	head   metadata.LogHead
+	head   model.LogHead
 	config topicconfig.Config
 	// first is the result so far.
-	first metadata.FirstRecord
+	first model.FirstRecord
 	// cutting says that the log's first record was overdue, and ended that the
 	// search has met a record that stays.
 	cutting, ended bool

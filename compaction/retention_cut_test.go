@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 

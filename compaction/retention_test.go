@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -69,8 +69,8 @@ func TestRetentionDecidedUnderOldSettingsIsNotApplied(t *testing.T) {
 	r := newRig(t)
 	r.create("events", 1, "retention.ms=-1")
 	r.write("events", "a=1")
-	stale := metadata.LogStart{Partition: 1, Offset: 1, Overrides: map[string]string{"retention.ms": "1"}}
-	must.Get(0, r.session.RaiseLogStarts(t.Context(), []metadata.LogStart{stale}))(t)
+	stale := model.LogStart{Partition: 1, Offset: 1, Overrides: map[string]string{"retention.ms": "1"}}
+	must.Get(0, r.session.Retention.RaiseLogStarts(t.Context(), []model.LogStart{stale}))(t)
 	must.Equal(t, "log start", 0, r.logStart("events", 0))
 }
 
@@ -130,7 +130,7 @@ func TestDeleteRecordsAboveTheCheckpointKeepsTheLogEnd(t *testing.T) {
 	must.Equal(t, "low watermark", 3, must.Get(r.deleteRecords("events", 0, -1))(t))
 	r.run(r.Expire)
 	r.Crash()
-	r.run(r.session.TrimJournal)
+	r.run(r.session.Journal.TrimJournal)
 	must.Equal(t, "journal rows", 1, r.Int(`SELECT count(*) FROM journal`))
 
 	r.Bucket.Before(nil)

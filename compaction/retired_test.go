@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 // Race: a restore retires the database during a compaction, and may lack the record that replaces a value.
@@ -17,7 +17,7 @@ func TestARetiredDatabaseUploadsNoCompaction(t *testing.T) {
 	r.createTable()
 	r.write("table", "k=kept")
 	r.write("table", "k=lost")
-	retiring := must.Get(tenancy.Markers(t.Context(), r.Bucket))(t)[0]
+	retiring := must.Get(binding.Markers(t.Context(), r.Bucket))(t)[0]
 	retiring.Incarnation++
 	r.calls.Before(func(ctx context.Context, call buckettest.Call) error {
 		if call.Op == buckettest.Read && strings.HasSuffix(call.Key, ".log") {
@@ -25,7 +25,7 @@ func TestARetiredDatabaseUploadsNoCompaction(t *testing.T) {
 		}
 		return nil
 	})
-	if err := r.Rewrite(t.Context()); !errors.Is(err, tenancy.ErrMismatch) {
+	if err := r.Rewrite(t.Context()); !errors.Is(err, binding.ErrMismatch) {
 		t.Errorf("the compaction ended with %v", err)
 	}
 	must.Equal(t, "PUTs", 0, r.calls.Count(buckettest.Put))

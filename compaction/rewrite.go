@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/compaction/internal/spool"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
+	"github.com/varvelog/varve/tiering/spool"
 )
 
 const (
@@ -77,7 +77,7 @@ func (j *Jobs) compose(ctx context.Context, from source, rows []plan.Segment, ke
 		d.index.Generation++
 	}
 	// An abort without its marker would hide the producer's later records.
-	d.index.Aborts = slices.DeleteFunc(d.index.Aborts, func(a metadata.Abort) bool {
+	d.index.Aborts = slices.DeleteFunc(d.index.Aborts, func(a model.Abort) bool {
 		if droppedMarkers[a.MarkerOffset] {
 			d.droppedAborts = append(d.droppedAborts, a.MarkerOffset)
 		}
@@ -99,40 +99,40 @@ func joinIndexes(inputs []input) *segment.Index {
 }
 
 // upload puts a draft in the bucket, and returns the swap that brings it into use.
-func (j *Jobs) upload(ctx context.Context, d *draft) (metadata.Swap, error) {
+func (j *Jobs) upload(ctx context.Context, d *draft) (model.Swap, error) {
 	body, err := d.data.Body()
 	if err != nil {
-		return metadata.Swap{}, err
+		return model.Swap{}, err
 	}
 	key, index := j.config.Keys.Segment(d.index.Header), d.index.AppendTo(nil)
-	object := metadata.Object{Key: key, IndexKey: segment.IndexKey(key), Size: body.Size}
+	object := model.Object{Key: key, IndexKey: segment.IndexKey(key), Size: body.Size}
 	// The index goes second: whoever finds one can count on its data.
 	if err = j.config.Bucket.Put(ctx, key, body); err == nil {
 		err = j.config.Bucket.Put(ctx, object.IndexKey, bucket.BytesBody(index))
 	}
 	if err != nil {
 		j.abandon(ctx, object)
-		return metadata.Swap{}, err
+		return model.Swap{}, err
 	}
-	return metadata.Swap{
+	return model.Swap{
 		Inputs: d.inputs, Output: d.index.Row(d.inputs[0].Partition, key, 0, len(index)), Object: object, DroppedAborts: d.droppedAborts,
 	}, nil
 }
 
 // abandon is for an object that no swap has named.
-func (j *Jobs) abandon(ctx context.Context, object metadata.Object) {
+func (j *Jobs) abandon(ctx context.Context, object model.Object) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), garbageTimeout)
 	defer cancel()
 	// If this fails too, the orphan sweep finds it.
-	_ = j.session.QueueGarbage(ctx, []string{object.IndexKey, object.Key})
+	_ = j.session.Garbage.QueueGarbage(ctx, []string{object.IndexKey, object.Key})
 }
 
 // swap repeats the transaction until its outcome is known. If it gives up, the
 // objects stay, since an attempt may have committed.
-func (j *Jobs) swap(ctx context.Context, swaps []metadata.Swap) ([]bool, error) {
+func (j *Jobs) swap(ctx context.Context, swaps []model.Swap) ([]bool, error) {
 	for attempt := 1; ; attempt++ {
-		won, err := j.session.SwapSegments(ctx, swaps)
-		if err == nil || errors.Is(err, metadata.ErrFenced) || attempt == swapAttempts || !wake.Sleep(ctx, swapRetry<<attempt) {
+		won, err := j.session.Compaction.SwapSegments(ctx, swaps)
+		if err == nil || errors.Is(err, model.ErrFenced) || attempt == swapAttempts || !wake.Sleep(ctx, swapRetry<<attempt) {
 			return won, err
 		}
 	}
@@ -152,7 +152,7 @@ func (j *Jobs) replace(ctx context.Context, rows []plan.Segment, keep filter) er
 	// A retired database may have removed values in favour of records that its
 	// restore has lost. Replays and later restores would prefer that segment.
 	if d.thinned {
-		if err := j.config.CheckTenancy(ctx); err != nil {
+		if err := j.config.CheckBinding(ctx); err != nil {
 			return err
 		}
 	}
@@ -160,7 +160,7 @@ func (j *Jobs) replace(ctx context.Context, rows []plan.Segment, keep filter) er
 	if err != nil {
 		return err
 	}
-	won, err := j.swap(ctx, []metadata.Swap{swap})
+	won, err := j.swap(ctx, []model.Swap{swap})
 	if err == nil && !won[0] {
 		return errReplaced
 	}
@@ -169,7 +169,7 @@ func (j *Jobs) replace(ctx context.Context, rows []plan.Segment, keep filter) er
 
 // excuse returns nil for a failure that concerns one rewrite alone, so that the
 // others go on. It sets a damaged object aside, and says so.
-func (j *Jobs) excuse(ctx context.Context, v metadata.Survey, err error) error {
+func (j *Jobs) excuse(ctx context.Context, v model.Survey, err error) error {
 	d, damaged := errors.AsType[*damage](err)
 	if !damaged {
 		if errors.Is(err, errReplaced) {
@@ -177,7 +177,7 @@ func (j *Jobs) excuse(ctx context.Context, v metadata.Survey, err error) error {
 		}
 		return err
 	}
-	inUse, err := j.session.PostponeObject(ctx, d.row.ObjectKey, j.linger)
+	inUse, err := j.session.Compaction.PostponeObject(ctx, d.row.ObjectKey, j.linger)
 	if inUse {
 		j.config.Logger.Error("cannot rewrite a damaged segment; run `varve check --deep`", "topic", v.Name, "partition", v.Index, "error", d)
 	}

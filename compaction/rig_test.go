@@ -16,18 +16,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/segment"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
@@ -94,12 +94,12 @@ func (r *rig) newWorker(tune ...func(*compaction.Config)) *worker {
 	t.Cleanup(store.Close)
 	session := must.Get(store.OpenSession(t.Context(), metadata.Registration{Place: "jobs", Lease: time.Hour}))(t)
 	t.Cleanup(session.Disconnect)
-	marker := must.Get(tenancy.Bind(t.Context(), store, r.Bucket))(t)
+	marker := must.Get(binding.Bind(t.Context(), store, r.Bucket))(t)
 	w, scratch := &worker{session: session, calls: buckettest.Wrap(r.Bucket)}, t.TempDir()
 	config := compaction.Config{
 		Session: session, Bucket: w.calls, Keys: segment.NewKeys(session.ID()), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Scratch: func() (*os.File, error) { return os.CreateTemp(scratch, "") }, Busy: func() bool { return false },
-		CheckTenancy: func(ctx context.Context) error { return marker.Check(ctx, w.calls) }, Interval: time.Minute,
+		CheckBinding: func(ctx context.Context) error { return marker.Check(ctx, w.calls) }, Interval: time.Minute,
 		Metrics: metrics.New().Background,
 	}
 	for _, change := range tune {
@@ -322,7 +322,7 @@ SELECT count(*) FROM partitions p, LATERAL (SELECT min(base_offset) low, max(end
 // indexes returns the indexes of the first topic's partition 0.
 func (r *rig) indexes() (indexes []*segment.Index) {
 	ctx := r.t.Context()
-	for _, row := range must.Get(r.session.SegmentsFrom(ctx, 1, 0, 1000))(r.t) {
+	for _, row := range must.Get(r.session.Segments.SegmentsFrom(ctx, 1, 0, 1000))(r.t) {
 		x, _, err := segment.DecodeIndex(must.Get(r.Bucket.Get(ctx, segment.IndexKey(row.ObjectKey)))(r.t)[row.IndexPosition:])
 		indexes = append(indexes, must.Get(x, err)(r.t))
 	}

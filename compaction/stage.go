@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/internal/bufpool"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
 )

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // maxCompactedSegments bounds the rows that one pass is planned from.
@@ -17,7 +17,7 @@ const maxCompactedSegments = 100_000
 func (j *Jobs) Rewrite(ctx context.Context) error {
 	var failure error
 	for after := int64(0); ; {
-		surveys, err := j.session.DueSurveys(ctx, after, partitionsPerPage)
+		surveys, err := j.session.Compaction.DueSurveys(ctx, after, partitionsPerPage)
 		if err != nil {
 			return err
 		}
@@ -26,7 +26,7 @@ func (j *Jobs) Rewrite(ctx context.Context) error {
 			return err
 		}
 		for _, v := range due {
-			if err := j.checkTenancy(ctx); err != nil {
+			if err := j.checkBinding(ctx); err != nil {
 				return err
 			}
 			err := j.claimed(ctx, fmt.Sprint("partition ", v.Partition), 0, func() error { return j.rewritePartition(ctx, v.Partition) })
@@ -46,41 +46,41 @@ func (j *Jobs) Rewrite(ctx context.Context) error {
 }
 
 // settleIdle returns the surveys of the partitions that have work.
-func (j *Jobs) settleIdle(ctx context.Context, surveys []metadata.Survey) (due []metadata.Survey, err error) {
-	settled := make([]metadata.Settled, len(surveys))
+func (j *Jobs) settleIdle(ctx context.Context, surveys []model.Survey) (due []model.Survey, err error) {
+	settled := make([]model.Settled, len(surveys))
 	for i, v := range surveys {
 		work, err := j.plan(ctx, v)
 		if err != nil {
 			return nil, err
 		}
-		settled[i] = metadata.Settled{Survey: v, DueAt: work.DueAt}
+		settled[i] = model.Settled{Survey: v, DueAt: work.DueAt}
 		settled[i].UntrimmedSince = work.UntrimmedSince
 		if !work.Idle() {
 			due, settled[i].DueAt = append(due, v), v.Now-1
 		}
 	}
-	return due, j.session.Settle(ctx, settled)
+	return due, j.session.Compaction.Settle(ctx, settled)
 }
 
-func (j *Jobs) plan(ctx context.Context, v metadata.Survey) (plan.Work, error) {
+func (j *Jobs) plan(ctx context.Context, v model.Survey) (plan.Work, error) {
 	var oldest []plan.Segment
 	var err error
 	if v.Config.Compact {
-		oldest, err = j.session.DatedSegmentsFrom(ctx, v.Partition, v.LogStart, maxCompactedSegments)
+		oldest, err = j.session.Compaction.DatedSegmentsFrom(ctx, v.Partition, v.LogStart, maxCompactedSegments)
 	} else if v.LogStart > v.TrimmedTo {
-		oldest, err = j.session.DatedSegmentsFrom(ctx, v.Partition, v.LogStart, 1)
+		oldest, err = j.session.Compaction.DatedSegmentsFrom(ctx, v.Partition, v.LogStart, 1)
 	}
 	if err != nil {
 		return plan.Work{}, err
 	}
-	small, err := j.session.SmallSegments(ctx, v.Partition, v.LogStart, plan.MaxInputs)
+	small, err := j.session.Compaction.SmallSegments(ctx, v.Partition, v.LogStart, plan.MaxInputs)
 	return plan.Partition(v, oldest, small, j.limits), err
 }
 
 // rewritePartition plans afresh before each kind of work.
 func (j *Jobs) rewritePartition(ctx context.Context, partition int64) error {
-	for _, step := range []func(context.Context, metadata.Survey, plan.Work) error{j.compact, j.trim, j.merge} {
-		surveys, err := j.session.SurveysOf(ctx, []int64{partition})
+	for _, step := range []func(context.Context, model.Survey, plan.Work) error{j.compact, j.trim, j.merge} {
+		surveys, err := j.session.Compaction.SurveysOf(ctx, []int64{partition})
 		if len(surveys) == 0 {
 			return err
 		}
@@ -97,7 +97,7 @@ func (j *Jobs) rewritePartition(ctx context.Context, partition int64) error {
 
 // trim cuts the records below the log start out of the first segment. It keeps
 // its offsets, so that a restore can tell which segment it replaces.
-func (j *Jobs) trim(ctx context.Context, v metadata.Survey, work plan.Work) error {
+func (j *Jobs) trim(ctx context.Context, v model.Survey, work plan.Work) error {
 	if work.Trim == nil {
 		return nil
 	}
@@ -110,10 +110,10 @@ func (j *Jobs) trim(ctx context.Context, v metadata.Survey, work plan.Work) erro
 	if err != nil {
 		return err
 	}
-	return j.session.RecordTrim(ctx, v.Partition, v.LogStart)
+	return j.session.Compaction.RecordTrim(ctx, v.Partition, v.LogStart)
 }
 
-func (j *Jobs) merge(ctx context.Context, v metadata.Survey, work plan.Work) error {
+func (j *Jobs) merge(ctx context.Context, v model.Survey, work plan.Work) error {
 	for _, rows := range work.Merges {
 		if err := j.excuse(ctx, v, j.replace(ctx, rows, nil)); err != nil {
 			return err

@@ -8,7 +8,7 @@ ARG TARGETARCH
 ARG VERSION=dev
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /out/varve \
-    -ldflags "-s -w -X github.com/varvelog/varve/internal/version.release=$VERSION" ./cmd/varve
+    -ldflags "-s -w -X github.com/varvelog/varve/base/version.release=$VERSION" ./cmd/varve
 RUN mkdir /out/data
 
 # Alpine brings the certificate authorities, and the wget and sleep that health checks and the chart run.

@@ -6,13 +6,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // node is a broker as one listener's clients know it.
 type node struct {
-	session metadata.SessionID
+	session model.SessionID
 	id      int32
 	host    string
 	port    int32
@@ -57,13 +57,13 @@ func (s *Server) advertisedPorts(c *client) int32 {
 }
 
 // sharesAddress reports whether b is at the address that the client used. This broker always is.
-func (s *Server) sharesAddress(view *cluster.View, c *client, b *metadata.Broker) bool {
+func (s *Server) sharesAddress(view *cluster.View, c *client, b *model.Broker) bool {
 	used := s.addressOf(view.Broker(s.member.ID()), c)
 	return slices.ContainsFunc(b.Addresses, func(address string) bool { return strings.EqualFold(address, used) })
 }
 
 // brokerWithID returns nil if the view has no such node.
-func brokerWithID(view *cluster.View, nodeID int32) *metadata.Broker {
+func brokerWithID(view *cluster.View, nodeID int32) *model.Broker {
 	for i := range view.Brokers {
 		if view.Brokers[i].NodeID == nodeID {
 			return &view.Brokers[i]
@@ -73,7 +73,7 @@ func brokerWithID(view *cluster.View, nodeID int32) *metadata.Broker {
 }
 
 // nodeOf returns the node of a session, if it is among nodes.
-func nodeOf(nodes []node, session metadata.SessionID) (node, bool) {
+func nodeOf(nodes []node, session model.SessionID) (node, bool) {
 	for _, n := range nodes {
 		if n.session == session {
 			return n, true

@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -78,10 +78,10 @@ func (c *itemChanges[Change]) finish(errs []error) {
 }
 
 func hasNode(view *cluster.View, node int32) bool {
-	return slices.ContainsFunc(view.Brokers, func(b metadata.Broker) bool { return b.NodeID == node })
+	return slices.ContainsFunc(view.Brokers, func(b model.Broker) bool { return b.NodeID == node })
 }
 
-func topicNamed(view *cluster.View, name string) (*metadata.Topic, error) {
+func topicNamed(view *cluster.View, name string) (*model.Topic, error) {
 	if topic := view.Topic(name); topic != nil {
 		return topic, nil
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // The three ACL APIs. Version 0 knows literal patterns only, which is kmsg's default.
@@ -74,7 +74,7 @@ func (s *Server) describeACLs(ctx context.Context, _ *call, req *kmsg.DescribeAC
 }
 
 func (s *Server) createACLs(ctx context.Context, c *call, req *kmsg.CreateACLsRequest) (*kmsg.CreateACLsResponse, error) {
-	var change metadata.AccessChange
+	var change model.AccessChange
 	refusals := make([]error, len(req.Creations))
 	for i, wanted := range req.Creations {
 		a := access.ACL{
@@ -87,7 +87,7 @@ func (s *Server) createACLs(ctx context.Context, c *call, req *kmsg.CreateACLsRe
 	}
 	var failed error
 	if len(change.Put.ACLs) > 0 {
-		failed = s.changeAccess(ctx, c, func(*access.Policy) metadata.AccessChange { return change })
+		failed = s.changeAccess(ctx, c, func(*access.Policy) model.AccessChange { return change })
 	}
 	resp := kmsg.NewPtrCreateACLsResponse()
 	resp.Results = make([]kmsg.CreateACLsResponseResult, len(refusals))
@@ -108,7 +108,7 @@ func (s *Server) deleteACLs(ctx context.Context, c *call, req *kmsg.DeleteACLsRe
 	resp.Results = make([]kmsg.DeleteACLsResponseResult, len(filters))
 	var failed error
 	if slices.Contains(refusals, nil) {
-		failed = s.changeAccess(ctx, c, func(policy *access.Policy) (change metadata.AccessChange) {
+		failed = s.changeAccess(ctx, c, func(policy *access.Policy) (change model.AccessChange) {
 			for _, a := range policy.ACLs {
 				// An ACL is reported once, for the first filter that selects it.
 				for i, filter := range filters {
@@ -139,11 +139,11 @@ func deletedACL(a access.ACL) kmsg.DeleteACLsResponseResultMatchingACL {
 }
 
 // changeAccess makes a change of users or ACLs, and logs who made it.
-func (s *Server) changeAccess(ctx context.Context, c *call, decide func(*access.Policy) metadata.AccessChange) error {
+func (s *Server) changeAccess(ctx context.Context, c *call, decide func(*access.Policy) model.AccessChange) error {
 	ctx, cancel := adminContext(ctx, 0)
 	defer cancel()
-	var change metadata.AccessChange
-	err := s.member.ChangeAccess(ctx, func(policy *access.Policy) metadata.AccessChange {
+	var change model.AccessChange
+	err := s.member.ChangeAccess(ctx, func(policy *access.Policy) model.AccessChange {
 		change = decide(policy)
 		return change
 	})

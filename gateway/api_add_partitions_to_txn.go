@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // addPartitionsToTxnAPI adds all of its partitions or none. Versions 4 and 5 are
@@ -26,7 +26,7 @@ func (s *Server) addPartitionsToTxn(ctx context.Context, c *call, req *kmsg.AddP
 		outcomes := make([]kmsg.AddPartitionsToTxnResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic, Partitions: outcomes})
 		for i, index := range t.Partitions {
-			topic, code := topics.find(ctx, t.Topic, metadata.TopicID{}, index)
+			topic, code := topics.find(ctx, t.Topic, model.TopicID{}, index)
 			if outcomes[i].Partition, outcomes[i].ErrorCode = index, code; topic == nil {
 				err = kerr.OperationNotAttempted
 			} else {
@@ -36,7 +36,7 @@ func (s *Server) addPartitionsToTxn(ctx context.Context, c *call, req *kmsg.AddP
 	}
 	if err == nil {
 		err = s.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error {
-			_, err := s.transactions.Enrol(ctx, req.TransactionalID, metadata.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, enrolment)
+			_, err := s.transactions.Enrol(ctx, req.TransactionalID, model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, enrolment)
 			return err
 		})
 	}

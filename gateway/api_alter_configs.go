@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // alterConfigsAPI serves AlterConfigs, which replaces all of a topic's overrides.
@@ -47,7 +47,7 @@ func (s *Server) changeConfigs(ctx context.Context, changes []configChange, vali
 	changes, repeated := distinct(changes, func(c configChange) configResource { return c.configResource })
 	view, failed := s.member.Refresh(ctx)
 
-	var alterations itemChanges[metadata.SettingsChange]
+	var alterations itemChanges[model.SettingsChange]
 	for _, change := range changes {
 		err := failed
 		if repeated[change.configResource] {
@@ -80,20 +80,20 @@ func (c configChange) onlyClearsBrokerSettings() bool {
 
 // ofTopic returns the change to store. If it will not be stored, its values are
 // checked against the view instead.
-func (c configChange) ofTopic(view *cluster.View, validateOnly bool) (metadata.SettingsChange, error) {
+func (c configChange) ofTopic(view *cluster.View, validateOnly bool) (model.SettingsChange, error) {
 	if err := c.check(); err != nil {
-		return metadata.SettingsChange{}, err
+		return model.SettingsChange{}, err
 	}
 	topic, err := topicNamed(view, c.name)
 	if err != nil {
 		// As in Kafka, a bad value is reported before a missing topic.
 		_, invalid := c.apply(nil)
-		return metadata.SettingsChange{}, cmp.Or(invalid, err)
+		return model.SettingsChange{}, cmp.Or(invalid, err)
 	}
 	if validateOnly {
 		_, err = c.apply(topic.Overrides)
 	}
-	return metadata.SettingsChange{Topic: topic.ID, Edit: c.apply}, err
+	return model.SettingsChange{Topic: topic.ID, Edit: c.apply}, err
 }
 
 // check refuses a change that is malformed whatever is stored.

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // alterPartitionReassignmentsAPI serves AlterPartitionReassignments (KIP-455). There
@@ -79,7 +79,7 @@ func checkReassignment(
 func (s *Server) setReplicationFactors(
 	ctx context.Context, view *cluster.View, byName map[string]int16,
 ) map[string]error {
-	var topics []metadata.TopicID
+	var topics []model.TopicID
 	var factors []int16
 	for name, factor := range byName {
 		topics, factors = append(topics, view.Topic(name).ID), append(factors, factor)

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Kafka's types of entity. Varve keeps no quotas for the last.
@@ -119,7 +119,7 @@ func matchesQuotaFilters(parts []entityPart, req *kmsg.DescribeClientQuotasReque
 func (s *Server) alterClientQuotas(ctx context.Context, _ *call, req *kmsg.AlterClientQuotasRequest) (*kmsg.AlterClientQuotasResponse, error) {
 	ctx, cancel := adminContext(ctx, 0)
 	defer cancel()
-	var change metadata.AccessChange
+	var change model.AccessChange
 	refusals, seen := make([]error, len(req.Entries)), map[access.Entity]bool{}
 	for i, entry := range req.Entries {
 		entity, err := readEntity(entry.Entity)
@@ -132,7 +132,7 @@ func (s *Server) alterClientQuotas(ctx context.Context, _ *call, req *kmsg.Alter
 	}
 	var failed error
 	if !req.ValidateOnly {
-		failed = s.member.ChangeAccess(ctx, func(*access.Policy) metadata.AccessChange { return change })
+		failed = s.member.ChangeAccess(ctx, func(*access.Policy) model.AccessChange { return change })
 	}
 	resp := kmsg.NewPtrAlterClientQuotasResponse()
 	for i, entry := range req.Entries {
@@ -173,7 +173,7 @@ func readEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (e access.Enti
 }
 
 // addQuotaOps adds all of an entity's operations to change, or none.
-func addQuotaOps(change *metadata.AccessChange, entity access.Entity, ops []kmsg.AlterClientQuotasRequestEntryOp) error {
+func addQuotaOps(change *model.AccessChange, entity access.Entity, ops []kmsg.AlterClientQuotasRequestEntryOp) error {
 	seen := map[string]bool{}
 	for _, op := range ops {
 		switch {

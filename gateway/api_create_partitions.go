@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // createPartitionsAPI serves CreatePartitions. The new partitions have leaders
@@ -45,7 +45,7 @@ func (s *Server) createPartitions(ctx context.Context, c *call, req *kmsg.Create
 		}
 		// Someone else grew these topics first, perhaps by less.
 		pending = slices.DeleteFunc(pending, func(i int) bool {
-			return !errors.Is(outcomes[i], metadata.ErrPartitionCount)
+			return !errors.Is(outcomes[i], model.ErrPartitionCount)
 		})
 	}
 

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -59,7 +59,7 @@ func (s *Server) createTopics(ctx context.Context, c *call, req *kmsg.CreateTopi
 		result.Topic, result.Configs = topics[i].Topic, []kmsg.CreateTopicsResponseTopicConfig{}
 		if err == nil {
 			s.describeCreated(specs[i], &result)
-		} else if errors.Is(err, metadata.ErrTopicExists) {
+		} else if errors.Is(err, model.ErrTopicExists) {
 			err = topicExists(result.Topic)
 		}
 		result.ErrorCode, result.ErrorMessage = adminOutcome(s.noteLimit(c, err))
@@ -93,7 +93,7 @@ func (s *Server) topicSpec(view *cluster.View, t kmsg.CreateTopicsRequestTopic) 
 
 // newTopicSpec gives a topic its id, and the defaults that it keeps from then on.
 func (s *Server) newTopicSpec(name string, partitions int, overrides map[string]string) cluster.TopicSpec {
-	return cluster.TopicSpec{Partitions: partitions, NewTopic: metadata.NewTopic{
+	return cluster.TopicSpec{Partitions: partitions, NewTopic: model.NewTopic{
 		ID: uuid.New(), Name: name, Settings: topicconfig.Store(overrides, s.settings.DefaultRetentionMs),
 		ReplicationFactor: int16(healthyCount(topicconfig.Resolve(overrides).MinInSyncReplicas)),
 	}}

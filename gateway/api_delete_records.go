@@ -6,15 +6,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
 
 // deleteRecordsAPI moves log starts. Retention then drops what lies below them.
 func deleteRecordsAPI() *api {
 	return ownedBy(newAPI(kmsg.DeleteRecords, 2, (*Server).deleteRecords),
-		func(view *cluster.View, req *kmsg.DeleteRecordsRequest) metadata.SessionID {
+		func(view *cluster.View, req *kmsg.DeleteRecordsRequest) model.SessionID {
 			for _, t := range req.Topics {
 				for _, p := range t.Partitions {
 					if leader := (topicRef{name: t.Topic}).leaderIn(view, p.Partition); view.Broker(leader) != nil {
@@ -22,14 +22,14 @@ func deleteRecordsAPI() *api {
 					}
 				}
 			}
-			return metadata.SessionID{}
+			return model.SessionID{}
 		})
 }
 
 // deletion is one partition of a request that has passed its checks.
 type deletion struct {
 	partition *tiering.Partition
-	start     metadata.LogStart
+	start     model.LogStart
 	answer    *kmsg.DeleteRecordsResponseTopicPartition
 }
 
@@ -40,7 +40,7 @@ func (s *Server) deleteRecords(ctx context.Context, c *call, req *kmsg.DeleteRec
 	find := s.newFinder(c)
 	resp := kmsg.NewPtrDeleteRecordsResponse()
 	var deletions []deletion
-	var starts []metadata.LogStart
+	var starts []model.LogStart
 	for _, t := range req.Topics {
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: answers})
@@ -62,7 +62,7 @@ func (s *Server) deleteRecords(ctx context.Context, c *call, req *kmsg.DeleteRec
 	var err error
 	if len(starts) > 0 {
 		// The next fetch must find the new start, so the view is read again.
-		if err = s.member.Session().RaiseLogStarts(ctx, starts); err == nil {
+		if err = s.member.Session().Retention.RaiseLogStarts(ctx, starts); err == nil {
 			err = s.confirm(ctx)
 		}
 	}
@@ -93,7 +93,7 @@ func checkDeletion(
 	if offset < 0 || offset > bounds.End {
 		return d, false, kerr.OffsetOutOfRange
 	}
-	start := metadata.LogStart{
+	start := model.LogStart{
 		Partition: topic.Partitions[asked.Partition].ID, Offset: offset, Overrides: topic.Stored.Values,
 	}
 	return deletion{partition: partition, start: start}, offset > bounds.Start, nil

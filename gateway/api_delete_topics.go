@@ -8,15 +8,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // doomedTopic is a topic as DeleteTopics names it: by name, or from v6 by id.
 type doomedTopic struct {
 	named bool
 	name  string
-	id    metadata.TopicID
+	id    model.TopicID
 }
 
 // deleteTopicsAPI serves DeleteTopics. It answers once no leader takes records for
@@ -30,13 +30,13 @@ func (s *Server) deleteTopics(ctx context.Context, c *call, req *kmsg.DeleteTopi
 	view, failed := s.member.Refresh(ctx)
 
 	resp := kmsg.NewPtrDeleteTopicsResponse()
-	var deletions itemChanges[metadata.TopicID]
+	var deletions itemChanges[model.TopicID]
 	for _, target := range targets {
 		result := kmsg.NewDeleteTopicsResponseTopic()
 		if result.TopicID = target.id; target.named {
 			result.Topic = &target.name
 		}
-		var topic *metadata.Topic
+		var topic *model.Topic
 		err := failed
 		if repeated[target] {
 			err = refuse(kerr.InvalidRequest, "the request names this topic more than once")
@@ -84,7 +84,7 @@ func doomedTopics(req *kmsg.DeleteTopicsRequest) []doomedTopic {
 	return targets
 }
 
-func (t doomedTopic) find(view *cluster.View) (*metadata.Topic, error) {
+func (t doomedTopic) find(view *cluster.View) (*model.Topic, error) {
 	if t.named == (t.id != uuid.Nil) {
 		return nil, refuse(kerr.InvalidRequest, "give either a topic's name or its id")
 	}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // logDirName stands for the bucket, whose address clients have no need to know.
@@ -44,7 +44,7 @@ func (s *Server) storedSizes(
 			ids = append(ids, p.ID)
 		}
 	}
-	sizes, err := s.member.Session().PartitionSizes(ctx, ids)
+	sizes, err := s.member.Session().Statistics.PartitionSizes(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (s *Server) storedSizes(
 
 // chosenPartitions returns, by topic name, the partitions that are asked for
 // and are in the part. A null list asks for all.
-func chosenPartitions(part listPart, asked []kmsg.DescribeLogDirsRequestTopic) map[string][]metadata.Partition {
+func chosenPartitions(part listPart, asked []kmsg.DescribeLogDirsRequestTopic) map[string][]model.Partition {
 	type topicPartition struct {
 		topic string
 		index int32
@@ -75,7 +75,7 @@ func chosenPartitions(part listPart, asked []kmsg.DescribeLogDirsRequestTopic) m
 			wanted[topicPartition{t.Topic, index}] = true
 		}
 	}
-	chosen := map[string][]metadata.Partition{}
+	chosen := map[string][]model.Partition{}
 	for _, t := range part.view.Topics() {
 		for _, p := range t.Partitions {
 			if part.covers(part.view.Broker(p.Leader)) && (asked == nil || wanted[topicPartition{t.Name, p.Index}]) {

@@ -6,14 +6,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // describeProducersAPI shows what a partition's leader remembers (KIP-664).
 func describeProducersAPI() *api {
 	return ownedBy(newAPI(kmsg.DescribeProducers, 0, (*Server).describeProducers),
-		func(view *cluster.View, req *kmsg.DescribeProducersRequest) metadata.SessionID {
+		func(view *cluster.View, req *kmsg.DescribeProducersRequest) model.SessionID {
 			for _, t := range req.Topics {
 				for _, index := range t.Partitions {
 					if leader := (topicRef{name: t.Topic}).leaderIn(view, index); view.Broker(leader) != nil {
@@ -21,7 +21,7 @@ func describeProducersAPI() *api {
 					}
 				}
 			}
-			return metadata.SessionID{}
+			return model.SessionID{}
 		})
 }
 

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const maxPagePartitions = 2000
@@ -99,7 +99,7 @@ func topicPage(view *cluster.View, nodes []node, name string, first, room int) (
 	return page, len(rest) > room
 }
 
-func pagedPartition(lists replicaLists, p metadata.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
+func pagedPartition(lists replicaLists, p model.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
 	described := kmsg.DescribeTopicPartitionsResponseTopicPartition{
 		Partition: p.Index, LeaderEpoch: p.Epoch,
 		// Null would mean "not known", which kafka-topics.sh prints as N/A.

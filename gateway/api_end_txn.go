@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // endTxnAPI answers once the decision is stored; the markers follow. Version 5
@@ -13,9 +13,9 @@ import (
 func endTxnAPI() *api { return newAPI(kmsg.EndTxn, 5, (*Server).endTxn) }
 
 func (s *Server) endTxn(ctx context.Context, _ *call, req *kmsg.EndTxnRequest) (*kmsg.EndTxnResponse, error) {
-	next := metadata.NoProducer
+	next := model.NoProducer
 	err := s.coordinate(ctx, req.TransactionalID, func(ctx context.Context) (err error) {
-		producer := metadata.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+		producer := model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 		next, err = s.transactions.End(ctx, req.TransactionalID, producer, req.Commit, req.Version >= 5)
 		return err
 	})

@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
 
@@ -30,7 +30,7 @@ func fetchRef(req *kmsg.FetchRequest, t kmsg.FetchRequestTopic) topicRef {
 	return topicRef{name: t.Topic, id: t.TopicID, byID: req.Version >= 13}
 }
 
-func fetchOwner(view *cluster.View, req *kmsg.FetchRequest) metadata.SessionID {
+func fetchOwner(view *cluster.View, req *kmsg.FetchRequest) model.SessionID {
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			if leader := fetchRef(req, t).leaderIn(view, p.Partition); view.Broker(leader) != nil {
@@ -38,7 +38,7 @@ func fetchOwner(view *cluster.View, req *kmsg.FetchRequest) metadata.SessionID {
 			}
 		}
 	}
-	return metadata.SessionID{}
+	return model.SessionID{}
 }
 
 const readCommitted = 1

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // findCoordinatorAPI names the coordinator of groups and of transactions. From
@@ -40,10 +40,10 @@ func (s *Server) findCoordinator(_ context.Context, c *call, req *kmsg.FindCoord
 
 func (s *Server) coordinatorOf(view *cluster.View, nodes []node, keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-	var broker *metadata.Broker
+	var broker *model.Broker
 	switch keyType {
 	case groupKey:
-		broker = view.Broker(view.Shards[metadata.ShardOf(key)].Leader)
+		broker = view.Broker(view.Shards[model.ShardOf(key)].Leader)
 	case transactionKey:
 		broker = transactionBroker(view, key)
 	default:
@@ -62,10 +62,10 @@ func (s *Server) coordinatorOf(view *cluster.View, nodes []node, keyType int8, k
 
 // transactionBroker could name any broker. It hashes the key with each node id,
 // so that a key moves only when its own broker comes or goes.
-func transactionBroker(view *cluster.View, key string) *metadata.Broker {
+func transactionBroker(view *cluster.View, key string) *model.Broker {
 	hash := fnv.New64a()
 	hash.Write([]byte(key))
-	var best *metadata.Broker
+	var best *model.Broker
 	var bestScore uint64
 	for i, b := range view.Brokers {
 		if b.Lapsed {

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // initProducerIDAPI gives an idempotent producer a new id each time it asks, and
@@ -15,9 +15,9 @@ import (
 func initProducerIDAPI() *api { return newAPI(kmsg.InitProducerID, 5, (*Server).initProducerID) }
 
 func (s *Server) initProducerID(ctx context.Context, c *call, req *kmsg.InitProducerIDRequest) (*kmsg.InitProducerIDResponse, error) {
-	producer := metadata.NoProducer
+	producer := model.NoProducer
 	var err error
-	switch claimed := (metadata.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}); {
+	switch claimed := (model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}); {
 	case (claimed.ID == -1) != (claimed.Epoch == -1):
 		err = kerr.InvalidRequest
 	case req.TransactionalID == nil:
@@ -36,13 +36,13 @@ func (s *Server) initProducerID(ctx context.Context, c *call, req *kmsg.InitProd
 	return resp, nil
 }
 
-func (s *Server) newIdempotentProducer(ctx context.Context) (metadata.Producer, error) {
+func (s *Server) newIdempotentProducer(ctx context.Context) (model.Producer, error) {
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
-	id, err := s.member.Session().NewProducerID(ctx)
+	id, err := s.member.Session().Transactions.NewProducerID(ctx)
 	if err != nil {
 		// There is no coordinator to look for, so the client must simply retry.
-		return metadata.NoProducer, kerr.CoordinatorLoadInProgress
+		return model.NoProducer, kerr.CoordinatorLoadInProgress
 	}
-	return metadata.Producer{ID: id}, nil
+	return model.Producer{ID: id}, nil
 }

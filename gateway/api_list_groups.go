@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/coordinator"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // listGroupsAPI lists the groups that the asked node coordinates. v4 filters by
@@ -31,7 +31,7 @@ func (s *Server) listGroups(
 	}
 	stateWanted, typeWanted := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter)
 	for _, g := range groups {
-		leader := part.view.Broker(part.view.Shards[metadata.ShardOf(g.ID)].Leader)
+		leader := part.view.Broker(part.view.Shards[model.ShardOf(g.ID)].Leader)
 		if part.covers(leader) && stateWanted(string(g.State)) && typeWanted(string(g.Kind)) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
 				Group: g.ID, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: string(g.Kind),

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -17,7 +17,7 @@ import (
 // broker without it does: to a client, the whole log is local.
 func listOffsetsAPI() *api {
 	return ownedBy(newAPI(kmsg.ListOffsets, 11, (*Server).listOffsets),
-		func(view *cluster.View, req *kmsg.ListOffsetsRequest) metadata.SessionID {
+		func(view *cluster.View, req *kmsg.ListOffsetsRequest) model.SessionID {
 			for _, t := range req.Topics {
 				for _, p := range t.Partitions {
 					if leader := (topicRef{name: t.Topic}).leaderIn(view, p.Partition); view.Broker(leader) != nil {
@@ -25,7 +25,7 @@ func listOffsetsAPI() *api {
 					}
 				}
 			}
-			return metadata.SessionID{}
+			return model.SessionID{}
 		})
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // listTransactionsAPI lists the ids that the asked node coordinates. v1 filters by
@@ -43,7 +43,7 @@ func (s *Server) listTransactions(ctx context.Context, c *call, req *kmsg.ListTr
 	defer cancel()
 	const pageRows = 5000
 	for after := ""; ; {
-		page, err := s.member.Session().TransactionsAfter(ctx, after, pageRows)
+		page, err := s.member.Session().Transactions.TransactionsAfter(ctx, after, pageRows)
 		if err != nil {
 			resp.ErrorCode, resp.TransactionStates = kerr.CoordinatorLoadInProgress.Code, nil
 			return resp, nil
@@ -62,7 +62,7 @@ func (s *Server) listTransactions(ctx context.Context, c *call, req *kmsg.ListTr
 	}
 }
 
-func transactionFilter(req *kmsg.ListTransactionsRequest) (func(metadata.Transaction) bool, error) {
+func transactionFilter(req *kmsg.ListTransactionsRequest) (func(model.Transaction) bool, error) {
 	var pattern *regexp.Regexp
 	if text := req.TransactionalIDPattern; text != nil && *text != "" {
 		var err error
@@ -71,7 +71,7 @@ func transactionFilter(req *kmsg.ListTransactionsRequest) (func(metadata.Transac
 		}
 	}
 	now := time.Now().UnixMilli()
-	return func(t metadata.Transaction) bool {
+	return func(t model.Transaction) bool {
 		return (len(req.StateFilters) == 0 || slices.Contains(req.StateFilters, transactions.StateName(t))) &&
 			(len(req.ProducerIDFilters) == 0 || slices.Contains(req.ProducerIDFilters, t.Producer.ID)) &&
 			(req.DurationFilterMillis < 0 || now-t.StartedAt > req.DurationFilterMillis) &&

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -108,7 +108,7 @@ func refuseTopicIDs(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 }
 
 func metadataRef(t kmsg.MetadataRequestTopic) topicRef {
-	if t.Topic == nil || t.TopicID != (metadata.TopicID{}) {
+	if t.Topic == nil || t.TopicID != (model.TopicID{}) {
 		return topicRef{id: t.TopicID, byID: true}
 	}
 	return topicRef{name: *t.Topic}
@@ -128,7 +128,7 @@ func controllerOf(view *cluster.View, nodes []node) int32 {
 	return nodes[0].id
 }
 
-func topicMetadata(req *kmsg.MetadataRequest, topic *metadata.Topic, nodes []node) kmsg.MetadataResponseTopic {
+func topicMetadata(req *kmsg.MetadataRequest, topic *model.Topic, nodes []node) kmsg.MetadataResponseTopic {
 	t := kmsg.NewMetadataResponseTopic()
 	t.Topic, t.TopicID = &topic.Name, topic.ID
 	if req.IncludeTopicAuthorizedOperations {

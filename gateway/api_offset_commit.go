@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/group"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // offsetCommitAPI stores a group's offsets before it answers. v0 comes from
@@ -30,7 +30,7 @@ func (s *Server) offsetCommit(ctx context.Context, c *call, req *kmsg.OffsetComm
 		for i, p := range t.Partitions {
 			outcomes[i].Partition = p.Partition
 			commit.add(ctx, t.Topic, t.TopicID, &outcomes[i].ErrorCode,
-				metadata.GroupOffset{Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: *cmp.Or(p.Metadata, new(""))})
+				model.GroupOffset{Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: *cmp.Or(p.Metadata, new(""))})
 		}
 	}
 	if len(commit.known) == 0 {
@@ -48,13 +48,13 @@ func (s *Server) offsetCommit(ctx context.Context, c *call, req *kmsg.OffsetComm
 // offsetsToCommit gathers the partitions of an OffsetCommit or a TxnOffsetCommit.
 type offsetsToCommit struct {
 	topics  *offsetTopics
-	offsets []metadata.GroupOffset
+	offsets []model.GroupOffset
 	known   []*int16 // the codes of the partitions that exist
 }
 
 // add takes one partition's offset, or sets code to the reason why not.
-func (c *offsetsToCommit) add(ctx context.Context, name string, id metadata.TopicID, code *int16, o metadata.GroupOffset) {
-	var topic *metadata.Topic
+func (c *offsetsToCommit) add(ctx context.Context, name string, id model.TopicID, code *int16, o model.GroupOffset) {
+	var topic *model.Topic
 	if topic, *code = c.topics.find(ctx, name, id, o.Partition); topic == nil {
 		return
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // offsetDeleteAPI removes a group's offsets in topics that it does not consume (KIP-496).
@@ -18,14 +18,14 @@ func offsetDeleteAPI() *api {
 func (s *Server) offsetDelete(ctx context.Context, c *call, req *kmsg.OffsetDeleteRequest) (*kmsg.OffsetDeleteResponse, error) {
 	resp := kmsg.NewPtrOffsetDeleteResponse()
 	topics := s.offsetTopics(c.gate, false)
-	var at []metadata.FetchedOffset
+	var at []model.FetchedOffset
 	for _, t := range req.Topics {
 		out := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			topic, code := topics.find(ctx, t.Topic, metadata.TopicID{}, p.Partition)
+			topic, code := topics.find(ctx, t.Topic, model.TopicID{}, p.Partition)
 			out.Partitions = append(out.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
 			if topic != nil {
-				at = append(at, metadata.FetchedOffset{TopicName: t.Topic, GroupOffset: metadata.GroupOffset{Topic: topic.ID, Partition: p.Partition}})
+				at = append(at, model.FetchedOffset{TopicName: t.Topic, GroupOffset: model.GroupOffset{Topic: topic.ID, Partition: p.Partition}})
 			}
 		}
 		resp.Topics = append(resp.Topics, out)

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/group"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // offsetFetchAPI reads committed offsets from Postgres, for any broker's groups.
@@ -63,9 +63,9 @@ func (s *Server) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchR
 
 // offsetRead is one group's part of a request.
 type offsetRead struct {
-	query metadata.OffsetQuery
+	query model.OffsetQuery
 	// unstable are the offsets that an open transaction may replace, if the request withholds those.
-	unstable map[metadata.TopicPartition]bool
+	unstable map[model.TopicPartition]bool
 	topics   []topicOffsets
 	err      error
 }
@@ -74,7 +74,7 @@ type offsetRead struct {
 func (s *Server) readOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, groups ...kmsg.OffsetFetchRequestGroup) []offsetRead {
 	reads := make([]offsetRead, len(groups))
 	var admitted []*offsetRead
-	var queries []metadata.OffsetQuery
+	var queries []model.OffsetQuery
 	for i, g := range groups {
 		r := &reads[i]
 		if r.err = s.prepareOffsetRead(ctx, req, g, r); r.err == nil {
@@ -104,11 +104,11 @@ func (s *Server) prepareOffsetRead(ctx context.Context, req *kmsg.OffsetFetchReq
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	if req.RequireStable {
-		pending, err := s.member.Session().UnstableOffsets(ctx, g.Group)
+		pending, err := s.member.Session().Transactions.UnstableOffsets(ctx, g.Group)
 		if err != nil {
 			return err
 		}
-		r.unstable = map[metadata.TopicPartition]bool{}
+		r.unstable = map[model.TopicPartition]bool{}
 		for _, at := range pending {
 			r.unstable[at] = true
 		}
@@ -131,7 +131,7 @@ func (s *Server) blankOffsets(ctx context.Context, wanted []wantedOffsets, byID 
 	for i, t := range wanted {
 		var code int16
 		if byID {
-			var topic *metadata.Topic
+			var topic *model.Topic
 			if topic, code = topics.find(ctx, "", t.TopicID, 0); topic != nil {
 				t.Topic = topic.Name
 			} else if code != kerr.UnknownTopicID.Code {
@@ -143,7 +143,7 @@ func (s *Server) blankOffsets(ctx context.Context, wanted []wantedOffsets, byID 
 	return answers, names, nil
 }
 
-func (r *offsetRead) fill(stored []metadata.FetchedOffset, byID bool) {
+func (r *offsetRead) fill(stored []model.FetchedOffset, byID bool) {
 	if r.query.Topics == nil {
 		r.topics = allOffsets(stored)
 	} else {
@@ -151,7 +151,7 @@ func (r *offsetRead) fill(stored []metadata.FetchedOffset, byID bool) {
 	}
 	for _, t := range r.topics {
 		for i, p := range t.Partitions {
-			if r.unstable[metadata.TopicPartition{Topic: t.Topic, Partition: p.Partition}] {
+			if r.unstable[model.TopicPartition{Topic: t.Topic, Partition: p.Partition}] {
 				t.Partitions[i] = noOffset(p.Partition, kerr.UnstableOffsetCommit.Code)
 			}
 		}
@@ -170,18 +170,18 @@ func noOffset(index int32, code int16) fetchedOffset {
 	return fetchedOffset{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code}
 }
 
-func asFetched(o metadata.FetchedOffset) fetchedOffset {
+func asFetched(o model.FetchedOffset) fetchedOffset {
 	return fetchedOffset{Partition: o.Partition, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata}
 }
 
 // fillOffsets puts the stored offsets in their places. A partition that is
 // asked for again gets its offset without the metadata, which may be large.
-func fillOffsets(answers []topicOffsets, stored []metadata.FetchedOffset, byID bool) {
+func fillOffsets(answers []topicOffsets, stored []model.FetchedOffset, byID bool) {
 	type place struct {
 		topic     string
 		partition int32
 	}
-	at := make(map[place]metadata.FetchedOffset, len(stored))
+	at := make(map[place]model.FetchedOffset, len(stored))
 	for _, o := range stored {
 		at[place{o.TopicName, o.Partition}] = o
 	}
@@ -197,7 +197,7 @@ func fillOffsets(answers []topicOffsets, stored []metadata.FetchedOffset, byID b
 	}
 }
 
-func allOffsets(stored []metadata.FetchedOffset) []topicOffsets {
+func allOffsets(stored []model.FetchedOffset) []topicOffsets {
 	var topics []topicOffsets
 	for i, o := range stored {
 		if i == 0 || o.Topic != stored[i-1].Topic {

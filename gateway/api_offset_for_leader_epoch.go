@@ -5,15 +5,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // offsetForLeaderEpochAPI is how a client checks for truncation (KIP-320). An
 // epoch reaches the high watermark, unless a restore has cut the log since.
 func offsetForLeaderEpochAPI() *api {
 	return ownedBy(newAPI(kmsg.OffsetForLeaderEpoch, 4, (*Server).offsetForLeaderEpoch),
-		func(view *cluster.View, req *kmsg.OffsetForLeaderEpochRequest) metadata.SessionID {
+		func(view *cluster.View, req *kmsg.OffsetForLeaderEpochRequest) model.SessionID {
 			for _, t := range req.Topics {
 				for _, p := range t.Partitions {
 					if leader := (topicRef{name: t.Topic}).leaderIn(view, p.Partition); view.Broker(leader) != nil {
@@ -21,7 +21,7 @@ func offsetForLeaderEpochAPI() *api {
 					}
 				}
 			}
-			return metadata.SessionID{}
+			return model.SessionID{}
 		})
 }
 

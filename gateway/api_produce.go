@@ -9,12 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/producers"
@@ -36,7 +36,7 @@ func produceRef(req *kmsg.ProduceRequest, t kmsg.ProduceRequestTopic) topicRef {
 	return topicRef{name: t.Topic, id: t.TopicID, byID: req.Version >= 13}
 }
 
-func produceOwner(view *cluster.View, req *kmsg.ProduceRequest) metadata.SessionID {
+func produceOwner(view *cluster.View, req *kmsg.ProduceRequest) model.SessionID {
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			if leader := produceRef(req, t).leaderIn(view, p.Partition); view.Broker(leader) != nil {
@@ -44,14 +44,14 @@ func produceOwner(view *cluster.View, req *kmsg.ProduceRequest) metadata.Session
 			}
 		}
 	}
-	return metadata.SessionID{}
+	return model.SessionID{}
 }
 
 var errUnacknowledged = errors.New("a batch with acks=0 was refused, which only a closed connection can say")
 
 // appended is the outcome so far for one partition of a request.
 type appended struct {
-	topic     *metadata.Topic
+	topic     *model.Topic
 	partition *tiering.Partition
 	// batch aliases the request's frame, and is nil once it has been appended.
 	batch   record.Batch

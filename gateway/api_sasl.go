@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/gateway/login"
-	"github.com/varvelog/varve/internal/wake"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // describeSCRAMCredentialsAPI lists users' mechanisms (KIP-554). No users means all.
@@ -117,7 +117,7 @@ func (s *Server) alterSCRAMCredentials(
 	ctx context.Context, c *call, req *kmsg.AlterUserSCRAMCredentialsRequest,
 ) (*kmsg.AlterUserSCRAMCredentialsResponse, error) {
 	users := userChanges(req)
-	failed := s.changeAccess(ctx, c, func(policy *access.Policy) (change metadata.AccessChange) {
+	failed := s.changeAccess(ctx, c, func(policy *access.Policy) (change model.AccessChange) {
 		for _, u := range users {
 			for _, doomed := range u.drop {
 				if u.err == nil && !hasMechanism(policy.CredentialsOf(u.name), doomed.Mechanism) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // txnOffsetCommitAPI stores offsets that take effect if their transaction
@@ -30,7 +30,7 @@ func (s *Server) txnOffsetCommit(ctx context.Context, c *call, req *kmsg.TxnOffs
 		for i, p := range t.Partitions {
 			outcomes[i].Partition = p.Partition
 			commit.add(ctx, t.Topic, t.TopicID, &outcomes[i].ErrorCode,
-				metadata.GroupOffset{Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: *cmp.Or(p.Metadata, new(""))})
+				model.GroupOffset{Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: *cmp.Or(p.Metadata, new(""))})
 		}
 	}
 	if len(commit.known) == 0 {
@@ -44,12 +44,12 @@ func (s *Server) txnOffsetCommit(ctx context.Context, c *call, req *kmsg.TxnOffs
 	return resp, nil
 }
 
-func (s *Server) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []metadata.GroupOffset) error {
+func (s *Server) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []model.GroupOffset) error {
 	who := group.Committer{Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Transactional: true}
 	if err := s.groups.CheckCommit(ctx, req.Group, who, offsets); err != nil {
 		return err
 	}
-	_, err := s.transactions.Enrol(ctx, req.TransactionalID, metadata.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
+	_, err := s.transactions.Enrol(ctx, req.TransactionalID, model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
 		transactions.Enrolment{Offsets: true, Group: req.Group, Pending: offsets, MustBeAnnounced: req.Version < 5})
 	if err != nil {
 		return err

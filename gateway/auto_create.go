@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -43,7 +43,7 @@ func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.Metadata
 		}
 	}
 	for _, err := range s.member.CreateTopics(ctx, specs) {
-		if errors.Is(s.noteLimit(c, err), metadata.ErrTooManyTopics) || errors.Is(err, metadata.ErrTooManyPartitions) {
+		if errors.Is(s.noteLimit(c, err), model.ErrTooManyTopics) || errors.Is(err, model.ErrTooManyPartitions) {
 			return nil
 		}
 	}

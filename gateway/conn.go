@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/varvelog/varve/base/heaplimit"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/internal/heaplimit"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // errRefused marks a cause for closing a connection that is worth a log line.
@@ -65,7 +65,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	c.in = bufio.NewReaderSize(socket, readBufferBytes)
 	c.loginBy = time.Now().Add(s.settings.LoginTimeout)
 	defer who.backlog.abandon()
-	c.peers = forwarder{server: s, client: who, hangUp: abort, streams: map[metadata.SessionID]*stream{}}
+	c.peers = forwarder{server: s, client: who, hangUp: abort, streams: map[model.SessionID]*stream{}}
 
 	var readErr error
 	var reader sync.WaitGroup

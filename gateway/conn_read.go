@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/internal/bufpool"
 )
 
 func (c *connection) readLoop(ctx context.Context) error {

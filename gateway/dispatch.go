@@ -10,12 +10,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // api is one row of the dispatch table.
@@ -32,7 +32,7 @@ type api struct {
 	// request must not refer to its frame once start has returned.
 	pipelined bool
 	// owner, if set, names the session that must answer, or nobody if any may.
-	owner func(view *cluster.View, req kmsg.Request) metadata.SessionID
+	owner func(view *cluster.View, req kmsg.Request) model.SessionID
 	// beforeLogin admits the API on a connection that has not logged in.
 	beforeLogin bool
 	counters    *metrics.API
@@ -132,7 +132,7 @@ func newAPI[Req kmsg.Request, Resp kmsg.Response](
 }
 
 // ownedBy says which session must answer a's requests.
-func ownedBy[Req kmsg.Request](a *api, owner func(*cluster.View, Req) metadata.SessionID) *api {
-	a.owner = func(view *cluster.View, req kmsg.Request) metadata.SessionID { return owner(view, req.(Req)) }
+func ownedBy[Req kmsg.Request](a *api, owner func(*cluster.View, Req) model.SessionID) *api {
+	a.owner = func(view *cluster.View, req kmsg.Request) model.SessionID { return owner(view, req.(Req)) }
 	return a
 }

@@ -6,11 +6,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/producers"
 )
@@ -53,12 +54,12 @@ var errorCodes = []struct {
 	{record.ErrTimestamp, kerr.InvalidTimestamp},
 	{record.ErrCodec, kerr.UnsupportedCompressionType},
 	{metadata.ErrAccessFull, kerr.PolicyViolation},
-	{metadata.ErrTopicExists, kerr.TopicAlreadyExists},
-	{metadata.ErrTopicDeleting, kerr.TopicAlreadyExists},
-	{metadata.ErrTooManyTopics, kerr.PolicyViolation},
-	{metadata.ErrTooManyPartitions, kerr.PolicyViolation},
-	{metadata.ErrTooManyTransactions, kerr.PolicyViolation},
-	{metadata.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
+	{model.ErrTopicExists, kerr.TopicAlreadyExists},
+	{model.ErrTopicDeleting, kerr.TopicAlreadyExists},
+	{model.ErrTooManyTopics, kerr.PolicyViolation},
+	{model.ErrTooManyPartitions, kerr.PolicyViolation},
+	{model.ErrTooManyTransactions, kerr.PolicyViolation},
+	{model.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
 	{coordinator.ErrNotCoordinator, kerr.NotCoordinator},
 	{coordinator.ErrLoading, kerr.CoordinatorLoadInProgress},
 	{coordinator.ErrTooManyGroups, kerr.GroupMaxSizeReached},

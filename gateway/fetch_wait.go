@@ -7,9 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/gateway/limit"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
 
@@ -26,7 +26,7 @@ const (
 // wantedTopic is a topic of a Fetch request. Its partitions are the next ones in the fetch's list.
 type wantedTopic struct {
 	name       string
-	id         metadata.TopicID
+	id         model.TopicID
 	partitions int
 }
 

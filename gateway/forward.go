@@ -16,9 +16,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/heaplimit"
 	"github.com/varvelog/varve/gateway/peer"
-	"github.com/varvelog/varve/internal/heaplimit"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Behind one address a client cannot choose its broker, so a request that
@@ -62,12 +62,12 @@ func (s *Server) encryptPeer(socket net.Conn, withTLS bool, asServer *tls.Config
 
 // forwardTarget returns the broker to pass req to, or nil to answer it here.
 // With an address of its own, the owner is left for the client to find.
-func (s *Server) forwardTarget(c *client, a *api, req kmsg.Request) *metadata.Broker {
+func (s *Server) forwardTarget(c *client, a *api, req kmsg.Request) *model.Broker {
 	if c.forwarded || !s.member.Leased() {
 		return nil
 	}
 	view := s.member.View()
-	var owner *metadata.Broker
+	var owner *model.Broker
 	if a.owner != nil {
 		owner = view.Broker(a.owner(view, req))
 	} else if slices.Contains(listAPIs, a.key) {
@@ -85,7 +85,7 @@ type forwarder struct {
 	client *client
 	// hangUp closes the client's connection.
 	hangUp   func()
-	streams  map[metadata.SessionID]*stream
+	streams  map[model.SessionID]*stream
 	watchers sync.WaitGroup
 }
 
@@ -102,7 +102,7 @@ type stream struct {
 
 // forward returns nil if the peer cannot be reached. The request is then
 // refused here, as one that reached the wrong broker.
-func (f *forwarder) forward(ctx context.Context, to *metadata.Broker, frame []byte, req kmsg.Request) finisher {
+func (f *forwarder) forward(ctx context.Context, to *model.Broker, frame []byte, req kmsg.Request) finisher {
 	st := f.streamTo(ctx, to)
 	if st == nil {
 		return nil
@@ -150,7 +150,7 @@ func (f *forwarder) endRequests() {
 	}
 }
 
-func (f *forwarder) streamTo(ctx context.Context, to *metadata.Broker) *stream {
+func (f *forwarder) streamTo(ctx context.Context, to *model.Broker) *stream {
 	if st := f.streams[to.Session]; st != nil {
 		select {
 		case <-st.broken:
@@ -197,7 +197,7 @@ func (st *stream) readSizes(ctx context.Context) {
 }
 
 // awaitFenced also returns when ctx ends or broken closes.
-func (s *Server) awaitFenced(ctx context.Context, session metadata.SessionID, broken <-chan struct{}) {
+func (s *Server) awaitFenced(ctx context.Context, session model.SessionID, broken <-chan struct{}) {
 	for {
 		view, changed := s.member.Watch()
 		if view.Broker(session) == nil {
@@ -213,7 +213,7 @@ func (s *Server) awaitFenced(ctx context.Context, session metadata.SessionID, br
 	}
 }
 
-func (s *Server) dialPeer(ctx context.Context, to *metadata.Broker, c *client) (net.Conn, error) {
+func (s *Server) dialPeer(ctx context.Context, to *model.Broker, c *client) (net.Conn, error) {
 	failedAt, failing := s.unreachable.Get(to.Session)
 	if failing && time.Since(failedAt) < peerRetryPause {
 		return nil, errPeerLost

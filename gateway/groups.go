@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/group"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // groupCode is errorCode for the group APIs.
@@ -19,8 +19,8 @@ func groupCode(err error) int16 { return errorCode(err, kerr.CoordinatorNotAvail
 
 // ownedByGroup gives a's requests to the coordinator of the group that they name.
 func ownedByGroup[Req kmsg.Request](a *api, groupOf func(Req) string) *api {
-	return ownedBy(a, func(view *cluster.View, req Req) metadata.SessionID {
-		return view.Shards[metadata.ShardOf(groupOf(req))].Leader
+	return ownedBy(a, func(view *cluster.View, req Req) model.SessionID {
+		return view.Shards[model.ShardOf(groupOf(req))].Leader
 	})
 }
 
@@ -82,7 +82,7 @@ func (s *Server) offsetTopics(g *gate, byID bool) *offsetTopics {
 }
 
 // find returns the topic that has the partition, or else an error code.
-func (t *offsetTopics) find(ctx context.Context, name string, id metadata.TopicID, partition int32) (*metadata.Topic, int16) {
+func (t *offsetTopics) find(ctx context.Context, name string, id model.TopicID, partition int32) (*model.Topic, int16) {
 	ref := topicRef{name: name, id: id, byID: t.byID}
 	if denial := t.gate.topicDenial(ref, t.view); denial != nil {
 		return nil, denial.Code

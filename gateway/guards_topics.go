@@ -6,8 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // The guards of the APIs that describe and manage topics.
@@ -95,7 +95,7 @@ func guardCreateTopics(g *gate, req *kmsg.CreateTopicsRequest) kmsg.Response {
 
 // forbidsDeletion is asked by DeleteTopics once it has looked for the topic,
 // which is nil if there is none. Whoever may describe a name learns that it is free.
-func (g *gate) forbidsDeletion(target doomedTopic, topic *metadata.Topic) bool {
+func (g *gate) forbidsDeletion(target doomedTopic, topic *model.Topic) bool {
 	if target.named && !g.allows(access.Describe, access.Topic, target.name) {
 		return true
 	}

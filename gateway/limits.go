@@ -6,12 +6,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // The limits that docs/limits.md states.
@@ -49,14 +49,14 @@ var briefAPIs = []kmsg.Key{
 
 // limitNames are those of the limits that other packages keep.
 var limitNames = map[error]string{
-	metadata.ErrTooManyTopics:       "topics",
-	metadata.ErrTooManyPartitions:   "partitions",
-	metadata.ErrTooManyTransactions: "transactional-ids",
-	coordinator.ErrTooManyGroups:    "groups",
-	coordinator.ErrOffsetsFull:      "group-offsets",
-	coordinator.ErrGroupsFull:       "group-members",
-	group.ErrFull:                   "group-size",
-	record.ErrTooLarge:              "batch-size",
+	model.ErrTooManyTopics:       "topics",
+	model.ErrTooManyPartitions:   "partitions",
+	model.ErrTooManyTransactions: "transactional-ids",
+	coordinator.ErrTooManyGroups: "groups",
+	coordinator.ErrOffsetsFull:   "group-offsets",
+	coordinator.ErrGroupsFull:    "group-members",
+	group.ErrFull:                "group-size",
+	record.ErrTooLarge:           "batch-size",
 }
 
 // noteLimit returns err, and logs it if it says that the client has passed a limit.

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // addressOf returns the address at which the client finds a broker, or "" if
 // that broker has no listener of the kind that the client used.
-func (s *Server) addressOf(b *metadata.Broker, c *client) string {
+func (s *Server) addressOf(b *model.Broker, c *client) string {
 	if position := s.listenerOf(b, c); position >= 0 {
 		return b.Addresses[position]
 	}
@@ -18,7 +18,7 @@ func (s *Server) addressOf(b *metadata.Broker, c *client) string {
 }
 
 // listenerOf returns the position that the client's listener has at a broker, or -1.
-func (s *Server) listenerOf(b *metadata.Broker, c *client) int {
+func (s *Server) listenerOf(b *model.Broker, c *client) int {
 	return pairListener(s.member.View().Broker(s.member.ID()), b, c.listener)
 }
 
@@ -26,7 +26,7 @@ func (s *Server) listenerOf(b *metadata.Broker, c *client) int {
 // position, or -1. The lists differ while listeners are added, moved or removed
 // one broker at a time. So listeners pair by a shared address, then by protocol
 // and port, and then in order among those of one protocol.
-func pairListener(mine, theirs *metadata.Broker, position int) int {
+func pairListener(mine, theirs *model.Broker, position int) int {
 	if position < 0 || position >= len(mine.Addresses) {
 		return -1
 	}
@@ -58,7 +58,7 @@ func pairListener(mine, theirs *metadata.Broker, position int) int {
 	return pairs[position]
 }
 
-func portsOf(b *metadata.Broker) []string {
+func portsOf(b *model.Broker) []string {
 	ports := make([]string, len(b.Addresses))
 	for i, address := range b.Addresses {
 		// The broker checked its addresses before it advertised them.
@@ -73,7 +73,7 @@ func containsAll(list, items []string) bool {
 
 // speaksTLS reports whether a broker's peer listener does. The listening end
 // decides, so that --peer-tls can be changed one broker at a time.
-func (s *Server) speaksTLS(b *metadata.Broker) bool {
+func (s *Server) speaksTLS(b *model.Broker) bool {
 	if b.Settings == nil {
 		return s.security.PeerTLS != nil
 	}

@@ -7,12 +7,12 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // brokerWith takes listeners such as SSL://a:1. Those with no protocol make a broker of the first release.
-func brokerWith(listeners string) *metadata.Broker {
-	b := &metadata.Broker{Session: uuid.New(), Settings: &metadata.BrokerSettings{}}
+func brokerWith(listeners string) *model.Broker {
+	b := &model.Broker{Session: uuid.New(), Settings: &model.BrokerSettings{}}
 	for listener := range strings.FieldsSeq(listeners) {
 		if protocol, address, found := strings.Cut(listener, "://"); found {
 			b.Addresses, b.Settings.Protocols = append(b.Addresses, address), append(b.Settings.Protocols, protocol)

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/round"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Tools send some requests to every node and add up the answers, so each node must list only what it leads. Behind one
@@ -29,14 +29,14 @@ type listPart struct {
 	view *cluster.View
 	// known are the nodes that the client can ask, and listed those whose things are in the answer.
 	known  []node
-	listed []metadata.SessionID
+	listed []model.SessionID
 }
 
 func (p listPart) empty() bool { return len(p.listed) == 0 }
 
 // covers reports whether what that broker leads is in the answer. The first node stands in for a leader that is nil,
 // or that the client cannot ask.
-func (p listPart) covers(leader *metadata.Broker) bool {
+func (p listPart) covers(leader *model.Broker) bool {
 	lister := p.known[0].session
 	if leader != nil {
 		if _, known := nodeOf(p.known, leader.Session); known {
@@ -69,9 +69,9 @@ func (s *Server) partToList(ctx context.Context, c *call, req kmsg.Request) (lis
 }
 
 // possibleAddressees returns the brokers that the client may believe it is talking to.
-func (s *Server) possibleAddressees(view *cluster.View, c *client) (brokers []*metadata.Broker) {
+func (s *Server) possibleAddressees(view *cluster.View, c *client) (brokers []*model.Broker) {
 	if meant := brokerWithID(view, c.meantFor); meant != nil && s.sharesAddress(view, c, meant) {
-		return []*metadata.Broker{meant}
+		return []*model.Broker{meant}
 	}
 	for i := range view.Brokers {
 		if s.sharesAddress(view, c, &view.Brokers[i]) {
@@ -82,9 +82,9 @@ func (s *Server) possibleAddressees(view *cluster.View, c *client) (brokers []*m
 }
 
 // roundKeeper returns the broker that must see the client's requests for lists, or nil if they belong to no round.
-func (s *Server) roundKeeper(view *cluster.View, c *client) *metadata.Broker {
+func (s *Server) roundKeeper(view *cluster.View, c *client) *model.Broker {
 	brokers := s.possibleAddressees(view, c)
-	alive := slices.IndexFunc(brokers, func(b *metadata.Broker) bool { return !b.Lapsed })
+	alive := slices.IndexFunc(brokers, func(b *model.Broker) bool { return !b.Lapsed })
 	if len(brokers) < 2 || alive < 0 {
 		return nil
 	}

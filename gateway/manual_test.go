@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/doctest"
+	"github.com/varvelog/varve/base/testkit/doctest"
 )
 
 func TestManualListsEveryAPI(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
 
@@ -16,11 +16,11 @@ const noEpoch = -1
 // topicRef is how a request names a topic: by id in the newest versions.
 type topicRef struct {
 	name string
-	id   metadata.TopicID
+	id   model.TopicID
 	byID bool
 }
 
-func (r topicRef) in(view *cluster.View) *metadata.Topic {
+func (r topicRef) in(view *cluster.View) *model.Topic {
 	if r.byID {
 		return view.TopicByID(r.id)
 	}
@@ -28,11 +28,11 @@ func (r topicRef) in(view *cluster.View) *metadata.Topic {
 }
 
 // leaderIn returns the partition's leader, or nobody.
-func (r topicRef) leaderIn(view *cluster.View, index int32) metadata.SessionID {
+func (r topicRef) leaderIn(view *cluster.View, index int32) model.SessionID {
 	if topic := r.in(view); topic != nil && index >= 0 && int(index) < len(topic.Partitions) {
 		return topic.Partitions[index].Leader
 	}
-	return metadata.SessionID{}
+	return model.SessionID{}
 }
 
 // finder finds the partitions of one request. Before it refuses any, it asks
@@ -52,7 +52,7 @@ func (s *Server) newFinder(c *call) *finder {
 
 // find returns a partition that this broker leads. epoch is the leader epoch
 // that the client believes in, or noEpoch.
-func (f *finder) find(ctx context.Context, ref topicRef, index, epoch int32) (*metadata.Topic, *tiering.Partition, error) {
+func (f *finder) find(ctx context.Context, ref topicRef, index, epoch int32) (*model.Topic, *tiering.Partition, error) {
 	if denial := f.gate.topicDenial(ref, f.view); denial != nil {
 		return nil, nil, denial
 	}
@@ -82,7 +82,7 @@ func (f *finder) ask(ctx context.Context) {
 	f.view = f.server.member.View()
 }
 
-func (f *finder) check(ref topicRef, index, epoch int32) (*metadata.Topic, error) {
+func (f *finder) check(ref topicRef, index, epoch int32) (*model.Topic, error) {
 	topic := ref.in(f.view)
 	switch {
 	case topic == nil && ref.byID:

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func (a adminConn) setQuota(clientID, key string, rate float64) int16 {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Varve has no replicas: any broker can take over any partition, with all of its
@@ -37,7 +37,7 @@ type replicaLists struct {
 	ids []int32
 }
 
-func newReplicaLists(topic *metadata.Topic, nodes []node) replicaLists {
+func newReplicaLists(topic *model.Topic, nodes []node) replicaLists {
 	l := replicaLists{nodes: nodes, replicas: int(topic.ReplicationFactor), inSync: int(topic.ReplicationFactor)}
 	if minInSync := topic.Config.MinInSyncReplicas; l.replicas < minInSync {
 		// Such a topic takes writes like any other, so it must not read as under its minimum.
@@ -54,7 +54,7 @@ func newReplicaLists(topic *metadata.Topic, nodes []node) replicaLists {
 
 // of returns a partition's leader and lists. Between leaders, the leader is -1
 // and no replica is in sync, but the replication factor still reads back.
-func (l replicaLists) of(p metadata.Partition) (leader int32, replicas, inSync []int32) {
+func (l replicaLists) of(p model.Partition) (leader int32, replicas, inSync []int32) {
 	if len(l.nodes) == 0 {
 		return -1, nil, nil
 	}

@@ -18,15 +18,15 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/login"
 	"github.com/varvelog/varve/gateway/quota"
 	"github.com/varvelog/varve/gateway/round"
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
 
@@ -34,7 +34,7 @@ import (
 type Config struct {
 	Settings
 	Security     Security
-	Identity     metadata.Identity
+	Identity     model.Identity
 	Member       *cluster.Member
 	Log          *tiering.Log
 	Groups       *coordinator.Coordinator
@@ -48,7 +48,7 @@ type Server struct {
 	settings     Settings
 	security     Security
 	logins       *login.Authenticator
-	identity     metadata.Identity
+	identity     model.Identity
 	clusterID    string
 	member       *cluster.Member
 	log          *tiering.Log
@@ -66,7 +66,7 @@ type Server struct {
 	// sharedAddresses are those that several brokers have been seen to advertise.
 	sharedAddresses sync.Map
 	// unreachable holds when each peer last could not be dialled.
-	unreachable *lru.Cache[metadata.SessionID, time.Time]
+	unreachable *lru.Cache[model.SessionID, time.Time]
 	// deletedAt holds when this broker deleted each topic that nobody has asked for since.
 	deletedAt *lru.Cache[string, time.Time]
 
@@ -109,7 +109,7 @@ func NewServer(config Config) *Server {
 		fetched:      quota.NewThrottle(),
 		rounds:       round.NewKeeper(),
 	}
-	s.unreachable, _ = lru.New[metadata.SessionID, time.Time](256) // The only error is for a size below 1.
+	s.unreachable, _ = lru.New[model.SessionID, time.Time](256) // The only error is for a size below 1.
 	s.deletedAt, _ = lru.New[string, time.Time](rememberedDeletions)
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.logins = login.New(s.policy, s.identity.PeerSecret, s.security.Tokens)

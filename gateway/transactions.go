@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // transactionCode is errorCode for the coordinator's APIs. Versions from before
@@ -51,14 +51,14 @@ func writeRefusal(err error, knowsAbortable bool) error {
 // which its transaction has no records yet are part of it. From Produce v12 it
 // adds them (KIP-890).
 func (s *Server) enrolBatches(ctx context.Context, req *kmsg.ProduceRequest, batches []appended) {
-	var producer metadata.Producer
+	var producer model.Producer
 	var joining []*appended
 	for i := range batches {
 		b := &batches[i]
 		if b.err != nil || !b.batch.IsTransactional() {
 			continue
 		}
-		switch sender := (metadata.Producer{ID: b.batch.ProducerID(), Epoch: b.batch.ProducerEpoch()}); {
+		switch sender := (model.Producer{ID: b.batch.ProducerID(), Epoch: b.batch.ProducerEpoch()}); {
 		case req.TransactionID == nil:
 			b.err = refuse(kerr.TransactionalIDAuthorizationFailed, "A transactional batch needs a transactional id in its request.")
 		case b.partition.InTransaction(sender):

@@ -14,9 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // What a Visitor's methods fail with. Any other error is a failure of Postgres.
@@ -72,7 +72,7 @@ func (v *Visitor) gate(api kmsg.Key) *gate {
 }
 
 // ask sends one request to a broker, as if it had been passed on from a client of the visitor's own.
-func ask[Resp kmsg.Response](ctx context.Context, v *Visitor, to metadata.SessionID, req kmsg.Request) (resp Resp, err error) {
+func ask[Resp kmsg.Response](ctx context.Context, v *Visitor, to model.SessionID, req kmsg.Request) (resp Resp, err error) {
 	s, who := v.server, &client{host: v.host, principal: v.principal, forwarded: true}
 	var serving sync.WaitGroup
 	defer serving.Wait()

@@ -10,10 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/lag"
 	"github.com/varvelog/varve/gateway/group"
-	"github.com/varvelog/varve/internal/lag"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // GroupReport is a consumer group as a visitor may see it.
@@ -36,7 +36,7 @@ type GroupMember struct {
 
 // GroupPosition is a partition that a group has committed in, or is assigned.
 type GroupPosition struct {
-	metadata.TopicPartition
+	model.TopicPartition
 	// Committed is -1 before the first commit.
 	Committed, End int64
 	// Lag is that of lag.Of, and 0 before the first commit.
@@ -71,7 +71,7 @@ func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, erro
 	var reports []GroupReport
 	partitions := map[int64]bool{}
 	for _, g := range committed {
-		r := groupReading{visitor: v, report: GroupReport{ID: g.Group, State: string(group.Empty)}, positions: map[metadata.TopicPartition]*GroupPosition{}}
+		r := groupReading{visitor: v, report: GroupReport{ID: g.Group, State: string(group.Empty)}, positions: map[model.TopicPartition]*GroupPosition{}}
 		r.addOffsets(g.Topics)
 		switch err := r.readMembers(ctx); {
 		case errors.Is(err, ErrUnknown) && len(r.positions) == 0:
@@ -87,7 +87,7 @@ func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, erro
 		})
 		reports = append(reports, r.report)
 	}
-	tiers, err := v.server.member.Session().ReadTiers(ctx, slices.Collect(maps.Keys(partitions)), false)
+	tiers, err := v.server.member.Session().Statistics.ReadTiers(ctx, slices.Collect(maps.Keys(partitions)), false)
 	for _, report := range reports {
 		for i, p := range report.Positions {
 			t := tiers[v.partitionID(p.TopicPartition)]
@@ -120,7 +120,7 @@ func (v *Visitor) committedOffsets(ctx context.Context, ids []string) ([]kmsg.Of
 }
 
 // partitionID returns 0 if there is no such partition.
-func (v *Visitor) partitionID(at metadata.TopicPartition) int64 {
+func (v *Visitor) partitionID(at model.TopicPartition) int64 {
 	if topic := v.view.Topic(at.Topic); topic != nil && at.Partition >= 0 && int(at.Partition) < len(topic.Partitions) {
 		return topic.Partitions[at.Partition].ID
 	}
@@ -131,12 +131,12 @@ func (v *Visitor) partitionID(at metadata.TopicPartition) int64 {
 type groupReading struct {
 	visitor   *Visitor
 	report    GroupReport
-	positions map[metadata.TopicPartition]*GroupPosition
+	positions map[model.TopicPartition]*GroupPosition
 }
 
 // position returns nil for a partition that is hidden or unknown, which a classic assignment may name.
 func (r *groupReading) position(topic string, index int32) *GroupPosition {
-	at := metadata.TopicPartition{Topic: topic, Partition: index}
+	at := model.TopicPartition{Topic: topic, Partition: index}
 	if r.positions[at] == nil && r.visitor.partitionID(at) != 0 && r.visitor.gate(kmsg.ListOffsets).sees(topic) {
 		r.positions[at] = &GroupPosition{TopicPartition: at, Committed: -1}
 	}

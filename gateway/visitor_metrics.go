@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/metrics"
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/metadata/access"
 )
 

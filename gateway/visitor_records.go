@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 type PartitionReader struct {
 	visitor *Visitor
 	topic   string
-	metadata.Partition
+	model.Partition
 	// Start is the first offset and End the last stable one, as of its opening.
 	Start, End int64
 	// Unstable counts the offsets from End on, which an open transaction holds back.
@@ -29,7 +29,7 @@ type PartitionReader struct {
 }
 
 // OpenPartition fails unless the visitor may read the topic.
-func (v *Visitor) OpenPartition(ctx context.Context, topic *metadata.Topic, index int32) (*PartitionReader, error) {
+func (v *Visitor) OpenPartition(ctx context.Context, topic *model.Topic, index int32) (*PartitionReader, error) {
 	if index < 0 || int(index) >= len(topic.Partitions) {
 		return nil, ErrUnknown
 	}

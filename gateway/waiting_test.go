@@ -9,11 +9,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 // In these tests, requests wait for longer than a client may stall, and together pass a budget of memory.

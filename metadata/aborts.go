@@ -2,22 +2,15 @@ package metadata
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// Abort is an aborted transaction in one partition: the producer's batches from
-// FirstOffset up to the marker.
-type Abort struct {
-	ProducerID   int64
-	FirstOffset  int64
-	MarkerOffset int64
-}
-
 // longestAbort returns the most offsets that one of aborts spans.
-func longestAbort(aborts []Abort) int64 {
+func longestAbort(aborts []model.Abort) int64 {
 	var longest int64
 	for _, a := range aborts {
 		longest = max(longest, a.MarkerOffset-a.FirstOffset)
@@ -26,43 +19,37 @@ func longestAbort(aborts []Abort) int64 {
 }
 
 // queueAborts inserts aborts[i] for partitions[i].
-func queueAborts(batch *pgx.Batch, partitions []int64, aborts []Abort) {
+func queueAborts(batch *pgx.Batch, partitions []int64, aborts []model.Abort) {
 	if len(aborts) == 0 {
 		return
 	}
 	batch.Queue(`
 INSERT INTO aborts (partition_id, producer_id, first_offset, marker_offset)
 SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])`, partitions,
-		column(aborts, func(a Abort) int64 { return a.ProducerID }),
-		column(aborts, func(a Abort) int64 { return a.FirstOffset }),
-		column(aborts, func(a Abort) int64 { return a.MarkerOffset }))
+		column(aborts, func(a model.Abort) int64 { return a.ProducerID }),
+		column(aborts, func(a model.Abort) int64 { return a.FirstOffset }),
+		column(aborts, func(a model.Abort) int64 { return a.MarkerOffset }))
 }
 
 // Aborts returns the checkpointed aborts that overlap the offsets from base to
 // end, in the order of their markers.
-func (s *Store) Aborts(ctx context.Context, partition, base, end int64) ([]Abort, error) {
+func (s SegmentStore) Aborts(ctx context.Context, partition, base, end int64) ([]model.Abort, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT producer_id, first_offset, marker_offset FROM aborts
  WHERE partition_id = $1 AND marker_offset >= $2 AND first_offset < $3
    AND marker_offset < $3 + (SELECT longest_abort FROM partitions WHERE id = $1)
  ORDER BY marker_offset`, partition, base, end)
-	aborts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Abort])
+	aborts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Abort])
 	if err != nil {
 		return nil, fmt.Errorf("read aborted transactions: %w", err)
 	}
 	return aborts, nil
 }
 
-// ErrRemoved means that the offsets have left the log, and their aborts may have too.
-var ErrRemoved = errors.New("the records have been removed")
-
-// ErrRewritten means that a segment has been replaced, and its aborts may have gone with it.
-var ErrRewritten = errors.New("the segment has been rewritten")
-
 // AbortsForReader is Aborts for a leader, which may still hold records that it
 // does not know to be removed. Without their aborts they would pass for committed.
 // read is the segments that the records came from, if they came from the bucket.
-func (s *Store) AbortsForReader(ctx context.Context, partition, base, end int64, read []Segment) ([]Abort, error) {
+func (s SegmentStore) AbortsForReader(ctx context.Context, partition, base, end int64, read []model.Segment) ([]model.Abort, error) {
 	aborts, err := s.Aborts(ctx, partition, base, end)
 	if err != nil {
 		return nil, err
@@ -75,16 +62,16 @@ SELECT EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = topic_id
        NOT EXISTS (SELECT FROM unnest($3::bigint[], $4::text[]) AS r(end_offset, object_key)
                     WHERE r.object_key IS DISTINCT FROM
                           (SELECT object_key FROM segments WHERE partition_id = $1 AND end_offset = r.end_offset))`,
-		partition, base, column(read, func(r Segment) int64 { return r.End }), column(read, func(r Segment) string { return r.ObjectKey }),
+		partition, base, column(read, func(r model.Segment) int64 { return r.End }), column(read, func(r model.Segment) string { return r.ObjectKey }),
 	).Scan(&kept, &current)
 	if err != nil {
 		return nil, fmt.Errorf("read the log start: %w", err)
 	}
 	if !kept {
-		return nil, ErrRemoved
+		return nil, model.ErrRemoved
 	}
 	if !current {
-		return nil, ErrRewritten
+		return nil, model.ErrRewritten
 	}
 	return aborts, nil
 }

@@ -8,7 +8,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
+
+// AccessStore keeps users, ACLs, quotas, console logins and the security that the cluster requires.
+type AccessStore struct{ *connections }
 
 // maxAccessRows bounds the ACLs, and the credentials: every broker holds them all.
 const maxAccessRows = 100_000
@@ -16,25 +20,9 @@ const maxAccessRows = 100_000
 // ErrAccessFull means that a change would pass the limit on ACLs or credentials.
 var ErrAccessFull = fmt.Errorf("a cluster holds at most %d ACLs, and as many credentials and quotas", maxAccessRows)
 
-// AccessChange is made whole or not at all. What it drops goes first.
-type AccessChange struct {
-	// Put adds ACLs, adds or replaces credentials, and replaces the requirements if it has any.
-	Put access.State
-	// Drop names credentials by user and mechanism alone.
-	Drop access.State
-	// DeletedUsers are those that Drop leaves with no credential. Their logins to the console end.
-	DeletedUsers []string
-}
-
-// IsEmpty reports whether the change asks for nothing.
-func (c AccessChange) IsEmpty() bool {
-	return len(c.Put.ACLs)+len(c.Put.Credentials)+len(c.Drop.ACLs)+len(c.Drop.Credentials)+
-		len(c.Put.Quotas)+len(c.Drop.Quotas) == 0 && c.Put.Required == nil
-}
-
 // ReadAccess returns every ACL and credential, as of one moment that no failover
 // can take back.
-func (s *Store) ReadAccess(ctx context.Context) (state access.State, err error) {
+func (s AccessStore) ReadAccess(ctx context.Context) (state access.State, err error) {
 	err = pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 		if _, err = tx.Exec(ctx, lockClusterSQL); err == nil {
 			state, err = readAccess(ctx, tx)
@@ -70,18 +58,18 @@ SELECT user_name, mechanism, iterations, salt, stored_key, server_key, user_crea
 	return state, err
 }
 
-func readCatalogAccess(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {
+func readCatalogAccess(ctx context.Context, tx pgx.Tx, c *model.CatalogContents) (err error) {
 	c.State, err = readAccess(ctx, tx)
 	return err
 }
 
-func restoreAccess(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
-	return writeAccess(ctx, tx, AccessChange{Put: c.State})
+func restoreAccess(ctx context.Context, tx pgx.Tx, c model.CatalogContents) error {
+	return writeAccess(ctx, tx, model.AccessChange{Put: c.State})
 }
 
 // ChangeAccess makes the change that decide returns for the current state. No
 // other change comes in between.
-func (s *Store) ChangeAccess(ctx context.Context, decide func(*access.Policy) AccessChange) error {
+func (s AccessStore) ChangeAccess(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		state, err := readAccess(ctx, tx)
 		if err != nil {
@@ -121,7 +109,7 @@ func aclColumns(acls []access.ACL) []any {
 	}
 }
 
-func writeAccess(ctx context.Context, tx pgx.Tx, change AccessChange) error {
+func writeAccess(ctx context.Context, tx pgx.Tx, change model.AccessChange) error {
 	var batch pgx.Batch
 	batch.Queue(`DELETE FROM acls WHERE (resource, name, pattern, principal, host, operation, permission) IN (`+aclRowsSQL+`)`,
 		aclColumns(change.Drop.ACLs)...)

@@ -6,10 +6,12 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // RequireCluster returns nil if the database holds a schema that this binary can read.
-func (s *Store) RequireCluster(ctx context.Context) error {
+func (s IdentityStore) RequireCluster(ctx context.Context) error {
 	var present bool
 	if err := s.pool.QueryRow(ctx, `SELECT to_regclass('varve_migrations') IS NOT NULL AND to_regclass('cluster') IS NOT NULL`).Scan(&present); err != nil {
 		return fmt.Errorf("look at the database: %w", err)
@@ -18,20 +20,6 @@ func (s *Store) RequireCluster(ctx context.Context) error {
 		return errors.New("the database holds no Varve cluster: give --postgres the URL that the brokers use")
 	}
 	return admitsThisBinary(s.pool.QueryRow(ctx, minMigrationSQL))
-}
-
-// Span is some offsets of a partition, named as people know it.
-type Span struct {
-	Topic     string
-	Partition int32
-	Base, End int64
-}
-
-// Seam is a place where a partition's segments and journal ranges do not adjoin.
-type Seam struct {
-	Span
-	// Overlap says that the offsets are held twice. Otherwise nothing holds them.
-	Overlap bool
 }
 
 // Segments must cover the log up to its tiered end, and the journal what follows
@@ -63,22 +51,13 @@ SELECT name, index, least(base_offset, expected), greatest(base_offset, expected
  ORDER BY 1, 2, 3`
 
 // Seams returns the gaps and overlaps of all live partitions, from one snapshot.
-func (s *Store) Seams(ctx context.Context) ([]Seam, error) {
+func (s RecoveryStore) Seams(ctx context.Context) ([]model.Seam, error) {
 	rows, _ := s.pool.Query(ctx, seamsSQL)
-	seams, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Seam])
+	seams, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Seam])
 	if err != nil {
 		return nil, fmt.Errorf("look for gaps and overlaps: %w", err)
 	}
 	return seams, nil
-}
-
-// Reference is a key that the database knows.
-type Reference struct {
-	Key string
-	// Needed is false for an object that may be absent: garbage, or an upload.
-	Needed bool
-	// Size is -1 where the database does not know it.
-	Size int64
 }
 
 // A data key sorts just after its index's key, so both are found through the
@@ -100,10 +79,10 @@ SELECT * FROM (
 const keptCatalogsSQL = `UNION ALL SELECT key, false, -1 FROM kept_catalogs WHERE key <> (SELECT key FROM catalog)`
 
 // References returns the keys above after and up to last, from one snapshot.
-func (s *Store) References(ctx context.Context, after, last string) ([]Reference, error) {
-	read := func(more string) ([]Reference, error) {
+func (s RecoveryStore) References(ctx context.Context, after, last string) ([]model.Reference, error) {
+	read := func(more string) ([]model.Reference, error) {
 		rows, _ := s.pool.Query(ctx, fmt.Sprintf(referencesSQL, more), after, last)
-		return pgx.CollectRows(rows, pgx.RowToStructByPos[Reference])
+		return pgx.CollectRows(rows, pgx.RowToStructByPos[model.Reference])
 	}
 	references, err := read(keptCatalogsSQL)
 	if sqlState(err) == stateUndefinedTable {
@@ -117,9 +96,9 @@ func (s *Store) References(ctx context.Context, after, last string) ([]Reference
 }
 
 // LiveSessions returns the sessions that are not fenced.
-func (s *Store) LiveSessions(ctx context.Context) ([]SessionID, error) {
+func (s RecoveryStore) LiveSessions(ctx context.Context) ([]model.SessionID, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id FROM sessions WHERE NOT fenced`)
-	sessions, err := pgx.CollectRows(rows, pgx.RowTo[SessionID])
+	sessions, err := pgx.CollectRows(rows, pgx.RowTo[model.SessionID])
 	if err != nil {
 		return nil, fmt.Errorf("list the sessions: %w", err)
 	}
@@ -127,7 +106,7 @@ func (s *Store) LiveSessions(ctx context.Context) ([]SessionID, error) {
 }
 
 // SpansIn returns the offsets that readers need from a data or journal object.
-func (s *Store) SpansIn(ctx context.Context, key string) ([]Span, error) {
+func (s RecoveryStore) SpansIn(ctx context.Context, key string) ([]model.Span, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT t.name, p.index, r.base_offset, r.end_offset
   FROM (SELECT partition_id, base_offset, end_offset, false FROM segments WHERE object_key = $1
@@ -137,7 +116,7 @@ SELECT t.name, p.index, r.base_offset, r.end_offset
   JOIN partitions p ON p.id = r.id AND r.end_offset > CASE WHEN hot THEN p.tiered_end ELSE p.log_start END
   JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
  ORDER BY 1, 2, 3`, key)
-	spans, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Span])
+	spans, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Span])
 	if err != nil {
 		return nil, fmt.Errorf("look up what %q holds: %w", key, err)
 	}

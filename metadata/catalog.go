@@ -5,73 +5,19 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// Catalog is what a restore needs besides the indexes. Its JSON is a stored
-// format: see docs/format/catalog.md.
-type Catalog struct {
-	ClusterID   uuid.UUID `json:"cluster_id"`
-	Incarnation int64     `json:"incarnation"`
-	// TakenAt is by the database's clock, in Unix milliseconds.
-	TakenAt int64 `json:"taken_at"`
-	CatalogContents
-	// Offsets is empty in a snapshot, which reads them one at a time.
-	Offsets []CatalogOffset `json:"offsets,omitempty"`
-
-	// A change to the rest alone does not call for a new catalog.
-
-	NextProducerID int64 `json:"next_producer_id"`
-	MaxLeaderEpoch int32 `json:"max_leader_epoch"`
-	// TieredEnds has, for each topic, how far each partition was checkpointed.
-	TieredEnds    map[TopicID][]int64 `json:"tiered_ends,omitempty"`
-	DeletedTopics []TopicID           `json:"deleted_topics,omitempty"`
-	// PendingEnds must all be reached before a restore may use Offsets.
-	PendingEnds []PendingEnd `json:"pending_ends,omitempty"`
-	// First says that no catalog was recorded before this one.
-	First bool `json:"first,omitempty"`
-}
-
-// CatalogContents is, with the group offsets, the part of a catalog whose every
-// change goes to the bucket. Each field has its entry in catalogSections.
-type CatalogContents struct {
-	Topics []CatalogTopic `json:"topics,omitempty"`
-	access.State
-}
-
-// CatalogTopic is a live topic.
-type CatalogTopic struct {
-	ID         TopicID            `json:"id"`
-	Name       string             `json:"name"`
-	Overrides  map[string]string  `json:"overrides"`
-	Partitions []CatalogPartition `json:"partitions"`
-	// DefaultRetentionMs marks retention.ms in Overrides as a default, if the two are equal.
-	DefaultRetentionMs *int64 `json:"default_retention_ms,omitempty"`
-	// ReplicationFactor is nil for a topic of the first release, and then reads as 1.
-	ReplicationFactor *int16 `json:"replication_factor,omitempty"`
-}
-
-// CatalogPartition is one partition of a live topic.
-type CatalogPartition struct {
-	LogStart int64          `json:"log_start"`
-	Restores []RestorePoint `json:"restores,omitempty"`
-}
-
-// RestorePoint says that a restore cut a partition at End and went on at
-// LeaderEpoch. What earlier epochs wrote above End is not part of the log.
-type RestorePoint struct {
-	LeaderEpoch int32 `json:"leader_epoch"`
-	End         int64 `json:"end"`
-}
+// CatalogStore reads what goes into a catalog, and records the catalogs that are in the bucket.
+type CatalogStore struct{ *connections }
 
 // catalogSection takes one field of CatalogContents out of a database, in an
 // order that is the same each time, and puts it into an empty one.
 type catalogSection struct {
-	read    func(context.Context, pgx.Tx, *CatalogContents) error
-	restore func(context.Context, pgx.Tx, CatalogContents) error
+	read    func(context.Context, pgx.Tx, *model.CatalogContents) error
+	restore func(context.Context, pgx.Tx, model.CatalogContents) error
 }
 
 var catalogSections = []catalogSection{
@@ -79,7 +25,7 @@ var catalogSections = []catalogSection{
 	{readCatalogAccess, restoreAccess},
 }
 
-func readCatalogTopics(ctx context.Context, tx pgx.Tx, c *CatalogContents) (err error) {
+func readCatalogTopics(ctx context.Context, tx pgx.Tx, c *model.CatalogContents) (err error) {
 	rows, _ := tx.Query(ctx, `
 SELECT t.id, t.name, t.overrides,
        (SELECT jsonb_agg(jsonb_build_object('log_start', p.log_start, 'restores',
@@ -88,31 +34,18 @@ SELECT t.id, t.name, t.overrides,
           FROM partitions p WHERE p.topic_id = t.id),
        t.default_retention_ms, t.replication_factor
   FROM topics t WHERE t.deleted_at IS NULL ORDER BY t.name COLLATE "C"`)
-	c.Topics, err = pgx.CollectRows(rows, pgx.RowToStructByPos[CatalogTopic])
+	c.Topics, err = pgx.CollectRows(rows, pgx.RowToStructByPos[model.CatalogTopic])
 	return err
 }
 
-func restoreTopics(ctx context.Context, tx pgx.Tx, c CatalogContents) error {
+func restoreTopics(ctx context.Context, tx pgx.Tx, c model.CatalogContents) error {
 	const columns = "id name overrides layout_version default_retention_ms replication_factor"
-	return copyRows(ctx, tx, "topics", columns, c.Topics, func(t CatalogTopic) []any {
+	return copyRows(ctx, tx, "topics", columns, c.Topics, func(t model.CatalogTopic) []any {
 		if t.Overrides == nil {
 			t.Overrides = map[string]string{}
 		}
 		return []any{t.ID, t.Name, t.Overrides, 1, t.DefaultRetentionMs, t.ReplicationFactor}
 	})
-}
-
-// CatalogStatus describes the catalog in the bucket.
-type CatalogStatus struct {
-	// Serial is 0 until the first attempt to write one.
-	Serial int64
-	// Key is of the last one recorded, or empty.
-	Key                  string
-	Digest, TopicsDigest []byte
-	// Age counts from the snapshot of the one at Key.
-	Age time.Duration
-	// LacksPartition says that a live partition is not in it.
-	LacksPartition bool
 }
 
 // Partitions are added one transaction at a time, so their ids commit in order.
@@ -122,9 +55,9 @@ SELECT serial, coalesce(key, ''), digest, topics_digest, now() - greatest(taken_
   FROM catalog c`
 
 // CatalogStatus says where the bucket's catalog stands.
-func (s *Store) CatalogStatus(ctx context.Context) (CatalogStatus, error) {
+func (s CatalogStore) CatalogStatus(ctx context.Context) (model.CatalogStatus, error) {
 	rows, _ := s.pool.Query(ctx, catalogStatusSQL)
-	status, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[CatalogStatus])
+	status, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[model.CatalogStatus])
 	if err != nil {
 		return status, fmt.Errorf("read the catalog's status: %w", err)
 	}
@@ -133,8 +66,8 @@ func (s *Store) CatalogStatus(ctx context.Context) (CatalogStatus, error) {
 
 // CatalogSnapshot is the database as a catalog, and the bucket's status then.
 type CatalogSnapshot struct {
-	Catalog
-	Status CatalogStatus
+	model.Catalog
+	Status model.CatalogStatus
 	// OffsetsDigest stands for the group offsets. It is empty if there are none.
 	OffsetsDigest string
 	// MayBegin is false while another broker is writing a catalog.
@@ -147,7 +80,7 @@ type CatalogSnapshot struct {
 // does not write catalogs that sort below those of its lost future.
 func (c *CatalogSnapshot) NextSerial() int64 { return max(c.Status.Serial+1, c.TakenAt) }
 
-func (s *Store) inSnapshot(ctx context.Context, read func(pgx.Tx) error) error {
+func (s *connections) inSnapshot(ctx context.Context, read func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, read)
 }
 
@@ -157,11 +90,11 @@ const writerIsFreeSQL = `
 
 // ReadCatalog reads a catalog in one snapshot, and passes it to use. Only until
 // use returns can the snapshot's methods read more of it.
-func (s *Session) ReadCatalog(ctx context.Context, use func(*CatalogSnapshot) error) error {
+func (s CatalogStore) ReadCatalog(ctx context.Context, use func(*CatalogSnapshot) error) error {
 	err := s.inSnapshot(ctx, func(tx pgx.Tx) (err error) {
 		c := &CatalogSnapshot{tx: tx}
 		rows, _ := tx.Query(ctx, catalogStatusSQL)
-		if c.Status, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[CatalogStatus]); err != nil {
+		if c.Status, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[model.CatalogStatus]); err != nil {
 			return err
 		}
 		err = tx.QueryRow(ctx, `
@@ -192,7 +125,7 @@ SELECT id, incarnation, floor(extract(epoch FROM now()) * 1000)::bigint, (SELECT
 
 // ClaimCatalogReview reports whether the caller should look for changes, which
 // falls to one broker in each period.
-func (s *Store) ClaimCatalogReview(ctx context.Context, period time.Duration) (bool, error) {
+func (s CatalogStore) ClaimCatalogReview(ctx context.Context, period time.Duration) (bool, error) {
 	tag, err := s.pool.Exec(ctx, `UPDATE catalog SET reviewed_at = now() WHERE reviewed_at <= now() - $1::interval OR reviewed_at > now()`, period)
 	if err != nil {
 		return false, fmt.Errorf("claim the review of the catalog: %w", err)
@@ -203,7 +136,7 @@ func (s *Store) ClaimCatalogReview(ctx context.Context, period time.Duration) (b
 // BeginCatalog makes the session the catalog's writer for at most hold. It
 // reports false if another is writing, or has begun since the snapshot: so
 // serials are in the order of their snapshots, however late a PUT lands.
-func (s *Session) BeginCatalog(ctx context.Context, c *CatalogSnapshot, key string, hold time.Duration) (begun bool, err error) {
+func (s CatalogStore) BeginCatalog(ctx context.Context, c *CatalogSnapshot, key string, hold time.Duration) (begun bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 WITH old AS (
     SELECT pending_key FROM catalog c
@@ -224,14 +157,14 @@ SELECT EXISTS (TABLE begun)`, s.id, c.Status.Serial, c.NextSerial(), key, hold).
 }
 
 // AbandonCatalog lets others write after the session's PUT has failed.
-func (s *Session) AbandonCatalog(ctx context.Context) error {
+func (s CatalogStore) AbandonCatalog(ctx context.Context) error {
 	_, err := s.pool.Exec(ctx, `UPDATE catalog SET writer = NULL, reviewed_at = '-infinity' WHERE writer = $1`, s.id)
 	return err
 }
 
 // RecordCatalog notes that the snapshot is in the bucket. It and the one before
 // it stay until ReleaseCatalogs. It reports false if another writer has taken over.
-func (s *Session) RecordCatalog(ctx context.Context, c *CatalogSnapshot, key string, digest, topicsDigest []byte) (recorded bool, err error) {
+func (s CatalogStore) RecordCatalog(ctx context.Context, c *CatalogSnapshot, key string, digest, topicsDigest []byte) (recorded bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 WITH old AS (SELECT key FROM catalog WHERE pending_key = $1 FOR UPDATE
 ), recorded AS (
@@ -244,9 +177,9 @@ WITH old AS (SELECT key FROM catalog WHERE pending_key = $1 FOR UPDATE
         ON CONFLICT DO NOTHING
 )
 SELECT EXISTS (TABLE recorded)`, key, digest, topicsDigest, c.lastPartition, time.UnixMilli(c.TakenAt),
-		column(c.PendingEnds, func(e PendingEnd) int64 { return e.id }),
-		column(c.PendingEnds, func(e PendingEnd) int64 { return e.End }),
-		column(c.PendingEnds, func(e PendingEnd) bool { return len(e.Committing) > 0 })).Scan(&recorded)
+		column(c.PendingEnds, func(e model.PendingEnd) int64 { return e.PartitionID }),
+		column(c.PendingEnds, func(e model.PendingEnd) int64 { return e.End }),
+		column(c.PendingEnds, func(e model.PendingEnd) bool { return len(e.Committing) > 0 })).Scan(&recorded)
 	if err != nil {
 		return false, fmt.Errorf("record a catalog: %w", err)
 	}

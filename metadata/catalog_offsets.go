@@ -5,32 +5,12 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // maxKeptCatalogs bounds the catalogs that stay in the bucket while checkpoints lag.
 const maxKeptCatalogs = 8
-
-// CatalogOffset is a group's position in one partition.
-type CatalogOffset struct {
-	Group       []byte  `json:"group"`
-	Topic       TopicID `json:"topic"`
-	Partition   int32   `json:"partition"`
-	Offset      int64   `json:"offset"`
-	LeaderEpoch int32   `json:"leader_epoch"`
-	Metadata    []byte  `json:"metadata,omitempty"`
-}
-
-// PendingEnd is where a partition ended in a catalog's snapshot, if the bucket
-// lacked some of it. The catalog's group offsets may count on those records, as
-// the output of what the groups have consumed.
-type PendingEnd struct {
-	Topic     TopicID `json:"topic"`
-	Partition int32   `json:"partition"`
-	End       int64   `json:"end"`
-	// Committing are the producers whose transactions had committed, and had no marker here yet.
-	Committing []int64 `json:"committing,omitempty"`
-	id         int64
-}
 
 // offsetsDigestSQL lets a broker tell that no offset has changed without
 // fetching any. No two rows are equal, so no two hashes cancel each other.
@@ -41,11 +21,11 @@ SELECT coalesce(bit_xor(('x' || encode(sha256(
   FROM ` + liveOffsetsSQL
 
 // EachOffset passes the snapshot's group offsets to use, and holds one at a time.
-func (c *CatalogSnapshot) EachOffset(ctx context.Context, use func(CatalogOffset) error) error {
+func (c *CatalogSnapshot) EachOffset(ctx context.Context, use func(model.CatalogOffset) error) error {
 	rows, _ := c.tx.Query(ctx, `
 SELECT o.group_id, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.metadata
   FROM `+liveOffsetsSQL+` ORDER BY 1, 2, 3`)
-	var o CatalogOffset
+	var o model.CatalogOffset
 	fields := []any{&o.Group, &o.Topic, &o.Partition, &o.Offset, &o.LeaderEpoch, &o.Metadata}
 	_, err := pgx.ForEachRow(rows, fields, func() error { return use(o) })
 	return err
@@ -71,8 +51,8 @@ func (c *CatalogSnapshot) ReadPendingEnds(ctx context.Context) (err error) {
 		return nil
 	}
 	rows, _ := c.tx.Query(ctx, pendingEndsSQL)
-	c.PendingEnds, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (e PendingEnd, err error) {
-		err = row.Scan(&e.id, &e.Topic, &e.Partition, &e.End, &e.Committing)
+	c.PendingEnds, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (e model.PendingEnd, err error) {
+		err = row.Scan(&e.PartitionID, &e.Topic, &e.Partition, &e.End, &e.Committing)
 		return e, err
 	})
 	return err
@@ -96,16 +76,16 @@ WITH safe AS (
 INSERT INTO garbage (key) TABLE released ON CONFLICT DO NOTHING`
 
 // ReleaseCatalogs queues for deletion the catalogs whose group offsets no restore will need.
-func (s *Store) ReleaseCatalogs(ctx context.Context) error {
+func (s CatalogStore) ReleaseCatalogs(ctx context.Context) error {
 	if _, err := s.pool.Exec(ctx, releaseCatalogsSQL, maxKeptCatalogs-1); err != nil {
 		return fmt.Errorf("release old catalogs: %w", err)
 	}
 	return nil
 }
 
-func restoreOffsets(ctx context.Context, tx pgx.Tx, offsets []CatalogOffset) error {
+func restoreOffsets(ctx context.Context, tx pgx.Tx, offsets []model.CatalogOffset) error {
 	const columns = "group_id topic_id partition committed_offset leader_epoch metadata"
-	return copyRows(ctx, tx, "group_offsets", columns, offsets, func(o CatalogOffset) []any {
+	return copyRows(ctx, tx, "group_offsets", columns, offsets, func(o model.CatalogOffset) []any {
 		// A nil slice would be null.
 		group, metadata := append([]byte{}, o.Group...), append([]byte{}, o.Metadata...)
 		return []any{group, o.Topic, o.Partition, o.Offset, o.LeaderEpoch, metadata}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/varvelog/varve/internal/metrics"
+	"github.com/varvelog/varve/base/metrics"
 )
 
 // A log ends with its last journal range, or else with its checkpoint. One
@@ -34,7 +34,7 @@ SELECT (SELECT count(*) FROM surveys v JOIN partitions p ON p.id = v.partition_i
        (SELECT coalesce(sum(size), 0)::bigint FROM objects)`
 
 // TakeCensus reads the figures of the whole cluster. Garbage older than grace is overdue.
-func (s *Store) TakeCensus(ctx context.Context, grace time.Duration) (metrics.Census, error) {
+func (s StatisticsStore) TakeCensus(ctx context.Context, grace time.Duration) (metrics.Census, error) {
 	var census metrics.Census
 	var batch pgx.Batch
 	batch.Queue(largestLagsSQL, metrics.MaxLags).Query(func(rows pgx.Rows) error {

@@ -5,29 +5,21 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// Cut is one partition's part of a checkpoint: the segment that continues its
-// tiered log, and its state at the segment's end.
-type Cut struct {
-	Segment
-	Epoch     int32
-	StableEnd int64
-	Producers ProducerState
-	// Aborts are those whose marker lies in the segment.
-	Aborts []Abort
-	// ReplayFrom is at most the id of the first journal row above the segment.
-	ReplayFrom int64
-}
+// CheckpointStore records checkpoints, and reads them back for a new leader.
+type CheckpointStore struct{ *connections }
 
 // RecordCheckpoint records each cut whose partition is still at the cut's epoch
 // and tiered up to its base, and returns the partitions that now end at their
 // cut. Objects that no cut won are queued for deletion. After any error but
 // ErrFenced, call it again with the same arguments.
-func (s *Session) RecordCheckpoint(ctx context.Context, objects []Object, cuts []Cut) (map[int64]bool, error) {
+func (s CheckpointStore) RecordCheckpoint(ctx context.Context, objects []model.Object, cuts []model.PartitionCheckpoint) (map[int64]bool, error) {
 	var recorded map[int64]bool
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
-		var winners []Cut
+		var winners []model.PartitionCheckpoint
 		if winners, recorded, err = lockCuts(ctx, tx, cuts); err != nil {
 			return err
 		}
@@ -37,7 +29,7 @@ func (s *Session) RecordCheckpoint(ctx context.Context, objects []Object, cuts [
 		// A connection of pgx holds on to each argument until a later statement has
 		// as many. This one changes nothing, and lets go of the producers' state.
 		queueCuts(&batch, nil)
-		queueRetirement(&batch, column(objects, func(o Object) string { return o.Key }))
+		queueRetirement(&batch, column(objects, func(o model.Object) string { return o.Key }))
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return err
 		}
@@ -52,14 +44,14 @@ func (s *Session) RecordCheckpoint(ctx context.Context, objects []Object, cuts [
 
 // lockCuts compares each cut with its partition's row. The lock waits for an
 // earlier attempt whose reply was lost, so that attempt's cuts show as recorded.
-func lockCuts(ctx context.Context, tx pgx.Tx, cuts []Cut) (winners []Cut, recorded map[int64]bool, err error) {
-	byPartition := make(map[int64]Cut, len(cuts))
+func lockCuts(ctx context.Context, tx pgx.Tx, cuts []model.PartitionCheckpoint) (winners []model.PartitionCheckpoint, recorded map[int64]bool, err error) {
+	byPartition := make(map[int64]model.PartitionCheckpoint, len(cuts))
 	for _, c := range cuts {
 		byPartition[c.Partition] = c
 	}
 	rows, _ := tx.Query(ctx, `
 SELECT id, leader_epoch, tiered_end FROM partitions WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`,
-		column(cuts, func(c Cut) int64 { return c.Partition }))
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Partition }))
 	recorded = make(map[int64]bool, len(cuts))
 	var id, tieredEnd int64
 	var epoch int32
@@ -100,27 +92,27 @@ INSERT INTO segments (partition_id, base_offset, end_offset, max_timestamp, time
 SELECT id, base_offset, end_offset, max_timestamp, ceiling, object_key, position, size, index_position, index_size
   FROM cut JOIN advanced USING (id)`
 
-func queueCuts(batch *pgx.Batch, cuts []Cut) {
+func queueCuts(batch *pgx.Batch, cuts []model.PartitionCheckpoint) {
 	batch.Queue(recordCutsSQL,
-		column(cuts, func(c Cut) int64 { return c.Partition }),
-		column(cuts, func(c Cut) int64 { return c.Base }),
-		column(cuts, func(c Cut) int64 { return c.End }),
-		column(cuts, func(c Cut) int64 { return c.MaxTimestamp }),
-		column(cuts, func(c Cut) string { return c.ObjectKey }),
-		column(cuts, func(c Cut) int64 { return c.Position }),
-		column(cuts, func(c Cut) int64 { return c.Size }),
-		column(cuts, func(c Cut) int64 { return c.IndexPosition }),
-		column(cuts, func(c Cut) int64 { return c.IndexSize }),
-		column(cuts, func(c Cut) int64 { return c.StableEnd }),
-		column(cuts, func(c Cut) []byte { return c.Producers.Snapshot }),
-		column(cuts, func(c Cut) int64 { return c.ReplayFrom }),
-		column(cuts, func(c Cut) int64 { return longestAbort(c.Aborts) }),
-		column(cuts, func(c Cut) int64 { return c.Producers.ForgottenBelow }),
-		column(cuts, func(c Cut) bool { return c.Producers.ReplacesArchive }))
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Partition }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Base }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.End }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.MaxTimestamp }),
+		column(cuts, func(c model.PartitionCheckpoint) string { return c.ObjectKey }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Position }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Size }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.IndexPosition }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.IndexSize }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.StableEnd }),
+		column(cuts, func(c model.PartitionCheckpoint) []byte { return c.Producers.Snapshot }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.ReplayFrom }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return longestAbort(c.Aborts) }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Producers.ForgottenBelow }),
+		column(cuts, func(c model.PartitionCheckpoint) bool { return c.Producers.ReplacesArchive }))
 	queueProducerArchives(batch, cuts)
 
 	var partitions []int64
-	var aborts []Abort
+	var aborts []model.Abort
 	for _, c := range cuts {
 		for _, a := range c.Aborts {
 			partitions, aborts = append(partitions, c.Partition), append(aborts, a)

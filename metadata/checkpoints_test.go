@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"testing"
 	"time"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // The test is not parallel, since it measures the heap.
@@ -23,9 +25,9 @@ func TestALargeCheckpointLeavesNoBufferBehind(t *testing.T) {
 	}
 
 	before := heapInUse()
-	recorded, err := session.RecordCheckpoint(t.Context(), []Object{{Key: "data", IndexKey: "index"}}, []Cut{{
-		Segment:   Segment{Partition: 1, End: 1, ObjectKey: "data"},
-		Producers: ProducerState{Snapshot: make([]byte, size)},
+	recorded, err := session.Checkpoints.RecordCheckpoint(t.Context(), []model.Object{{Key: "data", IndexKey: "index"}}, []model.PartitionCheckpoint{{
+		Segment:   model.Segment{Partition: 1, End: 1, ObjectKey: "data"},
+		Producers: model.ProducerState{Snapshot: make([]byte, size)},
 	}})
 	if !recorded[1] {
 		t.Fatalf("the checkpoint was not recorded: %v", err)

@@ -6,9 +6,12 @@ import (
 	"time"
 )
 
+// JobStore lets one broker at a time claim a background job.
+type JobStore struct{ *connections }
+
 // ClaimJob reports whether the session may run the job: no other unfenced
 // session is running it, and the pause after its last run is over.
-func (s *Session) ClaimJob(ctx context.Context, job string) (bool, error) {
+func (s JobStore) ClaimJob(ctx context.Context, job string) (bool, error) {
 	tag, err := s.pool.Exec(ctx, `
 INSERT INTO claims AS c (job, session) VALUES ($1, $2)
     ON CONFLICT (job) DO UPDATE SET session = $2
@@ -20,7 +23,7 @@ INSERT INTO claims AS c (job, session) VALUES ($1, $2)
 }
 
 // FinishJob gives up a claim. Nobody gets it again until pause has passed.
-func (s *Session) FinishJob(ctx context.Context, job string, pause time.Duration) (err error) {
+func (s JobStore) FinishJob(ctx context.Context, job string, pause time.Duration) (err error) {
 	if pause > 0 {
 		_, err = s.pool.Exec(ctx, `UPDATE claims SET session = NULL, not_before = now() + $3 WHERE job = $1 AND session = $2`, job, s.id, pause)
 	} else {

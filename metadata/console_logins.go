@@ -7,13 +7,12 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// MaxConsoleLogins is how many logins to the console one principal may have. One more ends the oldest.
-const MaxConsoleLogins = 100
-
 // AddConsoleLogin records a login and returns its id. It also drops the logins that have run out.
-func (s *Store) AddConsoleLogin(ctx context.Context, principal string, expires time.Time) (uuid.UUID, error) {
+func (s AccessStore) AddConsoleLogin(ctx context.Context, principal string, expires time.Time) (uuid.UUID, error) {
 	id := uuid.New()
 	var batch pgx.Batch
 	batch.Queue(`INSERT INTO console_logins (id, principal, expires_at) VALUES ($1, $2, $3)`, id, principal, expires)
@@ -23,7 +22,7 @@ DELETE FROM console_logins WHERE id IN (
     SELECT id FROM console_logins
      WHERE expires_at < now()
         OR id = ANY(ARRAY(SELECT id FROM console_logins WHERE principal = $1 ORDER BY created_at DESC OFFSET $2))
-       FOR UPDATE SKIP LOCKED)`, principal, MaxConsoleLogins)
+       FOR UPDATE SKIP LOCKED)`, principal, model.MaxConsoleLogins)
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return uuid.Nil, fmt.Errorf("record a login to the console: %w", err)
 	}
@@ -31,7 +30,7 @@ DELETE FROM console_logins WHERE id IN (
 }
 
 // HasConsoleLogin reports whether a login has not been ended.
-func (s *Store) HasConsoleLogin(ctx context.Context, id uuid.UUID) (found bool, err error) {
+func (s AccessStore) HasConsoleLogin(ctx context.Context, id uuid.UUID) (found bool, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM console_logins WHERE id = $1)`, id).Scan(&found)
 	if err != nil {
 		return false, fmt.Errorf("look up a login to the console: %w", err)
@@ -40,7 +39,7 @@ func (s *Store) HasConsoleLogin(ctx context.Context, id uuid.UUID) (found bool, 
 }
 
 // EndConsoleLogin returns once no failover can bring the login back.
-func (s *Store) EndConsoleLogin(ctx context.Context, id uuid.UUID) error {
+func (s AccessStore) EndConsoleLogin(ctx context.Context, id uuid.UUID) error {
 	var batch pgx.Batch
 	batch.Queue(`DELETE FROM console_logins WHERE id = $1`, id)
 	if err := s.readDurably(ctx, &batch); err != nil {

@@ -9,15 +9,14 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // This file is how a running broker notices that Postgres is no longer the
 // database that it wrote to: it came back empty, from a snapshot, or as a
 // standby that was behind. Each of those ends the session as a fence does.
 // Before the broker opens another, it finds out which it was.
-
-// ErrLostCommits means that Postgres has confirmed commits which it no longer has.
-var ErrLostCommits = errors.New("the database has lost commits that it had confirmed")
 
 const (
 	// verifyTimeout bounds the checks that all new connections wait for.
@@ -31,19 +30,11 @@ const (
 const serverRunSQL = `
 concat(extract(epoch FROM pg_postmaster_start_time()), ' ', (SELECT oid FROM pg_database WHERE datname = current_database()))`
 
-// Progress is what Postgres has confirmed to a session.
-type Progress struct {
-	Session           SessionID
-	Commits, Renewals int64
-	// RenewedAt is by the wall clock, which also counts while a machine is suspended.
-	RenewedAt time.Time
-}
-
 // continuity is what a session knows of the database's past.
 type continuity struct {
 	commits, renewals, journalID, renewedAtMs atomic.Int64
 	// newestSerial is Registration.NewestSerial.
-	newestSerial func(context.Context) (BucketSerial, error)
+	newestSerial func(context.Context) (model.BucketSerial, error)
 
 	// verified names the run of the Postgres server that was last found to have
 	// all of that past.
@@ -52,8 +43,8 @@ type continuity struct {
 }
 
 // Progress returns what Postgres has confirmed so far.
-func (s *Session) Progress() Progress {
-	return Progress{
+func (s *Session) Progress() model.Progress {
+	return model.Progress{
 		Session: s.id, Commits: s.past.commits.Load(), Renewals: s.past.renewals.Load(),
 		RenewedAt: time.UnixMilli(s.past.renewedAtMs.Load()),
 	}
@@ -74,9 +65,9 @@ func (s *Session) verifyServer(ctx context.Context, conn *pgx.Conn, serverRun st
 	err := conn.QueryRow(ctx, `SELECT FROM sessions WHERE id = $1 AND commit_number >= $2 AND renewals >= $3`,
 		s.id, progress.Commits, progress.Renewals).Scan()
 	if err == nil && s.past.newestSerial != nil {
-		var serial BucketSerial
+		var serial model.BucketSerial
 		if serial, err = s.past.newestSerial(ctx); err != nil {
-			return errors.Join(ErrFenced, err)
+			return errors.Join(model.ErrFenced, err)
 		}
 		if serial.Number > 0 {
 			err = conn.QueryRow(ctx, serialAgeSQL, serial.Number, serial.Session).Scan(nil)
@@ -96,7 +87,7 @@ func (s *Session) verifyServer(ctx context.Context, conn *pgx.Conn, serverRun st
 func fencedIfGone(err error) error {
 	state := sqlState(err)
 	if errors.Is(err, pgx.ErrNoRows) || state == stateUndefinedTable || state == stateUndefinedColumn {
-		return ErrFenced
+		return model.ErrFenced
 	}
 	return err
 }
@@ -104,7 +95,7 @@ func fencedIfGone(err error) error {
 // RequireProgress returns ErrLostCommits if the database lacks some of what it
 // confirmed to an earlier session. It records that, so that no other broker
 // gives the lost offsets out again, and neither does this one after a restart.
-func (s *Store) RequireProgress(ctx context.Context, p Progress) error {
+func (s IdentityStore) RequireProgress(ctx context.Context, p model.Progress) error {
 	// The loss must be recorded in the server that showed it.
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
@@ -135,7 +126,7 @@ func (s *Store) RequireProgress(ctx context.Context, p Progress) error {
 }
 
 // RequireNoLostCommits returns ErrLostCommits if a broker has recorded a loss.
-func (s *Store) RequireNoLostCommits(ctx context.Context) error {
+func (s IdentityStore) RequireNoLostCommits(ctx context.Context) error {
 	var lost *string
 	// `varve check` also reads databases whose schema lacks the column.
 	if err := s.pool.QueryRow(ctx, `SELECT to_jsonb(c) ->> 'lost_commits' FROM cluster c`).Scan(&lost); err != nil {
@@ -149,5 +140,5 @@ func (s *Store) RequireNoLostCommits(ctx context.Context) error {
 
 func lostCommitsError(lost string) error {
 	return fmt.Errorf("%w (%s), as after a failover to a standby that was behind: point --postgres at a server that "+
-		"has them or, if none has, stop all brokers and accept the loss with `varve adopt`", ErrLostCommits, lost)
+		"has them or, if none has, stop all brokers and accept the loss with `varve adopt`", model.ErrLostCommits, lost)
 }

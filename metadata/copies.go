@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // databaseSQL names this database apart from its copies. A dump or logical
@@ -19,37 +21,19 @@ const databaseSQL = `concat((SELECT oid FROM pg_database WHERE datname = current
 const connectedSQL = `
 EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND starts_with(application_name, 'varve ' || s.id))`
 
-// OpenedSession is a session that is not fenced.
-type OpenedSession struct {
-	ID                 SessionID
-	Place, PeerAddress string
-	Draining           bool
-	// Connected says that its broker has a connection to this database. A standby
-	// cannot see its primary's connections, and says so of every session.
-	Connected bool
-	// RenewedElsewhere says that its lease was last renewed in a database of which this one is a copy.
-	RenewedElsewhere bool
-}
-
 // OpenedSessions returns the sessions that are not fenced.
-func (s *Store) OpenedSessions(ctx context.Context) ([]OpenedSession, error) {
+func (s IdentityStore) OpenedSessions(ctx context.Context) ([]model.OpenedSession, error) {
 	// `varve check` also reads databases whose schema lacks renewed_in.
 	rows, _ := s.pool.Query(ctx, `
 SELECT id, place, peer_address, draining, pg_is_in_recovery() OR `+connectedSQL+`,
        coalesce(to_jsonb(s) ->> 'renewed_in' <> `+databaseSQL+`, false)
   FROM sessions s WHERE NOT fenced ORDER BY opened_at`)
-	sessions, err := pgx.CollectRows(rows, pgx.RowToStructByPos[OpenedSession])
+	sessions, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.OpenedSession])
 	if err != nil {
 		return nil, fmt.Errorf("list the sessions: %w", err)
 	}
 	return sessions, nil
 }
-
-// What a restore or an adoption has lost may have used ids and epochs, so they go on this far above those that are known.
-const (
-	ProducerIDLeap  = 1 << 40
-	LeaderEpochLeap = 1 << 20
-)
 
 // Each partition goes on at an epoch that no client has seen, from a restore
 // point that tells consumers which had read further where the log now ends.
@@ -65,13 +49,13 @@ SELECT id, leader_epoch, greatest(tiered_end, end_offset) FROM moved LEFT JOIN j
 // Adopt makes this database a new incarnation of its cluster, whatever it may
 // have lost. Leader epochs and producer ids leap over any that the lost commits
 // used. No broker may be running, and the bucket must have the new marker.
-func (s *Store) Adopt(ctx context.Context, incarnation int64) error {
+func (s IdentityStore) Adopt(ctx context.Context, incarnation int64) error {
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		var batch pgx.Batch
 		batch.Queue(`UPDATE sessions SET fenced = true WHERE NOT fenced`)
-		batch.Queue(adoptPartitionsSQL, LeaderEpochLeap)
+		batch.Queue(adoptPartitionsSQL, model.LeaderEpochLeap)
 		batch.Queue(`UPDATE topics SET layout_version = $1`, version)
-		batch.Queue(`UPDATE producer_ids SET next_id = next_id + $1`, int64(ProducerIDLeap))
+		batch.Queue(`UPDATE producer_ids SET next_id = next_id + $1`, int64(model.ProducerIDLeap))
 		// A restore needs the restore points, so no checkpoint may come before the next catalog.
 		batch.Queue(`UPDATE catalog SET digest = NULL, topics_digest = NULL, last_partition = 0`)
 		batch.Queue(`DELETE FROM bucket_serials`)

@@ -2,20 +2,18 @@ package metadata
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
-)
 
-// ErrNotDurable means that Postgres is set so that a power cut would lose what it has confirmed.
-var ErrNotDurable = errors.New("a power cut would lose acknowledged records")
+	"github.com/varvelog/varve/metadata/model"
+)
 
 // unsafeSettingsSQL names the settings that are off and must be on. They belong
 // to the whole server, so a connection cannot pin them as it does synchronous_commit.
 const unsafeSettingsSQL = `ARRAY(SELECT s FROM unnest('{fsync,full_page_writes}'::text[]) s WHERE current_setting(s) = 'off')`
 
 // RequireDurable returns ErrNotDurable unless Postgres writes its commits safely to disk.
-func (s *Store) RequireDurable(ctx context.Context) error {
+func (s IdentityStore) RequireDurable(ctx context.Context) error {
 	var off []string
 	if err := s.pool.QueryRow(ctx, `SELECT `+unsafeSettingsSQL).Scan(&off); err != nil {
 		return fmt.Errorf("read the settings of Postgres: %w", err)
@@ -28,5 +26,5 @@ func notDurableError(off []string) error {
 		return nil
 	}
 	return fmt.Errorf("the Postgres server has %s off, so %w: set it to on or, only where the server's storage "+
-		"is safe without it, give --trust-postgres-storage", strings.Join(off, " and "), ErrNotDurable)
+		"is safe without it, give --trust-postgres-storage", strings.Join(off, " and "), model.ErrNotDurable)
 }

@@ -5,17 +5,9 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
-
-// UnknownEpoch stands for the leader epoch of offsets that a restore brought
-// back, or that were written before Postgres kept a history of epochs.
-const UnknownEpoch = -1
-
-// OffsetEpoch is an offset of a partition, and the leader epoch that gives it out.
-type OffsetEpoch struct {
-	Partition, Offset int64
-	Epoch             int32
-}
 
 // An epoch that appended nothing gives its row to the next. The greater epoch
 // wins, since a deposed leader's statement may land late.
@@ -33,25 +25,25 @@ DELETE FROM leader_epochs e USING partitions p
    AND e.start_offset < (SELECT max(start_offset) FROM leader_epochs
                           WHERE partition_id = p.id AND start_offset <= p.log_start)`
 
-func queueEpochs(batch *pgx.Batch, epochs []OffsetEpoch) {
+func queueEpochs(batch *pgx.Batch, epochs []model.OffsetEpoch) {
 	batch.Queue(saveEpochsSQL,
-		column(epochs, func(e OffsetEpoch) int64 { return e.Partition }),
-		column(epochs, func(e OffsetEpoch) int64 { return e.Offset }),
-		column(epochs, func(e OffsetEpoch) int32 { return e.Epoch }))
+		column(epochs, func(e model.OffsetEpoch) int64 { return e.Partition }),
+		column(epochs, func(e model.OffsetEpoch) int64 { return e.Offset }),
+		column(epochs, func(e model.OffsetEpoch) int32 { return e.Epoch }))
 }
 
 // BeginEpochs records the offset at which each new leader starts, and returns
 // the restore points of those partitions. It is safe to repeat.
-func (s *Store) BeginEpochs(ctx context.Context, starts []OffsetEpoch) (map[int64][]RestorePoint, error) {
-	ids := column(starts, func(e OffsetEpoch) int64 { return e.Partition })
-	restores := map[int64][]RestorePoint{}
+func (s CheckpointStore) BeginEpochs(ctx context.Context, starts []model.OffsetEpoch) (map[int64][]model.RestorePoint, error) {
+	ids := column(starts, func(e model.OffsetEpoch) int64 { return e.Partition })
+	restores := map[int64][]model.RestorePoint{}
 	var batch pgx.Batch
 	queueEpochs(&batch, starts)
 	batch.Queue(dropExpiredEpochsSQL, ids)
 	batch.Queue(`SELECT partition_id, leader_epoch, end_offset FROM restore_points WHERE partition_id = ANY($1)`, ids).
 		Query(func(rows pgx.Rows) error {
 			var id int64
-			var point RestorePoint
+			var point model.RestorePoint
 			_, err := pgx.ForEachRow(rows, []any{&id, &point.LeaderEpoch, &point.End}, func() error {
 				restores[id] = append(restores[id], point)
 				return nil
@@ -65,13 +57,13 @@ func (s *Store) BeginEpochs(ctx context.Context, starts []OffsetEpoch) (map[int6
 }
 
 // FindEpochs returns the epoch of each offset asked, in order. It may be UnknownEpoch.
-func (s *Store) FindEpochs(ctx context.Context, asked []OffsetEpoch) ([]int32, error) {
+func (s CheckpointStore) FindEpochs(ctx context.Context, asked []model.OffsetEpoch) ([]int32, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT coalesce((SELECT leader_epoch FROM leader_epochs WHERE partition_id = a.id AND start_offset <= a.at
                   ORDER BY start_offset DESC LIMIT 1), 0)
   FROM unnest($1::bigint[], $2::bigint[]) WITH ORDINALITY AS a(id, at, n) ORDER BY n`,
-		column(asked, func(e OffsetEpoch) int64 { return e.Partition }),
-		column(asked, func(e OffsetEpoch) int64 { return e.Offset }))
+		column(asked, func(e model.OffsetEpoch) int64 { return e.Partition }),
+		column(asked, func(e model.OffsetEpoch) int64 { return e.Offset }))
 	epochs, err := pgx.CollectRows(rows, pgx.RowTo[int32])
 	if err != nil {
 		return nil, fmt.Errorf("look up the leader epochs of %d partitions: %w", len(asked), err)
@@ -81,10 +73,10 @@ SELECT coalesce((SELECT leader_epoch FROM leader_epochs WHERE partition_id = a.i
 
 // RememberEpochs records epochs that were unknown and have been read from the
 // records. The offsets after those stay unknown.
-func (s *Store) RememberEpochs(ctx context.Context, found []OffsetEpoch) error {
-	var epochs []OffsetEpoch
+func (s CheckpointStore) RememberEpochs(ctx context.Context, found []model.OffsetEpoch) error {
+	var epochs []model.OffsetEpoch
 	for _, e := range found {
-		epochs = append(epochs, e, OffsetEpoch{Partition: e.Partition, Offset: e.Offset + 1, Epoch: UnknownEpoch})
+		epochs = append(epochs, e, model.OffsetEpoch{Partition: e.Partition, Offset: e.Offset + 1, Epoch: model.UnknownEpoch})
 	}
 	var batch pgx.Batch
 	queueEpochs(&batch, epochs)

@@ -8,10 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-)
 
-// ErrLoginRefused means that Postgres does not accept the user or the password.
-var ErrLoginRefused = errors.New("refused the login")
+	"github.com/varvelog/varve/metadata/model"
+)
 
 // SQLSTATE codes that change what we do or say.
 const (
@@ -42,7 +41,7 @@ func explain(config *pgx.ConnConfig, err error) error {
 	switch sqlState(err) {
 	case stateBadPassword, stateBadLogin:
 		return fmt.Errorf("the Postgres server at %s %w of user %q: "+
-			"check the user and password in --postgres, and the server's pg_hba.conf", server, ErrLoginRefused, config.User)
+			"check the user and password in --postgres, and the server's pg_hba.conf", server, model.ErrLoginRefused, config.User)
 	case stateNoDatabase:
 		return fmt.Errorf("the Postgres server at %s has no database %q: "+
 			"create it, or correct the name in --postgres", server, config.Database)

@@ -4,45 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// ErrUnknownGroup means that a group has neither stored state nor offsets.
-var ErrUnknownGroup = errors.New("no such group")
-
-// ShardOf returns the id of the shard that a group belongs to.
-func ShardOf(group string) int64 {
-	return int64(crc32.ChecksumIEEE([]byte(group)) % GroupShards)
-}
-
-// Group is a group's stored state. One that has only committed offsets has
-// nothing but its ID. IDs and protocol types are any bytes.
-type Group struct {
-	ID           string
-	Kind         string
-	ProtocolType string
-	State        string
-	Snapshot     []byte
-}
-
-// SavedGroup is a group's new state, from the leader of its shard.
-type SavedGroup struct {
-	Group
-	Shard Seat
-	Empty bool
-}
-
-// GroupWrite is what one statement stores. No group, and no partition of a
-// group, may appear twice.
-type GroupWrite struct {
-	// Number must not fall from one write of a shard's leader to the next.
-	Number  int64
-	Groups  []SavedGroup
-	Commits []OffsetCommit
-}
+// GroupStore keeps the state of consumer groups, and commits their offsets.
+type GroupStore struct{ *connections }
 
 // A move updates the shard's row, so it either waits for this statement or
 // makes it skip that shard.
@@ -84,27 +54,27 @@ TABLE held`
 // WriteGroups stores group states and offsets, and returns the epoch of each
 // shard whose part was stored. The others have moved. Offsets of deleted topics
 // are dropped. It is safe to repeat.
-func (s *Store) WriteGroups(ctx context.Context, w GroupWrite) (map[int64]int32, error) {
+func (s GroupStore) WriteGroups(ctx context.Context, w model.GroupWrite) (map[int64]int32, error) {
 	rows, _ := s.pool.Query(ctx, writeGroupsSQL, w.Number,
-		column(w.Groups, func(g SavedGroup) int64 { return g.Shard.ID }),
-		column(w.Groups, func(g SavedGroup) int32 { return g.Shard.Epoch }),
-		column(w.Groups, func(g SavedGroup) []byte { return []byte(g.ID) }),
-		column(w.Groups, func(g SavedGroup) string { return g.Kind }),
-		column(w.Groups, func(g SavedGroup) []byte { return []byte(g.ProtocolType) }),
-		column(w.Groups, func(g SavedGroup) string { return g.State }),
-		column(w.Groups, func(g SavedGroup) []byte { return g.Snapshot }),
-		column(w.Groups, func(g SavedGroup) bool { return g.Empty }),
-		column(w.Commits, func(c OffsetCommit) int64 { return c.Shard.ID }),
-		column(w.Commits, func(c OffsetCommit) int32 { return c.Shard.Epoch }),
-		column(w.Commits, func(c OffsetCommit) []byte { return []byte(c.Group) }),
-		column(w.Commits, func(c OffsetCommit) [16]byte { return c.Topic }),
-		column(w.Commits, func(c OffsetCommit) int32 { return c.Partition }),
-		column(w.Commits, func(c OffsetCommit) int64 { return c.Offset }),
-		column(w.Commits, func(c OffsetCommit) int32 { return c.LeaderEpoch }),
-		column(w.Commits, func(c OffsetCommit) []byte { return []byte(c.Metadata) }),
-		column(w.Commits, func(c OffsetCommit) int64 { return c.Retention.Milliseconds() }))
+		column(w.Groups, func(g model.SavedGroup) int64 { return g.Shard.ID }),
+		column(w.Groups, func(g model.SavedGroup) int32 { return g.Shard.Epoch }),
+		column(w.Groups, func(g model.SavedGroup) []byte { return []byte(g.ID) }),
+		column(w.Groups, func(g model.SavedGroup) string { return g.Kind }),
+		column(w.Groups, func(g model.SavedGroup) []byte { return []byte(g.ProtocolType) }),
+		column(w.Groups, func(g model.SavedGroup) string { return g.State }),
+		column(w.Groups, func(g model.SavedGroup) []byte { return g.Snapshot }),
+		column(w.Groups, func(g model.SavedGroup) bool { return g.Empty }),
+		column(w.Commits, func(c model.OffsetCommit) int64 { return c.Shard.ID }),
+		column(w.Commits, func(c model.OffsetCommit) int32 { return c.Shard.Epoch }),
+		column(w.Commits, func(c model.OffsetCommit) []byte { return []byte(c.Group) }),
+		column(w.Commits, func(c model.OffsetCommit) [16]byte { return c.Topic }),
+		column(w.Commits, func(c model.OffsetCommit) int32 { return c.Partition }),
+		column(w.Commits, func(c model.OffsetCommit) int64 { return c.Offset }),
+		column(w.Commits, func(c model.OffsetCommit) int32 { return c.LeaderEpoch }),
+		column(w.Commits, func(c model.OffsetCommit) []byte { return []byte(c.Metadata) }),
+		column(w.Commits, func(c model.OffsetCommit) int64 { return c.Retention.Milliseconds() }))
 	held := map[int64]int32{}
-	var shard Seat
+	var shard model.Leadership
 	_, err := pgx.ForEachRow(rows, []any{&shard.ID, &shard.Epoch}, func() error {
 		held[shard.ID] = shard.Epoch
 		return nil
@@ -115,8 +85,8 @@ func (s *Store) WriteGroups(ctx context.Context, w GroupWrite) (map[int64]int32,
 	return held, nil
 }
 
-func scanGroup(row pgx.CollectableRow) (Group, error) {
-	var g Group
+func scanGroup(row pgx.CollectableRow) (model.Group, error) {
+	var g model.Group
 	var id, protocolType []byte
 	err := row.Scan(&id, &g.Kind, &protocolType, &g.State, &g.Snapshot)
 	g.ID, g.ProtocolType = string(id), string(protocolType)
@@ -125,7 +95,7 @@ func scanGroup(row pgx.CollectableRow) (Group, error) {
 
 // LoadGroups returns the stored state of a shard's groups. Once the shard's new
 // epoch has committed, no earlier leader can add to it.
-func (s *Store) LoadGroups(ctx context.Context, shard int64) ([]Group, error) {
+func (s GroupStore) LoadGroups(ctx context.Context, shard int64) ([]model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE shard = $1`, shard)
 	groups, err := pgx.CollectRows(rows, scanGroup)
 	if err != nil {
@@ -138,7 +108,7 @@ func (s *Store) LoadGroups(ctx context.Context, shard int64) ([]Group, error) {
 const liveOffsetsSQL = `group_offsets o JOIN topics t ON t.id = o.topic_id AND t.deleted_at IS NULL`
 
 // ReadGroup returns one group, or ErrUnknownGroup.
-func (s *Store) ReadGroup(ctx context.Context, id string) (Group, error) {
+func (s GroupStore) ReadGroup(ctx context.Context, id string) (model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE id = $1
 UNION ALL
@@ -147,16 +117,16 @@ SELECT $1, '', '', '', NULL WHERE EXISTS (SELECT FROM `+liveOffsetsSQL+` WHERE o
  ORDER BY kind DESC LIMIT 1`, []byte(id))
 	g, err := pgx.CollectOneRow(rows, scanGroup)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return Group{}, ErrUnknownGroup
+		return model.Group{}, model.ErrUnknownGroup
 	}
 	if err != nil {
-		return Group{}, fmt.Errorf("read group %q: %w", id, err)
+		return model.Group{}, fmt.Errorf("read group %q: %w", id, err)
 	}
 	return g, nil
 }
 
 // ListGroups returns every group of the cluster, in the order of their ids and without snapshots.
-func (s *Store) ListGroups(ctx context.Context) ([]Group, error) {
+func (s GroupStore) ListGroups(ctx context.Context) ([]model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT id, coalesce(kind, ''), coalesce(protocol_type, ''), coalesce(state, ''), NULL::bytea
   FROM groups FULL JOIN (SELECT DISTINCT o.group_id AS id FROM `+liveOffsetsSQL+`) committed USING (id)
@@ -168,12 +138,6 @@ SELECT id, coalesce(kind, ''), coalesce(protocol_type, ''), coalesce(state, ''),
 	return groups, nil
 }
 
-// ShardWrite places a deletion among the writes of a shard's leader.
-type ShardWrite struct {
-	Shard  Seat
-	Number int64
-}
-
 // Every deletion starts with heldSQL, spares rows that fail earlierSQL, and ends
 // by selecting one value from held, so that no row means a lost shard.
 const (
@@ -181,10 +145,10 @@ const (
 	earlierSQL = `EXISTS (TABLE held) AND (shard_epoch, write_number) <= ($2, $3::bigint)`
 )
 
-func (s *Store) deleteInShard(ctx context.Context, w ShardWrite, result any, sql string, args ...any) error {
+func (s *connections) deleteInShard(ctx context.Context, w model.ShardWrite, result any, sql string, args ...any) error {
 	err := s.pool.QueryRow(ctx, heldSQL+sql, append([]any{w.Shard.ID, w.Shard.Epoch, w.Number}, args...)...).Scan(result)
 	if errors.Is(err, pgx.ErrNoRows) {
-		err = ErrFenced
+		err = model.ErrFenced
 	}
 	if err != nil {
 		return fmt.Errorf("delete from group shard %d: %w", w.Shard.ID, err)
@@ -193,7 +157,7 @@ func (s *Store) deleteInShard(ctx context.Context, w ShardWrite, result any, sql
 }
 
 // DeleteGroup removes a group and its offsets, staged ones too, and reports whether there were any.
-func (s *Store) DeleteGroup(ctx context.Context, w ShardWrite, id string) (found bool, err error) {
+func (s GroupStore) DeleteGroup(ctx context.Context, w model.ShardWrite, id string) (found bool, err error) {
 	return s.deleteWithStaged(ctx, w, `group_id = $4 AND `+earlierSQL, `,
      state AS (DELETE FROM groups WHERE id = $4 AND `+earlierSQL+` RETURNING 1),
      offsets AS (DELETE FROM group_offsets WHERE group_id = $4 AND `+earlierSQL+` RETURNING 1)
@@ -202,7 +166,7 @@ SELECT EXISTS (TABLE state) OR EXISTS (TABLE offsets) FROM held`, []byte(id))
 
 // DeleteUnusedGroups removes up to limit groups that have no offsets and have
 // been empty for idle, and returns their ids.
-func (s *Store) DeleteUnusedGroups(ctx context.Context, w ShardWrite, idle time.Duration, limit int) ([]string, error) {
+func (s GroupStore) DeleteUnusedGroups(ctx context.Context, w model.ShardWrite, idle time.Duration, limit int) ([]string, error) {
 	var ids [][]byte
 	err := s.deleteInShard(ctx, w, &ids, `,
      gone AS (DELETE FROM groups WHERE `+earlierSQL+` AND id IN (

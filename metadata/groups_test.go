@@ -8,7 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/uuid"
 
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -16,10 +17,10 @@ import (
 const oddGroup = "g\x00\xff'"
 
 type groupFixture struct {
-	*Store
+	*Database
 	t     *testing.T
-	shard Seat
-	topic TopicID
+	shard model.Leadership
+	topic model.TopicID
 }
 
 func newGroupFixture(t *testing.T) *groupFixture {
@@ -28,17 +29,17 @@ func newGroupFixture(t *testing.T) *groupFixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(store.Close)
-	f := &groupFixture{Store: store, t: t, shard: Seat{ID: ShardOf(oddGroup)}}
-	f.topic = f.createOrders(store, make([]SessionID, 2))
+	f := &groupFixture{Database: store, t: t, shard: model.Leadership{ID: model.ShardOf(oddGroup)}}
+	f.topic = f.createOrders(store, make([]model.SessionID, 2))
 	return f
 }
 
 // createOrders creates the topic "orders", with a partition for each of leaders.
-func (f *groupFixture) createOrders(store *Store, leaders []SessionID) TopicID {
+func (f *groupFixture) createOrders(store *Database, leaders []model.SessionID) model.TopicID {
 	f.t.Helper()
 	settings := topicconfig.Store(nil, topicconfig.Forever)
-	topic := NewTopic{ID: uuid.New(), Name: "orders", Settings: settings, Leaders: leaders}
-	f.ok(store.CreateTopics(f.t.Context(), []NewTopic{topic})[0])
+	topic := model.NewTopic{ID: uuid.New(), Name: "orders", Settings: settings, Leaders: leaders}
+	f.ok(store.Topics.CreateTopics(f.t.Context(), []model.NewTopic{topic})[0])
 	return topic.ID
 }
 
@@ -55,19 +56,19 @@ func (f *groupFixture) exec(sql string) {
 	f.ok(err)
 }
 
-func (f *groupFixture) write(number, offset int64, state string) GroupWrite {
-	g := Group{ID: oddGroup, Kind: "classic", ProtocolType: "\x00", State: state, Snapshot: []byte{1}}
-	o := GroupOffset{Topic: f.topic, Partition: 1, Offset: offset, LeaderEpoch: 3, Metadata: "\x00\xfe"}
-	return GroupWrite{
+func (f *groupFixture) write(number, offset int64, state string) model.GroupWrite {
+	g := model.Group{ID: oddGroup, Kind: "classic", ProtocolType: "\x00", State: state, Snapshot: []byte{1}}
+	o := model.GroupOffset{Topic: f.topic, Partition: 1, Offset: offset, LeaderEpoch: 3, Metadata: "\x00\xfe"}
+	return model.GroupWrite{
 		Number:  number,
-		Groups:  []SavedGroup{{Group: g, Shard: f.shard, Empty: state == "Empty"}},
-		Commits: []OffsetCommit{{GroupOffset: o, Group: oddGroup, Shard: f.shard}},
+		Groups:  []model.SavedGroup{{Group: g, Shard: f.shard, Empty: state == "Empty"}},
+		Commits: []model.OffsetCommit{{GroupOffset: o, Group: oddGroup, Shard: f.shard}},
 	}
 }
 
-func (f *groupFixture) store(w GroupWrite) {
+func (f *groupFixture) store(w model.GroupWrite) {
 	f.t.Helper()
-	held, err := f.WriteGroups(f.t.Context(), w)
+	held, err := f.Groups.WriteGroups(f.t.Context(), w)
 	if err != nil || len(held) != 1 {
 		f.t.Fatalf("held %v: %v", held, err)
 	}
@@ -75,9 +76,9 @@ func (f *groupFixture) store(w GroupWrite) {
 
 func (f *groupFixture) wantOffsets(want ...int64) {
 	f.t.Helper()
-	offsets, err := f.FetchOffsets(f.t.Context(), OffsetQuery{Group: oddGroup})
+	offsets, err := f.Offsets.FetchOffsets(f.t.Context(), model.OffsetQuery{Group: oddGroup})
 	f.ok(err)
-	if got := column(offsets[0], func(o FetchedOffset) int64 { return o.Offset }); !cmp.Equal(got, append([]int64{}, want...)) {
+	if got := column(offsets[0], func(o model.FetchedOffset) int64 { return o.Offset }); !cmp.Equal(got, append([]int64{}, want...)) {
 		f.t.Fatalf("offsets = %v, want %v", got, want)
 	}
 }
@@ -86,15 +87,15 @@ func TestGroupsAndOffsetsKeepAnyBytes(t *testing.T) {
 	f := newGroupFixture(t)
 	w := f.write(1, 7, "Stable")
 	f.store(w)
-	groups, err := f.LoadGroups(t.Context(), f.shard.ID)
+	groups, err := f.Groups.LoadGroups(t.Context(), f.shard.ID)
 	f.ok(err)
-	if diff := cmp.Diff([]Group{w.Groups[0].Group}, groups); diff != "" {
+	if diff := cmp.Diff([]model.Group{w.Groups[0].Group}, groups); diff != "" {
 		t.Error(diff)
 	}
-	offsets, err := f.FetchOffsets(t.Context(),
-		OffsetQuery{Group: "other"}, OffsetQuery{oddGroup, []string{"orders", "\x00"}}, OffsetQuery{oddGroup, []string{}})
+	offsets, err := f.Offsets.FetchOffsets(t.Context(),
+		model.OffsetQuery{Group: "other"}, model.OffsetQuery{Group: oddGroup, Topics: []string{"orders", "\x00"}}, model.OffsetQuery{Group: oddGroup, Topics: []string{}})
 	f.ok(err)
-	if diff := cmp.Diff([][]FetchedOffset{{}, {{w.Commits[0].GroupOffset, "orders"}}, {}}, offsets); diff != "" {
+	if diff := cmp.Diff([][]model.FetchedOffset{{}, {{GroupOffset: w.Commits[0].GroupOffset, TopicName: "orders"}}, {}}, offsets); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -108,7 +109,7 @@ func TestAGroupWriteWaitsForAMoveAndLoses(t *testing.T) {
 	f.ok(err)
 	result := make(chan map[int64]int32, 1)
 	go func() {
-		held, err := f.WriteGroups(t.Context(), f.write(2, 8, "Empty"))
+		held, err := f.Groups.WriteGroups(t.Context(), f.write(2, 8, "Empty"))
 		if err != nil {
 			t.Error(err)
 		}
@@ -122,11 +123,11 @@ SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() A
 	if held := <-result; len(held) != 0 {
 		t.Errorf("a deposed leader held %v", held)
 	}
-	if _, err := f.DeleteGroup(t.Context(), ShardWrite{f.shard, 3}, oddGroup); !errors.Is(err, ErrFenced) {
+	if _, err := f.Groups.DeleteGroup(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup); !errors.Is(err, model.ErrFenced) {
 		t.Errorf("a deposed leader's deletion: %v", err)
 	}
 	f.wantOffsets(7)
-	if g, err := f.ReadGroup(t.Context(), oddGroup); g.State != "Stable" {
+	if g, err := f.Groups.ReadGroup(t.Context(), oddGroup); g.State != "Stable" {
 		t.Errorf("group = %+v, %v", g, err)
 	}
 }
@@ -135,10 +136,10 @@ func TestALateGroupWriteChangesNothing(t *testing.T) {
 	f := newGroupFixture(t)
 	f.store(f.write(5, 7, "Stable"))
 	f.store(f.write(4, 6, "Empty"))
-	_, err := f.DeleteGroup(t.Context(), ShardWrite{f.shard, 3}, oddGroup)
+	_, err := f.Groups.DeleteGroup(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup)
 	f.ok(err)
 	f.wantOffsets(7)
-	if g, err := f.ReadGroup(t.Context(), oddGroup); g.State != "Stable" {
+	if g, err := f.Groups.ReadGroup(t.Context(), oddGroup); g.State != "Stable" {
 		t.Errorf("group = %+v, %v", g, err)
 	}
 
@@ -153,14 +154,14 @@ func TestOffsetsGoWithTheirTopic(t *testing.T) {
 	w := f.write(1, 7, "Empty")
 	w.Groups = nil
 	f.store(w)
-	if groups, err := f.ListGroups(t.Context()); !cmp.Equal(groups, []Group{{ID: oddGroup}}) {
+	if groups, err := f.Groups.ListGroups(t.Context()); !cmp.Equal(groups, []model.Group{{ID: oddGroup}}) {
 		t.Errorf("groups = %+v, %v", groups, err)
 	}
-	f.ok(f.DeleteTopics(t.Context(), []TopicID{f.topic})[0])
-	f.createOrders(f.Store, make([]SessionID, 2))
+	f.ok(f.Topics.DeleteTopics(t.Context(), []model.TopicID{f.topic})[0])
+	f.createOrders(f.Database, make([]model.SessionID, 2))
 	f.store(w)
 	f.wantOffsets()
-	if _, err := f.ReadGroup(t.Context(), oddGroup); !errors.Is(err, ErrUnknownGroup) {
+	if _, err := f.Groups.ReadGroup(t.Context(), oddGroup); !errors.Is(err, model.ErrUnknownGroup) {
 		t.Errorf("ReadGroup: %v", err)
 	}
 }
@@ -183,15 +184,15 @@ func TestOffsetRetention(t *testing.T) {
 			f := newGroupFixture(t)
 			f.store(f.write(1, 7, "Empty"))
 			f.exec(tc.age)
-			ids, err := f.GroupsWithOldOffsets(t.Context(), time.Hour, "", 10)
+			ids, err := f.Offsets.GroupsWithOldOffsets(t.Context(), time.Hour, "", 10)
 			if err != nil || (len(ids) == 1) != (tc.gone || tc.keep) {
 				t.Fatalf("groups with old offsets: %q, %v", ids, err)
 			}
-			var keep []TopicID
+			var keep []model.TopicID
 			if tc.keep {
 				keep = append(keep, f.topic)
 			}
-			f.ok(f.ExpireOffsets(t.Context(), ShardWrite{f.shard, 2}, oddGroup, time.Hour, keep))
+			f.ok(f.Offsets.ExpireOffsets(t.Context(), model.ShardWrite{Shard: f.shard, Number: 2}, oddGroup, time.Hour, keep))
 			if tc.gone {
 				f.wantOffsets()
 			} else {

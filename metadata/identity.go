@@ -4,33 +4,26 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/google/uuid"
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// Identity ties a database to its bucket prefix and its brokers to each other.
-type Identity struct {
-	ClusterID uuid.UUID
-	// Incarnation rises with each restore from the bucket.
-	Incarnation int64
-	// BucketBound says that a bucket already holds this cluster's marker.
-	BucketBound bool
-	PeerSecret  []byte
-}
+// IdentityStore says which cluster the database holds, and whether it is a copy or has lost commits.
+type IdentityStore struct{ *connections }
 
 // Identity reads the cluster's identity.
-func (s *Store) Identity(ctx context.Context) (Identity, error) {
-	var id Identity
+func (s IdentityStore) Identity(ctx context.Context) (model.Identity, error) {
+	var id model.Identity
 	err := s.pool.QueryRow(ctx, `SELECT id, incarnation, bucket_bound, peer_secret FROM cluster`).
 		Scan(&id.ClusterID, &id.Incarnation, &id.BucketBound, &id.PeerSecret)
 	if err != nil {
-		return Identity{}, fmt.Errorf("read the cluster's identity: %w", err)
+		return model.Identity{}, fmt.Errorf("read the cluster's identity: %w", err)
 	}
 	return id, nil
 }
 
 // BindBucket records that the bucket holds this cluster's marker, so that a
 // broker given an empty prefix by mistake refuses to start.
-func (s *Store) BindBucket(ctx context.Context) error {
+func (s IdentityStore) BindBucket(ctx context.Context) error {
 	if _, err := s.pool.Exec(ctx, `UPDATE cluster SET bucket_bound = true`); err != nil {
 		return fmt.Errorf("bind the bucket: %w", err)
 	}
@@ -38,7 +31,7 @@ func (s *Store) BindBucket(ctx context.Context) error {
 }
 
 // NewProducerID returns an id that no producer has had.
-func (s *Store) NewProducerID(ctx context.Context) (int64, error) {
+func (s TransactionStore) NewProducerID(ctx context.Context) (int64, error) {
 	var id int64
 	err := s.pool.QueryRow(ctx, `UPDATE producer_ids SET next_id = next_id + 1 RETURNING next_id - 1`).Scan(&id)
 	if err != nil {

@@ -6,28 +6,16 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
+
+// JournalStore commits batches to the journal, and reads and trims it.
+type JournalStore struct{ *connections }
 
 // journalFormat is the version of a journal row and of the bytes that it names.
 // See docs/format/journal.md.
 const journalFormat = 1
-
-// Range is one partition's run of whole batches within a flush.
-type Range struct {
-	Partition int64
-	Base, End int64
-	Size      int32
-}
-
-// Flush is one journal commit. Its ranges' bytes follow one another in Data or,
-// if Data is nil, in the object at ObjectKey.
-type Flush struct {
-	Ranges    []Range
-	Data      []byte
-	ObjectKey string
-	// Clears are the transactions whose markers the flush holds.
-	Clears []Marked
-}
 
 // The insert reads the update's result, so it happens only if the update held
 // the session's row and found it unfenced.
@@ -56,45 +44,46 @@ const confirmSQL = `UPDATE sessions SET commit_number = $2 WHERE id = $1 AND com
 // Commit makes f the session's commit number n, and returns its journal id, or
 // 0 if an earlier call had committed it. After any error but ErrFenced, call it
 // again with the same arguments.
-func (s *Session) Commit(ctx context.Context, n int64, f Flush) (int64, error) {
+func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64, error) {
 	sql, args := commitSQL, []any{
 		[16]byte(s.id), n, journalFormat,
-		column(f.Ranges, func(r Range) int64 { return r.Partition }),
-		column(f.Ranges, func(r Range) int64 { return r.Base }),
-		column(f.Ranges, func(r Range) int64 { return r.End }),
-		column(f.Ranges, func(r Range) int32 { return r.Size }),
+		column(f.Ranges, func(r model.Range) int64 { return r.Partition }),
+		column(f.Ranges, func(r model.Range) int64 { return r.Base }),
+		column(f.Ranges, func(r model.Range) int64 { return r.End }),
+		column(f.Ranges, func(r model.Range) int32 { return r.Size }),
 		f.Data, f.ObjectKey,
 	}
 	if len(f.Clears) > 0 {
 		sql, args = commitMarkersSQL, append(args,
-			column(f.Clears, func(m Marked) int64 { return m.Partition }),
-			column(f.Clears, func(m Marked) int64 { return m.ProducerID }),
-			column(f.Clears, func(m Marked) int64 { return m.Serial }))
+			column(f.Clears, func(m model.Marked) int64 { return m.Partition }),
+			column(f.Clears, func(m model.Marked) int64 { return m.ProducerID }),
+			column(f.Clears, func(m model.Marked) int64 { return m.Serial }))
 	}
+	session := s.session.Load()
 	var id int64
-	err := s.journalConn.QueryRow(ctx, sql, args...).Scan(&id)
+	err := session.journalConn.QueryRow(ctx, sql, args...).Scan(&id)
 	if err == nil {
-		s.past.commits.Store(n)
-		s.past.journalID.Store(id)
+		session.past.commits.Store(n)
+		session.past.journalID.Store(id)
 		return id, nil
 	}
 	if !errors.Is(err, pgx.ErrNoRows) {
 		return 0, fmt.Errorf("commit to the journal: %w", err)
 	}
-	tag, err := s.journalConn.Exec(ctx, confirmSQL, s.id, n)
+	tag, err := session.journalConn.Exec(ctx, confirmSQL, s.id, n)
 	if err != nil {
 		return 0, fmt.Errorf("confirm a journal commit: %w", err)
 	}
 	if tag.RowsAffected() == 0 {
-		return 0, ErrFenced
+		return 0, model.ErrFenced
 	}
-	s.past.commits.Store(n)
+	session.past.commits.Store(n)
 	return 0, nil
 }
 
 // JournalData returns the inline bytes of journal rows, by id. A row that has
 // been trimmed is left out.
-func (s *Store) JournalData(ctx context.Context, ids []int64) (map[int64][]byte, error) {
+func (s JournalStore) JournalData(ctx context.Context, ids []int64) (map[int64][]byte, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id, data FROM journal WHERE id = ANY($1)`, ids)
 	found := make(map[int64][]byte, len(ids))
 	var id int64
@@ -132,7 +121,7 @@ SELECT coalesce(max(id), 0), count(*) FROM page`
 
 // TrimJournal deletes the rows of this session and of fenced ones that
 // checkpoints cover, and queues their objects for deletion.
-func (s *Session) TrimJournal(ctx context.Context) error {
+func (s JournalStore) TrimJournal(ctx context.Context) error {
 	const pageRows = 1000
 	for after, count := int64(0), pageRows; count == pageRows; {
 		if err := s.pool.QueryRow(ctx, trimSQL, s.id, after, pageRows).Scan(&after, &count); err != nil {

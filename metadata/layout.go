@@ -4,76 +4,13 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
-// GroupShards is how many shards the consumer groups hash to.
-const GroupShards = 64
-
 const hintChannel = "varve_layout"
-
-// TopicID names a topic for good; a name can be reused.
-type TopicID = uuid.UUID
-
-// Broker is a session that has joined and is not fenced.
-type Broker struct {
-	Session     SessionID
-	NodeID      int32
-	Addresses   []string
-	PeerAddress string
-	Draining    bool
-	// Lapsed says that the lease has run out, so the broker may be dead.
-	Lapsed bool
-	// InlineDemand is how many bytes a second it would like to commit inline.
-	InlineDemand int64
-	// Settings is nil for a broker of the first release.
-	Settings *BrokerSettings
-}
-
-// Seat is something that one session leads: a partition or a group shard. Each
-// change of leader raises the epoch.
-type Seat struct {
-	// ID is unique among partitions, or among shards.
-	ID     int64
-	Leader SessionID
-	Epoch  int32
-}
-
-// Partition is one partition's place in the layout.
-type Partition struct {
-	Seat
-	Index    int32
-	LogStart int64
-}
-
-// Topic is a topic with its partitions in order. It is never changed once read.
-type Topic struct {
-	ID   TopicID
-	Name string
-	// Overrides are the settings that were chosen for the topic, and Config those
-	// in force. Both follow from Stored.
-	Overrides map[string]string
-	Config    topicconfig.Config
-	Stored    topicconfig.Stored
-	// ReplicationFactor is only reported: Varve has no replicas.
-	ReplicationFactor int16
-	Deleted           bool
-	Partitions        []Partition
-}
-
-// LayoutChange is every broker, and the topics and shards that changed since
-// some version.
-type LayoutChange struct {
-	Version int64
-	// AccessVersion changes when users or ACLs do.
-	AccessVersion int64
-	Topics        []*Topic
-	Shards        []Seat
-	Brokers       []Broker
-}
 
 // A read-only store does not migrate, so its schema may lack the last two columns.
 const (
@@ -101,8 +38,8 @@ const fromChangedTopicsSQL = `
 // version is read first and the brokers last, so a change may be returned
 // twice but is never missed, and a leader that is not listed is fenced. A
 // read-only store returns no brokers.
-func (s *Store) ReadLayout(ctx context.Context, since int64) (LayoutChange, error) {
-	var change LayoutChange
+func (s LeaderStore) ReadLayout(ctx context.Context, since int64) (model.LayoutChange, error) {
+	var change model.LayoutChange
 	var batch pgx.Batch
 	batch.Queue(`SELECT layout_version, access_version FROM cluster`).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&change.Version, &change.AccessVersion)
@@ -118,28 +55,28 @@ func (s *Store) ReadLayout(ctx context.Context, since int64) (LayoutChange, erro
 	batch.Queue(`
 SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoch
   FROM group_shards WHERE layout_version > $1`, since).Query(func(rows pgx.Rows) (err error) {
-		change.Shards, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Seat])
+		change.Shards, err = pgx.CollectRows(rows, pgx.RowToStructByPos[model.Leadership])
 		return err
 	})
 	if !s.readOnly {
 		batch.Queue(`
 SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), inline_demand, settings
   FROM sessions WHERE NOT fenced AND node_id IS NOT NULL ORDER BY node_id`).Query(func(rows pgx.Rows) (err error) {
-			change.Brokers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Broker])
+			change.Brokers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[model.Broker])
 			return err
 		})
 		// A seat that a failover took back would have two leaders.
 		batch.Queue(`SELECT FROM cluster WHERE layout_version <> $1 `+awaitStandbySQL, since)
 	}
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return LayoutChange{}, fmt.Errorf("read the cluster's layout: %w", err)
+		return model.LayoutChange{}, fmt.Errorf("read the cluster's layout: %w", err)
 	}
 	return change, nil
 }
 
-func scanTopic(row pgx.CollectableRow) (*Topic, error) {
+func scanTopic(row pgx.CollectableRow) (*model.Topic, error) {
 	var (
-		t           Topic
+		t           model.Topic
 		ids, starts []int64
 		leaders     [][16]byte
 		epochs      []int32
@@ -150,16 +87,16 @@ func scanTopic(row pgx.CollectableRow) (*Topic, error) {
 		return nil, err
 	}
 	t.Overrides, t.Config = t.Stored.Overrides(), topicconfig.Resolve(t.Stored.Values)
-	t.Partitions = make([]Partition, len(ids))
+	t.Partitions = make([]model.Partition, len(ids))
 	for i, id := range ids {
-		t.Partitions[i] = Partition{Seat: Seat{ID: id, Leader: leaders[i], Epoch: epochs[i]}, Index: int32(i), LogStart: starts[i]}
+		t.Partitions[i] = model.Partition{Leadership: model.Leadership{ID: id, Leader: leaders[i], Epoch: epochs[i]}, Index: int32(i), LogStart: starts[i]}
 	}
 	return &t, nil
 }
 
 // changeLayout runs change in a transaction that excludes every other change of
 // the layout. change stamps the topics and shards that it touches with version.
-func (s *Store) changeLayout(ctx context.Context, change func(tx pgx.Tx, version int64) error) error {
+func (s *connections) changeLayout(ctx context.Context, change func(tx pgx.Tx, version int64) error) error {
 	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		var version int64
 		err := tx.QueryRow(ctx, `
@@ -173,19 +110,19 @@ RETURNING layout_version, pg_notify($1, '')`, hintChannel).Scan(&version, nil)
 }
 
 // hint wakes other brokers early. They poll too, so it may fail.
-func (s *Store) hint(ctx context.Context) { s.notify(ctx, hintChannel) }
+func (s *connections) hint(ctx context.Context) { s.notify(ctx, hintChannel) }
 
-func (s *Store) notify(ctx context.Context, channel string) {
+func (s *connections) notify(ctx context.Context, channel string) {
 	_, _ = s.pool.Exec(ctx, `SELECT pg_notify($1, '')`, channel)
 }
 
 // ListenForHints calls wake once it listens, and whenever the layout may have
 // changed, until ctx ends or the connection breaks.
-func (s *Store) ListenForHints(ctx context.Context, wake func()) error {
+func (s LeaderStore) ListenForHints(ctx context.Context, wake func()) error {
 	return s.listen(ctx, hintChannel, wake)
 }
 
-func (s *Store) listen(ctx context.Context, channel string, wake func()) error {
+func (s *connections) listen(ctx context.Context, channel string, wake func()) error {
 	conn, err := s.connect(ctx)
 	if err != nil {
 		return err

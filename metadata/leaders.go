@@ -5,14 +5,12 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// Move gives a seat, if it is still at Epoch, to another session or to nobody.
-type Move struct {
-	ID    int64
-	Epoch int32
-	To    SessionID
-}
+// LeaderStore reads which session leads each partition and group shard, and moves them.
+type LeaderStore struct{ *connections }
 
 // A seat moves only when its leader lets go of it or is fenced. A fence is for
 // good, so reading it without a lock is safe.
@@ -31,22 +29,22 @@ const moveShardsSQL = `UPDATE group_shards seat SET layout_version = $5, ` + new
 
 // MovePartitions applies those of moves that are still allowed. The session
 // must have stopped serving the ones that it leads.
-func (s *Session) MovePartitions(ctx context.Context, moves []Move) error {
+func (s LeaderStore) MovePartitions(ctx context.Context, moves []model.Move) error {
 	return s.move(ctx, lockPartitionsSQL, movePartitionsSQL, moves)
 }
 
 // MoveShards is MovePartitions for group shards.
-func (s *Session) MoveShards(ctx context.Context, moves []Move) error {
+func (s LeaderStore) MoveShards(ctx context.Context, moves []model.Move) error {
 	return s.move(ctx, `SELECT FROM group_shards WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`, moveShardsSQL, moves)
 }
 
 // Whoever changes many partition rows locks them in this order first.
 const lockPartitionsSQL = `SELECT FROM partitions WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`
 
-func (s *Session) move(ctx context.Context, lockSQL, moveSQL string, moves []Move) error {
-	ids := column(moves, func(m Move) int64 { return m.ID })
-	epochs := column(moves, func(m Move) int32 { return m.Epoch })
-	targets := column(moves, func(m Move) [16]byte { return m.To })
+func (s LeaderStore) move(ctx context.Context, lockSQL, moveSQL string, moves []model.Move) error {
+	ids := column(moves, func(m model.Move) int64 { return m.ID })
+	epochs := column(moves, func(m model.Move) int32 { return m.Epoch })
+	targets := column(moves, func(m model.Move) [16]byte { return m.To })
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		var batch pgx.Batch
 		batch.Queue(lockSQL, ids)
@@ -59,19 +57,10 @@ func (s *Session) move(ctx context.Context, lockSQL, moveSQL string, moves []Mov
 	return nil
 }
 
-// Handover is what a leader that has stopped appending tells the next one.
-type Handover struct {
-	Partition int64
-	Epoch     int32
-	End       int64
-	// ReplayFrom is at most the id of the first journal row above the checkpoint.
-	ReplayFrom int64
-}
-
 // RecordHandovers lets the next leaders skip most of the journal, and notice if
 // its tail is missing. A takeover is correct without it.
-func (s *Session) RecordHandovers(ctx context.Context, handovers []Handover) error {
-	ids := column(handovers, func(h Handover) int64 { return h.Partition })
+func (s LeaderStore) RecordHandovers(ctx context.Context, handovers []model.Handover) error {
+	ids := column(handovers, func(h model.Handover) int64 { return h.Partition })
 	var batch pgx.Batch
 	batch.Queue(lockPartitionsSQL, ids)
 	batch.Queue(`
@@ -81,9 +70,9 @@ UPDATE partitions p
            CASE WHEN h.log_end = p.tiered_end THEN (SELECT last_value FROM journal_ids) ELSE h.replay_from END)
   FROM unnest($1::bigint[], $2::int[], $3::bigint[], $4::bigint[]) AS h(id, epoch, log_end, replay_from)
  WHERE p.id = h.id AND p.leader_epoch = h.epoch`, ids,
-		column(handovers, func(h Handover) int32 { return h.Epoch }),
-		column(handovers, func(h Handover) int64 { return h.End }),
-		column(handovers, func(h Handover) int64 { return h.ReplayFrom }))
+		column(handovers, func(h model.Handover) int32 { return h.Epoch }),
+		column(handovers, func(h model.Handover) int64 { return h.End }),
+		column(handovers, func(h model.Handover) int64 { return h.ReplayFrom }))
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return fmt.Errorf("record the end of %d partitions: %w", len(handovers), err)
 	}

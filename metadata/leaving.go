@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // EndUnlessLast ends the session if another broker is running, and reports
@@ -38,14 +40,14 @@ SELECT r.id, max(r.end_offset) AS end_offset
 
 // UncheckpointedPartitions returns the live partitions that have records in the
 // journal alone, or lack the marker of a transaction that has been decided.
-func (s *Store) UncheckpointedPartitions(ctx context.Context) ([]Seat, error) {
+func (s StatisticsStore) UncheckpointedPartitions(ctx context.Context) ([]model.Leadership, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT p.id, coalesce(p.leader, '00000000-0000-0000-0000-000000000000'), p.leader_epoch
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
   LEFT JOIN (`+journalEndsSQL+`) j ON j.id = p.id
  WHERE p.tiered_end < j.end_offset
     OR p.id IN (SELECT partition_id FROM transaction_partitions WHERE commits IS NOT NULL)`)
-	seats, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Seat])
+	seats, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Leadership])
 	if err != nil {
 		return nil, fmt.Errorf("look for records that are not in the bucket: %w", err)
 	}

@@ -3,7 +3,6 @@ package metadata
 import (
 	"context"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"time"
@@ -13,12 +12,9 @@ import (
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
 
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 )
-
-// ErrSchemaTooNew means that a later Varve has changed the schema in a way that
-// this binary cannot follow.
-var ErrSchemaTooNew = errors.New("the database's schema does not admit this version of Varve")
 
 //go:embed migrations/*.sql
 var migrations embed.FS
@@ -94,7 +90,7 @@ func admitsThisBinary(minMigration pgx.Row) error {
 	}
 	if embedded < required {
 		return fmt.Errorf("%w: it needs migration %d and this binary ends at %d, so upgrade it",
-			ErrSchemaTooNew, required, embedded)
+			model.ErrSchemaTooNew, required, embedded)
 	}
 	return nil
 }

@@ -9,7 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 func TestBrokersThatStartTogetherMigrateOnceAndGetTheirOwnIDs(t *testing.T) {
@@ -52,7 +53,7 @@ func TestSchemaFromALaterVersionIsRefused(t *testing.T) {
 	if _, err := store.pool.Exec(t.Context(), `UPDATE cluster SET min_migration = 9999`); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Open(t.Context(), url); !errors.Is(err, ErrSchemaTooNew) {
+	if _, err := Open(t.Context(), url); !errors.Is(err, model.ErrSchemaTooNew) {
 		t.Errorf("Open gave %v", err)
 	}
 }

@@ -6,22 +6,20 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// Object is a data object in the bucket, with its index object.
-type Object struct {
-	Key      string
-	IndexKey string
-	Size     int64
-}
+// GarbageStore tracks the objects that wait to be deleted from the bucket.
+type GarbageStore struct{ *connections }
 
-func queueObjects(batch *pgx.Batch, objects []Object) {
+func queueObjects(batch *pgx.Batch, objects []model.Object) {
 	batch.Queue(`
 INSERT INTO objects (key, index_key, size)
 SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[]) ON CONFLICT DO NOTHING`,
-		column(objects, func(o Object) string { return o.Key }),
-		column(objects, func(o Object) string { return o.IndexKey }),
-		column(objects, func(o Object) int64 { return o.Size }))
+		column(objects, func(o model.Object) string { return o.Key }),
+		column(objects, func(o model.Object) string { return o.IndexKey }),
+		column(objects, func(o model.Object) int64 { return o.Size }))
 }
 
 // queueRetirement turns those of the objects that hold no segment into garbage.
@@ -39,7 +37,7 @@ INSERT INTO garbage (key) SELECT unnest(ARRAY[key, index_key]) FROM gone ON CONF
 
 // QueueGarbage schedules the deletion of keys that the caller wrote and has
 // never tried to commit.
-func (s *Store) QueueGarbage(ctx context.Context, keys []string) error {
+func (s GarbageStore) QueueGarbage(ctx context.Context, keys []string) error {
 	_, err := s.pool.Exec(ctx, `INSERT INTO garbage (key) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING`, keys)
 	if err != nil {
 		return fmt.Errorf("queue %d objects for deletion: %w", len(keys), err)
@@ -49,7 +47,7 @@ func (s *Store) QueueGarbage(ctx context.Context, keys []string) error {
 
 // ClaimGarbage returns up to limit keys that have waited for grace, and for the
 // grace of every other broker, and hides them from other brokers for hold.
-func (s *Store) ClaimGarbage(ctx context.Context, grace, hold time.Duration, limit int) ([]string, error) {
+func (s GarbageStore) ClaimGarbage(ctx context.Context, grace, hold time.Duration, limit int) ([]string, error) {
 	rows, _ := s.pool.Query(ctx, `
 UPDATE garbage SET claimed_until = now() + $2
  WHERE key = ANY(ARRAY(SELECT key FROM garbage WHERE queued_at <= now() - `+longestGraceSQL+` AND claimed_until <= now()
@@ -63,7 +61,7 @@ RETURNING key`, grace, hold, limit)
 }
 
 // ForgetGarbage drops the rows of keys that have left the bucket.
-func (s *Store) ForgetGarbage(ctx context.Context, keys []string) error {
+func (s GarbageStore) ForgetGarbage(ctx context.Context, keys []string) error {
 	if _, err := s.pool.Exec(ctx, `DELETE FROM garbage WHERE key = ANY($1)`, keys); err != nil {
 		return fmt.Errorf("forget deleted objects: %w", err)
 	}

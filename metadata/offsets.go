@@ -6,45 +6,18 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// GroupOffset is a group's position in one partition.
-type GroupOffset struct {
-	Topic       TopicID
-	Partition   int32
-	Offset      int64
-	LeaderEpoch int32
-	// Metadata is any bytes.
-	Metadata string
-}
+// OffsetStore reads and deletes the offsets that groups have committed.
+type OffsetStore struct{ *connections }
 
-// OffsetCommit is a new position, from the leader of its group's shard.
-type OffsetCommit struct {
-	GroupOffset
-	Group string
-	Shard Seat
-	// Retention, unless zero, replaces the cluster's.
-	Retention time.Duration
-}
-
-// FetchedOffset is a stored position, with its topic's name.
-type FetchedOffset struct {
-	GroupOffset
-	TopicName string
-}
-
-func scanFetchedOffset(row pgx.CollectableRow) (o FetchedOffset, err error) {
+func scanFetchedOffset(row pgx.CollectableRow) (o model.FetchedOffset, err error) {
 	var metadata []byte
 	err = row.Scan(&o.TopicName, &o.Topic, &o.Partition, &o.Offset, &o.LeaderEpoch, &metadata)
 	o.Metadata = string(metadata)
 	return o, err
-}
-
-// OffsetQuery asks for a group's offsets in the topics named, or in all live
-// topics if Topics is nil.
-type OffsetQuery struct {
-	Group  string
-	Topics []string
 }
 
 const fetchOffsetsSQL = `
@@ -55,8 +28,8 @@ SELECT t.name, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.me
 
 // FetchOffsets returns the offsets of each query, ordered by topic name and
 // partition. Together they cost one commit.
-func (s *Store) FetchOffsets(ctx context.Context, queries ...OffsetQuery) ([][]FetchedOffset, error) {
-	found := make([][]FetchedOffset, len(queries))
+func (s OffsetStore) FetchOffsets(ctx context.Context, queries ...model.OffsetQuery) ([][]model.FetchedOffset, error) {
+	found := make([][]model.FetchedOffset, len(queries))
 	var batch pgx.Batch
 	for i, q := range queries {
 		var filter [][]byte
@@ -76,14 +49,14 @@ func (s *Store) FetchOffsets(ctx context.Context, queries ...OffsetQuery) ([][]F
 
 // DeleteOffsets removes a group's offsets in the partitions of at, and those
 // that open transactions have staged for them.
-func (s *Store) DeleteOffsets(ctx context.Context, w ShardWrite, group string, at []GroupOffset) error {
+func (s OffsetStore) DeleteOffsets(ctx context.Context, w model.ShardWrite, group string, at []model.GroupOffset) error {
 	const chosen = `group_id = $4 AND ` + earlierSQL + `
                  AND (topic_id, partition) IN (SELECT * FROM unnest($5::uuid[], $6::int[]))`
 	_, err := s.deleteWithStaged(ctx, w, chosen, `,
      gone AS (DELETE FROM group_offsets WHERE `+chosen+` RETURNING 1)
 SELECT EXISTS (TABLE gone) FROM held`, []byte(group),
-		column(at, func(o GroupOffset) [16]byte { return o.Topic }),
-		column(at, func(o GroupOffset) int32 { return o.Partition }))
+		column(at, func(o model.GroupOffset) [16]byte { return o.Topic }),
+		column(at, func(o model.GroupOffset) int32 { return o.Partition }))
 	return err
 }
 
@@ -97,7 +70,7 @@ func expiredSQL(retention string) string {
 
 // GroupsWithOldOffsets returns, in order, up to limit groups whose ids are at
 // least from and that have offsets past their retention.
-func (s *Store) GroupsWithOldOffsets(ctx context.Context, retention time.Duration, from string, limit int) ([]string, error) {
+func (s OffsetStore) GroupsWithOldOffsets(ctx context.Context, retention time.Duration, from string, limit int) ([]string, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT DISTINCT group_id FROM group_offsets o WHERE group_id >= $2 AND `+expiredSQL("$1")+`
  ORDER BY group_id LIMIT $3`, retention, []byte(from), limit)
@@ -109,9 +82,9 @@ SELECT DISTINCT group_id FROM group_offsets o WHERE group_id >= $2 AND `+expired
 }
 
 // ExpireOffsets removes a group's offsets that are past their retention, except in the topics of keep.
-func (s *Store) ExpireOffsets(ctx context.Context, w ShardWrite, group string, retention time.Duration, keep []TopicID) error {
+func (s OffsetStore) ExpireOffsets(ctx context.Context, w model.ShardWrite, group string, retention time.Duration, keep []model.TopicID) error {
 	return s.deleteInShard(ctx, w, nil, `,
      gone AS (DELETE FROM group_offsets o WHERE group_id = $4 AND `+earlierSQL+`
                  AND topic_id <> ALL($6::uuid[]) AND `+expiredSQL("$5")+`)
-SELECT true FROM held`, []byte(group), retention, column(keep, func(id TopicID) [16]byte { return id }))
+SELECT true FROM held`, []byte(group), retention, column(keep, func(id model.TopicID) [16]byte { return id }))
 }

@@ -6,13 +6,15 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // SessionsToSweep returns up to limit fenced sessions whose last lease ended at
 // least age ago.
-func (s *Store) SessionsToSweep(ctx context.Context, age time.Duration, limit int) ([]SessionID, error) {
+func (s GarbageStore) SessionsToSweep(ctx context.Context, age time.Duration, limit int) ([]model.SessionID, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id FROM sessions WHERE fenced AND lease_expires < now() - $1::interval LIMIT $2`, age, limit)
-	sessions, err := pgx.CollectRows(rows, pgx.RowTo[SessionID])
+	sessions, err := pgx.CollectRows(rows, pgx.RowTo[model.SessionID])
 	if err != nil {
 		return nil, fmt.Errorf("look for ended sessions: %w", err)
 	}
@@ -21,7 +23,7 @@ func (s *Store) SessionsToSweep(ctx context.Context, age time.Duration, limit in
 
 // ForgetSessions drops the rows of fenced sessions whose orphans have been
 // swept. A session without a row counts as fenced.
-func (s *Store) ForgetSessions(ctx context.Context, sessions []SessionID) error {
+func (s GarbageStore) ForgetSessions(ctx context.Context, sessions []model.SessionID) error {
 	_, err := s.pool.Exec(ctx, `
 WITH gone AS (DELETE FROM sessions WHERE id = ANY($1) AND fenced RETURNING id)
 DELETE FROM claims WHERE session IN (TABLE gone)`, sessions)
@@ -31,28 +33,9 @@ DELETE FROM claims WHERE session IN (TABLE gone)`, sessions)
 	return nil
 }
 
-// ListedObject is an object that a listing of the bucket has shown.
-type ListedObject struct {
-	Key string
-	// DataKey is Key, or for an index the key of its data.
-	DataKey  string
-	Writer   SessionID
-	Modified time.Time
-}
-
-// Stray is an object that nothing in the database refers to.
-type Stray struct {
-	Key string
-	Age time.Duration
-	// Known says that its writer has a session's row, which the rest describes.
-	Known, Fenced bool
-	// AfterLease is how long after the end of that session's lease it was written.
-	AfterLease time.Duration
-}
-
 // Strays returns those of the objects that nothing refers to. Fences and
 // references come from one snapshot, so a fenced writer's strays stay strays.
-func (s *Store) Strays(ctx context.Context, listed []ListedObject) ([]Stray, error) {
+func (s GarbageStore) Strays(ctx context.Context, listed []model.ListedObject) ([]model.Stray, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT l.key, now() - l.modified, s.id IS NOT NULL, coalesce(s.fenced, false), coalesce(l.modified - s.lease_expires, '0')
   FROM unnest($1::text[], $2::text[], $3::uuid[], $4::timestamptz[]) AS l(key, data_key, writer, modified)
@@ -60,11 +43,11 @@ SELECT l.key, now() - l.modified, s.id IS NOT NULL, coalesce(s.fenced, false), c
  WHERE NOT EXISTS (SELECT FROM objects WHERE key = l.data_key COLLATE "C")
    AND NOT EXISTS (SELECT FROM garbage WHERE key = l.key COLLATE "C")
    AND NOT EXISTS (SELECT FROM journal WHERE object_key = l.key)`,
-		column(listed, func(l ListedObject) string { return l.Key }),
-		column(listed, func(l ListedObject) string { return l.DataKey }),
-		column(listed, func(l ListedObject) [16]byte { return l.Writer }),
-		column(listed, func(l ListedObject) time.Time { return l.Modified }))
-	strays, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Stray])
+		column(listed, func(l model.ListedObject) string { return l.Key }),
+		column(listed, func(l model.ListedObject) string { return l.DataKey }),
+		column(listed, func(l model.ListedObject) [16]byte { return l.Writer }),
+		column(listed, func(l model.ListedObject) time.Time { return l.Modified }))
+	strays, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Stray])
 	if err != nil {
 		return nil, fmt.Errorf("compare %d objects with the database: %w", len(listed), err)
 	}

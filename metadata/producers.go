@@ -5,32 +5,13 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
-
-// ProducerState is what a checkpoint stores of one partition's producers.
-type ProducerState struct {
-	// Snapshot replaces the last one. Its producers count over those of the archive.
-	Snapshot []byte
-	// Archive holds the parts to add to the partition's archive, which is emptied
-	// first if ReplacesArchive is set.
-	Archive         [][]byte
-	ReplacesArchive bool
-	// Producers below ForgottenBelow may have written without leaving state.
-	ForgottenBelow int64
-}
-
-// Size returns how many bytes the state sends to Postgres.
-func (p ProducerState) Size() int {
-	size := len(p.Snapshot)
-	for _, part := range p.Archive {
-		size += len(part)
-	}
-	return size
-}
 
 // MayArchiveProducers reports whether every broker that may take a partition
 // over reads archives. One that has just gone counts, since it may be restarting.
-func (s *Store) MayArchiveProducers(ctx context.Context) (may bool, err error) {
+func (s CheckpointStore) MayArchiveProducers(ctx context.Context) (may bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 SELECT NOT EXISTS (SELECT FROM sessions
                     WHERE NOT reads_producer_archives AND lease_expires > now() - interval '10 minutes')`).Scan(&may)
@@ -41,7 +22,7 @@ SELECT NOT EXISTS (SELECT FROM sessions
 }
 
 // queueProducerArchives must follow the statement that empties the archives which the cuts replace.
-func queueProducerArchives(batch *pgx.Batch, cuts []Cut) {
+func queueProducerArchives(batch *pgx.Batch, cuts []model.PartitionCheckpoint) {
 	var partitions, ends []int64
 	var numbers []int32
 	var parts [][]byte
@@ -58,17 +39,9 @@ SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::bytea[])`, parti
 	}
 }
 
-// StoredProducers is a partition's snapshot of its producers, or one part of its archive.
-type StoredProducers struct {
-	Partition      int64
-	ForgottenBelow int64
-	Archived       bool
-	Data           []byte
-}
-
 // readProducers gives each partition's snapshot to restore, and then the parts of
 // its archive in order. It holds one row at a time.
-func readProducers(ctx context.Context, tx pgx.Tx, partitions []int64, restore func(StoredProducers)) error {
+func readProducers(ctx context.Context, tx pgx.Tx, partitions []int64, restore func(model.StoredProducers)) error {
 	rows, _ := tx.Query(ctx, `
 SELECT id, forgotten_below, false AS archived, producer_state, 0 AS tiered_end, 0 AS part
   FROM partitions WHERE id = ANY($1)
@@ -77,7 +50,7 @@ SELECT p.id, p.forgotten_below, true, a.data, a.tiered_end, a.part
   FROM partitions p JOIN producer_archives a ON a.partition_id = p.id
  WHERE p.id = ANY($1) AND p.archive_as_of = p.tiered_end
  ORDER BY id, archived, tiered_end, part`, partitions)
-	var row StoredProducers
+	var row model.StoredProducers
 	_, err := pgx.ForEachRow(rows, []any{&row.Partition, &row.ForgottenBelow, &row.Archived, &row.Data, nil, nil},
 		func() error {
 			restore(row)

@@ -2,26 +2,24 @@ package metadata
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
+
+// RecoveryStore restores a database from the bucket, and reads what a check compares with the bucket.
+type RecoveryStore struct{ *connections }
 
 // leftoverAge is how long people have to look for lost records in what a restore does not use.
 const leftoverAge = 7 * 24 * time.Hour
 
-// Refusals to restore into a database.
-var (
-	ErrInUse    = errors.New("the database is in use")
-	ErrNotEmpty = errors.New("the database is not empty")
-)
-
 // RequireEmpty returns nil if the database has no tables, or only those of a
 // Varve that has stored nothing. It changes nothing.
-func (s *Store) RequireEmpty(ctx context.Context) error {
+func (s RecoveryStore) RequireEmpty(ctx context.Context) error {
 	var ours bool
 	var other *string
 	err := s.pool.QueryRow(ctx, `
@@ -33,7 +31,7 @@ SELECT to_regclass('varve_migrations') IS NOT NULL AND to_regclass('journal') IS
 	case ours:
 		return requireUnused(s.pool.QueryRow(ctx, usageSQL))
 	case other != nil:
-		return fmt.Errorf("%w: it has a table %q; create a new database and give its URL to --postgres", ErrNotEmpty, *other)
+		return fmt.Errorf("%w: it has a table %q; create a new database and give its URL to --postgres", model.ErrNotEmpty, *other)
 	}
 	return nil
 }
@@ -49,15 +47,15 @@ func requireUnused(usage pgx.Row) error {
 	case err != nil:
 		return fmt.Errorf("look at the database: %w", err)
 	case live:
-		return fmt.Errorf("%w: a broker is running on it; create a new database and give its URL to --postgres", ErrInUse)
+		return fmt.Errorf("%w: a broker is running on it; create a new database and give its URL to --postgres", model.ErrInUse)
 	case used:
-		return fmt.Errorf("%w: it already holds a cluster; start brokers on it, or create a new database to restore into", ErrNotEmpty)
+		return fmt.Errorf("%w: it already holds a cluster; start brokers on it, or create a new database to restore into", model.ErrNotEmpty)
 	}
 	return nil
 }
 
 // LockForRestore keeps other restores out of the database until unlock is called.
-func (s *Store) LockForRestore(ctx context.Context) (unlock func(), err error) {
+func (s RecoveryStore) LockForRestore(ctx context.Context) (unlock func(), err error) {
 	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
 	if err != nil {
 		return nil, explain(s.config.ConnConfig, err)
@@ -68,48 +66,15 @@ func (s *Store) LockForRestore(ctx context.Context) (unlock func(), err error) {
 	if err != nil {
 		unlock()
 		if sqlState(err) == stateLockTimeout {
-			return nil, fmt.Errorf("%w: another restore is writing to it", ErrInUse)
+			return nil, fmt.Errorf("%w: another restore is writing to it", model.ErrInUse)
 		}
 		return nil, fmt.Errorf("lock the database: %w", err)
 	}
 	return unlock, nil
 }
 
-// Restoration is everything that a restore puts into an empty database. Every
-// partition starts at the catalog's MaxLeaderEpoch, and every producer below its
-// NextProducerID counts as forgotten.
-type Restoration struct {
-	Catalog    Catalog
-	CatalogKey string
-	Partitions []RestoredPartition
-	Objects    []Object
-	Garbage    []string
-	// Leftovers become garbage after leftoverAge.
-	Leftovers []string
-}
-
-// RestoredPartition is a partition as of the end of its segments.
-type RestoredPartition struct {
-	CatalogPartition
-	Topic          TopicID
-	Index          int32
-	End, StableEnd int64
-	ProducerState  []byte
-	// Segments are in order. Their Partition is ignored.
-	Segments []RestoredSegment
-	Aborts   []Abort
-	// Unfinished are the producers whose transactions the leader is to abort.
-	Unfinished []Producer
-}
-
-// RestoredSegment is a segment with the time of its newest checkpoint.
-type RestoredSegment struct {
-	Segment
-	WrittenAt time.Time
-}
-
 // Restore fills an empty database in one transaction.
-func (s *Store) Restore(ctx context.Context, r Restoration) error {
+func (s RecoveryStore) Restore(ctx context.Context, r model.Restoration) error {
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		if err := requireUnused(tx.QueryRow(ctx, usageSQL+` FOR UPDATE`)); err != nil {
 			return err
@@ -122,7 +87,7 @@ func (s *Store) Restore(ctx context.Context, r Restoration) error {
 		if err := restoreOffsets(ctx, tx, r.Catalog.Offsets); err != nil {
 			return err
 		}
-		if err := r.copyLog(ctx, tx); err != nil {
+		if err := copyLog(ctx, tx, r); err != nil {
 			return err
 		}
 		var batch pgx.Batch
@@ -142,7 +107,7 @@ func (s *Store) Restore(ctx context.Context, r Restoration) error {
 }
 
 // copyLog numbers the partitions from 1.
-func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
+func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
 	var partitions, segments, aborts, points, epochs, markers [][]any
 	for i, p := range r.Partitions {
 		id, ceiling := i+1, int64(-1)
@@ -157,7 +122,7 @@ func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
 			id, p.Topic, p.Index, r.Catalog.MaxLeaderEpoch, p.LogStart, p.End, p.StableEnd,
 			ceiling, p.ProducerState, r.Catalog.NextProducerID, longestAbort(p.Aborts),
 		})
-		epochs = append(epochs, []any{id, 0, UnknownEpoch})
+		epochs = append(epochs, []any{id, 0, model.UnknownEpoch})
 		for _, a := range p.Aborts {
 			aborts = append(aborts, []any{id, a.MarkerOffset, a.FirstOffset, a.ProducerID})
 		}
@@ -173,7 +138,7 @@ func (r Restoration) copyLog(ctx context.Context, tx pgx.Tx) error {
 		rows          [][]any
 	}{
 		{"partitions", "id topic_id index leader_epoch log_start tiered_end stable_end max_timestamp producer_state forgotten_below longest_abort", partitions},
-		{"objects", "key index_key size", column(r.Objects, func(o Object) []any { return []any{o.Key, o.IndexKey, o.Size} })},
+		{"objects", "key index_key size", column(r.Objects, func(o model.Object) []any { return []any{o.Key, o.IndexKey, o.Size} })},
 		{"segments", "partition_id base_offset end_offset generation max_timestamp timestamp_ceiling object_key position size index_position index_size written_at", segments},
 		{"aborts", "partition_id marker_offset first_offset producer_id", aborts},
 		{"restore_points", "partition_id leader_epoch end_offset", points},

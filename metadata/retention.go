@@ -7,31 +7,19 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
+
+// RetentionStore raises log starts, and drops the segments below them.
+type RetentionStore struct{ *connections }
 
 // rowsPerDrop bounds the segments, or the aborts, that one transaction deletes.
 const rowsPerDrop = 5000
 
-// LogHead is what retention needs to know of a partition that has segments.
-type LogHead struct {
-	Partition int64
-	Name      string
-	Index     int32
-	// Overrides are the topic's settings as stored, its default retention included.
-	Overrides           map[string]string
-	LogStart, StableEnd int64
-	// Bytes adds up the segments. It is 0 unless the topic sets retention.bytes.
-	Bytes int64
-	// Now is the database's time, in Unix milliseconds.
-	Now   int64
-	First DatedSegment
-	// FirstTimestamp is that of the log's first record, or UnknownTimestamp.
-	FirstTimestamp int64
-}
-
 // LogHeads returns up to limit partitions of live topics, in the order of their
 // ids, from the one above after.
-func (s *Store) LogHeads(ctx context.Context, after int64, limit int) ([]LogHead, error) {
+func (s RetentionStore) LogHeads(ctx context.Context, after int64, limit int) ([]model.LogHead, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
        CASE WHEN t.overrides ? 'retention.bytes'
@@ -42,11 +30,11 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL,
        LATERAL (`+selectDated+` WHERE partition_id = p.id ORDER BY end_offset LIMIT 1) first
  WHERE p.id > $1 ORDER BY p.id LIMIT $2`, after, limit)
-	heads, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (h LogHead, err error) {
+	heads, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (h model.LogHead, err error) {
 		err = row.Scan(append([]any{
 			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd,
 			&h.Bytes, &h.Now, &h.FirstTimestamp,
-		}, h.First.fields()...)...)
+		}, datedSegmentFields(&h.First)...)...)
 		return h, err
 	})
 	if err != nil {
@@ -55,16 +43,8 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
 	return heads, nil
 }
 
-// UnknownTimestamp stands for the timestamp of a record that has not been read.
-const UnknownTimestamp = -1
-
-// FirstRecord is the timestamp of the first record of a log that starts at LogStart.
-type FirstRecord struct {
-	Partition, LogStart, Timestamp int64
-}
-
 // RecordFirstRecords has LogHeads give each timestamp while its log starts there.
-func (s *Store) RecordFirstRecords(ctx context.Context, firsts []FirstRecord) error {
+func (s RetentionStore) RecordFirstRecords(ctx context.Context, firsts []model.FirstRecord) error {
 	if len(firsts) == 0 {
 		return nil
 	}
@@ -74,20 +54,13 @@ SELECT id, n.log_start, n.timestamp
   FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS n(id, log_start, timestamp) JOIN partitions p USING (id)
  ORDER BY id FOR KEY SHARE OF p
     ON CONFLICT (partition_id) DO UPDATE SET log_start = excluded.log_start, timestamp = excluded.timestamp`,
-		column(firsts, func(f FirstRecord) int64 { return f.Partition }),
-		column(firsts, func(f FirstRecord) int64 { return f.LogStart }),
-		column(firsts, func(f FirstRecord) int64 { return f.Timestamp }))
+		column(firsts, func(f model.FirstRecord) int64 { return f.Partition }),
+		column(firsts, func(f model.FirstRecord) int64 { return f.LogStart }),
+		column(firsts, func(f model.FirstRecord) int64 { return f.Timestamp }))
 	if err != nil {
 		return fmt.Errorf("note the first records of %d partitions: %w", len(firsts), err)
 	}
 	return nil
-}
-
-// LogStart is an offset below which a partition's records are to go.
-type LogStart struct {
-	Partition, Offset int64
-	// Overrides are the topic's stored settings, under which that was decided.
-	Overrides map[string]string
 }
 
 const raiseLogStartsSQL = `
@@ -103,17 +76,17 @@ UPDATE topics SET layout_version = $4 WHERE id IN (TABLE raised)`
 
 // RaiseLogStarts moves log starts up, never down. It leaves out a partition
 // whose topic's settings have changed since the decision.
-func (s *Store) RaiseLogStarts(ctx context.Context, starts []LogStart) error {
+func (s RetentionStore) RaiseLogStarts(ctx context.Context, starts []model.LogStart) error {
 	if len(starts) == 0 {
 		return nil
 	}
-	ids := column(starts, func(l LogStart) int64 { return l.Partition })
+	ids := column(starts, func(l model.LogStart) int64 { return l.Partition })
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		var batch pgx.Batch
 		batch.Queue(lockPartitionsSQL, ids)
 		batch.Queue(raiseLogStartsSQL, ids,
-			column(starts, func(l LogStart) int64 { return l.Offset }),
-			column(starts, func(l LogStart) map[string]string { return l.Overrides }), version)
+			column(starts, func(l model.LogStart) int64 { return l.Offset }),
+			column(starts, func(l model.LogStart) map[string]string { return l.Overrides }), version)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
 	if err != nil {
@@ -142,14 +115,14 @@ RETURNING object_key`
 
 // DropExpired removes the partitions' segments and aborts that lie wholly below
 // their log starts.
-func (s *Store) DropExpired(ctx context.Context, partitions []int64) error {
+func (s RetentionStore) DropExpired(ctx context.Context, partitions []int64) error {
 	if err := s.dropRows(ctx, partitions, false); err != nil {
 		return fmt.Errorf("drop expired segments: %w", err)
 	}
 	return nil
 }
 
-func (s *Store) dropRows(ctx context.Context, partitions []int64, all bool) error {
+func (s RetentionStore) dropRows(ctx context.Context, partitions []int64, all bool) error {
 	for more := len(partitions) > 0; more; {
 		err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, lockPartitionsSQL, partitions); err != nil {
@@ -184,7 +157,7 @@ var errTopicInUse = errors.New("the topic has a leader or a segment again")
 
 // PurgeDeletedTopics removes the segments and partitions of deleted topics once
 // their leaders have let go, and a topic's own row after keep.
-func (s *Store) PurgeDeletedTopics(ctx context.Context, keep time.Duration) error {
+func (s RetentionStore) PurgeDeletedTopics(ctx context.Context, keep time.Duration) error {
 	const partitionsPerRound = 1000
 	for {
 		rows, _ := s.pool.Query(ctx, `
@@ -218,7 +191,7 @@ DELETE FROM topics WHERE id IN (
 
 // dropPartitions looks at the leaders again, since a broker with an old view
 // may have placed one meanwhile.
-func (s *Store) dropPartitions(ctx context.Context, partitions []int64) error {
+func (s RetentionStore) dropPartitions(ctx context.Context, partitions []int64) error {
 	return s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		if _, err := tx.Exec(ctx, `SELECT FROM partitions WHERE id = ANY($1) ORDER BY id FOR UPDATE`, partitions); err != nil {
 			return err

@@ -5,28 +5,20 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// Segment is a run of one partition's batches within a data object. Its index
-// lies within the index object that goes with that.
-type Segment struct {
-	Partition int64
-	Base, End int64
-	// Generation counts key compactions. From 1 on, offsets may be missing.
-	Generation               int32
-	MaxTimestamp             int64
-	ObjectKey                string
-	Position, Size           int64
-	IndexPosition, IndexSize int64
-}
+// SegmentStore looks up the segments that are in the bucket, and the aborted transactions in them.
+type SegmentStore struct{ *connections }
 
 // segmentColumns are the fields of Segment, in order.
 const segmentColumns = `partition_id, base_offset, end_offset, generation, max_timestamp,
        object_key, position, size, index_position, index_size`
 
-func (s *Store) querySegments(ctx context.Context, sql string, args ...any) ([]Segment, error) {
+func (s *connections) querySegments(ctx context.Context, sql string, args ...any) ([]model.Segment, error) {
 	rows, _ := s.pool.Query(ctx, sql, args...)
-	segments, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Segment])
+	segments, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Segment])
 	if err != nil {
 		return nil, fmt.Errorf("look up segments: %w", err)
 	}
@@ -34,7 +26,7 @@ func (s *Store) querySegments(ctx context.Context, sql string, args ...any) ([]S
 }
 
 // SegmentsFrom returns up to limit segments that end above offset, in order.
-func (s *Store) SegmentsFrom(ctx context.Context, partition, offset int64, limit int) ([]Segment, error) {
+func (s SegmentStore) SegmentsFrom(ctx context.Context, partition, offset int64, limit int) ([]model.Segment, error) {
 	return s.querySegments(ctx, `
 SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
@@ -42,7 +34,7 @@ SELECT `+segmentColumns+` FROM segments
 
 // SegmentByTime returns the first segment that ends above offset and holds a
 // timestamp of at least timestamp.
-func (s *Store) SegmentByTime(ctx context.Context, partition, offset, timestamp int64) (Segment, bool, error) {
+func (s SegmentStore) SegmentByTime(ctx context.Context, partition, offset, timestamp int64) (model.Segment, bool, error) {
 	return firstSegment(s.querySegments(ctx, `
 SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND timestamp_ceiling >= $3 AND max_timestamp >= $3 AND end_offset + 0 > $2
@@ -51,7 +43,7 @@ SELECT `+segmentColumns+` FROM segments
 
 // SegmentWithMaxTimestamp returns, of the segments that begin at or above
 // offset, the first with the largest timestamp.
-func (s *Store) SegmentWithMaxTimestamp(ctx context.Context, partition, offset int64) (Segment, bool, error) {
+func (s SegmentStore) SegmentWithMaxTimestamp(ctx context.Context, partition, offset int64) (model.Segment, bool, error) {
 	// The segment that first reaches the highest ceiling has it as its own largest
 	// timestamp, unless that record has been deleted. Only then are all rows read.
 	first, found, err := firstSegment(s.querySegments(ctx, `
@@ -69,9 +61,9 @@ SELECT `+segmentColumns+` FROM segments
  ORDER BY max_timestamp DESC, end_offset LIMIT 1`, partition, offset))
 }
 
-func firstSegment(segments []Segment, err error) (Segment, bool, error) {
+func firstSegment(segments []model.Segment, err error) (model.Segment, bool, error) {
 	if len(segments) == 0 {
-		return Segment{}, false, err
+		return model.Segment{}, false, err
 	}
 	return segments[0], true, nil
 }

@@ -35,7 +35,7 @@ type querier interface {
 }
 
 // SequencesBehind names the sequences that would hand out ids which are too low.
-func (s *Store) SequencesBehind(ctx context.Context) ([]string, error) {
+func (s IdentityStore) SequencesBehind(ctx context.Context) ([]string, error) {
 	return sequencesBehind(ctx, s.pool, 0)
 }
 
@@ -49,7 +49,9 @@ func sequencesBehind(ctx context.Context, db querier, journalID int64) ([]string
 }
 
 // RepairSequences moves each sequence that is behind above the ids in use.
-func (s *Store) RepairSequences(ctx context.Context) error { return repairSequences(ctx, s.pool, 0) }
+func (s IdentityStore) RepairSequences(ctx context.Context) error {
+	return repairSequences(ctx, s.pool, 0)
+}
 
 func repairSequences(ctx context.Context, db querier, journalID int64) error {
 	behind, err := sequencesBehind(ctx, db, journalID)

@@ -7,23 +7,17 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// QueueingSlack allows for garbage being dated by the start of its transaction,
-// which may see changes that commit later, but by less than this.
-const QueueingSlack = time.Minute
-
-// BucketSerial is a point in the database's history that the bucket is told of.
-// The zero value stands for a bucket that has none.
-type BucketSerial struct {
-	Number  int64
-	Session SessionID
-}
+// SerialStore records the serials by which a broker notices a database that is behind its bucket.
+type SerialStore struct{ *connections }
 
 // NextSerial records a serial above all others. A database that has it also has
 // everything that had committed before the call.
-func (s *Store) NextSerial(ctx context.Context) (BucketSerial, error) {
-	serial := BucketSerial{Session: s.id}
+func (s SerialStore) NextSerial(ctx context.Context) (model.BucketSerial, error) {
+	serial := model.BucketSerial{Session: s.id}
 	for {
 		err := s.pool.QueryRow(ctx, `
 INSERT INTO bucket_serials (serial, session) SELECT coalesce(max(serial), 0) + 1, $1 FROM bucket_serials
@@ -32,13 +26,13 @@ RETURNING serial`, s.id).Scan(&serial.Number)
 			return serial, nil
 		}
 		if sqlState(err) != stateUniqueViolation {
-			return BucketSerial{}, fmt.Errorf("record a serial for the bucket: %w", err)
+			return model.BucketSerial{}, fmt.Errorf("record a serial for the bucket: %w", err)
 		}
 	}
 }
 
 // LowestSerial returns the number of the oldest serial that is kept, or 0.
-func (s *Store) LowestSerial(ctx context.Context) (number int64, err error) {
+func (s SerialStore) LowestSerial(ctx context.Context) (number int64, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT coalesce(min(serial), 0) FROM bucket_serials`).Scan(&number)
 	if err != nil && sqlState(err) != stateUndefinedTable {
 		return 0, fmt.Errorf("read the bucket's serials: %w", err)
@@ -53,7 +47,7 @@ SELECT now() - recorded_at FROM bucket_serials WHERE serial = $1 AND session = $
 UNION ALL SELECT '1 year' WHERE $1 < (SELECT min(serial) FROM bucket_serials)`
 
 // SerialAge returns how long ago this database recorded the serial, and false if it never did.
-func (s *Store) SerialAge(ctx context.Context, serial BucketSerial) (age time.Duration, known bool, err error) {
+func (s SerialStore) SerialAge(ctx context.Context, serial model.BucketSerial) (age time.Duration, known bool, err error) {
 	err = s.pool.QueryRow(ctx, serialAgeSQL, serial.Number, serial.Session).Scan(&age)
 	if errors.Is(err, pgx.ErrNoRows) && !s.readOnly {
 		// An old primary knows nothing that happened after a failover, and cannot commit.
@@ -72,10 +66,10 @@ func (s *Store) SerialAge(ctx context.Context, serial BucketSerial) (age time.Du
 }
 
 // SerialsBelow returns the oldest of the serials that are kept below number.
-func (s *Store) SerialsBelow(ctx context.Context, number int64) ([]BucketSerial, error) {
+func (s SerialStore) SerialsBelow(ctx context.Context, number int64) ([]model.BucketSerial, error) {
 	rows, _ := s.pool.Query(ctx,
 		`SELECT serial, session FROM bucket_serials WHERE serial < $1 ORDER BY serial LIMIT 1000`, number)
-	serials, err := pgx.CollectRows(rows, pgx.RowToStructByPos[BucketSerial])
+	serials, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.BucketSerial])
 	if err != nil {
 		return nil, fmt.Errorf("read the bucket's old serials: %w", err)
 	}
@@ -83,7 +77,7 @@ func (s *Store) SerialsBelow(ctx context.Context, number int64) ([]BucketSerial,
 }
 
 // ForgetSerials drops the serials up to and including number.
-func (s *Store) ForgetSerials(ctx context.Context, number int64) error {
+func (s SerialStore) ForgetSerials(ctx context.Context, number int64) error {
 	if _, err := s.pool.Exec(ctx, `DELETE FROM bucket_serials WHERE serial <= $1`, number); err != nil {
 		return fmt.Errorf("forget the bucket's old serials: %w", err)
 	}

@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-)
 
-// SessionID names one life of one broker. The zero value means nobody.
-type SessionID = uuid.UUID
+	"github.com/varvelog/varve/metadata/model"
+)
 
 // Registration is what a broker says about itself when it opens a session.
 type Registration struct {
@@ -23,19 +21,19 @@ type Registration struct {
 	PeerAddress string
 	Lease       time.Duration
 	// Settings are those on which brokers must agree.
-	Settings *BrokerSettings
+	Settings *model.BrokerSettings
 	// RequireDurable ends the session if fsync or full_page_writes is turned off.
 	RequireDurable bool
 	// NewestSerial, if set, returns the newest serial that the bucket is known to
 	// have. It is called after an outage of Postgres, and must not use the store.
 	// An error from it ends the session.
-	NewestSerial func(context.Context) (BucketSerial, error)
+	NewestSerial func(context.Context) (model.BucketSerial, error)
 }
 
 // Session is a broker's right to lead. The lease, the journal and the fencing of
 // others each have a connection of their own, so that a busy pool delays none.
 type Session struct {
-	*Store
+	*Database
 	lease       time.Duration
 	leaseConn   *pgxpool.Pool
 	journalConn *pgxpool.Pool
@@ -46,7 +44,7 @@ type Session struct {
 }
 
 // OpenSession starts the store's session. Others see it only after Join.
-func (s *Store) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
+func (s *Database) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
 	var serverRun string
 	err := s.pool.QueryRow(ctx, `
 INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings, reads_producer_archives, renewed_in)
@@ -60,7 +58,7 @@ RETURNING `+serverRunSQL,
 		// What the caller has verified, it may have verified on another server.
 		return nil, errors.New("open a session: Postgres restarted or failed over meanwhile")
 	}
-	session := &Session{Store: s, lease: reg.Lease, requireDurable: reg.RequireDurable}
+	session := &Session{Database: s, lease: reg.Lease, requireDurable: reg.RequireDurable}
 	session.past.newestSerial = reg.NewestSerial
 	session.past.verified.Store(serverRun)
 	session.past.renewedAtMs.Store(time.Now().UnixMilli())
@@ -81,7 +79,7 @@ RETURNING `+serverRunSQL,
 }
 
 // ID returns the session's id.
-func (s *Session) ID() SessionID { return s.id }
+func (s *Session) ID() model.SessionID { return s.id }
 
 // Lease returns how long one renewal lasts.
 func (s *Session) Lease() time.Duration { return s.lease }
@@ -93,24 +91,16 @@ func (s *Session) Disconnect() {
 	s.fenceConn.Close()
 }
 
-// Renewal is what a broker learns when it renews its lease.
-type Renewal struct {
-	// At is the database's time of the renewal.
-	At time.Time
-	// Lapsed are the other sessions whose lease had run out by then.
-	Lapsed []SessionID
-}
-
 // Renew extends the lease, even a lapsed one, unless the session is fenced. It
 // also publishes how many bytes a second the broker would like to commit inline.
 //
 // It returns ErrFenced too if the database has lost commits or is no longer
 // durable, or if the password has changed. A new session then meets the cause.
-func (s *Session) Renew(ctx context.Context, inlineDemand int64) (Renewal, error) {
+func (s *Session) Renew(ctx context.Context, inlineDemand int64) (model.Renewal, error) {
 	if s.passwordRefused.Load() {
-		return Renewal{}, errors.Join(ErrFenced, ErrLoginRefused)
+		return model.Renewal{}, errors.Join(model.ErrFenced, model.ErrLoginRefused)
 	}
-	var r Renewal
+	var r model.Renewal
 	var renewals int64
 	var unsafeSettings []string
 	confirmed := s.Progress()
@@ -120,10 +110,10 @@ func (s *Session) Renew(ctx context.Context, inlineDemand int64) (Renewal, error
 		// The cluster may be restored into another database during the outage, so
 		// the next connection compares this one with the bucket again.
 		s.past.verified.Store("")
-		return Renewal{}, fmt.Errorf("renew the lease: %w", fencedIfGone(err))
+		return model.Renewal{}, fmt.Errorf("renew the lease: %w", fencedIfGone(err))
 	}
 	if s.requireDurable && len(unsafeSettings) > 0 {
-		return Renewal{}, errors.Join(ErrFenced, notDurableError(unsafeSettings))
+		return model.Renewal{}, errors.Join(model.ErrFenced, notDurableError(unsafeSettings))
 	}
 	s.past.renewals.Store(renewals)
 	s.past.renewedAtMs.Store(time.Now().UnixMilli())
@@ -140,7 +130,7 @@ RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.leas
 
 // Fence ends another session for good, if its lease had run out at lapsedAt and
 // has not been renewed since. It reports whether it did.
-func (s *Session) Fence(ctx context.Context, other SessionID, lapsedAt time.Time) (bool, error) {
+func (s *Session) Fence(ctx context.Context, other model.SessionID, lapsedAt time.Time) (bool, error) {
 	// A frozen broker may hold the lock on its own row, or on others.
 	_, err := s.fenceConn.Exec(ctx, `
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -160,12 +150,12 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 
 // Predecessors returns the lease expiry of each older unfenced session in this
 // session's place: usually the same broker, killed a moment ago.
-func (s *Session) Predecessors(ctx context.Context) (map[SessionID]time.Time, error) {
+func (s *Session) Predecessors(ctx context.Context) (map[model.SessionID]time.Time, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT o.id, o.lease_expires FROM sessions me JOIN sessions o USING (place)
  WHERE me.id = $1 AND NOT o.fenced AND o.opened_at < me.opened_at`, s.id)
-	found := map[SessionID]time.Time{}
-	var id SessionID
+	found := map[model.SessionID]time.Time{}
+	var id model.SessionID
 	var expires time.Time
 	_, err := pgx.ForEachRow(rows, []any{&id, &expires}, func() error {
 		found[id] = expires
@@ -199,7 +189,7 @@ func (s *Session) Join(ctx context.Context) (int32, error) {
 			s.hint(ctx)
 			return nodeID, nil
 		case errors.Is(err, pgx.ErrNoRows):
-			return 0, ErrFenced
+			return 0, model.ErrFenced
 		case sqlState(err) != stateUniqueViolation:
 			return 0, fmt.Errorf("join the cluster: %w", err)
 		}
@@ -226,10 +216,10 @@ func (s *Session) End(ctx context.Context) error {
 
 // requireUnfenced holds off a fence until tx ends. Call it last: it holds off
 // the session's journal commits too.
-func (s *Session) requireUnfenced(ctx context.Context, tx pgx.Tx) error {
+func (s *connections) requireUnfenced(ctx context.Context, tx pgx.Tx) error {
 	tag, err := tx.Exec(ctx, `SELECT FROM sessions WHERE id = $1 AND NOT fenced FOR SHARE`, s.id)
 	if err == nil && tag.RowsAffected() == 0 {
-		return ErrFenced
+		return model.ErrFenced
 	}
 	return err
 }

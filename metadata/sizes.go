@@ -21,7 +21,7 @@ SELECT id, sum(size)::bigint FROM (
 
 // PartitionSizes returns the bytes of records that each partition has, in
 // segments and in the journal. Empty partitions are left out.
-func (s *Store) PartitionSizes(ctx context.Context, partitions []int64) (map[int64]int64, error) {
+func (s StatisticsStore) PartitionSizes(ctx context.Context, partitions []int64) (map[int64]int64, error) {
 	sizes := map[int64]int64{}
 	var id, size int64
 	rows, _ := s.pool.Query(ctx, partitionSizesSQL, partitions)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // hasStagedSQL tests whether an open transaction has staged an offset for the
@@ -20,8 +22,8 @@ const hasStagedSQL = `EXISTS (SELECT FROM transaction_offsets staged
 //
 // The first statement locks the transactions, and so waits for one that is being
 // decided. The second then sees the offsets which that one has committed.
-func (s *Store) deleteWithStaged(
-	ctx context.Context, w ShardWrite, chosen, deletion string, args ...any,
+func (s *connections) deleteWithStaged(
+	ctx context.Context, w model.ShardWrite, chosen, deletion string, args ...any,
 ) (bool, error) {
 	args = append([]any{w.Shard.ID, w.Shard.Epoch, w.Number}, args...)
 	var staged, committed bool
@@ -35,7 +37,7 @@ SELECT EXISTS (TABLE gone) FROM held`, args...).QueryRow(func(row pgx.Row) error
 	batch.Queue(heldSQL+deletion, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&committed) })
 	err := s.pool.SendBatch(ctx, &batch).Close()
 	if errors.Is(err, pgx.ErrNoRows) {
-		err = ErrFenced
+		err = model.ErrFenced
 	}
 	if err != nil {
 		return false, fmt.Errorf("delete from group shard %d: %w", w.Shard.ID, err)

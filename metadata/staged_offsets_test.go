@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // stagingFixture writes one offset of one group, by plain commits and in transactions.
@@ -15,19 +17,19 @@ type stagingFixture struct {
 	number int64
 }
 
-func (f *stagingFixture) nextWrite() ShardWrite {
+func (f *stagingFixture) nextWrite() model.ShardWrite {
 	f.number++
-	return ShardWrite{f.shard, f.number}
+	return model.ShardWrite{Shard: f.shard, Number: f.number}
 }
 
 // transaction returns the row of a transactional id, which it creates if need be.
-func (f *stagingFixture) transaction(id string) Transaction {
-	t, err := f.Transaction(f.t.Context(), id)
+func (f *stagingFixture) transaction(id string) model.Transaction {
+	t, err := f.Transactions.Transaction(f.t.Context(), id)
 	f.ok(err)
 	if t.Version > 0 {
 		return t
 	}
-	f.ok(f.SaveTransaction(f.t.Context(), TransactionChange{Transaction: t}))
+	f.ok(f.Transactions.SaveTransaction(f.t.Context(), model.TransactionChange{Transaction: t}))
 	return f.transaction(id)
 }
 
@@ -35,28 +37,28 @@ func (f *stagingFixture) transaction(id string) Transaction {
 func (f *stagingFixture) step(words string) func() error {
 	ctx, fields := f.t.Context(), strings.Fields(words)
 	offset, _ := strconv.ParseInt(fields[len(fields)-1], 10, 64)
-	at := []GroupOffset{{Topic: f.topic, Partition: 1, Offset: offset}}
+	at := []model.GroupOffset{{Topic: f.topic, Partition: 1, Offset: offset}}
 	w := f.nextWrite()
 	switch fields[1] {
 	case "stages":
-		change := TransactionChange{Transaction: f.transaction(fields[0]), Group: oddGroup, AddOffsets: at}
-		change.Phase = PhaseOngoing
-		return func() error { return f.SaveTransaction(ctx, change) }
+		change := model.TransactionChange{Transaction: f.transaction(fields[0]), Group: oddGroup, AddOffsets: at}
+		change.Phase = model.PhaseOngoing
+		return func() error { return f.Transactions.SaveTransaction(ctx, change) }
 	case "commits", "aborts":
-		change := TransactionChange{Transaction: f.transaction(fields[0]), Decides: true}
-		change.Phase = map[string]Phase{"commits": PhaseCommitted, "aborts": PhaseAborted}[fields[1]]
-		return func() error { return f.SaveTransaction(ctx, change) }
+		change := model.TransactionChange{Transaction: f.transaction(fields[0]), Decides: true}
+		change.Phase = map[string]model.Phase{"commits": model.PhaseCommitted, "aborts": model.PhaseAborted}[fields[1]]
+		return func() error { return f.Transactions.SaveTransaction(ctx, change) }
 	case "writes":
-		commit := OffsetCommit{GroupOffset: at[0], Group: oddGroup, Shard: w.Shard}
-		write := GroupWrite{Number: w.Number, Commits: []OffsetCommit{commit}}
-		return func() error { _, err := f.WriteGroups(ctx, write); return err }
+		commit := model.OffsetCommit{GroupOffset: at[0], Group: oddGroup, Shard: w.Shard}
+		write := model.GroupWrite{Number: w.Number, Commits: []model.OffsetCommit{commit}}
+		return func() error { _, err := f.Groups.WriteGroups(ctx, write); return err }
 	case "deletes":
 		if fields[2] == "group" {
-			return func() error { _, err := f.DeleteGroup(ctx, w, oddGroup); return err }
+			return func() error { _, err := f.Groups.DeleteGroup(ctx, w, oddGroup); return err }
 		}
-		return func() error { return f.DeleteOffsets(ctx, w, oddGroup, at) }
+		return func() error { return f.Offsets.DeleteOffsets(ctx, w, oddGroup, at) }
 	case "expires":
-		return func() error { return f.ExpireOffsets(ctx, w, oddGroup, -time.Hour, nil) }
+		return func() error { return f.Offsets.ExpireOffsets(ctx, w, oddGroup, -time.Hour, nil) }
 	case "moves":
 		f.shard.Epoch, f.number = f.shard.Epoch+1, 0
 		return func() error {
@@ -79,7 +81,7 @@ func (f *stagingFixture) play(history string) {
 
 // offset returns the group's offset, or -1.
 func (f *stagingFixture) offset() int64 {
-	offsets, err := f.FetchOffsets(f.t.Context(), OffsetQuery{Group: oddGroup})
+	offsets, err := f.Offsets.FetchOffsets(f.t.Context(), model.OffsetQuery{Group: oddGroup})
 	f.ok(err)
 	if len(offsets[0]) == 0 {
 		return -1
@@ -167,12 +169,12 @@ func TestAGroupWithOnlyAStagedOffsetCanBeDeleted(t *testing.T) {
 	t.Parallel()
 	f := &stagingFixture{groupFixture: newGroupFixture(t)}
 	f.play("A stages 10")
-	_, err := f.ReadGroup(t.Context(), oddGroup)
+	_, err := f.Groups.ReadGroup(t.Context(), oddGroup)
 	f.ok(err)
-	if found, err := f.DeleteGroup(t.Context(), f.nextWrite(), oddGroup); !found {
+	if found, err := f.Groups.DeleteGroup(t.Context(), f.nextWrite(), oddGroup); !found {
 		t.Errorf("the group was not found: %v", err)
 	}
-	if unstable, err := f.UnstableOffsets(t.Context(), oddGroup); len(unstable) > 0 || err != nil {
+	if unstable, err := f.Transactions.UnstableOffsets(t.Context(), oddGroup); len(unstable) > 0 || err != nil {
 		t.Errorf("the deleted group still waits for %v (%v)", unstable, err)
 	}
 }

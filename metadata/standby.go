@@ -15,7 +15,7 @@ const awaitStandbySQL = `FOR KEY SHARE`
 const lockClusterSQL = `SELECT FROM cluster ` + awaitStandbySQL
 
 // queryDurable returns rows that no failover can take back, at the price of a commit.
-func queryDurable[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+func queryDurable[T any](ctx context.Context, s *connections, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
 	var batch pgx.Batch
 	batch.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
 		found, err = pgx.CollectRows(rows, scan)
@@ -26,7 +26,7 @@ func queryDurable[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], s
 }
 
 // readDurably is queryDurable for several reads, which share the commit.
-func (s *Store) readDurably(ctx context.Context, reads *pgx.Batch) error {
+func (s *connections) readDurably(ctx context.Context, reads *pgx.Batch) error {
 	reads.Queue(lockClusterSQL)
 	return s.pool.SendBatch(ctx, reads).Close()
 }

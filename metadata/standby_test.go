@@ -9,8 +9,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Each case commits something that the standby never gets, and then reads it.
@@ -18,15 +19,15 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 	ctx := t.Context()
 	url := pgtest.StartServer(t, map[string]string{"fsync": "off"}).URL(t)
 	store, err := Open(ctx, url)
-	f := &groupFixture{Store: store, t: t}
+	f := &groupFixture{Database: store, t: t}
 	f.ok(err)
 	defer store.Close()
 	session, err := store.OpenSession(ctx, Registration{Lease: time.Hour})
 	f.ok(err)
 	defer session.Disconnect()
-	f.createOrders(store, []SessionID{session.ID()})
-	f.ok(store.SaveTransaction(ctx, TransactionChange{Transaction: Transaction{ID: "x", Phase: PhaseOngoing}}))
-	layout, err := store.ReadLayout(ctx, 0)
+	f.createOrders(store, []model.SessionID{session.ID()})
+	f.ok(store.Transactions.SaveTransaction(ctx, model.TransactionChange{Transaction: model.Transaction{ID: "x", Phase: model.PhaseOngoing}}))
+	layout, err := store.Leaders.ReadLayout(ctx, 0)
 	f.ok(err)
 
 	cutOff, err := pgx.Connect(ctx, url+"&synchronous_commit=local")
@@ -45,18 +46,18 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		runner.Wait()
 		return waiting
 	}
-	for !waits(func(ctx context.Context) error { _, err := store.NewProducerID(ctx); return err }) {
+	for !waits(func(ctx context.Context) error { _, err := store.Transactions.NewProducerID(ctx); return err }) {
 		continue // The new setting has not reached the connection yet.
 	}
 
 	for change, read := range map[string]func(context.Context) error{
 		`UPDATE cluster SET layout_version = layout_version + 1`: func(ctx context.Context) error {
-			_, err := store.ReadLayout(ctx, layout.Version)
+			_, err := store.Leaders.ReadLayout(ctx, layout.Version)
 			return err
 		},
 		`INSERT INTO transaction_partitions (partition_id, producer_id, serial, transaction_id, commits, marker_epoch)
 		 SELECT id, 1, 1, 'x', true, 0 FROM partitions`: func(ctx context.Context) error {
-			_, err := session.OwedMarkers(ctx, 10)
+			_, err := session.Transactions.OwedMarkers(ctx, 10)
 			return err
 		},
 	} {
@@ -71,14 +72,14 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 	}
 	for name, call := range map[string]func(context.Context) error{
 		"FetchOffsets": func(ctx context.Context) error {
-			_, err := store.FetchOffsets(ctx, OffsetQuery{Group: "g"})
+			_, err := store.Offsets.FetchOffsets(ctx, model.OffsetQuery{Group: "g"})
 			return err
 		},
-		"UnstableOffsets": func(ctx context.Context) error { _, err := store.UnstableOffsets(ctx, "g"); return err },
-		"SurveysOf":       func(ctx context.Context) error { _, err := store.SurveysOf(ctx, nil); return err },
-		"ReadAccess":      func(ctx context.Context) error { _, err := store.ReadAccess(ctx); return err },
+		"UnstableOffsets": func(ctx context.Context) error { _, err := store.Transactions.UnstableOffsets(ctx, "g"); return err },
+		"SurveysOf":       func(ctx context.Context) error { _, err := store.Compaction.SurveysOf(ctx, nil); return err },
+		"ReadAccess":      func(ctx context.Context) error { _, err := store.Access.ReadAccess(ctx); return err },
 		"ChangeAccess": func(ctx context.Context) error {
-			return store.ChangeAccess(ctx, func(*access.Policy) AccessChange { return AccessChange{} })
+			return store.Access.ChangeAccess(ctx, func(*access.Policy) model.AccessChange { return model.AccessChange{} })
 		},
 	} {
 		if !waits(call) {
@@ -89,19 +90,19 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 
 func TestRaceFailoverTakesBackATransactionsVersion(t *testing.T) {
 	f := newGroupFixture(t)
-	save := func(row Transaction) Transaction {
-		f.ok(f.SaveTransaction(t.Context(), TransactionChange{Transaction: row}))
-		saved, err := f.Transaction(t.Context(), row.ID)
+	save := func(row model.Transaction) model.Transaction {
+		f.ok(f.Transactions.SaveTransaction(t.Context(), model.TransactionChange{Transaction: row}))
+		saved, err := f.Transactions.Transaction(t.Context(), row.ID)
 		f.ok(err)
 		return saved
 	}
-	replicated := save(Transaction{ID: "x", Phase: PhaseOngoing})
+	replicated := save(model.Transaction{ID: "x", Phase: model.PhaseOngoing})
 	f.exec(`CREATE TABLE standby AS TABLE transactions`)
 	takenBack := save(replicated)
 	f.exec(`UPDATE transactions SET version = (SELECT version FROM standby)`)
 	save(replicated)
 
-	if err := f.SaveTransaction(t.Context(), TransactionChange{Transaction: takenBack}); !errors.Is(err, ErrTransactionChanged) {
+	if err := f.Transactions.SaveTransaction(t.Context(), model.TransactionChange{Transaction: takenBack}); !errors.Is(err, model.ErrTransactionChanged) {
 		t.Errorf("a change to a row that the failover took back: %v", err)
 	}
 }

@@ -7,8 +7,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // databaseWith returns the URL of a new database, after statements that name it "%s".
@@ -51,13 +52,13 @@ func TestNamesSurviveTheServersDefaults(t *testing.T) {
 			}
 			defer store.Close()
 			quota := access.Quota{Entity: access.Entity{UserKind: access.Named, User: "Ада"}, Key: access.FetchRate, Rate: 1}
-			err = store.ChangeAccess(t.Context(), func(*access.Policy) AccessChange {
-				return AccessChange{Put: access.State{Quotas: []access.Quota{quota}}}
+			err = store.Access.ChangeAccess(t.Context(), func(*access.Policy) model.AccessChange {
+				return model.AccessChange{Put: access.State{Quotas: []access.Quota{quota}}}
 			})
 			if err != nil {
 				t.Fatal(err)
 			}
-			if state, err := store.ReadAccess(t.Context()); err != nil || len(state.Quotas) != 1 || state.Quotas[0] != quota {
+			if state, err := store.Access.ReadAccess(t.Context()); err != nil || len(state.Quotas) != 1 || state.Quotas[0] != quota {
 				t.Errorf("read %+v, %v", state.Quotas, err)
 			}
 		})

@@ -6,17 +6,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-)
 
-// Swap replaces adjoining segments of one partition by one that covers the same
-// offsets, in a new object.
-type Swap struct {
-	Inputs []DatedSegment
-	Output Segment
-	Object Object
-	// DroppedAborts are the offsets of the abort markers that Output lacks.
-	DroppedAborts []int64
-}
+	"github.com/varvelog/varve/metadata/model"
+)
 
 // A row never returns to an object that it has left, so the keys say whether the
 // inputs are still there. The ceiling is the last input's, so it does not fall.
@@ -45,16 +37,16 @@ SELECT EXISTS (TABLE added) OR EXISTS (SELECT FROM segments WHERE object_key = $
 // SwapSegments applies each swap whose inputs are all still there, and reports
 // which it applied. Objects left without a segment, the losers' own included,
 // are queued for deletion. After any error but ErrFenced, it may be called again.
-func (s *Session) SwapSegments(ctx context.Context, swaps []Swap) ([]bool, error) {
+func (s CompactionStore) SwapSegments(ctx context.Context, swaps []model.Swap) ([]bool, error) {
 	won := make([]bool, len(swaps))
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		var batch pgx.Batch
-		batch.Queue(lockPartitionsSQL, column(swaps, func(w Swap) int64 { return w.Output.Partition }))
-		queueObjects(&batch, column(swaps, func(w Swap) Object { return w.Object }))
+		batch.Queue(lockPartitionsSQL, column(swaps, func(w model.Swap) int64 { return w.Output.Partition }))
+		queueObjects(&batch, column(swaps, func(w model.Swap) model.Object { return w.Object }))
 		var touched []string
 		for i, w := range swaps {
-			out, keys := w.Output, column(w.Inputs, func(d DatedSegment) string { return d.ObjectKey })
-			batch.Queue(swapSQL, out.Partition, column(w.Inputs, func(d DatedSegment) int64 { return d.End }), keys,
+			out, keys := w.Output, column(w.Inputs, func(d model.DatedSegment) string { return d.ObjectKey })
+			batch.Queue(swapSQL, out.Partition, column(w.Inputs, func(d model.DatedSegment) int64 { return d.End }), keys,
 				out.Base, out.End, out.Generation, out.MaxTimestamp, out.ObjectKey, out.Position, out.Size,
 				out.IndexPosition, out.IndexSize, w.DroppedAborts,
 			).QueryRow(func(row pgx.Row) error { return row.Scan(&won[i]) })
@@ -75,7 +67,7 @@ func (s *Session) SwapSegments(ctx context.Context, swaps []Swap) ([]bool, error
 
 // PostponeObject has jobs leave a damaged object alone for a while. It reports
 // false if the object is no longer in use, which explains its absence.
-func (s *Store) PostponeObject(ctx context.Context, key string, pause time.Duration) (bool, error) {
+func (s CompactionStore) PostponeObject(ctx context.Context, key string, pause time.Duration) (bool, error) {
 	tag, err := s.pool.Exec(ctx, `UPDATE objects SET postponed_until = now() + $2 WHERE key = $1`, key, pause)
 	if err != nil {
 		return false, fmt.Errorf("set a damaged object aside: %w", err)
@@ -83,20 +75,13 @@ func (s *Store) PostponeObject(ctx context.Context, key string, pause time.Durat
 	return tag.RowsAffected() == 1, nil
 }
 
-// LivePack is an object that segments share.
-type LivePack struct {
-	Key  string
-	Size int64
-	Age  time.Duration
-}
-
 // LivePacks returns, oldest first, up to limit objects whose keys begin with
 // folder, less those that are postponed.
-func (s *Store) LivePacks(ctx context.Context, folder string, limit int) ([]LivePack, error) {
+func (s CompactionStore) LivePacks(ctx context.Context, folder string, limit int) ([]model.LivePack, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT key, size, now() - created_at FROM objects
  WHERE key > $1 AND key < $1 || '~' AND postponed_until <= now() ORDER BY key LIMIT $2`, folder, limit)
-	packs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[LivePack])
+	packs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.LivePack])
 	if err != nil {
 		return nil, fmt.Errorf("list the packs: %w", err)
 	}
@@ -105,7 +90,7 @@ SELECT key, size, now() - created_at FROM objects
 
 // SegmentsInObject returns the segments of an object that readers may still ask
 // for, in the order of their bytes.
-func (s *Store) SegmentsInObject(ctx context.Context, key string) ([]DatedSegment, error) {
+func (s CompactionStore) SegmentsInObject(ctx context.Context, key string) ([]model.DatedSegment, error) {
 	return s.queryDated(ctx, `
  WHERE object_key = $1 AND EXISTS (
        SELECT FROM partitions p JOIN topics t ON t.id = p.topic_id

@@ -6,61 +6,30 @@ import (
 	"math"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
-
-// Checkpoint is a partition's row: its leader, and its state at TieredEnd.
-type Checkpoint struct {
-	Seat
-	TieredEnd    int64
-	LongestAbort int64
-	ReplayFrom   int64
-	ReleasedEnd  int64
-}
-
-// JournalRow is a committed flush without its bytes, and with only the ranges
-// that a takeover needs.
-type JournalRow struct {
-	ID int64
-	// ObjectKey is empty if the bytes are inline.
-	ObjectKey string
-	// Size counts the bytes of all the row's ranges, needed or not.
-	Size   int64
-	Ranges []PlacedRange
-}
-
-// PlacedRange is a range with the position of its bytes within the flush.
-type PlacedRange struct {
-	Range
-	Position int64
-}
-
-// Takeover is what a new leader needs to rebuild the logs of some partitions.
-type Takeover struct {
-	Checkpoints map[int64]Checkpoint
-	// Journal holds the ranges above the checkpoints, in commit order.
-	Journal []JournalRow
-}
 
 // ReadTakeover reads the partitions' checkpoints and the journal above them in
 // one snapshot. Call it after the new epoch has committed: from then on no
 // other session can checkpoint them, so the rows that it names stay.
-func (s *Store) ReadTakeover(ctx context.Context, partitions []int64) (Takeover, error) {
+func (s CheckpointStore) ReadTakeover(ctx context.Context, partitions []int64) (model.Takeover, error) {
 	return s.ReadTakeoverAndProducers(ctx, partitions, nil)
 }
 
 // ReadTakeoverAndProducers is ReadTakeover that also gives restore, unless it is
 // nil, the producers as of those checkpoints. A partition's snapshot comes first,
 // and then the parts of its archive.
-func (s *Store) ReadTakeoverAndProducers(
-	ctx context.Context, partitions []int64, restore func(StoredProducers),
-) (Takeover, error) {
-	t := Takeover{Checkpoints: make(map[int64]Checkpoint, len(partitions))}
+func (s CheckpointStore) ReadTakeoverAndProducers(
+	ctx context.Context, partitions []int64, restore func(model.StoredProducers),
+) (model.Takeover, error) {
+	t := model.Takeover{Checkpoints: make(map[int64]model.Checkpoint, len(partitions))}
 	err := s.inSnapshot(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `
 SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoch,
        tiered_end, longest_abort, replay_from, released_end
   FROM partitions WHERE id = ANY($1)`, partitions)
-		checkpoints, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Checkpoint])
+		checkpoints, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Checkpoint])
 		if err != nil {
 			return err
 		}
@@ -74,15 +43,15 @@ SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoc
 			t.Checkpoints[c.ID] = c
 			replayFrom = min(replayFrom, c.ReplayFrom)
 		}
-		return t.readJournal(ctx, tx, replayFrom)
+		return readJournal(ctx, tx, &t, replayFrom)
 	})
 	if err != nil {
-		return Takeover{}, fmt.Errorf("read the checkpoints and journal of %d partitions: %w", len(partitions), err)
+		return model.Takeover{}, fmt.Errorf("read the checkpoints and journal of %d partitions: %w", len(partitions), err)
 	}
 	return t, nil
 }
 
-func (t *Takeover) readJournal(ctx context.Context, tx pgx.Tx, from int64) error {
+func readJournal(ctx context.Context, tx pgx.Tx, t *model.Takeover, from int64) error {
 	rows, _ := tx.Query(ctx, `
 SELECT id, format, coalesce(object_key, ''), partition_ids, base_offsets, end_offsets, sizes
   FROM journal WHERE id >= $1 ORDER BY id`, from)
@@ -94,10 +63,11 @@ SELECT id, format, coalesce(object_key, ''), partition_ids, base_offsets, end_of
 		sizes                   []int32
 	)
 	_, err := pgx.ForEachRow(rows, []any{&id, &format, &key, &partitions, &bases, &ends, &sizes}, func() error {
-		row := JournalRow{ID: id, ObjectKey: key}
+		row := model.JournalRow{ID: id, ObjectKey: key}
 		for i, partition := range partitions {
 			if c, wanted := t.Checkpoints[partition]; wanted && ends[i] > c.TieredEnd {
-				row.Ranges = append(row.Ranges, PlacedRange{Range{partition, bases[i], ends[i], sizes[i]}, row.Size})
+				offsets := model.Range{Partition: partition, Base: bases[i], End: ends[i], Size: sizes[i]}
+				row.Ranges = append(row.Ranges, model.PlacedRange{Range: offsets, Position: row.Size})
 			}
 			row.Size += int64(sizes[i])
 		}

@@ -5,14 +5,9 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-)
 
-// Tiers says where a partition's records are: in the bucket from Start to
-// TieredEnd, and hot from there to End, which is the committed end.
-type Tiers struct {
-	Start, TieredEnd, End int64
-	BucketBytes, HotBytes int64
-}
+	"github.com/varvelog/varve/metadata/model"
+)
 
 const tiersSQL = `
 WITH asked AS (
@@ -31,13 +26,13 @@ SELECT id, log_start, greatest(log_start, tiered_end), greatest(log_start, tiere
 
 // ReadTiers returns the tiers of partitions by their ids, whoever leads them.
 // Without withBytes, it leaves the sizes at zero and reads no segments.
-func (s *Store) ReadTiers(ctx context.Context, partitions []int64, withBytes bool) (map[int64]Tiers, error) {
-	tiers := make(map[int64]Tiers, len(partitions))
+func (s StatisticsStore) ReadTiers(ctx context.Context, partitions []int64, withBytes bool) (map[int64]model.Tiers, error) {
+	tiers := make(map[int64]model.Tiers, len(partitions))
 	if len(partitions) == 0 {
 		return tiers, nil
 	}
 	var id int64
-	var t Tiers
+	var t model.Tiers
 	rows, _ := s.pool.Query(ctx, tiersSQL, partitions, withBytes)
 	_, err := pgx.ForEachRow(rows, []any{&id, &t.Start, &t.TieredEnd, &t.End, &t.BucketBytes, &t.HotBytes}, func() error {
 		tiers[id] = t
@@ -49,18 +44,9 @@ func (s *Store) ReadTiers(ctx context.Context, partitions []int64, withBytes boo
 	return tiers, nil
 }
 
-// Holdings is what the bucket holds for the log, not counting the journal's
-// objects or those that await deletion.
-type Holdings struct {
-	// Objects counts data objects, and Bytes includes their indexes.
-	Objects, Bytes int64
-	// ByTopic is the bytes of each topic's segments.
-	ByTopic map[TopicID]int64
-}
-
 // ReadHoldings adds up every object and segment.
-func (s *Store) ReadHoldings(ctx context.Context) (Holdings, error) {
-	h := Holdings{ByTopic: map[TopicID]int64{}}
+func (s StatisticsStore) ReadHoldings(ctx context.Context) (model.Holdings, error) {
+	h := model.Holdings{ByTopic: map[model.TopicID]int64{}}
 	var batch pgx.Batch
 	batch.Queue(`SELECT count(*), coalesce(sum(size), 0)::bigint FROM objects`).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&h.Objects, &h.Bytes)
@@ -68,7 +54,7 @@ func (s *Store) ReadHoldings(ctx context.Context) (Holdings, error) {
 	batch.Queue(`
 SELECT topic_id, sum(size)::bigint, sum(index_size)::bigint
   FROM segments JOIN partitions ON id = partition_id GROUP BY topic_id`).Query(func(rows pgx.Rows) error {
-		var topic TopicID
+		var topic model.TopicID
 		var size, indexSize int64
 		_, err := pgx.ForEachRow(rows, []any{&topic, &size, &indexSize}, func() error {
 			h.ByTopic[topic] = size
@@ -78,7 +64,7 @@ SELECT topic_id, sum(size)::bigint, sum(index_size)::bigint
 		return err
 	})
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return Holdings{}, fmt.Errorf("add up the bucket's objects: %w", err)
+		return model.Holdings{}, fmt.Errorf("add up the bucket's objects: %w", err)
 	}
 	return h, nil
 }

@@ -5,15 +5,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
-
-// SettingsChange replaces a topic's overrides by what Edit makes of the current
-// ones. An error from Edit refuses the topic.
-type SettingsChange struct {
-	Topic TopicID
-	Edit  func(overrides map[string]string) (map[string]string, error)
-}
 
 const storeSettingsSQL = `
 UPDATE topics t SET overrides = n.overrides, default_retention_ms = n.default_retention_ms, layout_version = $4
@@ -22,18 +16,18 @@ UPDATE topics t SET overrides = n.overrides, default_retention_ms = n.default_re
 // AlterTopics changes the settings of distinct live topics in one transaction,
 // and returns an error or nil for each. A topic that loses its override of
 // retention.ms takes defaultRetentionMs.
-func (s *Store) AlterTopics(ctx context.Context, changes []SettingsChange, defaultRetentionMs int64) []error {
+func (s TopicStore) AlterTopics(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
 	return s.changeTopics(ctx, "alter", len(changes), func(tx pgx.Tx, version int64, refusals []error) error {
-		current, err := readSettings(ctx, tx, column(changes, func(c SettingsChange) TopicID { return c.Topic }))
+		current, err := readSettings(ctx, tx, column(changes, func(c model.SettingsChange) model.TopicID { return c.Topic }))
 		if err != nil {
 			return err
 		}
-		var topics []TopicID
+		var topics []model.TopicID
 		var edited []topicconfig.Stored
 		for i, change := range changes {
 			stored, live := current[change.Topic]
 			if !live {
-				refusals[i] = ErrUnknownTopic
+				refusals[i] = model.ErrUnknownTopic
 				continue
 			}
 			var overrides map[string]string
@@ -49,13 +43,13 @@ func (s *Store) AlterTopics(ctx context.Context, changes []SettingsChange, defau
 	})
 }
 
-func readSettings(ctx context.Context, tx pgx.Tx, topics []TopicID) (map[TopicID]topicconfig.Stored, error) {
+func readSettings(ctx context.Context, tx pgx.Tx, topics []model.TopicID) (map[model.TopicID]topicconfig.Stored, error) {
 	rows, _ := tx.Query(ctx, `
 SELECT id, overrides, default_retention_ms FROM topics WHERE id = ANY($1) AND deleted_at IS NULL`, topics)
 	defer rows.Close()
-	settings := map[TopicID]topicconfig.Stored{}
+	settings := map[model.TopicID]topicconfig.Stored{}
 	for rows.Next() {
-		var id TopicID
+		var id model.TopicID
 		var stored topicconfig.Stored
 		if err := rows.Scan(&id, &stored.Values, &stored.DefaultRetentionMs); err != nil {
 			return nil, err
@@ -67,7 +61,7 @@ SELECT id, overrides, default_retention_ms FROM topics WHERE id = ANY($1) AND de
 
 // SetReplicationFactors gives each of some distinct live topics its factor, in
 // one transaction, and returns an error or nil for each.
-func (s *Store) SetReplicationFactors(ctx context.Context, topics []TopicID, factors []int16) []error {
+func (s TopicStore) SetReplicationFactors(ctx context.Context, topics []model.TopicID, factors []int16) []error {
 	return s.updateLiveTopics(ctx, "reassign", topics, `
 UPDATE topics t SET layout_version = $1, replication_factor = n.factor
   FROM unnest($2::uuid[], $3::smallint[]) AS n(id, factor) WHERE t.id = n.id AND t.deleted_at IS NULL RETURNING t.id`,

@@ -8,35 +8,21 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/varvelog/varve/metadata/topicconfig"
+	"github.com/varvelog/varve/metadata/model"
 )
+
+// TopicStore creates, changes and deletes topics.
+type TopicStore struct{ *connections }
 
 // The methods here change many distinct topics in one transaction, whose round
 // trips do not depend on their number. Each returns an error or nil for each
 // topic, and a topic that is refused does not hold back the others.
 
-// Every broker holds every topic and partition in memory.
-const (
-	maxTopics     = 50_000
-	maxPartitions = 200_000
-)
-
-// Refusals of a change to a topic. None of them changes anything.
-var (
-	ErrTopicExists    = errors.New("the topic already exists")
-	ErrTopicDeleting  = errors.New("a topic of that name is still being deleted")
-	ErrUnknownTopic   = errors.New("no such topic")
-	ErrPartitionCount = errors.New("the topic's partition count has changed")
-
-	ErrTooManyTopics     = fmt.Errorf("a cluster holds at most %d topics", maxTopics)
-	ErrTooManyPartitions = fmt.Errorf("a cluster holds at most %d partitions", maxPartitions)
-)
-
 // errAllRefused rolls back a change of the layout that has changed nothing.
 var errAllRefused = errors.New("every topic was refused")
 
 // changeTopics is changeLayout for count topics. change fills in the refusals.
-func (s *Store) changeTopics(
+func (s *connections) changeTopics(
 	ctx context.Context, verb string, count int, change func(tx pgx.Tx, version int64, refusals []error) error,
 ) []error {
 	if count == 0 {
@@ -56,16 +42,6 @@ func (s *Store) changeTopics(
 	return refusals
 }
 
-// NewTopic is a topic to create, with one partition for each of Leaders.
-type NewTopic struct {
-	ID       TopicID
-	Name     string
-	Settings topicconfig.Stored
-	// ReplicationFactor counts as 1 if it is left at 0.
-	ReplicationFactor int16
-	Leaders           []SessionID
-}
-
 // A leader that has not yet heard of a deletion would acknowledge records sent
 // to the name, so the name stays taken until each has released or been fenced.
 const takenNamesSQL = `
@@ -82,13 +58,13 @@ SELECT id, name, overrides, default_retention_ms, nullif(factor, 0), $6
     AS n(id, name, overrides, default_retention_ms, factor)`
 
 // CreateTopics adds topics.
-func (s *Store) CreateTopics(ctx context.Context, topics []NewTopic) []error {
+func (s TopicStore) CreateTopics(ctx context.Context, topics []model.NewTopic) []error {
 	return s.changeTopics(ctx, "create", len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
 		taken, room, err := readNamesAndRoom(ctx, tx, topics)
 		if err != nil {
 			return err
 		}
-		var accepted []NewTopic
+		var accepted []model.NewTopic
 		for i, t := range topics {
 			if refusals[i] = taken[t.Name]; refusals[i] == nil {
 				refusals[i] = room.take(1, len(t.Leaders))
@@ -99,34 +75,34 @@ func (s *Store) CreateTopics(ctx context.Context, topics []NewTopic) []error {
 		}
 		var batch pgx.Batch
 		batch.Queue(insertTopicsSQL,
-			column(accepted, func(t NewTopic) [16]byte { return t.ID }),
-			column(accepted, func(t NewTopic) string { return t.Name }),
-			column(accepted, func(t NewTopic) map[string]string { return t.Settings.Values }),
-			column(accepted, func(t NewTopic) *int64 { return t.Settings.DefaultRetentionMs }),
-			column(accepted, func(t NewTopic) int16 { return t.ReplicationFactor }), version)
-		queuePartitions(&batch, column(accepted, func(t NewTopic) Growth {
-			return Growth{Topic: t.ID, Leaders: t.Leaders}
+			column(accepted, func(t model.NewTopic) [16]byte { return t.ID }),
+			column(accepted, func(t model.NewTopic) string { return t.Name }),
+			column(accepted, func(t model.NewTopic) map[string]string { return t.Settings.Values }),
+			column(accepted, func(t model.NewTopic) *int64 { return t.Settings.DefaultRetentionMs }),
+			column(accepted, func(t model.NewTopic) int16 { return t.ReplicationFactor }), version)
+		queuePartitions(&batch, column(accepted, func(t model.NewTopic) model.Growth {
+			return model.Growth{Topic: t.ID, Leaders: t.Leaders}
 		}))
 		return tx.SendBatch(ctx, &batch).Close()
 	})
 }
 
 // readNamesAndRoom returns the refusal for each name that is taken.
-func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []NewTopic) (map[string]error, *topicRoom, error) {
+func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []model.NewTopic) (map[string]error, *topicRoom, error) {
 	partitions := 0
 	for _, t := range topics {
 		partitions += len(t.Leaders)
 	}
-	names, taken := column(topics, func(t NewTopic) string { return t.Name }), map[string]error{}
+	names, taken := column(topics, func(t model.NewTopic) string { return t.Name }), map[string]error{}
 	var batch pgx.Batch
 	batch.Queue(takenNamesSQL, names).Query(func(rows pgx.Rows) error {
 		var name string
 		var live bool
 		_, err := pgx.ForEachRow(rows, []any{&name, &live}, func() error {
 			if live {
-				taken[name] = ErrTopicExists
+				taken[name] = model.ErrTopicExists
 			} else if taken[name] == nil {
-				taken[name] = ErrTopicDeleting
+				taken[name] = model.ErrTopicDeleting
 			}
 			return nil
 		})
@@ -151,7 +127,7 @@ SELECT $3 - CASE WHEN made + $1 <= $3 THEN made ELSE (SELECT count(*) FROM topic
 // exact for up to the given numbers, since changes of the layout take turns.
 func queueTopicRoom(batch *pgx.Batch, topics, partitions int) *topicRoom {
 	room := new(topicRoom)
-	batch.Queue(topicRoomSQL, topics, partitions, maxTopics, maxPartitions).QueryRow(func(row pgx.Row) error {
+	batch.Queue(topicRoomSQL, topics, partitions, model.MaxTopics, model.MaxPartitions).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&room.topics, &room.partitions)
 	})
 	return room
@@ -160,20 +136,12 @@ func queueTopicRoom(batch *pgx.Batch, topics, partitions int) *topicRoom {
 func (r *topicRoom) take(topics, partitions int) error {
 	switch {
 	case topics > r.topics:
-		return ErrTooManyTopics
+		return model.ErrTooManyTopics
 	case partitions > r.partitions:
-		return ErrTooManyPartitions
+		return model.ErrTooManyPartitions
 	}
 	r.topics, r.partitions = r.topics-topics, r.partitions-partitions
 	return nil
-}
-
-// Growth appends one partition for each of Leaders to a topic that has exactly
-// Current partitions.
-type Growth struct {
-	Topic   TopicID
-	Current int
-	Leaders []SessionID
 }
 
 // Where the name is reused, a producer may carry its sequence numbers over from
@@ -187,7 +155,7 @@ SELECT topic, index, nullif(leader, '00000000-0000-0000-0000-000000000000'),
                         WHERE old.name = (SELECT name FROM topics WHERE id = n.topic) AND old.deleted_at IS NOT NULL))
   FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS n(topic, index, leader)`
 
-func queuePartitions(batch *pgx.Batch, growths []Growth) {
+func queuePartitions(batch *pgx.Batch, growths []model.Growth) {
 	var topics, leaders [][16]byte
 	var indexes []int
 	for _, g := range growths {
@@ -204,8 +172,8 @@ SELECT (SELECT (SELECT count(*) FROM partitions WHERE topic_id = t.id) FROM topi
   FROM unnest($1::uuid[]) WITH ORDINALITY AS asked(id, place) ORDER BY place`
 
 // AddPartitions grows live topics.
-func (s *Store) AddPartitions(ctx context.Context, growths []Growth) []error {
-	topicOf := func(g Growth) [16]byte { return g.Topic }
+func (s TopicStore) AddPartitions(ctx context.Context, growths []model.Growth) []error {
+	topicOf := func(g model.Growth) [16]byte { return g.Topic }
 	added := 0
 	for _, g := range growths {
 		added += len(g.Leaders)
@@ -221,13 +189,13 @@ func (s *Store) AddPartitions(ctx context.Context, growths []Growth) []error {
 		if err := tx.SendBatch(ctx, &reads).Close(); err != nil {
 			return err
 		}
-		var accepted []Growth
+		var accepted []model.Growth
 		for i, g := range growths {
 			switch {
 			case counts[i] == nil:
-				refusals[i] = ErrUnknownTopic
+				refusals[i] = model.ErrUnknownTopic
 			case *counts[i] != g.Current:
-				refusals[i] = ErrPartitionCount
+				refusals[i] = model.ErrPartitionCount
 			default:
 				refusals[i] = room.take(0, len(g.Leaders))
 			}
@@ -244,22 +212,22 @@ func (s *Store) AddPartitions(ctx context.Context, growths []Growth) []error {
 
 // DeleteTopics marks live topics as deleted. Their leaders then release them,
 // and their rows and objects go in the background.
-func (s *Store) DeleteTopics(ctx context.Context, topics []TopicID) []error {
+func (s TopicStore) DeleteTopics(ctx context.Context, topics []model.TopicID) []error {
 	return s.updateLiveTopics(ctx, "delete", topics, `
 UPDATE topics SET layout_version = $1, deleted_at = now() WHERE id = ANY($2) AND deleted_at IS NULL RETURNING id`)
 }
 
 // updateLiveTopics runs an update that takes the layout's version, the topics'
 // ids and then args. It refuses the topics whose ids the update does not return.
-func (s *Store) updateLiveTopics(ctx context.Context, verb string, topics []TopicID, sql string, args ...any) []error {
+func (s TopicStore) updateLiveTopics(ctx context.Context, verb string, topics []model.TopicID, sql string, args ...any) []error {
 	return s.changeTopics(ctx, verb, len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
-		updated := map[TopicID]bool{}
-		var id TopicID
+		updated := map[model.TopicID]bool{}
+		var id model.TopicID
 		rows, _ := tx.Query(ctx, sql, append([]any{version, topics}, args...)...)
 		_, err := pgx.ForEachRow(rows, []any{&id}, func() error { updated[id] = true; return nil })
 		for i, topic := range topics {
 			if !updated[topic] {
-				refusals[i] = ErrUnknownTopic
+				refusals[i] = model.ErrUnknownTopic
 			}
 		}
 		return err

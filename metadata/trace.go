@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/varvelog/varve/internal/metrics"
+	"github.com/varvelog/varve/base/metrics"
 )
 
 // tracer times the statements of one pool.

@@ -2,60 +2,16 @@ package metadata
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// ErrTransactionChanged means that the row is no longer the one that was read.
-var ErrTransactionChanged = errors.New("the transaction has changed")
-
-// maxTransactionalIDs is held against Postgres's own estimate, which costs no scan.
-const maxTransactionalIDs = 1_000_000
-
-// ErrTooManyTransactions refuses a new transactional id until unused ones have expired.
-var ErrTooManyTransactions = fmt.Errorf("a cluster holds about %d transactional ids at most", maxTransactionalIDs)
-
-// Phase is the stored state of a transactional id.
-type Phase string
-
-// A decided transaction is complete once it has no partitions left.
-const (
-	PhaseEmpty     Phase = "empty"
-	PhaseOngoing   Phase = "ongoing"
-	PhaseCommitted Phase = "committed"
-	PhaseAborted   Phase = "aborted"
-)
-
-// Producer is one epoch of one producer id.
-type Producer struct {
-	ID    int64
-	Epoch int16
-}
-
-// NoProducer is the value that Kafka uses for none.
-var NoProducer = Producer{ID: -1, Epoch: -1}
-
-// Transaction is a transactional id and its latest transaction.
-type Transaction struct {
-	ID string
-	// Version is 0 if the id has no row.
-	Version  int64
-	Producer Producer
-	// Previous may repeat the request that last raised the epoch.
-	Previous  Producer
-	TimeoutMs int32
-	Phase     Phase
-	Serial    int64
-	// HasOffsets says that consumer offsets have been announced.
-	HasOffsets bool
-	// StartedAt is in Unix milliseconds, or -1.
-	StartedAt int64
-	// Partitions are those of live topics that have no marker yet.
-	Partitions []int64
-}
+// TransactionStore keeps transactions and hands out producer ids.
+type TransactionStore struct{ *connections }
 
 const livePartitionsSQL = `transaction_partitions tp
        JOIN partitions p ON p.id = tp.partition_id JOIN topics ON topics.id = p.topic_id AND topics.deleted_at IS NULL`
@@ -66,9 +22,9 @@ SELECT id, version, producer_id, producer_epoch, previous_id, previous_epoch, ti
        ARRAY(SELECT tp.partition_id FROM ` + livePartitionsSQL + ` WHERE tp.transaction_id = t.id)
   FROM transactions t `
 
-func (s *Store) queryTransactions(ctx context.Context, where string, args ...any) ([]Transaction, error) {
+func (s TransactionStore) queryTransactions(ctx context.Context, where string, args ...any) ([]model.Transaction, error) {
 	rows, _ := s.pool.Query(ctx, selectTransactionsSQL+where, args...)
-	found, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t Transaction, err error) {
+	found, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t model.Transaction, err error) {
 		var id []byte
 		err = row.Scan(&id, &t.Version, &t.Producer.ID, &t.Producer.Epoch, &t.Previous.ID, &t.Previous.Epoch,
 			&t.TimeoutMs, &t.Phase, &t.Serial, &t.HasOffsets, &t.StartedAt, &t.Partitions)
@@ -82,36 +38,23 @@ func (s *Store) queryTransactions(ctx context.Context, where string, args ...any
 }
 
 // Transaction returns the id's row, or one of version 0 if it has none.
-func (s *Store) Transaction(ctx context.Context, id string) (Transaction, error) {
+func (s TransactionStore) Transaction(ctx context.Context, id string) (model.Transaction, error) {
 	found, err := s.queryTransactions(ctx, `WHERE id = $1`, []byte(id))
 	if len(found) == 0 {
-		return Transaction{ID: id, Producer: NoProducer, Previous: NoProducer, Phase: PhaseEmpty, StartedAt: -1}, err
+		return model.Transaction{ID: id, Producer: model.NoProducer, Previous: model.NoProducer, Phase: model.PhaseEmpty, StartedAt: -1}, err
 	}
 	return found[0], nil
 }
 
 // TransactionsAfter returns up to limit rows whose ids follow after, in order.
-func (s *Store) TransactionsAfter(ctx context.Context, after string, limit int) ([]Transaction, error) {
+func (s TransactionStore) TransactionsAfter(ctx context.Context, after string, limit int) ([]model.Transaction, error) {
 	return s.queryTransactions(ctx, `WHERE id > $1 ORDER BY id LIMIT $2`, []byte(after), limit)
 }
 
 // OverdueTransactions returns up to limit that have been open past their timeout.
-func (s *Store) OverdueTransactions(ctx context.Context, limit int) ([]Transaction, error) {
+func (s TransactionStore) OverdueTransactions(ctx context.Context, limit int) ([]model.Transaction, error) {
 	return s.queryTransactions(ctx,
 		`WHERE phase = 'ongoing' AND started_at + timeout_ms * interval '1 ms' < now() LIMIT $1`, limit)
-}
-
-// TransactionChange is a transaction's next state, and what comes with it.
-type TransactionChange struct {
-	// Transaction has the version that was read.
-	Transaction
-	// AddPartitions and AddOffsets go with the ongoing phase.
-	AddPartitions []int64
-	Group         string
-	AddOffsets    []GroupOffset
-	// Decides says that the phase has just left ongoing, with markers of that epoch.
-	Decides     bool
-	MarkerEpoch int16
 }
 
 // Whatever follows reads saved, so it happens only if the version matched. Each
@@ -172,7 +115,7 @@ INSERT INTO transactions (id, version, producer_id, producer_epoch, previous_id,
 VALUES ($1, $2 + 1, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING`
 
 // SaveTransaction makes the change in one statement, or returns ErrTransactionChanged.
-func (s *Store) SaveTransaction(ctx context.Context, c TransactionChange) error {
+func (s TransactionStore) SaveTransaction(ctx context.Context, c model.TransactionChange) error {
 	args := []any{
 		[]byte(c.ID), c.Version, c.Producer.ID, c.Producer.Epoch, c.Previous.ID, c.Previous.Epoch,
 		c.TimeoutMs, c.Phase, c.Serial, c.HasOffsets,
@@ -183,11 +126,11 @@ func (s *Store) SaveTransaction(ctx context.Context, c TransactionChange) error 
 		sql, args = decideTransactionSQL, append(args, c.MarkerEpoch)
 	case c.Version > 0:
 		sql, args = extendTransactionSQL, append(args, c.AddPartitions, []byte(c.Group),
-			column(c.AddOffsets, func(o GroupOffset) [16]byte { return o.Topic }),
-			column(c.AddOffsets, func(o GroupOffset) int32 { return o.Partition }),
-			column(c.AddOffsets, func(o GroupOffset) int64 { return o.Offset }),
-			column(c.AddOffsets, func(o GroupOffset) int32 { return o.LeaderEpoch }),
-			column(c.AddOffsets, func(o GroupOffset) []byte { return []byte(o.Metadata) }))
+			column(c.AddOffsets, func(o model.GroupOffset) [16]byte { return o.Topic }),
+			column(c.AddOffsets, func(o model.GroupOffset) int32 { return o.Partition }),
+			column(c.AddOffsets, func(o model.GroupOffset) int64 { return o.Offset }),
+			column(c.AddOffsets, func(o model.GroupOffset) int32 { return o.LeaderEpoch }),
+			column(c.AddOffsets, func(o model.GroupOffset) []byte { return []byte(o.Metadata) }))
 	default:
 		if err := s.checkRoomForTransaction(ctx); err != nil {
 			return err
@@ -198,33 +141,27 @@ func (s *Store) SaveTransaction(ctx context.Context, c TransactionChange) error 
 		return fmt.Errorf("save transaction %q: %w", c.ID, err)
 	}
 	if tag.RowsAffected() == 0 {
-		return ErrTransactionChanged
+		return model.ErrTransactionChanged
 	}
 	return nil
 }
 
-func (s *Store) checkRoomForTransaction(ctx context.Context) error {
+func (s TransactionStore) checkRoomForTransaction(ctx context.Context) error {
 	var estimate float32
 	if err := s.pool.QueryRow(ctx, `SELECT reltuples FROM pg_class WHERE oid = 'transactions'::regclass`).Scan(&estimate); err != nil {
 		return fmt.Errorf("count the transactional ids: %w", err)
 	}
-	if estimate >= maxTransactionalIDs {
-		return ErrTooManyTransactions
+	if estimate >= model.MaxTransactionalIDs {
+		return model.ErrTooManyTransactions
 	}
 	return nil
 }
 
-// TopicPartition names a partition as clients do.
-type TopicPartition struct {
-	Topic     string
-	Partition int32
-}
-
 // NamePartitions returns the names of those of the partitions that exist, in order.
-func (s *Store) NamePartitions(ctx context.Context, ids []int64) ([]TopicPartition, error) {
+func (s TransactionStore) NamePartitions(ctx context.Context, ids []int64) ([]model.TopicPartition, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id WHERE p.id = ANY($1) ORDER BY name, index`, ids)
-	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[TopicPartition])
+	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.TopicPartition])
 	if err != nil {
 		return nil, fmt.Errorf("read a transaction's partitions: %w", err)
 	}
@@ -233,8 +170,8 @@ SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id WHERE p.id
 
 // UnstableOffsets returns the partitions in which an open transaction holds an
 // offset of the group.
-func (s *Store) UnstableOffsets(ctx context.Context, group string) ([]TopicPartition, error) {
-	found, err := queryDurable(ctx, s, pgx.RowToStructByPos[TopicPartition], `
+func (s TransactionStore) UnstableOffsets(ctx context.Context, group string) ([]model.TopicPartition, error) {
+	found, err := queryDurable(ctx, s.connections, pgx.RowToStructByPos[model.TopicPartition], `
 SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND deleted_at IS NULL WHERE group_id = $1`, []byte(group))
 	if err != nil {
 		return nil, fmt.Errorf("read the offsets that transactions hold: %w", err)
@@ -244,7 +181,7 @@ SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND
 
 // ExpireTransactions forgets up to limit ids that have been complete and unused
 // for idle, and as many rows that deleted topics have left behind.
-func (s *Store) ExpireTransactions(ctx context.Context, idle time.Duration, limit int) error {
+func (s TransactionStore) ExpireTransactions(ctx context.Context, idle time.Duration, limit int) error {
 	_, err := s.pool.Exec(ctx, `
 WITH stray AS (
     DELETE FROM transaction_partitions WHERE (partition_id, producer_id) IN (

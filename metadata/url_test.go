@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -31,8 +31,8 @@ func TestURLsAsPsqlTakesThem(t *testing.T) {
 
 	readOnly := must.Get(metadata.OpenReadOnly(t.Context(), url))(t)
 	defer readOnly.Close()
-	must.Succeed(t, readOnly.RequireCluster(t.Context()))
-	if _, err := readOnly.NewProducerID(t.Context()); !strings.Contains(fmt.Sprint(err), "read-only") {
+	must.Succeed(t, readOnly.Identity.RequireCluster(t.Context()))
+	if _, err := readOnly.Transactions.NewProducerID(t.Context()); !strings.Contains(fmt.Sprint(err), "read-only") {
 		t.Errorf("a write to a read-only store gave %v", err)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/tiering/journal"
 )
 

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/journal"

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/segment"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 const (
@@ -44,7 +44,7 @@ type cut struct {
 	size      int64
 	open      []segment.OpenTransaction
 	// row gets its segment from the upload.
-	row metadata.Cut
+	row model.PartitionCheckpoint
 }
 
 func (l *Log) checkpointLoop(ctx context.Context) error {
@@ -73,7 +73,7 @@ func (l *Log) checkpointLoop(ctx context.Context) error {
 			// Other brokers' checkpoints may have covered our rows.
 			err, trimmed = l.trimJournal(ctx), now
 		}
-		if errors.Is(err, metadata.ErrFenced) || errors.Is(err, tenancy.ErrMismatch) {
+		if errors.Is(err, model.ErrFenced) || errors.Is(err, binding.ErrMismatch) {
 			return err
 		}
 		switch {
@@ -124,7 +124,7 @@ func (l *Log) Checkpoint(ctx context.Context) error {
 func (l *Log) trimJournal(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	err := l.member.Session().TrimJournal(ctx)
+	err := l.member.Session().Journal.TrimJournal(ctx)
 	if err != nil {
 		l.member.Postgres.Failed(err)
 	}
@@ -156,7 +156,7 @@ func (l *Log) checkpoint(ctx context.Context, chosen func() []*Partition) error 
 
 func (l *Log) cutAndStore(ctx context.Context, partitions []*Partition) error {
 	asking, cancel := context.WithTimeout(ctx, recordTimeout)
-	mayArchive, err := l.member.Session().MayArchiveProducers(asking)
+	mayArchive, err := l.member.Session().Checkpoints.MayArchiveProducers(asking)
 	cancel()
 	if err != nil {
 		l.member.Postgres.Failed(err)
@@ -204,16 +204,16 @@ func (l *Log) store(ctx context.Context, cuts []*cut) error {
 }
 
 // record repeats the checkpoint's transaction until its outcome is known.
-func (l *Log) record(ctx context.Context, objects []metadata.Object, cuts []*cut) (map[int64]bool, error) {
-	rows := make([]metadata.Cut, len(cuts))
+func (l *Log) record(ctx context.Context, objects []model.Object, cuts []*cut) (map[int64]bool, error) {
+	rows := make([]model.PartitionCheckpoint, len(cuts))
 	for i, c := range cuts {
 		rows[i] = c.row
 	}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, recordTimeout)
-		recorded, err := l.member.Session().RecordCheckpoint(attempt, objects, rows)
+		recorded, err := l.member.Session().Checkpoints.RecordCheckpoint(attempt, objects, rows)
 		cancel()
-		if err == nil || errors.Is(err, metadata.ErrFenced) {
+		if err == nil || errors.Is(err, model.ErrFenced) {
 			return recorded, err
 		}
 		l.member.Postgres.Failed(err)
@@ -241,7 +241,7 @@ func (p *Partition) cut(now time.Time, mayArchive bool) *cut {
 	extents := p.pinned()
 	return &cut{
 		partition: p, at: now, extents: extents, size: p.bytes - extents[0].bytesBefore, open: p.producers.Open(),
-		row: metadata.Cut{
+		row: model.PartitionCheckpoint{
 			Epoch: p.seat.Epoch, StableEnd: p.stableEnd, Producers: p.producers.Cut(mayArchive),
 			Aborts: slices.Clone(p.aborts), ReplayFrom: extents[len(extents)-1].journalID,
 		},

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
@@ -119,7 +119,7 @@ func TestDamageInTheBucketIsAnErrorAndNeverASkip(t *testing.T) {
 			r := newRig(t)
 			values := numbered(4, blockSized)
 			n := r.tiered(32<<20, values[:1], values[1:3], values[3:])
-			rows, err := n.session.SegmentsFrom(r.ctx(), n.view().Partitions[0].ID, 1, 1)
+			rows, err := n.session.Segments.SegmentsFrom(r.ctx(), n.view().Partitions[0].ID, 1, 1)
 			r.must(err)
 			key := strings.TrimSuffix(rows[0].ObjectKey, ".log") + tc.suffix
 			replace := func(data []byte) {

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -21,21 +21,21 @@ const (
 // epochHistory is what a leader knows of the epochs before its own.
 type epochHistory struct {
 	// restores is set before the partition serves, and never changes.
-	restores []metadata.RestorePoint
+	restores []model.RestorePoint
 	// start is the log start whose epoch was last looked up, or nil.
-	start atomic.Pointer[metadata.OffsetEpoch]
+	start atomic.Pointer[model.OffsetEpoch]
 }
 
 // beginEpochs records where the rebuilt logs end, which is where their leader
 // epochs begin, and returns their restore points. If it cannot, the rebuilds fail.
 func (l *Log) beginEpochs(
 	ctx context.Context, partitions []*Partition, rebuilds map[int64]*rebuild,
-) map[int64][]metadata.RestorePoint {
-	var starts []metadata.OffsetEpoch
+) map[int64][]model.RestorePoint {
+	var starts []model.OffsetEpoch
 	for _, p := range partitions {
 		// Epoch 0 begins at offset 0, and follows no restore.
 		if r := rebuilds[p.seat.ID]; r.err == nil && p.seat.Epoch > 0 {
-			starts = append(starts, metadata.OffsetEpoch{Partition: p.seat.ID, Offset: r.end, Epoch: p.seat.Epoch})
+			starts = append(starts, model.OffsetEpoch{Partition: p.seat.ID, Offset: r.end, Epoch: p.seat.Epoch})
 		}
 	}
 	if len(starts) == 0 {
@@ -43,7 +43,7 @@ func (l *Log) beginEpochs(
 	}
 	ctx, cancel := context.WithTimeout(ctx, takeoverRead)
 	defer cancel()
-	restores, err := l.member.Session().BeginEpochs(ctx, starts)
+	restores, err := l.member.Session().Checkpoints.BeginEpochs(ctx, starts)
 	for _, start := range starts {
 		rebuilds[start.Partition].err = err
 	}
@@ -69,7 +69,7 @@ func (p *Partition) EndOfEpoch(epoch int32) (int64, error) {
 // LogStart is where a partition's log starts, and the leader epoch that wrote
 // that offset. In an empty log that is the current epoch, as it is in Kafka.
 type LogStart struct {
-	metadata.OffsetEpoch
+	model.OffsetEpoch
 	// Err is set if the partition has stopped.
 	Err error
 }
@@ -81,14 +81,14 @@ func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart
 	starts := make([]LogStart, len(partitions))
 	var searches []epochSearch
 	for i, p := range partitions {
-		if starts[i] = p.startFromMemory(); starts[i].Err == nil && starts[i].Epoch == metadata.UnknownEpoch {
+		if starts[i] = p.startFromMemory(); starts[i].Err == nil && starts[i].Epoch == model.UnknownEpoch {
 			searches = append(searches, epochSearch{p, &starts[i].OffsetEpoch})
 		}
 	}
 	if len(searches) == 0 {
 		return starts
 	}
-	epochs, err := l.member.Session().FindEpochs(ctx, startsOf(searches))
+	epochs, err := l.member.Session().Checkpoints.FindEpochs(ctx, startsOf(searches))
 	if err != nil {
 		l.member.Postgres.Failed(err)
 		return starts
@@ -102,7 +102,7 @@ func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart
 
 func (p *Partition) startFromMemory() LogStart {
 	bounds, err := p.Bounds()
-	start := metadata.OffsetEpoch{Partition: p.seat.ID, Offset: bounds.Start, Epoch: metadata.UnknownEpoch}
+	start := model.OffsetEpoch{Partition: p.seat.ID, Offset: bounds.Start, Epoch: model.UnknownEpoch}
 	if p.seat.Epoch == 0 || bounds.Start >= bounds.End {
 		start.Epoch = p.seat.Epoch
 	} else if known := p.epochs.start.Load(); known != nil && known.Offset == bounds.Start {
@@ -114,7 +114,7 @@ func (p *Partition) startFromMemory() LogStart {
 // epochSearch is a log start whose epoch is wanted.
 type epochSearch struct {
 	partition *Partition
-	start     *metadata.OffsetEpoch
+	start     *model.OffsetEpoch
 }
 
 func (s epochSearch) found(epoch int32) {
@@ -123,10 +123,10 @@ func (s epochSearch) found(epoch int32) {
 	}
 }
 
-func (s epochSearch) done() bool { return s.start.Epoch != metadata.UnknownEpoch }
+func (s epochSearch) done() bool { return s.start.Epoch != model.UnknownEpoch }
 
-func startsOf(searches []epochSearch) []metadata.OffsetEpoch {
-	starts := make([]metadata.OffsetEpoch, len(searches))
+func startsOf(searches []epochSearch) []model.OffsetEpoch {
+	starts := make([]model.OffsetEpoch, len(searches))
 	for i, s := range searches {
 		starts[i] = *s.start
 	}
@@ -149,7 +149,7 @@ func (l *Log) readEpochs(ctx context.Context, searches []epochSearch) {
 	if len(found) == 0 {
 		return
 	}
-	if err := l.member.Session().RememberEpochs(ctx, startsOf(found)); err != nil {
+	if err := l.member.Session().Checkpoints.RememberEpochs(ctx, startsOf(found)); err != nil {
 		l.member.Postgres.Failed(err)
 	}
 }
@@ -159,11 +159,11 @@ func (p *Partition) epochAt(ctx context.Context, offset int64) int32 {
 	batches, err := p.Read(ctx, Position{Offset: offset}, 1)
 	defer batches.Release()
 	if err != nil || len(batches.Chunks) == 0 {
-		return metadata.UnknownEpoch
+		return model.UnknownEpoch
 	}
 	first, _, err := record.Next(batches.Chunks[0])
 	if err != nil {
-		return metadata.UnknownEpoch
+		return model.UnknownEpoch
 	}
 	return first.LeaderEpoch()
 }

@@ -15,12 +15,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/internal/crew"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/tasks"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/cold"
 	"github.com/varvelog/varve/tiering/hot"
@@ -60,7 +60,7 @@ type Config struct {
 	Logger  *slog.Logger
 	Metrics *metrics.Set
 	// BeforeCheckpoint must succeed before a checkpoint uploads anything. An
-	// error that wraps tenancy.ErrMismatch stops the log.
+	// error that wraps binding.ErrMismatch stops the log.
 	BeforeCheckpoint func(context.Context) error
 }
 
@@ -72,7 +72,7 @@ type Log struct {
 	hot         *hot.Store
 	cold        *cold.Reader
 	journal     *journal.Writer
-	loads       *crew.Crew
+	loads       *tasks.Group
 	checkpoints checkpointState
 
 	producerMemory producerMemory
@@ -89,8 +89,8 @@ func New(config Config) *Log {
 		member:      config.Member,
 		bucketState: outage.NewReporter(config.Logger, "bucket"),
 		hot:         hot.NewStore(config.Folder, config.DiskBytes, outage.NewReporter(config.Logger, "local disk")),
-		cold:        cold.NewReader(config.Member.Session().Store, config.Bucket, config.CacheBytes, config.Metrics.Log),
-		loads:       crew.New(),
+		cold:        cold.NewReader(config.Member.Session().Database, config.Bucket, config.CacheBytes, config.Metrics.Log),
+		loads:       tasks.NewGroup(),
 		checkpoints: checkpointState{turn: make(chan struct{}, 1), wake: wake.NewSignal()},
 		partitions:  map[int64]*Partition{},
 	}
@@ -158,7 +158,7 @@ func (l *Log) follow() {
 			}
 			p := l.partitions[placed.ID]
 			if p == nil {
-				p = l.newPartition(topic, placed.Index, placed.Seat)
+				p = l.newPartition(topic, placed.Index, placed.Leadership)
 				l.partitions[placed.ID] = p
 				gained = append(gained, p)
 				if placed.Epoch > 0 {
@@ -185,7 +185,7 @@ func (l *Log) find(id int64) *Partition {
 
 // Partition returns a partition that the session leads, waiting until the
 // deadline if it is still being loaded.
-func (l *Log) Partition(ctx context.Context, topic *metadata.Topic, index int32, deadline time.Time) (*Partition, error) {
+func (l *Log) Partition(ctx context.Context, topic *model.Topic, index int32, deadline time.Time) (*Partition, error) {
 	placed := topic.Partitions[index]
 	if placed.Leader != l.member.ID() || !l.member.Leased() {
 		return nil, ErrNotLeader
@@ -195,7 +195,7 @@ func (l *Log) Partition(ctx context.Context, topic *metadata.Topic, index int32,
 		l.follow()
 		p = l.find(placed.ID)
 	}
-	if p == nil || p.seat != placed.Seat {
+	if p == nil || p.seat != placed.Leadership {
 		return nil, ErrNotLeader
 	}
 	if _, err := p.Bounds(); err == nil {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/producers"
 )
@@ -26,13 +26,13 @@ func (p *Partition) ID() int64 { return p.seat.ID }
 
 // InTransaction reports whether the producer has records and no marker here, so
 // that its next batch needs no check in Postgres.
-func (p *Partition) InTransaction(producer metadata.Producer) bool {
+func (p *Partition) InTransaction(producer model.Producer) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.phase == leading && p.inTransaction(producer)
 }
 
-func (c *contents) inTransaction(producer metadata.Producer) bool {
+func (c *contents) inTransaction(producer model.Producer) bool {
 	state, _ := c.producers.Latest(producer.ID)
 	return state.Epoch == producer.Epoch && state.TransactionStart >= 0
 }
@@ -44,7 +44,7 @@ func (c *contents) admits(batch record.Batch, checked Serial) bool {
 	case !batch.IsTransactional():
 		return true
 	case checked == Unchecked:
-		return c.inTransaction(metadata.Producer{ID: batch.ProducerID(), Epoch: batch.ProducerEpoch()})
+		return c.inTransaction(model.Producer{ID: batch.ProducerID(), Epoch: batch.ProducerEpoch()})
 	default:
 		return checked > c.marked[batch.ProducerID()]
 	}
@@ -53,7 +53,7 @@ func (c *contents) admits(batch record.Batch, checked Serial) bool {
 // WriteMarkers appends the markers that a poll found owing. polledAt is from
 // before the poll began. It does not wait for them: the commit that stores a
 // marker also clears the debt, and until then polls find it again.
-func (l *Log) WriteMarkers(ctx context.Context, owed []metadata.OwedMarker, polledAt time.Time) error {
+func (l *Log) WriteMarkers(ctx context.Context, owed []model.OwedMarker, polledAt time.Time) error {
 	defer l.Flush()
 	for _, marker := range owed {
 		p := l.find(marker.Partition)

@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/journal"
@@ -25,7 +25,7 @@ func TestLogMatchesAPlainOneInMemory(t *testing.T) {
 	r := newRig(t)
 	rapid.Check(t, func(t *rapid.T) {
 		r.fatalf = t.Fatalf
-		m := &model{logs: make([]plainLog, rapid.IntRange(1, 3).Draw(t, "partitions"))}
+		m := &simulation{logs: make([]plainLog, rapid.IntRange(1, 3).Draw(t, "partitions"))}
 		r.Bucket.Before(m.before.hook)
 		r.Bucket.After(m.after.hook)
 		m.node = r.lead(len(m.logs), drawSettings(t))
@@ -81,13 +81,13 @@ func (f *faults) hook(_ context.Context, call buckettest.Call) error {
 	return nil
 }
 
-type model struct {
+type simulation struct {
 	node          *node
 	logs          []plainLog
 	before, after faults
 }
 
-func (m *model) failBucket(t *rapid.T) {
+func (m *simulation) failBucket(t *rapid.T) {
 	when := &m.before
 	if rapid.Bool().Draw(t, "after the effect") {
 		when = &m.after
@@ -107,7 +107,7 @@ func persist(t *rapid.T, work func() error) {
 	}
 }
 
-func (m *model) drawPartition(t *rapid.T) (int32, *plainLog) {
+func (m *simulation) drawPartition(t *rapid.T) (int32, *plainLog) {
 	index := rapid.IntRange(0, len(m.logs)-1).Draw(t, "partition")
 	return int32(index), &m.logs[index]
 }
@@ -119,7 +119,7 @@ type sentBatch struct {
 }
 
 // send appends batches to the model and the log, without waiting for commits.
-func (m *model) send(t *rapid.T) []sentBatch {
+func (m *simulation) send(t *rapid.T) []sentBatch {
 	sent := make([]sentBatch, rapid.IntRange(1, 5).Draw(t, "batches"))
 	for i := range sent {
 		index, log := m.drawPartition(t)
@@ -145,14 +145,14 @@ func (m *model) send(t *rapid.T) []sentBatch {
 	return sent
 }
 
-func (m *model) append(t *rapid.T) {
+func (m *simulation) append(t *rapid.T) {
 	for _, s := range m.send(t) {
 		m.node.must(s.receipt.Wait(m.node.ctx()))
 	}
 }
 
 // crash kills the node with batches in flight, which the producer then sends again.
-func (m *model) crash(t *rapid.T) {
+func (m *simulation) crash(t *rapid.T) {
 	sent := m.send(t)
 	for _, s := range sent[:rapid.IntRange(0, len(sent)).Draw(t, "awaited")] {
 		m.node.must(s.receipt.Wait(m.node.ctx()))
@@ -172,12 +172,12 @@ func (m *model) crash(t *rapid.T) {
 	}
 }
 
-func (m *model) restart(t *rapid.T) {
+func (m *simulation) restart(t *rapid.T) {
 	persist(t, func() error { return m.node.log.Shutdown(m.node.ctx()) })
 	m.node = m.node.replace(drawSettings(t))
 }
 
-func (m *model) checkpoint(t *rapid.T) {
+func (m *simulation) checkpoint(t *rapid.T) {
 	for index := range m.logs {
 		m.node.partition(int32(index))
 	}
@@ -190,7 +190,7 @@ func (m *model) checkpoint(t *rapid.T) {
 	persist(t, m.node.collect)
 }
 
-func (m *model) fetch(t *rapid.T) {
+func (m *simulation) fetch(t *rapid.T) {
 	index, log := m.drawPartition(t)
 	offset := rapid.Int64Range(0, log.end()).Draw(t, "offset")
 	m.expectRead(t, index, offset, rapid.SampledFrom([]int{0, 5000, 300_000, 4 << 20}).Draw(t, "max bytes"))
@@ -200,7 +200,7 @@ func (m *model) fetch(t *rapid.T) {
 }
 
 // expectRead returns the offset after what it read.
-func (m *model) expectRead(t *rapid.T, index int32, offset int64, maxBytes int) int64 {
+func (m *simulation) expectRead(t *rapid.T, index int32, offset int64, maxBytes int) int64 {
 	var got tiering.Batches
 	persist(t, func() (err error) {
 		got, err = m.node.partition(index).Read(m.node.ctx(), tiering.Position{Offset: offset}, maxBytes)
@@ -228,7 +228,7 @@ func (m *model) expectRead(t *rapid.T, index int32, offset int64, maxBytes int) 
 	return offset
 }
 
-func (m *model) seek(t *rapid.T) {
+func (m *simulation) seek(t *rapid.T) {
 	index, log := m.drawPartition(t)
 	expect := func(since int64, seek func(p *tiering.Partition) (segment.Stamp, bool, error)) {
 		var stamp segment.Stamp
@@ -251,7 +251,7 @@ func (m *model) seek(t *rapid.T) {
 	})
 }
 
-func (m *model) expectAll(t *rapid.T) {
+func (m *simulation) expectAll(t *rapid.T) {
 	for index, log := range m.logs {
 		for offset := int64(0); offset < log.end(); {
 			offset = m.expectRead(t, int32(index), offset, 1<<20)

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/producers"
@@ -28,11 +28,11 @@ const (
 // method returns ErrNotLeader.
 type Partition struct {
 	log     *Log
-	topicID metadata.TopicID
+	topicID model.TopicID
 	index   int32
-	seat    metadata.Seat
+	seat    model.Leadership
 	// topic is the latest that a view has said: settings and the log start.
-	topic   atomic.Pointer[metadata.Topic]
+	topic   atomic.Pointer[model.Topic]
 	stream  journal.Stream
 	traffic *metrics.Topic
 	// settled closes when the first attempt to load ends, or the partition stops.
@@ -79,14 +79,14 @@ type contents struct {
 	inherited bool
 	producers *producers.Table
 	// aborts are those above tieredEnd, in the order of their markers.
-	aborts       []metadata.Abort
+	aborts       []model.Abort
 	tieredAborts bool
 	// marked holds each producer's last transaction given a marker since loadedAt.
 	marked   map[int64]Serial
 	loadedAt time.Time
 }
 
-func (l *Log) newPartition(topic *metadata.Topic, index int32, seat metadata.Seat) *Partition {
+func (l *Log) newPartition(topic *model.Topic, index int32, seat model.Leadership) *Partition {
 	p := &Partition{log: l, topicID: topic.ID, index: index, seat: seat, settled: make(chan struct{})}
 	p.settle = sync.OnceFunc(func() { close(p.settled) })
 	p.topic.Store(topic)
@@ -211,16 +211,16 @@ func (p *Partition) stop() *journal.Flush {
 
 // drain stops the partition, waits for its flushes, and lets go of its extents.
 // It returns what the next leader should know.
-func (p *Partition) drain(ctx context.Context) (metadata.Handover, error) {
+func (p *Partition) drain(ctx context.Context) (model.Handover, error) {
 	if last := p.stop(); last != nil {
 		p.log.journal.Kick()
 		if err := last.Wait(ctx); err != nil {
-			return metadata.Handover{}, err
+			return model.Handover{}, err
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	handover := metadata.Handover{Partition: p.seat.ID, Epoch: p.seat.Epoch, End: p.mustReach}
+	handover := model.Handover{Partition: p.seat.ID, Epoch: p.seat.Epoch, End: p.mustReach}
 	if p.contents != nil {
 		handover.End = p.end
 		if pinned := p.pinned(); len(pinned) > 0 {

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/producers"
 )
 
@@ -127,7 +127,7 @@ func (l *Log) newProducerLoader(partitions int) *producerLoader {
 	}
 }
 
-func (r *producerLoader) restore(row metadata.StoredProducers) {
+func (r *producerLoader) restore(row model.StoredProducers) {
 	id := row.Partition
 	switch {
 	case !row.Archived:

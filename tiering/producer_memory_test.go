@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/producers"
 )

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/producers"

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/journal"
@@ -36,12 +36,12 @@ func TestRaceLateCheckpointDuringTakeover(t *testing.T) {
 	between.Await()
 	upload.open()
 	lateErr := late()
-	r.must(next.session.TrimJournal(r.ctx()))
+	r.must(next.session.Journal.TrimJournal(r.ctx()))
 	between.Release()
 
 	next.write(0, "c")
 	next.expect(0, "a", "b", "c")
-	if !errors.Is(lateErr, metadata.ErrFenced) {
+	if !errors.Is(lateErr, model.ErrFenced) {
 		t.Errorf("the fenced leader's checkpoint returned %v", lateErr)
 	}
 }
@@ -53,9 +53,9 @@ func TestRaceCheckpointBetweenTheReadsOfATakeover(t *testing.T) {
 	id := leader.view().Partitions[0].ID
 
 	between := reader.postgres.HoldStatement(takeoverJournalRead)
-	var takeover metadata.Takeover
+	var takeover model.Takeover
 	read := inBackground(func() (err error) {
-		takeover, err = reader.session.ReadTakeover(t.Context(), []int64{id})
+		takeover, err = reader.session.Checkpoints.ReadTakeover(t.Context(), []int64{id})
 		return err
 	})
 	between.Await()
@@ -123,7 +123,7 @@ func TestRaceReleaseWithACommitInFlight(t *testing.T) {
 	receipt, err := old.send(0, recordtest.Values("a"))
 	r.must(err)
 	delayed.Await()
-	if err := old.log.Release(cancelled(), []metadata.Seat{old.view().Partitions[0].Seat}); err == nil {
+	if err := old.log.Release(cancelled(), []model.Leadership{old.view().Partitions[0].Leadership}); err == nil {
 		t.Fatal("the leader let go before its flush had committed")
 	}
 	delayed.Release()
@@ -133,12 +133,12 @@ func TestRaceReleaseWithACommitInFlight(t *testing.T) {
 }
 
 func TestRaceLeaderMissesADeletion(t *testing.T) {
-	for name, letGo := range map[string]func(leader *node, seat metadata.Seat){
-		"released": func(leader *node, seat metadata.Seat) {
-			leader.must(leader.log.Release(leader.ctx(), []metadata.Seat{seat}))
-			leader.must(leader.session.MovePartitions(leader.ctx(), []metadata.Move{{ID: seat.ID, Epoch: seat.Epoch}}))
+	for name, letGo := range map[string]func(leader *node, seat model.Leadership){
+		"released": func(leader *node, seat model.Leadership) {
+			leader.must(leader.log.Release(leader.ctx(), []model.Leadership{seat}))
+			leader.must(leader.session.Leaders.MovePartitions(leader.ctx(), []model.Move{{ID: seat.ID, Epoch: seat.Epoch}}))
 		},
-		"fenced": func(leader *node, _ metadata.Seat) { leader.fence() },
+		"fenced": func(leader *node, _ model.Leadership) { leader.fence() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -146,18 +146,18 @@ func TestRaceLeaderMissesADeletion(t *testing.T) {
 			topic := leader.view()
 			deaf := leader.postgres.HoldStatement("access_version FROM cluster")
 			deaf.Await()
-			r.must(admin.session.DeleteTopics(r.ctx(), []metadata.TopicID{topic.ID})[0])
+			r.must(admin.session.Topics.DeleteTopics(r.ctx(), []model.TopicID{topic.ID})[0])
 			leader.write(0, "sent to the name")
 
 			reuse := func() error {
 				_, err := r.createTopic(admin, topic.Name, 1)
 				return err
 			}
-			if err := reuse(); !errors.Is(err, metadata.ErrTopicDeleting) {
+			if err := reuse(); !errors.Is(err, model.ErrTopicDeleting) {
 				t.Fatalf("reusing the name while its leader acknowledges gave %v", err)
 			}
 			deaf.Release()
-			letGo(leader, topic.Partitions[0].Seat)
+			letGo(leader, topic.Partitions[0].Leadership)
 			r.must(reuse())
 		})
 	}
@@ -178,7 +178,7 @@ func TestRaceFrozenBrokerHoldsItsOwnRowLock(t *testing.T) {
 	}
 	fencer.claim().expect(0, "a")
 	freeze.Release()
-	if err := checkpoint(); !errors.Is(err, metadata.ErrFenced) {
+	if err := checkpoint(); !errors.Is(err, model.ErrFenced) {
 		t.Errorf("the frozen broker's checkpoint returned %v", err)
 	}
 }

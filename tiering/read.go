@@ -10,8 +10,8 @@ import (
 	"sort"
 	"time"
 
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/cold"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/segment"
@@ -29,7 +29,7 @@ type snapshot struct {
 	Bounds
 	next, tieredEnd int64
 	extents         []hotExtent
-	aborts          []metadata.Abort
+	aborts          []model.Abort
 	tieredAborts    bool
 }
 
@@ -92,7 +92,7 @@ type Batches struct {
 	Chunks [][]byte
 	// Aborts overlap the chunks, in the order of their first offsets. They are
 	// filled in for a reader of committed records only.
-	Aborts []metadata.Abort
+	Aborts []model.Abort
 	// The chunks lie in buffer if they are hot, and otherwise in blocks.
 	buffer []byte
 	blocks cold.Result
@@ -145,7 +145,7 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 	if at.CommittedOnly && len(result.Chunks) > 0 {
 		if result.Aborts, err = p.abortsBetween(ctx, s, at.Offset, next, result.blocks.Segments); err != nil {
 			result.Release()
-			if errors.Is(err, metadata.ErrRewritten) {
+			if errors.Is(err, model.ErrRewritten) {
 				p.log.cold.Forget(p.seat.ID)
 				return p.Read(ctx, at, maxBytes)
 			}
@@ -190,7 +190,7 @@ func (p *Partition) readFailed(ctx context.Context, err error) error {
 		p.log.config.Metrics.Log.ReadFailures.Inc()
 		p.log.reload(p, err)
 	case ctx.Err() != nil:
-	case errors.Is(err, metadata.ErrRemoved):
+	case errors.Is(err, model.ErrRemoved):
 		// The next read then knows the log start. If this fails, so does that read.
 		_ = p.log.Confirm(ctx)
 	case errors.Is(err, cold.ErrNoSegment) && p.logStartMoved(ctx):
@@ -210,21 +210,21 @@ func (p *Partition) logStartMoved(ctx context.Context) bool {
 }
 
 // abortsBetween returns the aborts that overlap the offsets from base to end.
-func (p *Partition) abortsBetween(ctx context.Context, s snapshot, base, end int64, read []metadata.Segment) ([]metadata.Abort, error) {
-	var aborts []metadata.Abort
+func (p *Partition) abortsBetween(ctx context.Context, s snapshot, base, end int64, read []model.Segment) ([]model.Abort, error) {
+	var aborts []model.Abort
 	if base < s.tieredEnd && s.tieredAborts {
-		tiered, err := p.log.member.Session().AbortsForReader(ctx, p.seat.ID, base, end, read)
+		tiered, err := p.log.member.Session().Segments.AbortsForReader(ctx, p.seat.ID, base, end, read)
 		if err != nil {
 			return nil, err
 		}
 		// A checkpoint since the snapshot has added some that it holds too.
-		aborts = slices.DeleteFunc(tiered, func(a metadata.Abort) bool { return a.MarkerOffset >= s.tieredEnd })
+		aborts = slices.DeleteFunc(tiered, func(a model.Abort) bool { return a.MarkerOffset >= s.tieredEnd })
 	}
 	for _, a := range s.aborts[sort.Search(len(s.aborts), func(i int) bool { return s.aborts[i].MarkerOffset >= base }):] {
 		if a.FirstOffset < end {
 			aborts = append(aborts, a)
 		}
 	}
-	slices.SortFunc(aborts, func(a, b metadata.Abort) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	slices.SortFunc(aborts, func(a, b model.Abort) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
 	return aborts, nil
 }

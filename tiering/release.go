@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -16,7 +16,7 @@ const (
 
 // Release implements cluster.Holder. It checkpoints while the partitions still
 // serve, so that the next leader has little to replay.
-func (l *Log) Release(ctx context.Context, seats []metadata.Seat) error {
+func (l *Log) Release(ctx context.Context, seats []model.Leadership) error {
 	partitions := l.markLeaving(seats)
 	live := slices.DeleteFunc(slices.Clone(partitions), func(p *Partition) bool { return l.member.View().TopicByID(p.topicID) == nil })
 	if len(live) > 0 && !l.bucketState.Failing() {
@@ -45,14 +45,14 @@ func (l *Log) Shutdown(ctx context.Context) error {
 	if err := l.Checkpoint(ctx); err != nil {
 		return err
 	}
-	var seats []metadata.Seat
+	var seats []model.Leadership
 	for _, p := range l.all() {
 		seats = append(seats, p.seat)
 	}
 	return l.letGo(ctx, l.markLeaving(seats))
 }
 
-func (l *Log) markLeaving(seats []metadata.Seat) []*Partition {
+func (l *Log) markLeaving(seats []model.Leadership) []*Partition {
 	l.follow()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -73,7 +73,7 @@ func (l *Log) letGo(ctx context.Context, partitions []*Partition) error {
 	for _, p := range partitions {
 		p.stop()
 	}
-	handovers := make([]metadata.Handover, len(partitions))
+	handovers := make([]model.Handover, len(partitions))
 	for i, p := range partitions {
 		var err error
 		if handovers[i], err = p.drain(ctx); err != nil {
@@ -82,7 +82,7 @@ func (l *Log) letGo(ctx context.Context, partitions []*Partition) error {
 	}
 	// A partition that never loaded does not know its end. Calling it empty would
 	// have the next leader skip its journal.
-	handovers = slices.DeleteFunc(handovers, func(h metadata.Handover) bool { return h.End == 0 })
+	handovers = slices.DeleteFunc(handovers, func(h model.Handover) bool { return h.End == 0 })
 	l.mu.Lock()
 	for _, p := range partitions {
 		p.released = true
@@ -92,7 +92,7 @@ func (l *Log) letGo(ctx context.Context, partitions []*Partition) error {
 
 	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
 	defer cancel()
-	if err := l.member.Session().RecordHandovers(ctx, handovers); err != nil {
+	if err := l.member.Session().Leaders.RecordHandovers(ctx, handovers); err != nil {
 		l.member.Postgres.Failed(err)
 	}
 	return nil

@@ -16,14 +16,15 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
+	"github.com/varvelog/varve/base/testkit/pgtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
@@ -47,7 +48,7 @@ type rig struct {
 	t *testing.T
 	// fatalf is the test's, or that of one run of a property.
 	fatalf func(format string, args ...any)
-	topic  metadata.TopicID
+	topic  model.TopicID
 }
 
 func newRig(t *testing.T) *rig {
@@ -145,16 +146,16 @@ func (r *rig) lead(partitions int, tweaks ...tweak) *node {
 }
 
 // createTopic creates a topic whose partitions are all given to leader.
-func (r *rig) createTopic(leader *node, name string, partitions int) (metadata.TopicID, error) {
-	topic := metadata.NewTopic{
+func (r *rig) createTopic(leader *node, name string, partitions int) (model.TopicID, error) {
+	topic := model.NewTopic{
 		ID: uuid.New(), Name: name, Settings: topicconfig.Store(nil, topicconfig.Forever),
-		Leaders: slices.Repeat([]metadata.SessionID{leader.session.ID()}, partitions),
+		Leaders: slices.Repeat([]model.SessionID{leader.session.ID()}, partitions),
 	}
-	return topic.ID, leader.session.CreateTopics(r.ctx(), []metadata.NewTopic{topic})[0]
+	return topic.ID, leader.session.Topics.CreateTopics(r.ctx(), []model.NewTopic{topic})[0]
 }
 
 // view returns the topic as Postgres has it.
-func (n *node) view() *metadata.Topic {
+func (n *node) view() *model.Topic {
 	n.t.Helper()
 	view, err := n.member.Refresh(n.ctx())
 	n.must(err)
@@ -171,13 +172,13 @@ func (n *node) crash() {
 // claim takes the partitions whose leader is fenced.
 func (n *node) claim() *node {
 	n.t.Helper()
-	var moves []metadata.Move
+	var moves []model.Move
 	for _, p := range n.view().Partitions {
 		if p.Leader != n.session.ID() {
-			moves = append(moves, metadata.Move{ID: p.ID, Epoch: p.Epoch, To: n.session.ID()})
+			moves = append(moves, model.Move{ID: p.ID, Epoch: p.Epoch, To: n.session.ID()})
 		}
 	}
-	n.must(n.session.MovePartitions(n.ctx(), moves))
+	n.must(n.session.Leaders.MovePartitions(n.ctx(), moves))
 	n.view()
 	return n
 }
@@ -192,9 +193,9 @@ func (n *node) replace(tweaks ...tweak) *node {
 // handOver releases a partition within ctx, and gives it to another node.
 func (n *node) handOver(ctx context.Context, index int32, to *node) {
 	n.t.Helper()
-	seat := n.view().Partitions[index].Seat
-	n.must(n.log.Release(ctx, []metadata.Seat{seat}))
-	n.must(n.session.MovePartitions(n.ctx(), []metadata.Move{{ID: seat.ID, Epoch: seat.Epoch, To: to.session.ID()}}))
+	seat := n.view().Partitions[index].Leadership
+	n.must(n.log.Release(ctx, []model.Leadership{seat}))
+	n.must(n.session.Leaders.MovePartitions(n.ctx(), []model.Move{{ID: seat.ID, Epoch: seat.Epoch, To: to.session.ID()}}))
 	to.view()
 }
 
@@ -265,12 +266,12 @@ func (n *node) expect(index int32, want ...string) {
 
 // collect deletes all garbage at once.
 func (n *node) collect() error {
-	keys, err := n.session.ClaimGarbage(n.ctx(), 0, 0, 10_000)
+	keys, err := n.session.Garbage.ClaimGarbage(n.ctx(), 0, 0, 10_000)
 	if err == nil {
 		err = n.Bucket.Delete(n.ctx(), keys)
 	}
 	if err == nil {
-		err = n.session.ForgetGarbage(n.ctx(), keys)
+		err = n.session.Garbage.ForgetGarbage(n.ctx(), keys)
 	}
 	return err
 }

@@ -3,7 +3,7 @@ package tiering
 import (
 	"time"
 
-	"github.com/varvelog/varve/internal/metrics"
+	"github.com/varvelog/varve/base/metrics"
 )
 
 // State describes the partitions that the session leads, from memory.

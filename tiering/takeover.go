@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/producers"
 )
@@ -74,7 +74,7 @@ func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]
 	}
 	readCtx, cancel := context.WithTimeout(ctx, takeoverRead)
 	loader := l.newProducerLoader(len(partitions))
-	takeover, readErr := l.member.Session().ReadTakeoverAndProducers(readCtx, ids, loader.restore)
+	takeover, readErr := l.member.Session().Checkpoints.ReadTakeoverAndProducers(readCtx, ids, loader.restore)
 	cancel()
 
 	rebuilds := make(map[int64]*rebuild, len(partitions))
@@ -83,7 +83,7 @@ func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]
 		rebuilds[id] = newRebuild(p.seat, takeover.Checkpoints[id], loader.tables[id], cmp.Or(readErr, loader.errs[id]))
 	}
 	journal.Replayer{
-		Store: l.member.Session().Store, Bucket: l.config.Bucket, Hot: l.hot,
+		Store: l.member.Session().Database, Bucket: l.config.Bucket, Hot: l.hot,
 		Apply: func(partition int64, run journal.Run) {
 			if !rebuilds[partition].apply(run) {
 				l.hot.Unpin(run.Extents)
@@ -107,12 +107,12 @@ func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]
 	return failed
 }
 
-func newRebuild(seat metadata.Seat, checkpoint metadata.Checkpoint, table *producers.Table, readErr error) *rebuild {
+func newRebuild(seat model.Leadership, checkpoint model.Checkpoint, table *producers.Table, readErr error) *rebuild {
 	r := &rebuild{mustReach: checkpoint.ReleasedEnd, err: readErr, contents: &contents{
 		tieredEnd: checkpoint.TieredEnd, end: checkpoint.TieredEnd, tieredAborts: checkpoint.LongestAbort > 0,
 		producers: table,
 	}}
-	if r.err == nil && checkpoint.Seat != seat {
+	if r.err == nil && checkpoint.Leadership != seat {
 		r.err = ErrNotLeader
 	}
 	return r

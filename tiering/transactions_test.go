@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/journal"
 )
@@ -25,10 +25,10 @@ func (n *node) transact(checked tiering.Serial, sequence int32) error {
 
 // poll is a look for owed markers that found producer 7's. What it returns writes it.
 func (n *node) poll(serial tiering.Serial, commits bool) func(leader *node) {
-	marked, at := metadata.Marked{Partition: n.partition(0).ID(), ProducerID: 7, Serial: serial}, time.Now()
+	marked, at := model.Marked{Partition: n.partition(0).ID(), ProducerID: 7, Serial: serial}, time.Now()
 	return func(leader *node) {
 		leader.partition(0)
-		n.must(leader.log.WriteMarkers(n.ctx(), []metadata.OwedMarker{{Marked: marked, Commits: commits}}, at))
+		n.must(leader.log.WriteMarkers(n.ctx(), []model.OwedMarker{{Marked: marked, Commits: commits}}, at))
 	}
 }
 
@@ -41,7 +41,7 @@ func (n *node) expectStable(stable, end int64) {
 	}
 }
 
-func (n *node) expectAborts(offset int64, want ...metadata.Abort) {
+func (n *node) expectAborts(offset int64, want ...model.Abort) {
 	n.t.Helper()
 	batches, err := n.partition(0).Read(n.ctx(), tiering.Position{Offset: offset, CommittedOnly: true}, 1)
 	n.must(err)
@@ -106,7 +106,7 @@ func TestRaceCheckpointWithAMarkerThatNeverCommits(t *testing.T) {
 	n.expectStable(0, 2)
 	n.poll(1, false)(n)
 	n.expectStable(4, 4)
-	n.expectAborts(0, metadata.Abort{ProducerID: 7, MarkerOffset: 2})
+	n.expectAborts(0, model.Abort{ProducerID: 7, MarkerOffset: 2})
 }
 
 func TestRaceCheckpointWithATransactionThatNeverOpens(t *testing.T) {
@@ -137,7 +137,7 @@ func TestRaceAbortsAreDroppedBeforeTheLeaderKnowsTheLogStart(t *testing.T) {
 	lookup.Await()
 	n.Exec(`UPDATE partitions SET log_start = 2; DELETE FROM aborts`)
 	lookup.Release()
-	if err := read(); !errors.Is(err, metadata.ErrRemoved) {
+	if err := read(); !errors.Is(err, model.ErrRemoved) {
 		t.Errorf("the read of an aborted record whose abort has gone gave %v", err)
 	}
 }
@@ -155,7 +155,7 @@ func TestAbortIsFoundSegmentsAfterItsRecords(t *testing.T) {
 	check := func() {
 		t.Helper()
 		for offset := range int64(5) {
-			n.expectAborts(offset, metadata.Abort{ProducerID: 7, MarkerOffset: 4})
+			n.expectAborts(offset, model.Abort{ProducerID: 7, MarkerOffset: 4})
 		}
 		n.expectAborts(5)
 	}

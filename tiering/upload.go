@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/segment"
@@ -26,7 +26,7 @@ const (
 // parcel is the cuts that share a data object.
 type parcel struct {
 	cuts   []*cut
-	object metadata.Object
+	object model.Object
 }
 
 func parcelsOf(cuts []*cut) []*parcel {
@@ -49,7 +49,7 @@ func parcelsOf(cuts []*cut) []*parcel {
 
 // upload puts the cuts and their indexes in the bucket, and returns those that
 // passed verification.
-func (l *Log) upload(ctx context.Context, cuts []*cut) (objects []metadata.Object, uploaded []*cut, err error) {
+func (l *Log) upload(ctx context.Context, cuts []*cut) (objects []model.Object, uploaded []*cut, err error) {
 	parcels := parcelsOf(cuts)
 	g, putCtx := errgroup.WithContext(ctx)
 	g.SetLimit(parallelPuts)
@@ -69,7 +69,7 @@ func (l *Log) upload(ctx context.Context, cuts []*cut) (objects []metadata.Objec
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), garbageTimeout)
 		defer cancel()
 		// If this fails too, the orphan sweep finds them.
-		_ = l.member.Session().QueueGarbage(ctx, keys)
+		_ = l.member.Session().Garbage.QueueGarbage(ctx, keys)
 		return nil, nil, err
 	}
 	l.bucketState.Worked()
@@ -110,7 +110,7 @@ func (l *Log) uploadParcel(ctx context.Context, p *parcel) error {
 		indexObject = indexes[i].AppendTo(indexObject)
 		c.row.Segment = indexes[i].Row(c.partition.seat.ID, key, position, len(indexObject))
 	}
-	p.object = metadata.Object{Key: key, IndexKey: segment.IndexKey(key), Size: body.Size()}
+	p.object = model.Object{Key: key, IndexKey: segment.IndexKey(key), Size: body.Size()}
 	// The checksum is of the verified bytes, so damage since then fails the PUT.
 	// The index goes second: whoever finds one can count on its data.
 	if err := l.config.Bucket.Put(ctx, key, bucket.Body{ReaderAt: &body, Size: body.Size(), CRC32C: checksum}); err != nil {

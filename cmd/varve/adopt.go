@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/compaction/adopt"
+	"github.com/varvelog/varve/internal/recovery/adopt"
 )
 
 func adoptCommand() *cli.Command {

@@ -14,9 +14,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/bench"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/quantity"
 )
 
 const (

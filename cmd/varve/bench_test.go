@@ -4,10 +4,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/internal/bench"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/rights"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest/rights"
 )
 
 func TestBenchLeavesOnlyATopicThatWasNamed(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/compaction/bucketcheck"
-	"github.com/varvelog/varve/compaction/check"
+	"github.com/varvelog/varve/internal/recovery/bucketcheck"
+	"github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/metadata"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }

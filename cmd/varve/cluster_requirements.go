@@ -56,7 +56,7 @@ func requireCluster(c *cli.Context, url string) error {
 		return err
 	}
 	defer store.Close()
-	holds, err := store.HoldsCluster(c.Context)
+	holds, err := store.Identity.HoldsCluster(c.Context)
 	if err == nil && !holds {
 		return errors.New("the database holds no Varve cluster; give --postgres the URL that the brokers use")
 	}
@@ -72,7 +72,7 @@ func stopRequiring(c *cli.Context, url string, names []string) error {
 		return err
 	}
 	defer store.Close()
-	left, err := store.StopRequiring(c.Context, names...)
+	left, err := store.Access.StopRequiring(c.Context, names...)
 	if err != nil {
 		return err
 	}

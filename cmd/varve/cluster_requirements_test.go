@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // stopRequiringSays runs the command, and returns what it tells the operator.
@@ -38,12 +38,12 @@ func TestStopRequiringLowersOnlyWhatItNames(t *testing.T) {
 	said, err := stopRequiringSays(t, "ACLs", "--postgres", cluster.PostgresURL)
 	must.Succeed(t, err)
 	same(t, "the answer", said, "The cluster no longer requires acls.\nIt still requires logins.\n")
-	if _, err := cluster.TryStart(); !errors.Is(err, metadata.ErrLessSecure) {
+	if _, err := cluster.TryStart(); !errors.Is(err, model.ErrLessSecure) {
 		t.Errorf("a broker with no login gave %v", err)
 	}
 	cluster.Start(withoutACLs).Stop()
 	cluster.Start(secured).Stop()
-	if _, err := cluster.TryStart(withoutACLs); !errors.Is(err, metadata.ErrLessSecure) {
+	if _, err := cluster.TryStart(withoutACLs); !errors.Is(err, model.ErrLessSecure) {
 		t.Errorf("after a broker with ACLs had started again, one without gave %v", err)
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/quantity"
 )
 
 // operands says how many a command takes.

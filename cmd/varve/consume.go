@@ -5,8 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/quantity"
 	"github.com/varvelog/varve/internal/recordio"
 )
 

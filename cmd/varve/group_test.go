@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
 )
 
 // awaitShares waits until a group's members have so many partitions of a topic, in rising order.

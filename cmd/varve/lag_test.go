@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/testkit/metricstest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/metricstest"
-	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 func TestTheCommandLineTheConsoleAndTheMetricsAgreeOnLag(t *testing.T) {

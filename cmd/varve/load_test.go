@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 const day = 24 * time.Hour

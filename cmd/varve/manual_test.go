@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
 // manual returns the pages' text by path.

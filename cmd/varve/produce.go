@@ -11,8 +11,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/recordio"
 )
 

@@ -12,15 +12,15 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/compaction/check"
-	"github.com/varvelog/varve/compaction/restore"
+	"github.com/varvelog/varve/base/testkit/doctest"
+	"github.com/varvelog/varve/base/version"
 	"github.com/varvelog/varve/internal/bench"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest/rights"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/doctest"
-	"github.com/varvelog/varve/internal/testkit/rights"
-	"github.com/varvelog/varve/internal/version"
+	"github.com/varvelog/varve/internal/recovery/check"
+	"github.com/varvelog/varve/internal/recovery/restore"
 )
 
 const promisedFolder = "../../test/release/promised/"

@@ -11,10 +11,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
 )
 
 func TestLinesComeBackInEveryCodec(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/compaction/replay"
+	"github.com/varvelog/varve/base/quantity"
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/quantity"
-	"github.com/varvelog/varve/internal/record"
 	"github.com/varvelog/varve/internal/recordio"
+	"github.com/varvelog/varve/internal/recovery/replay"
 )
 
 func replayCommand() *cli.Command {

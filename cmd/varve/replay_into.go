@@ -11,9 +11,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/compaction/replay"
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/internal/recovery/replay"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 

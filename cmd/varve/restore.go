@@ -8,9 +8,9 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/compaction/restore"
+	"github.com/varvelog/varve/internal/recovery/restore"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 func restoreCommand() *cli.Command {
@@ -63,8 +63,8 @@ func brokersStoppedFlag() cli.Flag {
 
 // requireStopped comes before a command retires the database that brokers may be using.
 func requireStopped(c *cli.Context, b bucket.Bucket) error {
-	err := tenancy.RequireStopped(c.Context, b)
-	if errors.Is(err, tenancy.ErrUnasked) && c.Bool("brokers-stopped") {
+	err := binding.RequireStopped(c.Context, b)
+	if errors.Is(err, binding.ErrUnasked) && c.Bool("brokers-stopped") {
 		return nil
 	}
 	return err

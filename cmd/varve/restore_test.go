@@ -5,9 +5,9 @@ import (
 	"net"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 // restorable returns a running broker whose bucket has a catalog, and that bucket's URL.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/heaplimit"
-	"github.com/varvelog/varve/internal/quantity"
 )
 
 func serveCommand() *cli.Command {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/quantity"
 )
 
 func limitFlags(config *broker.Config) []cli.Flag {

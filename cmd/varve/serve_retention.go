@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/varvelog/varve/internal/quantity"
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 

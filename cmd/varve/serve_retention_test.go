@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
 func TestDefaultRetentionIsReadAsPeopleTypeIt(t *testing.T) {

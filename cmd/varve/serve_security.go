@@ -8,9 +8,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/varvelog/varve/base/certs"
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/certs"
-	"github.com/varvelog/varve/internal/quantity"
 )
 
 // securityFlags are the broker's flags of TLS, SASL and ACLs.

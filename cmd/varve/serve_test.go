@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/internal/testkit/doctest"
+	"github.com/varvelog/varve/base/testkit/doctest"
 )
 
 func TestManualListsTheFlagsOfServe(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/compaction/catalog"
 	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/catalog"
 )
 
 func postgresFlag(usage string) cli.Flag {

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
 )
 
 func varve(ctx context.Context, line string, more ...string) (stdout, stderr string, err error) {

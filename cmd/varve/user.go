@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
-	"github.com/varvelog/varve/internal/certs"
+	"github.com/varvelog/varve/base/certs"
 	"github.com/varvelog/varve/internal/client"
 )
 

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 // withVariables runs check in a subtest whose environment has the NAME=VALUE words, each after VARVE_.

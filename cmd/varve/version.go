@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/internal/version"
+	"github.com/varvelog/varve/base/version"
 )
 
 func versionCommand() *cli.Command {

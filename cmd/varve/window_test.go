@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
 func ago(age time.Duration) string { return time.Now().Add(-age).Format(time.RFC3339) }

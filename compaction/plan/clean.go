@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -21,11 +21,11 @@ type Pass struct {
 	// Tombstones, and markers without records, go if they lie below Ripe.
 	Ripe int64
 	// waiting are the cleanings that this pass does not finish.
-	waiting    []metadata.Cleaning
+	waiting    []model.Cleaning
 	now, slice int64
 }
 
-func nextPass(v metadata.Survey, segments []Segment, c *clock) *Pass {
+func nextPass(v model.Survey, segments []Segment, c *clock) *Pass {
 	config := v.Config
 	if !config.Compact {
 		return nil
@@ -69,7 +69,7 @@ func nextPass(v metadata.Survey, segments []Segment, c *clock) *Pass {
 
 // Cleanings returns the partition's cleanings once the pass is over, given what
 // it left for a later one. A time of 0 stands for the end of the pass.
-func (p *Pass) Cleanings(tombstones, markers bool) []metadata.Cleaning {
+func (p *Pass) Cleanings(tombstones, markers bool) []model.Cleaning {
 	cleanings := slices.Clone(p.waiting)
 	if !tombstones && !markers {
 		return cleanings
@@ -78,5 +78,5 @@ func (p *Pass) Cleanings(tombstones, markers bool) []metadata.Cleaning {
 		cleanings[n-1].At, cleanings[n-1].Markers = 0, cleanings[n-1].Markers || markers
 		return cleanings
 	}
-	return append(cleanings, metadata.Cleaning{From: p.Dirty, Markers: markers})
+	return append(cleanings, model.Cleaning{From: p.Dirty, Markers: markers})
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -32,7 +32,7 @@ type Shape struct {
 }
 
 // ShapeOf returns the bounds for a partition's segments.
-func ShapeOf(v metadata.Survey, limits Limits) Shape {
+func ShapeOf(v model.Survey, limits Limits) Shape {
 	shape, c := Shape{Bytes: limits.SegmentBytes, Span: math.MaxInt64, youngAfter: math.MaxInt64}, v.Config
 	if c.Delete && c.RetentionBytes >= 0 {
 		shape.Bytes = min(shape.Bytes, c.RetentionBytes/retentionSlices, c.SegmentBytes)
@@ -69,7 +69,7 @@ func (h Shape) Split(segments []Segment) (runs [][]Segment) {
 }
 
 // merges leaves packed segments to Drain, which reads a pack once for all.
-func merges(v metadata.Survey, small []Segment, shape Shape, c *clock) (groups [][]Segment) {
+func merges(v model.Survey, small []Segment, shape Shape, c *clock) (groups [][]Segment) {
 	unavailable := func(s Segment) bool { return packed(s) || s.Postponed }
 	// The dirty ratio needs to know which bytes are clean.
 	clean := func(s Segment) bool { return v.Config.Compact && s.End <= v.CleanEnd }
@@ -119,14 +119,14 @@ const (
 // Drain is packs of one writer, oldest first. They hold much the same
 // partitions, so each partition gets one segment out of all of them.
 type Drain struct {
-	Writer metadata.SessionID
+	Writer model.SessionID
 	Packs  []string
 }
 
 // Drains returns the drains that are due, given the live packs oldest first.
-func Drains(packs []metadata.LivePack, maxAge time.Duration) (due []Drain) {
-	var writers []metadata.SessionID
-	byWriter := map[metadata.SessionID][]metadata.LivePack{}
+func Drains(packs []model.LivePack, maxAge time.Duration) (due []Drain) {
+	var writers []model.SessionID
+	byWriter := map[model.SessionID][]model.LivePack{}
 	for _, p := range packs {
 		writer, _ := segment.WriterOf(p.Key)
 		if byWriter[writer] == nil {

@@ -6,12 +6,12 @@ package plan
 import (
 	"strings"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
 // Segment is one segment's row.
-type Segment = metadata.DatedSegment
+type Segment = model.DatedSegment
 
 const (
 	minute = 60_000
@@ -48,7 +48,7 @@ type Limits struct {
 // Partition plans a partition's rewrites. oldest are its segments from the log
 // start on: all of them if the topic is compacted, and else at least the first
 // if the log start has moved. small are those that merging may grow.
-func Partition(v metadata.Survey, oldest, small []Segment, limits Limits) Work {
+func Partition(v model.Survey, oldest, small []Segment, limits Limits) Work {
 	c := &clock{now: v.Now}
 	var w Work
 	if len(oldest) > 0 && max(oldest[0].Base, v.TrimmedTo) < v.LogStart {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -37,22 +37,22 @@ func logOf(sizes ...int64) []Segment {
 	for i, size := range sizes {
 		at := now - int64(len(sizes)-i)*hour
 		segments[i] = Segment{
-			Segment:        metadata.Segment{Base: int64(10 * i), End: int64(10*i + 10), Size: size, MaxTimestamp: at},
+			Segment:        model.Segment{Base: int64(10 * i), End: int64(10*i + 10), Size: size, MaxTimestamp: at},
 			FirstWrittenAt: at, WrittenAt: at,
 		}
 	}
 	return segments
 }
 
-func surveyOf(settings string, log []Segment) metadata.Survey {
+func surveyOf(settings string, log []Segment) model.Survey {
 	end := log[len(log)-1].End
-	return metadata.Survey{Config: configOf(settings), StableEnd: end, TieredEnd: end, Now: now}
+	return model.Survey{Config: configOf(settings), StableEnd: end, TieredEnd: end, Now: now}
 }
 
 func TestLogStart(t *testing.T) {
 	for name, c := range map[string]struct {
 		settings string
-		change   func(*metadata.LogHead, []Segment)
+		change   func(*model.LogHead, []Segment)
 		want     int64
 	}{
 		"within both limits":      {settings: "retention.bytes=400"},
@@ -61,13 +61,13 @@ func TestLogStart(t *testing.T) {
 		"all":                     {settings: "retention.ms=0", want: 40},
 		"never below the size":    {settings: "retention.bytes=150", want: 20},
 		"compaction only":         {settings: "retention.ms=0 cleanup.policy=compact"},
-		"only a prefix":           {"retention.ms=1", func(_ *metadata.LogHead, s []Segment) { s[1].MaxTimestamp = now }, 10},
-		"without timestamps":      {"retention.ms=7200000", func(_ *metadata.LogHead, s []Segment) { s[2].MaxTimestamp = -1 }, 20},
-		"an open transaction":     {"retention.ms=0", func(h *metadata.LogHead, _ []Segment) { h.StableEnd = 25 }, 20},
-		"after DeleteRecords":     {"retention.bytes=100", func(h *metadata.LogHead, _ []Segment) { h.LogStart = 15 }, 30},
-		"above the last segments": {"retention.ms=0", func(h *metadata.LogHead, _ []Segment) { h.LogStart = 99 }, 99},
+		"only a prefix":           {"retention.ms=1", func(_ *model.LogHead, s []Segment) { s[1].MaxTimestamp = now }, 10},
+		"without timestamps":      {"retention.ms=7200000", func(_ *model.LogHead, s []Segment) { s[2].MaxTimestamp = -1 }, 20},
+		"an open transaction":     {"retention.ms=0", func(h *model.LogHead, _ []Segment) { h.StableEnd = 25 }, 20},
+		"after DeleteRecords":     {"retention.bytes=100", func(h *model.LogHead, _ []Segment) { h.LogStart = 15 }, 30},
+		"above the last segments": {"retention.ms=0", func(h *model.LogHead, _ []Segment) { h.LogStart = 99 }, 99},
 	} {
-		head, log := metadata.LogHead{StableEnd: 40, Bytes: 400, Now: now}, logOf(100, 100, 100, 100)
+		head, log := model.LogHead{StableEnd: 40, Bytes: 400, Now: now}, logOf(100, 100, 100, 100)
 		if c.change != nil {
 			c.change(&head, log)
 		}
@@ -82,7 +82,7 @@ func TestMerges(t *testing.T) {
 	for name, c := range map[string]struct {
 		settings string
 		sizes    []int64
-		change   func(*metadata.Survey, []Segment)
+		change   func(*model.Survey, []Segment)
 		want     string
 	}{
 		"too few":               {sizes: tiny(7)},
@@ -94,9 +94,9 @@ func TestMerges(t *testing.T) {
 		"an eighth of the age":  {settings: "retention.ms=57600000", sizes: tiny(8), want: "0-30 30-60"},
 		"an eighth of the size": {settings: "retention.bytes=2400", sizes: tiny(8), want: "0-30 30-60"},
 		"within the least lag":  {settings: "cleanup.policy=compact min.compaction.lag.ms=36000000", sizes: tiny(6), want: "0-20 20-40"},
-		"not out of packs":      {sizes: tiny(8), change: func(_ *metadata.Survey, s []Segment) { s[3].ObjectKey = "packs/a" }},
+		"not out of packs":      {sizes: tiny(8), change: func(_ *model.Survey, s []Segment) { s[3].ObjectKey = "packs/a" }},
 		"clean apart from dirty": {
-			settings: "cleanup.policy=compact", sizes: tiny(12), change: func(v *metadata.Survey, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
+			settings: "cleanup.policy=compact", sizes: tiny(12), change: func(v *model.Survey, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
 		},
 	} {
 		log := logOf(c.sizes...)
@@ -115,12 +115,12 @@ func TestMerges(t *testing.T) {
 }
 
 func TestPasses(t *testing.T) {
-	cleaned := func(end int64, cleanings ...metadata.Cleaning) func(*metadata.Survey) {
-		return func(v *metadata.Survey) { v.CleanEnd, v.Cleanings = end, cleanings }
+	cleaned := func(end int64, cleanings ...model.Cleaning) func(*model.Survey) {
+		return func(v *model.Survey) { v.CleanEnd, v.Cleanings = end, cleanings }
 	}
 	for name, c := range map[string]struct {
 		settings string
-		change   func(*metadata.Survey)
+		change   func(*model.Survey)
 		want     string
 	}{
 		"all dirty":             {"", cleaned(0), "0 to 40, ripe below 0"},
@@ -130,12 +130,12 @@ func TestPasses(t *testing.T) {
 		"at the max lag":        {"max.compaction.lag.ms=3600000", cleaned(30), "30 to 40, ripe below 30"},
 		"stops at the min lag":  {"min.compaction.lag.ms=7200000", cleaned(0), "0 to 30, ripe below 0"},
 		"waits for the min lag": {"min.compaction.lag.ms=18000000", cleaned(0), "due in 1h0m0s"},
-		"an open transaction":   {"", func(v *metadata.Survey) { v.StableEnd = 29 }, "0 to 20, ripe below 0"},
+		"an open transaction":   {"", func(v *model.Survey) { v.StableEnd = 29 }, "0 to 20, ripe below 0"},
 		"an unfinished pass":    {"", cleaned(35), "35 to 40, ripe below 35"},
-		"young tombstones":      {"", cleaned(40, metadata.Cleaning{At: now - hour}), "due in 23h0m0s"},
-		"some old tombstones":   {"", cleaned(40, metadata.Cleaning{At: now - day}, metadata.Cleaning{From: 20, At: now}), "40 to 40, ripe below 20"},
-		"young markers":         {"delete.retention.ms=0", cleaned(40, metadata.Cleaning{At: now, Markers: true}), "due in 1m0s"},
-		"tombstones for ever":   {"delete.retention.ms=9223372036854775807", cleaned(40, metadata.Cleaning{At: now}), "due in 8760h0m0s"},
+		"young tombstones":      {"", cleaned(40, model.Cleaning{At: now - hour}), "due in 23h0m0s"},
+		"some old tombstones":   {"", cleaned(40, model.Cleaning{At: now - day}, model.Cleaning{From: 20, At: now}), "40 to 40, ripe below 20"},
+		"young markers":         {"delete.retention.ms=0", cleaned(40, model.Cleaning{At: now, Markers: true}), "due in 1m0s"},
+		"tombstones for ever":   {"delete.retention.ms=9223372036854775807", cleaned(40, model.Cleaning{At: now}), "due in 8760h0m0s"},
 	} {
 		log := logOf(100, 100, 100, 100)
 		v := surveyOf("cleanup.policy=compact "+c.settings, log)
@@ -152,11 +152,11 @@ func TestPasses(t *testing.T) {
 }
 
 func TestTombstonesOfFrequentPassesRipenInTimeFromFewRows(t *testing.T) {
-	v := metadata.Survey{Config: configOf("cleanup.policy=compact min.cleanable.dirty.ratio=0")}
+	v := model.Survey{Config: configOf("cleanup.policy=compact min.cleanable.dirty.ratio=0")}
 	// The pass of minute n cleans offset n.
 	for n := int64(1); n < 5*day/minute; n++ {
 		v.Now, v.StableEnd = n*minute, n+1
-		pass := Partition(v, []Segment{{Segment: metadata.Segment{End: n + 1}}}, nil, limits).Pass
+		pass := Partition(v, []Segment{{Segment: model.Segment{End: n + 1}}}, nil, limits).Pass
 		youngestGone, oldestKept := (n-pass.Ripe+1)*minute, (n-pass.Ripe)*minute
 		if pass.Ripe > 1 && youngestGone < day || oldestKept > day+day/cleaningSlices || len(v.Cleanings) > cleaningSlices+2 {
 			t.Fatalf("at minute %d, tombstones go below %d, with cleanings %v", n, pass.Ripe, v.Cleanings)
@@ -167,11 +167,11 @@ func TestTombstonesOfFrequentPassesRipenInTimeFromFewRows(t *testing.T) {
 }
 
 func TestDrains(t *testing.T) {
-	var packs []metadata.LivePack
+	var packs []model.LivePack
 	add := func(count int, size int64, age time.Duration) {
 		keys := segment.NewKeys(uuid.New())
 		for range count {
-			packs = append(packs, metadata.LivePack{Key: keys.Pack(time.Now()), Size: size, Age: age})
+			packs = append(packs, model.LivePack{Key: keys.Pack(time.Now()), Size: size, Age: age})
 		}
 	}
 	add(63, 1, time.Minute)

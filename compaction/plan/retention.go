@@ -3,13 +3,13 @@ package plan
 import (
 	"time"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
 // LogStart returns where retention puts the start of a log, given some of its
 // oldest segments. Only a prefix goes, and nothing of an open transaction.
-func LogStart(head metadata.LogHead, config topicconfig.Config, oldest []Segment) int64 {
+func LogStart(head model.LogHead, config topicconfig.Config, oldest []Segment) int64 {
 	start, left := head.LogStart, head.Bytes
 	for _, s := range oldest {
 		left -= s.Size
@@ -34,13 +34,13 @@ func Dated(s Segment, timestamp int64) int64 {
 }
 
 // Expired reports whether a record of that time has passed retention.ms.
-func Expired(head metadata.LogHead, config topicconfig.Config, timestamp int64) bool {
+func Expired(head model.LogHead, config topicconfig.Config, timestamp int64) bool {
 	return config.RetentionMs >= 0 && head.Now-timestamp > config.RetentionMs
 }
 
 // Overdue reports whether a record of that time has outstayed retention.ms by
 // more than the part of it that a segment may span.
-func Overdue(head metadata.LogHead, config topicconfig.Config, timestamp int64) bool {
+func Overdue(head model.LogHead, config topicconfig.Config, timestamp int64) bool {
 	outstayed := head.Now - timestamp - config.RetentionMs
 	return Expired(head, config, timestamp) && outstayed > config.RetentionMs/retentionSlices
 }
@@ -48,13 +48,13 @@ func Overdue(head metadata.LogHead, config topicconfig.Config, timestamp int64) 
 // MayNeedCut reports whether to read the first record of a log whose first segment
 // stays: its timestamp is unknown or overdue, and the segment will not go by itself
 // within patience.
-func MayNeedCut(head metadata.LogHead, config topicconfig.Config, patience int64) bool {
+func MayNeedCut(head model.LogHead, config topicconfig.Config, patience int64) bool {
 	first := head.First
 	if !config.Delete || config.RetentionMs < 0 || head.LogStart >= head.StableEnd || first.Postponed ||
 		Expired(head, config, Dated(first, first.MaxTimestamp)-patience) {
 		return false
 	}
-	return head.FirstTimestamp == metadata.UnknownTimestamp || Overdue(head, config, head.FirstTimestamp)
+	return head.FirstTimestamp == model.UnknownTimestamp || Overdue(head, config, head.FirstTimestamp)
 }
 
 const (
@@ -78,7 +78,7 @@ const (
 )
 
 // Orphan judges an object that nothing refers to.
-func Orphan(s metadata.Stray) Verdict {
+func Orphan(s model.Stray) Verdict {
 	switch {
 	case !s.Known || s.Fenced && s.AfterLease > PutDeadline:
 		return Report

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const drainEvery = 30 * minute
@@ -14,7 +14,7 @@ const drainEvery = 30 * minute
 // simulation is one partition under the merge planner. A segment's Generation
 // counts how often its oldest bytes have been rewritten.
 type simulation struct {
-	metadata.Survey
+	model.Survey
 	small            []Segment
 	full             int
 	written, rewrote int64
@@ -25,7 +25,7 @@ type simulation struct {
 func (s *simulation) drain(size int64) {
 	s.Now += drainEvery
 	s.small = append(s.small, Segment{
-		Segment:        metadata.Segment{Base: s.TieredEnd, End: s.TieredEnd + 1, Size: size, Generation: 1},
+		Segment:        model.Segment{Base: s.TieredEnd, End: s.TieredEnd + 1, Size: size, Generation: 1},
 		FirstWrittenAt: s.Now - drainEvery, WrittenAt: s.Now,
 	})
 	s.TieredEnd, s.written, s.rewrote = s.TieredEnd+1, s.written+size, s.rewrote+size
@@ -49,7 +49,7 @@ func trickle(partitions int) (rows int, rewritesPerByte float64) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var written, rewrote int64
 	for range partitions {
-		s := simulation{Survey: metadata.Survey{Config: configOf("retention.ms=-1")}}
+		s := simulation{Survey: model.Survey{Config: configOf("retention.ms=-1")}}
 		perDrain := 30 * 100 * math.Pow(10.24, random.Float64())
 		for s.Now < 365*day {
 			s.drain(70 + int64(perDrain*random.ExpFloat64()))
@@ -68,7 +68,7 @@ func TestAYearOfATrickleLeavesUnderFiftyRowsAPartition(t *testing.T) {
 func TestABusyPartitionRewritesAByteAtMostTwice(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, size := range []int64{6 * mib, 20 * mib, 60 * mib} {
-		s := simulation{Survey: metadata.Survey{Config: configOf("retention.ms=-1")}}
+		s := simulation{Survey: model.Survey{Config: configOf("retention.ms=-1")}}
 		for s.Now < 30*day {
 			s.drain(size + random.Int64N(size))
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
 	"github.com/varvelog/varve/gateway/group/consumer"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // query runs a read of Postgres on a client's behalf.
@@ -22,7 +22,7 @@ func query[T any](ctx context.Context, c *Coordinator, read func(context.Context
 	defer cancel()
 	result, err := read(ctx)
 	switch {
-	case errors.Is(err, metadata.ErrUnknownGroup):
+	case errors.Is(err, model.ErrUnknownGroup):
 		return none, group.ErrNotFound
 	case err != nil:
 		c.member.Postgres.Failed(err)
@@ -31,8 +31,8 @@ func query[T any](ctx context.Context, c *Coordinator, read func(context.Context
 	return result, nil
 }
 
-func (c *Coordinator) read(ctx context.Context, groupID string) (metadata.Group, error) {
-	return query(ctx, c, func(ctx context.Context) (metadata.Group, error) { return c.store.ReadGroup(ctx, groupID) })
+func (c *Coordinator) read(ctx context.Context, groupID string) (model.Group, error) {
+	return query(ctx, c, func(ctx context.Context) (model.Group, error) { return c.store.Groups.ReadGroup(ctx, groupID) })
 }
 
 // inspect shows a group to look: the live one if this broker has it, and else the stored one.
@@ -40,7 +40,7 @@ func (c *Coordinator) inspect(ctx context.Context, groupID string, look func(mac
 	if len(groupID) > group.MaxIDBytes {
 		return group.ErrInvalidID
 	}
-	if c.member.Leased() && c.shards[metadata.ShardOf(groupID)].show(groupID, look) {
+	if c.member.Leased() && c.shards[model.ShardOf(groupID)].show(groupID, look) {
 		return nil
 	}
 	stored, err := c.read(ctx, groupID)
@@ -90,7 +90,7 @@ type Summary struct {
 
 // List returns every group of the cluster, in the order of their ids.
 func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
-	stored, err := query(ctx, c, c.store.ListGroups)
+	stored, err := query(ctx, c, c.store.Groups.ListGroups)
 	summaries := make([]Summary, len(stored))
 	for i, g := range stored {
 		summaries[i] = Summary{
@@ -100,7 +100,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 			State:        cmp.Or(group.State(g.State), group.Empty),
 		}
 		// A change that Describe shows already may still be on its way to Postgres.
-		c.shards[metadata.ShardOf(g.ID)].show(g.ID, func(m machine) {
+		c.shards[model.ShardOf(g.ID)].show(g.ID, func(m machine) {
 			summaries[i] = Summary{ID: g.ID, Kind: kindOf(m), ProtocolType: m.ProtocolType(), State: m.State()}
 		})
 	}
@@ -118,8 +118,8 @@ func (c *Coordinator) Delete(ctx context.Context, groupID string) error {
 			s.forget(e)
 			inMemory = true
 		}
-		return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) (err error) {
-			inPostgres, err = c.store.DeleteGroup(ctx, w, groupID)
+		return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) (err error) {
+			inPostgres, err = c.store.Groups.DeleteGroup(ctx, w, groupID)
 			return err
 		}), nil
 	})

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
-	"github.com/varvelog/varve/internal/wake"
 )
 
 const (

@@ -14,12 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/assignor"
 	"github.com/varvelog/varve/gateway/group/consumer"
-	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Conditions that pass. The client should look for the coordinator again, or retry.
@@ -69,10 +70,10 @@ func DefaultConfig() Config {
 type Coordinator struct {
 	config Config
 	member *cluster.Member
-	store  *metadata.Store
+	store  *metadata.Database
 	log    *slog.Logger
 
-	shards [metadata.GroupShards]shard
+	shards [model.GroupShards]shard
 	loaded wake.Broadcast
 	writer *writer
 	topics atomic.Pointer[versionedCatalog]
@@ -83,7 +84,7 @@ type Coordinator struct {
 
 // New returns a coordinator that serves nothing until Run.
 func New(member *cluster.Member, config Config, log *slog.Logger) *Coordinator {
-	c := &Coordinator{config: config, member: member, store: member.Session().Store, log: log}
+	c := &Coordinator{config: config, member: member, store: member.Session().Database, log: log}
 	c.writer = newWriter(c.store, member.Postgres)
 	c.offsetUsage.turn = make(chan struct{}, 1)
 	for i := range c.shards {
@@ -106,7 +107,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 }
 
 // Release implements cluster.Holder.
-func (c *Coordinator) Release(ctx context.Context, seats []metadata.Seat) error {
+func (c *Coordinator) Release(ctx context.Context, seats []model.Leadership) error {
 	for _, seat := range seats {
 		c.shards[seat.ID].release(seat.Epoch)
 	}
@@ -141,7 +142,7 @@ func (c *Coordinator) loadShards(ctx context.Context, view *cluster.View) error 
 		if !s.awaits(seat) {
 			continue
 		}
-		stored, err := c.store.LoadGroups(ctx, seat.ID)
+		stored, err := c.store.Groups.LoadGroups(ctx, seat.ID)
 		if err != nil {
 			return err
 		}
@@ -166,7 +167,7 @@ func (c *Coordinator) lock(ctx context.Context, groupID string) (*shard, error) 
 	case c.writer.backlogged():
 		return nil, errUnavailable
 	}
-	id := metadata.ShardOf(groupID)
+	id := model.ShardOf(groupID)
 	s := &c.shards[id]
 	if s.lockIfServing() {
 		return s, nil

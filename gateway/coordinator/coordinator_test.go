@@ -14,13 +14,14 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
 	"github.com/varvelog/varve/gateway/group/consumer"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -83,11 +84,11 @@ func start(t *testing.T, url string, lease time.Duration, config Config) *node {
 
 func startAlone(t *testing.T) *node { return start(t, pgtest.URL(t), time.Minute, testConfig()) }
 
-func (n *node) topic(name string) metadata.GroupOffset {
+func (n *node) topic(name string) model.GroupOffset {
 	spec := cluster.TopicSpec{Partitions: 2}
 	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(nil, topicconfig.Forever)
 	ok(n.t, n.member.CreateTopics(n.t.Context(), []cluster.TopicSpec{spec})[0])
-	return metadata.GroupOffset{Topic: spec.ID, Offset: 7}
+	return model.GroupOffset{Topic: spec.ID, Offset: 7}
 }
 
 func joinRequest(session time.Duration) classic.JoinRequest {
@@ -124,8 +125,8 @@ func (n *node) describe(id string) Description {
 	return d
 }
 
-func (n *node) stored(id string) []metadata.FetchedOffset {
-	offsets, err := n.Fetch(n.t.Context(), metadata.OffsetQuery{Group: id})
+func (n *node) stored(id string) []model.FetchedOffset {
+	offsets, err := n.Fetch(n.t.Context(), model.OffsetQuery{Group: id})
 	ok(n.t, err)
 	return offsets[0]
 }
@@ -142,7 +143,7 @@ func TestAMoveCausesNoRebalance(t *testing.T) {
 	old := start(t, url, time.Minute, testConfig())
 	offset := old.topic("orders")
 	who := old.formClassic("classic", time.Minute)
-	ok(t, old.Commit(ctx, "classic", who, []metadata.GroupOffset{offset}, 0))
+	ok(t, old.Commit(ctx, "classic", who, []model.GroupOffset{offset}, 0))
 	joined, err := old.ConsumerHeartbeat(ctx, "consumer", consumerJoin)
 	ok(t, err)
 	old.formClassic("rebalancing", time.Minute)
@@ -155,7 +156,7 @@ func TestAMoveCausesNoRebalance(t *testing.T) {
 
 	is(t, <-parked, ErrNotCoordinator)
 	is(t, old.Heartbeat(ctx, "classic", who.Identity, who.Generation), ErrNotCoordinator)
-	is(t, old.Commit(ctx, "classic", who, []metadata.GroupOffset{offset}, 0), ErrNotCoordinator)
+	is(t, old.Commit(ctx, "classic", who, []model.GroupOffset{offset}, 0), ErrNotCoordinator)
 	ok(t, next.Heartbeat(ctx, "classic", who.Identity, who.Generation))
 	beat, err := next.ConsumerHeartbeat(ctx, "consumer", consumer.Heartbeat{Identity: consumerJoin.Identity, Epoch: joined.Epoch, RebalanceTimeout: -1})
 	if err != nil || beat.Epoch != joined.Epoch || beat.Assignment != nil {
@@ -205,9 +206,9 @@ func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 	offset := n.topic("orders")
 	joined, err := n.Join(t.Context(), "g", joinRequest(time.Minute))
 	ok(t, err)
-	ok(t, n.Commit(t.Context(), "warm", outsider, []metadata.GroupOffset{offset}, 0))
+	ok(t, n.Commit(t.Context(), "warm", outsider, []model.GroupOffset{offset}, 0))
 	must.Eventually(t, "all shards were loaded", func() bool {
-		return !n.shards[metadata.GroupShards-1].awaits(n.member.View().Shards[metadata.GroupShards-1])
+		return !n.shards[model.GroupShards-1].awaits(n.member.View().Shards[model.GroupShards-1])
 	})
 
 	unlock := lockRows(t, url, `SELECT FROM group_shards FOR UPDATE`)
@@ -227,7 +228,7 @@ func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 	must.Eventually(t, "the group was stable", func() bool { return n.describe("g").Classic.State == group.Stable })
 	must.Eventually(t, "its write had begun", queued(0, 0))
 	for i := range commits {
-		go func() { replies <- n.Commit(t.Context(), fmt.Sprint(i), outsider, []metadata.GroupOffset{offset}, 0) }()
+		go func() { replies <- n.Commit(t.Context(), fmt.Sprint(i), outsider, []model.GroupOffset{offset}, 0) }()
 	}
 	must.Eventually(t, "the commits formed one batch", queued(1, commits))
 	if len(replies) > 0 {
@@ -260,7 +261,7 @@ func TestALapsedLeaseRefusesAndThenResumes(t *testing.T) {
 	unlock()
 	must.Eventually(t, "the session was renewed", func() bool {
 		var deadline time.Time
-		n.shards[metadata.ShardOf("g")].show("g", func(m machine) { deadline = m.NextDeadline() })
+		n.shards[model.ShardOf("g")].show("g", func(m machine) { deadline = m.NextDeadline() })
 		return n.member.Leased() && deadline.After(time.Now())
 	})
 	ok(t, n.Heartbeat(ctx, "g", who.Identity, who.Generation))
@@ -280,7 +281,7 @@ func TestASilentMemberExpires(t *testing.T) {
 func TestAGroupChangesProtocolOnlyWhenEmpty(t *testing.T) {
 	ctx, n := t.Context(), startAlone(t)
 	who := n.formClassic("g", time.Minute)
-	ok(t, n.Commit(ctx, "g", who, []metadata.GroupOffset{n.topic("orders")}, 0))
+	ok(t, n.Commit(ctx, "g", who, []model.GroupOffset{n.topic("orders")}, 0))
 	_, err := n.ConsumerHeartbeat(ctx, "g", consumerJoin)
 	is(t, err, group.ErrNotFound)
 	_, err = n.Leave(ctx, "g", []group.Identity{who.Identity})
@@ -308,7 +309,7 @@ func TestExpirySparesLiveSubscriptions(t *testing.T) {
 	ctx, config := t.Context(), testConfig()
 	config.OffsetRetention, config.ExpiryInterval = time.Millisecond, 20*time.Millisecond
 	n := start(t, pgtest.URL(t), time.Minute, config)
-	offsets := []metadata.GroupOffset{n.topic("orders"), n.topic("other")}
+	offsets := []model.GroupOffset{n.topic("orders"), n.topic("other")}
 	who := n.formClassic("g", time.Minute)
 	ok(t, n.Commit(ctx, "g", who, offsets, 0))
 	ok(t, n.Commit(ctx, "standalone", outsider, offsets, 0))
@@ -326,7 +327,7 @@ func TestExpirySparesLiveSubscriptions(t *testing.T) {
 
 func TestCheckCommitStoresNothing(t *testing.T) {
 	ctx, n := t.Context(), startAlone(t)
-	offsets := []metadata.GroupOffset{n.topic("orders")}
+	offsets := []model.GroupOffset{n.topic("orders")}
 	who := n.formClassic("g", time.Minute)
 	who.Transactional = true
 	ok(t, n.CheckCommit(ctx, "g", who, offsets))

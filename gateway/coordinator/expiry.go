@@ -3,9 +3,9 @@ package coordinator
 import (
 	"context"
 
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/gateway/group"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const expiryPage = 1000
@@ -28,7 +28,7 @@ func (c *Coordinator) expireOffsets(ctx context.Context) {
 func (c *Coordinator) expirePage(ctx context.Context, from string) (next string, more bool) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	ids, err := c.store.GroupsWithOldOffsets(ctx, c.config.OffsetRetention, from, expiryPage)
+	ids, err := c.store.Offsets.GroupsWithOldOffsets(ctx, c.config.OffsetRetention, from, expiryPage)
 	if err != nil {
 		c.member.Postgres.Failed(err)
 		return "", false
@@ -45,7 +45,7 @@ func (c *Coordinator) expirePage(ctx context.Context, from string) (next string,
 // expireGroup spares the topics that the group's members consume, and all of
 // them while that is unclear.
 func (c *Coordinator) expireGroup(id string) receipt {
-	s := &c.shards[metadata.ShardOf(id)]
+	s := &c.shards[model.ShardOf(id)]
 	if !s.lockIfServing() {
 		return receipt{}
 	}
@@ -55,14 +55,14 @@ func (c *Coordinator) expireGroup(id string) receipt {
 	if !known || (m != nil && m.State() != group.Empty && m.State() != group.Stable) {
 		return receipt{}
 	}
-	var keep []metadata.TopicID
+	var keep []model.TopicID
 	for name := range subscribed {
 		if topic := c.member.View().Topic(name); topic != nil {
 			keep = append(keep, topic.ID)
 		}
 	}
-	return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) error {
-		return c.store.ExpireOffsets(ctx, w, id, c.config.OffsetRetention, keep)
+	return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
+		return c.store.Offsets.ExpireOffsets(ctx, w, id, c.config.OffsetRetention, keep)
 	})
 }
 
@@ -71,8 +71,8 @@ func (c *Coordinator) deleteUnusedGroups(s *shard) receipt {
 		return receipt{}
 	}
 	defer s.mu.Unlock()
-	return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) error {
-		ids, err := c.store.DeleteUnusedGroups(ctx, w, c.config.ExpiryInterval, maxGroupsPerShard)
+	return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
+		ids, err := c.store.Groups.DeleteUnusedGroups(ctx, w, c.config.ExpiryInterval, maxGroupsPerShard)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, id := range ids {

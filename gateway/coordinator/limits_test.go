@@ -7,12 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
 	"github.com/varvelog/varve/gateway/group/consumer"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 func TestOffsetsAreBoundedInBytes(t *testing.T) {
@@ -23,7 +23,7 @@ func TestOffsetsAreBoundedInBytes(t *testing.T) {
 	commit := func(id string, metadataBytes int) error {
 		offset.Metadata = strings.Repeat("m", metadataBytes)
 		offset.Offset++
-		return n.Commit(ctx, id, outsider, []metadata.GroupOffset{offset}, 0)
+		return n.Commit(ctx, id, outsider, []model.GroupOffset{offset}, 0)
 	}
 	ok(t, commit("small", 0))
 	// Commits that replace an offset use no room, however many there are.
@@ -34,7 +34,7 @@ func TestOffsetsAreBoundedInBytes(t *testing.T) {
 		ok(t, commit(fmt.Sprint(i), 4096))
 	}
 	is(t, commit("refused", 4096), ErrOffsetsFull)
-	is(t, n.CheckCommit(ctx, "refused", outsider, []metadata.GroupOffset{offset}), ErrOffsetsFull)
+	is(t, n.CheckCommit(ctx, "refused", outsider, []model.GroupOffset{offset}), ErrOffsetsFull)
 	is(t, commit("small", 4096), ErrOffsetsFull)
 	must.Equal(t, "offsets of the refused group", 0, len(n.stored("refused")))
 
@@ -88,7 +88,7 @@ func TestMembersOnOtherBrokersCountTowardTheLimit(t *testing.T) {
 		must.Eventually(t, "the broker serves a group", func() bool {
 			i++
 			id = fmt.Sprint(i)
-			return n.member.View().Shards[metadata.ShardOf(id)].Leader == n.member.ID()
+			return n.member.View().Shards[model.ShardOf(id)].Leader == n.member.ID()
 		})
 		return id
 	}
@@ -98,7 +98,7 @@ func TestMembersOnOtherBrokersCountTowardTheLimit(t *testing.T) {
 	})
 	must.Eventually(t, "the first broker has let go of that group", func() bool {
 		view := must.Get(first.member.Refresh(t.Context()))(t)
-		return view.Shards[metadata.ShardOf(groupOf(second))].Leader == second.member.ID()
+		return view.Shards[model.ShardOf(groupOf(second))].Leader == second.member.ID()
 	})
 	if _, err := first.Join(t.Context(), groupOf(first), largeJoin("")); !errors.Is(err, ErrGroupsFull) {
 		t.Errorf("got %v", err)

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // ErrGroupsFull refuses a request that would take the members of all groups past Config.MaxGroupStateBytes.
@@ -52,12 +52,12 @@ func (c *Coordinator) remoteBytes(ctx context.Context) int64 {
 			led = append(led, seat.ID)
 		}
 	}
-	if len(led) == metadata.GroupShards {
+	if len(led) == model.GroupShards {
 		return 0
 	}
 	u, now := &c.remoteUsage, time.Now().UnixNano()
 	if last := u.measuredAt.Load(); time.Duration(now-last) > measurePause && u.measuredAt.CompareAndSwap(last, now) {
-		n, err := query(ctx, c, func(ctx context.Context) (int64, error) { return c.store.GroupBytesOutside(ctx, led) })
+		n, err := query(ctx, c, func(ctx context.Context) (int64, error) { return c.store.Groups.GroupBytesOutside(ctx, led) })
 		if err == nil {
 			u.bytes.Store(n)
 		}

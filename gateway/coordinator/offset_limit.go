@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // ErrOffsetsFull refuses a commit that would take the cluster's offsets past Config.MaxOffsetBytes.
@@ -33,8 +33,8 @@ type offsetUsage struct {
 
 // admitOffsets refuses a commit that would store more than the cluster has room
 // for. However full it is, a group can move the offsets that it has.
-func (c *Coordinator) admitOffsets(ctx context.Context, groupID string, offsets []metadata.GroupOffset) error {
-	size := metadata.OffsetBytes(groupID, offsets)
+func (c *Coordinator) admitOffsets(ctx context.Context, groupID string, offsets []model.GroupOffset) error {
+	size := model.OffsetBytes(groupID, offsets)
 	if size == 0 {
 		return nil
 	}
@@ -45,7 +45,7 @@ func (c *Coordinator) admitOffsets(ctx context.Context, groupID string, offsets 
 		if fits, err := c.reserveOffsetBytes(ctx, size, false); fits || err != nil {
 			return false, err
 		}
-		if grows, err := c.store.OffsetsWouldGrow(ctx, groupID, offsets); !grows {
+		if grows, err := c.store.Groups.OffsetsWouldGrow(ctx, groupID, offsets); !grows {
 			return false, err
 		}
 		fits, err := c.reserveOffsetBytes(ctx, size, true)
@@ -70,7 +70,7 @@ func (c *Coordinator) reserveOffsetBytes(ctx context.Context, size int64, recent
 	}
 	outdated := u.measuredAt.IsZero() || u.admitted > limit/measuresPerLimit
 	if outdated || recent && time.Since(u.measuredAt) > measurePause {
-		measured, err := c.store.StoredOffsetBytes(ctx)
+		measured, err := c.store.Groups.StoredOffsetBytes(ctx)
 		if err != nil {
 			return false, err
 		}

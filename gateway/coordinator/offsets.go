@@ -9,15 +9,15 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
 	"github.com/varvelog/varve/gateway/group/consumer"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
-func partitionOf(o metadata.GroupOffset) group.Partition {
+func partitionOf(o model.GroupOffset) group.Partition {
 	return group.Partition{Topic: o.Topic, Index: o.Partition}
 }
 
 // Commit returns once the offsets are stored. A retention of zero means the cluster's.
-func (c *Coordinator) Commit(ctx context.Context, groupID string, who group.Committer, offsets []metadata.GroupOffset, retention time.Duration) error {
+func (c *Coordinator) Commit(ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset, retention time.Duration) error {
 	return c.ifMayCommit(ctx, groupID, who, offsets, func(s *shard) receipt {
 		if len(offsets) == 0 {
 			return receipt{}
@@ -28,11 +28,11 @@ func (c *Coordinator) Commit(ctx context.Context, groupID string, who group.Comm
 
 // CheckCommit says whether who may commit the offsets, and stores nothing. It
 // returns group.ErrNotFound for a generation of a group that does not exist.
-func (c *Coordinator) CheckCommit(ctx context.Context, groupID string, who group.Committer, offsets []metadata.GroupOffset) error {
+func (c *Coordinator) CheckCommit(ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset) error {
 	return c.ifMayCommit(ctx, groupID, who, offsets, func(*shard) receipt { return receipt{} })
 }
 
-func (c *Coordinator) ifMayCommit(ctx context.Context, groupID string, who group.Committer, offsets []metadata.GroupOffset, then func(*shard) receipt) error {
+func (c *Coordinator) ifMayCommit(ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset, then func(*shard) receipt) error {
 	if err := c.admitOffsets(ctx, groupID, offsets); err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (c *Coordinator) ifMayCommit(ctx context.Context, groupID string, who group
 	return group.ErrUnknownMember
 }
 
-func checkCommit(m machine, who group.Committer, offsets []metadata.GroupOffset) error {
+func checkCommit(m machine, who group.Committer, offsets []model.GroupOffset) error {
 	switch g := m.(type) {
 	case *classic.Group:
 		return g.CheckCommit(time.Now(), who)
@@ -86,9 +86,9 @@ func (c *Coordinator) CheckFetch(ctx context.Context, groupID, memberID string, 
 
 // Fetch returns the offsets of each query, ordered by topic name and partition.
 // Any broker can answer.
-func (c *Coordinator) Fetch(ctx context.Context, queries ...metadata.OffsetQuery) ([][]metadata.FetchedOffset, error) {
-	return query(ctx, c, func(ctx context.Context) ([][]metadata.FetchedOffset, error) {
-		return c.store.FetchOffsets(ctx, queries...)
+func (c *Coordinator) Fetch(ctx context.Context, queries ...model.OffsetQuery) ([][]model.FetchedOffset, error) {
+	return query(ctx, c, func(ctx context.Context) ([][]model.FetchedOffset, error) {
+		return c.store.Offsets.FetchOffsets(ctx, queries...)
 	})
 }
 
@@ -105,7 +105,7 @@ func (c *Coordinator) subscriptions(m machine) (map[string]bool, bool) {
 
 // DeleteOffsets removes the offsets at the partitions given, except in topics
 // that the group is subscribed to. It returns the names of all such topics.
-func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []metadata.FetchedOffset) (map[string]bool, error) {
+func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []model.FetchedOffset) (map[string]bool, error) {
 	if groupID == "" {
 		return nil, group.ErrInvalidID
 	}
@@ -118,14 +118,14 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []me
 		if subscribed, known = c.subscriptions(s.machine(groupID)); !known {
 			return receipt{}, fmt.Errorf("%w, whose subscriptions cannot be read", group.ErrNotEmpty)
 		}
-		var unused []metadata.GroupOffset
+		var unused []model.GroupOffset
 		for _, o := range at {
 			if !subscribed[o.TopicName] {
 				unused = append(unused, o.GroupOffset)
 			}
 		}
-		return c.writer.do(s.seat, func(ctx context.Context, w metadata.ShardWrite) error {
-			return c.store.DeleteOffsets(ctx, w, groupID, unused)
+		return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
+			return c.store.Offsets.DeleteOffsets(ctx, w, groupID, unused)
 		}), nil
 	})
 	return subscribed, err

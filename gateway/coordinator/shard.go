@@ -9,7 +9,7 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
 	"github.com/varvelog/varve/gateway/group/consumer"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Kind names a group's protocol.
@@ -43,7 +43,7 @@ func kindOf(m machine) Kind {
 
 // restore never fails: a group that cannot be read starts empty, which costs
 // its members a rebalance and none of their offsets.
-func (c *Coordinator) restore(stored metadata.Group) machine {
+func (c *Coordinator) restore(stored model.Group) machine {
 	var m machine
 	var err error
 	switch Kind(stored.Kind) {
@@ -89,7 +89,7 @@ type shard struct {
 	bytes atomic.Int64
 
 	mu            sync.Mutex
-	seat          metadata.Seat
+	seat          model.Leadership
 	releasedEpoch int32
 	groups        map[string]*entry // nil unless serving
 	// due is no later than each group's next deadline.
@@ -108,13 +108,13 @@ func (s *shard) lockIfServing() bool {
 }
 
 // awaits reports whether the seat has been neither loaded nor released.
-func (s *shard) awaits(seat metadata.Seat) bool {
+func (s *shard) awaits(seat model.Leadership) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return seat.Epoch > s.releasedEpoch && (s.groups == nil || s.seat != seat)
 }
 
-func (s *shard) serve(seat metadata.Seat, machines map[string]machine) {
+func (s *shard) serve(seat model.Leadership, machines map[string]machine) {
 	s.release(seat.Epoch - 1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -219,9 +219,9 @@ func (s *shard) park(answered chan<- answer) classic.Ticket {
 }
 
 // snapshot returns the group as it is now, which covers every revision queued so far.
-func (s *shard) snapshot(e *entry) metadata.Group {
+func (s *shard) snapshot(e *entry) model.Group {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := e.machine
-	return metadata.Group{ID: e.id, Kind: string(kindOf(m)), ProtocolType: m.ProtocolType(), State: string(m.State()), Snapshot: m.Snapshot()}
+	return model.Group{ID: e.id, Kind: string(kindOf(m)), ProtocolType: m.ProtocolType(), State: string(m.State()), Snapshot: m.Snapshot()}
 }

@@ -8,10 +8,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/gateway/group"
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 // next owner hears of it only after the last owner's commits are in. Whatever
 // arrives during one statement shares the next.
 type writer struct {
-	store    *metadata.Store
+	store    *metadata.Database
 	postgres *outage.Reporter
 	work     wake.Signal
 	stopped  chan struct{}
@@ -42,14 +43,14 @@ type offsetKey struct {
 
 type dirtyGroup struct {
 	shard *shard
-	seat  metadata.Seat
+	seat  model.Leadership
 	entry *entry
 }
 
 // A batch holds groups and commits, or else one job.
 type batch struct {
 	groups  map[string]dirtyGroup
-	commits map[offsetKey]metadata.OffsetCommit
+	commits map[offsetKey]model.OffsetCommit
 	job     func(ctx context.Context, number int64) error
 	// offsetBytes is at least the size of commits.
 	offsetBytes int64
@@ -62,7 +63,7 @@ type batch struct {
 // A receipt stands for a queued write. The zero value stands for none.
 type receipt struct {
 	batch   *batch
-	seat    metadata.Seat
+	seat    model.Leadership
 	stopped <-chan struct{}
 }
 
@@ -86,7 +87,7 @@ func (r receipt) wait(ctx context.Context) error {
 	return nil
 }
 
-func newWriter(store *metadata.Store, postgres *outage.Reporter) *writer {
+func newWriter(store *metadata.Database, postgres *outage.Reporter) *writer {
 	return &writer{store: store, postgres: postgres, work: wake.NewSignal(), stopped: make(chan struct{})}
 }
 
@@ -110,12 +111,12 @@ func (b *batch) full() bool {
 }
 
 // add lets fill write to the last batch, if that has room, or else to a new one.
-func (w *writer) add(seat metadata.Seat, fill func(*batch)) receipt {
+func (w *writer) add(seat model.Leadership, fill func(*batch)) receipt {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if n := len(w.queue); n == 0 || w.queue[n-1].full() {
 		b := newBatch()
-		b.groups, b.commits = map[string]dirtyGroup{}, map[offsetKey]metadata.OffsetCommit{}
+		b.groups, b.commits = map[string]dirtyGroup{}, map[offsetKey]model.OffsetCommit{}
 		w.queue = append(w.queue, b)
 		w.work.Notify()
 	}
@@ -130,23 +131,23 @@ func (w *writer) save(s *shard, e *entry) receipt {
 	return w.add(s.seat, func(b *batch) { b.groups[e.id] = dirtyGroup{shard: s, seat: s.seat, entry: e} })
 }
 
-func (w *writer) commit(seat metadata.Seat, groupID string, offsets []metadata.GroupOffset, retention time.Duration) receipt {
+func (w *writer) commit(seat model.Leadership, groupID string, offsets []model.GroupOffset, retention time.Duration) receipt {
 	return w.add(seat, func(b *batch) {
-		b.offsetBytes += metadata.OffsetBytes(groupID, offsets)
+		b.offsetBytes += model.OffsetBytes(groupID, offsets)
 		for _, o := range offsets {
-			b.commits[offsetKey{groupID, partitionOf(o)}] = metadata.OffsetCommit{GroupOffset: o, Group: groupID, Shard: seat, Retention: retention}
+			b.commits[offsetKey{groupID, partitionOf(o)}] = model.OffsetCommit{GroupOffset: o, Group: groupID, Shard: seat, Retention: retention}
 		}
 	})
 }
 
 // do queues a statement of its own, which must be safe to repeat.
-func (w *writer) do(seat metadata.Seat, statement func(context.Context, metadata.ShardWrite) error) receipt {
+func (w *writer) do(seat model.Leadership, statement func(context.Context, model.ShardWrite) error) receipt {
 	b := newBatch()
 	b.job = func(ctx context.Context, number int64) error {
-		err := statement(ctx, metadata.ShardWrite{Shard: seat, Number: number})
+		err := statement(ctx, model.ShardWrite{Shard: seat, Number: number})
 		if err == nil {
 			b.held[seat.ID] = seat.Epoch
-		} else if !errors.Is(err, metadata.ErrFenced) {
+		} else if !errors.Is(err, model.ErrFenced) {
 			return err
 		}
 		return nil
@@ -160,7 +161,7 @@ func (w *writer) do(seat metadata.Seat, statement func(context.Context, metadata
 
 // drain returns once everything queued so far has been written.
 func (w *writer) drain(ctx context.Context) error {
-	last := w.do(metadata.Seat{}, func(context.Context, metadata.ShardWrite) error { return nil })
+	last := w.do(model.Leadership{}, func(context.Context, model.ShardWrite) error { return nil })
 	select {
 	case <-last.batch.done:
 		return nil
@@ -215,13 +216,13 @@ func (w *writer) write(ctx context.Context, b *batch) error {
 	clear(b.held)
 	commits := slices.Collect(maps.Values(b.commits))
 	for dirty := slices.Collect(maps.Values(b.groups)); len(dirty)+len(commits) > 0; commits = nil {
-		write := metadata.GroupWrite{Number: w.number, Commits: commits}
+		write := model.GroupWrite{Number: w.number, Commits: commits}
 		for size := 0; len(dirty) > 0 && size < maxSnapshotBytes; dirty = dirty[1:] {
 			g := dirty[0].shard.snapshot(dirty[0].entry)
-			write.Groups = append(write.Groups, metadata.SavedGroup{Group: g, Shard: dirty[0].seat, Empty: g.State == string(group.Empty)})
+			write.Groups = append(write.Groups, model.SavedGroup{Group: g, Shard: dirty[0].seat, Empty: g.State == string(group.Empty)})
 			size += len(g.Snapshot)
 		}
-		held, err := w.store.WriteGroups(ctx, write)
+		held, err := w.store.Groups.WriteGroups(ctx, write)
 		if err != nil {
 			return err
 		}

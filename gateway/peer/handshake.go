@@ -15,7 +15,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // ErrRefused means that the other end is not a broker that we may talk to.
@@ -27,7 +27,7 @@ var magic = [4]byte{'V', 'P', 'E', 'R'}
 
 // Hello says whose requests a stream carries, and for which session.
 type Hello struct {
-	To metadata.SessionID `json:"to"`
+	To model.SessionID `json:"to"`
 	// Listener is the position of the listener that the client used.
 	Listener int `json:"listener"`
 	// Host is the client's IP address.
@@ -107,7 +107,7 @@ func Open(stream io.ReadWriter, secret []byte, hello Hello) error {
 }
 
 // Accept is the listening end, in the session self.
-func Accept(stream io.ReadWriter, secret []byte, self metadata.SessionID) (Hello, error) {
+func Accept(stream io.ReadWriter, secret []byte, self model.SessionID) (Hello, error) {
 	nonces, err := greet(stream, false)
 	if err != nil {
 		return Hello{}, err

@@ -6,8 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/gateway/round"
-	"github.com/varvelog/varve/internal/testkit/must"
 )
 
 // ask is one request to a cluster of three nodes.

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }

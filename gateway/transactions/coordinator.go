@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
 
@@ -44,10 +44,10 @@ func New(member *cluster.Member, log *tiering.Log) *Coordinator {
 
 // apply reads the id's row and saves what decide makes of it, until no other
 // change comes between. It returns the row as it then is.
-func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (metadata.Transaction, error) {
+func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (model.Transaction, error) {
 	began := time.Now()
 	for {
-		t, err := c.member.Session().Transaction(ctx, id)
+		t, err := c.member.Session().Transactions.Transaction(ctx, id)
 		if err != nil {
 			return t, err
 		}
@@ -63,7 +63,7 @@ func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (metada
 		if !c.member.Leased() {
 			return t, ErrOutOfTouch
 		}
-		if err = c.save(ctx, next); !errors.Is(err, metadata.ErrTransactionChanged) {
+		if err = c.save(ctx, next); !errors.Is(err, model.ErrTransactionChanged) {
 			return next.Transaction, err
 		}
 	}
@@ -71,11 +71,11 @@ func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (metada
 
 func (c *Coordinator) save(ctx context.Context, next *change) (err error) {
 	if next.Producer == newProducer {
-		if next.Producer.ID, err = c.member.Session().NewProducerID(ctx); err != nil {
+		if next.Producer.ID, err = c.member.Session().Transactions.NewProducerID(ctx); err != nil {
 			return err
 		}
 	}
-	if err = c.member.Session().SaveTransaction(ctx, *next); err == nil && next.Decides && len(next.Partitions) > 0 {
+	if err = c.member.Session().Transactions.SaveTransaction(ctx, *next); err == nil && next.Decides && len(next.Partitions) > 0 {
 		c.owing.Notify()
 		c.decided.Notify()
 	}
@@ -84,15 +84,15 @@ func (c *Coordinator) save(ctx context.Context, next *change) (err error) {
 
 // InitProducer fences the id's earlier producers, aborts what they left open,
 // and returns the new one. claimed is who the caller was, or NoProducer.
-func (c *Coordinator) InitProducer(ctx context.Context, id string, claimed metadata.Producer, timeoutMs int32) (metadata.Producer, error) {
+func (c *Coordinator) InitProducer(ctx context.Context, id string, claimed model.Producer, timeoutMs int32) (model.Producer, error) {
 	for {
 		var again bool
-		t, err := c.apply(ctx, id, func(t metadata.Transaction) (next *change, err error) {
+		t, err := c.apply(ctx, id, func(t model.Transaction) (next *change, err error) {
 			next, again, err = initProducer(t, claimed, timeoutMs)
 			return next, err
 		})
 		if err != nil {
-			return metadata.NoProducer, err
+			return model.NoProducer, err
 		}
 		if !again {
 			return t.Producer, nil
@@ -102,8 +102,8 @@ func (c *Coordinator) InitProducer(ctx context.Context, id string, claimed metad
 
 // Enrol makes sure that e is in the producer's open transaction, and returns
 // that transaction's serial.
-func (c *Coordinator) Enrol(ctx context.Context, id string, p metadata.Producer, e Enrolment) (tiering.Serial, error) {
-	t, err := c.apply(ctx, id, pinned(p, func(t metadata.Transaction) (*change, error) { return enrol(t, p, e) }))
+func (c *Coordinator) Enrol(ctx context.Context, id string, p model.Producer, e Enrolment) (tiering.Serial, error) {
+	t, err := c.apply(ctx, id, pinned(p, func(t model.Transaction) (*change, error) { return enrol(t, p, e) }))
 	if err != nil {
 		return tiering.Unchecked, err
 	}
@@ -112,14 +112,14 @@ func (c *Coordinator) Enrol(ctx context.Context, id string, p metadata.Producer,
 
 // End decides the transaction, with its consumer offsets. The markers follow.
 // With bump, the producer goes on as the one returned.
-func (c *Coordinator) End(ctx context.Context, id string, p metadata.Producer, commit, bump bool) (metadata.Producer, error) {
+func (c *Coordinator) End(ctx context.Context, id string, p model.Producer, commit, bump bool) (model.Producer, error) {
 	end := endClassic
 	if bump {
 		end = endAndBump
 	}
-	t, err := c.apply(ctx, id, pinned(p, func(t metadata.Transaction) (*change, error) { return end(t, p, commit) }))
+	t, err := c.apply(ctx, id, pinned(p, func(t model.Transaction) (*change, error) { return end(t, p, commit) }))
 	if err != nil {
-		return metadata.NoProducer, err
+		return model.NoProducer, err
 	}
 	return t.Producer, nil
 }

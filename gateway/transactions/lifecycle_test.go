@@ -13,7 +13,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -92,7 +92,7 @@ func TestOnlyIdleIDsExpire(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	if err := store.ExpireTransactions(t.Context(), time.Hour, 10); err != nil {
+	if err := store.Transactions.ExpireTransactions(t.Context(), time.Hour, 10); err != nil {
 		t.Fatal(err)
 	}
 	if got := r.state("idle") + "," + r.state("open") + "," + r.state("recent"); got != ",Ongoing,Empty" {

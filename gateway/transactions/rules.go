@@ -10,7 +10,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Refusals. None of them changes anything.
@@ -26,21 +26,21 @@ var (
 const lastEpoch = math.MaxInt16 - 1
 
 // newProducer stands in a change for a producer id that is yet to be allocated.
-var newProducer = metadata.Producer{ID: -1, Epoch: 0}
+var newProducer = model.Producer{ID: -1, Epoch: 0}
 
-type change = metadata.TransactionChange
+type change = model.TransactionChange
 
-type rule func(metadata.Transaction) (*change, error)
+type rule func(model.Transaction) (*change, error)
 
 // pinned keeps a request of p to the open transaction that it first met. In the
 // classic protocol, nothing else keeps one that lost a race out of the next.
-func pinned(p metadata.Producer, r rule) rule {
+func pinned(p model.Producer, r rule) rule {
 	var met int64
-	return func(t metadata.Transaction) (*change, error) {
+	return func(t model.Transaction) (*change, error) {
 		if met != 0 && met != t.Serial && t.Producer == p {
 			return nil, ErrWrongState
 		}
-		if t.Phase == metadata.PhaseOngoing {
+		if t.Phase == model.PhaseOngoing {
 			met = t.Serial
 		}
 		return r(t)
@@ -49,29 +49,29 @@ func pinned(p metadata.Producer, r rule) rule {
 
 // confirm saves the row as it is. A change whose writer was cut off can be read
 // before the standby has it, and only a write waits for the standby.
-func confirm(t metadata.Transaction) *change { return &change{Transaction: t} }
+func confirm(t model.Transaction) *change { return &change{Transaction: t} }
 
-func finishing(t metadata.Transaction) bool {
-	return t.Phase != metadata.PhaseOngoing && len(t.Partitions) > 0
+func finishing(t model.Transaction) bool {
+	return t.Phase != model.PhaseOngoing && len(t.Partitions) > 0
 }
 
-func successor(p metadata.Producer) metadata.Producer {
+func successor(p model.Producer) model.Producer {
 	if p.Epoch >= lastEpoch {
 		return newProducer
 	}
-	return metadata.Producer{ID: p.ID, Epoch: p.Epoch + 1}
+	return model.Producer{ID: p.ID, Epoch: p.Epoch + 1}
 }
 
-func decision(commit bool) metadata.Phase {
+func decision(commit bool) model.Phase {
 	if commit {
-		return metadata.PhaseCommitted
+		return model.PhaseCommitted
 	}
-	return metadata.PhaseAborted
+	return model.PhaseAborted
 }
 
 // decideAndBump ends the transaction with markers that fence its epoch. previous
 // is who may ask for the same again.
-func decideAndBump(t metadata.Transaction, commit bool, previous metadata.Producer) *change {
+func decideAndBump(t model.Transaction, commit bool, previous model.Producer) *change {
 	c := &change{Transaction: t, Decides: true, MarkerEpoch: t.Producer.Epoch + 1}
 	c.Phase, c.Producer, c.Previous = decision(commit), successor(t.Producer), previous
 	return c
@@ -80,18 +80,18 @@ func decideAndBump(t metadata.Transaction, commit bool, previous metadata.Produc
 // initProducer gives the id a new epoch. claimed is who the caller says it was
 // (KIP-360), or NoProducer. An open transaction is aborted first, and then the
 // rule must be applied again, as again says.
-func initProducer(t metadata.Transaction, claimed metadata.Producer, timeoutMs int32) (c *change, again bool, err error) {
-	anonymous := claimed == metadata.NoProducer || t.Version == 0
+func initProducer(t model.Transaction, claimed model.Producer, timeoutMs int32) (c *change, again bool, err error) {
+	anonymous := claimed == model.NoProducer || t.Version == 0
 	switch {
 	case !anonymous && claimed != t.Producer && claimed != t.Previous:
 		return nil, false, ErrFenced
 	case finishing(t):
 		return nil, false, ErrFinishing
-	case t.Phase == metadata.PhaseOngoing:
+	case t.Phase == model.PhaseOngoing:
 		return decideAndBump(t, false, claimed), true, nil
 	}
 	c = &change{Transaction: t}
-	c.Phase, c.TimeoutMs, c.HasOffsets = metadata.PhaseEmpty, timeoutMs, false
+	c.Phase, c.TimeoutMs, c.HasOffsets = model.PhaseEmpty, timeoutMs, false
 	switch {
 	case t.Version == 0:
 		c.Producer = newProducer
@@ -101,7 +101,7 @@ func initProducer(t metadata.Transaction, claimed metadata.Producer, timeoutMs i
 	return c, false, nil
 }
 
-func checkProducer(t metadata.Transaction, p metadata.Producer) error {
+func checkProducer(t model.Transaction, p model.Producer) error {
 	switch {
 	case t.Version == 0 || t.Producer.ID != p.ID:
 		return ErrWrongProducer
@@ -117,14 +117,14 @@ type Enrolment struct {
 	// Offsets announces consumer offsets, and Pending are some of Group's.
 	Offsets bool
 	Group   string
-	Pending []metadata.GroupOffset
+	Pending []model.GroupOffset
 	// MustBeAnnounced is the classic protocol's write: it is refused unless an
 	// earlier request has added what it needs.
 	MustBeAnnounced bool
 }
 
 // enrol begins a transaction if none is open.
-func enrol(t metadata.Transaction, p metadata.Producer, e Enrolment) (*change, error) {
+func enrol(t model.Transaction, p model.Producer, e Enrolment) (*change, error) {
 	if err := checkProducer(t, p); err != nil {
 		return nil, err
 	}
@@ -133,7 +133,7 @@ func enrol(t metadata.Transaction, p metadata.Producer, e Enrolment) (*change, e
 		_, found := slices.BinarySearch(enrolled, id)
 		return found
 	})
-	announced := t.Phase == metadata.PhaseOngoing && len(missing) == 0 && (t.HasOffsets || !e.Offsets)
+	announced := t.Phase == model.PhaseOngoing && len(missing) == 0 && (t.HasOffsets || !e.Offsets)
 	switch {
 	case announced && len(e.Pending) == 0 && e.MustBeAnnounced:
 		return nil, nil
@@ -145,8 +145,8 @@ func enrol(t metadata.Transaction, p metadata.Producer, e Enrolment) (*change, e
 		return nil, ErrFinishing
 	}
 	c := &change{Transaction: t, AddPartitions: missing, Group: e.Group, AddOffsets: e.Pending}
-	if t.Phase != metadata.PhaseOngoing {
-		c.Phase, c.Serial, c.HasOffsets, c.Previous = metadata.PhaseOngoing, t.Serial+1, false, metadata.NoProducer
+	if t.Phase != model.PhaseOngoing {
+		c.Phase, c.Serial, c.HasOffsets, c.Previous = model.PhaseOngoing, t.Serial+1, false, model.NoProducer
 	}
 	c.HasOffsets = c.HasOffsets || e.Offsets
 	return c, nil
@@ -154,13 +154,13 @@ func enrol(t metadata.Transaction, p metadata.Producer, e Enrolment) (*change, e
 
 // endClassic keeps the epoch, so it cannot tell a delayed request from one for
 // the next transaction.
-func endClassic(t metadata.Transaction, p metadata.Producer, commit bool) (*change, error) {
+func endClassic(t model.Transaction, p model.Producer, commit bool) (*change, error) {
 	switch err := checkProducer(t, p); {
 	case err != nil:
 		return nil, err
 	case t.Phase == decision(commit):
 		return confirm(t), nil
-	case t.Phase != metadata.PhaseOngoing:
+	case t.Phase != model.PhaseOngoing:
 		return nil, ErrWrongState
 	}
 	c := &change{Transaction: t, Decides: true, MarkerEpoch: p.Epoch}
@@ -169,12 +169,12 @@ func endClassic(t metadata.Transaction, p metadata.Producer, commit bool) (*chan
 }
 
 // endAndBump is transactions v2 (KIP-890): each transaction has its own epoch.
-func endAndBump(t metadata.Transaction, p metadata.Producer, commit bool) (*change, error) {
-	if p == t.Previous && p != metadata.NoProducer {
+func endAndBump(t model.Transaction, p model.Producer, commit bool) (*change, error) {
+	if p == t.Previous && p != model.NoProducer {
 		switch {
 		case t.Phase == decision(commit):
 			return confirm(t), nil
-		case t.Phase == metadata.PhaseEmpty && !commit:
+		case t.Phase == model.PhaseEmpty && !commit:
 			return nil, ErrFenced
 		default:
 			return nil, ErrWrongState
@@ -183,7 +183,7 @@ func endAndBump(t metadata.Transaction, p metadata.Producer, commit bool) (*chan
 	switch err := checkProducer(t, p); {
 	case err != nil:
 		return nil, err
-	case t.Phase != metadata.PhaseOngoing && commit:
+	case t.Phase != model.PhaseOngoing && commit:
 		return nil, ErrWrongState
 	case finishing(t):
 		return nil, ErrFinishing
@@ -193,17 +193,17 @@ func endAndBump(t metadata.Transaction, p metadata.Producer, commit bool) (*chan
 }
 
 // StateName returns the transaction's state as Kafka names it.
-func StateName(t metadata.Transaction) string {
+func StateName(t model.Transaction) string {
 	stage := "Complete"
 	if finishing(t) {
 		stage = "Prepare"
 	}
 	switch t.Phase {
-	case metadata.PhaseOngoing:
+	case model.PhaseOngoing:
 		return "Ongoing"
-	case metadata.PhaseCommitted:
+	case model.PhaseCommitted:
 		return stage + "Commit"
-	case metadata.PhaseAborted:
+	case model.PhaseAborted:
 		return stage + "Abort"
 	default:
 		return "Empty"

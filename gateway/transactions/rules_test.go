@@ -6,17 +6,17 @@ import (
 	"math"
 	"testing"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
-func at(epoch int16) metadata.Producer { return metadata.Producer{ID: 7, Epoch: epoch} }
+func at(epoch int16) model.Producer { return model.Producer{ID: 7, Epoch: epoch} }
 
 // row is producer 7's third transaction.
-func row(phase metadata.Phase, epoch int16, partitions ...int64) metadata.Transaction {
-	return metadata.Transaction{Version: 1, Producer: at(epoch), Previous: metadata.NoProducer, Phase: phase, Serial: 3, Partitions: partitions}
+func row(phase model.Phase, epoch int16, partitions ...int64) model.Transaction {
+	return model.Transaction{Version: 1, Producer: at(epoch), Previous: model.NoProducer, Phase: phase, Serial: 3, Partitions: partitions}
 }
 
-func after(previous int16, t metadata.Transaction) metadata.Transaction {
+func after(previous int16, t model.Transaction) model.Transaction {
 	t.Previous = at(previous)
 	return t
 }
@@ -36,28 +36,28 @@ func describe(c *change) string {
 }
 
 func TestRules(t *testing.T) {
-	const empty, ongoing, committed, aborted = metadata.PhaseEmpty, metadata.PhaseOngoing, metadata.PhaseCommitted, metadata.PhaseAborted
-	unknown, nobody := metadata.Transaction{Producer: metadata.NoProducer, Previous: metadata.NoProducer, Phase: empty}, metadata.NoProducer
+	const empty, ongoing, committed, aborted = model.PhaseEmpty, model.PhaseOngoing, model.PhaseCommitted, model.PhaseAborted
+	unknown, nobody := model.Transaction{Producer: model.NoProducer, Previous: model.NoProducer, Phase: empty}, model.NoProducer
 	rotated := after(lastEpoch, row(committed, 0))
 	rotated.Producer.ID = 8
-	start := func(claimed metadata.Producer) rule {
-		return func(t metadata.Transaction) (*change, error) {
+	start := func(claimed model.Producer) rule {
+		return func(t model.Transaction) (*change, error) {
 			c, _, err := initProducer(t, claimed, 1000)
 			return c, err
 		}
 	}
-	join := func(p metadata.Producer, e Enrolment) rule {
-		return func(t metadata.Transaction) (*change, error) { return enrol(t, p, e) }
+	join := func(p model.Producer, e Enrolment) rule {
+		return func(t model.Transaction) (*change, error) { return enrol(t, p, e) }
 	}
 	add, write := Enrolment{Partitions: []int64{1, 2}}, Enrolment{Partitions: []int64{1}, MustBeAnnounced: true}
 	classic := func(epoch int16, commit bool) rule {
-		return func(t metadata.Transaction) (*change, error) { return endClassic(t, at(epoch), commit) }
+		return func(t model.Transaction) (*change, error) { return endClassic(t, at(epoch), commit) }
 	}
 	v2 := func(epoch int16, commit bool) rule {
-		return func(t metadata.Transaction) (*change, error) { return endAndBump(t, at(epoch), commit) }
+		return func(t model.Transaction) (*change, error) { return endAndBump(t, at(epoch), commit) }
 	}
 	for name, c := range map[string]struct {
-		row  metadata.Transaction
+		row  model.Transaction
 		rule rule
 		want any
 	}{

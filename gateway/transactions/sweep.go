@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -28,7 +28,9 @@ func (c *Coordinator) Run(ctx context.Context) {
 	loops.Go(func() { c.repeat(ctx, pollInterval, c.owing, c.WriteMarkers) })
 	loops.Go(func() { c.repeat(ctx, pollInterval, nil, c.abortOverdue) })
 	loops.Go(func() {
-		c.repeat(ctx, expiryInterval, nil, func(ctx context.Context) error { return session.ExpireTransactions(ctx, idExpiry, sweepRows) })
+		c.repeat(ctx, expiryInterval, nil, func(ctx context.Context) error {
+			return session.Transactions.ExpireTransactions(ctx, idExpiry, sweepRows)
+		})
 	})
 	// A notification takes a lock of the whole database, so it is not part of
 	// the decision's commit, and decisions that come together share one.
@@ -41,14 +43,14 @@ func (c *Coordinator) Run(ctx context.Context) {
 			}
 			if len(c.member.View().Brokers) > 1 {
 				hintCtx, cancel := context.WithTimeout(ctx, sweepTimeout)
-				session.HintMarkers(hintCtx)
+				session.Transactions.HintMarkers(hintCtx)
 				cancel()
 			}
 		}
 	})
 	for ctx.Err() == nil {
 		// Hints only shorten the poll, which reports any trouble.
-		_ = session.ListenForMarkers(ctx, c.owing.Notify)
+		_ = session.Transactions.ListenForMarkers(ctx, c.owing.Notify)
 		wake.Sleep(ctx, time.Second)
 	}
 }
@@ -74,7 +76,7 @@ func (c *Coordinator) repeat(ctx context.Context, interval time.Duration, early 
 // WriteMarkers appends the markers that this broker's partitions owe, without waiting for their commit.
 func (c *Coordinator) WriteMarkers(ctx context.Context) error {
 	polledAt := time.Now()
-	owed, err := c.member.Session().OwedMarkers(ctx, sweepRows)
+	owed, err := c.member.Session().Transactions.OwedMarkers(ctx, sweepRows)
 	if err != nil || len(owed) == 0 {
 		return err
 	}
@@ -82,10 +84,10 @@ func (c *Coordinator) WriteMarkers(ctx context.Context) error {
 }
 
 func (c *Coordinator) abortOverdue(ctx context.Context) error {
-	overdue, err := c.member.Session().OverdueTransactions(ctx, sweepRows)
+	overdue, err := c.member.Session().Transactions.OverdueTransactions(ctx, sweepRows)
 	for _, t := range overdue {
 		// If it has changed, another broker was first, or the next pass will be.
-		if err := c.save(ctx, decideAndBump(t, false, t.Producer)); err != nil && !errors.Is(err, metadata.ErrTransactionChanged) {
+		if err := c.save(ctx, decideAndBump(t, false, t.Producer)); err != nil && !errors.Is(err, model.ErrTransactionChanged) {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/bufpool"
+	"github.com/varvelog/varve/base/bufpool"
 )
 
 // ErrMalformed means that bytes are not the request that they claim to be.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/client"
-	"github.com/varvelog/varve/internal/quantity"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
 )
 
 const (

@@ -18,10 +18,10 @@ import (
 	"github.com/pires/go-proxyproto"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 var loopback = netip.MustParsePrefix("127.0.0.0/8")

@@ -12,12 +12,12 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/tasks"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/limit"
-	"github.com/varvelog/varve/internal/crew"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 )
@@ -34,11 +34,11 @@ type Broker struct {
 	security  gateway.Security
 	metrics   *metrics.Set
 	// sharedUsage is the part of the metrics' totals that terms have written down.
-	sharedUsage metadata.Usage
+	sharedUsage model.Usage
 	// stopKeys, if set, ends the fetching of the JWKS.
 	stopKeys func()
 
-	connections *crew.Crew
+	connections *tasks.Group
 	// term is nil while no session serves.
 	term      atomic.Pointer[term]
 	termBegan wake.Broadcast
@@ -52,7 +52,7 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	b := &Broker{config: config, bucket: config.Bucket, connections: crew.New(), ready: make(chan struct{})}
+	b := &Broker{config: config, bucket: config.Bucket, connections: tasks.NewGroup(), ready: make(chan struct{})}
 	b.metrics = b.newMetrics()
 	b.markReady = sync.OnceFunc(func() { close(b.ready) })
 	defer func() {

@@ -7,12 +7,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/metricstest"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/metricstest"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 

@@ -11,16 +11,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/compaction/adopt"
-	"github.com/varvelog/varve/compaction/check"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/recovery/adopt"
+	"github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 // shortLease makes a broker renew often, and so notice a change of its database soon.
@@ -83,11 +84,11 @@ func TestABrokerStopsWhenItsDatabaseComesBackEmpty(t *testing.T) {
 			empty := cluster.OnEmptyDatabase()
 			if migrated {
 				_, err := empty.TryStart()
-				requireError(t, "a start on the empty database", err, tenancy.ErrMismatch, "varve restore")
+				requireError(t, "a start on the empty database", err, binding.ErrMismatch, "varve restore")
 			}
 			cluster.Bucket.Before(failing(buckettest.List))
 			cluster.SwapDatabases(empty)
-			requireError(t, "the running broker", b.Wait(), tenancy.ErrMismatch, "varve restore")
+			requireError(t, "the running broker", b.Wait(), binding.ErrMismatch, "varve restore")
 			must.Equal(t, "sessions in the empty database", 0, cluster.Int(`SELECT count(*) FROM sessions`))
 		})
 	}
@@ -116,8 +117,8 @@ func TestADatabaseThatIsOlderThanTheBucketIsRefused(t *testing.T) {
 			change(t, b)
 			b.Crash()
 
-			requireRefused(t, dump, tenancy.ErrBehind, "varve restore")
-			requireError(t, "adopt", adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket), tenancy.ErrBehind, "varve restore")
+			requireRefused(t, dump, binding.ErrBehind, "varve restore")
+			requireError(t, "adopt", adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket), binding.ErrBehind, "varve restore")
 			b.Restart()
 		})
 	}
@@ -135,7 +136,7 @@ func TestADatabaseThatNamesDeletedObjectsIsRefused(t *testing.T) {
 	cluster.Exec(`INSERT INTO garbage (key) VALUES ('packs/replaced.log')`)
 	brokertest.Eventually(t, "the deletion", func() bool { return cluster.Int(`SELECT count(*) FROM garbage`) == 0 })
 	b.Crash()
-	requireRefused(t, dump, tenancy.ErrBehind, "varve restore")
+	requireRefused(t, dump, binding.ErrBehind, "varve restore")
 }
 
 // The broker's own session is whole in the older database, so only the bucket can tell.
@@ -149,7 +150,7 @@ func TestARunningBrokerNoticesThatItsDatabaseIsBehindTheBucket(t *testing.T) {
 	cluster.Start().Crash()
 	cluster.SwapDatabases(snapshot)
 	link.SetDown(false)
-	requireError(t, "the running broker", b.Wait(), tenancy.ErrBehind, "varve restore")
+	requireError(t, "the running broker", b.Wait(), binding.ErrBehind, "varve restore")
 }
 
 func TestACopyOfAnIdleClustersDatabaseIsRefused(t *testing.T) {
@@ -161,16 +162,16 @@ func TestACopyOfAnIdleClustersDatabaseIsRefused(t *testing.T) {
 	// A snapshot of the disk does not differ from the original, so the broker is asked.
 	snapshot.Exec(`UPDATE sessions SET renewed_in = NULL`)
 	_, err := snapshot.TryStart()
-	requireError(t, "a start on a snapshot", err, tenancy.ErrCopy, "varve adopt")
+	requireError(t, "a start on a snapshot", err, binding.ErrCopy, "varve adopt")
 	produceOrder(t, b)
 
 	dump := cluster.OnCopiedDatabase()
 	b.Crash()
-	requireRefused(t, dump, tenancy.ErrCopy, "varve adopt")
+	requireRefused(t, dump, binding.ErrCopy, "varve adopt")
 
 	must.Succeed(t, adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket))
 	awaitLogEnd(t, dump.Start(), 2)
-	requireRefused(t, cluster, tenancy.ErrMismatch, "retired")
+	requireRefused(t, cluster, binding.ErrMismatch, "retired")
 }
 
 func TestOnlyOneCopyOfAStoppedClustersDatabaseGoesOn(t *testing.T) {
@@ -179,7 +180,7 @@ func TestOnlyOneCopyOfAStoppedClustersDatabaseGoesOn(t *testing.T) {
 	withOrders(t, cluster).Stop()
 	moved := cluster.OnCopiedDatabase()
 	awaitLogEnd(t, moved.Start(), 1)
-	requireRefused(t, cluster, tenancy.ErrBehind, "varve restore")
+	requireRefused(t, cluster, binding.ErrBehind, "varve restore")
 }
 
 func TestRecordsSurviveAMoveThatLeavesTheSequencesBehind(t *testing.T) {
@@ -231,10 +232,10 @@ func TestLostCommitsStopEveryBrokerUntilTheLossIsAccepted(t *testing.T) {
 	lostEpoch := cluster.Int(`SELECT leader_epoch FROM partitions`)
 
 	cluster.SwapDatabases(standby)
-	requireError(t, "the running broker", b.Wait(), metadata.ErrLostCommits, "1 of the 2 journal commits")
+	requireError(t, "the running broker", b.Wait(), model.ErrLostCommits, "1 of the 2 journal commits")
 	// A promoted standby is the same database as its primary.
 	cluster.Exec(`UPDATE sessions SET renewed_in = NULL`)
-	requireRefused(t, cluster, metadata.ErrLostCommits, "varve adopt")
+	requireRefused(t, cluster, model.ErrLostCommits, "varve adopt")
 
 	must.Succeed(t, adopt.Run(t.Context(), cluster.PostgresURL, cluster.Bucket))
 	b = cluster.Start()
@@ -257,7 +258,7 @@ func TestABrokerStopsWhenAnotherHasFoundCommitsLost(t *testing.T) {
 	idle := cluster.Start()
 	cluster.Exec(`UPDATE sessions SET commit_number = commit_number - 1 WHERE commit_number > 0`)
 	for _, b := range []*brokertest.Broker{writer, idle} {
-		requireError(t, "a running broker", b.Wait(), metadata.ErrLostCommits, "varve adopt")
+		requireError(t, "a running broker", b.Wait(), model.ErrLostCommits, "varve adopt")
 	}
 }
 
@@ -266,15 +267,15 @@ func TestOldSerialsLeaveTheBucket(t *testing.T) {
 	cluster := brokertest.NewCluster(t)
 	store := must.Get(metadata.Open(t.Context(), cluster.PostgresURL))(t)
 	defer store.Close()
-	marker := must.Get(tenancy.Bind(t.Context(), store, cluster.Bucket))(t)
-	slow := must.Get(tenancy.NewGuard(t.Context(), store, marker, metadata.BucketSerial{}))(t)
+	marker := must.Get(binding.Bind(t.Context(), store, cluster.Bucket))(t)
+	slow := must.Get(binding.NewGuard(t.Context(), store, marker, model.BucketSerial{}))(t)
 	must.Succeed(t, slow.Publish(t.Context(), cluster.Bucket))
-	busy := must.Get(tenancy.NewGuard(t.Context(), store, marker, metadata.BucketSerial{}))(t)
+	busy := must.Get(binding.NewGuard(t.Context(), store, marker, model.BucketSerial{}))(t)
 	for range 95 {
 		must.Succeed(t, busy.Publish(t.Context(), cluster.Bucket))
 	}
 	objects := 0
-	for range cluster.Bucket.List(t.Context(), tenancy.Folder+"serial.", "") {
+	for range cluster.Bucket.List(t.Context(), binding.Folder+"serial.", "") {
 		objects++
 	}
 	must.Equal(t, "serials in the bucket", 33, objects)
@@ -300,7 +301,7 @@ func TestACopyGivesWayIfTheOriginalWritesAsItStarts(t *testing.T) {
 		return err
 	})
 	_, err := copied.TryStart()
-	requireError(t, "the copy's start", err, tenancy.ErrBehind, "varve restore")
+	requireError(t, "the copy's start", err, binding.ErrBehind, "varve restore")
 	produceOrder(t, original)
 	original.Stop()
 }
@@ -318,5 +319,5 @@ func TestAnInterruptedAdoptionCanBeRunAgain(t *testing.T) {
 	dump.Exec(`ALTER TABLE cluster DROP CONSTRAINT interrupt`)
 	must.Succeed(t, adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket))
 	awaitLogEnd(t, dump.Start(), 1)
-	requireError(t, "adopting another copy", adopt.Run(t.Context(), unused.PostgresURL, dump.Bucket), tenancy.ErrBehind, "restore")
+	requireError(t, "adopting another copy", adopt.Run(t.Context(), unused.PostgresURL, dump.Bucket), binding.ErrBehind, "restore")
 }

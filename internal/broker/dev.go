@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/varvelog/varve/internal/privatepg"
+	"github.com/varvelog/varve/base/privatepg"
 )
 
 const devDatabaseFolder = "postgres"

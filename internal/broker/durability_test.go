@@ -6,12 +6,12 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/varvelog/varve/compaction/check"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/recovery/check"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // These tests change the server's settings and roles, so they share one of their own.
@@ -52,9 +52,9 @@ func TestTheSettingsOfPostgres(t *testing.T) {
 			b := cluster.Start()
 			reload(t, cluster, name, "off")
 			defer reload(t, cluster, name, "on")
-			requireError(t, "the running broker", b.Wait(), metadata.ErrNotDurable, name+" off")
+			requireError(t, "the running broker", b.Wait(), model.ErrNotDurable, name+" off")
 			_, err := cluster.TryStart()
-			requireError(t, "a start", err, metadata.ErrNotDurable, name+" off")
+			requireError(t, "a start", err, model.ErrNotDurable, name+" off")
 			must.Equal(t, "the warning", check.Durability, must.Get(runCheck(t, cluster))(t).Warnings[0].Kind)
 			cluster.Start(func(c *broker.Config) { c.TrustPostgresStorage = true })
 		})
@@ -80,7 +80,7 @@ func TestTheSettingsOfPostgres(t *testing.T) {
 
 		rotate("second")
 		// Only a new process gets a new URL, so this broker must not stay up and unready.
-		requireError(t, "the broker with the old password", fromURL.Wait(), metadata.ErrLoginRefused, "password")
+		requireError(t, "the broker with the old password", fromURL.Wait(), model.ErrLoginRefused, "password")
 		awaitLogEnd(t, fromFile, 1)
 		expect(t, fromFile, 0, "varve_sessions_lost_total")
 	})

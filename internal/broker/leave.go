@@ -9,8 +9,8 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // A broker exits within 45 s, which a supervisor's grace period should cover.
@@ -157,13 +157,13 @@ func (t *term) endUnlessLast(alive context.Context) (bool, error) {
 // claimUncheckpointed takes the partitions that have records outside the bucket,
 // and returns their number. Those of a dead broker move only once it is fenced.
 func (t *term) claimUncheckpointed(ctx context.Context) (int, error) {
-	seats, err := t.member.Session().UncheckpointedPartitions(ctx)
+	seats, err := t.member.Session().Statistics.UncheckpointedPartitions(ctx)
 	if err != nil || len(seats) == 0 {
 		return 0, err
 	}
-	moves := make([]metadata.Move, len(seats))
+	moves := make([]model.Move, len(seats))
 	for i, seat := range seats {
-		moves[i] = metadata.Move{ID: seat.ID, Epoch: seat.Epoch, To: t.member.ID()}
+		moves[i] = model.Move{ID: seat.ID, Epoch: seat.Epoch, To: t.member.ID()}
 	}
-	return len(seats), t.member.Session().MovePartitions(ctx, moves)
+	return len(seats), t.member.Session().Leaders.MovePartitions(ctx, moves)
 }

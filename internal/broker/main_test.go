@@ -9,11 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/testkit/metricstest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/metricstest"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata/cluster"
 )
 
@@ -109,7 +109,7 @@ func (c *censusTaker) take(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
 	defer cancel()
 	began := time.Now()
-	census, err := c.member.Session().TakeCensus(ctx, c.grace)
+	census, err := c.member.Session().Statistics.TakeCensus(ctx, c.grace)
 	if census.Failed = err != nil; census.Failed {
 		c.state.Failed(err)
 	} else {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
-	"github.com/varvelog/varve/tiering/tenancy"
+	"github.com/varvelog/varve/tiering/binding"
 )
 
 // Whoever dials the peer listener sends its first bytes at once.
@@ -32,7 +32,7 @@ func (b *Broker) listenForPeers() (err error) {
 
 // peerAddress takes a wildcard to mean the address that reaches Postgres, since
 // that is a network which all brokers share.
-func (b *Broker) peerAddress(ctx context.Context, store *metadata.Store) (string, error) {
+func (b *Broker) peerAddress(ctx context.Context, store *metadata.Database) (string, error) {
 	if b.config.PeerAdvertise != "" {
 		return b.config.PeerAdvertise, nil
 	}
@@ -72,15 +72,15 @@ func (b *Broker) warnOfSharedIP(view *cluster.View) {
 func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	defer stop()
-	magic := make([]byte, len(tenancy.QuestionMagic))
+	magic := make([]byte, len(binding.QuestionMagic))
 	_ = socket.SetReadDeadline(time.Now().Add(peerMagicTimeout))
 	if _, err := io.ReadFull(socket, magic); err != nil {
 		return
 	}
 	socket = &proxiedConn{TCPConn: socket.(*net.TCPConn), client: socket.RemoteAddr(), ahead: magic}
-	if string(magic) == tenancy.QuestionMagic {
+	if string(magic) == binding.QuestionMagic {
 		// Whoever asked reports a missing answer.
-		_ = tenancy.Answer(socket, b.renewalsIn)
+		_ = binding.Answer(socket, b.renewalsIn)
 	} else if t := b.awaitTerm(ctx); t != nil {
 		t.serve(func(ctx context.Context) { t.gateway.ServePeer(ctx, socket) })
 	}

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func get(t *testing.T, b *brokertest.Broker, path string) (status int, body string) {

@@ -12,11 +12,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/varvelog/varve/base/certs"
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/login"
-	"github.com/varvelog/varve/internal/certs"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Security is the flags that say who is admitted. Each address of Config.Listen
@@ -190,18 +191,18 @@ func (s Security) userClaim() string { return cmp.Or(s.OAuth.UserClaim, "sub") }
 // settleSecurity holds a starting broker to what its cluster requires, and
 // creates the administrator. A broker that has served already is left alone in
 // its later sessions, so that security can be turned on one broker at a time.
-func (b *Broker) settleSecurity(ctx context.Context, store *metadata.Store) error {
+func (b *Broker) settleSecurity(ctx context.Context, store *metadata.Database) error {
 	if b.wasReady() {
 		return nil
 	}
-	if err := store.Require(ctx, b.config.Security.requirements(b.config.Listen)); err != nil {
+	if err := store.Access.Require(ctx, b.config.Security.requirements(b.config.Listen)); err != nil {
 		return err
 	}
 	return b.createAdmin(ctx, store)
 }
 
 // createAdmin leaves an existing user alone, so that a restart does not undo a change of password.
-func (b *Broker) createAdmin(ctx context.Context, store *metadata.Store) error {
+func (b *Broker) createAdmin(ctx context.Context, store *metadata.Database) error {
 	flags := b.config.Security
 	if flags.AdminPassword == "" {
 		return nil
@@ -211,7 +212,7 @@ func (b *Broker) createAdmin(ctx context.Context, store *metadata.Store) error {
 		return fmt.Errorf("--admin-user: %w", err)
 	}
 	var held []access.Credential
-	err = store.ChangeAccess(ctx, func(policy *access.Policy) (change metadata.AccessChange) {
+	err = store.Access.ChangeAccess(ctx, func(policy *access.Policy) (change model.AccessChange) {
 		if held = policy.CredentialsOf(flags.AdminUser); len(held) == 0 {
 			change.Put.Credentials = credentials
 		}

@@ -6,26 +6,26 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
-	"github.com/varvelog/varve/tiering/tenancy"
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
 )
 
 const reopenPause = 250 * time.Millisecond
 
 // fatalErrors are those that another session would meet again.
 var fatalErrors = []error{
-	tenancy.ErrMismatch, metadata.ErrLostCommits, metadata.ErrNotDurable, metadata.ErrSchemaTooNew,
+	binding.ErrMismatch, model.ErrLostCommits, model.ErrNotDurable, model.ErrSchemaTooNew,
 	// The password may have been rotated, and a new process reads it again.
-	metadata.ErrLoginRefused,
+	model.ErrLoginRefused,
 }
 
 // lastSession is what a broker carries from one session to the next.
 type lastSession struct {
 	// guard is nil until a session has been opened.
-	guard    *tenancy.Guard
-	progress metadata.Progress
+	guard    *binding.Guard
+	progress model.Progress
 	// fenced says that the session ended as a fenced one does, and that this is yet to be logged.
 	fenced bool
 	// stopError is what the broker exits with if it is told to stop.
@@ -44,7 +44,7 @@ func (b *Broker) serveSessions(ctx, leave context.Context) error {
 			return nil
 		case leave.Err() != nil:
 			return last.stopError
-		case errors.Is(err, metadata.ErrFenced) && !errors.Is(err, tenancy.ErrMismatch):
+		case errors.Is(err, model.ErrFenced) && !errors.Is(err, binding.ErrMismatch):
 			// A database that has lost commits looks the same, so the next term logs which it was.
 			b.metrics.Sessions.Lost.Inc()
 			last.fenced = true

@@ -1,10 +1,10 @@
 package broker
 
-import "github.com/varvelog/varve/metadata"
+import "github.com/varvelog/varve/metadata/model"
 
 // sharedSettings returns the flags that this broker's session shows to the other brokers.
-func (c Config) sharedSettings() *metadata.BrokerSettings {
-	settings := &metadata.BrokerSettings{
+func (c Config) sharedSettings() *model.BrokerSettings {
+	settings := &model.BrokerSettings{
 		PeerTLS: c.Security.PeerTLS, InlineRate: c.Log.InlineRate, Lease: c.Lease, GCGrace: c.GCGrace,
 	}
 	for _, flag := range c.Listen {

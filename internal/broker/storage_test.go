@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 

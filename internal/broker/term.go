@@ -9,19 +9,20 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/tasks"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/compaction"
-	"github.com/varvelog/varve/compaction/catalog"
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/transactions"
-	"github.com/varvelog/varve/internal/crew"
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/binding"
+	"github.com/varvelog/varve/tiering/catalog"
 	"github.com/varvelog/varve/tiering/segment"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 // A new broker serves after this long even if it is still loading.
@@ -33,13 +34,13 @@ type term struct {
 	log          *tiering.Log
 	catalog      *catalog.Writer
 	transactions *transactions.Coordinator
-	guard        *tenancy.Guard
+	guard        *binding.Guard
 	gateway      *gateway.Server
 	census       *censusTaker
 	sweepers     []*cluster.Sweeper
 	// parts run from the join until the term ends. An error from one ends it.
 	parts       []func(context.Context) error
-	connections *crew.Crew
+	connections *tasks.Group
 }
 
 // serve runs a connection as part of the term, and waits for it.
@@ -56,7 +57,7 @@ func (b *Broker) runTerm(ctx, leave context.Context, last *lastSession, serving 
 		return err
 	}
 	defer store.Close()
-	identity, err := store.Identity(starting)
+	identity, err := store.Identity.Identity(starting)
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func (b *Broker) runTerm(ctx, leave context.Context, last *lastSession, serving 
 	session, err := store.OpenSession(starting, metadata.Registration{
 		Place: b.place(), Addresses: b.addresses, PeerAddress: peerAddress, Lease: b.config.Lease,
 		Settings: b.config.sharedSettings(), RequireDurable: !b.config.TrustPostgresStorage,
-		NewestSerial: func(ctx context.Context) (metadata.BucketSerial, error) { return guard.Look(ctx, b.bucket) },
+		NewestSerial: func(ctx context.Context) (model.BucketSerial, error) { return guard.Look(ctx, b.bucket) },
 	})
 	if err != nil {
 		return err
@@ -97,7 +98,7 @@ func (b *Broker) runTerm(ctx, leave context.Context, last *lastSession, serving 
 		err = b.serveTerm(ctx, leave, t, last, serving)
 		last.guard, last.progress = guard, session.Progress()
 	}
-	if !errors.Is(err, metadata.ErrFenced) {
+	if !errors.Is(err, model.ErrFenced) {
 		endCtx, cancel := context.WithTimeout(ctx, statementTimeout)
 		defer cancel()
 		// Failing this, others fence the session when its lease has run out.
@@ -112,15 +113,15 @@ func (b *Broker) place() string {
 	return fmt.Sprintf("%q %s", host, b.listeners[0].Addr())
 }
 
-func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, guard *tenancy.Guard) *term {
+func (b *Broker) newTerm(session *metadata.Session, identity model.Identity, guard *binding.Guard) *term {
 	logger := b.config.Logger
-	t := &term{member: cluster.NewMember(session, logger), guard: guard, connections: crew.New()}
+	t := &term{member: cluster.NewMember(session, logger), guard: guard, connections: tasks.NewGroup()}
 	t.catalog = catalog.NewWriter(session, b.bucket, guard)
 	t.catalog.Scratch = b.folder.Scratch
 	t.member.OnFence = b.metrics.Sessions.Fences.Inc
 	t.census = &censusTaker{member: t.member, grace: b.config.GCGrace, state: outage.NewReporter(logger, "census"), wanted: wake.NewSignal()}
 	// The catalog's writer makes the guard's check.
-	checkTenancy := func(ctx context.Context) error {
+	checkBinding := func(ctx context.Context) error {
 		if err := t.catalog.BeforeDeletes(ctx, b.config.GCGrace); err != nil {
 			return err
 		}
@@ -145,7 +146,7 @@ func (b *Broker) newTerm(session *metadata.Session, identity metadata.Identity, 
 	})
 	jobs := compaction.New(compaction.Config{
 		Session: session, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch, Busy: t.log.Busy, Metrics: b.metrics.Background,
-		CheckTenancy: checkTenancy, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace, KeyBytes: b.config.CompactionMemory,
+		CheckBinding: checkBinding, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace, KeyBytes: b.config.CompactionMemory,
 	})
 	t.sweepers = []*cluster.Sweeper{t.member.SweepPartitions(t.log), t.member.SweepShards(groups)}
 	t.parts = []func(context.Context) error{

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/varvelog/varve/compaction/bucketcheck"
-	"github.com/varvelog/varve/compaction/check"
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/internal/recovery/bucketcheck"
+	"github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
-	"github.com/varvelog/varve/tiering/tenancy"
 )
 
 const (
@@ -23,10 +24,10 @@ const (
 // verifyDatabase runs before each session. It refuses a database that is not the
 // bucket's own or is not safe, and returns the guard that goes on checking it.
 func (b *Broker) verifyDatabase(
-	ctx context.Context, store *metadata.Store, identity metadata.Identity, last *lastSession,
-) (guard *tenancy.Guard, err error) {
+	ctx context.Context, store *metadata.Database, identity model.Identity, last *lastSession,
+) (guard *binding.Guard, err error) {
 	if !b.config.TrustPostgresStorage {
-		if err := store.RequireDurable(ctx); err != nil {
+		if err := store.Identity.RequireDurable(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -34,45 +35,45 @@ func (b *Broker) verifyDatabase(
 	case last.guard != nil && last.guard.ClusterID != identity.ClusterID:
 		return nil, fmt.Errorf("%w: the database no longer holds this broker's cluster, so it has come back empty or "+
 			"--postgres now leads to another: point --postgres at the cluster's own database or, if that is lost, "+
-			"run `varve restore` into an empty one", tenancy.ErrMismatch)
+			"run `varve restore` into an empty one", binding.ErrMismatch)
 	case last.guard != nil && last.guard.Incarnation == identity.Incarnation:
 		guard, err = b.verifySameDatabase(ctx, store, last)
 	default:
 		guard, err = b.bindBucket(ctx, store)
 		if err == nil {
-			err = tenancy.RequireOriginal(ctx, store, identity.ClusterID)
+			err = binding.RequireOriginal(ctx, store, identity.ClusterID)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := store.RequireNoLostCommits(ctx); err != nil {
+	if err := store.Identity.RequireNoLostCommits(ctx); err != nil {
 		return nil, err
 	}
-	return guard, store.RepairSequences(ctx)
+	return guard, store.Identity.RepairSequences(ctx)
 }
 
 // verifySameDatabase is for a broker that has served from this database. It
 // works during an outage of the bucket.
-func (b *Broker) verifySameDatabase(ctx context.Context, store *metadata.Store, last *lastSession) (*tenancy.Guard, error) {
-	guard, err := tenancy.NewGuard(ctx, store, last.guard.Marker, last.guard.Newest())
+func (b *Broker) verifySameDatabase(ctx context.Context, store *metadata.Database, last *lastSession) (*binding.Guard, error) {
+	guard, err := binding.NewGuard(ctx, store, last.guard.Marker, last.guard.Newest())
 	if err != nil {
 		return nil, err
 	}
 	if err := guard.CheckThroughOutage(ctx, b.bucket); err != nil {
 		return nil, err
 	}
-	return guard, store.RequireProgress(ctx, last.progress)
+	return guard, store.Identity.RequireProgress(ctx, last.progress)
 }
 
 // bindBucket is for a database that this broker has not served from.
-func (b *Broker) bindBucket(ctx context.Context, store *metadata.Store) (guard *tenancy.Guard, err error) {
+func (b *Broker) bindBucket(ctx context.Context, store *metadata.Database) (guard *binding.Guard, err error) {
 	err = b.askBucket(ctx, func(ctx context.Context) error {
-		marker, err := tenancy.Bind(ctx, store, b.bucket)
+		marker, err := binding.Bind(ctx, store, b.bucket)
 		if err != nil {
 			return err
 		}
-		if guard, err = tenancy.NewGuard(ctx, store, marker, metadata.BucketSerial{}); err != nil {
+		if guard, err = binding.NewGuard(ctx, store, marker, model.BucketSerial{}); err != nil {
 			return err
 		}
 		if err := check.NotBehind(ctx, store, b.bucket, guard); err != nil {
@@ -86,10 +87,10 @@ func (b *Broker) bindBucket(ctx context.Context, store *metadata.Store) (guard *
 // announceAgain is for a session that serves without waiting for the bucket. It
 // keeps trying, since the bucket's newest serial may not list this broker, and
 // the check before the session may have got no answer.
-func (b *Broker) announceAgain(ctx context.Context, guard *tenancy.Guard) error {
+func (b *Broker) announceAgain(ctx context.Context, guard *binding.Guard) error {
 	for {
 		err := guard.Announce(ctx, b.bucket)
-		if err == nil || errors.Is(err, tenancy.ErrMismatch) {
+		if err == nil || errors.Is(err, binding.ErrMismatch) {
 			return err
 		}
 		if !wake.Sleep(ctx, announcePause) {
@@ -103,7 +104,7 @@ func (b *Broker) askBucket(ctx context.Context, step func(context.Context) error
 	ctx, cancel := context.WithTimeout(ctx, bindTimeout)
 	defer cancel()
 	err := step(ctx)
-	if err != nil && !errors.Is(err, tenancy.ErrMismatch) {
+	if err != nil && !errors.Is(err, binding.ErrMismatch) {
 		return bucket.Explain(b.config.BucketURL, err)
 	}
 	return err

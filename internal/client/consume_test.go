@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
 )
 
 type abortedTransaction = kmsg.FetchResponseTopicPartitionAbortedTransaction

@@ -15,7 +15,7 @@ import (
 	"github.com/segmentio/kafka-go"
 	"github.com/xrash/smetrics"
 
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
 )
 
 const firstPause, longestPause = 50 * time.Millisecond, time.Second

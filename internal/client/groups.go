@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/internal/lag"
+	"github.com/varvelog/varve/base/lag"
 )
 
 // GroupSummary is one line of the list of groups.

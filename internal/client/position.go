@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/quantity"
+	"github.com/varvelog/varve/base/quantity"
 )
 
 // Kafka's isolation levels, and the timestamps that stand for the two ends of a log.

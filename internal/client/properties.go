@@ -12,7 +12,7 @@ import (
 
 	"github.com/magiconair/properties"
 
-	"github.com/varvelog/varve/internal/certs"
+	"github.com/varvelog/varve/base/certs"
 )
 
 // Properties are what a client.properties file says about a connection.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/certtest"
 )
 
 const javaLogin = `# The billing service.

@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/varvelog/varve/internal/certs"
+	"github.com/varvelog/varve/base/certs"
 )
 
 // reference is how a setting of a Kafka client names a value that is kept elsewhere: ${PROVIDER:KEY} or

@@ -11,7 +11,7 @@ import (
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/record"
 )
 
 // batchBytes fits under Kafka's default max.message.bytes.

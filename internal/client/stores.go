@@ -16,7 +16,7 @@ import (
 	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/varvelog/varve/internal/certs"
+	"github.com/varvelog/varve/base/certs"
 )
 
 // Store holds certificates or a key: PEM text, or a file of PEM, PKCS #12 or JKS.

@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/record"
 )
 
 // Survey is what a first reading of a source found. It lets Produce refuse the whole source before it has

@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
 // slowLines is a file of lines without timestamps, each of which takes a minute to read and is timed then.

@@ -14,8 +14,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/segmentio/kafka-go"
 
-	"github.com/varvelog/varve/internal/quantity"
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/quantity"
+	"github.com/varvelog/varve/base/record"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/quantity"
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 

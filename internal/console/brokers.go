@@ -6,11 +6,11 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 type brokerRow struct {
-	metadata.Broker
+	model.Broker
 	Here       bool
 	Partitions int
 	// Share is its partitions, in percent of the busiest broker's.
@@ -36,7 +36,7 @@ func overviewPage(ctx context.Context, v *visit) (page, error) {
 	}
 	if o.Unled = led[0]; v.SeesSizes() {
 		from := chartStart(v.now)
-		history, err := v.Usage(ctx, metadata.RecentUsage, from)
+		history, err := v.Usage(ctx, model.RecentUsage, from)
 		if err != nil {
 			return page{}, err
 		}
@@ -60,12 +60,12 @@ func brokerPage(ctx context.Context, v *visit) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	at := slices.IndexFunc(v.Brokers(), func(b metadata.Broker) bool { return int64(b.NodeID) == id })
+	at := slices.IndexFunc(v.Brokers(), func(b model.Broker) bool { return int64(b.NodeID) == id })
 	if at < 0 {
 		return page{}, problem{http.StatusNotFound, "No such broker", fmt.Sprintf("Broker %d is not in the cluster now.", id), link{"All brokers", "/"}}
 	}
 	view := struct {
-		metadata.Broker
+		model.Broker
 		Table partitionTable
 	}{Broker: v.Brokers()[at], Table: partitionTable{OfBroker: true, Sized: v.SeesSizes()}}
 	var rows []partitionRow

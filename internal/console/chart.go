@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -19,8 +19,8 @@ const (
 // rates are per second.
 type rates struct{ Produced, Fetched, Records float64 }
 
-func ratesOf(u metadata.Usage, periods int) rates {
-	seconds := float64(periods) * metadata.RecentUsage.Period.Seconds()
+func ratesOf(u model.Usage, periods int) rates {
+	seconds := float64(periods) * model.RecentUsage.Period.Seconds()
 	return rates{float64(u.ProducedBytes) / seconds, float64(u.FetchedBytes) / seconds, float64(u.ProducedRecords) / seconds}
 }
 
@@ -33,7 +33,7 @@ type chart struct {
 	Current           rates
 	Idle              bool
 	// lately is each broker's part of Current.
-	lately map[int32]metadata.Usage
+	lately map[int32]model.Usage
 }
 
 type chartPoint struct {
@@ -42,16 +42,16 @@ type chartPoint struct {
 }
 
 func chartStart(now time.Time) time.Time {
-	period := metadata.RecentUsage.Period
+	period := model.RecentUsage.Period
 	return now.Add(-reportDelay).Truncate(period).Add(-chartPeriods * period)
 }
 
-func newChart(from time.Time, periods []metadata.UsagePeriod) *chart {
-	c := &chart{lately: map[int32]metadata.Usage{}}
-	var sums [chartPeriods]metadata.Usage
-	var current metadata.Usage
+func newChart(from time.Time, periods []model.UsagePeriod) *chart {
+	c := &chart{lately: map[int32]model.Usage{}}
+	var sums [chartPeriods]model.Usage
+	var current model.Usage
 	for _, p := range periods {
-		if i := int(p.Starts.Sub(from) / metadata.RecentUsage.Period); i < chartPeriods {
+		if i := int(p.Starts.Sub(from) / model.RecentUsage.Period); i < chartPeriods {
 			if sums[i] = sums[i].Plus(p.Usage, 1); i >= chartPeriods-currentPeriods {
 				c.lately[p.NodeID], current = c.lately[p.NodeID].Plus(p.Usage, 1), current.Plus(p.Usage, 1)
 			}
@@ -59,7 +59,7 @@ func newChart(from time.Time, periods []metadata.UsagePeriod) *chart {
 	}
 	peak := 0.0
 	for i, sum := range sums {
-		point := chartPoint{from.Add(time.Duration(i) * metadata.RecentUsage.Period).UTC().Format(time.TimeOnly), ratesOf(sum, 1)}
+		point := chartPoint{from.Add(time.Duration(i) * model.RecentUsage.Period).UTC().Format(time.TimeOnly), ratesOf(sum, 1)}
 		c.Points, peak = append(c.Points, point), max(peak, point.Produced, point.Fetched)
 	}
 	c.Current, c.Idle, c.Top = ratesOf(current, currentPeriods), peak == 0, roundTop(peak)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/gateway"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -42,12 +42,12 @@ type bill struct {
 }
 
 // newBill carries the requests from a time until now on for a month, and keeps what is stored as it is.
-func newBill(p prices, storedBytes int64, history metadata.UsageHistory, from, now time.Time) bill {
+func newBill(p prices, storedBytes int64, history model.UsageHistory, from, now time.Time) bill {
 	if history.Began.After(from) {
 		from = history.Began
 	}
 	b := bill{Prices: p, StoredBytes: storedBytes, Storage: p.Storage * float64(storedBytes) / (1 << 30), Span: max(now.Sub(from), time.Second)}
-	var sum metadata.Usage
+	var sum model.Usage
 	for _, period := range history.Periods {
 		sum = sum.Plus(period.Usage, 1)
 	}
@@ -99,8 +99,8 @@ func costPage(ctx context.Context, v *visit) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	from := v.now.Truncate(metadata.HourlyUsage.Period).Add(-billedHistory)
-	history, err := v.Usage(ctx, metadata.HourlyUsage, from)
+	from := v.now.Truncate(model.HourlyUsage.Period).Add(-billedHistory)
+	history, err := v.Usage(ctx, model.HourlyUsage, from)
 	view := struct {
 		bill
 		Over         string
@@ -110,8 +110,8 @@ func costPage(ctx context.Context, v *visit) (page, error) {
 	}{bill: newBill(p, holdings.Bytes, history, from, v.now), Lists: p == listPrices, Objects: int(holdings.Objects)}
 	view.Over, view.Brief = span(view.Span), view.Span < time.Hour
 
-	topics := slices.DeleteFunc(v.Topics(), func(t *metadata.Topic) bool { return holdings.ByTopic[t.ID] == 0 })
-	slices.SortStableFunc(topics, func(a, b *metadata.Topic) int { return cmp.Compare(holdings.ByTopic[b.ID], holdings.ByTopic[a.ID]) })
+	topics := slices.DeleteFunc(v.Topics(), func(t *model.Topic) bool { return holdings.ByTopic[t.ID] == 0 })
+	slices.SortStableFunc(topics, func(a, b *model.Topic) int { return cmp.Compare(holdings.ByTopic[b.ID], holdings.ByTopic[a.ID]) })
 	for _, topic := range topics[:min(len(topics), largestTopics)] {
 		bytes := holdings.ByTopic[topic.ID]
 		view.Largest = append(view.Largest, storedTopic{topic.Name, bytes, percent(bytes, holdings.ByTopic[topics[0].ID]), p.Storage * float64(bytes) / (1 << 30)})

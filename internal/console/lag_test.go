@@ -5,8 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestAPartitionWithNoCommitHasNoLag(t *testing.T) {

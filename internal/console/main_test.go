@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgtest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestAFlagOpensRecordsButWaivesNoLogin(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/gateway"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 func TestFieldsAreLegible(t *testing.T) {
@@ -40,9 +40,9 @@ func TestFieldsAreLegible(t *testing.T) {
 
 func TestTheBillCarriesThePaceOnForAMonth(t *testing.T) {
 	now := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
-	history := metadata.UsageHistory{Began: now.Add(-2 * time.Hour), Periods: []metadata.UsagePeriod{
-		{NodeID: 1, Usage: metadata.Usage{Puts: 1000, Gets: 20_000, Deletes: 9000}},
-		{NodeID: 2, Usage: metadata.Usage{Puts: 600, Lists: 400}},
+	history := model.UsageHistory{Began: now.Add(-2 * time.Hour), Periods: []model.UsagePeriod{
+		{NodeID: 1, Usage: model.Usage{Puts: 1000, Gets: 20_000, Deletes: 9000}},
+		{NodeID: 2, Usage: model.Usage{Puts: 600, Lists: 400}},
 	}}
 	// In an hour, 1,000 PUTs and LISTs cost $0.005 and 10,000 GETs $0.004.
 	const want = 100*0.023 + 730*(0.005+0.004)
@@ -52,11 +52,11 @@ func TestTheBillCarriesThePaceOnForAMonth(t *testing.T) {
 }
 
 func TestTheChartAddsUpBrokers(t *testing.T) {
-	from, period := time.Unix(1000, 0), metadata.RecentUsage.Period
-	at := func(node int32, index int, bytes int64) metadata.UsagePeriod {
-		return metadata.UsagePeriod{NodeID: node, Starts: from.Add(time.Duration(index) * period), Usage: metadata.Usage{ProducedBytes: bytes}}
+	from, period := time.Unix(1000, 0), model.RecentUsage.Period
+	at := func(node int32, index int, bytes int64) model.UsagePeriod {
+		return model.UsagePeriod{NodeID: node, Starts: from.Add(time.Duration(index) * period), Usage: model.Usage{ProducedBytes: bytes}}
 	}
-	c := newChart(from, []metadata.UsagePeriod{at(1, 0, 1000), at(2, 0, 3000), at(2, chartPeriods-1, 600), at(1, chartPeriods, 1<<30)})
+	c := newChart(from, []model.UsagePeriod{at(1, 0, 1000), at(2, 0, 3000), at(2, chartPeriods-1, 600), at(1, chartPeriods, 1<<30)})
 	if c.Points[0].Produced != 2000 || c.Current.Produced != 100 || c.Top != 2048 {
 		t.Errorf("it starts at %v, ends at %v and reaches to %v", c.Points[0].Produced, c.Current.Produced, c.Top)
 	}

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/gateway"
-	"github.com/varvelog/varve/internal/record"
 )
 
 // problem is an error in words for the visitor.

@@ -8,9 +8,9 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/gateway"
-	"github.com/varvelog/varve/internal/quantity"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // How much of a key, of a value and of all headers is shown: in a list, and of a record on its own.
@@ -73,7 +73,7 @@ func recordsPage(ctx context.Context, v *visit) (page, error) {
 }
 
 // openPartition takes the first that has records, if none is asked for.
-func openPartition(ctx context.Context, v *visit, topic *metadata.Topic) (*gateway.PartitionReader, error) {
+func openPartition(ctx context.Context, v *visit, topic *model.Topic) (*gateway.PartitionReader, error) {
 	index, err := v.number("partition", 0)
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func openPartition(ctx context.Context, v *visit, topic *metadata.Topic) (*gatew
 		if err != nil {
 			return nil, err
 		}
-		index = int64(max(0, slices.IndexFunc(topic.Partitions, func(p metadata.Partition) bool { return tiers[p.ID].End > tiers[p.ID].Start })))
+		index = int64(max(0, slices.IndexFunc(topic.Partitions, func(p model.Partition) bool { return tiers[p.ID].End > tiers[p.ID].Start })))
 	}
 	reader, err := v.OpenPartition(ctx, topic, int32(min(max(index, -1), math.MaxInt32)))
 	switch {

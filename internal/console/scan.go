@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/gateway"
-	"github.com/varvelog/varve/internal/record"
 )
 
 // What one page of records may read. It passes each by one fetch at most.

@@ -7,11 +7,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
-	"github.com/varvelog/varve/internal/testkit/rights"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest/rights"
 )
 
 // copyOfCookie logs in, and returns the header that another browser would send with a copy of the cookie.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"math"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // stripPartitions is how many of a topic's partitions the list of topics draws.
@@ -12,10 +12,10 @@ const stripPartitions = 32
 
 type partitionRow struct {
 	Topic string
-	metadata.Partition
+	model.Partition
 	// Node is 0 while it has no leader.
 	Node int32
-	metadata.Tiers
+	model.Tiers
 	// Bucket and Hot are the lengths of its bar's parts, in percent.
 	Bucket, Hot float64
 }
@@ -33,7 +33,7 @@ func percent[N int | int64](part, whole N) float64 {
 	return math.Round(1000*float64(part)/float64(max(whole, 1))) / 10
 }
 
-func rowsOf(topic *metadata.Topic) []partitionRow {
+func rowsOf(topic *model.Topic) []partitionRow {
 	rows := make([]partitionRow, len(topic.Partitions))
 	for i, p := range topic.Partitions {
 		rows[i] = partitionRow{Topic: topic.Name, Partition: p}
@@ -43,7 +43,7 @@ func rowsOf(topic *metadata.Topic) []partitionRow {
 
 // measure fills in the rows of several lists with one query, and draws each list to its own scale.
 func measure(ctx context.Context, v *visit, lists ...[]partitionRow) ([]totals, error) {
-	var partitions []metadata.Partition
+	var partitions []model.Partition
 	for _, rows := range lists {
 		for _, row := range rows {
 			partitions = append(partitions, row.Partition)
@@ -64,7 +64,7 @@ func measure(ctx context.Context, v *visit, lists ...[]partitionRow) ([]totals, 
 
 // drawBars measures in bytes, or in offsets for a visitor who may not see bytes.
 func drawBars(rows []partitionRow, inBytes bool) {
-	parts := func(t metadata.Tiers) (bucket, hot int64) {
+	parts := func(t model.Tiers) (bucket, hot int64) {
 		if inBytes {
 			return t.BucketBytes, t.HotBytes
 		}
@@ -106,7 +106,7 @@ func topicsPage(ctx context.Context, v *visit) (page, error) {
 		Rows   []topicRow
 		Pager  pager
 	}{All: len(all), Filter: v.text("filter"), Sized: v.SeesSizes()}
-	shown, pager, err := onePage(v, "page", matching(all, view.Filter, func(t *metadata.Topic) string { return t.Name }))
+	shown, pager, err := onePage(v, "page", matching(all, view.Filter, func(t *model.Topic) string { return t.Name }))
 	if err != nil {
 		return page{}, err
 	}

@@ -12,8 +12,8 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/varvelog/varve/internal/quantity"
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/quantity"
+	"github.com/varvelog/varve/base/record"
 )
 
 const shapeHint = `each line must be one object like {"key":"k","value":"v"}; to send lines as they are, use --format text`

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/record"
 )
 
 // maxLineBytes is the largest max.message.bytes that a topic can have.

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/record"
 )
 
 var asJSON = Options{Format: JSON}

@@ -3,14 +3,14 @@ package cluster
 import (
 	"context"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // ChangeAccess changes users or ACLs, and returns once the view shows it. Other
 // brokers follow within a poll.
-func (m *Member) ChangeAccess(ctx context.Context, decide func(*access.Policy) metadata.AccessChange) error {
-	if err := m.session.ChangeAccess(ctx, decide); err != nil {
+func (m *Member) ChangeAccess(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
+	if err := m.session.Access.ChangeAccess(ctx, decide); err != nil {
 		return err
 	}
 	_, err := m.Refresh(ctx)
@@ -22,7 +22,7 @@ func (m *Member) followAccess(ctx context.Context, old, next *View, version int6
 	if next.Access, next.accessVersion = old.Access, version; version == old.accessVersion {
 		return nil
 	}
-	state, err := m.session.ReadAccess(ctx)
+	state, err := m.session.Access.ReadAccess(ctx)
 	next.Access = access.NewPolicy(state)
 	return err
 }

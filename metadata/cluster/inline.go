@@ -3,7 +3,7 @@ package cluster
 import (
 	"slices"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // ShareInlineRate publishes how many bytes a second this broker would like to
@@ -23,7 +23,7 @@ func (m *Member) ShareInlineRate(budget, demand int64) int64 {
 // inlineShare divides budget so that small demands are met in full and large
 // ones get equal parts of the rest. Demands count with room to grow, and what
 // nobody wants is spread evenly.
-func inlineShare(budget int64, self metadata.SessionID, demand int64, brokers []metadata.Broker) int64 {
+func inlineShare(budget int64, self model.SessionID, demand int64, brokers []model.Broker) int64 {
 	withRoom := func(demand int64) int64 { return demand + demand/2 + budget/int64(8*max(len(brokers), 1)) }
 	mine := withRoom(demand)
 	wants := []int64{mine}

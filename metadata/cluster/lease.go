@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // renewalsPerLease also sets how soon after its end a lease is fenced.
@@ -21,7 +21,7 @@ type leaseState struct {
 	// goodUntil is counted from before the last renewal was sent.
 	goodUntil atomic.Pointer[time.Time]
 	// lapses carries renewals that found other leases lapsed, when the fencer is free.
-	lapses chan metadata.Renewal
+	lapses chan model.Renewal
 }
 
 // Leased reports whether the lease is good by the local clock. A broker without
@@ -51,7 +51,7 @@ func (m *Member) keepLease(ctx context.Context) error {
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case errors.Is(err, metadata.ErrFenced):
+		case errors.Is(err, model.ErrFenced):
 			return err
 		case err != nil:
 			m.Postgres.Failed(err)
@@ -85,7 +85,7 @@ func (m *Member) keepLease(ctx context.Context) error {
 	}
 }
 
-func (m *Member) renew(ctx context.Context) (metadata.Renewal, error) {
+func (m *Member) renew(ctx context.Context) (model.Renewal, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(m.session.Lease(), leaseStatementTimeout))
 	defer cancel()
 	return m.session.Renew(ctx, m.inlineDemand.Load())
@@ -104,7 +104,7 @@ func (m *Member) fenceLapsed(ctx context.Context) {
 	}
 }
 
-func (m *Member) fence(ctx context.Context, renewal metadata.Renewal) {
+func (m *Member) fence(ctx context.Context, renewal model.Renewal) {
 	ctx, cancel := context.WithTimeout(ctx, leaseStatementTimeout)
 	defer cancel()
 	for _, id := range renewal.Lapsed {

@@ -4,10 +4,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 func TestABrokerWithALongerLeaseIsGivenAllOfItAfterAnOutage(t *testing.T) {
@@ -15,11 +16,11 @@ func TestABrokerWithALongerLeaseIsGivenAllOfItAfterAnOutage(t *testing.T) {
 	const short = 500 * time.Millisecond
 	url := pgtest.URL(t)
 	// Each row has lapsed and is not renewed, as when Postgres has just come back.
-	lapsed := func(place string, lease time.Duration) metadata.SessionID {
+	lapsed := func(place string, lease time.Duration) model.SessionID {
 		store, err := metadata.Open(t.Context(), url)
 		must.Succeed(t, err)
 		defer store.Close()
-		settings := &metadata.BrokerSettings{Lease: lease}
+		settings := &model.BrokerSettings{Lease: lease}
 		session, err := store.OpenSession(t.Context(), metadata.Registration{Place: place, Settings: settings})
 		must.Succeed(t, err)
 		defer session.Disconnect()

@@ -14,9 +14,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // errStopped means that the member no longer follows the cluster.
@@ -65,7 +66,7 @@ func NewMember(session *metadata.Session, log *slog.Logger) *Member {
 		log:      log,
 		Postgres: outage.NewReporter(log, "postgres"),
 		OnFence:  func() {},
-		lease:    leaseState{lapses: make(chan metadata.Renewal)},
+		lease:    leaseState{lapses: make(chan model.Renewal)},
 		poke:     wake.NewSignal(),
 		stopped:  make(chan struct{}),
 	}
@@ -85,7 +86,7 @@ func (m *Member) Run(ctx context.Context) error {
 	g.Go(func() error {
 		for ctx.Err() == nil {
 			// Hints only shorten the poll, which reports any trouble.
-			_ = m.session.ListenForHints(ctx, m.poke.Notify)
+			_ = m.session.Leaders.ListenForHints(ctx, m.poke.Notify)
 			wake.Sleep(ctx, time.Second)
 		}
 		return nil
@@ -131,7 +132,7 @@ func (m *Member) Join(ctx context.Context) error {
 func (m *Member) Session() *metadata.Session { return m.session }
 
 // ID returns the id of the member's session.
-func (m *Member) ID() metadata.SessionID { return m.session.ID() }
+func (m *Member) ID() model.SessionID { return m.session.ID() }
 
 // NodeID returns the broker's Kafka node id, or 0 before Join.
 func (m *Member) NodeID() int32 { return m.nodeID.Load() }
@@ -181,7 +182,7 @@ func (m *Member) followLayout(ctx context.Context) error {
 
 		read.view, read.err = m.readLayout(ctx)
 		close(read.done)
-		if errors.Is(read.err, metadata.ErrFenced) {
+		if errors.Is(read.err, model.ErrFenced) {
 			return read.err
 		}
 	}
@@ -192,17 +193,17 @@ func (m *Member) readLayout(ctx context.Context) (*View, error) {
 	defer cancel()
 	joined := m.NodeID() != 0
 	old := m.View()
-	change, err := m.session.ReadLayout(ctx, old.version)
+	change, err := m.session.Leaders.ReadLayout(ctx, old.version)
 	if err != nil {
 		return nil, err
 	}
 	if change.Version < old.version {
 		// The database has gone back in time. A new session finds out what it has lost.
-		return nil, metadata.ErrFenced
+		return nil, model.ErrFenced
 	}
 	view, changed := old.apply(change)
 	if joined && view.Broker(m.ID()) == nil {
-		return nil, metadata.ErrFenced
+		return nil, model.ErrFenced
 	}
 	if err := m.followAccess(ctx, old, view, change.AccessVersion); err != nil {
 		return nil, err

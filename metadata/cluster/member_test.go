@@ -12,10 +12,11 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -30,7 +31,7 @@ type testMember struct {
 	ended    chan error
 }
 
-func (testMember) Release(context.Context, []metadata.Seat) error { return nil }
+func (testMember) Release(context.Context, []model.Leadership) error { return nil }
 
 func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember {
 	t.Helper()
@@ -54,10 +55,10 @@ func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember
 }
 
 func (m testMember) leads(count int) func() bool {
-	return func() bool { return loadsOf([]metadata.SessionID{m.ID()}, m.View().partitionSeats()...)[0] == count }
+	return func() bool { return loadsOf([]model.SessionID{m.ID()}, m.View().partitionSeats()...)[0] == count }
 }
 
-func createTopic(t *testing.T, m *Member, name string, partitions int) *metadata.Topic {
+func createTopic(t *testing.T, m *Member, name string, partitions int) *model.Topic {
 	t.Helper()
 	spec := TopicSpec{Partitions: partitions}
 	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(nil, topicconfig.Forever)
@@ -79,7 +80,7 @@ func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
 	must.Eventually(t, "the new member has its share", second.leads(2))
 	must.Succeed(t, first.Session().Drain(t.Context()))
 	must.Eventually(t, "the leaving member has handed over", second.leads(4))
-	must.Succeed(t, first.DeleteTopics(t.Context(), []metadata.TopicID{topic.ID})[0])
+	must.Succeed(t, first.DeleteTopics(t.Context(), []model.TopicID{topic.ID})[0])
 	must.Eventually(t, "the topic has gone", second.leads(0))
 }
 
@@ -94,7 +95,7 @@ func TestSilentMemberIsFencedAndLosesItsSeats(t *testing.T) {
 	survivor := join(t, pgproxy.Start(t, url), time.Second)
 	must.Eventually(t, "the survivor leads all", survivor.leads(2))
 	silent.postgres.SetDown(false)
-	if err := <-silent.ended; !errors.Is(err, metadata.ErrFenced) {
+	if err := <-silent.ended; !errors.Is(err, model.ErrFenced) {
 		t.Errorf("the fenced member ended with %v", err)
 	}
 }

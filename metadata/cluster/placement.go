@@ -4,24 +4,24 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // place returns the moves that spread seats evenly over brokers. It moves as
 // few as it can, and among those prefers the ones that also spread each family,
 // which is a topic's partitions. It is pure, so all brokers plan alike.
-func place(brokers []metadata.SessionID, families [][]metadata.Seat) []metadata.Move {
+func place(brokers []model.SessionID, families [][]model.Leadership) []model.Move {
 	if len(brokers) == 0 {
 		return nil
 	}
 	p := newPlan(brokers, families)
 	p.shed()
 	p.fill()
-	var moves []metadata.Move
+	var moves []model.Move
 	for f, family := range families {
 		for s, seat := range family {
 			if to := brokers[p.owners[f][s]]; to != seat.Leader {
-				moves = append(moves, metadata.Move{ID: seat.ID, Epoch: seat.Epoch, To: to})
+				moves = append(moves, model.Move{ID: seat.ID, Epoch: seat.Epoch, To: to})
 			}
 		}
 	}
@@ -38,7 +38,7 @@ type plan struct {
 	spare []int
 }
 
-func newPlan(brokers []metadata.SessionID, families [][]metadata.Seat) *plan {
+func newPlan(brokers []model.SessionID, families [][]model.Leadership) *plan {
 	p := &plan{owners: make([][]int, len(families)), held: make([][]int, len(families)), spare: make([]int, len(brokers))}
 	loads := make([]int, len(brokers))
 	total := 0
@@ -111,13 +111,13 @@ func (p *plan) fill() {
 	}
 }
 
-func (v *View) partitionSeats() [][]metadata.Seat {
+func (v *View) partitionSeats() [][]model.Leadership {
 	topics := v.Topics()
-	families := make([][]metadata.Seat, len(topics))
+	families := make([][]model.Leadership, len(topics))
 	for i, t := range topics {
-		families[i] = make([]metadata.Seat, len(t.Partitions))
+		families[i] = make([]model.Leadership, len(t.Partitions))
 		for j, p := range t.Partitions {
-			families[i][j] = p.Seat
+			families[i][j] = p.Leadership
 		}
 	}
 	return families

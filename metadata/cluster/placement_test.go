@@ -5,13 +5,13 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const seeds = 500
 
-func sessions(count int) []metadata.SessionID {
-	ids := make([]metadata.SessionID, count)
+func sessions(count int) []model.SessionID {
+	ids := make([]model.SessionID, count)
 	for i := range ids {
 		ids[i][0] = byte(i + 1)
 	}
@@ -19,15 +19,15 @@ func sessions(count int) []metadata.SessionID {
 }
 
 // randomLayout has seats led by brokers, and by a session that has gone.
-func randomLayout(random *rand.Rand) (brokers []metadata.SessionID, families [][]metadata.Seat) {
+func randomLayout(random *rand.Rand) (brokers []model.SessionID, families [][]model.Leadership) {
 	all := sessions(2 + random.IntN(6))
 	leaders := all[:1+random.IntN(len(all))]
 	var id int64
 	for range random.IntN(6) {
-		family := make([]metadata.Seat, 1+random.IntN(12))
+		family := make([]model.Leadership, 1+random.IntN(12))
 		for i := range family {
 			id++
-			family[i] = metadata.Seat{ID: id, Leader: leaders[random.IntN(len(leaders))]}
+			family[i] = model.Leadership{ID: id, Leader: leaders[random.IntN(len(leaders))]}
 		}
 		families = append(families, family)
 	}
@@ -35,10 +35,10 @@ func randomLayout(random *rand.Rand) (brokers []metadata.SessionID, families [][
 }
 
 // applyMoves applies the moves of seats whose leader passes from.
-func applyMoves(families [][]metadata.Seat, moves []metadata.Move, from func(metadata.SessionID) bool) (moved int) {
+func applyMoves(families [][]model.Leadership, moves []model.Move, from func(model.SessionID) bool) (moved int) {
 	for _, family := range families {
 		for i, seat := range family {
-			if m := slices.IndexFunc(moves, func(m metadata.Move) bool { return m.ID == seat.ID }); m >= 0 && from(seat.Leader) {
+			if m := slices.IndexFunc(moves, func(m model.Move) bool { return m.ID == seat.ID }); m >= 0 && from(seat.Leader) {
 				family[i].Leader = moves[m].To
 				moved++
 			}
@@ -47,9 +47,9 @@ func applyMoves(families [][]metadata.Seat, moves []metadata.Move, from func(met
 	return moved
 }
 
-func anyone(metadata.SessionID) bool { return true }
+func anyone(model.SessionID) bool { return true }
 
-func loadsOf(brokers []metadata.SessionID, families ...[]metadata.Seat) []int {
+func loadsOf(brokers []model.SessionID, families ...[]model.Leadership) []int {
 	loads := make([]int, len(brokers))
 	for _, seat := range slices.Concat(families...) {
 		if b := slices.Index(brokers, seat.Leader); b >= 0 {
@@ -86,7 +86,7 @@ func TestPlacementConvergesWhenEachBrokerMovesItsOwn(t *testing.T) {
 		planned, moved := len(place(brokers, families)), 0
 		for moves := place(brokers, families); len(moves) > 0 && moved <= planned; moves = place(brokers, families) {
 			mover := sessions(len(brokers) + 1)[random.IntN(len(brokers)+1)]
-			moved += applyMoves(families, moves, func(leader metadata.SessionID) bool { return leader == mover })
+			moved += applyMoves(families, moves, func(leader model.SessionID) bool { return leader == mover })
 		}
 		if moved != planned {
 			t.Fatalf("seed %d: a plan of %d moves took %d or more", seed, planned, moved)
@@ -96,9 +96,9 @@ func TestPlacementConvergesWhenEachBrokerMovesItsOwn(t *testing.T) {
 
 func TestNewBrokerTakesItsPartOfEachTopic(t *testing.T) {
 	brokers := sessions(3)
-	families := make([][]metadata.Seat, 4)
+	families := make([][]model.Leadership, 4)
 	for id := range int64(4 * 6) {
-		families[id/6] = append(families[id/6], metadata.Seat{ID: id})
+		families[id/6] = append(families[id/6], model.Leadership{ID: id})
 	}
 	for count := 1; count <= len(brokers); count++ {
 		applyMoves(families, place(brokers[:count], families), anyone)
@@ -114,9 +114,9 @@ func TestInlineSharesKeepTheBudgetAndMeetSmallDemands(t *testing.T) {
 	for seed := range uint64(seeds) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		budget := random.Int64N(3) * random.Int64N(16<<20)
-		var brokers []metadata.Broker
+		var brokers []model.Broker
 		for _, id := range sessions(1 + random.IntN(8)) {
-			brokers = append(brokers, metadata.Broker{Session: id, InlineDemand: random.Int64N(1 << random.IntN(28))})
+			brokers = append(brokers, model.Broker{Session: id, InlineDemand: random.Int64N(1 << random.IntN(28))})
 		}
 		count, total := int64(len(brokers)), int64(0)
 		for _, b := range brokers {

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // Holder serves the seats of one kind that the view gives to this session. It
@@ -17,7 +17,7 @@ type Holder interface {
 	// Release stops serving the seats for good at their present epoch, whether
 	// or not they were loaded, and returns once all their writes have committed.
 	// It fails only when the session is ending.
-	Release(ctx context.Context, seats []metadata.Seat) error
+	Release(ctx context.Context, seats []model.Leadership) error
 }
 
 const (
@@ -31,17 +31,17 @@ type Sweeper struct {
 	member *Member
 	holder Holder
 	// seats returns the live seats in families, and those of deleted topics.
-	seats func(*View) (families [][]metadata.Seat, deleted []metadata.Seat)
-	move  func(context.Context, []metadata.Move) error
+	seats func(*View) (families [][]model.Leadership, deleted []model.Leadership)
+	move  func(context.Context, []model.Move) error
 }
 
 // SweepPartitions returns the sweeper of partitions.
 func (m *Member) SweepPartitions(holder Holder) *Sweeper {
-	return &Sweeper{member: m, holder: holder, move: m.session.MovePartitions, seats: func(v *View) ([][]metadata.Seat, []metadata.Seat) {
-		var deleted []metadata.Seat
+	return &Sweeper{member: m, holder: holder, move: m.session.Leaders.MovePartitions, seats: func(v *View) ([][]model.Leadership, []model.Leadership) {
+		var deleted []model.Leadership
 		for t := range maps.Values(v.byID) {
 			for i := 0; t.Deleted && i < len(t.Partitions); i++ {
-				deleted = append(deleted, t.Partitions[i].Seat)
+				deleted = append(deleted, t.Partitions[i].Leadership)
 			}
 		}
 		return v.partitionSeats(), deleted
@@ -50,8 +50,8 @@ func (m *Member) SweepPartitions(holder Holder) *Sweeper {
 
 // SweepShards returns the sweeper of group shards.
 func (m *Member) SweepShards(holder Holder) *Sweeper {
-	return &Sweeper{member: m, holder: holder, move: m.session.MoveShards, seats: func(v *View) ([][]metadata.Seat, []metadata.Seat) {
-		return [][]metadata.Seat{v.Shards}, nil
+	return &Sweeper{member: m, holder: holder, move: m.session.Leaders.MoveShards, seats: func(v *View) ([][]model.Leadership, []model.Leadership) {
+		return [][]model.Leadership{v.Shards}, nil
 	}}
 }
 
@@ -78,7 +78,7 @@ func (s *Sweeper) Run(ctx context.Context) {
 }
 
 // plan returns placement's moves for the seats whose leader passes from.
-func (s *Sweeper) plan(view *View, from func(leader metadata.SessionID) bool) []metadata.Move {
+func (s *Sweeper) plan(view *View, from func(leader model.SessionID) bool) []model.Move {
 	families, _ := s.seats(view)
 	chosen := map[int64]bool{}
 	for _, family := range families {
@@ -91,13 +91,13 @@ func (s *Sweeper) plan(view *View, from func(leader metadata.SessionID) bool) []
 	if len(chosen) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(place(view.staying(), families), func(m metadata.Move) bool { return !chosen[m.ID] })
+	return slices.DeleteFunc(place(view.staying(), families), func(m model.Move) bool { return !chosen[m.ID] })
 }
 
 // claim places every seat without a leader, on other brokers too: they plan
 // alike, and whoever comes second changes nothing.
 func (s *Sweeper) claim(ctx context.Context, view *View) error {
-	moves := s.plan(view, func(leader metadata.SessionID) bool { return view.Broker(leader) == nil })
+	moves := s.plan(view, func(leader model.SessionID) bool { return view.Broker(leader) == nil })
 	if len(moves) == 0 {
 		return nil
 	}
@@ -105,30 +105,30 @@ func (s *Sweeper) claim(ctx context.Context, view *View) error {
 }
 
 func (s *Sweeper) handOver(ctx context.Context, view *View) error {
-	moves := s.plan(view, func(leader metadata.SessionID) bool { return leader == s.member.ID() })
+	moves := s.plan(view, func(leader model.SessionID) bool { return leader == s.member.ID() })
 	// Seats given to a broker that may be dead would stall until it is fenced.
-	moves = slices.DeleteFunc(moves, func(m metadata.Move) bool { return view.Broker(m.To).Lapsed })
+	moves = slices.DeleteFunc(moves, func(m model.Move) bool { return view.Broker(m.To).Lapsed })
 	return s.release(ctx, moves)
 }
 
 func (s *Sweeper) dropDeleted(ctx context.Context, view *View) error {
 	_, deleted := s.seats(view)
-	var moves []metadata.Move
+	var moves []model.Move
 	for _, seat := range deleted {
 		if seat.Leader == s.member.ID() {
-			moves = append(moves, metadata.Move{ID: seat.ID, Epoch: seat.Epoch})
+			moves = append(moves, model.Move{ID: seat.ID, Epoch: seat.Epoch})
 		}
 	}
 	return s.release(ctx, moves)
 }
 
-func (s *Sweeper) release(ctx context.Context, moves []metadata.Move) error {
+func (s *Sweeper) release(ctx context.Context, moves []model.Move) error {
 	if len(moves) == 0 {
 		return nil
 	}
-	seats := make([]metadata.Seat, len(moves))
+	seats := make([]model.Leadership, len(moves))
 	for i, m := range moves {
-		seats[i] = metadata.Seat{ID: m.ID, Leader: s.member.ID(), Epoch: m.Epoch}
+		seats[i] = model.Leadership{ID: m.ID, Leader: s.member.ID(), Epoch: m.Epoch}
 	}
 	if err := s.holder.Release(ctx, seats); err != nil {
 		return err
@@ -143,7 +143,7 @@ func (s *Sweeper) release(ctx context.Context, moves []metadata.Move) error {
 	return nil
 }
 
-func (s *Sweeper) apply(ctx context.Context, moves []metadata.Move) error {
+func (s *Sweeper) apply(ctx context.Context, moves []model.Move) error {
 	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
 	defer cancel()
 	if err := s.move(ctx, moves); err != nil {
@@ -156,22 +156,22 @@ func (s *Sweeper) apply(ctx context.Context, moves []metadata.Move) error {
 
 // AwaitPlaced returns once every seat has a leader.
 func (s *Sweeper) AwaitPlaced(ctx context.Context) error {
-	return s.await(ctx, func(view *View, seat metadata.Seat) bool { return view.Broker(seat.Leader) == nil })
+	return s.await(ctx, func(view *View, seat model.Leadership) bool { return view.Broker(seat.Leader) == nil })
 }
 
 // AwaitHandedOver returns once the draining session leads nothing, or no broker
 // is left to take its seats.
 func (s *Sweeper) AwaitHandedOver(ctx context.Context) error {
-	return s.await(ctx, func(view *View, seat metadata.Seat) bool {
+	return s.await(ctx, func(view *View, seat model.Leadership) bool {
 		return seat.Leader == s.member.ID() && len(view.staying()) > 0
 	})
 }
 
-func (s *Sweeper) await(ctx context.Context, pending func(*View, metadata.Seat) bool) error {
+func (s *Sweeper) await(ctx context.Context, pending func(*View, model.Leadership) bool) error {
 	for {
 		view, changed := s.member.Watch()
 		families, _ := s.seats(view)
-		if !slices.ContainsFunc(slices.Concat(families...), func(seat metadata.Seat) bool { return pending(view, seat) }) {
+		if !slices.ContainsFunc(slices.Concat(families...), func(seat model.Leadership) bool { return pending(view, seat) }) {
 			return nil
 		}
 		select {

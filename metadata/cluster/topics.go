@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // The methods here change many distinct topics together, and return an error or
@@ -23,7 +23,7 @@ const (
 
 // TopicSpec is a topic to create. The member chooses its Leaders.
 type TopicSpec struct {
-	metadata.NewTopic
+	model.NewTopic
 	Partitions int
 }
 
@@ -40,18 +40,18 @@ func (m *Member) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
 		for n, i := range pending {
 			counts[n] = specs[i].Partitions
 		}
-		outcomes := m.withLeaders(ctx, counts, func(first int, leaders [][]metadata.SessionID) []error {
-			topics := make([]metadata.NewTopic, len(leaders))
+		outcomes := m.withLeaders(ctx, counts, func(first int, leaders [][]model.SessionID) []error {
+			topics := make([]model.NewTopic, len(leaders))
 			for n := range topics {
 				topics[n] = specs[pending[first+n]].NewTopic
 				topics[n].Leaders = leaders[n]
 			}
-			return m.session.CreateTopics(ctx, topics)
+			return m.session.Topics.CreateTopics(ctx, topics)
 		})
 		for n, i := range pending {
 			errs[i] = outcomes[n]
 		}
-		pending = slices.DeleteFunc(pending, func(i int) bool { return !errors.Is(errs[i], metadata.ErrTopicDeleting) })
+		pending = slices.DeleteFunc(pending, func(i int) bool { return !errors.Is(errs[i], model.ErrTopicDeleting) })
 		if len(pending) == 0 || !wake.Sleep(ctx, deletionPoll) {
 			return errs
 		}
@@ -60,7 +60,7 @@ func (m *Member) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
 
 // Growth adds partitions to a topic that still has as many as Topic shows.
 type Growth struct {
-	Topic *metadata.Topic
+	Topic *model.Topic
 	Added int
 }
 
@@ -70,13 +70,13 @@ func (m *Member) AddPartitions(ctx context.Context, growths []Growth) []error {
 	for i, g := range growths {
 		counts[i] = g.Added
 	}
-	return m.withLeaders(ctx, counts, func(first int, leaders [][]metadata.SessionID) []error {
-		placed := make([]metadata.Growth, len(leaders))
+	return m.withLeaders(ctx, counts, func(first int, leaders [][]model.SessionID) []error {
+		placed := make([]model.Growth, len(leaders))
 		for n := range placed {
 			topic := growths[first+n].Topic
-			placed[n] = metadata.Growth{Topic: topic.ID, Current: len(topic.Partitions), Leaders: leaders[n]}
+			placed[n] = model.Growth{Topic: topic.ID, Current: len(topic.Partitions), Leaders: leaders[n]}
 		}
-		return m.session.AddPartitions(ctx, placed)
+		return m.session.Topics.AddPartitions(ctx, placed)
 	})
 }
 
@@ -84,7 +84,7 @@ func (m *Member) AddPartitions(ctx context.Context, growths []Growth) []error {
 // a topic. It calls change for one run of topics after another, with the place
 // of the run's first topic.
 func (m *Member) withLeaders(
-	ctx context.Context, counts []int, change func(first int, leaders [][]metadata.SessionID) []error,
+	ctx context.Context, counts []int, change func(first int, leaders [][]model.SessionID) []error,
 ) (errs []error) {
 	for first := 0; first < len(counts); first = len(errs) {
 		if err := ctx.Err(); err != nil {
@@ -101,23 +101,23 @@ func (m *Member) withLeaders(
 
 // leadersFor picks leaders for the given numbers of new partitions, one number a
 // topic, in a way that leaves placement nothing to move.
-func (v *View) leadersFor(counts []int) [][]metadata.SessionID {
+func (v *View) leadersFor(counts []int) [][]model.SessionID {
 	families, total := v.partitionSeats(), 0
 	for _, count := range counts {
 		// Negative ids mark the new seats, and give their order.
-		fresh := make([]metadata.Seat, count)
+		fresh := make([]model.Leadership, count)
 		for i := range fresh {
 			fresh[i].ID = int64(-1 - total - i)
 		}
 		families, total = append(families, fresh), total+count
 	}
-	all := make([]metadata.SessionID, total)
+	all := make([]model.SessionID, total)
 	for _, move := range place(v.staying(), families) {
 		if move.ID < 0 {
 			all[-1-move.ID] = move.To
 		}
 	}
-	leaders := make([][]metadata.SessionID, len(counts))
+	leaders := make([][]model.SessionID, len(counts))
 	for i, count := range counts {
 		leaders[i], all = all[:count], all[count:]
 	}
@@ -139,19 +139,19 @@ func (m *Member) refreshAfter(ctx context.Context, errs []error) []error {
 
 // AlterTopics changes topics' settings. A topic that loses its override of
 // retention.ms takes defaultRetentionMs.
-func (m *Member) AlterTopics(ctx context.Context, changes []metadata.SettingsChange, defaultRetentionMs int64) []error {
-	return m.refreshAfter(ctx, m.session.AlterTopics(ctx, changes, defaultRetentionMs))
+func (m *Member) AlterTopics(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
+	return m.refreshAfter(ctx, m.session.Topics.AlterTopics(ctx, changes, defaultRetentionMs))
 }
 
 // SetReplicationFactors gives each topic its factor.
-func (m *Member) SetReplicationFactors(ctx context.Context, topics []metadata.TopicID, factors []int16) []error {
-	return m.refreshAfter(ctx, m.session.SetReplicationFactors(ctx, topics, factors))
+func (m *Member) SetReplicationFactors(ctx context.Context, topics []model.TopicID, factors []int16) []error {
+	return m.refreshAfter(ctx, m.session.Topics.SetReplicationFactors(ctx, topics, factors))
 }
 
 // DeleteTopics deletes topics, and waits until ctx ends for their leaders to stop
 // accepting records.
-func (m *Member) DeleteTopics(ctx context.Context, topics []metadata.TopicID) []error {
-	errs := m.refreshAfter(ctx, m.session.DeleteTopics(ctx, topics))
+func (m *Member) DeleteTopics(ctx context.Context, topics []model.TopicID) []error {
+	errs := m.refreshAfter(ctx, m.session.Topics.DeleteTopics(ctx, topics))
 	for i, id := range topics {
 		if errs[i] == nil {
 			errs[i] = m.awaitLeaderless(ctx, id)
@@ -160,7 +160,7 @@ func (m *Member) DeleteTopics(ctx context.Context, topics []metadata.TopicID) []
 	return errs
 }
 
-func (m *Member) awaitLeaderless(ctx context.Context, id metadata.TopicID) error {
+func (m *Member) awaitLeaderless(ctx context.Context, id model.TopicID) error {
 	for {
 		view, changed := m.Watch()
 		if t := view.byID[id]; t == nil || !view.hasLeader(t) {

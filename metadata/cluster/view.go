@@ -5,16 +5,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // View is the cluster at one moment. It is never changed, so it needs no lock.
 type View struct {
 	// Brokers are in the order of their node ids.
-	Brokers []metadata.Broker
+	Brokers []model.Broker
 	// Shards are the group shards, by id.
-	Shards []metadata.Seat
+	Shards []model.Leadership
 	// Access is the users and ACLs.
 	Access        *access.Policy
 	accessVersion int64
@@ -25,22 +25,22 @@ type View struct {
 type topicSet struct {
 	version int64
 	// byID also holds deleted topics, until their leaders have let go.
-	byID   map[metadata.TopicID]*metadata.Topic
-	byName map[string]*metadata.Topic
-	sorted []*metadata.Topic
+	byID   map[model.TopicID]*model.Topic
+	byName map[string]*model.Topic
+	sorted []*model.Topic
 }
 
 func emptyView() *View {
 	return &View{
 		Access:   access.NewPolicy(access.State{}),
-		Shards:   make([]metadata.Seat, metadata.GroupShards),
-		topicSet: &topicSet{byID: map[metadata.TopicID]*metadata.Topic{}, byName: map[string]*metadata.Topic{}},
+		Shards:   make([]model.Leadership, model.GroupShards),
+		topicSet: &topicSet{byID: map[model.TopicID]*model.Topic{}, byName: map[string]*model.Topic{}},
 	}
 }
 
 // with returns the set after some topics have changed. It sorts only those, and
 // copies the rest in the order that they have.
-func (s *topicSet) with(version int64, changed []*metadata.Topic) *topicSet {
+func (s *topicSet) with(version int64, changed []*model.Topic) *topicSet {
 	next := &topicSet{version: version, byID: maps.Clone(s.byID), byName: maps.Clone(s.byName)}
 	names := make([]string, len(changed))
 	for i, t := range changed {
@@ -52,10 +52,10 @@ func (s *topicSet) with(version int64, changed []*metadata.Topic) *topicSet {
 		}
 	}
 	slices.Sort(names)
-	next.sorted = make([]*metadata.Topic, 0, len(next.byName))
+	next.sorted = make([]*model.Topic, 0, len(next.byName))
 	rest := s.sorted
 	for _, name := range slices.Compact(names) {
-		at, existed := slices.BinarySearchFunc(rest, name, func(t *metadata.Topic, name string) int {
+		at, existed := slices.BinarySearchFunc(rest, name, func(t *model.Topic, name string) int {
 			return strings.Compare(t.Name, name)
 		})
 		next.sorted, rest = append(next.sorted, rest[:at]...), rest[at:]
@@ -72,10 +72,10 @@ func (s *topicSet) with(version int64, changed []*metadata.Topic) *topicSet {
 
 // apply returns the view after change, and whether it differs in more than the
 // brokers' demand.
-func (v *View) apply(change metadata.LayoutChange) (*View, bool) {
+func (v *View) apply(change model.LayoutChange) (*View, bool) {
 	next := &View{Brokers: change.Brokers, Shards: v.Shards, topicSet: v.topicSet}
 	if change.Version == v.version && len(change.Topics) == 0 && len(change.Shards) == 0 {
-		return next, !slices.EqualFunc(v.Brokers, next.Brokers, func(a, b metadata.Broker) bool {
+		return next, !slices.EqualFunc(v.Brokers, next.Brokers, func(a, b model.Broker) bool {
 			return a.Session == b.Session && a.Draining == b.Draining && a.Lapsed == b.Lapsed
 		})
 	}
@@ -84,27 +84,27 @@ func (v *View) apply(change metadata.LayoutChange) (*View, bool) {
 		next.Shards[shard.ID] = shard
 	}
 	next.topicSet = v.with(change.Version, change.Topics)
-	maps.DeleteFunc(next.byID, func(_ metadata.TopicID, t *metadata.Topic) bool {
+	maps.DeleteFunc(next.byID, func(_ model.TopicID, t *model.Topic) bool {
 		return t.Deleted && !next.hasLeader(t)
 	})
 	return next, true
 }
 
-func (v *View) hasLeader(t *metadata.Topic) bool {
-	return slices.ContainsFunc(t.Partitions, func(p metadata.Partition) bool { return v.Broker(p.Leader) != nil })
+func (v *View) hasLeader(t *model.Topic) bool {
+	return slices.ContainsFunc(t.Partitions, func(p model.Partition) bool { return v.Broker(p.Leader) != nil })
 }
 
 // Version rises with each change of topics or leaders.
 func (s *topicSet) Version() int64 { return s.version }
 
 // Topics returns the live topics in the order of their names.
-func (s *topicSet) Topics() []*metadata.Topic { return s.sorted }
+func (s *topicSet) Topics() []*model.Topic { return s.sorted }
 
 // Topic returns the live topic of that name, or nil.
-func (s *topicSet) Topic(name string) *metadata.Topic { return s.byName[name] }
+func (s *topicSet) Topic(name string) *model.Topic { return s.byName[name] }
 
 // TopicByID returns the live topic with that id, or nil.
-func (s *topicSet) TopicByID(id metadata.TopicID) *metadata.Topic {
+func (s *topicSet) TopicByID(id model.TopicID) *model.Topic {
 	if t := s.byID[id]; t != nil && !t.Deleted {
 		return t
 	}
@@ -112,7 +112,7 @@ func (s *topicSet) TopicByID(id metadata.TopicID) *metadata.Topic {
 }
 
 // Broker returns the broker of a session, or nil if it is fenced or is nobody.
-func (v *View) Broker(session metadata.SessionID) *metadata.Broker {
+func (v *View) Broker(session model.SessionID) *model.Broker {
 	for i := range v.Brokers {
 		if v.Brokers[i].Session == session {
 			return &v.Brokers[i]
@@ -123,8 +123,8 @@ func (v *View) Broker(session metadata.SessionID) *metadata.Broker {
 
 // staying returns the sessions that seats may be placed on. A lapsed broker
 // keeps its share until it is fenced, so that a database restart moves nothing.
-func (v *View) staying() []metadata.SessionID {
-	var sessions []metadata.SessionID
+func (v *View) staying() []model.SessionID {
+	var sessions []model.SessionID
 	for _, b := range v.Brokers {
 		if !b.Draining {
 			sessions = append(sessions, b.Session)

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/test/harness"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/test/compare/report"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/kafka"

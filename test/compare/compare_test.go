@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/quantity"
+	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/test/compare/report"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/kafka"

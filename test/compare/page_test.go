@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/doctest"
+	"github.com/varvelog/varve/base/testkit/doctest"
 	"github.com/varvelog/varve/test/compare/report"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/lifecycle"
 
-	checker "github.com/varvelog/varve/compaction/check"
+	checker "github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/tiering/bucket"
 )

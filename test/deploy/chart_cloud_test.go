@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/test/harness"
 )
 

@@ -21,7 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/varvelog/varve/internal/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/test/harness"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/compaction/check"
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/test/faults/history"
 	"github.com/varvelog/varve/test/harness"
 )

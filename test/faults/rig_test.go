@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/internal/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/test/harness"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/test/faults/history"
 	"github.com/varvelog/varve/test/harness"
 )

@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestACommitPastTheClustersLimitIsRefused(t *testing.T) {

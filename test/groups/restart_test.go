@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestLosingTheCoordinatorCausesNoRebalance(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
 )
 
 // StartDelay returns an address for the plain-HTTP store at addr at which each GET starts late

@@ -21,8 +21,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
 	"github.com/varvelog/varve/test/harness"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/prometheus/common/model"
 
-	"github.com/varvelog/varve/internal/testkit/metricstest"
+	"github.com/varvelog/varve/base/testkit/metricstest"
 )
 
 // These read the PromQL that the files use. Any word that they do not know is

@@ -12,10 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 

@@ -8,10 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func startBehindProxy(t *testing.T, options ...brokertest.Option) (*brokertest.Broker, *pgproxy.Proxy) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 // The dialer here follows docs/format/peer.md and shares no code with the broker.

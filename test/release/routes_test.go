@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/doctest"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/doctest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 // A ServeMux cannot list its routes, so a broker is asked for every path that its source names.

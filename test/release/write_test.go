@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 var newFixture = flag.String("write-fixture", "", "keep the fixture that TestWriteFixture writes as testdata/`NAME`, which must not exist")

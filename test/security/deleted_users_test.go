@@ -7,14 +7,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/metricstest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/gateway/login"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/metricstest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/pgproxy"
-	"github.com/varvelog/varve/internal/testkit/rights"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest/rights"
 	"github.com/varvelog/varve/metadata/access"
 )
 

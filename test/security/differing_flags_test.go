@@ -9,12 +9,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/rights"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest/rights"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -80,7 +80,7 @@ INSERT INTO garbage (key, queued_at) VALUES ('old', now() - interval '61m'), ('n
 	claim := func(want string) {
 		t.Helper()
 		// This is what a broker with --gc-grace 1m asks.
-		keys, err := store.ClaimGarbage(t.Context(), time.Minute, time.Hour, 10)
+		keys, err := store.Garbage.ClaimGarbage(t.Context(), time.Minute, time.Hour, 10)
 		if err != nil || !slices.Equal(keys, []string{want}) {
 			t.Errorf("claimed %q, %v; want %q", keys, err, want)
 		}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/metricstest"
-	"github.com/varvelog/varve/internal/testkit/rights"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/metricstest"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest/rights"
 	"github.com/varvelog/varve/metadata/access"
 )
 

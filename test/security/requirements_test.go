@@ -7,15 +7,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/compaction/catalog"
-	"github.com/varvelog/varve/compaction/restore"
+	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/metricstest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/gateway/login"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/metricstest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/recovery/restore"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/tiering/catalog"
 )
 
 func withoutACLs(c *broker.Config) { c.Security.ACLs = false }

@@ -6,13 +6,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/compaction/catalog"
-	"github.com/varvelog/varve/compaction/restore"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/internal/testkit/rights"
+	"github.com/varvelog/varve/internal/broker/brokertest"
+	"github.com/varvelog/varve/internal/broker/brokertest/rights"
+	"github.com/varvelog/varve/internal/recovery/restore"
 	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/tiering/catalog"
 )
 
 func TestARestoreBringsBackUsersAndACLs(t *testing.T) {

@@ -3,8 +3,8 @@ package security
 import (
 	"testing"
 
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -21,7 +21,7 @@ func TestEachRequirementCanBeChangedOneBrokerAtATime(t *testing.T) {
 	for _, w := range weakenings {
 		changes = append(changes, w.option)
 		refusesToStart(t, cluster, "start it with", w.requirement, changes...)
-		_, err := store.StopRequiring(t.Context(), w.requirement)
+		_, err := store.Access.StopRequiring(t.Context(), w.requirement)
 		must.Succeed(t, err)
 		if w.requirement == "logins" {
 			// The certificates that this change does without are needed by a later one.

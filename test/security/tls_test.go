@@ -9,10 +9,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker"
-	"github.com/varvelog/varve/internal/testkit/brokertest"
-	"github.com/varvelog/varve/internal/testkit/certtest"
-	"github.com/varvelog/varve/internal/testkit/must"
+	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 func TestCertificatesNamePrincipals(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/varvelog/varve/internal/bufpool"
+	"github.com/varvelog/varve/base/bufpool"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/varvelog/varve/internal/metrics"
+	"github.com/varvelog/varve/base/metrics"
 )
 
 // Metered returns b with its requests counted. Retries and pages are billed but

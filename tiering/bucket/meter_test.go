@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/testkit/metricstest"
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/testkit/metricstest"
 	"github.com/varvelog/varve/tiering/bucket"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varvelog/varve/internal/metrics"
+	"github.com/varvelog/varve/base/metrics"
 )
 
 const intelligentTiering = "INTELLIGENT_TIERING"

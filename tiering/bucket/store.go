@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/internal/metrics"
+	"github.com/varvelog/varve/base/metrics"
 )
 
 const (

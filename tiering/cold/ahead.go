@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -105,7 +105,7 @@ func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes in
 
 // missing returns the first of blocks, and those after it that are not cached
 // either and fit in one GET with it.
-func (r *Reader) missing(row metadata.Segment, blocks []segment.Block, getBytes int64) []segment.Block {
+func (r *Reader) missing(row model.Segment, blocks []segment.Block, getBytes int64) []segment.Block {
 	n := 1
 	for n < min(len(blocks), longGetsFrom/2) && sizeOf(blocks[:n+1]) <= getBytes && !r.blocks.holds(place{row.ObjectKey, blocks[n].Position}) {
 		n++
@@ -122,7 +122,7 @@ func sizeOf(blocks []segment.Block) (size int64) {
 
 // loadRun starts to load adjoining blocks with one GET. Each is checked and
 // cached by itself, so damage in one does not touch the others.
-func (r *Reader) loadRun(row metadata.Segment, run []segment.Block, window int) {
+func (r *Reader) loadRun(row model.Segment, run []segment.Block, window int) {
 	pieces := make([][]byte, len(run))
 	var once sync.Once
 	var failure error

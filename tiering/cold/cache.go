@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/base/tasks"
 )
 
 // entryOverhead is charged for each entry, so that tiny ones are bounded too.
@@ -66,7 +66,7 @@ func (e *entry[V]) wait(ctx context.Context) (V, error) {
 // cache keeps values within a byte budget. Callers that want one value share
 // one load, which goes on when they give up.
 type cache[V any] struct {
-	loads  *crew.Crew
+	loads  *tasks.Group
 	budget int64
 	// recycle, if set, is given the values that nothing uses any longer.
 	recycle func(V)
@@ -76,7 +76,7 @@ type cache[V any] struct {
 	bytes   int64
 }
 
-func newCache[V any](budget int64, loads *crew.Crew, recycle func(V)) *cache[V] {
+func newCache[V any](budget int64, loads *tasks.Group, recycle func(V)) *cache[V] {
 	c := &cache[V]{loads: loads, budget: budget, recycle: recycle}
 	// The only error is for a size below 1.
 	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(_ place, e *entry[V]) {

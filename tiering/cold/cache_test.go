@@ -6,12 +6,12 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/varvelog/varve/internal/crew"
+	"github.com/varvelog/varve/base/tasks"
 )
 
 func TestAValueIsRecycledOnlyOnceTheCacheItsLoadAndItsReadersAreDone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		loads := crew.New()
+		loads := tasks.NewGroup()
 		defer loads.Stop()
 		var recycled []string
 		c := newCache(entryOverhead+1, loads, func(value string) { recycled = append(recycled, value) })

@@ -11,11 +11,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/internal/crew"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -28,9 +29,9 @@ const (
 
 // Reader serves offsets below their partition's tiered end.
 type Reader struct {
-	store     *metadata.Store
+	store     *metadata.Database
 	bucket    bucket.Bucket
-	loads     *crew.Crew
+	loads     *tasks.Group
 	rows      *rowCache
 	indexes   *cache[[]segment.Block]
 	blocks    *cache[[]byte]
@@ -41,8 +42,8 @@ type Reader struct {
 }
 
 // NewReader returns a reader that caches up to cacheBytes. Its owner must call Close.
-func NewReader(store *metadata.Store, b bucket.Bucket, cacheBytes int64, counters *metrics.Log) *Reader {
-	loads := crew.New()
+func NewReader(store *metadata.Database, b bucket.Bucket, cacheBytes int64, counters *metrics.Log) *Reader {
+	loads := tasks.NewGroup()
 	return &Reader{
 		store: store, bucket: b, loads: loads, counters: counters,
 		rows:      newRowCache(store),
@@ -70,7 +71,7 @@ type Result struct {
 	// Next is the offset after the chunks.
 	Next int64
 	// Segments are where the chunks came from. They may have been replaced since.
-	Segments []metadata.Segment
+	Segments []model.Segment
 	blocks   []*entry[[]byte]
 }
 
@@ -143,21 +144,21 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 }
 
 // locate returns the segment and the block that cover offset.
-func (r *Reader) locate(ctx context.Context, partition, offset int64) (metadata.Segment, segment.Block, error) {
+func (r *Reader) locate(ctx context.Context, partition, offset int64) (model.Segment, segment.Block, error) {
 	rows, err := r.rows.from(ctx, partition, offset)
 	if err != nil {
-		return metadata.Segment{}, segment.Block{}, err
+		return model.Segment{}, segment.Block{}, err
 	}
 	blocks, err := r.blocksFrom(ctx, rows[0], offset)
 	if err != nil {
-		return metadata.Segment{}, segment.Block{}, err
+		return model.Segment{}, segment.Block{}, err
 	}
 	return rows[0], blocks[0], nil
 }
 
 // blocksFrom returns the segment's blocks that end above offset. A segment that
 // fits in one block is read without its index.
-func (r *Reader) blocksFrom(ctx context.Context, row metadata.Segment, offset int64) ([]segment.Block, error) {
+func (r *Reader) blocksFrom(ctx context.Context, row model.Segment, offset int64) ([]segment.Block, error) {
 	if row.Size <= segment.BlockBytes {
 		return []segment.Block{{Base: row.Base, End: row.End, Position: row.Position, Size: row.Size, MaxTimestamp: row.MaxTimestamp}}, nil
 	}
@@ -165,7 +166,7 @@ func (r *Reader) blocksFrom(ctx context.Context, row metadata.Segment, offset in
 	return blocks[sort.Search(len(blocks), func(i int) bool { return blocks[i].End > offset }):], err
 }
 
-func (r *Reader) index(row metadata.Segment) *entry[[]segment.Block] {
+func (r *Reader) index(row model.Segment) *entry[[]segment.Block] {
 	key := segment.IndexKey(row.ObjectKey)
 	return r.indexes.get(place{key, row.IndexPosition}, row.IndexSize, 0, func(ctx context.Context) ([]segment.Block, error) {
 		data, err := r.get(ctx, key, row.IndexPosition, row.IndexSize)
@@ -184,14 +185,14 @@ func (r *Reader) index(row metadata.Segment) *entry[[]segment.Block] {
 }
 
 // block starts to load a block that a reader is waiting for.
-func (r *Reader) block(row metadata.Segment, b segment.Block) *entry[[]byte] {
+func (r *Reader) block(row model.Segment, b segment.Block) *entry[[]byte] {
 	return r.blockFrom(row, b, 0, func(ctx context.Context) ([]byte, error) {
 		return r.get(ctx, row.ObjectKey, b.Position, b.Size)
 	})
 }
 
 // blockFrom starts to load a block whose bytes fetch takes from the buffer pool.
-func (r *Reader) blockFrom(row metadata.Segment, b segment.Block, ahead int, fetch func(context.Context) ([]byte, error)) *entry[[]byte] {
+func (r *Reader) blockFrom(row model.Segment, b segment.Block, ahead int, fetch func(context.Context) ([]byte, error)) *entry[[]byte] {
 	if b.Size == 0 {
 		// Compaction left nothing, and the position may be another segment's.
 		e := &entry[[]byte]{loaded: make(chan struct{})}

@@ -11,6 +11,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // ErrNoSegment means that no segment holds an offset below the tiered end:
@@ -27,25 +28,25 @@ const (
 
 // lookup is adjoining segment rows, as one query returned them.
 type lookup struct {
-	rows []metadata.Segment
+	rows []model.Segment
 	at   time.Time
 }
 
 // rowCache looks segment rows up on demand, so that memory does not depend on
 // retention.
 type rowCache struct {
-	store   *metadata.Store
+	store   *metadata.Database
 	lookups *lru.Cache[int64, []lookup]
 }
 
-func newRowCache(store *metadata.Store) *rowCache {
+func newRowCache(store *metadata.Database) *rowCache {
 	// The only error is for a size below 1.
 	lookups, _ := lru.New[int64, []lookup](partitionsCached)
 	return &rowCache{store: store, lookups: lookups}
 }
 
 // from returns the segment that holds offset, and some that follow it.
-func (c *rowCache) from(ctx context.Context, partition, offset int64) ([]metadata.Segment, error) {
+func (c *rowCache) from(ctx context.Context, partition, offset int64) ([]model.Segment, error) {
 	known, _ := c.lookups.Get(partition)
 	for _, l := range known {
 		i := sort.Search(len(l.rows), func(i int) bool { return l.rows[i].End > offset })
@@ -54,7 +55,7 @@ func (c *rowCache) from(ctx context.Context, partition, offset int64) ([]metadat
 		}
 	}
 	at := time.Now()
-	rows, err := c.store.SegmentsFrom(ctx, partition, offset, rowsPerLookup)
+	rows, err := c.store.Segments.SegmentsFrom(ctx, partition, offset, rowsPerLookup)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ func (r *Reader) FirstSince(ctx context.Context, partition, base, timestamp int6
 
 func (r *Reader) firstSince(ctx context.Context, partition, base, timestamp int64) (segment.Stamp, bool, error) {
 	for {
-		row, found, err := r.store.SegmentByTime(ctx, partition, base, timestamp)
+		row, found, err := r.store.Segments.SegmentByTime(ctx, partition, base, timestamp)
 		if !found {
 			return segment.Stamp{}, false, err
 		}
@@ -55,7 +55,7 @@ func (r *Reader) MaxTimestamp(ctx context.Context, partition, base int64) (large
 
 func (r *Reader) maxTimestamp(ctx context.Context, partition, base int64) (int64, error) {
 	largest := int64(-1)
-	row, found, err := r.store.SegmentWithMaxTimestamp(ctx, partition, base)
+	row, found, err := r.store.Segments.SegmentWithMaxTimestamp(ctx, partition, base)
 	if err != nil {
 		return 0, err
 	}
@@ -63,7 +63,7 @@ func (r *Reader) maxTimestamp(ctx context.Context, partition, base int64) (int64
 		largest = row.MaxTimestamp
 	}
 	// The segment that base cuts in two counts only with its upper part.
-	rows, err := r.store.SegmentsFrom(ctx, partition, base, 1)
+	rows, err := r.store.Segments.SegmentsFrom(ctx, partition, base, 1)
 	if err != nil || len(rows) == 0 || rows[0].MaxTimestamp <= largest {
 		return largest, err
 	}

@@ -7,7 +7,7 @@ import (
 	"sort"
 	"sync/atomic"
 
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/record"
 )
 
 // Failures of a read.

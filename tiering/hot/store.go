@@ -14,8 +14,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/record"
 )
 
 const (

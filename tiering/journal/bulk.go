@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varvelog/varve/internal/wake"
+	"github.com/varvelog/varve/base/wake"
 )
 
 const (
@@ -138,7 +138,7 @@ func (w *Writer) upload(ctx context.Context, f *Flush) {
 	w.wakeCommit.Notify()
 	if !stored {
 		// An attempt may yet land. If this fails too, the orphan sweep finds it.
-		_ = w.Member.Session().QueueGarbage(ctx, []string{key})
+		_ = w.Member.Session().Garbage.QueueGarbage(ctx, []string{key})
 	}
 }
 

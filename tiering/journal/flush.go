@@ -6,9 +6,9 @@ import (
 	"sort"
 	"time"
 
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 )
@@ -39,7 +39,7 @@ type Flush struct {
 	streams  []*Stream
 	runs     [][]record.Batch
 	position map[*Stream]int
-	clears   []metadata.Marked
+	clears   []model.Marked
 	size     int64
 	reserved [laneCount]int64
 
@@ -99,13 +99,13 @@ func (f *Flush) add(s *Stream, e Entry, now time.Time) bool {
 }
 
 // row returns what the flush commits. Its Data comes from the buffer pool.
-func (f *Flush) row() metadata.Flush {
-	row := metadata.Flush{Ranges: make([]metadata.Range, len(f.runs)), ObjectKey: f.objectKey, Clears: f.clears}
+func (f *Flush) row() model.Flush {
+	row := model.Flush{Ranges: make([]model.Range, len(f.runs)), ObjectKey: f.objectKey, Clears: f.clears}
 	if f.objectKey == "" {
 		row.Data = bufpool.Get(int(f.size))[:0]
 	}
 	for i, run := range f.runs {
-		r := metadata.Range{Partition: f.streams[i].Partition, Base: run[0].BaseOffset(), End: run[len(run)-1].EndOffset()}
+		r := model.Range{Partition: f.streams[i].Partition, Base: run[0].BaseOffset(), End: run[len(run)-1].EndOffset()}
 		for _, batch := range run {
 			r.Size += int32(len(batch))
 			if row.Data != nil {

@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/internal/record"
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 )
@@ -24,7 +25,7 @@ var errTrimmed = errors.New("the row has been trimmed")
 
 // Replayer reads committed flushes back, for a takeover.
 type Replayer struct {
-	Store  *metadata.Store
+	Store  *metadata.Database
 	Bucket bucket.Bucket
 	Hot    *hot.Store
 	// Apply is given each range that was read and verified, in commit order.
@@ -35,7 +36,7 @@ type Replayer struct {
 
 // chunk is one read: an object, or consecutive inline rows.
 type chunk struct {
-	rows []metadata.JournalRow
+	rows []model.JournalRow
 	// data holds each row's bytes by id, from position skipped on.
 	data    map[int64][]byte
 	skipped int64
@@ -44,7 +45,7 @@ type chunk struct {
 }
 
 // Replay reads each of rows once, several at a time, into fresh hot extents.
-func (r Replayer) Replay(ctx context.Context, rows []metadata.JournalRow) {
+func (r Replayer) Replay(ctx context.Context, rows []model.JournalRow) {
 	chunks := chunksOf(rows)
 	var reads sync.WaitGroup
 	defer reads.Wait()
@@ -59,7 +60,7 @@ func (r Replayer) Replay(ctx context.Context, rows []metadata.JournalRow) {
 	}
 }
 
-func chunksOf(rows []metadata.JournalRow) []*chunk {
+func chunksOf(rows []model.JournalRow) []*chunk {
 	var chunks []*chunk
 	for len(rows) > 0 {
 		n, size := 1, rows[0].Size
@@ -84,7 +85,7 @@ func (r Replayer) read(ctx context.Context, c *chunk) {
 	for i, row := range c.rows {
 		ids[i] = row.ID
 	}
-	c.data, c.err = r.Store.JournalData(ctx, ids)
+	c.data, c.err = r.Store.Journal.JournalData(ctx, ids)
 }
 
 func (r Replayer) apply(c *chunk) {
@@ -111,7 +112,7 @@ func (r Replayer) apply(c *chunk) {
 	}
 }
 
-func (c *chunk) batches(row metadata.JournalRow, placed metadata.PlacedRange) ([]record.Batch, error) {
+func (c *chunk) batches(row model.JournalRow, placed model.PlacedRange) ([]record.Batch, error) {
 	if c.err != nil {
 		return nil, c.err
 	}

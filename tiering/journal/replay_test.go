@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // FuzzReplayedRange checks that whatever a row says and holds, replay takes only
@@ -22,8 +22,8 @@ func FuzzReplayedRange(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte, position int64, size int32, base, end int64) {
 		c := chunk{data: map[int64][]byte{1: data}}
-		placed := metadata.PlacedRange{Range: metadata.Range{Base: base, End: end, Size: size}, Position: position}
-		batches, err := c.batches(metadata.JournalRow{ID: 1}, placed)
+		placed := model.PlacedRange{Range: model.Range{Base: base, End: end, Size: size}, Position: position}
+		batches, err := c.batches(model.JournalRow{ID: 1}, placed)
 		if err != nil {
 			return
 		}

@@ -15,14 +15,14 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/varvelog/varve/internal/bufpool"
-	"github.com/varvelog/varve/internal/crew"
-	"github.com/varvelog/varve/internal/metrics"
-	"github.com/varvelog/varve/internal/outage"
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/wake"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/tasks"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/segment"
@@ -76,7 +76,7 @@ type Writer struct {
 	Config
 	room       [laneCount]*semaphore.Weighted
 	roomBytes  [laneCount]int64
-	uploads    *crew.Crew
+	uploads    *tasks.Group
 	wakeCommit wake.Signal
 	wakeSeal   wake.Signal
 
@@ -101,7 +101,7 @@ func NewWriter(config Config) *Writer {
 	w := &Writer{
 		Config:     config,
 		roomBytes:  [laneCount]int64{Express: config.BufferBytes / 8, Bulk: config.BufferBytes - config.BufferBytes/8},
-		uploads:    crew.New(),
+		uploads:    tasks.NewGroup(),
 		wakeCommit: wake.NewSignal(),
 		wakeSeal:   wake.NewSignal(),
 		inline:     newInlineBudget(config.InlineRate, now),
@@ -118,7 +118,7 @@ func NewWriter(config Config) *Writer {
 type Entry struct {
 	Batch record.Batch
 	// Clears is set for a transaction marker.
-	Clears *metadata.Marked
+	Clears *model.Marked
 	lane   Lane
 	room   int64
 }
@@ -282,13 +282,13 @@ func (w *Writer) commit(ctx context.Context, f *Flush) error {
 	w.commitNumber++
 	for {
 		attempt, cancel := context.WithTimeout(ctx, commitTimeout)
-		id, err := w.Member.Session().Commit(attempt, w.commitNumber, row)
+		id, err := w.Member.Session().Journal.Commit(attempt, w.commitNumber, row)
 		cancel()
 		if err == nil {
 			w.journalID = max(w.journalID, id)
 			break
 		}
-		if errors.Is(err, metadata.ErrFenced) {
+		if errors.Is(err, model.ErrFenced) {
 			return err
 		}
 		w.Member.Postgres.Failed(err)

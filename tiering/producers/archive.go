@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
@@ -34,9 +34,9 @@ type archiveState struct {
 //
 // Its cost follows the producers that have changed. The archive is written whole
 // only once half of it is outdated, which as many changes have paid for.
-func (t *Table) Cut(mayArchive bool) metadata.ProducerState {
+func (t *Table) Cut(mayArchive bool) model.ProducerState {
 	t.archive.cuts++
-	state := metadata.ProducerState{ForgottenBelow: t.forgottenBelow}
+	state := model.ProducerState{ForgottenBelow: t.forgottenBelow}
 	inSnapshot := slices.Collect(maps.Values(t.open))
 	switch {
 	case !mayArchive || t.archived.len()+t.unarchived.len() <= maxUnarchived:
@@ -70,7 +70,7 @@ func (t *Table) archiveParts(lists ...*list) [][]byte {
 }
 
 // Stored notes that Postgres has the state which Cut returned at offset end.
-func (t *Table) Stored(state metadata.ProducerState, end int64) {
+func (t *Table) Stored(state model.ProducerState, end int64) {
 	if state.ReplacesArchive {
 		t.archive.size = 0
 	}

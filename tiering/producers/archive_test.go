@@ -10,16 +10,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
-	"github.com/varvelog/varve/internal/testkit/must"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // database keeps a partition's producer state as Postgres does.
-type database struct{ metadata.ProducerState }
+type database struct{ model.ProducerState }
 
-func (d *database) store(state metadata.ProducerState) {
+func (d *database) store(state model.ProducerState) {
 	if !state.ReplacesArchive {
 		state.Archive = slices.Concat(d.Archive, state.Archive)
 	}

@@ -6,8 +6,8 @@ import (
 	"math"
 	"testing"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/internal/record/recordtest"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/record/recordtest"
 )
 
 func twoRecords(producer int64, sequence int32, offset int64) record.Batch {

@@ -10,8 +10,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/varvelog/varve/internal/record"
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -158,10 +158,10 @@ func (t *Table) Sequenced(batch record.Batch, now int64) {
 
 // Committed notes the next batch or marker of the log, and returns the
 // transaction that it aborts, if any.
-func (t *Table) Committed(batch record.Batch, now int64) (metadata.Abort, bool) {
+func (t *Table) Committed(batch record.Batch, now int64) (model.Abort, bool) {
 	id := batch.ProducerID()
 	if id < 0 {
-		return metadata.Abort{}, false
+		return model.Abort{}, false
 	}
 	before, _ := t.lastCommitted(id)
 	p := before.after(batch, now)
@@ -170,11 +170,11 @@ func (t *Table) Committed(batch record.Batch, now int64) (metadata.Abort, bool) 
 		delete(t.pending, id)
 	}
 	if !batch.IsControl() || before.TransactionStart == noTransaction {
-		return metadata.Abort{}, false
+		return model.Abort{}, false
 	}
 	// Markers are our own and have passed their checksum.
 	commits, _ := batch.MarkerCommits()
-	return metadata.Abort{ProducerID: id, FirstOffset: before.TransactionStart, MarkerOffset: batch.BaseOffset()}, !commits
+	return model.Abort{ProducerID: id, FirstOffset: before.TransactionStart, MarkerOffset: batch.BaseOffset()}, !commits
 }
 
 func (t *Table) put(p Producer) {

@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // BlockBytes is the most that a block holds, unless one batch is larger.
@@ -48,7 +48,7 @@ type OpenTransaction struct {
 
 // Header says which segment an index describes, and where its bytes are.
 type Header struct {
-	Topic     metadata.TopicID
+	Topic     model.TopicID
 	Partition int32
 	// Generation counts key compactions. From 1 on, offsets may be missing.
 	Generation int32
@@ -65,7 +65,7 @@ type Index struct {
 	Header
 	Blocks []Block
 	// Aborts are those whose marker lies in the segment.
-	Aborts []metadata.Abort
+	Aborts []model.Abort
 	// Open are the transactions still open at the segment's end.
 	Open []OpenTransaction
 }
@@ -127,7 +127,7 @@ func DecodeIndex(object []byte) (*Index, []byte, error) {
 	}
 	size := int64(preambleSize+binary.Size(Header{})) +
 		int64(pre.Blocks)*int64(binary.Size(Block{})) +
-		int64(pre.Aborts)*int64(binary.Size(metadata.Abort{})) +
+		int64(pre.Aborts)*int64(binary.Size(model.Abort{})) +
 		int64(pre.Open)*int64(binary.Size(OpenTransaction{}))
 	if size+checksumSize > int64(len(object)) {
 		return nil, nil, fmt.Errorf("%w: it is cut short", ErrBadIndex)
@@ -135,7 +135,7 @@ func DecodeIndex(object []byte) (*Index, []byte, error) {
 	if crc32.Checksum(object[:size], Castagnoli) != binary.BigEndian.Uint32(object[size:]) {
 		return nil, nil, fmt.Errorf("%w: its checksum does not match", ErrBadIndex)
 	}
-	x := &Index{Blocks: make([]Block, pre.Blocks), Aborts: make([]metadata.Abort, pre.Aborts), Open: make([]OpenTransaction, pre.Open)}
+	x := &Index{Blocks: make([]Block, pre.Blocks), Aborts: make([]model.Abort, pre.Aborts), Open: make([]OpenTransaction, pre.Open)}
 	body := bytes.NewReader(object[preambleSize:size])
 	for _, part := range []any{&x.Header, x.Blocks, x.Aborts, x.Open} {
 		if err := binary.Read(body, binary.BigEndian, part); err != nil {
@@ -171,8 +171,8 @@ func (x *Index) blocksAdjoin() bool {
 }
 
 // Row returns the segment's row, given where its encoded index lies.
-func (x *Index) Row(partition int64, objectKey string, indexPosition, indexEnd int) metadata.Segment {
-	return metadata.Segment{
+func (x *Index) Row(partition int64, objectKey string, indexPosition, indexEnd int) model.Segment {
+	return model.Segment{
 		Partition: partition, Base: x.Base, End: x.End, Generation: x.Generation, MaxTimestamp: x.MaxTimestamp(),
 		ObjectKey: objectKey, Position: x.Position, Size: x.Size,
 		IndexPosition: int64(indexPosition), IndexSize: int64(indexEnd - indexPosition),

@@ -9,15 +9,15 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 func exampleIndex() *Index {
-	x := NewIndex(Header{Topic: metadata.TopicID{1}, Partition: 2, LeaderEpoch: 3, Base: 1 << 40, Position: 100, WrittenAt: 4})
+	x := NewIndex(Header{Topic: model.TopicID{1}, Partition: 2, LeaderEpoch: 3, Base: 1 << 40, Position: 100, WrittenAt: 4})
 	for i, size := range []int64{BlockBytes / 2, BlockBytes / 2, 1, 3 * BlockBytes} {
 		x.Extend(x.End+10, size, int64(50-i))
 	}
-	x.Aborts, x.Open = []metadata.Abort{{ProducerID: 5, FirstOffset: 6, MarkerOffset: 7}}, []OpenTransaction{{8, 9, 10}}
+	x.Aborts, x.Open = []model.Abort{{ProducerID: 5, FirstOffset: 6, MarkerOffset: 7}}, []OpenTransaction{{8, 9, 10}}
 	return x
 }
 

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // The folders of the bucket that hold records.
@@ -24,12 +24,12 @@ const (
 // Keys names the objects of one session. Each key ends in the session's id and
 // a serial number, so it has one writer, and an orphan shows whose it was.
 type Keys struct {
-	session metadata.SessionID
+	session model.SessionID
 	serial  atomic.Int64
 }
 
 // NewKeys returns the namer of a session, which must have only one.
-func NewKeys(session metadata.SessionID) *Keys { return &Keys{session: session} }
+func NewKeys(session model.SessionID) *Keys { return &Keys{session: session} }
 
 func (k *Keys) unique() string { return fmt.Sprintf("%s.%d", k.session, k.serial.Add(1)) }
 
@@ -48,7 +48,7 @@ func (k *Keys) Pack(now time.Time) string {
 
 // PartitionFolder returns the prefix of a partition's own objects, which list
 // in the order of their offsets.
-func PartitionFolder(topic metadata.TopicID, partition int32) string {
+func PartitionFolder(topic model.TopicID, partition int32) string {
 	return fmt.Sprintf("%s%s/%d/", SegmentsFolder, topic, partition)
 }
 

@@ -1,6 +1,6 @@
 package segment
 
-import "github.com/varvelog/varve/internal/record"
+import "github.com/varvelog/varve/base/record"
 
 // These functions take whole batches that have been verified.
 

@@ -5,15 +5,15 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
 )
 
 // WriterOf returns the session that wrote an object. It reports false for a key
 // that Keys did not make.
-func WriterOf(key string) (metadata.SessionID, bool) {
+func WriterOf(key string) (model.SessionID, bool) {
 	parts := strings.Split(key[strings.LastIndexByte(key, '/')+1:], ".")
 	if len(parts) < 3 {
-		return metadata.SessionID{}, false
+		return model.SessionID{}, false
 	}
 	session, err := uuid.Parse(parts[len(parts)-3])
 	return session, err == nil

@@ -1,0 +1,123 @@
+// Package check compares a database with its bucket, and changes neither.
+//
+// Brokers may be at work meanwhile. An object is deleted only after its last
+// reference, and a reference never returns, so an object is damaged only if the
+// database still needs it after a read of it has failed.
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/varvelog/varve/internal/recovery/bucketcheck"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
+	"github.com/varvelog/varve/tiering/bucket"
+)
+
+// Kind is a kind of damage.
+type Kind string
+
+// The kinds of damage.
+const (
+	Missing Kind = "missing"
+	Corrupt Kind = "corrupt"
+	Gap     Kind = "gap"
+	Overlap Kind = "overlap"
+	// Sequence is a sequence of the database that would hand out ids which are too low.
+	Sequence Kind = "sequence"
+)
+
+// Damage is something that readers would meet. That of the catalog or of a sequence has no topic.
+type Damage struct {
+	Kind      Kind   `json:"kind"`
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	First     int64  `json:"first_offset"`
+	Last      int64  `json:"last_offset"`
+	Object    string `json:"object,omitempty"`
+	Detail    string `json:"detail"`
+}
+
+// Orphan is an object that the database does not know.
+type Orphan struct {
+	Object   string    `json:"object"`
+	Bytes    int64     `json:"bytes"`
+	Modified time.Time `json:"written_at"`
+}
+
+// Report is the outcome of a check.
+type Report struct {
+	Objects int64 `json:"objects"`
+	Bytes   int64 `json:"bytes"`
+	// VerifiedBytes counts the batches whose CRCs were checked.
+	VerifiedBytes int64                 `json:"verified_bytes"`
+	Damage        []Damage              `json:"damage"`
+	Orphans       []Orphan              `json:"orphans"`
+	Warnings      []bucketcheck.Warning `json:"warnings"`
+}
+
+// width is how many requests are in flight.
+const width = 16
+
+type checker struct {
+	store  *metadata.Database
+	bucket bucket.Bucket
+	report Report
+	// absent are the data keys already reported as missing or cut short.
+	absent map[string]bool
+}
+
+// Run checks that the log has no gap or overlap and that its objects exist. With
+// deep, it also reads every index and batch. An error means that it could not tell.
+func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bool) (Report, error) {
+	if err := store.Identity.RequireCluster(ctx); err != nil {
+		return Report{}, err
+	}
+	identity, err := store.Identity.Identity(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	if !identity.BucketBound {
+		return Report{}, errors.New("no broker has started on this database yet: give --postgres the URL that the brokers use")
+	}
+	marker := binding.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}
+	if err := requireOwnDatabase(ctx, store, b, marker); err != nil {
+		return Report{}, err
+	}
+	warnings, err := bucketcheck.Inspect(ctx, b)
+	if err != nil {
+		return Report{}, err
+	}
+	c := &checker{store: store, bucket: b, absent: map[string]bool{}}
+	c.report = Report{Damage: []Damage{}, Orphans: []Orphan{}, Warnings: warnings}
+	steps := []func(context.Context) error{c.checkPostgres, c.checkSeams, c.checkObjects, c.checkCatalog}
+	if deep {
+		steps = append(steps, c.readEverything)
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return Report{}, err
+		}
+	}
+	return c.report, ctx.Err()
+}
+
+func (c *checker) add(kind Kind, span model.Span, object, detail string) {
+	c.report.Damage = append(c.report.Damage, Damage{kind, span.Topic, span.Partition, span.Base, span.End - 1, object, detail})
+}
+
+func (c *checker) checkSeams(ctx context.Context) error {
+	seams, err := c.store.Recovery.Seams(ctx)
+	for _, seam := range seams {
+		if seam.Overlap {
+			c.add(Overlap, seam.Span, "", "the database records these offsets twice")
+		} else {
+			c.add(Gap, seam.Span, "", fmt.Sprintf("no segment or journal row holds these %d offsets", seam.End-seam.Base))
+		}
+	}
+	return err
+}

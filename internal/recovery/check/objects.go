@@ -1,0 +1,148 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/varvelog/varve/base/inflight"
+	"github.com/varvelog/varve/internal/recovery/inventory"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+const (
+	pageKeys = 5000
+	// Every key that Varve writes sorts below this.
+	lastKey = "\x7f"
+	// A live session's object may be this old and still on its way to a commit.
+	uploadTime = time.Hour
+)
+
+// checkObjects walks the listing and the database's keys side by side.
+func (c *checker) checkObjects(ctx context.Context) error {
+	var page []bucket.Object
+	after := ""
+	for object, err := range c.bucket.List(ctx, "", "") {
+		if err != nil {
+			return err
+		}
+		c.report.Objects, c.report.Bytes = c.report.Objects+1, c.report.Bytes+object.Size
+		if strings.HasPrefix(object.Key, binding.Folder) {
+			continue
+		}
+		if page = append(page, object); len(page) >= pageKeys && utf8.ValidString(object.Key) && object.Key < lastKey {
+			if err := c.checkPage(ctx, page, after, object.Key); err != nil {
+				return err
+			}
+			page, after = page[:0], object.Key
+		}
+	}
+	return c.checkPage(ctx, page, after, lastKey)
+}
+
+func (c *checker) checkPage(ctx context.Context, page []bucket.Object, after, last string) error {
+	// Sessions come first: one that has ended by then can commit nothing more.
+	live, err := c.store.Recovery.LiveSessions(ctx)
+	if err != nil {
+		return err
+	}
+	references, err := c.store.Recovery.References(ctx, after, last)
+	if err != nil {
+		return err
+	}
+	sizes, known := map[string]int64{}, map[string]bool{}
+	for _, object := range page {
+		sizes[object.Key] = object.Size
+	}
+	var suspects []model.Reference
+	for _, r := range references {
+		known[r.Key] = true
+		if size, listed := sizes[r.Key]; r.Needed && (!listed || size < max(r.Size, 0)) && !strings.HasPrefix(r.Key, catalog.Folder) {
+			suspects = append(suspects, r)
+		}
+	}
+	if err := c.confirmMissing(ctx, suspects); err != nil {
+		return err
+	}
+	return c.confirmOrphans(ctx, slices.DeleteFunc(page, func(o bucket.Object) bool {
+		writtenBy := func(id model.SessionID) bool { return strings.Contains(o.Key, id.String()) }
+		return known[o.Key] || time.Since(o.Modified) < uploadTime && slices.ContainsFunc(live, writtenBy)
+	}))
+}
+
+// confirmMissing looks again, since an object may be newer than the listing.
+func (c *checker) confirmMissing(ctx context.Context, suspects []model.Reference) error {
+	for r := range inflight.Map(ctx, width, slices.Values(suspects), func(ctx context.Context, r model.Reference) (struct{}, error) {
+		return struct{}{}, c.bucket.ReadAt(ctx, r.Key, make([]byte, min(uint64(r.Size), 1)), max(r.Size-1, 0))
+	}) {
+		if r.Err == nil {
+			continue
+		}
+		if !inventory.IsDamage(r.Err) {
+			return r.Err
+		}
+		kind, detail := Missing, "the object is not in the bucket"
+		if errors.Is(r.Err, bucket.ErrShort) {
+			kind, detail = Corrupt, fmt.Sprintf("the object has fewer than its %d bytes", max(r.In.Size, 1))
+		}
+		dataKey := segment.DataKeyOf(r.In.Key)
+		spans, err := c.store.Recovery.SpansIn(ctx, dataKey)
+		if err != nil {
+			return err
+		}
+		c.absent[dataKey] = true
+		for _, span := range spans {
+			c.add(kind, span, r.In.Key, detail)
+		}
+	}
+	return nil
+}
+
+// confirmOrphans looks again, since the collector may have been there since the listing.
+func (c *checker) confirmOrphans(ctx context.Context, unknown []bucket.Object) error {
+	for r := range inflight.Map(ctx, width, slices.Values(unknown), func(ctx context.Context, o bucket.Object) (bool, error) {
+		return errors.Is(c.bucket.ReadAt(ctx, o.Key, make([]byte, 1), 0), bucket.ErrNotFound), nil
+	}) {
+		if gone := r.Out; !gone {
+			c.report.Orphans = append(c.report.Orphans, Orphan{r.In.Key, r.In.Size, r.In.Modified.UTC()})
+		}
+	}
+	return ctx.Err()
+}
+
+func (c *checker) checkCatalog(ctx context.Context) error {
+	before, err := c.store.Catalogs.CatalogStatus(ctx)
+	if err != nil || before.Key == "" {
+		return err
+	}
+	object, failure := c.bucket.Get(ctx, before.Key)
+	if failure != nil && !inventory.IsDamage(failure) {
+		return failure
+	}
+	if failure == nil {
+		if _, failure = catalog.Decode(object); failure == nil {
+			return nil
+		}
+	}
+	after, err := c.store.Catalogs.CatalogStatus(ctx)
+	if err == nil && after.Key == before.Key {
+		c.add(kindOf(failure), model.Span{Partition: -1, Base: -1}, before.Key,
+			failure.Error()+"; any change to a topic or to a group's offsets writes a new catalog")
+	}
+	return err
+}
+
+func kindOf(failure error) Kind {
+	if errors.Is(failure, bucket.ErrNotFound) {
+		return Missing
+	}
+	return Corrupt
+}

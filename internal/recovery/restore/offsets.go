@@ -1,0 +1,137 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/varvelog/varve/internal/recovery/inventory"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+// restoredLog is a partition's offsets, and the transactions that are aborted at its end.
+type restoredLog struct {
+	start, end int64
+	aborted    []segment.OpenTransaction
+}
+
+// holds reports whether the log has all that was committed to it in a catalog's snapshot.
+func (l restoredLog) holds(pending model.PendingEnd) bool {
+	return l.end >= pending.End && !slices.ContainsFunc(l.aborted, func(t segment.OpenTransaction) bool {
+		return t.FirstOffset < pending.End && slices.Contains(pending.Committing, t.ProducerID)
+	})
+}
+
+// predatesLoss reports whether the restored logs hold every record that was
+// acknowledged before the catalog's snapshot, other than in topics deleted since.
+func (r *rebuild) predatesLoss(c model.Catalog) bool {
+	return !slices.ContainsFunc(c.PendingEnds, func(pending model.PendingEnd) bool {
+		log, live := r.logs[inventory.Place{Topic: pending.Topic, Partition: pending.Partition}]
+		return live && !log.holds(pending)
+	})
+}
+
+// rewindOffsets takes the groups back to a time before the first lost record of
+// any topic. Nothing says which group's output a record is, and a group whose
+// offsets were later than its lost output would never write that again.
+func (r *rebuild) rewindOffsets(ctx context.Context, newestKey string) error {
+	keys, err := catalog.Keys(ctx, r.bucket)
+	if err != nil {
+		return err
+	}
+	incarnation, _, _ := strings.Cut(newestKey, ".")
+	earlier := slices.DeleteFunc(keys, func(key string) bool {
+		return key >= newestKey || !strings.HasPrefix(key, incarnation)
+	})
+	newest, at := r.result.Catalog, r.result.Catalog
+	offsets := slices.Clone(newest.Offsets)
+	r.report.GroupsFromStart = []string{}
+	for _, key := range slices.Backward(earlier) {
+		if r.predatesLoss(at) {
+			break
+		}
+		c, err := catalog.Read(ctx, r.bucket, key)
+		if errors.Is(err, bucket.ErrNotFound) || errors.Is(err, catalog.ErrUnreadable) {
+			continue // One that is older still is as safe.
+		} else if err != nil {
+			return err
+		}
+		at = c
+		r.moveBack(offsets, c.Offsets)
+	}
+	if !r.predatesLoss(at) {
+		if at.First {
+			r.moveBack(offsets, nil)
+		} else {
+			r.report.OffsetsMayBeAhead = true
+		}
+	}
+	r.report.OffsetsTime = time.UnixMilli(at.TakenAt).UTC()
+	for i, o := range offsets {
+		if o.Offset != newest.Offsets[i].Offset {
+			r.report.RewoundOffsets++
+		}
+	}
+	slices.Sort(r.report.GroupsFromStart)
+	r.report.GroupsFromStart = slices.Compact(r.report.GroupsFromStart)
+	// The restored cluster's first catalog waits for no checkpoint.
+	r.result.Catalog.Offsets, r.result.Catalog.PendingEnds, r.result.Catalog.First = offsets, nil, false
+	return nil
+}
+
+type offsetKey struct {
+	group string
+	inventory.Place
+}
+
+func keyOf(o model.CatalogOffset) offsetKey {
+	return offsetKey{string(o.Group), inventory.Place{Topic: o.Topic, Partition: o.Partition}}
+}
+
+func byKey(offsets []model.CatalogOffset) map[offsetKey]model.CatalogOffset {
+	found := make(map[offsetKey]model.CatalogOffset, len(offsets))
+	for _, o := range offsets {
+		found[keyOf(o)] = o
+	}
+	return found
+}
+
+// moveBack lowers each offset to its position in an earlier catalog, so a reset to
+// an earlier offset stands. One that the catalog lacks goes to the start of its log.
+// Nothing says where its group began, and without an offset a consumer would reset
+// itself, by default to the end. The same holds for an offset below the log start.
+func (r *rebuild) moveBack(offsets, earlier []model.CatalogOffset) {
+	before := byKey(earlier)
+	for i, o := range offsets {
+		old, existed := before[keyOf(o)]
+		if !existed {
+			old = model.CatalogOffset{Group: o.Group, Topic: o.Topic, Partition: o.Partition, Offset: -1}
+		}
+		if start := r.logs[keyOf(o).Place].start; old.Offset < start {
+			old.Offset, old.LeaderEpoch = start, -1
+		}
+		if old.Offset <= o.Offset {
+			offsets[i] = old
+		}
+		if !existed && old.Offset < o.Offset {
+			r.report.GroupsFromStart = append(r.report.GroupsFromStart, string(o.Group))
+		}
+	}
+}
+
+// clampOffsets keeps a group from skipping new records that take lost ones' offsets.
+func (r *rebuild) clampOffsets() {
+	c := r.result.Catalog
+	r.report.GroupOffsets = len(c.Offsets)
+	for i, o := range c.Offsets {
+		if log, live := r.logs[keyOf(o).Place]; live && o.Offset > log.end {
+			c.Offsets[i].Offset, c.Offsets[i].LeaderEpoch = log.end, -1
+			r.report.ClampedOffsets++
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package model
+
+// Cut is one partition's part of a checkpoint: the segment that continues its
+// tiered log, and its state at the segment's end.
+type PartitionCheckpoint struct {
+	Segment
+	Epoch     int32
+	StableEnd int64
+	Producers ProducerState
+	// Aborts are those whose marker lies in the segment.
+	Aborts []Abort
+	// ReplayFrom is at most the id of the first journal row above the segment.
+	ReplayFrom int64
+}
+
+// UnknownEpoch stands for the leader epoch of offsets that a restore brought
+// back, or that were written before Postgres kept a history of epochs.
+const UnknownEpoch = -1
+
+// OffsetEpoch is an offset of a partition, and the leader epoch that gives it out.
+type OffsetEpoch struct {
+	Partition, Offset int64
+	Epoch             int32
+}
+
+// ProducerState is what a checkpoint stores of one partition's producers.
+type ProducerState struct {
+	// Snapshot replaces the last one. Its producers count over those of the archive.
+	Snapshot []byte
+	// Archive holds the parts to add to the partition's archive, which is emptied
+	// first if ReplacesArchive is set.
+	Archive         [][]byte
+	ReplacesArchive bool
+	// Producers below ForgottenBelow may have written without leaving state.
+	ForgottenBelow int64
+}
+
+// Size returns how many bytes the state sends to Postgres.
+func (p ProducerState) Size() int {
+	size := len(p.Snapshot)
+	for _, part := range p.Archive {
+		size += len(part)
+	}
+	return size
+}
+
+// StoredProducers is a partition's snapshot of its producers, or one part of its archive.
+type StoredProducers struct {
+	Partition      int64
+	ForgottenBelow int64
+	Archived       bool
+	Data           []byte
+}
+
+// Checkpoint is a partition's row: its leader, and its state at TieredEnd.
+type Checkpoint struct {
+	Leadership
+	TieredEnd    int64
+	LongestAbort int64
+	ReplayFrom   int64
+	ReleasedEnd  int64
+}
+
+// JournalRow is a committed flush without its bytes, and with only the ranges
+// that a takeover needs.
+type JournalRow struct {
+	ID int64
+	// ObjectKey is empty if the bytes are inline.
+	ObjectKey string
+	// Size counts the bytes of all the row's ranges, needed or not.
+	Size   int64
+	Ranges []PlacedRange
+}
+
+// PlacedRange is a range with the position of its bytes within the flush.
+type PlacedRange struct {
+	Range
+	Position int64
+}
+
+// Takeover is what a new leader needs to rebuild the logs of some partitions.
+type Takeover struct {
+	Checkpoints map[int64]Checkpoint
+	// Journal holds the ranges above the checkpoints, in commit order.
+	Journal []JournalRow
+}

@@ -1,0 +1,68 @@
+package model
+
+import (
+	"errors"
+	"time"
+)
+
+// Span is some offsets of a partition, named as people know it.
+type Span struct {
+	Topic     string
+	Partition int32
+	Base, End int64
+}
+
+// Seam is a place where a partition's segments and journal ranges do not adjoin.
+type Seam struct {
+	Span
+	// Overlap says that the offsets are held twice. Otherwise nothing holds them.
+	Overlap bool
+}
+
+// Reference is a key that the database knows.
+type Reference struct {
+	Key string
+	// Needed is false for an object that may be absent: garbage, or an upload.
+	Needed bool
+	// Size is -1 where the database does not know it.
+	Size int64
+}
+
+// Refusals to restore into a database.
+var (
+	ErrInUse    = errors.New("the database is in use")
+	ErrNotEmpty = errors.New("the database is not empty")
+)
+
+// Restoration is everything that a restore puts into an empty database. Every
+// partition starts at the catalog's MaxLeaderEpoch, and every producer below its
+// NextProducerID counts as forgotten.
+type Restoration struct {
+	Catalog    Catalog
+	CatalogKey string
+	Partitions []RestoredPartition
+	Objects    []Object
+	Garbage    []string
+	// Leftovers become garbage after leftoverAge.
+	Leftovers []string
+}
+
+// RestoredPartition is a partition as of the end of its segments.
+type RestoredPartition struct {
+	CatalogPartition
+	Topic          TopicID
+	Index          int32
+	End, StableEnd int64
+	ProducerState  []byte
+	// Segments are in order. Their Partition is ignored.
+	Segments []RestoredSegment
+	Aborts   []Abort
+	// Unfinished are the producers whose transactions the leader is to abort.
+	Unfinished []Producer
+}
+
+// RestoredSegment is a segment with the time of its newest checkpoint.
+type RestoredSegment struct {
+	Segment
+	WrittenAt time.Time
+}

@@ -1,0 +1,59 @@
+package model
+
+import "time"
+
+// Tiers says where a partition's records are: in the bucket from Start to
+// TieredEnd, and hot from there to End, which is the committed end.
+type Tiers struct {
+	Start, TieredEnd, End int64
+	BucketBytes, HotBytes int64
+}
+
+// Holdings is what the bucket holds for the log, not counting the journal's
+// objects or those that await deletion.
+type Holdings struct {
+	// Objects counts data objects, and Bytes includes their indexes.
+	Objects, Bytes int64
+	// ByTopic is the bytes of each topic's segments.
+	ByTopic map[TopicID]int64
+}
+
+// Usage is what brokers moved, and what they asked of the bucket.
+type Usage struct {
+	ProducedBytes, ProducedRecords, FetchedBytes int64
+	Puts, Gets, Lists, Deletes                   int64
+}
+
+// Plus returns the sum of u and times v.
+func (u Usage) Plus(v Usage, times int64) Usage {
+	return Usage{
+		u.ProducedBytes + times*v.ProducedBytes, u.ProducedRecords + times*v.ProducedRecords, u.FetchedBytes + times*v.FetchedBytes,
+		u.Puts + times*v.Puts, u.Gets + times*v.Gets, u.Lists + times*v.Lists, u.Deletes + times*v.Deletes,
+	}
+}
+
+// UsageRing is how finely usage is kept, and for how many periods.
+type UsageRing struct {
+	Period  time.Duration
+	Periods int
+}
+
+// The two rings that each broker has.
+var (
+	RecentUsage = UsageRing{2 * time.Second, 160}
+	HourlyUsage = UsageRing{time.Hour, 25}
+)
+
+// UsagePeriod is one broker's usage in one period.
+type UsagePeriod struct {
+	NodeID int32
+	Starts time.Time
+	Usage
+}
+
+// UsageHistory is the periods in which brokers did anything.
+type UsageHistory struct {
+	// Began is when counting began, or zero if nothing has been counted.
+	Began   time.Time
+	Periods []UsagePeriod
+}

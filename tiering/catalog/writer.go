@@ -1,0 +1,227 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/spool"
+)
+
+const (
+	// A writer that takes longer than this may be overtaken.
+	writerHold     = time.Minute
+	turnPoll       = 50 * time.Millisecond
+	abandonTimeout = 2 * time.Second
+	// A catalog that is larger than this waits for its PUT on local disk.
+	spoolMemory = 4 << 20
+)
+
+// Owner says whether the bucket's prefix belongs to this database.
+type Owner interface {
+	Check(context.Context, bucket.Bucket) error
+}
+
+// Writer is one session's part in keeping the bucket's catalog current. Any of
+// its methods may return binding.ErrMismatch, on which the broker must stop.
+type Writer struct {
+	// Scratch returns a file without a name for a large catalog. It may be set
+	// before the writer's first use, and by default uses the system's folder.
+	Scratch func() (*os.File, error)
+
+	session *metadata.Session
+	bucket  bucket.Bucket
+	owner   Owner
+	turn    chan struct{}
+}
+
+// NewWriter returns the writer of a session, which must have only one.
+func NewWriter(session *metadata.Session, b bucket.Bucket, owner Owner) *Writer {
+	return &Writer{Scratch: temporaryFile, session: session, bucket: b, owner: owner, turn: make(chan struct{}, 1)}
+}
+
+func temporaryFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "varve-*"+suffix)
+	if err == nil {
+		_ = os.Remove(file.Name())
+	}
+	return file, err
+}
+
+// Run has a change in the bucket within interval. Its writes come at least
+// three quarters of interval after any other.
+func (w *Writer) Run(ctx context.Context, interval time.Duration, logger *slog.Logger) error {
+	state := outage.NewReporter(logger, "catalog")
+	ticker := time.NewTicker(max(interval/8, turnPoll))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		// The session's lease reports an outage of Postgres.
+		due, err := w.session.Catalogs.ClaimCatalogReview(ctx, interval/4*3)
+		if due {
+			err = w.Save(ctx)
+		}
+		switch {
+		case errors.Is(err, binding.ErrMismatch):
+			return err
+		case due && err != nil:
+			state.Failed(err)
+		case due:
+			state.Worked()
+		}
+	}
+}
+
+// Save writes a catalog if anything has changed. If not, it sends the bucket nothing.
+func (w *Writer) Save(ctx context.Context) error {
+	err := w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
+		if c.Status.Serial == 0 {
+			c.Status.Digest = contentsDigest(&metadata.CatalogSnapshot{})
+		}
+		return !bytes.Equal(c.Status.Digest, contentsDigest(c))
+	})
+	if err != nil {
+		return err
+	}
+	// Checkpoints may have caught up with a catalog since it was written.
+	return w.session.Catalogs.ReleaseCatalogs(ctx)
+}
+
+// BeforeCheckpoint checks the binding, and sees to it that the catalog has every
+// partition: a restore could not name the segments of any other.
+func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
+	status, err := w.session.Catalogs.CatalogStatus(ctx)
+	if err == nil && status.LacksPartition {
+		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool { return c.Status.LacksPartition })
+	}
+	if err != nil {
+		return err
+	}
+	return w.owner.Check(ctx, w.bucket)
+}
+
+// BeforeDeletes checks the binding, and sees to it that the catalog accounts for
+// all that has been garbage for grace: a restore would take it for lost.
+func (w *Writer) BeforeDeletes(ctx context.Context, grace time.Duration) error {
+	status, err := w.session.Catalogs.CatalogStatus(ctx)
+	if err == nil && status.Age+model.QueueingSlack > grace {
+		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
+			return c.Status.Serial > 0 && !bytes.Equal(c.Status.TopicsDigest, digest(c.Topics))
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return w.owner.Check(ctx, w.bucket)
+}
+
+// saveIf returns once the catalog is not stale, or it has written one itself.
+func (w *Writer) saveIf(ctx context.Context, stale func(*metadata.CatalogSnapshot) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*writerHold)
+	defer cancel()
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for pause := turnPoll; ; pause = min(2*pause, time.Second) {
+		if done, err := w.trySave(ctx, stale); done || err != nil {
+			return err
+		}
+		if !wake.Sleep(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
+
+// trySave reports false if the catalog is stale and it is another broker's turn.
+func (w *Writer) trySave(ctx context.Context, stale func(*metadata.CatalogSnapshot) bool) (bool, error) {
+	object := spool.New(w.Scratch, spoolMemory)
+	defer object.Close()
+	var current bool
+	var encoded *metadata.CatalogSnapshot
+	err := w.session.Catalogs.ReadCatalog(ctx, func(c *metadata.CatalogSnapshot) error {
+		if current = !stale(c); current || !c.MayBegin {
+			return nil
+		}
+		if err := c.ReadPendingEnds(ctx); err != nil {
+			return err
+		}
+		encoded = c
+		return encode(object, c.Catalog, func(add func(model.CatalogOffset) error) error {
+			return c.EachOffset(ctx, add)
+		})
+	})
+	if err != nil || encoded == nil {
+		return current, err
+	}
+	return w.write(ctx, encoded, object)
+}
+
+// write reports false if it is another broker's turn.
+func (w *Writer) write(ctx context.Context, c *metadata.CatalogSnapshot, object *spool.Spool) (bool, error) {
+	key := Key(c.Incarnation, c.NextSerial(), w.session.ID())
+	begun, err := w.session.Catalogs.BeginCatalog(ctx, c, key, writerHold)
+	if err == nil && !begun {
+		return false, nil
+	}
+	if err == nil {
+		err = w.put(ctx, key, object)
+	}
+	recorded := false
+	if err == nil {
+		recorded, err = w.session.Catalogs.RecordCatalog(ctx, c, key, contentsDigest(c), digest(c.Topics))
+	}
+	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
+		defer cancel()
+		// Failing this, the hold runs out.
+		_ = w.session.Catalogs.AbandonCatalog(ctx)
+		return false, err
+	}
+	if !recorded {
+		// Whoever took over queued the key, but it may have gone before the PUT landed.
+		return false, w.session.Garbage.QueueGarbage(ctx, []string{key})
+	}
+	return true, w.session.Catalogs.ReleaseCatalogs(ctx)
+}
+
+func (w *Writer) put(ctx context.Context, key string, object *spool.Spool) error {
+	body, err := object.Body()
+	if err != nil {
+		return err
+	}
+	if err := w.owner.Check(ctx, w.bucket); err != nil {
+		return err
+	}
+	return w.bucket.Put(ctx, key, body)
+}
+
+// contentsDigest covers all whose change calls for a new catalog.
+func contentsDigest(c *metadata.CatalogSnapshot) []byte {
+	return digest([]any{c.CatalogContents, c.OffsetsDigest})
+}
+
+func digest(part any) []byte {
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(part); err != nil {
+		panic(err) // A catalog holds only strings, numbers and bytes.
+	}
+	return hash.Sum(nil)
+}
