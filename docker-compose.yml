@@ -1,4 +1,4 @@
-# Varve on one machine, with fixed passwords and no login. See docs/deploy/compose.md.
+# Varve on one machine, with fixed passwords and no login. See docs/how-to/compose.md.
 #
 #   docker compose up --build --wait        Kafka on localhost:9092, the console on localhost:9180
 #   docker compose up -d --scale broker=5

@@ -14,7 +14,7 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// The limits that docs/limits.md states.
+// The limits that docs/reference/limits.md states.
 const (
 	produceFrameBytes = 100 << 20
 	defaultFrameBytes = 4 << 20

@@ -23,7 +23,7 @@ func TestManualListsEveryAPI(t *testing.T) {
 		}
 		fmt.Fprintf(&table, "| %d | %s | %s |\n", a.key, a.key.Name(), versions)
 	}
-	doctest.Section(t, "../docs/compatibility.md", "apis", table.String())
+	doctest.Section(t, "../docs/reference/compatibility.md", "apis", table.String())
 }
 
 func TestPromisedAPIVersions(t *testing.T) {

@@ -1,4 +1,4 @@
-# Varve on LocalStack's S3, through the driver that it uses on Amazon's. See docs/deploy/localstack.md.
+# Varve on LocalStack's S3, through the driver that it uses on Amazon's. See docs/how-to/localstack.md.
 #
 #   docker compose up --build --wait        Kafka on localhost:9092, the console on localhost:9180
 #   docker compose run --rm smoke

@@ -8,7 +8,7 @@ import (
 )
 
 var errSharedBackends = errors.New("--postgres leads to a pooler in transaction or statement mode, and Varve needs connections of its own: " +
-	"point it at Postgres itself, or set pool_mode = session; see docs/postgres.md")
+	"point it at Postgres itself, or set pool_mode = session; see docs/how-to/postgres.md")
 
 // refuseSharedBackends opens two connections. A pooler that shares backends gives
 // one of them another backend from one statement to the next, or else both the same.

@@ -36,7 +36,7 @@ func TestManualListsTheMetrics(t *testing.T) {
 		}
 		fmt.Fprintf(&page, "| `%s` | %s | %s |\n", d.Name, d.Type, d.Help)
 	}
-	doctest.Section(t, "../../docs/metrics.md", "metrics", page.String())
+	doctest.Section(t, "../../docs/reference/metrics.md", "metrics", page.String())
 }
 
 func TestPromisedMetrics(t *testing.T) {

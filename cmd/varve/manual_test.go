@@ -44,7 +44,7 @@ func hasFlag(command *cli.Command, name string) bool {
 // The flags of serve and dev have a generated table instead.
 func TestManualNamesEveryClientFlag(t *testing.T) {
 	pages, text := manual(t), ""
-	for _, page := range []string{"cli", "security", "replay", "recovery"} {
+	for _, page := range []string{"reference/cli", "how-to/security", "how-to/replay", "how-to/recovery"} {
 		text += pages["../../docs/"+page+".md"]
 	}
 	described := flagsIn(text)

@@ -21,5 +21,5 @@ func TestManualListsTheFlagsOfServe(t *testing.T) {
 		}
 		fmt.Fprintf(&table, "| `--%s` | %s | %s |\n", flag.Names()[0], strings.Trim(value, `"`), described.GetUsage())
 	}
-	doctest.Section(t, "../../docs/configuration.md", "serve flags", table.String())
+	doctest.Section(t, "../../docs/reference/configuration.md", "serve flags", table.String())
 }

@@ -1,4 +1,4 @@
-# Each Prometheus job is taken to be one cluster. docs/alerts.md has a section for each alert.
+# Each Prometheus job is taken to be one cluster. docs/reference/alerts.md has a section for each alert.
 groups:
   - name: varve-availability
     rules:

@@ -12,7 +12,7 @@ import (
 
 // Error says that a client has passed a limit.
 type Error struct {
-	// Name is a constant: the limit's name in docs/limits.md.
+	// Name is a constant: the limit's name in docs/reference/limits.md.
 	Name   string
 	detail string
 }

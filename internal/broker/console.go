@@ -64,10 +64,10 @@ func (b *Broker) mountConsole(mux *http.ServeMux) {
 	hideRecords := !loopback && !logins.Needed && !b.config.Console.OpenRecords
 	switch {
 	case !logins.Possible():
-		logger.Info("the console stays closed, because this cluster has no login that a browser can give; see docs/console.md")
+		logger.Info("the console stays closed, because this cluster has no login that a browser can give; see docs/how-to/console.md")
 	case loopback:
 	case hideRecords:
-		logger.Info("the console shows no records, because it is beyond loopback with no login; see docs/console.md")
+		logger.Info("the console shows no records, because it is beyond loopback with no login; see docs/how-to/console.md")
 	case !logins.Needed:
 		logger.Warn("the console is open beyond loopback with no login, so anyone who reaches it can read every record; "+
 			"leave out --console-open-records to close it", "http", b.config.HTTP)

@@ -126,7 +126,7 @@ func (b *Broker) secure() (err error) {
 		case bound.IP.IsLoopback():
 		case !listener.SASL && !mutual:
 			logger.Warn("this listener is open beyond loopback with no authentication, so anyone who reaches it is admitted; "+
-				"see docs/security.md", "listen", flag, "acls", flags.ACLs)
+				"see docs/how-to/security.md", "listen", flag, "acls", flags.ACLs)
 		case listener.TLS == nil:
 			logger.Warn("this listener takes logins beyond loopback with no TLS, so passwords and records can be read on the way", "listen", flag)
 		}

@@ -1,6 +1,6 @@
 // Package console is the read-only web console. It renders pages on the server
 // from what a gateway.Visitor may see, and keeps no state between requests, so
-// any broker can serve any page. docs/console.md describes it.
+// any broker can serve any page. docs/how-to/console.md describes it.
 package console
 
 import (

@@ -1,4 +1,4 @@
-// Package recordio reads and writes records as lines, for the command line. docs/cli.md
+// Package recordio reads and writes records as lines, for the command line. docs/reference/cli.md
 // describes the two formats.
 package recordio
 

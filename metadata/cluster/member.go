@@ -1,6 +1,6 @@
 // Package cluster makes a session a member of the cluster. It keeps the lease,
 // fences the dead, follows the layout, and moves seats to where placement wants
-// them. docs/architecture.md explains the model.
+// them. docs/internals/architecture.md explains the model.
 package cluster
 
 import (

@@ -25,6 +25,6 @@ func TestManualListsEverySetting(t *testing.T) {
 			}
 			fmt.Fprintf(&table, "| `%s` | %s | %s | %s |\n", s.Name, shown, legal, s.Doc)
 		}
-		doctest.Section(t, "../../docs/topics.md", section, table.String())
+		doctest.Section(t, "../../docs/reference/topics.md", section, table.String())
 	}
 }

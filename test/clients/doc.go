@@ -2,5 +2,5 @@
 // tests prove that they work with Varve unchanged.
 //
 // Each client has a small program under programs/ with one command interface,
-// described in docs/testing.md. The programs only act; the tests assert.
+// described in docs/internals/testing.md. The programs only act; the tests assert.
 package clients

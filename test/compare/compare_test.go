@@ -111,7 +111,7 @@ func TestCompare(t *testing.T) {
 		}
 	}
 	if !ranAny {
-		t.Fatal("no row matches -rows and -sides; docs/performance.md lists them, and the soak needs -soak")
+		t.Fatal("no row matches -rows and -sides; docs/reference/performance.md lists them, and the soak needs -soak")
 	}
 }
 

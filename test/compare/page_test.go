@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	pagePath    = "../../docs/performance.md"
-	chartPath   = "../../docs/performance.svg"
-	resultsPath = "../../docs/performance.json"
+	pagePath    = "../../docs/reference/performance.md"
+	chartPath   = "../../docs/reference/performance.svg"
+	resultsPath = "../../docs/reference/performance.json"
 )
 
 // updating reads doctest's flag.

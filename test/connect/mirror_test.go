@@ -96,7 +96,7 @@ func TestMirrorMakerMigrates(t *testing.T) {
 
 // documentedProperties returns the manual's configuration, with only the two addresses changed.
 func documentedProperties(t *testing.T, kafkaAddr, varveAddr string) string {
-	page, err := os.ReadFile(filepath.Join(harness.Checkout(t), "docs", "migrating.md"))
+	page, err := os.ReadFile(filepath.Join(harness.Checkout(t), "docs", "how-to", "migrating.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +104,7 @@ func documentedProperties(t *testing.T, kafkaAddr, varveAddr string) string {
 	properties, _, _ := strings.Cut(rest, "```")
 	for example, addr := range map[string]string{"kafka.example.com:9092": kafkaAddr, "varve.example.com:9092": varveAddr} {
 		if !strings.Contains(properties, example) {
-			t.Fatalf("the properties in docs/migrating.md lack %s", example)
+			t.Fatalf("the properties in docs/how-to/migrating.md lack %s", example)
 		}
 		properties = strings.ReplaceAll(properties, example, addr)
 	}

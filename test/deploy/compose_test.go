@@ -13,7 +13,7 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// handOver is the grace period that docs/cluster.md asks for.
+// handOver is the grace period that docs/how-to/cluster.md asks for.
 const handOver = 45 * time.Second
 
 func TestComposeFilesKeepTheRules(t *testing.T) {

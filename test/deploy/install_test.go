@@ -47,7 +47,7 @@ func TestArchive(t *testing.T) {
 
 	name, folder := "varve-"+version+"-"+runtime.GOOS+"-"+runtime.GOARCH, filepath.Join(dist, version)
 	mentions(t, run(t, nil, "env", "--chdir", folder, "sha256sum", "--check", "SHA256SUMS"), name+".tar.gz: OK")
-	mentions(t, run(t, nil, "tar", "-C", dist, "-xvzf", filepath.Join(folder, name+".tar.gz")), "/LICENSE", "/docs/cli.md", "/systemd/varve.service")
+	mentions(t, run(t, nil, "tar", "-C", dist, "-xvzf", filepath.Join(folder, name+".tar.gz")), "/LICENSE", "/docs/reference/cli.md", "/systemd/varve.service")
 	binary := filepath.Join(dist, name, "varve")
 	mentions(t, run(t, nil, binary, "version"), version)
 	runsDev(t, binary)

@@ -74,7 +74,7 @@ func summary(value any) string {
 }
 
 const (
-	compatibilityPage  = "../../docs/compatibility.md"
+	compatibilityPage  = "../../docs/reference/compatibility.md"
 	differencesHeading = "\n## Differences from Apache Kafka\n"
 )
 

@@ -9,5 +9,5 @@
 //
 // The function runs once for each broker and version. Answers to s.ask are
 // compared; s.must only prepares. A difference fails the suite unless
-// docs/compatibility.md lists it, and so does a listed one that does not occur.
+// docs/reference/compatibility.md lists it, and so does a listed one that does not occur.
 package differential

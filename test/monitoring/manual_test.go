@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	metricsPage    = "../../docs/metrics.md"
-	alertsPage     = "../../docs/alerts.md"
-	operationsPage = "../../docs/operations.md"
+	metricsPage    = "../../docs/reference/metrics.md"
+	alertsPage     = "../../docs/reference/alerts.md"
+	operationsPage = "../../docs/how-to/operations.md"
 )
 
 func documented(t *testing.T) map[string]shape {

@@ -12,7 +12,7 @@ import (
 	"testing"
 )
 
-const compatibilityPage = "../../docs/compatibility.md"
+const compatibilityPage = "../../docs/reference/compatibility.md"
 
 // pair is a test's outcome on each broker.
 type pair struct{ kafka, varve string }

@@ -1,4 +1,4 @@
-# docs/deploy/kubernetes.md is the guide, and ../example-values.yaml an example for Amazon EKS.
+# docs/how-to/kubernetes.md is the guide, and ../example-values.yaml an example for Amazon EKS.
 
 image:
   # Both are required: build deploy/Dockerfile and push it to your registry.

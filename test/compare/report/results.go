@@ -1,5 +1,5 @@
 // Package report holds the results of the comparison with Apache Kafka, judges them against
-// Varve's targets, and turns them into the tables and the chart of docs/performance.md.
+// Varve's targets, and turns them into the tables and the chart of docs/reference/performance.md.
 package report
 
 import (
