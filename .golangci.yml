@@ -64,7 +64,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/compaction
-            - github.com/varvelog/varve/base/heaplimit
+            - github.com/varvelog/varve/base/memory
             - github.com/varvelog/varve/base/bufpool
             - github.com/varvelog/varve/base/tasks
             - github.com/varvelog/varve/base/metrics
@@ -80,7 +80,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/varvelog/varve/gateway
-            - github.com/varvelog/varve/base/heaplimit
+            - github.com/varvelog/varve/base/memory
             - github.com/varvelog/varve/base/lag
             - github.com/varvelog/varve/base/bufpool
             - github.com/varvelog/varve/base/tasks

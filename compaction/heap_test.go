@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/base/testkit/must"
 )
 
@@ -13,8 +13,8 @@ func TestTheHeapLimitHasRoomForTheKeysOfAPass(t *testing.T) {
 	const base, budget = 1 << 40, 400 * keyShards * slotBytes
 	raised := func() int64 { return debug.SetMemoryLimit(-1) - base }
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
-	defer heaplimit.SetBase(0)
-	heaplimit.SetBase(base)
+	defer memory.SetHeapLimit(0)
+	memory.SetHeapLimit(base)
 	// Other tests' maps may still be counted.
 	before := raised()
 
@@ -26,7 +26,7 @@ func TestTheHeapLimitHasRoomForTheKeysOfAPass(t *testing.T) {
 
 	var closers []func()
 	for range 1000 {
-		closers = append(closers, heaplimit.CountConnection())
+		closers = append(closers, memory.CountConnection())
 	}
 	for _, closed := range closers {
 		closed()

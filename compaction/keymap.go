@@ -6,7 +6,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/memory"
 )
 
 const (
@@ -51,7 +51,7 @@ func newKeyMap(budget int64) *keyMap {
 }
 
 // release takes the map's memory off the heap's limit, once the map is no longer used.
-func (m *keyMap) release() { heaplimit.CountBytes(-m.bytes) }
+func (m *keyMap) release() { memory.CountBytes(-m.bytes) }
 
 func (m *keyMap) digestOf(key []byte) (*keyShard, digest) {
 	m.salted = append(m.salted[:saltBytes], key...)
@@ -98,7 +98,7 @@ func (m *keyMap) put(key []byte, offset int64) bool {
 	if s.used >= len(s.slots)*3/4 && len(s.slots) < m.maxSlots {
 		slots := min(max(2*len(s.slots), minSlots), m.maxSlots)
 		more := int64(slots-len(s.slots)) * slotBytes
-		heaplimit.CountBytes(more)
+		memory.CountBytes(more)
 		m.bytes += more
 		s.grow(slots)
 	}

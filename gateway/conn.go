@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata/model"
@@ -56,7 +56,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	ctx, end := context.WithCancelCause(ctx)
 	abort := func() { end(nil) }
 	defer abort()
-	defer heaplimit.CountConnection()()
+	defer memory.CountConnection()()
 	defer s.watchUser(who, end)()
 	who.tenant.Evict = func(cause *limit.Error) { end(cause) }
 	hungUp := make(chan struct{})

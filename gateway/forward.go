@@ -16,7 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/gateway/peer"
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -174,7 +174,7 @@ func (f *forwarder) streamTo(ctx context.Context, to *model.Broker) *stream {
 		}
 	})
 	f.watchers.Go(func() {
-		defer heaplimit.CountConnection()()
+		defer memory.CountConnection()()
 		defer func() { _ = socket.Close() }()
 		f.server.awaitFenced(ctx, to.Session, st.broken)
 	})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/broker"
 )
@@ -108,7 +108,7 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 		return err
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
-		heaplimit.SetBase(config.MemoryLimit())
+		memory.SetHeapLimit(config.MemoryLimit())
 	}
 	return errors.Join(finishConsole(c, &config.Console), finishLimits(c, &config.Admission), finishSecurity(c, &config.Security))
 }

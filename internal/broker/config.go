@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/metadata/topicconfig"
@@ -46,20 +47,21 @@ type Config struct {
 
 // Defaults returns the defaults of the flags.
 func Defaults() Config {
+	budgets := memory.DefaultBudgets()
 	return Config{
 		Listen:             []string{"127.0.0.1:9092"},
 		HTTP:               "127.0.0.1:9180",
 		Lease:              3 * time.Second,
 		CompactionInterval: 30 * time.Second,
-		CompactionMemory:   256 << 20,
+		CompactionMemory:   budgets.CompactionKeys,
 		GCGrace:            time.Hour,
 		Log: tiering.Settings{
 			CheckpointInterval: time.Minute,
 			InlineRate:         16 << 20,
 			DiskBytes:          4 << 30,
-			CacheBytes:         128 << 20,
-			BufferBytes:        96 << 20,
-			ProducerBytes:      tiering.DefaultProducerBytes,
+			CacheBytes:         budgets.Cache,
+			BufferBytes:        budgets.ProduceBuffer,
+			ProducerBytes:      budgets.Producers,
 		},
 		Gateway: gateway.Settings{
 			AutoCreateTopics: true, DefaultPartitions: 1, DefaultRetentionMs: topicconfig.Forever,
@@ -73,9 +75,8 @@ func Defaults() Config {
 
 // MemoryLimit returns the heap size that the budgets should fit in.
 func (c Config) MemoryLimit() int64 {
-	// everythingElse has room for this much of the producers' state.
-	const everythingElse, producersIncluded = 192 << 20, 128 << 20
-	return c.Log.CacheBytes + c.Log.BufferBytes + everythingElse + max(c.Log.ProducerBytes-producersIncluded, 0)
+	budgets := memory.Budgets{Cache: c.Log.CacheBytes, ProduceBuffer: c.Log.BufferBytes, Producers: c.Log.ProducerBytes}
+	return budgets.HeapLimit()
 }
 
 func (c Config) validate() error {

@@ -1,7 +1,4 @@
-// Package heaplimit is the one owner of Go's soft memory limit. The limit follows
-// memory that comes and goes. A fixed one would either leave no room for garbage,
-// so that the collector never rests, or have spare room that garbage fills.
-package heaplimit
+package memory
 
 import (
 	"runtime/debug"
@@ -9,16 +6,18 @@ import (
 )
 
 const (
-	// connectionBytes is about what a connection takes outside the rooms: its stacks, its buffer and a waiting Fetch.
+	// connectionBytes is about what a connection takes outside the budgets: its stacks, its buffer and a
+	// waiting Fetch.
 	connectionBytes = 32 << 10
 	// connectionsPerStep keeps changes of the limit rare, since each one pauses the process.
 	connectionsPerStep = 250
 )
 
-// heap is the state behind Go's soft memory limit, of which a process has one.
+// heap is the state behind Go's soft memory limit, of which a process has one. The limit follows memory that comes and
+// goes. A fixed limit would be either too tight, so that the collector never rests, or so loose that garbage fills it.
 var heap struct {
 	sync.Mutex
-	// baseBytes is 0 unless SetBase has been called.
+	// baseBytes is 0 unless SetHeapLimit has been called.
 	baseBytes int64
 	// covered is how many connections the limit allows for. It stays within a step of open.
 	open, covered int64
@@ -26,9 +25,9 @@ var heap struct {
 	heldBytes int64
 }
 
-// SetBase sets the limit to that many bytes, plus all that is counted. Until it is
-// called, the package leaves the limit alone.
-func SetBase(bytes int64) {
+// SetHeapLimit sets Go's soft memory limit to that many bytes, plus what CountBytes and CountConnection have counted.
+// Until it is called, the package leaves the limit alone.
+func SetHeapLimit(bytes int64) {
 	heap.Lock()
 	defer heap.Unlock()
 	heap.baseBytes = bytes

@@ -1,10 +1,10 @@
-package heaplimit_test
+package memory_test
 
 import (
 	"runtime/debug"
 	"testing"
 
-	"github.com/varvelog/varve/base/heaplimit"
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/base/testkit/must"
 )
 
@@ -13,14 +13,14 @@ func TestTheHeapLimitFollowsTheConnections(t *testing.T) {
 	current := func() int64 { return debug.SetMemoryLimit(-1) }
 	original := current()
 	defer debug.SetMemoryLimit(original)
-	defer heaplimit.SetBase(0)
+	defer memory.SetHeapLimit(0)
 
 	var closers []func()
 	for range connections {
-		closers = append(closers, heaplimit.CountConnection())
+		closers = append(closers, memory.CountConnection())
 	}
 	must.Equal(t, "a limit that the operator has set", original, current())
-	heaplimit.SetBase(base)
+	memory.SetHeapLimit(base)
 	must.Equal(t, "the limit with the connections", base+connections*32<<10, current())
 	for _, closed := range closers {
 		closed()
