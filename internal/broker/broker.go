@@ -1,7 +1,8 @@
 // Package broker wires a broker's parts together, and starts and stops them.
 //
-// A Broker holds what lasts as long as the process: ports, the data folder and
-// the bucket. Everything else belongs to a term, which ends with its session.
+// A Broker holds what lasts as long as the process: its ports, its data folder and the bucket. Everything else (the
+// log, the coordinators, the gateway and the background jobs) belongs to a session, and is built afresh if the broker
+// is fenced. Start reading at newSession in session.go, which builds those parts and lists their goroutines.
 package broker
 
 import (
@@ -33,18 +34,18 @@ type Broker struct {
 	http      net.Listener
 	security  gateway.Security
 	metrics   *metrics.Set
-	// sharedUsage is the part of the metrics' totals that terms have written down.
-	sharedUsage model.Usage
+	// recordedUsage is the part of the metrics' totals that recordUsage has written to Postgres.
+	recordedUsage model.Usage
 	// stopKeys, if set, ends the fetching of the JWKS.
 	stopKeys func()
 
 	connections *tasks.Group
-	// term is nil while no session serves.
-	term      atomic.Pointer[term]
-	termBegan wake.Broadcast
-	stopping  atomic.Bool
-	ready     chan struct{}
-	markReady func()
+	// session is nil while no session serves.
+	session      atomic.Pointer[session]
+	sessionBegan wake.Broadcast
+	stopping     atomic.Bool
+	ready        chan struct{}
+	markReady    func()
 }
 
 // New takes the broker's ports and data folder. The caller must call Run or Close.
@@ -69,26 +70,8 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 	if b.folder, err = hot.OpenFolder(config.DataDir); err != nil {
 		return nil, err
 	}
-	for i, flag := range config.Listen {
-		_, address := splitProtocol(flag)
-		ln, err := listen("--listen", address)
-		if err != nil {
-			return nil, err
-		}
-		b.listeners = append(b.listeners, ln)
-		given := ""
-		if len(config.Advertise) > 0 {
-			_, given = splitProtocol(config.Advertise[i])
-		}
-		given, ports, err := splitPortRange(given)
-		if err != nil {
-			return nil, err
-		}
-		b.config.Gateway.AdvertisedPorts = append(b.config.Gateway.AdvertisedPorts, ports)
-		if address, err = advertised("--advertise", given, address, ln); err != nil {
-			return nil, err
-		}
-		b.addresses = append(b.addresses, address)
+	if err := b.listenForClients(); err != nil {
+		return nil, err
 	}
 	if err := config.Admission.checkProxyPorts(b.listeners); err != nil {
 		return nil, err
@@ -100,7 +83,7 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 		return nil, err
 	}
 	b.http = config.Admission.skippingProxyHeaders(netutil.LimitListener(b.http, maxHTTPConnections))
-	if err := b.secure(); err != nil {
+	if err := b.setUpSecurity(); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -135,30 +118,32 @@ func (b *Broker) Close() {
 	}
 }
 
-// Run serves until leave ends, and then hands over and closes. If ctx ends
-// first, it stops as a crash would: with no word to Postgres.
-func (b *Broker) Run(ctx, leave context.Context) error {
+// Run serves until the shutdown context ends. It then hands its partitions to other brokers, and closes. If ctx ends
+// first, the broker stops as it would in a crash, without telling Postgres.
+func (b *Broker) Run(ctx, shutdown context.Context) error {
 	var servers sync.WaitGroup
 	defer servers.Wait()
 	defer b.Close()
 	web := b.newHTTPServer()
 	defer func() { _ = web.Close() }()
 	servers.Go(func() { _ = web.Serve(b.http) })
-	limitLog, most := limit.NewLog(b.config.Logger, b.metrics.Clients.LimitHit), b.config.Admission.MaxConnections
-	clients := newDoor(b.config.Admission, limitLog, b.metrics.Clients.Connections)
+	limitLog := limit.NewLog(b.config.Logger, b.metrics.Clients.LimitHit)
+	clients := newConnectionLimiter(b.config.Admission, limitLog, b.metrics.Clients.Connections)
 	// A peer opens a stream for each of its own clients, all from one address.
-	peers := newDoor(Admission{MaxConnections: most, MaxPerAddress: most}, limitLog, b.metrics.Clients.PeerConnections)
+	most := b.config.Admission.MaxConnections
+	peerLimits := Admission{MaxConnections: most, MaxPerAddress: most}
+	peers := newConnectionLimiter(peerLimits, limitLog, b.metrics.Clients.PeerConnections)
 	for position, ln := range b.listeners {
 		servers.Go(func() {
 			b.accept(ln, clients, func(ctx context.Context, socket net.Conn) {
 				// A connection is served in the session that is current when it arrives.
-				if t := b.awaitTerm(ctx); t != nil {
-					t.serve(func(ctx context.Context) { t.gateway.ServeClient(ctx, socket, position) })
+				if s := b.awaitSession(ctx); s != nil {
+					s.connections.Run(func(ctx context.Context) { s.gateway.ServeClient(ctx, socket, position) })
 				}
 			})
 		})
 	}
 	servers.Go(func() { b.accept(b.peers, peers, b.servePeer) })
 
-	return b.serveSessions(ctx, leave)
+	return b.serveSessions(ctx, shutdown)
 }

@@ -51,7 +51,11 @@ func TestLagIsReportedOnceAndCoversTheJournal(t *testing.T) {
 	}
 	// Each broker in turn leaves, so the census has to move.
 	for ; len(brokers) > 0; brokers = brokers[1:] {
-		brokertest.Eventually(t, "one broker reports", func() bool { return sum(t, brokers, "varve_census_success") == 1 && sum(t, brokers, lag) == 9 })
+		brokertest.Eventually(
+			t,
+			"one broker reports",
+			func() bool { return sum(t, brokers, "varve_census_success") == 1 && sum(t, brokers, lag) == 9 },
+		)
 		brokers[0].Stop()
 	}
 }

@@ -12,12 +12,13 @@ import (
 	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
-// Config is a broker's flags.
+// Config holds the values of a broker's flags.
 type Config struct {
 	PostgresURL, BucketURL string
 	DataDir                string
@@ -95,20 +96,27 @@ func (c Config) validate() error {
 		{c.Log.CacheBytes >= 1<<20, "--cache-size must be at least 1MiB"},
 		{c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB"},
 		{c.Log.ProducerBytes >= 1<<20, "--producer-memory must be at least 1MiB"},
-		{c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000, "--default-partitions must be from 1 to 10000"},
+		{
+			c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000,
+			"--default-partitions must be from 1 to 10000",
+		},
 		{
 			c.Gateway.DefaultRetentionMs >= 1 || c.Gateway.DefaultRetentionMs == topicconfig.Forever,
 			"--default-retention must be forever, or at least 1ms",
 		},
 		{c.Groups.InitialDelay >= 0, "--group-initial-delay cannot be negative"},
-		{min(c.Admission.MaxConnections, c.Admission.MaxPerAddress) >= 1, "--max-connections and --max-connections-per-address must be at least 1"},
+		{
+			min(c.Admission.MaxConnections, c.Admission.MaxPerAddress) >= 1,
+			"--max-connections and --max-connections-per-address must be at least 1",
+		},
 		{
 			min(c.Gateway.LoginTimeout, c.Gateway.FrameTimeout, c.Gateway.IdleTimeout) >= 100*time.Millisecond,
 			"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms",
 		},
 		{len(c.Listen) > 0, "--listen needs an address"},
 		{len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), fmt.Sprintf(
-			"--listen and --advertise go in pairs, and there are %d of the one and %d of the other", len(c.Listen), len(c.Advertise))},
+			"--listen and --advertise go in pairs, and there are %d of the one and %d of the other",
+			len(c.Listen), len(c.Advertise))},
 	} {
 		if !rule.holds {
 			problems = append(problems, errors.New(rule.says))
@@ -121,4 +129,16 @@ func (c Config) validate() error {
 // user runs a broker on these addresses.
 func TempFolderName(listen []string) string {
 	return fmt.Sprintf("varve-%d-%08x", os.Getuid(), crc32.ChecksumIEEE([]byte(strings.Join(listen, ","))))
+}
+
+// sharedSettings returns the flags that this broker's session shows to the other brokers.
+func (c Config) sharedSettings() *model.BrokerSettings {
+	settings := &model.BrokerSettings{
+		PeerTLS: c.Security.PeerTLS, InlineRate: c.Log.InlineRate, Lease: c.Lease, GCGrace: c.GCGrace,
+	}
+	for _, flag := range c.Listen {
+		protocol, _ := splitProtocol(flag)
+		settings.Protocols = append(settings.Protocols, protocol)
+	}
+	return settings
 }

@@ -44,10 +44,12 @@ func (c Config) consoleLogins() console.Logins {
 		name, _ := splitProtocol(flag)
 		return protocols[name].sasl
 	})
-	flags, offered := c.Security, c.Security.mechanisms()
+	flags := c.Security
+	offered := flags.mechanisms()
+	takesPassword := func(mechanism string) bool { return mechanism != login.OAuthBearer }
 	return console.Logins{
 		Needed:      anySASL || flags.TLS.ClientCA != "" || flags.ACLs,
-		Password:    anySASL && slices.ContainsFunc(offered, func(name string) bool { return name != login.OAuthBearer }),
+		Password:    anySASL && slices.ContainsFunc(offered, takesPassword),
 		Token:       anySASL && slices.Contains(offered, login.OAuthBearer),
 		Certificate: flags.TLS.ClientCA != "" && flags.HTTPTLS,
 	}
@@ -59,21 +61,23 @@ func (b *Broker) mountConsole(mux *http.ServeMux) {
 		return
 	}
 	logger, logins := b.config.Logger, b.config.consoleLogins()
-	// The listener decides, not the visitor's address: a proxy beside the broker makes everyone look local.
+	// The listener decides, not the browser's address: a proxy beside the broker makes everyone look local.
 	loopback := b.http.Addr().(*net.TCPAddr).IP.IsLoopback()
 	hideRecords := !loopback && !logins.Needed && !b.config.Console.OpenRecords
 	switch {
 	case !logins.Possible():
-		logger.Info("the console stays closed, because this cluster has no login that a browser can give; see docs/how-to/console.md")
+		logger.Info("the console stays closed, because this cluster has no login that a browser can give; " +
+			"see docs/how-to/console.md")
 	case loopback:
 	case hideRecords:
-		logger.Info("the console shows no records, because it is beyond loopback with no login; see docs/how-to/console.md")
+		logger.Info("the console shows no records, because it is beyond loopback with no login; " +
+			"see docs/how-to/console.md")
 	case !logins.Needed:
-		logger.Warn("the console is open beyond loopback with no login, so anyone who reaches it can read every record; "+
-			"leave out --console-open-records to close it", "http", b.config.HTTP)
+		logger.Warn("the console is open beyond loopback with no login, so anyone who reaches it can read "+
+			"every record; leave out --console-open-records to close it", "http", b.config.HTTP)
 	case !b.config.Security.HTTPTLS:
-		logger.Warn("the console takes logins beyond loopback with no TLS, so passwords and records can be read on the way; "+
-			"see --http-tls, or --console=false", "http", b.config.HTTP)
+		logger.Warn("the console takes logins beyond loopback with no TLS, so passwords and records can be read "+
+			"on the way; see --http-tls, or --console=false", "http", b.config.HTTP)
 	}
 	mux.Handle("/", console.New(console.Config{
 		Hosts: slices.Concat(b.config.Console.Hosts, b.addresses), Logins: logins, HideRecords: hideRecords,
@@ -81,17 +85,18 @@ func (b *Broker) mountConsole(mux *http.ServeMux) {
 	}))
 }
 
-// withGateway makes use one of the term's connections, so that the term outlasts it.
+// withGateway calls use with the current session's gateway, if there is one. The call counts as one of the session's
+// connections, so the session waits for it before it ends.
 func (b *Broker) withGateway(ctx context.Context, use func(context.Context, *gateway.Server)) {
-	t := b.term.Load()
-	if t == nil {
+	s := b.session.Load()
+	if s == nil {
 		return
 	}
-	t.serve(func(serving context.Context) {
+	s.connections.Run(func(serving context.Context) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(serving, cancel)()
-		use(ctx, t.gateway)
+		use(ctx, s.gateway)
 	})
 }
 

@@ -66,13 +66,21 @@ func awaitLogEnd(t *testing.T, b *brokertest.Broker, want int64) {
 	t.Helper()
 	conn := b.Dial()
 	var answer kmsg.FetchResponseTopicPartition
-	brokertest.Eventually(t, "a fetch", func() bool { answer = fetch(conn, "orders", 0, 0); return answer.ErrorCode == 0 })
+	brokertest.Eventually(
+		t,
+		"a fetch",
+		func() bool { answer = fetch(conn, "orders", 0, 0); return answer.ErrorCode == 0 },
+	)
 	must.Equal(t, "the log's end", want, answer.HighWatermark)
 }
 
 func awaitTiered(t *testing.T, c *brokertest.Cluster, end int64) {
 	t.Helper()
-	brokertest.Eventually(t, "the checkpoint", func() bool { return c.Int(`SELECT min(tiered_end) FROM partitions`) == end })
+	brokertest.Eventually(
+		t,
+		"the checkpoint",
+		func() bool { return c.Int(`SELECT min(tiered_end) FROM partitions`) == end },
+	)
 }
 
 func TestABrokerStopsWhenItsDatabaseComesBackEmpty(t *testing.T) {
@@ -118,7 +126,13 @@ func TestADatabaseThatIsOlderThanTheBucketIsRefused(t *testing.T) {
 			b.Crash()
 
 			requireRefused(t, dump, binding.ErrBehind, "varve restore")
-			requireError(t, "adopt", adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket), binding.ErrBehind, "varve restore")
+			requireError(
+				t,
+				"adopt",
+				adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket),
+				binding.ErrBehind,
+				"varve restore",
+			)
 			b.Restart()
 		})
 	}
@@ -319,5 +333,11 @@ func TestAnInterruptedAdoptionCanBeRunAgain(t *testing.T) {
 	dump.Exec(`ALTER TABLE cluster DROP CONSTRAINT interrupt`)
 	must.Succeed(t, adopt.Run(t.Context(), dump.PostgresURL, dump.Bucket))
 	awaitLogEnd(t, dump.Start(), 1)
-	requireError(t, "adopting another copy", adopt.Run(t.Context(), unused.PostgresURL, dump.Bucket), binding.ErrBehind, "restore")
+	requireError(
+		t,
+		"adopting another copy",
+		adopt.Run(t.Context(), unused.PostgresURL, dump.Bucket),
+		binding.ErrBehind,
+		"restore",
+	)
 }

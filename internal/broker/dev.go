@@ -33,13 +33,15 @@ func RunDev(ctx context.Context, config Config, ready func(*Broker)) (err error)
 	if err != nil {
 		return err
 	}
-	postgres, err := privatepg.Start(ctx, privatepg.Config{Dir: filepath.Join(config.DataDir, devDatabaseFolder), Logger: config.Logger})
+	databaseDir := filepath.Join(config.DataDir, devDatabaseFolder)
+	postgres, err := privatepg.Start(ctx, privatepg.Config{Dir: databaseDir, Logger: config.Logger})
 	if err != nil {
 		b.Close()
 		return err
 	}
 	b.config.PostgresURL = postgres.URL()
 
+	// If Postgres exits, the broker stops at once, since it could not hand anything over.
 	alive, crash := context.WithCancel(context.WithoutCancel(ctx))
 	var watcher sync.WaitGroup
 	watcher.Go(func() {

@@ -19,7 +19,12 @@ func TestTheSettingsOfPostgres(t *testing.T) {
 	t.Parallel()
 	server := pgtest.StartServer(t, nil)
 	newCluster := func(t *testing.T) *brokertest.Cluster {
-		cluster := brokertest.NewCluster(t, shortLease, rarelyCheckpoint, func(c *broker.Config) { c.TrustPostgresStorage = false })
+		cluster := brokertest.NewCluster(
+			t,
+			shortLease,
+			rarelyCheckpoint,
+			func(c *broker.Config) { c.TrustPostgresStorage = false },
+		)
 		cluster.PostgresURL = server.URL(t)
 		return cluster
 	}

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// maxHTTPConnections keeps this listener from taking the descriptors that clients
-// need. More wait to be accepted, so the timeouts let no request keep its place.
+// maxHTTPConnections keeps the HTTP listener from using up the file descriptors that Kafka clients need. Further
+// connections wait to be accepted, so the server has timeouts that keep any one from holding its place for long.
 const maxHTTPConnections = 512
 
 func (b *Broker) newHTTPServer() *http.Server {

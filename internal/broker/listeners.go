@@ -19,13 +19,41 @@ const (
 	acceptPause = 100 * time.Millisecond
 )
 
+// listenForClients binds each --listen address, and works out the address that its clients are told.
+func (b *Broker) listenForClients() error {
+	for i, flag := range b.config.Listen {
+		_, address := splitProtocol(flag)
+		ln, err := listen("--listen", address)
+		if err != nil {
+			return err
+		}
+		b.listeners = append(b.listeners, ln)
+		given := ""
+		if len(b.config.Advertise) > 0 {
+			_, given = splitProtocol(b.config.Advertise[i])
+		}
+		given, ports, err := splitPortRange(given)
+		if err != nil {
+			return err
+		}
+		b.config.Gateway.AdvertisedPorts = append(b.config.Gateway.AdvertisedPorts, ports)
+		if address, err = advertised("--advertise", given, address, ln); err != nil {
+			return err
+		}
+		b.addresses = append(b.addresses, address)
+	}
+	return nil
+}
+
 func listen(flag, address string) (net.Listener, error) {
 	ln, err := net.Listen("tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("the address %s is in use: stop what listens there, or give %s another port", address, flag)
+		return nil, fmt.Errorf("the address %s is in use: stop what listens there, or give %s another port",
+			address, flag)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot listen on %q: give %s as HOST:PORT, with an address of this machine (%w)", address, flag, err)
+		return nil, fmt.Errorf("cannot listen on %q: give %s as HOST:PORT, with an address of this machine (%w)",
+			address, flag, err)
 	}
 	return ln, nil
 }
@@ -59,7 +87,8 @@ func advertised(flag, given, listenFlag string, ln net.Listener) (string, error)
 	}
 	host, portText, err := net.SplitHostPort(given)
 	if port, portErr := strconv.ParseUint(portText, 10, 16); err != nil || portErr != nil || port == 0 {
-		return "", fmt.Errorf("%s %q is not an address: write it as HOST:PORT, such as kafka.example.com:9092", flag, given)
+		return "", fmt.Errorf("%s %q is not an address: write it as HOST:PORT, such as kafka.example.com:9092",
+			flag, given)
 	}
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		return "", fmt.Errorf("%s %q is a wildcard, which nobody can connect to: give the DNS name of this broker, "+
@@ -68,8 +97,8 @@ func advertised(flag, given, listenFlag string, ln net.Listener) (string, error)
 	return given, nil
 }
 
-// accept serves the connections of ln that pass the entrance, until ln closes.
-func (b *Broker) accept(ln net.Listener, entrance *door, serve func(context.Context, net.Conn)) {
+// accept serves the connections of ln that the limiter admits, until ln closes.
+func (b *Broker) accept(ln net.Listener, limiter *connectionLimiter, serve func(context.Context, net.Conn)) {
 	for {
 		socket, err := ln.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -82,7 +111,7 @@ func (b *Broker) accept(ln net.Listener, entrance *door, serve func(context.Cont
 		}
 		started := b.connections.Go(func(ctx context.Context) {
 			defer func() { _ = socket.Close() }()
-			entrance.pass(ctx, socket, func(socket net.Conn) { serve(ctx, socket) })
+			limiter.admit(ctx, socket, func(socket net.Conn) { serve(ctx, socket) })
 		})
 		if !started {
 			_ = socket.Close()
@@ -90,13 +119,14 @@ func (b *Broker) accept(ln net.Listener, entrance *door, serve func(context.Cont
 	}
 }
 
-func (b *Broker) awaitTerm(ctx context.Context) *term {
+// awaitSession returns the session that is serving, or nil if none begins in time.
+func (b *Broker) awaitSession(ctx context.Context) *session {
 	ctx, cancel := context.WithTimeout(ctx, sessionWait)
 	defer cancel()
 	for {
-		began := b.termBegan.Next()
-		if t := b.term.Load(); t != nil {
-			return t
+		began := b.sessionBegan.Next()
+		if s := b.session.Load(); s != nil {
+			return s
 		}
 		select {
 		case <-began:

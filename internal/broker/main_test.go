@@ -39,7 +39,8 @@ func value(t *testing.T, b *brokertest.Broker, name string, labels ...string) fl
 // expect requires that a metric is there, with that value.
 func expect(t *testing.T, b *brokertest.Broker, want int, name string, labels ...string) {
 	t.Helper()
-	if found := metricstest.Scrape(t, b.HTTPAddr).Select(name, labels...); len(found) == 0 || found.Sum(name) != float64(want) {
+	if found := metricstest.Scrape(t, b.HTTPAddr).Select(name, labels...); len(found) == 0 ||
+		found.Sum(name) != float64(want) {
 		t.Errorf("%s%v is %v, want %d", name, labels, found, want)
 	}
 }

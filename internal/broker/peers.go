@@ -17,8 +17,8 @@ import (
 // Whoever dials the peer listener sends its first bytes at once.
 const peerMagicTimeout = 5 * time.Second
 
-// listenForPeers defaults to a free port of the first listener's address, so
-// that peers can reach the broker wherever clients can.
+// listenForPeers binds the listener for other brokers. By default that is a free port on the first listener's address,
+// so that peers can reach the broker wherever clients can.
 func (b *Broker) listenForPeers() (err error) {
 	address := b.config.PeerListen
 	if address == "" {
@@ -30,15 +30,15 @@ func (b *Broker) listenForPeers() (err error) {
 	return err
 }
 
-// peerAddress takes a wildcard to mean the address that reaches Postgres, since
-// that is a network which all brokers share.
-func (b *Broker) peerAddress(ctx context.Context, store *metadata.Database) (string, error) {
+// peerAddress returns the address that other brokers are told. For a listener on a wildcard address, it is the local
+// address of the connection to Postgres, since that is a network which all brokers share.
+func (b *Broker) peerAddress(ctx context.Context, db *metadata.Database) (string, error) {
 	if b.config.PeerAdvertise != "" {
 		return b.config.PeerAdvertise, nil
 	}
 	bound := *b.peers.Addr().(*net.TCPAddr)
 	if bound.IP.IsUnspecified() {
-		local, err := store.LocalIP(ctx)
+		local, err := db.LocalIP(ctx)
 		if err != nil {
 			return "", err
 		}
@@ -49,8 +49,8 @@ func (b *Broker) peerAddress(ctx context.Context, store *metadata.Database) (str
 	return bound.String(), nil
 }
 
-// warnOfSharedIP speaks up when brokers share an address with no letters, whose
-// case is what keeps them apart in librdkafka.
+// warnOfSharedIP warns if several brokers advertise one IP address. librdkafka tells brokers at one address apart only
+// by the letter case of the host name, and an IP address has no letters.
 func (b *Broker) warnOfSharedIP(view *cluster.View) {
 	for i, address := range b.addresses {
 		sharers := 0
@@ -61,14 +61,15 @@ func (b *Broker) warnOfSharedIP(view *cluster.View) {
 		}
 		host, _, _ := net.SplitHostPort(address)
 		if sharers > b.config.Gateway.AdvertisedPorts[i] && net.ParseIP(host) != nil {
-			b.config.Logger.Warn("several brokers advertise one bare IP address, on which kcat and other librdkafka clients stall; "+
-				"give --advertise a DNS name for it, such as localhost", "address", address)
+			b.config.Logger.Warn("several brokers advertise one bare IP address, on which kcat and other "+
+				"librdkafka clients stall; give --advertise a DNS name for it, such as localhost",
+				"address", address)
 		}
 	}
 }
 
-// servePeer serves a connection to the peer listener: another broker's stream,
-// or the question whether this broker is serving, which must not wait for a term.
+// servePeer serves a connection to the peer listener: either the requests that another broker forwards, or the
+// question whether this broker is serving. The question is answered at once, even if there is no session.
 func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	defer stop()
@@ -81,16 +82,16 @@ func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
 	if string(magic) == binding.QuestionMagic {
 		// Whoever asked reports a missing answer.
 		_ = binding.Answer(socket, b.renewalsIn)
-	} else if t := b.awaitTerm(ctx); t != nil {
-		t.serve(func(ctx context.Context) { t.gateway.ServePeer(ctx, socket) })
+	} else if s := b.awaitSession(ctx); s != nil {
+		s.connections.Run(func(ctx context.Context) { s.gateway.ServePeer(ctx, socket) })
 	}
 }
 
-// renewalsIn returns 0 unless the broker is serving that cluster.
+// renewalsIn returns how often the session has renewed its lease, or 0 if the broker is not serving that cluster.
 func (b *Broker) renewalsIn(clusterID uuid.UUID) int64 {
-	t := b.term.Load()
-	if t == nil || t.guard.ClusterID != clusterID || !t.member.Leased() {
+	s := b.session.Load()
+	if s == nil || s.guard.ClusterID != clusterID || !s.member.Leased() {
 		return 0
 	}
-	return t.member.Session().Progress().Renewals
+	return s.lease.Progress().Renewals
 }

@@ -31,14 +31,14 @@ func (b *Broker) mountProbes(mux *http.ServeMux) {
 	}
 }
 
-// whyNotReady is empty if the broker should be sent clients.
+// whyNotReady returns why a load balancer should not send clients to this broker, or "" if it should.
 func (b *Broker) whyNotReady() string {
-	switch t := b.term.Load(); {
+	switch s := b.session.Load(); {
 	case b.stopping.Load():
 		return "stopping"
-	case t == nil:
+	case s == nil:
 		return "opening a session"
-	case !t.member.Leased():
+	case !s.member.Leased():
 		return "out of touch with Postgres"
 	}
 	return ""

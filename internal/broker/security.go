@@ -62,7 +62,8 @@ func (s Security) mechanisms() []string {
 	return offered
 }
 
-// validate refuses a flag that would do nothing, since its user believes in a protection that is not there.
+// validate checks the flags against the listeners. It also refuses a flag that would do nothing, since whoever set it
+// believes in a protection that is not there.
 func (s Security) validate(listen []string) error {
 	var problems []error
 	check := func(holds bool, format string, args ...any) {
@@ -79,29 +80,36 @@ func (s Security) validate(listen []string) error {
 	}
 	check(len(s.TLS.Certs) == len(s.TLS.Keys), "--tls-cert and --tls-key go in pairs")
 	check(!anyTLS || len(s.TLS.Certs) > 0, "a listener with TLS needs --tls-cert and --tls-key")
-	check(anyTLS || len(s.TLS.Certs) == 0, "no listener uses --tls-cert: write --listen as SSL://HOST:PORT or SASL_SSL://HOST:PORT")
+	check(anyTLS || len(s.TLS.Certs) == 0,
+		"no listener uses --tls-cert: write --listen as SSL://HOST:PORT or SASL_SSL://HOST:PORT")
 	check(anyMutual || s.TLS.ClientCA == "", "no listener uses --tls-client-ca: write --listen as SSL://HOST:PORT")
 	check(anySASL || s.AdminPassword == "" && s.OAuth.JWKSURL == "" && len(s.Mechanisms) == 0,
 		"no listener asks for a login: write --listen as SASL_SSL://HOST:PORT or SASL_PLAINTEXT://HOST:PORT")
-	check(s.SessionLifetime == 0 || s.SessionLifetime >= time.Second, "--sasl-session-lifetime must be 0, or at least 1s")
+	check(s.SessionLifetime == 0 || s.SessionLifetime >= time.Second,
+		"--sasl-session-lifetime must be 0, or at least 1s")
 	for _, name := range s.Mechanisms {
 		check(slices.Contains(Security{OAuth: s.OAuth}.mechanisms(), name),
-			"--sasl-mechanisms takes PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and, with --oauth-jwks-url, OAUTHBEARER, and not %q", name)
+			"--sasl-mechanisms takes PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and, with --oauth-jwks-url, OAUTHBEARER, "+
+				"and not %q", name)
 	}
 	if s.OAuth.JWKSURL != "" {
 		address, err := url.Parse(s.OAuth.JWKSURL)
-		check(err == nil && (address.Scheme == "https" || address.Scheme == "http") && address.Host != "", "--oauth-jwks-url must be an https:// or http:// URL")
-		check(s.OAuth.Issuer != "" && s.OAuth.Audience != "", "--oauth-jwks-url needs --oauth-issuer and --oauth-audience, or a token meant for any other service would do")
+		check(err == nil && (address.Scheme == "https" || address.Scheme == "http") && address.Host != "",
+			"--oauth-jwks-url must be an https:// or http:// URL")
+		check(s.OAuth.Issuer != "" && s.OAuth.Audience != "", "--oauth-jwks-url needs --oauth-issuer and "+
+			"--oauth-audience, or a token meant for any other service would do")
 	}
 	for _, principal := range s.SuperUsers {
-		check(strings.HasPrefix(principal, "User:"), "--super-user %q is not a principal; write it like User:alice", principal)
+		check(strings.HasPrefix(principal, "User:"),
+			"--super-user %q is not a principal; write it like User:alice", principal)
 	}
 	check(s.ACLs || len(s.SuperUsers) == 0, "--super-user needs --acls, without which everyone may do everything")
 	return errors.Join(problems...)
 }
 
-// secure sets up what the gateway and the HTTP listener need, once the ports are taken.
-func (b *Broker) secure() (err error) {
+// setUpSecurity loads the certificates and token keys, and warns of listeners that are exposed.
+// The ports must be bound already.
+func (b *Broker) setUpSecurity() (err error) {
 	flags, logger := b.config.Security, b.config.Logger
 	b.security = gateway.Security{
 		CommonNames: flags.CommonNames, Mechanisms: flags.mechanisms(), SessionLifetime: flags.SessionLifetime,
@@ -125,10 +133,11 @@ func (b *Broker) secure() (err error) {
 		switch bound := b.listeners[i].Addr().(*net.TCPAddr); {
 		case bound.IP.IsLoopback():
 		case !listener.SASL && !mutual:
-			logger.Warn("this listener is open beyond loopback with no authentication, so anyone who reaches it is admitted; "+
-				"see docs/how-to/security.md", "listen", flag, "acls", flags.ACLs)
+			logger.Warn("this listener is open beyond loopback with no authentication, so anyone who reaches it "+
+				"is admitted; see docs/how-to/security.md", "listen", flag, "acls", flags.ACLs)
 		case listener.TLS == nil:
-			logger.Warn("this listener takes logins beyond loopback with no TLS, so passwords and records can be read on the way", "listen", flag)
+			logger.Warn("this listener takes logins beyond loopback with no TLS, so passwords and records can be "+
+				"read on the way", "listen", flag)
 		}
 	}
 	if flags.PeerTLS {
@@ -176,7 +185,9 @@ func (s Security) requirements(listen []string) access.Requirements {
 		}
 	}
 	if s.OAuth.JWKSURL != "" {
-		enforced.Tokens = access.TokenRules{Issuer: s.OAuth.Issuer, Audience: s.OAuth.Audience, UserClaim: s.userClaim()}
+		enforced.Tokens = access.TokenRules{
+			Issuer: s.OAuth.Issuer, Audience: s.OAuth.Audience, UserClaim: s.userClaim(),
+		}
 	}
 	return enforced
 }
@@ -188,21 +199,22 @@ func (s Security) asksForCertificate(protocol string) bool {
 
 func (s Security) userClaim() string { return cmp.Or(s.OAuth.UserClaim, "sub") }
 
-// settleSecurity holds a starting broker to what its cluster requires, and
-// creates the administrator. A broker that has served already is left alone in
-// its later sessions, so that security can be turned on one broker at a time.
-func (b *Broker) settleSecurity(ctx context.Context, store *metadata.Database) error {
+// applyClusterSecurity refuses to start a broker that is less secure than its cluster requires, and creates the
+// administrator. It does nothing in the later sessions of a broker that has already served, so that security can be
+// turned on one broker at a time.
+func (b *Broker) applyClusterSecurity(ctx context.Context, db *metadata.Database) error {
 	if b.wasReady() {
 		return nil
 	}
-	if err := store.Access.Require(ctx, b.config.Security.requirements(b.config.Listen)); err != nil {
+	if err := db.Access.Require(ctx, b.config.Security.requirements(b.config.Listen)); err != nil {
 		return err
 	}
-	return b.createAdmin(ctx, store)
+	return b.createAdmin(ctx, db)
 }
 
-// createAdmin leaves an existing user alone, so that a restart does not undo a change of password.
-func (b *Broker) createAdmin(ctx context.Context, store *metadata.Database) error {
+// createAdmin creates the user of --admin-user. It leaves an existing user alone, so that a restart does not undo a
+// change of password.
+func (b *Broker) createAdmin(ctx context.Context, db *metadata.Database) error {
 	flags := b.config.Security
 	if flags.AdminPassword == "" {
 		return nil
@@ -212,14 +224,15 @@ func (b *Broker) createAdmin(ctx context.Context, store *metadata.Database) erro
 		return fmt.Errorf("--admin-user: %w", err)
 	}
 	var held []access.Credential
-	err = store.Access.ChangeAccess(ctx, func(policy *access.Policy) (change model.AccessChange) {
+	err = db.Access.ChangeAccess(ctx, func(policy *access.Policy) (change model.AccessChange) {
 		if held = policy.CredentialsOf(flags.AdminUser); len(held) == 0 {
 			change.Put.Credentials = credentials
 		}
 		return change
 	})
 	if len(held) > 0 && !held[0].AcceptsPassword(flags.AdminPassword) {
-		b.config.Logger.Warn("the administrator exists with another password, which stays; change it with 'varve user set'", "user", flags.AdminUser)
+		b.config.Logger.Warn("the administrator exists with another password, which stays; "+
+			"change it with 'varve user set'", "user", flags.AdminUser)
 	}
 	return err
 }

@@ -147,7 +147,11 @@ func TestABrokerCutOffFromPostgres(t *testing.T) {
 }
 
 func TestFailingSweepsLeaveGarbageOverdue(t *testing.T) {
-	b := brokertest.Start(t, checkpointAtOnce, func(c *broker.Config) { c.CompactionInterval, c.GCGrace = 20*time.Millisecond, 0 })
+	b := brokertest.Start(
+		t,
+		checkpointAtOnce,
+		func(c *broker.Config) { c.CompactionInterval, c.GCGrace = 20*time.Millisecond, 0 },
+	)
 	createTopic(t, b, "orders", 1)
 	produce(t, b.Dial(), "orders", 0, recordtest.Values("v"))
 	awaitSome(t, b, "varve_stored_bytes")

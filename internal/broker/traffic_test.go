@@ -58,9 +58,18 @@ func TestErrorsAreFoundAtAnyDepth(t *testing.T) {
 	createTopic(t, b, "orders", 1)
 	conn := b.Dial()
 	brokertest.Do[kmsg.Response](conn, &kmsg.HeartbeatRequest{Group: "nobody", MemberID: "m"})
-	brokertest.Do[kmsg.Response](conn, &kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
-		{Topic: "orders", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: 0, Timestamp: -1}, {Partition: 7, Timestamp: -1}}},
-	}})
+	brokertest.Do[kmsg.Response](
+		conn,
+		&kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
+			{
+				Topic: "orders",
+				Partitions: []kmsg.ListOffsetsRequestTopicPartition{
+					{Partition: 0, Timestamp: -1},
+					{Partition: 7, Timestamp: -1},
+				},
+			},
+		}},
+	)
 	conn.Send(&kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{
 		{Topic: "missing", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: recordtest.Values("v")}}},
 	}})

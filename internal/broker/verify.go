@@ -21,13 +21,13 @@ const (
 	announcePause = 5 * time.Second
 )
 
-// verifyDatabase runs before each session. It refuses a database that is not the
-// bucket's own or is not safe, and returns the guard that goes on checking it.
+// verifyDatabase runs before each session. It refuses a database that does not belong to the bucket, has lost commits
+// or could lose them in a power cut. It returns the guard that goes on checking the binding during the session.
 func (b *Broker) verifyDatabase(
-	ctx context.Context, store *metadata.Database, identity model.Identity, last *lastSession,
+	ctx context.Context, db *metadata.Database, identity model.Identity, last *lastSession,
 ) (guard *binding.Guard, err error) {
 	if !b.config.TrustPostgresStorage {
-		if err := store.Identity.RequireDurable(ctx); err != nil {
+		if err := db.Identity.RequireDurable(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -37,46 +37,49 @@ func (b *Broker) verifyDatabase(
 			"--postgres now leads to another: point --postgres at the cluster's own database or, if that is lost, "+
 			"run `varve restore` into an empty one", binding.ErrMismatch)
 	case last.guard != nil && last.guard.Incarnation == identity.Incarnation:
-		guard, err = b.verifySameDatabase(ctx, store, last)
+		guard, err = b.verifySameDatabase(ctx, db, last)
 	default:
-		guard, err = b.bindBucket(ctx, store)
+		guard, err = b.bindBucket(ctx, db)
 		if err == nil {
-			err = binding.RequireOriginal(ctx, store, identity.ClusterID)
+			err = binding.RequireOriginal(ctx, db, identity.ClusterID)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := store.Identity.RequireNoLostCommits(ctx); err != nil {
+	if err := db.Identity.RequireNoLostCommits(ctx); err != nil {
 		return nil, err
 	}
-	return guard, store.Identity.RepairSequences(ctx)
+	return guard, db.Identity.RepairSequences(ctx)
 }
 
-// verifySameDatabase is for a broker that has served from this database. It
-// works during an outage of the bucket.
-func (b *Broker) verifySameDatabase(ctx context.Context, store *metadata.Database, last *lastSession) (*binding.Guard, error) {
-	guard, err := binding.NewGuard(ctx, store, last.guard.Marker, last.guard.Newest())
+// verifySameDatabase checks that a database from which this broker has already served has not gone back in time
+// since. It works during an outage of the bucket.
+func (b *Broker) verifySameDatabase(
+	ctx context.Context, db *metadata.Database, last *lastSession,
+) (*binding.Guard, error) {
+	guard, err := binding.NewGuard(ctx, db, last.guard.Marker, last.guard.Newest())
 	if err != nil {
 		return nil, err
 	}
 	if err := guard.CheckThroughOutage(ctx, b.bucket); err != nil {
 		return nil, err
 	}
-	return guard, store.Identity.RequireProgress(ctx, last.progress)
+	return guard, db.Identity.RequireProgress(ctx, last.progress)
 }
 
-// bindBucket is for a database that this broker has not served from.
-func (b *Broker) bindBucket(ctx context.Context, store *metadata.Database) (guard *binding.Guard, err error) {
+// bindBucket checks a database from which this broker has not served yet against the bucket, and binds the two if
+// both are new.
+func (b *Broker) bindBucket(ctx context.Context, db *metadata.Database) (guard *binding.Guard, err error) {
 	err = b.askBucket(ctx, func(ctx context.Context) error {
-		marker, err := binding.Bind(ctx, store, b.bucket)
+		marker, err := binding.Bind(ctx, db, b.bucket)
 		if err != nil {
 			return err
 		}
-		if guard, err = binding.NewGuard(ctx, store, marker, model.BucketSerial{}); err != nil {
+		if guard, err = binding.NewGuard(ctx, db, marker, model.BucketSerial{}); err != nil {
 			return err
 		}
-		if err := check.NotBehind(ctx, store, b.bucket, guard); err != nil {
+		if err := check.NotBehind(ctx, db, b.bucket, guard); err != nil {
 			return err
 		}
 		return bucketcheck.Require(ctx, b.bucket, b.config.Logger)
@@ -84,9 +87,9 @@ func (b *Broker) bindBucket(ctx context.Context, store *metadata.Database) (guar
 	return guard, err
 }
 
-// announceAgain is for a session that serves without waiting for the bucket. It
-// keeps trying, since the bucket's newest serial may not list this broker, and
-// the check before the session may have got no answer.
+// announceAgain lists this broker in the bucket, for a session that began serving without waiting for that. It keeps
+// trying, since the bucket's newest serial may not list this broker, and the check before the session may have got no
+// answer.
 func (b *Broker) announceAgain(ctx context.Context, guard *binding.Guard) error {
 	for {
 		err := guard.Announce(ctx, b.bucket)
@@ -99,7 +102,7 @@ func (b *Broker) announceAgain(ctx context.Context, guard *binding.Guard) error 
 	}
 }
 
-// askBucket bounds a step of starting, and adds the cure to its failure.
+// askBucket runs a step of starting under a timeout. If the bucket fails, the error says what the operator can do.
 func (b *Broker) askBucket(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, bindTimeout)
 	defer cancel()

@@ -14,7 +14,7 @@ import (
 
 const reopenPause = 250 * time.Millisecond
 
-// fatalErrors are those that another session would meet again.
+// fatalErrors end the process, because a new session would only meet them again.
 var fatalErrors = []error{
 	binding.ErrMismatch, model.ErrLostCommits, model.ErrNotDurable, model.ErrSchemaTooNew,
 	// The password may have been rotated, and a new process reads it again.
@@ -26,7 +26,7 @@ type lastSession struct {
 	// guard is nil until a session has been opened.
 	guard    *binding.Guard
 	progress model.Progress
-	// fenced says that the session ended as a fenced one does, and that this is yet to be logged.
+	// fenced says that the last session ended with ErrFenced, and that this has not been logged yet.
 	fenced bool
 	// stopError is what the broker exits with if it is told to stop.
 	stopError error
@@ -34,25 +34,25 @@ type lastSession struct {
 
 // serveSessions opens a new session each time that one ends, until the broker
 // is told to stop or meets an error that another session would not cure.
-func (b *Broker) serveSessions(ctx, leave context.Context) error {
+func (b *Broker) serveSessions(ctx, shutdown context.Context) error {
 	opening := outage.NewReporter(b.config.Logger, "session")
 	var last lastSession
 	for {
-		err := b.runTerm(ctx, leave, &last, opening.Worked)
+		err := b.runSession(ctx, shutdown, &last, opening.Worked)
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case leave.Err() != nil:
+		case shutdown.Err() != nil:
 			return last.stopError
 		case errors.Is(err, model.ErrFenced) && !errors.Is(err, binding.ErrMismatch):
-			// A database that has lost commits looks the same, so the next term logs which it was.
+			// A database that has lost commits looks the same, so the next session logs which it was.
 			b.metrics.Sessions.Lost.Inc()
 			last.fenced = true
 		case !b.wasReady() || slices.ContainsFunc(fatalErrors, func(fatal error) bool { return errors.Is(err, fatal) }):
 			return err
 		default:
 			opening.Failed(err)
-			wake.Sleep(leave, reopenPause)
+			wake.Sleep(shutdown, reopenPause)
 		}
 	}
 }

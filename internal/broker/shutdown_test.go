@@ -30,7 +30,8 @@ func twoBrokers(t *testing.T) (first, second *brokertest.Broker) {
 func produceToLed(t *testing.T, b *brokertest.Broker) {
 	conn := b.Dial()
 	brokertest.Eventually(t, "a write", func() bool {
-		return tryProduce(conn, "orders", 0, recordtest.Values("v")) == 0 || tryProduce(conn, "orders", 1, recordtest.Values("v")) == 0
+		return tryProduce(conn, "orders", 0, recordtest.Values("v")) == 0 ||
+			tryProduce(conn, "orders", 1, recordtest.Values("v")) == 0
 	})
 }
 

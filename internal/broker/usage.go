@@ -5,13 +5,13 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/wake"
-	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// shareUsage writes down what this broker did in each period, if anything, for every
-// broker's console. It runs with --console=false too.
-func (b *Broker) shareUsage(ctx context.Context, member *cluster.Member) error {
+// recordUsage writes this broker's traffic and bucket requests to Postgres after each period in which it had any. The
+// console of any broker adds them up, so this runs with --console=false too.
+func (b *Broker) recordUsage(ctx context.Context, statistics metadata.StatisticsStore, nodeID int32) error {
 	period := model.RecentUsage.Period
 	for {
 		starts := time.Now().Truncate(period)
@@ -23,13 +23,13 @@ func (b *Broker) shareUsage(ctx context.Context, member *cluster.Member) error {
 			ProducedBytes: t.ProducedBytes, ProducedRecords: t.ProducedRecords, FetchedBytes: t.FetchedBytes,
 			Puts: t.BucketPuts, Gets: t.BucketGets, Lists: t.BucketLists, Deletes: t.BucketDeletes,
 		}
-		if total == b.sharedUsage {
+		if total == b.recordedUsage {
 			continue
 		}
 		writing, cancel := context.WithTimeout(ctx, period)
 		// A failed write may have happened, so it is not repeated. Others report the outage.
-		_ = member.Session().Statistics.AddUsage(writing, member.NodeID(), starts, total.Plus(b.sharedUsage, -1))
+		_ = statistics.AddUsage(writing, nodeID, starts, total.Plus(b.recordedUsage, -1))
 		cancel()
-		b.sharedUsage = total
+		b.recordedUsage = total
 	}
 }

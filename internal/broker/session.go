@@ -1,0 +1,231 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varvelog/varve/base/tasks"
+	"github.com/varvelog/varve/compaction"
+	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/binding"
+	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+// firstLoadTimeout is how long a new session waits for its partitions to load before it takes clients anyway.
+const firstLoadTimeout = 10 * time.Second
+
+// session holds the parts of a broker that last as long as one session in Postgres does.
+type session struct {
+	// lease is the session's row in Postgres.
+	lease        *metadata.Session
+	stores       metadata.Stores
+	member       *cluster.Member
+	log          *tiering.Log
+	catalog      *catalog.Writer
+	transactions *transactions.Coordinator
+	guard        *binding.Guard
+	gateway      *gateway.Server
+	census       *censusTaker
+	sweepers     []*cluster.Sweeper
+	// loops each run in a goroutine, from when the broker has joined until the session ends. An error from one ends it.
+	loops []func(context.Context) error
+	// connections are the clients, peers and console requests that the session is serving.
+	connections *tasks.Group
+}
+
+// runSession checks the database, opens a session and serves until that ends. It calls serving once it takes clients.
+func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, serving func()) error {
+	starting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(shutdown, cancel)()
+
+	db, err := metadata.OpenMetered(starting, b.config.PostgresURL, b.metrics.Postgres)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	identity, err := db.Identity.Identity(starting)
+	if err != nil {
+		return err
+	}
+	guard, err := b.verifyDatabase(starting, db, identity, last)
+	if err != nil {
+		return err
+	}
+	if last.fenced {
+		b.config.Logger.Warn("this broker was fenced; it has dropped its state and opens a new session")
+		last.fenced = false
+	}
+	if err := b.applyClusterSecurity(starting, db); err != nil {
+		return err
+	}
+	peerAddress, err := b.peerAddress(starting, db)
+	if err != nil {
+		return err
+	}
+	lease, err := db.OpenSession(starting, metadata.Registration{
+		Place: b.place(), Addresses: b.addresses, PeerAddress: peerAddress, Lease: b.config.Lease,
+		Settings: b.config.sharedSettings(), RequireDurable: !b.config.TrustPostgresStorage,
+		NewestSerial: func(ctx context.Context) (model.BucketSerial, error) { return guard.Look(ctx, b.bucket) },
+	})
+	if err != nil {
+		return err
+	}
+	defer lease.Disconnect()
+
+	// Before it first serves from a bucket, a broker must be listed there, so that a copy of the database or a restore
+	// can find out that it is running. Later sessions do that in the background, to serve while the bucket is down.
+	first := last.guard == nil || last.guard.Marker != guard.Marker
+	if first {
+		err = b.askBucket(starting, func(ctx context.Context) error { return guard.Announce(ctx, b.bucket) })
+	}
+	if err == nil {
+		s := b.newSession(lease, db.Stores, identity, guard)
+		if !first {
+			s.loops = append(s.loops, func(ctx context.Context) error { return b.announceAgain(ctx, guard) })
+		}
+		err = b.serveSession(ctx, shutdown, s, last, serving)
+		last.guard, last.progress = guard, lease.Progress()
+	}
+	if !errors.Is(err, model.ErrFenced) {
+		endCtx, cancel := context.WithTimeout(ctx, statementTimeout)
+		defer cancel()
+		// Failing this, others fence the session when its lease has run out.
+		_ = lease.End(endCtx)
+	}
+	return err
+}
+
+// place identifies this broker across restarts, so that a restarted broker can recognize its earlier session.
+func (b *Broker) place() string {
+	// Without a host name, brokers on different machines only wait longer to join.
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%q %s", host, b.listeners[0].Addr())
+}
+
+// newSession builds the parts of a session, and gives each what it uses. It starts nothing.
+func (b *Broker) newSession(
+	lease *metadata.Session, stores metadata.Stores, identity model.Identity, guard *binding.Guard,
+) *session {
+	logger := b.config.Logger
+	s := &session{
+		lease: lease, stores: stores, guard: guard, member: cluster.NewMember(lease, logger),
+		connections: tasks.NewGroup(),
+	}
+	s.catalog = catalog.NewWriter(lease, b.bucket, guard)
+	s.catalog.Scratch = b.folder.Scratch
+	s.member.OnFence = b.metrics.Sessions.Fences.Inc
+	s.census = newCensusTaker(s.member, stores.Statistics, b.config.GCGrace, logger)
+	// The catalog's writer makes the guard's check.
+	checkBinding := func(ctx context.Context) error {
+		if err := s.catalog.BeforeDeletes(ctx, b.config.GCGrace); err != nil {
+			return err
+		}
+		return guard.BeforeDeletes(ctx, b.bucket, b.config.GCGrace)
+	}
+	beforeCheckpoint := func(ctx context.Context) error {
+		if err := s.catalog.BeforeCheckpoint(ctx); err != nil {
+			return err
+		}
+		return guard.Publish(ctx, b.bucket)
+	}
+	keys := segment.NewKeys(lease.ID())
+	s.log = tiering.New(tiering.Config{
+		Settings: b.config.Log, Member: s.member, Bucket: b.bucket, Keys: keys,
+		Folder: b.folder, Logger: logger, Metrics: b.metrics, BeforeCheckpoint: beforeCheckpoint,
+	})
+	groups := coordinator.New(s.member, b.config.Groups, logger)
+	s.transactions = transactions.New(s.member, s.log)
+	s.gateway = gateway.NewServer(gateway.Config{
+		Settings: b.config.Gateway, Security: b.security, Metrics: b.metrics,
+		Identity: identity, Member: s.member, Log: s.log, Groups: groups, Transactions: s.transactions, Logger: logger,
+	})
+	jobs := compaction.New(compaction.Config{
+		Session: lease, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch,
+		Busy: s.log.Busy, Metrics: b.metrics.Background,
+		CheckBinding: checkBinding, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace,
+		KeyBytes: b.config.CompactionMemory,
+	})
+	s.sweepers = []*cluster.Sweeper{s.member.SweepPartitions(s.log), s.member.SweepShards(groups)}
+	s.loops = []func(context.Context) error{
+		s.log.Run,
+		func(ctx context.Context) error { s.transactions.Run(ctx); return nil },
+		func(ctx context.Context) error { groups.Run(ctx); return nil },
+		jobs.Run,
+		func(ctx context.Context) error { return b.recordUsage(ctx, stores.Statistics, s.member.NodeID()) },
+		s.census.run,
+		s.gateway.EndDeletedUsers,
+		func(ctx context.Context) error { return s.catalog.Run(ctx, b.config.Log.CheckpointInterval, logger) },
+	}
+	return s
+}
+
+// serveSession joins the cluster, runs the session's loops and takes clients. It returns once the session has been
+// fenced, has failed or has shut down, and all its goroutines have stopped. alive ends only in a simulated crash.
+func (b *Broker) serveSession(alive, shutdown context.Context, s *session, last *lastSession, serving func()) error {
+	ctx, end := context.WithCancel(alive)
+	defer end()
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return s.member.Run(ctx) })
+	g.Go(func() error {
+		defer end()
+		defer s.connections.Stop()
+		defer b.session.Store(nil)
+		starting, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(shutdown, cancel)()
+		err := s.member.Join(starting)
+		if s.member.NodeID() != 0 {
+			// Other brokers now count on this one, so only shutDown can end it cleanly.
+			last.stopError = errStoppedOutOfTouch
+		}
+		if err != nil {
+			return err
+		}
+		for _, loop := range s.loops {
+			g.Go(func() error { return loop(ctx) })
+		}
+		for _, sweeper := range s.sweepers {
+			g.Go(func() error { sweeper.Run(ctx); return nil })
+		}
+		s.awaitFirstLoad(starting)
+		if starting.Err() == nil {
+			b.session.Store(s)
+			b.sessionBegan.Notify()
+			b.config.Logger.Info("serving", "node", s.member.NodeID(), "address", b.Address(), "session", s.member.ID())
+			b.warnOfSharedIP(s.member.View())
+			serving()
+			b.markReady()
+		}
+		<-starting.Done()
+		if ctx.Err() == nil {
+			last.stopError = b.shutDown(alive, ctx, s)
+		}
+		return nil
+	})
+	return g.Wait()
+}
+
+// awaitFirstLoad waits until the broker has loaded its share of the partitions and group shards, so that its
+// first clients need not retry.
+func (s *session) awaitFirstLoad(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, firstLoadTimeout)
+	defer cancel()
+	_ = s.member.AwaitLease(ctx)
+	for _, sweeper := range s.sweepers {
+		_ = sweeper.AwaitPlaced(ctx)
+	}
+	_ = s.log.AwaitLoaded(ctx)
+}
