@@ -16,6 +16,7 @@ const (
 
 var pools [bits.UintSize << stepBits]sync.Pool
 
+// classOf returns which pool serves slices of that size, and the capacity of the slices in it.
 func classOf(size int) (class, capacity int) {
 	shift := bits.Len(uint(size-1)) - 1 - stepBits
 	steps := (size-1)>>shift + 1

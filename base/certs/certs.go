@@ -32,7 +32,7 @@ type Source struct {
 	mu           sync.Mutex
 	checkedAt    time.Time
 	contents     [][]byte
-	complaint    string
+	lastError    string
 	open, mutual *tls.Config
 }
 
@@ -56,19 +56,19 @@ func (s *Source) Server(mutual bool) *tls.Config {
 	}}
 }
 
-// reload keeps what it has while the files are unusable, as they are between
-// the writing of a certificate and of its key.
+// reload reads the files again, at most once a checkInterval. It keeps the old settings while the files are unusable,
+// as they are between the writing of a certificate and of its key.
 func (s *Source) reload() {
 	if time.Since(s.checkedAt) < checkInterval {
 		return
 	}
 	s.checkedAt = time.Now()
 	switch changed, err := s.load(); {
-	case err != nil && err.Error() != s.complaint:
-		s.complaint = err.Error()
+	case err != nil && err.Error() != s.lastError:
+		s.lastError = err.Error()
 		s.logger.Warn("cannot reload the TLS files, so the old certificates stay in use", "error", err)
 	case changed:
-		s.complaint = ""
+		s.lastError = ""
 		s.logger.Info("reloaded the TLS files", "expires", s.open.Certificates[0].Leaf.NotAfter)
 	}
 }
@@ -91,7 +91,8 @@ func (s *Source) load() (changed bool, err error) {
 	for i, path := range s.files.Certs {
 		pair, err := tls.X509KeyPair(contents[i], contents[len(s.files.Certs)+i])
 		if err != nil {
-			return false, fmt.Errorf("%s and %s must be a PEM certificate and its unencrypted key (%w)", path, s.files.Keys[i], err)
+			return false, fmt.Errorf("%s and %s must be a PEM certificate and its unencrypted key (%w)", path,
+				s.files.Keys[i], err)
 		}
 		open.Certificates = append(open.Certificates, pair)
 	}

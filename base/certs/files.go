@@ -23,7 +23,8 @@ func ReadText(path string) ([]byte, error) {
 }
 
 func readText(input io.Reader, name string) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	decoded := transform.NewReader(input, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
 	if len(text) > maxFileBytes {
 		return nil, fmt.Errorf("%s is larger than %d bytes", name, maxFileBytes)
 	}
@@ -42,7 +43,8 @@ func ReadSecret(input io.Reader, name string) (string, error) {
 	}
 	// Neither guess is safe: the space may be part of the secret, or left by an editor or by cmd's echo.
 	if secret != strings.TrimSpace(secret) {
-		return "", fmt.Errorf("the secret in %s begins or ends with a space; remove it, or give the secret in its variable", name)
+		return "", fmt.Errorf("the secret in %s begins or ends with a space; remove it, or give the secret in its "+
+			"variable", name)
 	}
 	return secret, nil
 }

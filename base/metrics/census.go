@@ -12,11 +12,11 @@ const MaxLags = 1000
 
 const maxGroupLabelBytes = 200
 
-// Census is what only Postgres knows of the whole cluster.
+// Census is the metrics of the whole cluster, such as consumer lag. They are read from Postgres, by one broker.
 type Census struct {
 	// Failed says that there are no figures.
 	Failed bool
-	// Lags are the largest, and OtherLag the sum of the rest, of which there are OtherLags.
+	// Lags are the MaxLags largest lags. OtherLags is the number of the remaining ones, and OtherLag their sum.
 	Lags                []Lag
 	OtherLags, OtherLag int64
 
@@ -25,7 +25,7 @@ type Census struct {
 
 // Lag is how many offsets a group is behind in a topic.
 type Lag struct {
-	// Group is any bytes.
+	// Group is a group id, which need not be valid UTF-8.
 	Group, Topic string
 	Offsets      int64
 }
@@ -34,13 +34,17 @@ type censusGauges struct{ success, lag, compaction, garbage, stored sampled }
 
 func newCensusGauges(s section) censusGauges {
 	return censusGauges{
-		success: s.sampledGauge("varve_census_success", "1 if the broker that reports these figures has them, and 0 if Postgres has not given them in time."),
+		success: s.sampledGauge("varve_census_success",
+			"1 if the broker that reports these figures has them, and 0 if Postgres has not given them in time."),
 		lag: s.sampledGauge("varve_consumer_lag_offsets",
 			"Offsets between a group's commits and the ends of the logs, summed over the topic's partitions "+
 				"in which it has committed. Deleted records are left out.", "group", "topic"),
-		compaction: s.sampledGauge("varve_compaction_backlog_partitions", "Partitions that are due to be merged, trimmed or compacted."),
-		garbage:    s.sampledGauge("varve_overdue_garbage_objects", "Objects that have waited out --gc-grace and are not deleted yet."),
-		stored:     s.sampledGauge("varve_stored_bytes", "Bytes of the objects that hold segments. Indexes, the journal and garbage are left out."),
+		compaction: s.sampledGauge("varve_compaction_backlog_partitions",
+			"Partitions that are due to be merged, trimmed or compacted."),
+		garbage: s.sampledGauge("varve_overdue_garbage_objects",
+			"Objects that have waited out --gc-grace and are not deleted yet."),
+		stored: s.sampledGauge("varve_stored_bytes",
+			"Bytes of the objects that hold segments. Indexes, the journal and garbage are left out."),
 	}
 }
 
@@ -70,7 +74,7 @@ func (g censusGauges) sample(emit emitter, census *Census, names Names) {
 	}
 }
 
-// groupLabel cuts a name that is too long or is not UTF-8, and adds a hash of it.
+// groupLabel shortens a name that is too long or is not UTF-8, and adds a hash of it.
 func groupLabel(group string) string {
 	if len(group) <= maxGroupLabelBytes && utf8.ValidString(group) {
 		return group

@@ -18,7 +18,8 @@ type section struct {
 }
 
 func (s section) define(kind, name, help string, labels []string) {
-	s.set.definitions = append(s.set.definitions, Definition{Section: s.title, Name: name, Type: kind, Help: help, Labels: labels})
+	s.set.definitions = append(s.set.definitions,
+		Definition{Section: s.title, Name: name, Type: kind, Help: help, Labels: labels})
 }
 
 func (s section) counters(name, help string, labels ...string) *prometheus.CounterVec {

@@ -1,8 +1,8 @@
 // Package metrics defines every metric of a broker, and serves them to
 // Prometheus. The parts of a broker count into a Set, which outlives their session.
 //
-// Label values are constants, or else are capped. Those of the produce and fetch
-// paths are resolved beforehand, so that counting there is an atomic addition.
+// The number of series is bounded: a label's values are constants, or there is a cap on how many there are. The produce
+// and fetch paths look their counters up beforehand, so that counting there is one atomic addition.
 package metrics
 
 import (
@@ -98,8 +98,9 @@ type Totals struct {
 func (s *Set) Totals() Totals {
 	traffic := s.Topics.total()
 	return Totals{
-		ProducedBytes: traffic.producedBytes, ProducedRecords: traffic.producedRecords, FetchedBytes: traffic.fetchedBytes,
-		BucketPuts: s.Bucket.requests[Put].Load(), BucketGets: s.Bucket.requests[Get].Load(),
+		ProducedBytes: traffic.producedBytes, ProducedRecords: traffic.producedRecords,
+		FetchedBytes: traffic.fetchedBytes,
+		BucketPuts:   s.Bucket.requests[Put].Load(), BucketGets: s.Bucket.requests[Get].Load(),
 		BucketLists: s.Bucket.requests[List].Load(), BucketDeletes: s.Bucket.requests[Delete].Load(),
 	}
 }

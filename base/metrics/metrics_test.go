@@ -57,7 +57,8 @@ func TestTopicsPastTheCapShareASeries(t *testing.T) {
 		set.Topics.Of(fmt.Sprint("idle-", i))
 		set.Topics.Of(fmt.Sprint("early-", i)).Produced(10, 1)
 	}
-	if samples := scrape(t, set); len(samples.Select(name)) != metrics.MaxTopics || samples.Sum(name, "topic", metrics.Other) != 0 {
+	if samples := scrape(t, set); len(samples.Select(name)) != metrics.MaxTopics || samples.Sum(name, "topic",
+		metrics.Other) != 0 {
 		t.Fatalf("%d busy topics have %d series", metrics.MaxTopics, len(samples.Select(name)))
 	}
 	set.Topics.Of("late-1").Produced(1, 1)
@@ -85,12 +86,18 @@ func TestTotals(t *testing.T) {
 	set.Topics.Of("a").Produced(100, 2)
 	set.Topics.Of("b").Produced(20, 1)
 	set.Topics.Of("b").Fetched(7)
-	for op, times := range map[metrics.Operation]int{metrics.Put: 1, metrics.Get: 2, metrics.List: 3, metrics.Delete: 4} {
+	for op, times := range map[metrics.Operation]int{
+		metrics.Put: 1, metrics.Get: 2, metrics.List: 3,
+		metrics.Delete: 4,
+	} {
 		for range times {
 			set.Bucket.Attempted(op, time.Millisecond, false)
 		}
 	}
-	want := metrics.Totals{ProducedBytes: 120, ProducedRecords: 3, FetchedBytes: 7, BucketPuts: 1, BucketGets: 2, BucketLists: 3, BucketDeletes: 4}
+	want := metrics.Totals{
+		ProducedBytes: 120, ProducedRecords: 3, FetchedBytes: 7, BucketPuts: 1, BucketGets: 2,
+		BucketLists: 3, BucketDeletes: 4,
+	}
 	if got := set.Totals(); got != want {
 		t.Errorf("the totals are %+v, want %+v", got, want)
 	}

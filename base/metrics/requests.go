@@ -16,12 +16,16 @@ type Requests struct {
 func newRequests(s section) *Requests {
 	return &Requests{
 		answered: s.counters("varve_requests_total",
-			"Kafka requests that this broker served. One that was passed on counts at the broker that served it.", "api"),
+			"Kafka requests that this broker served. One that was passed on counts at the broker that served it.",
+			"api"),
 		errors: s.counters("varve_request_errors_total",
-			"Requests whose answer holds an error, by Kafka's name for the first one. CLOSED means that the broker closed the connection instead.", "api", "error"),
+			"Requests whose answer holds an error, by Kafka's name for the first one. CLOSED means that the broker "+
+				"closed the connection instead.", "api", "error"),
 		duration: s.latencies("varve_request_duration_seconds",
-			"Time from a request's last byte until its answer is ready. It includes the waits that Fetch, JoinGroup and SyncGroup ask for.", "api"),
-		forwarded: s.counters("varve_forwarded_requests_total", "Requests that this broker passed to another at the same address.", "api"),
+			"Time from a request's last byte until its answer is ready. It includes the waits that Fetch, "+
+				"JoinGroup and SyncGroup ask for.", "api"),
+		forwarded: s.counters("varve_forwarded_requests_total",
+			"Requests that this broker passed to another at the same address.", "api"),
 	}
 }
 
@@ -66,15 +70,20 @@ type Clients struct {
 }
 
 func newClients(s section) *Clients {
-	connections := s.gauges("varve_connections", "Open connections. The kind is client, or peer for those from other brokers.", "kind")
+	connections := s.gauges("varve_connections",
+		"Open connections. The kind is client, or peer for those from other brokers.", "kind")
 	return &Clients{
-		Connections:       connections.WithLabelValues("client"),
-		PeerConnections:   connections.WithLabelValues("peer"),
-		MaxConnections:    s.gauges("varve_max_connections", "The value of --max-connections, which holds for each kind.").WithLabelValues(),
-		limitHits:         s.counters("varve_limit_hits_total", "Times that a client passed a limit, by the limit's name in the log.", "limit"),
-		LoginFailures:     s.counter("varve_login_failures_total", "Connections on which a SASL login failed."),
-		HandshakeFailures: s.counter("varve_tls_handshake_failures_total", "Client connections on which the TLS handshake failed."),
-		Denials:           s.counter("varve_acl_denials_total", "Resources that a request named and no ACL allowed it."),
+		Connections:     connections.WithLabelValues("client"),
+		PeerConnections: connections.WithLabelValues("peer"),
+		MaxConnections: s.gauges("varve_max_connections",
+			"The value of --max-connections, which holds for each kind.").WithLabelValues(),
+		limitHits: s.counters("varve_limit_hits_total",
+			"Times that a client passed a limit, by the limit's name in the log.", "limit"),
+		LoginFailures: s.counter("varve_login_failures_total", "Connections on which a SASL login failed."),
+		HandshakeFailures: s.counter("varve_tls_handshake_failures_total",
+			"Client connections on which the TLS handshake failed."),
+		Denials: s.counter("varve_acl_denials_total",
+			"Resources that a request named and no ACL allowed it."),
 	}
 }
 

@@ -13,9 +13,12 @@ type Sessions struct{ LeaderMoves, Fences, Lost prometheus.Counter }
 
 func newSessions(s section) *Sessions {
 	return &Sessions{
-		LeaderMoves: s.counter("varve_leader_moves_total", "Partitions that this broker took over from another session, after a release or a fence."),
-		Fences:      s.counter("varve_fences_total", "Sessions of other brokers that this broker fenced because their lease had run out."),
-		Lost:        s.counter("varve_sessions_lost_total", "Times that this broker found itself fenced, and dropped its state."),
+		LeaderMoves: s.counter("varve_leader_moves_total",
+			"Partitions that this broker took over from another session, after a release or a fence."),
+		Fences: s.counter("varve_fences_total",
+			"Sessions of other brokers that this broker fenced because their lease had run out."),
+		Lost: s.counter("varve_sessions_lost_total",
+			"Times that this broker found itself fenced, and dropped its state."),
 	}
 }
 
@@ -49,12 +52,17 @@ func newStateGauges(s section) stateGauges {
 		ready:   s.sampledGauge("varve_ready", "1 if /readyz succeeds, and otherwise 0."),
 		brokers: s.sampledGauge("varve_brokers", "Brokers in the cluster, as this broker last saw it."),
 		partitions: s.sampledGauge("varve_partitions",
-			"Partitions that this broker leads. The state is serving, loading, or stopped if the log could not be rebuilt.", "state"),
-		leaderless: s.sampledGauge("varve_leaderless_partitions", "Partitions of the whole cluster that have no leader, as this broker last saw it."),
-		bytes:      s.sampledGauge("varve_uncheckpointed_bytes", "Bytes that are in the journal and not yet in a segment. A takeover would replay them."),
-		age:        s.sampledGauge("varve_uncheckpointed_age_seconds", "How long the oldest of those bytes has waited on this broker."),
-		backlog:    s.sampledGauge("varve_uncheckpointed_budget_ratio", "How near those bytes are to their budget. Large requests wait from 0.875, and all from 1."),
-		interval:   s.sampledGauge("varve_checkpoint_interval_seconds", "The value of --checkpoint-interval."),
+			"Partitions that this broker leads. The state is serving, loading, or stopped if the log could not be "+
+				"rebuilt.", "state"),
+		leaderless: s.sampledGauge("varve_leaderless_partitions",
+			"Partitions of the whole cluster that have no leader, as this broker last saw it."),
+		bytes: s.sampledGauge("varve_uncheckpointed_bytes",
+			"Bytes that are in the journal and not yet in a segment. A takeover would replay them."),
+		age: s.sampledGauge("varve_uncheckpointed_age_seconds",
+			"How long the oldest of those bytes has waited on this broker."),
+		backlog: s.sampledGauge("varve_uncheckpointed_budget_ratio",
+			"How near those bytes are to their budget. Large requests wait from 0.875, and all from 1."),
+		interval: s.sampledGauge("varve_checkpoint_interval_seconds", "The value of --checkpoint-interval."),
 	}
 }
 

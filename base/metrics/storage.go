@@ -23,19 +23,24 @@ type Route struct {
 
 func newLog(s section) *Log {
 	flushes := s.counters("varve_journal_flushes_total",
-		"Journal flushes that committed. The route is inline if their bytes went into Postgres, and otherwise bucket.", "route")
+		"Journal flushes that committed. The route is inline if their bytes went into Postgres, and otherwise bucket.",
+		"route")
 	bytes := s.counters("varve_journal_bytes_total", "Bytes of the batches in those flushes.", "route")
-	duration := s.latencies("varve_journal_flush_duration_seconds", "Time from a flush's first batch until its commit.", "route")
+	duration := s.latencies("varve_journal_flush_duration_seconds", "Time from a flush's first batch until its commit.",
+		"route")
 	route := func(name string) Route {
 		return Route{flushes.WithLabelValues(name), bytes.WithLabelValues(name), duration.WithLabelValues(name)}
 	}
 	lookups := s.counters("varve_cache_lookups_total",
-		"Blocks of the bucket that fetches needed. The result is hit if the block was in memory, and miss if it had yet to arrive.", "result")
+		"Blocks of the bucket that fetches needed. The result is hit if the block was in memory, and miss if it "+
+			"had yet to arrive.", "result")
 	return &Log{
 		Inline: route("inline"), Uploaded: route("bucket"),
 		CacheHits: lookups.WithLabelValues("hit"), CacheMisses: lookups.WithLabelValues("miss"),
-		ReadFailures:       s.counter("varve_read_failures_total", "Reads of a partition that failed on the local disk, the bucket or Postgres, or found damage."),
-		CheckpointDuration: s.latencies("varve_checkpoint_duration_seconds", "Time that each successful checkpoint took.").WithLabelValues(),
+		ReadFailures: s.counter("varve_read_failures_total",
+			"Reads of a partition that failed on the local disk, the bucket or Postgres, or found damage."),
+		CheckpointDuration: s.latencies("varve_checkpoint_duration_seconds",
+			"Time that each successful checkpoint took.").WithLabelValues(),
 		CheckpointFailures: s.counter("varve_checkpoint_failures_total", "Checkpoints that failed."),
 	}
 }
@@ -70,10 +75,15 @@ type Bucket struct {
 
 func newBucket(s section) *Bucket {
 	requests := s.sampledCounter("varve_bucket_requests_total",
-		"Requests to the bucket. Each retry counts, and so does each page of a listing. The operation is put, get, list or delete.", "operation")
-	errors := s.counters("varve_bucket_errors_total", "Requests that failed. A missing object is no failure, nor is a request that the broker no longer needed.", "operation")
-	bytes := s.counters("varve_bucket_bytes_total", "Bytes of objects that were stored (put) or received (get).", "operation")
-	duration := s.latencies("varve_bucket_request_duration_seconds", "Time that each request took, to its last byte.", "operation")
+		"Requests to the bucket. Each retry counts, and so does each page of a listing. The operation is put, get, "+
+			"list or delete.", "operation")
+	errors := s.counters("varve_bucket_errors_total",
+		"Requests that failed. A missing object is no failure, nor is a request that the broker no longer needed.",
+		"operation")
+	bytes := s.counters("varve_bucket_bytes_total", "Bytes of objects that were stored (put) or received (get).",
+		"operation")
+	duration := s.latencies("varve_bucket_request_duration_seconds", "Time that each request took, to its last byte.",
+		"operation")
 	b := new(Bucket)
 	for op, name := range operationNames {
 		b.errors[op], b.duration[op] = errors.WithLabelValues(name), duration.WithLabelValues(name)
@@ -112,8 +122,10 @@ type Statements struct {
 
 func newPostgres(s section) Postgres {
 	duration := s.latencies("varve_postgres_statement_duration_seconds",
-		"Time that each statement, or batch of them, took once it had a connection. The purpose is journal (the commits that producers wait for), lease or other.", "purpose")
-	errors := s.counters("varve_postgres_errors_total", "Statements that failed, or could get no connection.", "purpose")
+		"Time that each statement, or batch of them, took once it had a connection. The purpose is journal (the "+
+			"commits that producers wait for), lease or other.", "purpose")
+	errors := s.counters("varve_postgres_errors_total", "Statements that failed, or could get no connection.",
+		"purpose")
 	of := func(purpose string) *Statements {
 		return &Statements{Duration: duration.WithLabelValues(purpose), Errors: errors.WithLabelValues(purpose)}
 	}
@@ -126,7 +138,8 @@ type Background struct{ runs, failures *prometheus.CounterVec }
 func newBackground(s section) *Background {
 	return &Background{
 		runs: s.counters("varve_task_runs_total",
-			"Sweeps that ended, whether or not they found work. The task is retention, compaction, garbage_collection or orphan_sweep.", "task"),
+			"Sweeps that ended, whether or not they found work. The task is retention, compaction, "+
+				"garbage_collection or orphan_sweep.", "task"),
 		failures: s.counters("varve_task_failures_total", "Sweeps that ended with an error.", "task"),
 	}
 }

@@ -8,7 +8,8 @@ import (
 // MaxTopics is how many topics get series of their own on one broker.
 const MaxTopics = 1000
 
-// Other is the label of what is past a cap. No topic can have this name.
+// Other is the label under which topics or groups are added up once MaxTopics or MaxLags is reached. No topic can have
+// this name.
 const Other = "(other)"
 
 // Topic counts the traffic of one topic's partitions on this broker.
@@ -18,8 +19,8 @@ type Topic struct {
 	listing listing
 }
 
-// listing is decided once, at the first scrape after a topic's first traffic, so
-// that idle topics take no series and no counter ever falls.
+// listing says whether a topic has series of its own or is counted under Other. It is decided once, at the first scrape
+// after the topic's first traffic, so that idle topics take no series and no counter ever falls.
 type listing int
 
 const (
@@ -72,9 +73,12 @@ func newTopics(s section) *Topics {
 	return &Topics{
 		topics: map[string]*Topic{},
 		inAll: trafficCounters{
-			s.sampledCounter("varve_produced_bytes_total", "Bytes of the batches that were given offsets here, compressed as they were sent. Duplicates and refused batches are left out."),
+			s.sampledCounter("varve_produced_bytes_total",
+				"Bytes of the batches that were given offsets here, compressed as they were sent. Duplicates and "+
+					"refused batches are left out."),
 			s.sampledCounter("varve_produced_records_total", "Records in those batches."),
-			s.sampledCounter("varve_fetched_bytes_total", "Bytes of the batches that were read here for Fetch requests."),
+			s.sampledCounter("varve_fetched_bytes_total",
+				"Bytes of the batches that were read here for Fetch requests."),
 		},
 		byTopic: trafficCounters{
 			s.sampledCounter("varve_topic_produced_bytes_total", "Produced bytes, by topic.", "topic"),

@@ -68,7 +68,8 @@ func (f *folder) open(ctx context.Context) (err error) {
 	if err := f.makeSocketDir(); err != nil {
 		return err
 	}
-	f.log, err = os.OpenFile(filepath.Join(f.dir, "postgres.log"), os.O_CREATE|os.O_WRONLY|os.O_TRUNC|os.O_APPEND, 0o600)
+	f.log, err = os.OpenFile(filepath.Join(f.dir, "postgres.log"), os.O_CREATE|os.O_WRONLY|os.O_TRUNC|os.O_APPEND,
+		0o600)
 	return err
 }
 
@@ -141,12 +142,13 @@ func (f *folder) majorVersion() (int, error) {
 	digits, _, _ := strings.Cut(strings.TrimSpace(string(text)), ".")
 	major, err := strconv.Atoi(digits)
 	if readErr != nil || err != nil || major <= 0 {
-		return 0, fmt.Errorf("%s has no readable PG_VERSION, so it is not Postgres data; move it away, or use another data folder", f.data())
+		return 0, fmt.Errorf("%s has no readable PG_VERSION, so it is not Postgres data; move it away, or use "+
+			"another data folder", f.data())
 	}
 	return major, nil
 }
 
-// logTail returns Postgres's last words, on one line.
+// logTail returns the end of Postgres's log, on one line.
 func (f *folder) logTail() string {
 	const lines = 3
 	text, err := os.ReadFile(f.log.Name())

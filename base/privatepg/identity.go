@@ -49,7 +49,8 @@ func chooseIdentity(ways []identity, bin, dir string) (identity, error) {
 		}
 		failures = append(failures, fmt.Errorf("%s: %w %s", way.name, err, bytes.TrimSpace(output.Bytes())))
 	}
-	return identity{}, fmt.Errorf("cannot run the Postgres in %s; install the system's own, and run as an ordinary user: %w",
+	return identity{}, fmt.Errorf("cannot run the Postgres in %s; install the system's own, and run as an ordinary "+
+		"user: %w",
 		bin, errors.Join(failures...))
 }
 

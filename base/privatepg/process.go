@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// gateScript holds a program back until its watchdog runs.
-	gateScript = `read go && exec "$@" </dev/null`
-	// watchdogScript ends a process group if its input closes without a word, which the kernel
+	// waitScript holds a program back until its watchdog runs.
+	waitScript = `read go && exec "$@" </dev/null`
+	// watchdogScript ends a process group if its input closes with nothing written, which the kernel
 	// sees to when Varve dies. Unlike a parent-death signal, this works on macOS too.
 	watchdogScript = `read dismissed || kill -s QUIT -- "-$1"`
 )
@@ -33,13 +33,13 @@ type process struct {
 // spawn starts a program and its watchdog. Each gets a process group of its own, so that Ctrl-C
 // reaches Varve alone, which still needs Postgres while it shuts down.
 func spawn(f *folder, as identity, program string, args ...string) (*process, error) {
-	cmd := exec.Command("/bin/sh", append([]string{"-c", gateScript, "sh", program}, args...)...)
+	cmd := exec.Command("/bin/sh", append([]string{"-c", waitScript, "sh", program}, args...)...)
 	cmd.Dir = f.dir
 	cmd.Env = environment()
 	cmd.Stdout, cmd.Stderr = f.log, f.log
 	cmd.ExtraFiles = []*os.File{f.serverLock}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	gate, err := cmd.StdinPipe()
+	start, err := cmd.StdinPipe()
 	if err == nil {
 		err = as.start(cmd)
 	}
@@ -54,10 +54,10 @@ func spawn(f *folder, as identity, program string, args ...string) (*process, er
 		err = watchdog.Start()
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("watch %s: %w", program, err), gate.Close(), cmd.Wait())
+		return nil, errors.Join(fmt.Errorf("watch %s: %w", program, err), start.Close(), cmd.Wait())
 	}
 	// A write to either shell fails only if that shell is gone, which Wait reports.
-	_, _ = io.WriteString(gate, "\n")
+	_, _ = io.WriteString(start, "\n")
 
 	p := &process{cmd: cmd, done: make(chan struct{})}
 	go func() {

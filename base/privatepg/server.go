@@ -149,7 +149,8 @@ func (s *Server) awaitReady(ctx context.Context) error {
 	const statusLine = 7
 	for {
 		text, _ := os.ReadFile(s.folder.pidFile()) // Missing until Postgres has written it.
-		if lines := strings.Split(string(text), "\n"); len(lines) > statusLine && strings.HasPrefix(lines[statusLine], "ready") {
+		if lines := strings.Split(string(text), "\n"); len(lines) > statusLine && strings.HasPrefix(lines[statusLine],
+			"ready") {
 			return nil
 		}
 		select {

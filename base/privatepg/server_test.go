@@ -170,10 +170,14 @@ func TestSurvivesKills(t *testing.T) {
 
 func TestLeavesOtherDataAlone(t *testing.T) {
 	t.Parallel()
-	for version, reason := range map[string]string{"9.6\n": "data of Postgres 9", "99\n": "data of Postgres 99", "": "not Postgres data"} {
+	for version, reason := range map[string]string{
+		"9.6\n": "data of Postgres 9", "99\n": "data of Postgres 99",
+		"": "not Postgres data",
+	} {
 		dir := t.TempDir()
 		marker := filepath.Join(dir, "data", "PG_VERSION")
-		if err := errors.Join(os.Mkdir(filepath.Dir(marker), 0o700), os.WriteFile(marker, []byte(version), 0o600)); err != nil {
+		if err := errors.Join(os.Mkdir(filepath.Dir(marker), 0o700),
+			os.WriteFile(marker, []byte(version), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		_, err := Start(t.Context(), quick(dir))

@@ -34,7 +34,8 @@ func (c *Group) Go(work func(ctx context.Context)) bool {
 	return !c.closed
 }
 
-// Run is Go in the caller's own goroutine: it returns when work does.
+// Run calls work in the caller's own goroutine, and counts it as part of the group. It reports false, without calling
+// work, if the group is stopping.
 func (c *Group) Run(work func(ctx context.Context)) bool {
 	c.mu.RLock()
 	started := !c.closed

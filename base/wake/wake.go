@@ -1,4 +1,5 @@
-// Package wake has the ways in which one goroutine tells others to look again.
+// Package wake has the signals by which one goroutine tells others that some shared state has changed. A signal carries
+// no data: whoever is woken reads the state again.
 package wake
 
 import (

@@ -5,7 +5,8 @@ import (
 	"sync/atomic"
 )
 
-// Watcher is a Signal that many lists of Watchers can notify, and that leaves them all in one step.
+// Watcher is a Signal that can be on many lists of Watchers at once, as a Fetch is that waits for any of its
+// partitions. One call of Stop takes it off them all.
 type Watcher struct {
 	Signal
 	stopped atomic.Bool
@@ -17,8 +18,8 @@ func NewWatcher() *Watcher { return &Watcher{Signal: NewSignal()} }
 // Stop ends the notifications. Each list drops the watcher when it next needs the place.
 func (w *Watcher) Stop() { w.stopped.Store(true) }
 
-// Watchers is a list that thousands can join and leave many times a second. Its owner must lock it. The zero value is
-// empty.
+// Watchers is a list of watchers that stays cheap when thousands join and leave it many times a second. It has no lock
+// of its own. The zero value is an empty list.
 type Watchers struct{ list []*Watcher }
 
 // Add has w notified until it stops.
