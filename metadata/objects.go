@@ -45,6 +45,18 @@ func (s GarbageStore) QueueGarbage(ctx context.Context, keys []string) error {
 	return nil
 }
 
+// AbandonObjects queues for deletion the data and index objects of uploads that the caller will never commit. It goes
+// on for a few seconds even if ctx has ended. If it fails, the orphan sweep finds the objects later.
+func (s GarbageStore) AbandonObjects(ctx context.Context, objects ...model.Object) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	var keys []string
+	for _, o := range objects {
+		keys = append(keys, o.Key, o.IndexKey)
+	}
+	_ = s.QueueGarbage(ctx, keys)
+}
+
 // ClaimGarbage returns up to limit keys that have waited for grace, and for the
 // grace of every other broker, and hides them from other brokers for hold.
 func (s GarbageStore) ClaimGarbage(ctx context.Context, grace, hold time.Duration, limit int) ([]string, error) {

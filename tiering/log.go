@@ -89,7 +89,7 @@ func New(config Config) *Log {
 		member:      config.Member,
 		bucketState: outage.NewReporter(config.Logger, "bucket"),
 		hot:         hot.NewStore(config.Folder, config.DiskBytes, outage.NewReporter(config.Logger, "local disk")),
-		cold:        cold.NewReader(config.Member.Session().Database, config.Bucket, config.CacheBytes, config.Metrics.Log),
+		cold:        cold.NewReader(config.Member.Session().Segments, config.Bucket, config.CacheBytes, config.Metrics.Log),
 		loads:       tasks.NewGroup(),
 		checkpoints: checkpointState{turn: make(chan struct{}, 1), wake: wake.NewSignal()},
 		partitions:  map[int64]*Partition{},

@@ -23,6 +23,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"iter"
 	"math"
 )
 
@@ -154,6 +155,15 @@ func Next(data []byte) (b Batch, rest []byte, err error) {
 		return nil, data, fmt.Errorf("%w: magic byte is %d, not %d", ErrCorrupt, data[magicAt], magic)
 	}
 	return Batch(data[:size:size]), data[size:], nil
+}
+
+// Batches yields the batches of data, which must have passed VerifyRun.
+func Batches(data []byte) iter.Seq[Batch] {
+	return func(yield func(Batch) bool) {
+		for b, rest, err := Next(data); err == nil && yield(b); {
+			b, rest, err = Next(rest)
+		}
+	}
 }
 
 // VerifyRun checks that data is whole batches with good CRCs, whose offsets ascend within

@@ -16,8 +16,8 @@ import (
 const (
 	maxAheadBlocks = 64
 	maxAheadBytes  = 32 << 20
-	// Once a window has this many blocks, neighbours share a GET. That costs the
-	// store and the broker less for each byte, and the owner fewer requests.
+	// Once a window has this many blocks, neighbours share a GET. That takes less CPU for each byte, and
+	// fewer billed requests.
 	longGetsFrom = 16
 	maxGetBytes  = 4 << 20
 	// A partition counts as being replayed for this long after a read.
@@ -32,6 +32,7 @@ type replays struct {
 	prunedAt time.Time
 }
 
+// note records a read of the partition, and returns how many partitions are being replayed.
 func (r *replays) note(partition int64) int {
 	now := time.Now()
 	r.mu.Lock()
@@ -47,26 +48,27 @@ func (r *replays) note(partition int64) int {
 	return len(r.lastRead)
 }
 
-// readAhead loads the blocks of rest when a reader first reaches the one before
-// them. The window grows fourfold for as long as readers use what it loaded, and all
-// windows together stay within half of the cache.
+// readAhead starts to load the first blocks of rest, when a reader first reaches the block before them. Those blocks
+// are the window. It grows fourfold each time that a reader reaches a block of the last window, and the windows of all
+// partitions together stay within half of the cache.
 func (r *Reader) readAhead(reached *entry[[]byte], rest Span) {
 	if rest.Base >= rest.End || reached.touched.Swap(true) {
 		return
 	}
-	blocks := min(max(4*reached.ahead, 2), maxAheadBlocks)
+	blocks := min(max(4*reached.window, 2), maxAheadBlocks)
 	bytes := min(maxAheadBytes, r.blocks.budget/2/int64(r.replays.note(rest.Partition)))
 	r.loads.Go(func(ctx context.Context) { r.loadWindow(ctx, rest, blocks, bytes) })
 }
 
-// loadWindow gives up on an error, which a reader will meet for itself.
+// loadWindow starts to load the first blocks of rest, up to window blocks and up to bytes. It gives up on an error,
+// which a reader will meet for itself.
 func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes int64) {
 	getBytes := int64(0)
 	if window >= longGetsFrom {
 		getBytes = min(maxGetBytes, bytes/4)
 	}
 	for left := window; rest.Base < rest.End; {
-		rows, err := r.rows.from(ctx, rest.Partition, rest.Base)
+		rows, err := r.rowsFrom(ctx, rest.Partition, rest.Base)
 		if err != nil {
 			return
 		}
@@ -91,7 +93,7 @@ func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes in
 			run := blocks[:1]
 			if !r.blocks.holds(place{rows[0].ObjectKey, blocks[0].Position}) {
 				run = r.missing(rows[0], blocks, getBytes)
-				// The window will soon have room for all of it.
+				// A run is loaded whole or not at all. The window moves on with the reader, and will soon cover it.
 				if left, bytes = left-len(run[1:]), bytes-sizeOf(run[1:]); left < 0 || bytes < 0 {
 					return
 				}
@@ -106,8 +108,8 @@ func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes in
 // missing returns the first of blocks, and those after it that are not cached
 // either and fit in one GET with it.
 func (r *Reader) missing(row model.Segment, blocks []segment.Block, getBytes int64) []segment.Block {
-	n := 1
-	for n < min(len(blocks), longGetsFrom/2) && sizeOf(blocks[:n+1]) <= getBytes && !r.blocks.holds(place{row.ObjectKey, blocks[n].Position}) {
+	n, most := 1, min(len(blocks), longGetsFrom/2)
+	for n < most && sizeOf(blocks[:n+1]) <= getBytes && !r.blocks.holds(place{row.ObjectKey, blocks[n].Position}) {
 		n++
 	}
 	return blocks[:n]
@@ -134,15 +136,19 @@ func (r *Reader) loadRun(row model.Segment, run []segment.Block, window int) {
 		for i, b := range run {
 			pieces[i] = bufpool.Get(int(b.Size))
 		}
-		return r.getInto(ctx, row.ObjectKey, run[0].Position, pieces...)
+		return r.bucket.readPieces(ctx, row.ObjectKey, pieces, run[0].Position)
 	}
 	for i, b := range run {
-		r.blockFrom(row, b, window, func(ctx context.Context) ([]byte, error) {
+		r.blockThrough(row, b, window, func(ctx context.Context) ([]byte, error) {
 			once.Do(func() { failure = getAll(ctx) })
-			if errors.Is(failure, bucket.ErrShort) && len(run) > 1 {
-				return r.get(ctx, row.ObjectKey, b.Position, b.Size)
+			switch {
+			case failure == nil:
+				return segment.VerifyBlock(row, b, pieces[i])
+			case errors.Is(failure, bucket.ErrShort) && len(run) > 1:
+				// The object has lost its end, and this block may lie before that.
+				return segment.ReadBlock(ctx, r.bucket, row, b)
 			}
-			return pieces[i], failure
+			return nil, failure
 		}).release()
 	}
 }

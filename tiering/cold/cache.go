@@ -21,17 +21,21 @@ type place struct {
 	position int64
 }
 
+// loader fetches the value of a new entry.
+type loader[V any] func(context.Context) (V, error)
+
+// entry is a cached value, which may still be loading.
 type entry[V any] struct {
 	cost   int64
 	loaded chan struct{}
 	value  V
 	err    error
-	// ahead is how many blocks the read-ahead that loaded this one spanned, and
-	// touched says that a reader has reached it.
-	ahead   int
+	// window is the size in blocks of the read-ahead that loaded this block, or 0 if a reader asked for it.
+	window int
+	// touched is set when a reader first reaches the block.
 	touched atomic.Bool
-	// users counts the cache, the load, and the callers of get. The last to release
-	// the entry recycles its value. One that never does only costs a new value.
+	// users counts the cache, the load, and the callers of get. The last of them to release the entry recycles its
+	// value. If a caller never releases it, the value is left to Go's garbage collector.
 	users   atomic.Int64
 	recycle func(V)
 }
@@ -63,8 +67,8 @@ func (e *entry[V]) wait(ctx context.Context) (V, error) {
 	return e.value, e.err
 }
 
-// cache keeps values within a byte budget. Callers that want one value share
-// one load, which goes on when they give up.
+// cache keeps values within a byte budget. Callers that want the same value share one load, which goes on even if
+// they stop waiting.
 type cache[V any] struct {
 	loads  *tasks.Group
 	budget int64
@@ -88,14 +92,14 @@ func newCache[V any](budget int64, loads *tasks.Group, recycle func(V)) *cache[V
 
 // get returns the entry for at, and starts to load it if it is new. Its value
 // stays valid until the caller releases it.
-func (c *cache[V]) get(at place, size int64, ahead int, load func(context.Context) (V, error)) *entry[V] {
+func (c *cache[V]) get(at place, size int64, window int, load loader[V]) *entry[V] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if e, ok := c.entries.Get(at); ok {
 		e.users.Add(1)
 		return e
 	}
-	e := &entry[V]{cost: size + entryOverhead, loaded: make(chan struct{}), ahead: ahead, recycle: c.recycle}
+	e := &entry[V]{cost: size + entryOverhead, loaded: make(chan struct{}), window: window, recycle: c.recycle}
 	e.users.Store(3)
 	for c.bytes+e.cost > c.budget && c.entries.Len() > 0 {
 		c.entries.RemoveOldest()

@@ -1,6 +1,9 @@
-// Package cold reads segments from the bucket, a block at a time, through a
-// cache in memory. Each block is checked for its checksums and offsets once,
-// when it arrives.
+// Package cold reads a partition's records from the bucket. It needs only the bucket and the segment rows in Postgres,
+// so a broker can use it for a partition that it does not lead.
+//
+// Start with Reader.Read. It finds the segment's row (rows.go) and index, and reads a block at a time through a cache
+// in memory (cache.go). Each block is verified once, when it arrives. ahead.go loads the blocks that a reader will want
+// next, and seek.go finds records by time.
 package cold
 
 import (
@@ -9,11 +12,11 @@ import (
 	"fmt"
 	"sort"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/base/metrics"
-	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
@@ -27,37 +30,39 @@ const (
 	maxAheadGets = 48
 )
 
-// Reader serves offsets below their partition's tiered end.
+// Reader reads the offsets that are below their partition's tiered end. It is safe for concurrent use.
 type Reader struct {
-	store     *metadata.Database
-	bucket    bucket.Bucket
+	segments  metadata.SegmentStore
+	bucket    limitedBucket
 	loads     *tasks.Group
-	rows      *rowCache
+	rows      *lru.Cache[int64, []lookup]
 	indexes   *cache[[]segment.Block]
 	blocks    *cache[[]byte]
-	gets      *semaphore.Weighted
 	aheadGets *semaphore.Weighted
 	replays   replays
 	counters  *metrics.Log
 }
 
 // NewReader returns a reader that caches up to cacheBytes. Its owner must call Close.
-func NewReader(store *metadata.Database, b bucket.Bucket, cacheBytes int64, counters *metrics.Log) *Reader {
+func NewReader(segments metadata.SegmentStore, b bucket.Bucket, cacheBytes int64, counters *metrics.Log) *Reader {
 	loads := tasks.NewGroup()
+	rows, _ := lru.New[int64, []lookup](partitionsCached) // The only error is for a size below 1.
 	return &Reader{
-		store: store, bucket: b, loads: loads, counters: counters,
-		rows:      newRowCache(store),
+		segments:  segments,
+		bucket:    limitedBucket{b, semaphore.NewWeighted(maxGets)},
+		loads:     loads,
+		rows:      rows,
 		indexes:   newCache[[]segment.Block](cacheBytes/16, loads, nil),
 		blocks:    newCache[[]byte](cacheBytes-cacheBytes/16, loads, bufpool.Put),
-		gets:      semaphore.NewWeighted(maxGets),
 		aheadGets: semaphore.NewWeighted(maxAheadGets),
+		counters:  counters,
 	}
 }
 
 // Close ends the GETs in flight and waits for them.
 func (r *Reader) Close() { r.loads.Stop() }
 
-// Span is the offsets of one partition that a caller may be given.
+// Span is the offsets of one partition from Base up to, but not including, End.
 type Span struct {
 	Partition int64
 	Base, End int64
@@ -65,11 +70,14 @@ type Span struct {
 
 // Result is what a read found.
 type Result struct {
-	// Chunks belong to the cache and must not be changed. None means that
+	// Chunks are runs of whole batches. They belong to the cache and must not be changed. If there are none, key
 	// compaction has left nothing in the span.
 	Chunks [][]byte
 	// Next is the offset after the chunks.
 	Next int64
+	// Aborts are set by ReadWithAborts. They are the checkpointed aborts that overlap the chunks, in the order of
+	// their markers.
+	Aborts []model.Abort
 	// Segments are where the chunks came from. They may have been replaced since.
 	Segments []model.Segment
 	blocks   []*entry[[]byte]
@@ -84,25 +92,52 @@ func (r *Result) Release() {
 }
 
 // Read returns the span's first batches, up to maxBytes but at least one.
-func (r *Reader) Read(ctx context.Context, span Span, maxBytes int) (found Result, err error) {
-	err = r.retryIfReplaced(span.Partition, func() error {
-		found, err = r.read(ctx, span, maxBytes)
-		return err
-	})
+func (r *Reader) Read(ctx context.Context, span Span, maxBytes int) (Result, error) {
+	found, err := r.read(ctx, span, maxBytes)
+	if r.objectGone(span.Partition, err) {
+		return r.read(ctx, span, maxBytes)
+	}
 	return found, err
 }
 
-// Forget makes the next read of a partition look its segments up again.
-func (r *Reader) Forget(partition int64) { r.rows.forget(partition) }
-
-// retryIfReplaced looks again if an object has gone since its row was read.
-func (r *Reader) retryIfReplaced(partition int64, read func() error) error {
-	err := read()
-	if errors.Is(err, bucket.ErrNotFound) {
-		r.rows.forget(partition)
-		err = read()
+// ReadWithAborts is Read for a consumer that must not see aborted records. A rewrite drops the aborts whose records it
+// has removed, so the read starts again if one of its segments was replaced before the aborts were looked up. The error
+// is model.ErrRemoved if retention has taken the records meanwhile.
+func (r *Reader) ReadWithAborts(ctx context.Context, span Span, maxBytes int) (Result, error) {
+	for {
+		found, err := r.Read(ctx, span, maxBytes)
+		if err != nil || len(found.Chunks) == 0 {
+			return found, err
+		}
+		found.Aborts, err = r.segments.AbortsForReader(ctx, span.Partition, span.Base, found.Next, found.Segments)
+		if err == nil {
+			return found, nil
+		}
+		found.Release()
+		if !errors.Is(err, model.ErrRewritten) {
+			return Result{}, err
+		}
+		r.Forget(span.Partition)
 	}
-	return err
+}
+
+// Aborts returns the checkpointed aborts that overlap the span, for a caller that has its own copy of the records. The
+// error is model.ErrRemoved if retention has taken those records, and so perhaps their aborts.
+func (r *Reader) Aborts(ctx context.Context, span Span) ([]model.Abort, error) {
+	return r.segments.AbortsForReader(ctx, span.Partition, span.Base, span.End, nil)
+}
+
+// Forget makes the next read of a partition look its segments up again.
+func (r *Reader) Forget(partition int64) { r.rows.Remove(partition) }
+
+// objectGone reports whether a read failed because an object was deleted after its row was read. A background job has
+// then put the records elsewhere, so the partition's cached rows are dropped, and the caller tries once more.
+func (r *Reader) objectGone(partition int64, err error) bool {
+	gone := errors.Is(err, bucket.ErrNotFound)
+	if gone {
+		r.Forget(partition)
+	}
+	return gone
 }
 
 func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, error) {
@@ -114,7 +149,7 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 			e := r.block(row, block)
 			found.blocks = append(found.blocks, e)
 			r.readAhead(e, Span{span.Partition, block.End, span.End})
-			// What is in hand does not wait for the bucket.
+			// A read that already has some batches returns them, and does not wait for the bucket.
 			if e.ready() && e.err == nil {
 				r.counters.CacheHits.Inc()
 			} else if len(found.Chunks) > 0 {
@@ -132,8 +167,10 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 		}
 		batches, after, full := segment.Slice(data, offset, span.End, maxBytes, len(found.Chunks) == 0)
 		if len(batches) > 0 {
-			found.Chunks, found.Segments = append(found.Chunks, batches), append(found.Segments, row)
-			found.Next, maxBytes = after, maxBytes-len(batches)
+			found.Chunks = append(found.Chunks, batches)
+			found.Segments = append(found.Segments, row)
+			found.Next = after
+			maxBytes -= len(batches)
 		}
 		if full {
 			break
@@ -145,7 +182,7 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 
 // locate returns the segment and the block that cover offset.
 func (r *Reader) locate(ctx context.Context, partition, offset int64) (model.Segment, segment.Block, error) {
-	rows, err := r.rows.from(ctx, partition, offset)
+	rows, err := r.rowsFrom(ctx, partition, offset)
 	if err != nil {
 		return model.Segment{}, segment.Block{}, err
 	}
@@ -156,70 +193,68 @@ func (r *Reader) locate(ctx context.Context, partition, offset int64) (model.Seg
 	return rows[0], blocks[0], nil
 }
 
-// blocksFrom returns the segment's blocks that end above offset. A segment that
-// fits in one block is read without its index.
+// blocksFrom returns the segment's blocks that end above offset. A segment that fits in one block is read without its
+// index.
 func (r *Reader) blocksFrom(ctx context.Context, row model.Segment, offset int64) ([]segment.Block, error) {
 	if row.Size <= segment.BlockBytes {
-		return []segment.Block{{Base: row.Base, End: row.End, Position: row.Position, Size: row.Size, MaxTimestamp: row.MaxTimestamp}}, nil
+		return []segment.Block{
+			{Base: row.Base, End: row.End, Position: row.Position, Size: row.Size, MaxTimestamp: row.MaxTimestamp},
+		}, nil
 	}
 	blocks, err := r.index(row).wait(ctx)
 	return blocks[sort.Search(len(blocks), func(i int) bool { return blocks[i].End > offset }):], err
 }
 
+// index starts to load the list of a segment's blocks, unless it is cached.
 func (r *Reader) index(row model.Segment) *entry[[]segment.Block] {
-	key := segment.IndexKey(row.ObjectKey)
-	return r.indexes.get(place{key, row.IndexPosition}, row.IndexSize, 0, func(ctx context.Context) ([]segment.Block, error) {
-		data, err := r.get(ctx, key, row.IndexPosition, row.IndexSize)
-		var x *segment.Index
-		if err == nil {
-			x, _, err = segment.DecodeIndex(data)
-		}
-		if err == nil && (x.Base != row.Base || x.End != row.End || x.Position != row.Position || x.Size != row.Size) {
-			err = fmt.Errorf("%w: it describes another segment", segment.ErrBadIndex)
-		}
+	at := place{segment.IndexKey(row.ObjectKey), row.IndexPosition}
+	return r.indexes.get(at, row.IndexSize, 0, func(ctx context.Context) ([]segment.Block, error) {
+		x, err := segment.ReadIndex(ctx, r.bucket, row)
 		if err != nil {
-			return nil, fmt.Errorf("offsets %d to %d, object %q: %w", row.Base, row.End, key, err)
+			return nil, fmt.Errorf("offsets %d to %d: %w", row.Base, row.End, err)
 		}
 		return x.Blocks, nil
 	})
 }
 
-// block starts to load a block that a reader is waiting for.
+// block starts to load a block that a reader is waiting for, unless it is cached.
 func (r *Reader) block(row model.Segment, b segment.Block) *entry[[]byte] {
-	return r.blockFrom(row, b, 0, func(ctx context.Context) ([]byte, error) {
-		return r.get(ctx, row.ObjectKey, b.Position, b.Size)
+	return r.blockThrough(row, b, 0, func(ctx context.Context) ([]byte, error) {
+		return segment.ReadBlock(ctx, r.bucket, row, b)
 	})
 }
 
-// blockFrom starts to load a block whose bytes fetch takes from the buffer pool.
-func (r *Reader) blockFrom(row model.Segment, b segment.Block, ahead int, fetch func(context.Context) ([]byte, error)) *entry[[]byte] {
+// blockThrough returns the cache's entry for a block. If that is new, read supplies its verified bytes.
+func (r *Reader) blockThrough(row model.Segment, b segment.Block, window int, read loader[[]byte]) *entry[[]byte] {
 	if b.Size == 0 {
-		// Compaction left nothing, and the position may be another segment's.
+		// Key compaction has emptied the block. It is not cached, because its position may be another segment's too.
 		e := &entry[[]byte]{loaded: make(chan struct{})}
 		close(e.loaded)
 		return e
 	}
-	return r.blocks.get(place{row.ObjectKey, b.Position}, b.Size, ahead, func(ctx context.Context) ([]byte, error) {
-		data, err := fetch(ctx)
-		if err == nil {
-			err = record.VerifyRun(data, b.Base, b.End, row.Generation == 0)
-		}
+	return r.blocks.get(place{row.ObjectKey, b.Position}, b.Size, window, func(ctx context.Context) ([]byte, error) {
+		data, err := read(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("offsets %d to %d, object %q: %w", b.Base, b.End, row.ObjectKey, err)
+			return nil, fmt.Errorf("offsets %d to %d: %w", b.Base, b.End, err)
 		}
 		return data, nil
 	})
 }
 
-func (r *Reader) get(ctx context.Context, key string, position, size int64) ([]byte, error) {
-	data := bufpool.Get(int(size))
-	return data, r.getInto(ctx, key, position, data)
+// limitedBucket bounds the GETs that are in flight.
+type limitedBucket struct {
+	bucket bucket.Bucket
+	gets   *semaphore.Weighted
 }
 
-func (r *Reader) getInto(ctx context.Context, key string, position int64, pieces ...[]byte) error {
-	if err := r.gets.Acquire(ctx, 1); err != nil {
+func (b limitedBucket) ReadAt(ctx context.Context, key string, into []byte, offset int64) error {
+	return b.readPieces(ctx, key, [][]byte{into}, offset)
+}
+
+func (b limitedBucket) readPieces(ctx context.Context, key string, pieces [][]byte, offset int64) error {
+	if err := b.gets.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer r.gets.Release(1)
-	return r.bucket.ReadPieces(ctx, key, pieces, position)
+	defer b.gets.Release(1)
+	return b.bucket.ReadPieces(ctx, key, pieces, offset)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -24,8 +25,8 @@ func TestABlockThatFailsAtOnceIsAMiss(t *testing.T) {
 	// The bubble's clock stands still, so the row never needs Postgres.
 	synctest.Test(t, func(t *testing.T) {
 		var hits, misses tally
-		r := NewReader(nil, nil, 1<<20, &metrics.Log{CacheHits: &hits, CacheMisses: &misses})
-		r.rows.lookups.Add(1, []lookup{{[]model.Segment{{Partition: 1, End: 1, Size: 100}}, time.Now()}})
+		r := NewReader(metadata.SegmentStore{}, nil, 1<<20, &metrics.Log{CacheHits: &hits, CacheMisses: &misses})
+		r.rows.Add(1, []lookup{{[]model.Segment{{Partition: 1, End: 1, Size: 100}}, time.Now()}})
 		r.Close() // Each load now fails before its reader looks at it.
 
 		if _, err := r.Read(t.Context(), Span{Partition: 1, End: 1}, 100); !errors.Is(err, context.Canceled) {

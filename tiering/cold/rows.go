@@ -8,9 +8,6 @@ import (
 	"sort"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -20,7 +17,7 @@ var ErrNoSegment = errors.New("no segment holds the offset")
 
 const (
 	rowsPerLookup = 64
-	// Compaction replaces rows, and readers should soon see its result.
+	// rowLifetime is short, so that readers soon see the segments that background jobs have written.
 	rowLifetime         = 2 * time.Second
 	lookupsPerPartition = 3
 	partitionsCached    = 512
@@ -32,22 +29,10 @@ type lookup struct {
 	at   time.Time
 }
 
-// rowCache looks segment rows up on demand, so that memory does not depend on
-// retention.
-type rowCache struct {
-	store   *metadata.Database
-	lookups *lru.Cache[int64, []lookup]
-}
-
-func newRowCache(store *metadata.Database) *rowCache {
-	// The only error is for a size below 1.
-	lookups, _ := lru.New[int64, []lookup](partitionsCached)
-	return &rowCache{store: store, lookups: lookups}
-}
-
-// from returns the segment that holds offset, and some that follow it.
-func (c *rowCache) from(ctx context.Context, partition, offset int64) ([]model.Segment, error) {
-	known, _ := c.lookups.Get(partition)
+// rowsFrom returns the segment that holds offset, and some that follow it. Rows are looked up on demand and cached
+// only briefly, so that memory does not depend on retention.
+func (r *Reader) rowsFrom(ctx context.Context, partition, offset int64) ([]model.Segment, error) {
+	known, _ := r.rows.Get(partition)
 	for _, l := range known {
 		i := sort.Search(len(l.rows), func(i int) bool { return l.rows[i].End > offset })
 		if time.Since(l.at) < rowLifetime && i < len(l.rows) && l.rows[i].Base <= offset {
@@ -55,15 +40,13 @@ func (c *rowCache) from(ctx context.Context, partition, offset int64) ([]model.S
 		}
 	}
 	at := time.Now()
-	rows, err := c.store.Segments.SegmentsFrom(ctx, partition, offset, rowsPerLookup)
+	rows, err := r.segments.SegmentsFrom(ctx, partition, offset, rowsPerLookup)
 	if err != nil {
 		return nil, err
 	}
 	if len(rows) == 0 || rows[0].Base > offset {
 		return nil, fmt.Errorf("%w %d", ErrNoSegment, offset)
 	}
-	c.lookups.Add(partition, slices.Concat([]lookup{{rows, at}}, known[:min(len(known), lookupsPerPartition-1)]))
+	r.rows.Add(partition, slices.Concat([]lookup{{rows, at}}, known[:min(len(known), lookupsPerPartition-1)]))
 	return rows, nil
 }
-
-func (c *rowCache) forget(partition int64) { c.lookups.Remove(partition) }

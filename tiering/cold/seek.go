@@ -8,17 +8,17 @@ import (
 
 // FirstSince returns the partition's first tiered record, from offset base on,
 // whose timestamp is at least timestamp.
-func (r *Reader) FirstSince(ctx context.Context, partition, base, timestamp int64) (stamp segment.Stamp, found bool, err error) {
-	err = r.retryIfReplaced(partition, func() error {
-		stamp, found, err = r.firstSince(ctx, partition, base, timestamp)
-		return err
-	})
+func (r *Reader) FirstSince(ctx context.Context, partition, base, timestamp int64) (segment.Stamp, bool, error) {
+	stamp, found, err := r.firstSince(ctx, partition, base, timestamp)
+	if r.objectGone(partition, err) {
+		return r.firstSince(ctx, partition, base, timestamp)
+	}
 	return stamp, found, err
 }
 
 func (r *Reader) firstSince(ctx context.Context, partition, base, timestamp int64) (segment.Stamp, bool, error) {
 	for {
-		row, found, err := r.store.Segments.SegmentByTime(ctx, partition, base, timestamp)
+		row, found, err := r.segments.SegmentByTime(ctx, partition, base, timestamp)
 		if !found {
 			return segment.Stamp{}, false, err
 		}
@@ -45,25 +45,25 @@ func (r *Reader) firstSince(ctx context.Context, partition, base, timestamp int6
 
 // MaxTimestamp returns the partition's largest tiered timestamp from offset
 // base on, or -1. base must be below the tiered end.
-func (r *Reader) MaxTimestamp(ctx context.Context, partition, base int64) (largest int64, err error) {
-	err = r.retryIfReplaced(partition, func() error {
-		largest, err = r.maxTimestamp(ctx, partition, base)
-		return err
-	})
+func (r *Reader) MaxTimestamp(ctx context.Context, partition, base int64) (int64, error) {
+	largest, err := r.maxTimestamp(ctx, partition, base)
+	if r.objectGone(partition, err) {
+		return r.maxTimestamp(ctx, partition, base)
+	}
 	return largest, err
 }
 
 func (r *Reader) maxTimestamp(ctx context.Context, partition, base int64) (int64, error) {
 	largest := int64(-1)
-	row, found, err := r.store.Segments.SegmentWithMaxTimestamp(ctx, partition, base)
+	row, found, err := r.segments.SegmentWithMaxTimestamp(ctx, partition, base)
 	if err != nil {
 		return 0, err
 	}
 	if found {
 		largest = row.MaxTimestamp
 	}
-	// The segment that base cuts in two counts only with its upper part.
-	rows, err := r.store.Segments.SegmentsFrom(ctx, partition, base, 1)
+	// Of the segment that holds base, only the records from base on count.
+	rows, err := r.segments.SegmentsFrom(ctx, partition, base, 1)
 	if err != nil || len(rows) == 0 || rows[0].MaxTimestamp <= largest {
 		return largest, err
 	}

@@ -1,5 +1,8 @@
-// Package segment is the form that the log takes in the bucket: the keys of its
-// objects, and the index of a segment. docs/format/segments.md specifies both.
+// Package segment is the one reader and the one writer of the segments in the bucket.
+//
+// A segment is a run of one partition's record batches. It lies in a data object, alone or with others in a pack, and
+// its index lies in the index object beside that. Start with writer.go and reader.go; index.go encodes the index, and
+// keys.go names the objects. docs/format/segments.md specifies the bytes.
 package segment
 
 import (
@@ -27,6 +30,9 @@ var ErrBadIndex = errors.New("unreadable index")
 // ErrNewerIndex is the ErrBadIndex of one that a later release wrote, which is not damage.
 var ErrNewerIndex = fmt.Errorf("%w of a later release", ErrBadIndex)
 
+// ErrWrongIndex is the ErrBadIndex of one that is intact, but is not the index that was looked for.
+var ErrWrongIndex = fmt.Errorf("%w: it describes another segment", ErrBadIndex)
+
 // Castagnoli is the table of every checksum that Varve writes.
 var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -50,7 +56,7 @@ type OpenTransaction struct {
 type Header struct {
 	Topic     model.TopicID
 	Partition int32
-	// Generation counts key compactions. From 1 on, offsets may be missing.
+	// Generation counts the rewrites that have removed records. From 1 on, offsets may be missing.
 	Generation int32
 	// LeaderEpoch is at least that of every batch in the segment.
 	LeaderEpoch    int32
@@ -105,7 +111,8 @@ func (x *Index) MaxTimestamp() int64 {
 // AppendTo appends the encoded index to an index object.
 func (x *Index) AppendTo(object []byte) []byte {
 	start := len(object)
-	pre := preamble{[4]byte([]byte(indexMagic)), indexVersion, uint32(len(x.Blocks)), uint32(len(x.Aborts)), uint32(len(x.Open))}
+	blocks, aborts, open := uint32(len(x.Blocks)), uint32(len(x.Aborts)), uint32(len(x.Open))
+	pre := preamble{[4]byte([]byte(indexMagic)), indexVersion, blocks, aborts, open}
 	for _, part := range []any{pre, x.Header, x.Blocks, x.Aborts, x.Open} {
 		var err error
 		if object, err = binary.Append(object, binary.BigEndian, part); err != nil {
@@ -135,7 +142,8 @@ func DecodeIndex(object []byte) (*Index, []byte, error) {
 	if crc32.Checksum(object[:size], Castagnoli) != binary.BigEndian.Uint32(object[size:]) {
 		return nil, nil, fmt.Errorf("%w: its checksum does not match", ErrBadIndex)
 	}
-	x := &Index{Blocks: make([]Block, pre.Blocks), Aborts: make([]model.Abort, pre.Aborts), Open: make([]OpenTransaction, pre.Open)}
+	x := &Index{Blocks: make([]Block, pre.Blocks), Aborts: make([]model.Abort, pre.Aborts)}
+	x.Open = make([]OpenTransaction, pre.Open)
 	body := bytes.NewReader(object[preambleSize:size])
 	for _, part := range []any{&x.Header, x.Blocks, x.Aborts, x.Open} {
 		if err := binary.Read(body, binary.BigEndian, part); err != nil {
@@ -148,15 +156,16 @@ func DecodeIndex(object []byte) (*Index, []byte, error) {
 	return x, object[size+checksumSize:], nil
 }
 
-// versionError tells a later format from a damaged version field: with the field
-// put right, only the second has a good checksum.
+// versionError explains an index with an unknown version. If its checksum is good once the field is set to our version,
+// then only that field was damaged. Otherwise a later release wrote it.
 func versionError(object []byte, version uint16) error {
 	mended := bytes.Clone(object)
 	binary.BigEndian.PutUint16(mended[len(indexMagic):], indexVersion)
 	if _, _, err := DecodeIndex(mended); err == nil || version < indexVersion {
 		return fmt.Errorf("%w: its version field is damaged", ErrBadIndex)
 	}
-	return fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", ErrNewerIndex, version, indexVersion)
+	return fmt.Errorf("%w: it has format version %d, and this Varve reads version %d",
+		ErrNewerIndex, version, indexVersion)
 }
 
 func (x *Index) blocksAdjoin() bool {

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -21,14 +23,14 @@ const (
 	indexSuffix = ".index"
 )
 
-// Keys names the objects of one session. Each key ends in the session's id and
-// a serial number, so it has one writer, and an orphan shows whose it was.
+// Keys names the objects of one session. Each key ends in the session's id and a number, so no two writers can choose
+// the same key, and an object that nothing refers to shows which session wrote it.
 type Keys struct {
 	session model.SessionID
 	serial  atomic.Int64
 }
 
-// NewKeys returns the namer of a session, which must have only one.
+// NewKeys returns the Keys of a session. A session must have only one, or it would use a key twice.
 func NewKeys(session model.SessionID) *Keys { return &Keys{session: session} }
 
 func (k *Keys) unique() string { return fmt.Sprintf("%s.%d", k.session, k.serial.Add(1)) }
@@ -38,7 +40,8 @@ func (k *Keys) Journal() string { return JournalFolder + k.unique() + ".journal"
 
 // Segment returns a key for a data object that holds only the segment.
 func (k *Keys) Segment(h Header) string {
-	return fmt.Sprintf("%s%020d.%020d.%d.%s%s", PartitionFolder(h.Topic, h.Partition), h.Base, h.End, h.Generation, k.unique(), dataSuffix)
+	folder := PartitionFolder(h.Topic, h.Partition)
+	return fmt.Sprintf("%s%020d.%020d.%d.%s%s", folder, h.Base, h.End, h.Generation, k.unique(), dataSuffix)
 }
 
 // Pack returns a key for a data object that segments share.
@@ -46,11 +49,28 @@ func (k *Keys) Pack(now time.Time) string {
 	return fmt.Sprintf("%s%013d.%s%s", PacksFolder, now.UnixMilli(), k.unique(), dataSuffix)
 }
 
-// PartitionFolder returns the prefix of a partition's own objects, which list
-// in the order of their offsets.
+// PartitionFolder returns the prefix of a partition's own objects, which are listed in the order of their offsets.
 func PartitionFolder(topic model.TopicID, partition int32) string {
 	return fmt.Sprintf("%s%s/%d/", SegmentsFolder, topic, partition)
 }
 
 // IndexKey returns the key of the index object that goes with a data object.
 func IndexKey(dataKey string) string { return strings.TrimSuffix(dataKey, dataSuffix) + indexSuffix }
+
+// DataKeyOf returns the key of an index object's data, and any other key as it is.
+func DataKeyOf(key string) string {
+	if stem, isIndex := strings.CutSuffix(key, indexSuffix); isIndex {
+		return stem + dataSuffix
+	}
+	return key
+}
+
+// WriterOf returns the session that wrote an object. It reports false for a key that Keys did not make.
+func WriterOf(key string) (model.SessionID, bool) {
+	parts := strings.Split(key[strings.LastIndexByte(key, '/')+1:], ".")
+	if len(parts) < 3 {
+		return model.SessionID{}, false
+	}
+	session, err := uuid.Parse(parts[len(parts)-3])
+	return session, err == nil
+}

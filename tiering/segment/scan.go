@@ -2,11 +2,11 @@ package segment
 
 import "github.com/varvelog/varve/base/record"
 
-// These functions take whole batches that have been verified.
+// The functions in this file search whole batches that have been verified, from a block or from a hot segment.
 
 // Slice returns the batches of data that hold offsets from base to end, as many
 // as fit in maxBytes, and the offset after the last of them. With atLeastOne,
-// the first of them is returned whatever its size. full says that one did not fit.
+// the first of them is returned whatever its size. full reports that a batch was left out because it did not fit.
 func Slice(data []byte, base, end int64, maxBytes int, atLeastOne bool) (batches []byte, next int64, full bool) {
 	start, stop, next := 0, 0, base
 	for rest := data; len(rest) > 0; {
@@ -38,11 +38,13 @@ type Stamp struct {
 func FirstSince(data []byte, base, timestamp int64) (stamp Stamp, found bool, err error) {
 	for len(data) > 0 && !found && err == nil {
 		var batch record.Batch
-		if batch, data, err = record.Next(data); err != nil || batch.EndOffset() <= base || batch.MaxTimestamp() < timestamp {
+		batch, data, err = record.Next(data)
+		if err != nil || batch.EndOffset() <= base || batch.MaxTimestamp() < timestamp {
 			continue
 		}
 		err = batch.Each(func(r record.Record) bool {
-			stamp, found = Stamp{r.Offset, r.Timestamp, batch.LeaderEpoch()}, r.Offset >= base && r.Timestamp >= timestamp
+			stamp = Stamp{r.Offset, r.Timestamp, batch.LeaderEpoch()}
+			found = r.Offset >= base && r.Timestamp >= timestamp
 			return !found
 		})
 	}

@@ -1,28 +1,92 @@
 package segment
 
 import (
-	"strings"
+	"context"
+	"io"
+	"maps"
+	"slices"
+	"time"
 
-	"github.com/google/uuid"
-
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/bucket"
 )
 
-// WriterOf returns the session that wrote an object. It reports false for a key
-// that Keys did not make.
-func WriterOf(key string) (model.SessionID, bool) {
-	parts := strings.Split(key[strings.LastIndexByte(key, '/')+1:], ".")
-	if len(parts) < 3 {
-		return model.SessionID{}, false
-	}
-	session, err := uuid.Parse(parts[len(parts)-3])
-	return session, err == nil
+// Writer stores segments in the bucket under the keys of one session.
+type Writer struct {
+	Bucket bucket.Bucket
+	Keys   *Keys
 }
 
-// DataKeyOf returns the key of an index object's data, and any other key as it is.
-func DataKeyOf(key string) string {
-	if stem, isIndex := strings.CutSuffix(key, indexSuffix); isIndex {
-		return stem + dataSuffix
+// Write uploads a data object and then its index object, so that whoever finds an index can count on its data. The
+// indexes describe the segments in data, in order. One segment gets an object of its own, and several make a pack.
+//
+// Write returns a row for each index, and the caller fills in its Partition. It returns the object even with an error,
+// because a PUT that has failed may still have left something to delete.
+func (w Writer) Write(ctx context.Context, data bucket.Body, indexes ...*Index) (model.Object, []model.Segment, error) {
+	var key string
+	if len(indexes) == 1 {
+		key = w.Keys.Segment(indexes[0].Header)
+	} else {
+		key = w.Keys.Pack(time.Now())
 	}
-	return key
+	var encoded []byte
+	rows := make([]model.Segment, len(indexes))
+	for i, x := range indexes {
+		position := len(encoded)
+		encoded = x.AppendTo(encoded)
+		rows[i] = x.Row(0, key, position, len(encoded))
+	}
+	object := model.Object{Key: key, IndexKey: IndexKey(key), Size: data.Size}
+	if err := w.Bucket.Put(ctx, object.Key, data); err != nil {
+		return object, nil, err
+	}
+	return object, rows, w.Bucket.Put(ctx, object.IndexKey, bucket.BytesBody(encoded))
+}
+
+// Builder makes a new segment out of the batches of existing ones. It writes them to a buffer or a spool, and keeps
+// the index that Write needs.
+type Builder struct {
+	// Index is complete once Finish has returned.
+	Index *Index
+	data  io.Writer
+	// unmarked has the offsets of the abort markers that have not been added.
+	unmarked map[int64]bool
+}
+
+// NewBuilder starts a segment at h.Base that will be alone in its data object. aborts are those of the segments that
+// its batches come from, and open are the transactions that are open at its end.
+func NewBuilder(data io.Writer, h Header, aborts []model.Abort, open []OpenTransaction) *Builder {
+	h.Position = 0
+	b := &Builder{Index: NewIndex(h), data: data, unmarked: map[int64]bool{}}
+	b.Index.Aborts, b.Index.Open = slices.Clone(aborts), open
+	for _, a := range aborts {
+		b.unmarked[a.MarkerOffset] = true
+	}
+	return b
+}
+
+// Add appends a verified batch. Batches must come in the order of their offsets.
+func (b *Builder) Add(batch record.Batch) error {
+	if batch.IsControl() {
+		delete(b.unmarked, batch.BaseOffset())
+	}
+	b.Index.Extend(batch.EndOffset(), int64(len(batch)), batch.MaxTimestamp())
+	_, err := b.data.Write(batch)
+	return err
+}
+
+// Finish makes the segment reach to end, even if its last batches were left out. If records were removed, it raises
+// the generation. It drops each abort whose marker was not added, since that would hide the producer's later records,
+// and returns the offsets of those markers.
+func (b *Builder) Finish(end int64, removedRecords bool) (droppedAborts []int64) {
+	x := b.Index
+	if x.End < end {
+		x.Extend(end, 0, -1)
+	}
+	if removedRecords {
+		x.Generation++
+	}
+	x.Aborts = slices.DeleteFunc(x.Aborts, func(a model.Abort) bool { return b.unmarked[a.MarkerOffset] })
+	return slices.Sorted(maps.Keys(b.unmarked))
 }
