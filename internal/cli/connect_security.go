@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/varvelog/varve/internal/client"
+)
+
+// loginFlags are every client command's. Their names differ from the broker's,
+// so that one environment can hold the variables of both.
+func loginFlags() []cli.Flag {
+	const category = "TLS and login:"
+	text := func(name, usage string) cli.Flag {
+		return &cli.StringFlag{Name: name, Usage: usage, Category: category}
+	}
+	return []cli.Flag{
+		text("command-config", "a Kafka client.properties `FILE`, which overrides variables, and which flags override"),
+		&cli.BoolFlag{Name: "tls", Usage: "use TLS, as the other --tls flags also do", DisableDefaultText: true, Category: category},
+		text("tls-ca", "PEM `FILE` of the authorities to trust in place of the system's"),
+		text("tls-client-cert", "PEM `FILE` of a certificate to show"),
+		text("tls-client-key", "PEM `FILE` of its key"),
+		text("sasl-mechanism", "`NAME`: SCRAM-SHA-512, which a password implies, SCRAM-SHA-256, PLAIN or OAUTHBEARER"),
+		text("user", "`NAME` to log in with"),
+		text("password", "its `PASSWORD`; other users of the machine can see a flag, but not the variable"),
+		text("password-file", "`FILE` that holds --password"),
+		text("token", "an OAUTHBEARER `TOKEN` to log in with"),
+		text("token-file", "`FILE` that holds --token"),
+	}
+}
+
+// connection decides where to connect and as whom. Each source gives only what those before it have left open:
+// first the flags on the line, then a file named on the line, then the variables, and then a file named by one.
+func connection(c *cli.Context) (brokers string, s client.Security, err error) {
+	var choice connectionChoice
+	for _, typed := range []bool{true, false} {
+		given := func(name string) bool { return c.IsSet(name) && onLine(c, name) == typed }
+		if err := choice.addFlags(c, given); err != nil {
+			return "", s, err
+		}
+		switch path := c.String("command-config"); {
+		case !given("command-config") || path == "" && !typed:
+		case path == "":
+			return "", s, errors.New("--command-config is empty; name a client.properties file")
+		default:
+			file, err := client.ReadProperties(path)
+			if err != nil {
+				return "", s, fmt.Errorf("--command-config: %w", err)
+			}
+			if file.Brokers == "" && file.Protocol == "" && !choice.brokersDecided {
+				// Going on would act on whichever cluster the environment or the default names.
+				return "", s, fmt.Errorf("--command-config: %s has neither bootstrap.servers nor security.protocol; "+
+					"check that it is the right file, or pass --brokers", path)
+			}
+			choice.addFile(file)
+		}
+	}
+	if !choice.brokersDecided {
+		choice.brokers = c.String("brokers")
+	}
+	return choice.brokers, choice.Security, nil
+}
+
+// connectionChoice is a connection's settings as far as they are decided.
+type connectionChoice struct {
+	client.Security
+	brokers                    string
+	brokersDecided, tlsDecided bool
+	// noLogin means that a file has asked for none, so a password that is meant for another cluster is not sent.
+	noLogin bool
+}
+
+func (ch *connectionChoice) decideTLS(on bool) {
+	if !ch.tlsDecided {
+		ch.TLS, ch.tlsDecided = on, true
+	}
+}
+
+// addFlags takes in the flags for which given is true.
+func (ch *connectionChoice) addFlags(c *cli.Context, given func(name string) bool) (err error) {
+	text := func(name string) string {
+		if !given(name) {
+			return ""
+		}
+		return c.String(name)
+	}
+	if given("tls") {
+		ch.decideTLS(c.Bool("tls"))
+	}
+	if given("brokers") && !ch.brokersDecided {
+		var protocol string
+		ch.brokers, protocol = client.CutProtocol(c.String("brokers"))
+		if ch.brokersDecided = true; strings.HasSuffix(protocol, "SSL") {
+			ch.decideTLS(true)
+		}
+	}
+	stores := map[string]*client.Store{"tls-ca": &ch.Trust, "tls-client-cert": &ch.Cert, "tls-client-key": &ch.Key}
+	for flag, store := range stores {
+		if path := text(flag); path != "" {
+			ch.decideTLS(true)
+			*store = store.Or(client.Store{Path: path})
+		}
+	}
+	// A secret's file is not opened unless it is needed.
+	login := client.Security{Mechanism: text("sasl-mechanism"), User: text("user")}
+	takesPassword, takesToken := ch.openLogins()
+	if takesPassword && ch.Password == "" && (given("password") || given("password-file")) {
+		login.Password, err = secretFlag(c, "password")
+	}
+	if err == nil && takesToken && ch.Token == "" && (given("token") || given("token-file")) {
+		login.Token, err = secretFlag(c, "token")
+	}
+	ch.addLogin(login)
+	return err
+}
+
+func (ch *connectionChoice) addFile(file client.Properties) {
+	if file.Brokers != "" && !ch.brokersDecided {
+		ch.brokers, ch.brokersDecided = file.Brokers, true
+	}
+	if file.Protocol == "" {
+		return
+	}
+	ch.decideTLS(file.Security.TLS)
+	ch.Trust = ch.Trust.Or(file.Security.Trust)
+	ch.Cert, ch.Key = ch.Cert.Or(file.Security.Cert), ch.Key.Or(file.Security.Key)
+	ch.AnyHostName = file.Security.AnyHostName
+	if strings.HasPrefix(file.Protocol, "SASL") {
+		ch.addLogin(file.Security)
+	} else {
+		ch.noLogin = ch.Mechanism+ch.User+ch.Password+ch.Token == ""
+	}
+}
+
+// openLogins reports which kinds of login the sources so far have not ruled out.
+func (ch *connectionChoice) openLogins() (password, token bool) {
+	switch {
+	case ch.noLogin:
+		return false, false
+	case ch.Mechanism != "":
+		return !isBearer(ch.Mechanism), isBearer(ch.Mechanism)
+	case ch.Token != "":
+		return false, true
+	}
+	return true, ch.User == "" && ch.Password == ""
+}
+
+// addLogin takes the parts of a login that are still open, and that fit the kind of login chosen so far.
+func (ch *connectionChoice) addLogin(login client.Security) {
+	takesPassword, takesToken := ch.openLogins()
+	if bearer := isBearer(login.Mechanism); bearer && takesToken || !bearer && takesPassword {
+		ch.Mechanism = cmp.Or(ch.Mechanism, login.Mechanism)
+	}
+	if takesPassword {
+		ch.User, ch.Password = cmp.Or(ch.User, login.User), cmp.Or(ch.Password, login.Password)
+	}
+	if takesToken {
+		ch.Token = cmp.Or(ch.Token, login.Token)
+	}
+}
+
+func isBearer(mechanism string) bool { return strings.EqualFold(mechanism, "OAUTHBEARER") }

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/varvelog/varve/base/quantity"
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/internal/client"
+	"github.com/varvelog/varve/internal/recordio"
+	"github.com/varvelog/varve/internal/recovery/replay"
+)
+
+func replayCommand() *cli.Command {
+	var partitions partitionList
+	command := &cli.Command{
+		Name:      "replay",
+		Usage:     "read a topic straight from the bucket, with no broker and no database",
+		ArgsUsage: "TOPIC",
+		Description: withExamples("Prints committed records up to the last checkpoint, one partition after another.\nOnly --into needs a broker.",
+			"varve replay orders --bucket 's3://events/varve?region=eu-west-1' --json",
+			"varve replay orders --from 2026-03-01 --until '2h ago'",
+			"varve replay orders --partition 3 --offset 1000 --until-offset 2000",
+			"varve replay orders --from yesterday --until today --into orders-again --create --rate 5000"),
+		Flags: append([]cli.Flag{
+			bucketFlag(),
+			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
+			&cli.StringFlag{Name: "from", Usage: "only records timed at or after `TIME`: " + quantity.TimeHelp},
+			offsetFlag(),
+			&cli.StringFlag{Name: "until", Usage: "only records timed before `TIME`"},
+			&cli.Int64Flag{Name: "until-offset", Base: 10, DefaultText: "none", Usage: "stop before offset `N` in each partition"},
+			switchFlag("uncommitted", "include the records of open and aborted transactions"),
+			&cli.IntFlag{Name: "rate", Base: 10, DefaultText: "no limit", Usage: "at most `N` records a second"},
+			&cli.StringFlag{
+				Name:  "into",
+				Usage: "produce into `TOPIC` in place of printing, with partitions, keys, headers and timestamps kept",
+			},
+			repartitionFlag(),
+			switchFlag("create", "create the topic of --into if it does not exist, with the partitions, retention and size limit of TOPIC"),
+			switchFlag("json", "the same as --format json"),
+		}, lineFlags()...),
+	}
+	connectAndReplay := clientCommand(command, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+		return runReplay(c, partitions, func(r *replay.Replay, records recordSource) error {
+			return replayInto(c, cluster, r, records)
+		})
+	}).Action
+	command.Action = func(c *cli.Context) error {
+		switch {
+		case c.NArg() != 1:
+			return errors.New("name one topic; write 'varve replay TOPIC --bucket URL'")
+		case c.String("into") != "":
+			return connectAndReplay(c)
+		case onLine(c, "create") || onLine(c, "repartition") || c.IsSet("into"):
+			return errors.New("--into needs the name of the topic to produce into")
+		}
+		layout, err := lineOptions(c)
+		if err != nil {
+			return err
+		}
+		return runReplay(c, partitions, func(_ *replay.Replay, records recordSource) error {
+			return printAll(c, layout, records)
+		})
+	}
+	return command
+}
+
+// recordSource calls emit with each record of a replay.
+type recordSource func(ctx context.Context, emit func(partition int32, r record.Record) error) error
+
+func runReplay(c *cli.Context, partitions []int, deliver func(*replay.Replay, recordSource) error) error {
+	options, err := replayOptions(c, partitions)
+	if err != nil {
+		return err
+	}
+	b, err := openBucket(c)
+	if err != nil {
+		return err
+	}
+	r, err := replay.Open(c.Context, b, options)
+	if unknown, ok := errors.AsType[*replay.UnknownTopicError](err); ok {
+		const delay = "a new topic gets there within one checkpoint interval"
+		if nearest, found := client.Nearest(unknown.Topic, unknown.Known); found {
+			return fmt.Errorf("%w (%s); did you mean %q?", err, delay, nearest)
+		}
+		return fmt.Errorf("%w; %s", err, delay)
+	} else if err != nil {
+		return err
+	}
+	sayReach(c, r)
+	meter := newMeter(c, r.Progress)
+	err = deliver(r, func(ctx context.Context, emit func(int32, record.Record) error) error {
+		return r.Run(ctx, func(partition int32, rec record.Record) error {
+			if err := meter.admit(ctx); err != nil {
+				return err
+			}
+			return emit(partition, rec)
+		})
+	})
+	meter.finish(err == nil)
+	if err == nil {
+		sayDeletions(c, r)
+	}
+	return err
+}
+
+func replayOptions(c *cli.Context, partitions []int) (o replay.Options, err error) {
+	o = replay.Options{Topic: c.Args().First(), Partitions: partitions, Uncommitted: c.Bool("uncommitted")}
+	now := time.Now()
+	if o.From, err = bound(c, "from", "offset", now); err != nil {
+		return o, err
+	}
+	if o.Until, err = bound(c, "until", "until-offset", now); err != nil {
+		return o, err
+	}
+	switch from, until := o.From, o.Until; {
+	case from.Time != nil && until.Time != nil && until.Time.Before(*from.Time):
+		return o, errors.New("--until is earlier than --from; swap them")
+	case from.Offset != nil && until.Offset != nil && (*from.Offset < 0) == (*until.Offset < 0) && *until.Offset < *from.Offset:
+		return o, errors.New("--until-offset is below --offset; swap them")
+	case c.IsSet("rate") && c.Int("rate") < 1:
+		return o, errors.New("--rate must be 1 or more")
+	}
+	return o, nil
+}
+
+func bound(c *cli.Context, timeFlag, offsetFlag string, now time.Time) (replay.Bound, error) {
+	switch text := c.String(timeFlag); {
+	case c.IsSet(timeFlag) && c.IsSet(offsetFlag):
+		return replay.Bound{}, fmt.Errorf("--%s and --%s both give a place; keep one", timeFlag, offsetFlag)
+	case c.IsSet(offsetFlag):
+		return replay.Bound{Offset: new(c.Int64(offsetFlag))}, nil
+	case !c.IsSet(timeFlag) || timeFlag == "from" && text == "start" || timeFlag == "until" && text == "end":
+		return replay.Bound{}, nil
+	default:
+		at, err := quantity.ParseTime(text, now)
+		if err != nil {
+			return replay.Bound{}, fmt.Errorf("--%s takes a time (an offset goes in --%s): %w", timeFlag, offsetFlag, err)
+		}
+		return replay.Bound{Time: &at}, nil
+	}
+}
+
+func sayReach(c *cli.Context, r *replay.Replay) {
+	for _, reach := range r.Reaches() {
+		text := fmt.Sprintf("Partition %d: the bucket holds no records", reach.Partition)
+		if reach.End > reach.Start {
+			text = fmt.Sprintf("Partition %d: the bucket holds offsets %s", reach.Partition, offsetRange(reach.Start, reach.End-1))
+		}
+		if !reach.WrittenAt.IsZero() {
+			text += ", as of " + reach.WrittenAt.Format(time.RFC3339)
+		}
+		if reach.StableEnd < reach.End {
+			text += fmt.Sprintf("; a transaction is open from offset %d", reach.StableEnd)
+		}
+		say(c, "%s.", text)
+	}
+	for _, u := range r.Unreadable {
+		say(c, "Warning: %q is damaged, and may hold later records of this topic: %s", u.Object, u.Detail)
+	}
+}
+
+func sayDeletions(c *cli.Context, r *replay.Replay) {
+	for _, d := range r.Deletions(time.Now()) {
+		say(c, "Warning: offsets %d to %d of partition %d have been deleted, so any records of this window "+
+			"that they held are missing.", d.First, d.Last, d.Partition)
+	}
+}
+
+func printAll(c *cli.Context, layout recordio.Options, records recordSource) error {
+	out, topic, paced := recordio.NewWriter(c.App.Writer, layout), c.Args().First(), c.IsSet("rate")
+	err := records(c.Context, func(partition int32, r record.Record) error {
+		if err := out.Write(topic, partition, r); err != nil || !paced {
+			return err
+		}
+		return out.Flush()
+	})
+	if flushErr := out.Flush(); err == nil {
+		return flushErr
+	}
+	return err
+}
