@@ -143,7 +143,7 @@ func (s *Server) changeAccess(ctx context.Context, c *call, decide func(*access.
 	ctx, cancel := adminContext(ctx, 0)
 	defer cancel()
 	var change model.AccessChange
-	err := s.member.ChangeAccess(ctx, func(policy *access.Policy) model.AccessChange {
+	err := s.admin.ChangeAccess(ctx, func(policy *access.Policy) model.AccessChange {
 		change = decide(policy)
 		return change
 	})

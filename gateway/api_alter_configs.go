@@ -60,7 +60,7 @@ func (s *Server) changeConfigs(ctx context.Context, changes []configChange, vali
 		}
 	}
 	if !validateOnly {
-		alterations.finish(s.member.AlterTopics(ctx, alterations.changes, s.settings.DefaultRetentionMs))
+		alterations.finish(s.admin.AlterTopics(ctx, alterations.changes, s.settings.DefaultRetentionMs))
 	}
 
 	results := make([]kmsg.AlterConfigsResponseResource, len(changes))

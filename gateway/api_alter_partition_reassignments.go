@@ -85,7 +85,7 @@ func (s *Server) setReplicationFactors(
 		topics, factors = append(topics, view.Topic(name).ID), append(factors, factor)
 	}
 	outcomes := map[string]error{}
-	for i, err := range s.member.SetReplicationFactors(ctx, topics, factors) {
+	for i, err := range s.admin.SetReplicationFactors(ctx, topics, factors) {
 		outcomes[view.TopicByID(topics[i]).Name] = err
 	}
 	return outcomes

@@ -132,7 +132,7 @@ func (s *Server) alterClientQuotas(ctx context.Context, _ *call, req *kmsg.Alter
 	}
 	var failed error
 	if !req.ValidateOnly {
-		failed = s.member.ChangeAccess(ctx, func(*access.Policy) model.AccessChange { return change })
+		failed = s.admin.ChangeAccess(ctx, func(*access.Policy) model.AccessChange { return change })
 	}
 	resp := kmsg.NewPtrAlterClientQuotasResponse()
 	for i, entry := range req.Entries {

@@ -38,7 +38,7 @@ func (s *Server) createPartitions(ctx context.Context, c *call, req *kmsg.Create
 			growths.add(growthOf(view, topics[i]))
 		}
 		if !req.ValidateOnly {
-			growths.finish(s.member.AddPartitions(ctx, growths.changes))
+			growths.finish(s.admin.AddPartitions(ctx, growths.changes))
 		}
 		for n, i := range pending {
 			outcomes[i] = growths.outcomes[n]

@@ -50,7 +50,7 @@ func (s *Server) createTopics(ctx context.Context, c *call, req *kmsg.CreateTopi
 		}
 	}
 	if !req.ValidateOnly {
-		creations.finish(s.member.CreateTopics(ctx, creations.changes))
+		creations.finish(s.admin.CreateTopics(ctx, creations.changes))
 	}
 
 	resp := kmsg.NewPtrCreateTopicsResponse()

@@ -62,7 +62,7 @@ func (s *Server) deleteTopics(ctx context.Context, c *call, req *kmsg.DeleteTopi
 		deletions.add(result.TopicID, err)
 		resp.Topics = append(resp.Topics, result)
 	}
-	deletions.finish(s.member.DeleteTopics(ctx, deletions.changes))
+	deletions.finish(s.admin.DeleteTopics(ctx, deletions.changes))
 	for i, err := range deletions.outcomes {
 		resp.Topics[i].ErrorCode, resp.Topics[i].ErrorMessage = adminOutcome(err)
 	}

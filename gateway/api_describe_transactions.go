@@ -33,14 +33,14 @@ func (s *Server) describeTransactions(
 }
 
 func (s *Server) describeTransaction(ctx context.Context, state *transactionState) error {
-	t, err := s.member.Session().Transactions.Transaction(ctx, state.TransactionalID)
+	t, err := s.member.Session().Transactions.Read(ctx, state.TransactionalID)
 	if err != nil {
 		return err
 	}
 	if t.Version == 0 {
 		return kerr.TransactionalIDNotFound
 	}
-	partitions, err := s.member.Session().Transactions.NamePartitions(ctx, t.Partitions)
+	partitions, err := s.member.Session().Transactions.PartitionNames(ctx, t.Partitions)
 	if err != nil {
 		return err
 	}

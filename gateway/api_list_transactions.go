@@ -43,7 +43,7 @@ func (s *Server) listTransactions(ctx context.Context, c *call, req *kmsg.ListTr
 	defer cancel()
 	const pageRows = 5000
 	for after := ""; ; {
-		page, err := s.member.Session().Transactions.TransactionsAfter(ctx, after, pageRows)
+		page, err := s.member.Session().Transactions.ListAfter(ctx, after, pageRows)
 		if err != nil {
 			resp.ErrorCode, resp.TransactionStates = kerr.CoordinatorLoadInProgress.Code, nil
 			return resp, nil

@@ -42,7 +42,7 @@ func (s *Server) autoCreate(ctx context.Context, c *call, wanted []kmsg.Metadata
 			specs = append(specs, s.newTopicSpec(ref.name, s.settings.DefaultPartitions, nil))
 		}
 	}
-	for _, err := range s.member.CreateTopics(ctx, specs) {
+	for _, err := range s.admin.CreateTopics(ctx, specs) {
 		if errors.Is(s.noteLimit(c, err), model.ErrTooManyTopics) || errors.Is(err, model.ErrTooManyPartitions) {
 			return nil
 		}

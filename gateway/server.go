@@ -36,6 +36,7 @@ type Config struct {
 	Security     Security
 	Identity     model.Identity
 	Member       *cluster.Member
+	Admin        *cluster.Admin
 	Log          *tiering.Log
 	Groups       *coordinator.Coordinator
 	Transactions *transactions.Coordinator
@@ -51,6 +52,7 @@ type Server struct {
 	identity     model.Identity
 	clusterID    string
 	member       *cluster.Member
+	admin        *cluster.Admin
 	log          *tiering.Log
 	groups       *coordinator.Coordinator
 	transactions *transactions.Coordinator
@@ -90,12 +92,12 @@ type Server struct {
 // NewServer returns a server with no connections.
 func NewServer(config Config) *Server {
 	s := &Server{
-		settings:     config.Settings,
-		security:     config.Security,
-		auditRate:    rate.NewLimiter(auditLinesPerSecond, 10*auditLinesPerSecond),
-		identity:     config.Identity,
-		clusterID:    base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
-		member:       config.Member,
+		settings:  config.Settings,
+		security:  config.Security,
+		auditRate: rate.NewLimiter(auditLinesPerSecond, 10*auditLinesPerSecond),
+		identity:  config.Identity,
+		clusterID: base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
+		member:    config.Member, admin: config.Admin,
 		log:          config.Log,
 		groups:       config.Groups,
 		transactions: config.Transactions,

@@ -56,12 +56,12 @@ func (v *Visitor) Overrides(topic *model.Topic) (_ map[string]string, allowed bo
 func (v *Visitor) SeesSizes() bool { return v.gate(kmsg.DescribeLogDirs).hasOnCluster(access.Describe) }
 
 // Tiers returns, by partition id, where the records are of partitions that Topic or Topics gave.
-func (v *Visitor) Tiers(ctx context.Context, partitions []model.Partition) (map[int64]model.Tiers, error) {
+func (v *Visitor) Tiers(ctx context.Context, partitions []model.Partition) (map[int64]model.PartitionStatistics, error) {
 	ids := make([]int64, len(partitions))
 	for i, p := range partitions {
 		ids[i] = p.ID
 	}
-	return v.server.member.Session().Statistics.ReadTiers(ctx, ids, v.SeesSizes())
+	return v.server.member.Session().Statistics.ReadPartitions(ctx, ids, v.SeesSizes())
 }
 
 // Usage returns what all brokers have done since a time.
@@ -73,9 +73,9 @@ func (v *Visitor) Usage(ctx context.Context, ring model.UsageRing, from time.Tim
 }
 
 // Holdings returns what the bucket holds. Its topics go by id, which only Topics can name.
-func (v *Visitor) Holdings(ctx context.Context) (model.Holdings, error) {
+func (v *Visitor) Holdings(ctx context.Context) (model.BucketStatistics, error) {
 	if v.gate(kmsg.DescribeLogDirs).demandOnCluster(access.Describe) != nil {
-		return model.Holdings{}, ErrDenied
+		return model.BucketStatistics{}, ErrDenied
 	}
-	return v.server.member.Session().Statistics.ReadHoldings(ctx)
+	return v.server.member.Session().Statistics.ReadBucket(ctx)
 }

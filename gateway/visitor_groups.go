@@ -87,12 +87,12 @@ func (v *Visitor) Groups(ctx context.Context, ids []string) ([]GroupReport, erro
 		})
 		reports = append(reports, r.report)
 	}
-	tiers, err := v.server.member.Session().Statistics.ReadTiers(ctx, slices.Collect(maps.Keys(partitions)), false)
+	tiers, err := v.server.member.Session().Statistics.ReadPartitions(ctx, slices.Collect(maps.Keys(partitions)), false)
 	for _, report := range reports {
 		for i, p := range report.Positions {
 			t := tiers[v.partitionID(p.TopicPartition)]
-			report.Positions[i].End = t.End
-			report.Positions[i].Lag = lag.Of(p.Committed, t.Start, t.End)
+			report.Positions[i].End = t.HighWatermark
+			report.Positions[i].Lag = lag.Of(p.Committed, t.LogStart, t.HighWatermark)
 		}
 	}
 	return reports, err

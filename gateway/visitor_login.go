@@ -52,7 +52,7 @@ func (s *Server) ticketFor(ctx context.Context, host, mechanism string, exchange
 	if c.sasl.checkUser != nil && c.sasl.checkUser() != nil {
 		return "", ErrNotLoggedIn
 	}
-	id, err := s.member.Session().Access.AddConsoleLogin(ctx, c.principal, expires)
+	id, err := s.member.Session().ConsoleLogins.Add(ctx, c.principal, expires)
 	if err != nil {
 		return "", err
 	}
@@ -96,7 +96,7 @@ func (s *Server) VisitWithTicket(ctx context.Context, host, ticket string) (*Vis
 	if !s.member.Leased() {
 		return nil, errNoLease
 	}
-	switch found, err := s.member.Session().Access.HasConsoleLogin(ctx, id); {
+	switch found, err := s.member.Session().ConsoleLogins.Exists(ctx, id); {
 	case err != nil:
 		return nil, err
 	case !found:
@@ -115,7 +115,7 @@ func (s *Server) VoidTicket(ctx context.Context, ticket string) error {
 	if errors.Is(err, ErrNotLoggedIn) {
 		return nil
 	}
-	return s.member.Session().Access.EndConsoleLogin(ctx, id)
+	return s.member.Session().ConsoleLogins.End(ctx, id)
 }
 
 // VisitWithCertificate returns the visitor that a verified certificate names.

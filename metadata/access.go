@@ -20,9 +20,9 @@ const maxAccessRows = 100_000
 // ErrAccessFull means that a change would pass the limit on ACLs or credentials.
 var ErrAccessFull = fmt.Errorf("a cluster holds at most %d ACLs, and as many credentials and quotas", maxAccessRows)
 
-// ReadAccess returns every ACL and credential, as of one moment that no failover
+// Read returns every ACL and credential, as of one moment that no failover
 // can take back.
-func (s AccessStore) ReadAccess(ctx context.Context) (state access.State, err error) {
+func (s AccessStore) Read(ctx context.Context) (state access.State, err error) {
 	err = pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 		if _, err = tx.Exec(ctx, lockClusterSQL); err == nil {
 			state, err = readAccess(ctx, tx)
@@ -67,9 +67,9 @@ func restoreAccess(ctx context.Context, tx pgx.Tx, c model.CatalogContents) erro
 	return writeAccess(ctx, tx, model.AccessChange{Put: c.State})
 }
 
-// ChangeAccess makes the change that decide returns for the current state. No
+// Change makes the change that decide returns for the current state. No
 // other change comes in between.
-func (s AccessStore) ChangeAccess(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
+func (s AccessStore) Change(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		state, err := readAccess(ctx, tx)
 		if err != nil {

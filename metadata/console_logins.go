@@ -11,8 +11,11 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// AddConsoleLogin records a login and returns its id. It also drops the logins that have run out.
-func (s AccessStore) AddConsoleLogin(ctx context.Context, principal string, expires time.Time) (uuid.UUID, error) {
+// ConsoleLoginStore keeps the logins to the web console.
+type ConsoleLoginStore struct{ *connections }
+
+// Add records a login and returns its id. It also drops the logins that have run out.
+func (s ConsoleLoginStore) Add(ctx context.Context, principal string, expires time.Time) (uuid.UUID, error) {
 	id := uuid.New()
 	var batch pgx.Batch
 	batch.Queue(`INSERT INTO console_logins (id, principal, expires_at) VALUES ($1, $2, $3)`, id, principal, expires)
@@ -29,8 +32,8 @@ DELETE FROM console_logins WHERE id IN (
 	return id, nil
 }
 
-// HasConsoleLogin reports whether a login has not been ended.
-func (s AccessStore) HasConsoleLogin(ctx context.Context, id uuid.UUID) (found bool, err error) {
+// Exists reports whether a login has not been ended.
+func (s ConsoleLoginStore) Exists(ctx context.Context, id uuid.UUID) (found bool, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM console_logins WHERE id = $1)`, id).Scan(&found)
 	if err != nil {
 		return false, fmt.Errorf("look up a login to the console: %w", err)
@@ -38,8 +41,8 @@ func (s AccessStore) HasConsoleLogin(ctx context.Context, id uuid.UUID) (found b
 	return found, nil
 }
 
-// EndConsoleLogin returns once no failover can bring the login back.
-func (s AccessStore) EndConsoleLogin(ctx context.Context, id uuid.UUID) error {
+// End returns once no failover can bring the login back.
+func (s ConsoleLoginStore) End(ctx context.Context, id uuid.UUID) error {
 	var batch pgx.Batch
 	batch.Queue(`DELETE FROM console_logins WHERE id = $1`, id)
 	if err := s.readDurably(ctx, &batch); err != nil {

@@ -13,7 +13,7 @@ import (
 const unsafeSettingsSQL = `ARRAY(SELECT s FROM unnest('{fsync,full_page_writes}'::text[]) s WHERE current_setting(s) = 'off')`
 
 // RequireDurable returns ErrNotDurable unless Postgres writes its commits safely to disk.
-func (s IdentityStore) RequireDurable(ctx context.Context) error {
+func (s *Database) RequireDurable(ctx context.Context) error {
 	var off []string
 	if err := s.pool.QueryRow(ctx, `SELECT `+unsafeSettingsSQL).Scan(&off); err != nil {
 		return fmt.Errorf("read the settings of Postgres: %w", err)

@@ -7,9 +7,9 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// StoredOffsetBytes returns the OffsetBytes of all groups, with the offsets
+// StoredBytes returns the OffsetBytes of all groups, with the offsets
 // that wait for a transaction. It reads every row.
-func (s GroupStore) StoredOffsetBytes(ctx context.Context) (n int64, err error) {
+func (s OffsetStore) StoredBytes(ctx context.Context) (n int64, err error) {
 	err = s.pool.QueryRow(ctx, `
 SELECT coalesce(sum($1 + octet_length(group_id) + octet_length(metadata)), 0)
   FROM (SELECT o.group_id, o.metadata FROM `+liveOffsetsSQL+`
@@ -20,9 +20,9 @@ SELECT coalesce(sum($1 + octet_length(group_id) + octet_length(metadata)), 0)
 	return n, nil
 }
 
-// OffsetsWouldGrow reports whether a commit adds an offset to the group, or
+// WouldGrow reports whether a commit adds an offset to the group, or
 // lengthens the metadata of one. Short metadata may vary, as that of Kafka Streams does.
-func (s GroupStore) OffsetsWouldGrow(ctx context.Context, group string, offsets []model.GroupOffset) (grows bool, err error) {
+func (s OffsetStore) WouldGrow(ctx context.Context, group string, offsets []model.GroupOffset) (grows bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 SELECT EXISTS (
     SELECT FROM unnest($2::uuid[], $3::int[], $4::int[]) AS c(topic_id, partition, size)
@@ -37,8 +37,8 @@ SELECT EXISTS (
 	return grows, nil
 }
 
-// GroupBytesOutside returns the size of the stored state of the groups that are in none of the shards.
-func (s GroupStore) GroupBytesOutside(ctx context.Context, shards []int64) (n int64, err error) {
+// BytesOutside returns the size of the stored state of the groups that are in none of the shards.
+func (s GroupStore) BytesOutside(ctx context.Context, shards []int64) (n int64, err error) {
 	err = s.pool.QueryRow(ctx, `
 SELECT coalesce(sum(octet_length(id) + octet_length(snapshot)), 0) FROM groups WHERE shard <> ALL($1)`, shards).Scan(&n)
 	if err != nil {

@@ -51,10 +51,10 @@ WITH held AS MATERIALIZED (
 )
 TABLE held`
 
-// WriteGroups stores group states and offsets, and returns the epoch of each
+// Write stores group states and offsets, and returns the epoch of each
 // shard whose part was stored. The others have moved. Offsets of deleted topics
 // are dropped. It is safe to repeat.
-func (s GroupStore) WriteGroups(ctx context.Context, w model.GroupWrite) (map[int64]int32, error) {
+func (s GroupStore) Write(ctx context.Context, w model.GroupWrite) (map[int64]int32, error) {
 	rows, _ := s.pool.Query(ctx, writeGroupsSQL, w.Number,
 		column(w.Groups, func(g model.SavedGroup) int64 { return g.Shard.ID }),
 		column(w.Groups, func(g model.SavedGroup) int32 { return g.Shard.Epoch }),
@@ -93,9 +93,9 @@ func scanGroup(row pgx.CollectableRow) (model.Group, error) {
 	return g, err
 }
 
-// LoadGroups returns the stored state of a shard's groups. Once the shard's new
+// LoadShard returns the stored state of a shard's groups. Once the shard's new
 // epoch has committed, no earlier leader can add to it.
-func (s GroupStore) LoadGroups(ctx context.Context, shard int64) ([]model.Group, error) {
+func (s GroupStore) LoadShard(ctx context.Context, shard int64) ([]model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE shard = $1`, shard)
 	groups, err := pgx.CollectRows(rows, scanGroup)
 	if err != nil {
@@ -107,8 +107,8 @@ func (s GroupStore) LoadGroups(ctx context.Context, shard int64) ([]model.Group,
 // liveOffsetsSQL leaves out the offsets of deleted topics, whose rows go later.
 const liveOffsetsSQL = `group_offsets o JOIN topics t ON t.id = o.topic_id AND t.deleted_at IS NULL`
 
-// ReadGroup returns one group, or ErrUnknownGroup.
-func (s GroupStore) ReadGroup(ctx context.Context, id string) (model.Group, error) {
+// Read returns one group, or ErrUnknownGroup.
+func (s GroupStore) Read(ctx context.Context, id string) (model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE id = $1
 UNION ALL
@@ -125,8 +125,8 @@ SELECT $1, '', '', '', NULL WHERE EXISTS (SELECT FROM `+liveOffsetsSQL+` WHERE o
 	return g, nil
 }
 
-// ListGroups returns every group of the cluster, in the order of their ids and without snapshots.
-func (s GroupStore) ListGroups(ctx context.Context) ([]model.Group, error) {
+// List returns every group of the cluster, in the order of their ids and without snapshots.
+func (s GroupStore) List(ctx context.Context) ([]model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT id, coalesce(kind, ''), coalesce(protocol_type, ''), coalesce(state, ''), NULL::bytea
   FROM groups FULL JOIN (SELECT DISTINCT o.group_id AS id FROM `+liveOffsetsSQL+`) committed USING (id)
@@ -156,17 +156,17 @@ func (s *connections) deleteInShard(ctx context.Context, w model.ShardWrite, res
 	return nil
 }
 
-// DeleteGroup removes a group and its offsets, staged ones too, and reports whether there were any.
-func (s GroupStore) DeleteGroup(ctx context.Context, w model.ShardWrite, id string) (found bool, err error) {
+// Delete removes a group and its offsets, staged ones too, and reports whether there were any.
+func (s GroupStore) Delete(ctx context.Context, w model.ShardWrite, id string) (found bool, err error) {
 	return s.deleteWithStaged(ctx, w, `group_id = $4 AND `+earlierSQL, `,
      state AS (DELETE FROM groups WHERE id = $4 AND `+earlierSQL+` RETURNING 1),
      offsets AS (DELETE FROM group_offsets WHERE group_id = $4 AND `+earlierSQL+` RETURNING 1)
 SELECT EXISTS (TABLE state) OR EXISTS (TABLE offsets) FROM held`, []byte(id))
 }
 
-// DeleteUnusedGroups removes up to limit groups that have no offsets and have
+// DeleteUnused removes up to limit groups that have no offsets and have
 // been empty for idle, and returns their ids.
-func (s GroupStore) DeleteUnusedGroups(ctx context.Context, w model.ShardWrite, idle time.Duration, limit int) ([]string, error) {
+func (s GroupStore) DeleteUnused(ctx context.Context, w model.ShardWrite, idle time.Duration, limit int) ([]string, error) {
 	var ids [][]byte
 	err := s.deleteInShard(ctx, w, &ids, `,
      gone AS (DELETE FROM groups WHERE `+earlierSQL+` AND id IN (

@@ -39,7 +39,7 @@ func (f *groupFixture) createOrders(store *Database, leaders []model.SessionID) 
 	f.t.Helper()
 	settings := topicconfig.Store(nil, topicconfig.Forever)
 	topic := model.NewTopic{ID: uuid.New(), Name: "orders", Settings: settings, Leaders: leaders}
-	f.ok(store.Topics.CreateTopics(f.t.Context(), []model.NewTopic{topic})[0])
+	f.ok(store.Topics.Create(f.t.Context(), []model.NewTopic{topic})[0])
 	return topic.ID
 }
 
@@ -68,7 +68,7 @@ func (f *groupFixture) write(number, offset int64, state string) model.GroupWrit
 
 func (f *groupFixture) store(w model.GroupWrite) {
 	f.t.Helper()
-	held, err := f.Groups.WriteGroups(f.t.Context(), w)
+	held, err := f.Groups.Write(f.t.Context(), w)
 	if err != nil || len(held) != 1 {
 		f.t.Fatalf("held %v: %v", held, err)
 	}
@@ -76,7 +76,7 @@ func (f *groupFixture) store(w model.GroupWrite) {
 
 func (f *groupFixture) wantOffsets(want ...int64) {
 	f.t.Helper()
-	offsets, err := f.Offsets.FetchOffsets(f.t.Context(), model.OffsetQuery{Group: oddGroup})
+	offsets, err := f.Offsets.Fetch(f.t.Context(), model.OffsetQuery{Group: oddGroup})
 	f.ok(err)
 	if got := column(offsets[0], func(o model.FetchedOffset) int64 { return o.Offset }); !cmp.Equal(got, append([]int64{}, want...)) {
 		f.t.Fatalf("offsets = %v, want %v", got, want)
@@ -87,12 +87,12 @@ func TestGroupsAndOffsetsKeepAnyBytes(t *testing.T) {
 	f := newGroupFixture(t)
 	w := f.write(1, 7, "Stable")
 	f.store(w)
-	groups, err := f.Groups.LoadGroups(t.Context(), f.shard.ID)
+	groups, err := f.Groups.LoadShard(t.Context(), f.shard.ID)
 	f.ok(err)
 	if diff := cmp.Diff([]model.Group{w.Groups[0].Group}, groups); diff != "" {
 		t.Error(diff)
 	}
-	offsets, err := f.Offsets.FetchOffsets(t.Context(),
+	offsets, err := f.Offsets.Fetch(t.Context(),
 		model.OffsetQuery{Group: "other"}, model.OffsetQuery{Group: oddGroup, Topics: []string{"orders", "\x00"}}, model.OffsetQuery{Group: oddGroup, Topics: []string{}})
 	f.ok(err)
 	if diff := cmp.Diff([][]model.FetchedOffset{{}, {{GroupOffset: w.Commits[0].GroupOffset, TopicName: "orders"}}, {}}, offsets); diff != "" {
@@ -109,7 +109,7 @@ func TestAGroupWriteWaitsForAMoveAndLoses(t *testing.T) {
 	f.ok(err)
 	result := make(chan map[int64]int32, 1)
 	go func() {
-		held, err := f.Groups.WriteGroups(t.Context(), f.write(2, 8, "Empty"))
+		held, err := f.Groups.Write(t.Context(), f.write(2, 8, "Empty"))
 		if err != nil {
 			t.Error(err)
 		}
@@ -123,11 +123,11 @@ SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() A
 	if held := <-result; len(held) != 0 {
 		t.Errorf("a deposed leader held %v", held)
 	}
-	if _, err := f.Groups.DeleteGroup(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup); !errors.Is(err, model.ErrFenced) {
+	if _, err := f.Groups.Delete(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup); !errors.Is(err, model.ErrFenced) {
 		t.Errorf("a deposed leader's deletion: %v", err)
 	}
 	f.wantOffsets(7)
-	if g, err := f.Groups.ReadGroup(t.Context(), oddGroup); g.State != "Stable" {
+	if g, err := f.Groups.Read(t.Context(), oddGroup); g.State != "Stable" {
 		t.Errorf("group = %+v, %v", g, err)
 	}
 }
@@ -136,10 +136,10 @@ func TestALateGroupWriteChangesNothing(t *testing.T) {
 	f := newGroupFixture(t)
 	f.store(f.write(5, 7, "Stable"))
 	f.store(f.write(4, 6, "Empty"))
-	_, err := f.Groups.DeleteGroup(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup)
+	_, err := f.Groups.Delete(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup)
 	f.ok(err)
 	f.wantOffsets(7)
-	if g, err := f.Groups.ReadGroup(t.Context(), oddGroup); g.State != "Stable" {
+	if g, err := f.Groups.Read(t.Context(), oddGroup); g.State != "Stable" {
 		t.Errorf("group = %+v, %v", g, err)
 	}
 
@@ -154,14 +154,14 @@ func TestOffsetsGoWithTheirTopic(t *testing.T) {
 	w := f.write(1, 7, "Empty")
 	w.Groups = nil
 	f.store(w)
-	if groups, err := f.Groups.ListGroups(t.Context()); !cmp.Equal(groups, []model.Group{{ID: oddGroup}}) {
+	if groups, err := f.Groups.List(t.Context()); !cmp.Equal(groups, []model.Group{{ID: oddGroup}}) {
 		t.Errorf("groups = %+v, %v", groups, err)
 	}
-	f.ok(f.Topics.DeleteTopics(t.Context(), []model.TopicID{f.topic})[0])
+	f.ok(f.Topics.Delete(t.Context(), []model.TopicID{f.topic})[0])
 	f.createOrders(f.Database, make([]model.SessionID, 2))
 	f.store(w)
 	f.wantOffsets()
-	if _, err := f.Groups.ReadGroup(t.Context(), oddGroup); !errors.Is(err, model.ErrUnknownGroup) {
+	if _, err := f.Groups.Read(t.Context(), oddGroup); !errors.Is(err, model.ErrUnknownGroup) {
 		t.Errorf("ReadGroup: %v", err)
 	}
 }
@@ -184,7 +184,7 @@ func TestOffsetRetention(t *testing.T) {
 			f := newGroupFixture(t)
 			f.store(f.write(1, 7, "Empty"))
 			f.exec(tc.age)
-			ids, err := f.Offsets.GroupsWithOldOffsets(t.Context(), time.Hour, "", 10)
+			ids, err := f.Offsets.GroupsWithExpired(t.Context(), time.Hour, "", 10)
 			if err != nil || (len(ids) == 1) != (tc.gone || tc.keep) {
 				t.Fatalf("groups with old offsets: %q, %v", ids, err)
 			}
@@ -192,7 +192,7 @@ func TestOffsetRetention(t *testing.T) {
 			if tc.keep {
 				keep = append(keep, f.topic)
 			}
-			f.ok(f.Offsets.ExpireOffsets(t.Context(), model.ShardWrite{Shard: f.shard, Number: 2}, oddGroup, time.Hour, keep))
+			f.ok(f.Offsets.Expire(t.Context(), model.ShardWrite{Shard: f.shard, Number: 2}, oddGroup, time.Hour, keep))
 			if tc.gone {
 				f.wantOffsets()
 			} else {

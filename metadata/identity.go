@@ -10,8 +10,8 @@ import (
 // IdentityStore says which cluster the database holds, and whether it is a copy or has lost commits.
 type IdentityStore struct{ *connections }
 
-// Identity reads the cluster's identity.
-func (s IdentityStore) Identity(ctx context.Context) (model.Identity, error) {
+// Read reads the cluster's identity.
+func (s IdentityStore) Read(ctx context.Context) (model.Identity, error) {
 	var id model.Identity
 	err := s.pool.QueryRow(ctx, `SELECT id, incarnation, bucket_bound, peer_secret FROM cluster`).
 		Scan(&id.ClusterID, &id.Incarnation, &id.BucketBound, &id.PeerSecret)

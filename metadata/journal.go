@@ -55,9 +55,9 @@ func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64
 	}
 	if len(f.Clears) > 0 {
 		sql, args = commitMarkersSQL, append(args,
-			column(f.Clears, func(m model.Marked) int64 { return m.Partition }),
-			column(f.Clears, func(m model.Marked) int64 { return m.ProducerID }),
-			column(f.Clears, func(m model.Marked) int64 { return m.Serial }))
+			column(f.Clears, func(m model.TransactionPartition) int64 { return m.Partition }),
+			column(f.Clears, func(m model.TransactionPartition) int64 { return m.ProducerID }),
+			column(f.Clears, func(m model.TransactionPartition) int64 { return m.Serial }))
 	}
 	session := s.session.Load()
 	var id int64

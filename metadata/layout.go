@@ -10,6 +10,9 @@ import (
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
+// LayoutStore reads the layout.
+type LayoutStore struct{ *connections }
+
 const hintChannel = "varve_layout"
 
 // A read-only store does not migrate, so its schema may lack the last two columns.
@@ -34,11 +37,11 @@ const fromChangedTopicsSQL = `
  WHERE t.layout_version > $1
  ORDER BY t.layout_version`
 
-// ReadLayout returns what changed after version since, in one round trip. The
+// Read returns what changed after version since, in one round trip. The
 // version is read first and the brokers last, so a change may be returned
 // twice but is never missed, and a leader that is not listed is fenced. A
 // read-only store returns no brokers.
-func (s LeaderStore) ReadLayout(ctx context.Context, since int64) (model.LayoutChange, error) {
+func (s LayoutStore) Read(ctx context.Context, since int64) (model.LayoutChange, error) {
 	var change model.LayoutChange
 	var batch pgx.Batch
 	batch.Queue(`SELECT layout_version, access_version FROM cluster`).QueryRow(func(row pgx.Row) error {
@@ -116,9 +119,9 @@ func (s *connections) notify(ctx context.Context, channel string) {
 	_, _ = s.pool.Exec(ctx, `SELECT pg_notify($1, '')`, channel)
 }
 
-// ListenForHints calls wake once it listens, and whenever the layout may have
+// ListenForChanges calls wake once it listens, and whenever the layout may have
 // changed, until ctx ends or the connection breaks.
-func (s LeaderStore) ListenForHints(ctx context.Context, wake func()) error {
+func (s LayoutStore) ListenForChanges(ctx context.Context, wake func()) error {
 	return s.listen(ctx, hintChannel, wake)
 }
 

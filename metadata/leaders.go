@@ -71,7 +71,7 @@ UPDATE partitions p
   FROM unnest($1::bigint[], $2::int[], $3::bigint[], $4::bigint[]) AS h(id, epoch, log_end, replay_from)
  WHERE p.id = h.id AND p.leader_epoch = h.epoch`, ids,
 		column(handovers, func(h model.Handover) int32 { return h.Epoch }),
-		column(handovers, func(h model.Handover) int64 { return h.End }),
+		column(handovers, func(h model.Handover) int64 { return h.LogEndOffset }),
 		column(handovers, func(h model.Handover) int64 { return h.ReplayFrom }))
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return fmt.Errorf("record the end of %d partitions: %w", len(handovers), err)

@@ -40,7 +40,7 @@ SELECT r.id, max(r.end_offset) AS end_offset
 
 // UncheckpointedPartitions returns the live partitions that have records in the
 // journal alone, or lack the marker of a transaction that has been decided.
-func (s StatisticsStore) UncheckpointedPartitions(ctx context.Context) ([]model.Leadership, error) {
+func (s CheckpointStore) UncheckpointedPartitions(ctx context.Context) ([]model.Leadership, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT p.id, coalesce(p.leader, '00000000-0000-0000-0000-000000000000'), p.leader_epoch
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL

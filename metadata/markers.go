@@ -24,8 +24,8 @@ SELECT tp.partition_id, tp.producer_id, tp.serial, tp.marker_epoch, tp.commits F
 	return owed, nil
 }
 
-// HintMarkers tells the other brokers that they may owe markers.
-func (s TransactionStore) HintMarkers(ctx context.Context) { s.notify(ctx, markerChannel) }
+// NotifyMarkers tells the other brokers that they may owe markers.
+func (s TransactionStore) NotifyMarkers(ctx context.Context) { s.notify(ctx, markerChannel) }
 
 // ListenForMarkers is ListenForHints for HintMarkers.
 func (s TransactionStore) ListenForMarkers(ctx context.Context, wake func()) error {

@@ -26,9 +26,9 @@ SELECT t.name, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, o.me
  WHERE o.group_id = $1 AND ($2::bytea[] IS NULL OR convert_to(t.name, 'UTF8') = ANY($2))
  ORDER BY t.name COLLATE "C", o.partition`
 
-// FetchOffsets returns the offsets of each query, ordered by topic name and
+// Fetch returns the offsets of each query, ordered by topic name and
 // partition. Together they cost one commit.
-func (s OffsetStore) FetchOffsets(ctx context.Context, queries ...model.OffsetQuery) ([][]model.FetchedOffset, error) {
+func (s OffsetStore) Fetch(ctx context.Context, queries ...model.OffsetQuery) ([][]model.FetchedOffset, error) {
 	found := make([][]model.FetchedOffset, len(queries))
 	var batch pgx.Batch
 	for i, q := range queries {
@@ -47,9 +47,9 @@ func (s OffsetStore) FetchOffsets(ctx context.Context, queries ...model.OffsetQu
 	return found, nil
 }
 
-// DeleteOffsets removes a group's offsets in the partitions of at, and those
+// Delete removes a group's offsets in the partitions of at, and those
 // that open transactions have staged for them.
-func (s OffsetStore) DeleteOffsets(ctx context.Context, w model.ShardWrite, group string, at []model.GroupOffset) error {
+func (s OffsetStore) Delete(ctx context.Context, w model.ShardWrite, group string, at []model.GroupOffset) error {
 	const chosen = `group_id = $4 AND ` + earlierSQL + `
                  AND (topic_id, partition) IN (SELECT * FROM unnest($5::uuid[], $6::int[]))`
 	_, err := s.deleteWithStaged(ctx, w, chosen, `,
@@ -68,9 +68,9 @@ func expiredSQL(retention string) string {
         greatest(o.committed_at, (SELECT empty_since FROM groups WHERE id = o.group_id)) + ` + retention + `::interval) < now()`
 }
 
-// GroupsWithOldOffsets returns, in order, up to limit groups whose ids are at
+// GroupsWithExpired returns, in order, up to limit groups whose ids are at
 // least from and that have offsets past their retention.
-func (s OffsetStore) GroupsWithOldOffsets(ctx context.Context, retention time.Duration, from string, limit int) ([]string, error) {
+func (s OffsetStore) GroupsWithExpired(ctx context.Context, retention time.Duration, from string, limit int) ([]string, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT DISTINCT group_id FROM group_offsets o WHERE group_id >= $2 AND `+expiredSQL("$1")+`
  ORDER BY group_id LIMIT $3`, retention, []byte(from), limit)
@@ -81,8 +81,8 @@ SELECT DISTINCT group_id FROM group_offsets o WHERE group_id >= $2 AND `+expired
 	return column(ids, func(id []byte) string { return string(id) }), nil
 }
 
-// ExpireOffsets removes a group's offsets that are past their retention, except in the topics of keep.
-func (s OffsetStore) ExpireOffsets(ctx context.Context, w model.ShardWrite, group string, retention time.Duration, keep []model.TopicID) error {
+// Expire removes a group's offsets that are past their retention, except in the topics of keep.
+func (s OffsetStore) Expire(ctx context.Context, w model.ShardWrite, group string, retention time.Duration, keep []model.TopicID) error {
 	return s.deleteInShard(ctx, w, nil, `,
      gone AS (DELETE FROM group_offsets o WHERE group_id = $4 AND `+earlierSQL+`
                  AND topic_id <> ALL($6::uuid[]) AND `+expiredSQL("$5")+`)

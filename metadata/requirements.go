@@ -15,7 +15,7 @@ import (
 // enforces more, the cluster requires that of every broker that starts later.
 func (s AccessStore) Require(ctx context.Context, broker access.Requirements) error {
 	var names, flags []string
-	err := s.ChangeAccess(ctx, func(policy *access.Policy) (change model.AccessChange) {
+	err := s.Change(ctx, func(policy *access.Policy) (change model.AccessChange) {
 		required := policy.Requirements()
 		if names, flags = required.Unmet(broker); len(names) > 0 {
 			return change
@@ -36,7 +36,7 @@ func (s AccessStore) Require(ctx context.Context, broker access.Requirements) er
 
 // StopRequiring drops the requirements of those names, and returns those that are left.
 func (s AccessStore) StopRequiring(ctx context.Context, names ...string) (left access.Requirements, err error) {
-	err = s.ChangeAccess(ctx, func(policy *access.Policy) model.AccessChange {
+	err = s.Change(ctx, func(policy *access.Policy) model.AccessChange {
 		left = policy.Requirements().Without(names...)
 		return model.AccessChange{Put: access.State{Required: &left}}
 	})

@@ -24,12 +24,12 @@ func (f *stagingFixture) nextWrite() model.ShardWrite {
 
 // transaction returns the row of a transactional id, which it creates if need be.
 func (f *stagingFixture) transaction(id string) model.Transaction {
-	t, err := f.Transactions.Transaction(f.t.Context(), id)
+	t, err := f.Transactions.Read(f.t.Context(), id)
 	f.ok(err)
 	if t.Version > 0 {
 		return t
 	}
-	f.ok(f.Transactions.SaveTransaction(f.t.Context(), model.TransactionChange{Transaction: t}))
+	f.ok(f.Transactions.Save(f.t.Context(), model.TransactionChange{Transaction: t}))
 	return f.transaction(id)
 }
 
@@ -43,22 +43,22 @@ func (f *stagingFixture) step(words string) func() error {
 	case "stages":
 		change := model.TransactionChange{Transaction: f.transaction(fields[0]), Group: oddGroup, AddOffsets: at}
 		change.Phase = model.PhaseOngoing
-		return func() error { return f.Transactions.SaveTransaction(ctx, change) }
+		return func() error { return f.Transactions.Save(ctx, change) }
 	case "commits", "aborts":
 		change := model.TransactionChange{Transaction: f.transaction(fields[0]), Decides: true}
 		change.Phase = map[string]model.Phase{"commits": model.PhaseCommitted, "aborts": model.PhaseAborted}[fields[1]]
-		return func() error { return f.Transactions.SaveTransaction(ctx, change) }
+		return func() error { return f.Transactions.Save(ctx, change) }
 	case "writes":
 		commit := model.OffsetCommit{GroupOffset: at[0], Group: oddGroup, Shard: w.Shard}
 		write := model.GroupWrite{Number: w.Number, Commits: []model.OffsetCommit{commit}}
-		return func() error { _, err := f.Groups.WriteGroups(ctx, write); return err }
+		return func() error { _, err := f.Groups.Write(ctx, write); return err }
 	case "deletes":
 		if fields[2] == "group" {
-			return func() error { _, err := f.Groups.DeleteGroup(ctx, w, oddGroup); return err }
+			return func() error { _, err := f.Groups.Delete(ctx, w, oddGroup); return err }
 		}
-		return func() error { return f.Offsets.DeleteOffsets(ctx, w, oddGroup, at) }
+		return func() error { return f.Offsets.Delete(ctx, w, oddGroup, at) }
 	case "expires":
-		return func() error { return f.Offsets.ExpireOffsets(ctx, w, oddGroup, -time.Hour, nil) }
+		return func() error { return f.Offsets.Expire(ctx, w, oddGroup, -time.Hour, nil) }
 	case "moves":
 		f.shard.Epoch, f.number = f.shard.Epoch+1, 0
 		return func() error {
@@ -81,7 +81,7 @@ func (f *stagingFixture) play(history string) {
 
 // offset returns the group's offset, or -1.
 func (f *stagingFixture) offset() int64 {
-	offsets, err := f.Offsets.FetchOffsets(f.t.Context(), model.OffsetQuery{Group: oddGroup})
+	offsets, err := f.Offsets.Fetch(f.t.Context(), model.OffsetQuery{Group: oddGroup})
 	f.ok(err)
 	if len(offsets[0]) == 0 {
 		return -1
@@ -169,9 +169,9 @@ func TestAGroupWithOnlyAStagedOffsetCanBeDeleted(t *testing.T) {
 	t.Parallel()
 	f := &stagingFixture{groupFixture: newGroupFixture(t)}
 	f.play("A stages 10")
-	_, err := f.Groups.ReadGroup(t.Context(), oddGroup)
+	_, err := f.Groups.Read(t.Context(), oddGroup)
 	f.ok(err)
-	if found, err := f.Groups.DeleteGroup(t.Context(), f.nextWrite(), oddGroup); !found {
+	if found, err := f.Groups.Delete(t.Context(), f.nextWrite(), oddGroup); !found {
 		t.Errorf("the group was not found: %v", err)
 	}
 	if unstable, err := f.Transactions.UnstableOffsets(t.Context(), oddGroup); len(unstable) > 0 || err != nil {

@@ -26,8 +26,8 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 	f.ok(err)
 	defer session.Disconnect()
 	f.createOrders(store, []model.SessionID{session.ID()})
-	f.ok(store.Transactions.SaveTransaction(ctx, model.TransactionChange{Transaction: model.Transaction{ID: "x", Phase: model.PhaseOngoing}}))
-	layout, err := store.Leaders.ReadLayout(ctx, 0)
+	f.ok(store.Transactions.Save(ctx, model.TransactionChange{Transaction: model.Transaction{ID: "x", Phase: model.PhaseOngoing}}))
+	layout, err := store.Layout.Read(ctx, 0)
 	f.ok(err)
 
 	cutOff, err := pgx.Connect(ctx, url+"&synchronous_commit=local")
@@ -52,7 +52,7 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 
 	for change, read := range map[string]func(context.Context) error{
 		`UPDATE cluster SET layout_version = layout_version + 1`: func(ctx context.Context) error {
-			_, err := store.Leaders.ReadLayout(ctx, layout.Version)
+			_, err := store.Layout.Read(ctx, layout.Version)
 			return err
 		},
 		`INSERT INTO transaction_partitions (partition_id, producer_id, serial, transaction_id, commits, marker_epoch)
@@ -72,14 +72,14 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 	}
 	for name, call := range map[string]func(context.Context) error{
 		"FetchOffsets": func(ctx context.Context) error {
-			_, err := store.Offsets.FetchOffsets(ctx, model.OffsetQuery{Group: "g"})
+			_, err := store.Offsets.Fetch(ctx, model.OffsetQuery{Group: "g"})
 			return err
 		},
 		"UnstableOffsets": func(ctx context.Context) error { _, err := store.Transactions.UnstableOffsets(ctx, "g"); return err },
 		"SurveysOf":       func(ctx context.Context) error { _, err := store.Compaction.SurveysOf(ctx, nil); return err },
-		"ReadAccess":      func(ctx context.Context) error { _, err := store.Access.ReadAccess(ctx); return err },
+		"ReadAccess":      func(ctx context.Context) error { _, err := store.Access.Read(ctx); return err },
 		"ChangeAccess": func(ctx context.Context) error {
-			return store.Access.ChangeAccess(ctx, func(*access.Policy) model.AccessChange { return model.AccessChange{} })
+			return store.Access.Change(ctx, func(*access.Policy) model.AccessChange { return model.AccessChange{} })
 		},
 	} {
 		if !waits(call) {
@@ -91,8 +91,8 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 func TestRaceFailoverTakesBackATransactionsVersion(t *testing.T) {
 	f := newGroupFixture(t)
 	save := func(row model.Transaction) model.Transaction {
-		f.ok(f.Transactions.SaveTransaction(t.Context(), model.TransactionChange{Transaction: row}))
-		saved, err := f.Transactions.Transaction(t.Context(), row.ID)
+		f.ok(f.Transactions.Save(t.Context(), model.TransactionChange{Transaction: row}))
+		saved, err := f.Transactions.Read(t.Context(), row.ID)
 		f.ok(err)
 		return saved
 	}
@@ -102,7 +102,7 @@ func TestRaceFailoverTakesBackATransactionsVersion(t *testing.T) {
 	f.exec(`UPDATE transactions SET version = (SELECT version FROM standby)`)
 	save(replicated)
 
-	if err := f.Transactions.SaveTransaction(t.Context(), model.TransactionChange{Transaction: takenBack}); !errors.Is(err, model.ErrTransactionChanged) {
+	if err := f.Transactions.Save(t.Context(), model.TransactionChange{Transaction: takenBack}); !errors.Is(err, model.ErrTransactionChanged) {
 		t.Errorf("a change to a row that the failover took back: %v", err)
 	}
 }

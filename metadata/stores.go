@@ -3,45 +3,49 @@ package metadata
 // Stores has one small store for each subject. A part of the broker is given the stores that it uses, and not
 // this whole set.
 type Stores struct {
-	Topics       TopicStore
-	Leaders      LeaderStore
-	Access       AccessStore
-	Groups       GroupStore
-	Offsets      OffsetStore
-	Transactions TransactionStore
-	Journal      JournalStore
-	Checkpoints  CheckpointStore
-	Segments     SegmentStore
-	Retention    RetentionStore
-	Compaction   CompactionStore
-	Jobs         JobStore
-	Garbage      GarbageStore
-	Catalogs     CatalogStore
-	Identity     IdentityStore
-	Serials      SerialStore
-	Recovery     RecoveryStore
-	Statistics   StatisticsStore
+	Topics        TopicStore
+	Layout        LayoutStore
+	Leaders       LeaderStore
+	Access        AccessStore
+	ConsoleLogins ConsoleLoginStore
+	Groups        GroupStore
+	Offsets       OffsetStore
+	Transactions  TransactionStore
+	Journal       JournalStore
+	Checkpoints   CheckpointStore
+	Segments      SegmentStore
+	Retention     RetentionStore
+	Compaction    CompactionStore
+	Jobs          JobStore
+	Garbage       GarbageStore
+	Catalogs      CatalogStore
+	Identity      IdentityStore
+	Serials       SerialStore
+	Recovery      RecoveryStore
+	Statistics    StatisticsStore
 }
 
 func newStores(c *connections) Stores {
 	return Stores{
-		Topics:       TopicStore{c},
-		Leaders:      LeaderStore{c},
-		Access:       AccessStore{c},
-		Groups:       GroupStore{c},
-		Offsets:      OffsetStore{c},
-		Transactions: TransactionStore{c},
-		Journal:      JournalStore{c},
-		Checkpoints:  CheckpointStore{c},
-		Segments:     SegmentStore{c},
-		Retention:    RetentionStore{c},
-		Compaction:   CompactionStore{c},
-		Jobs:         JobStore{c},
-		Garbage:      GarbageStore{c},
-		Catalogs:     CatalogStore{c},
-		Identity:     IdentityStore{c},
-		Serials:      SerialStore{c},
-		Recovery:     RecoveryStore{c},
-		Statistics:   StatisticsStore{c},
+		Topics:        TopicStore{c},
+		Layout:        LayoutStore{c},
+		Leaders:       LeaderStore{c},
+		Access:        AccessStore{c},
+		ConsoleLogins: ConsoleLoginStore{c},
+		Groups:        GroupStore{c},
+		Offsets:       OffsetStore{c},
+		Transactions:  TransactionStore{c},
+		Journal:       JournalStore{c},
+		Checkpoints:   CheckpointStore{c},
+		Segments:      SegmentStore{c},
+		Retention:     RetentionStore{c},
+		Compaction:    CompactionStore{c},
+		Jobs:          JobStore{c},
+		Garbage:       GarbageStore{c},
+		Catalogs:      CatalogStore{c},
+		Identity:      IdentityStore{c},
+		Serials:       SerialStore{c},
+		Recovery:      RecoveryStore{c},
+		Statistics:    StatisticsStore{c},
 	}
 }

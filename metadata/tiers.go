@@ -24,17 +24,17 @@ SELECT id, log_start, greatest(log_start, tiered_end), greatest(log_start, tiere
        CASE WHEN $2 THEN coalesce(hot.size, 0) ELSE 0 END
   FROM asked LEFT JOIN hot USING (id)`
 
-// ReadTiers returns the tiers of partitions by their ids, whoever leads them.
+// ReadPartitions returns the tiers of partitions by their ids, whoever leads them.
 // Without withBytes, it leaves the sizes at zero and reads no segments.
-func (s StatisticsStore) ReadTiers(ctx context.Context, partitions []int64, withBytes bool) (map[int64]model.Tiers, error) {
-	tiers := make(map[int64]model.Tiers, len(partitions))
+func (s StatisticsStore) ReadPartitions(ctx context.Context, partitions []int64, withBytes bool) (map[int64]model.PartitionStatistics, error) {
+	tiers := make(map[int64]model.PartitionStatistics, len(partitions))
 	if len(partitions) == 0 {
 		return tiers, nil
 	}
 	var id int64
-	var t model.Tiers
+	var t model.PartitionStatistics
 	rows, _ := s.pool.Query(ctx, tiersSQL, partitions, withBytes)
-	_, err := pgx.ForEachRow(rows, []any{&id, &t.Start, &t.TieredEnd, &t.End, &t.BucketBytes, &t.HotBytes}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&id, &t.LogStart, &t.TieredEnd, &t.HighWatermark, &t.BucketBytes, &t.HotBytes}, func() error {
 		tiers[id] = t
 		return nil
 	})
@@ -44,9 +44,9 @@ func (s StatisticsStore) ReadTiers(ctx context.Context, partitions []int64, with
 	return tiers, nil
 }
 
-// ReadHoldings adds up every object and segment.
-func (s StatisticsStore) ReadHoldings(ctx context.Context) (model.Holdings, error) {
-	h := model.Holdings{ByTopic: map[model.TopicID]int64{}}
+// ReadBucket adds up every object and segment.
+func (s StatisticsStore) ReadBucket(ctx context.Context) (model.BucketStatistics, error) {
+	h := model.BucketStatistics{ByTopic: map[model.TopicID]int64{}}
 	var batch pgx.Batch
 	batch.Queue(`SELECT count(*), coalesce(sum(size), 0)::bigint FROM objects`).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&h.Objects, &h.Bytes)
@@ -64,7 +64,7 @@ SELECT topic_id, sum(size)::bigint, sum(index_size)::bigint
 		return err
 	})
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return model.Holdings{}, fmt.Errorf("add up the bucket's objects: %w", err)
+		return model.BucketStatistics{}, fmt.Errorf("add up the bucket's objects: %w", err)
 	}
 	return h, nil
 }

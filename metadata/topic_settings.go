@@ -13,10 +13,10 @@ const storeSettingsSQL = `
 UPDATE topics t SET overrides = n.overrides, default_retention_ms = n.default_retention_ms, layout_version = $4
   FROM unnest($1::uuid[], $2::jsonb[], $3::bigint[]) AS n(id, overrides, default_retention_ms) WHERE t.id = n.id`
 
-// AlterTopics changes the settings of distinct live topics in one transaction,
+// AlterSettings changes the settings of distinct live topics in one transaction,
 // and returns an error or nil for each. A topic that loses its override of
 // retention.ms takes defaultRetentionMs.
-func (s TopicStore) AlterTopics(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
+func (s TopicStore) AlterSettings(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
 	return s.changeTopics(ctx, "alter", len(changes), func(tx pgx.Tx, version int64, refusals []error) error {
 		current, err := readSettings(ctx, tx, column(changes, func(c model.SettingsChange) model.TopicID { return c.Topic }))
 		if err != nil {

@@ -57,8 +57,8 @@ SELECT id, name, overrides, default_retention_ms, nullif(factor, 0), $6
   FROM unnest($1::uuid[], $2::text[], $3::jsonb[], $4::bigint[], $5::smallint[])
     AS n(id, name, overrides, default_retention_ms, factor)`
 
-// CreateTopics adds topics.
-func (s TopicStore) CreateTopics(ctx context.Context, topics []model.NewTopic) []error {
+// Create adds topics.
+func (s TopicStore) Create(ctx context.Context, topics []model.NewTopic) []error {
 	return s.changeTopics(ctx, "create", len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
 		taken, room, err := readNamesAndRoom(ctx, tx, topics)
 		if err != nil {
@@ -210,9 +210,9 @@ func (s TopicStore) AddPartitions(ctx context.Context, growths []model.Growth) [
 	})
 }
 
-// DeleteTopics marks live topics as deleted. Their leaders then release them,
+// Delete marks live topics as deleted. Their leaders then release them,
 // and their rows and objects go in the background.
-func (s TopicStore) DeleteTopics(ctx context.Context, topics []model.TopicID) []error {
+func (s TopicStore) Delete(ctx context.Context, topics []model.TopicID) []error {
 	return s.updateLiveTopics(ctx, "delete", topics, `
 UPDATE topics SET layout_version = $1, deleted_at = now() WHERE id = ANY($2) AND deleted_at IS NULL RETURNING id`)
 }

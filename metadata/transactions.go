@@ -37,8 +37,8 @@ func (s TransactionStore) queryTransactions(ctx context.Context, where string, a
 	return found, nil
 }
 
-// Transaction returns the id's row, or one of version 0 if it has none.
-func (s TransactionStore) Transaction(ctx context.Context, id string) (model.Transaction, error) {
+// Read returns the id's row, or one of version 0 if it has none.
+func (s TransactionStore) Read(ctx context.Context, id string) (model.Transaction, error) {
 	found, err := s.queryTransactions(ctx, `WHERE id = $1`, []byte(id))
 	if len(found) == 0 {
 		return model.Transaction{ID: id, Producer: model.NoProducer, Previous: model.NoProducer, Phase: model.PhaseEmpty, StartedAt: -1}, err
@@ -46,13 +46,13 @@ func (s TransactionStore) Transaction(ctx context.Context, id string) (model.Tra
 	return found[0], nil
 }
 
-// TransactionsAfter returns up to limit rows whose ids follow after, in order.
-func (s TransactionStore) TransactionsAfter(ctx context.Context, after string, limit int) ([]model.Transaction, error) {
+// ListAfter returns up to limit rows whose ids follow after, in order.
+func (s TransactionStore) ListAfter(ctx context.Context, after string, limit int) ([]model.Transaction, error) {
 	return s.queryTransactions(ctx, `WHERE id > $1 ORDER BY id LIMIT $2`, []byte(after), limit)
 }
 
-// OverdueTransactions returns up to limit that have been open past their timeout.
-func (s TransactionStore) OverdueTransactions(ctx context.Context, limit int) ([]model.Transaction, error) {
+// Overdue returns up to limit that have been open past their timeout.
+func (s TransactionStore) Overdue(ctx context.Context, limit int) ([]model.Transaction, error) {
 	return s.queryTransactions(ctx,
 		`WHERE phase = 'ongoing' AND started_at + timeout_ms * interval '1 ms' < now() LIMIT $1`, limit)
 }
@@ -114,8 +114,8 @@ const createTransactionSQL = `
 INSERT INTO transactions (id, version, producer_id, producer_epoch, previous_id, previous_epoch, timeout_ms, phase, serial, has_offsets)
 VALUES ($1, $2 + 1, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING`
 
-// SaveTransaction makes the change in one statement, or returns ErrTransactionChanged.
-func (s TransactionStore) SaveTransaction(ctx context.Context, c model.TransactionChange) error {
+// Save makes the change in one statement, or returns ErrTransactionChanged.
+func (s TransactionStore) Save(ctx context.Context, c model.TransactionChange) error {
 	args := []any{
 		[]byte(c.ID), c.Version, c.Producer.ID, c.Producer.Epoch, c.Previous.ID, c.Previous.Epoch,
 		c.TimeoutMs, c.Phase, c.Serial, c.HasOffsets,
@@ -157,8 +157,8 @@ func (s TransactionStore) checkRoomForTransaction(ctx context.Context) error {
 	return nil
 }
 
-// NamePartitions returns the names of those of the partitions that exist, in order.
-func (s TransactionStore) NamePartitions(ctx context.Context, ids []int64) ([]model.TopicPartition, error) {
+// PartitionNames returns the names of those of the partitions that exist, in order.
+func (s TransactionStore) PartitionNames(ctx context.Context, ids []int64) ([]model.TopicPartition, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id WHERE p.id = ANY($1) ORDER BY name, index`, ids)
 	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.TopicPartition])
@@ -179,9 +179,9 @@ SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND
 	return found, nil
 }
 
-// ExpireTransactions forgets up to limit ids that have been complete and unused
+// Expire forgets up to limit ids that have been complete and unused
 // for idle, and as many rows that deleted topics have left behind.
-func (s TransactionStore) ExpireTransactions(ctx context.Context, idle time.Duration, limit int) error {
+func (s TransactionStore) Expire(ctx context.Context, idle time.Duration, limit int) error {
 	_, err := s.pool.Exec(ctx, `
 WITH stray AS (
     DELETE FROM transaction_partitions WHERE (partition_id, producer_id) IN (

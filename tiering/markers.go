@@ -66,7 +66,7 @@ func (l *Log) WriteMarkers(ctx context.Context, owed []model.OwedMarker, polledA
 		if err != nil {
 			return err
 		}
-		entry.Clears = &marker.Marked
+		entry.Clears = &marker.TransactionPartition
 		if !p.mark(entry, polledAt) {
 			l.journal.Discard(entry)
 		}

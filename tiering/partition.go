@@ -220,9 +220,9 @@ func (p *Partition) drain(ctx context.Context) (model.Handover, error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	handover := model.Handover{Partition: p.seat.ID, Epoch: p.seat.Epoch, End: p.mustReach}
+	handover := model.Handover{Partition: p.seat.ID, Epoch: p.seat.Epoch, LogEndOffset: p.mustReach}
 	if p.contents != nil {
-		handover.End = p.end
+		handover.LogEndOffset = p.end
 		if pinned := p.pinned(); len(pinned) > 0 {
 			handover.ReplayFrom = pinned[0].journalID
 		}

@@ -146,7 +146,7 @@ func TestRaceLeaderMissesADeletion(t *testing.T) {
 			topic := leader.view()
 			deaf := leader.postgres.HoldStatement("access_version FROM cluster")
 			deaf.Await()
-			r.must(admin.session.Topics.DeleteTopics(r.ctx(), []model.TopicID{topic.ID})[0])
+			r.must(admin.session.Topics.Delete(r.ctx(), []model.TopicID{topic.ID})[0])
 			leader.write(0, "sent to the name")
 
 			reuse := func() error {

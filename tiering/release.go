@@ -14,7 +14,7 @@ const (
 	handoverTimeout          = 2 * time.Second
 )
 
-// Release implements cluster.Holder. It checkpoints while the partitions still
+// Release implements cluster.Releaser. It checkpoints while the partitions still
 // serve, so that the next leader has little to replay.
 func (l *Log) Release(ctx context.Context, seats []model.Leadership) error {
 	partitions := l.markLeaving(seats)
@@ -82,7 +82,7 @@ func (l *Log) letGo(ctx context.Context, partitions []*Partition) error {
 	}
 	// A partition that never loaded does not know its end. Calling it empty would
 	// have the next leader skip its journal.
-	handovers = slices.DeleteFunc(handovers, func(h model.Handover) bool { return h.End == 0 })
+	handovers = slices.DeleteFunc(handovers, func(h model.Handover) bool { return h.LogEndOffset == 0 })
 	l.mu.Lock()
 	for _, p := range partitions {
 		p.released = true

@@ -109,7 +109,7 @@ func (r *rig) start(tweaks ...tweak) *node {
 	folder, err := hot.OpenFolder(n.dataDir)
 	r.must(err)
 	logger := slog.New(slog.NewTextHandler(n.logged, nil))
-	n.member = cluster.NewMember(n.session, logger)
+	n.member = cluster.NewMember(n.session, store.Layout, store.Access, logger)
 	n.log = tiering.New(tiering.Config{
 		Metrics:  metrics.New(),
 		Settings: settings, Member: n.member, Bucket: r.Bucket, Keys: segment.NewKeys(n.session.ID()), Folder: folder, Logger: logger,
@@ -151,7 +151,7 @@ func (r *rig) createTopic(leader *node, name string, partitions int) (model.Topi
 		ID: uuid.New(), Name: name, Settings: topicconfig.Store(nil, topicconfig.Forever),
 		Leaders: slices.Repeat([]model.SessionID{leader.session.ID()}, partitions),
 	}
-	return topic.ID, leader.session.Topics.CreateTopics(r.ctx(), []model.NewTopic{topic})[0]
+	return topic.ID, leader.session.Topics.Create(r.ctx(), []model.NewTopic{topic})[0]
 }
 
 // view returns the topic as Postgres has it.

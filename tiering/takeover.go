@@ -171,7 +171,7 @@ func (l *Log) reload(p *Partition, cause error) {
 		defer l.mu.Unlock()
 		if err == nil && !p.leaving {
 			fresh := l.newPartition(p.topic.Load(), p.index, p.seat)
-			fresh.mustReach = handover.End
+			fresh.mustReach = handover.LogEndOffset
 			l.partitions[p.seat.ID] = fresh
 			l.startLoading([]*Partition{fresh})
 		}

@@ -25,10 +25,10 @@ func (n *node) transact(checked tiering.Serial, sequence int32) error {
 
 // poll is a look for owed markers that found producer 7's. What it returns writes it.
 func (n *node) poll(serial tiering.Serial, commits bool) func(leader *node) {
-	marked, at := model.Marked{Partition: n.partition(0).ID(), ProducerID: 7, Serial: serial}, time.Now()
+	marked, at := model.TransactionPartition{Partition: n.partition(0).ID(), ProducerID: 7, Serial: serial}, time.Now()
 	return func(leader *node) {
 		leader.partition(0)
-		n.must(leader.log.WriteMarkers(n.ctx(), []model.OwedMarker{{Marked: marked, Commits: commits}}, at))
+		n.must(leader.log.WriteMarkers(n.ctx(), []model.OwedMarker{{TransactionPartition: marked, Commits: commits}}, at))
 	}
 }
 

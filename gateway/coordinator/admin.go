@@ -32,7 +32,7 @@ func query[T any](ctx context.Context, c *Coordinator, read func(context.Context
 }
 
 func (c *Coordinator) read(ctx context.Context, groupID string) (model.Group, error) {
-	return query(ctx, c, func(ctx context.Context) (model.Group, error) { return c.store.Groups.ReadGroup(ctx, groupID) })
+	return query(ctx, c, func(ctx context.Context) (model.Group, error) { return c.groups.Read(ctx, groupID) })
 }
 
 // inspect shows a group to look: the live one if this broker has it, and else the stored one.
@@ -90,7 +90,7 @@ type Summary struct {
 
 // List returns every group of the cluster, in the order of their ids.
 func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
-	stored, err := query(ctx, c, c.store.Groups.ListGroups)
+	stored, err := query(ctx, c, c.groups.List)
 	summaries := make([]Summary, len(stored))
 	for i, g := range stored {
 		summaries[i] = Summary{
@@ -119,7 +119,7 @@ func (c *Coordinator) Delete(ctx context.Context, groupID string) error {
 			inMemory = true
 		}
 		return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) (err error) {
-			inPostgres, err = c.store.Groups.DeleteGroup(ctx, w, groupID)
+			inPostgres, err = c.groups.Delete(ctx, w, groupID)
 			return err
 		}), nil
 	})

@@ -68,10 +68,11 @@ func DefaultConfig() Config {
 
 // Coordinator is one session's group coordinator.
 type Coordinator struct {
-	config Config
-	member *cluster.Member
-	store  *metadata.Database
-	log    *slog.Logger
+	config  Config
+	member  *cluster.Member
+	groups  metadata.GroupStore
+	offsets metadata.OffsetStore
+	log     *slog.Logger
 
 	shards [model.GroupShards]shard
 	loaded wake.Broadcast
@@ -83,9 +84,9 @@ type Coordinator struct {
 }
 
 // New returns a coordinator that serves nothing until Run.
-func New(member *cluster.Member, config Config, log *slog.Logger) *Coordinator {
-	c := &Coordinator{config: config, member: member, store: member.Session().Database, log: log}
-	c.writer = newWriter(c.store, member.Postgres)
+func New(member *cluster.Member, groups metadata.GroupStore, offsets metadata.OffsetStore, config Config, log *slog.Logger) *Coordinator {
+	c := &Coordinator{config: config, member: member, groups: groups, offsets: offsets, log: log}
+	c.writer = newWriter(groups, member.Postgres)
 	c.offsetUsage.turn = make(chan struct{}, 1)
 	for i := range c.shards {
 		c.shards[i].writer = c.writer
@@ -106,7 +107,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 	}
 }
 
-// Release implements cluster.Holder.
+// Release implements cluster.Releaser.
 func (c *Coordinator) Release(ctx context.Context, seats []model.Leadership) error {
 	for _, seat := range seats {
 		c.shards[seat.ID].release(seat.Epoch)
@@ -142,7 +143,7 @@ func (c *Coordinator) loadShards(ctx context.Context, view *cluster.View) error 
 		if !s.awaits(seat) {
 			continue
 		}
-		stored, err := c.store.Groups.LoadGroups(ctx, seat.ID)
+		stored, err := c.groups.LoadShard(ctx, seat.ID)
 		if err != nil {
 			return err
 		}

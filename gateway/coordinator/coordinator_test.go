@@ -31,7 +31,9 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 type node struct {
 	*Coordinator
 	t       *testing.T
-	sweeper *cluster.Sweeper
+	sweeper *cluster.Balancer
+	admin   *cluster.Admin
+	session *metadata.Session
 }
 
 func ok(t *testing.T, err error) {
@@ -59,9 +61,11 @@ func start(t *testing.T, url string, lease time.Duration, config Config) *node {
 	session, err := store.OpenSession(ctx, metadata.Registration{Place: fmt.Sprintf("%p", store), Lease: lease})
 	ok(t, err)
 	log := slog.New(slog.DiscardHandler)
-	member := cluster.NewMember(session, log)
-	n := &node{Coordinator: New(member, config, log), t: t}
-	n.sweeper = member.SweepShards(n)
+	member := cluster.NewMember(session, store.Layout, store.Access, log)
+	n := &node{Coordinator: New(member, store.Groups, store.Offsets, config, log), t: t}
+	n.admin = cluster.NewAdmin(member, store.Topics, store.Access)
+	n.session = session
+	n.sweeper = cluster.NewShardBalancer(member, store.Leaders, n)
 	var running sync.WaitGroup
 	t.Cleanup(func() {
 		cancel()
@@ -87,7 +91,7 @@ func startAlone(t *testing.T) *node { return start(t, pgtest.URL(t), time.Minute
 func (n *node) topic(name string) model.GroupOffset {
 	spec := cluster.TopicSpec{Partitions: 2}
 	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(nil, topicconfig.Forever)
-	ok(n.t, n.member.CreateTopics(n.t.Context(), []cluster.TopicSpec{spec})[0])
+	ok(n.t, n.admin.CreateTopics(n.t.Context(), []cluster.TopicSpec{spec})[0])
 	return model.GroupOffset{Topic: spec.ID, Offset: 7}
 }
 
@@ -151,7 +155,7 @@ func TestAMoveCausesNoRebalance(t *testing.T) {
 	before := []Description{old.describe("classic"), old.describe("consumer")}
 
 	next := start(t, url, time.Minute, testConfig())
-	ok(t, old.member.Session().Drain(ctx))
+	ok(t, old.session.Drain(ctx))
 	ok(t, old.sweeper.AwaitHandedOver(ctx))
 
 	is(t, <-parked, ErrNotCoordinator)

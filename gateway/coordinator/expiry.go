@@ -28,7 +28,7 @@ func (c *Coordinator) expireOffsets(ctx context.Context) {
 func (c *Coordinator) expirePage(ctx context.Context, from string) (next string, more bool) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	ids, err := c.store.Offsets.GroupsWithOldOffsets(ctx, c.config.OffsetRetention, from, expiryPage)
+	ids, err := c.offsets.GroupsWithExpired(ctx, c.config.OffsetRetention, from, expiryPage)
 	if err != nil {
 		c.member.Postgres.Failed(err)
 		return "", false
@@ -62,7 +62,7 @@ func (c *Coordinator) expireGroup(id string) receipt {
 		}
 	}
 	return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
-		return c.store.Offsets.ExpireOffsets(ctx, w, id, c.config.OffsetRetention, keep)
+		return c.offsets.Expire(ctx, w, id, c.config.OffsetRetention, keep)
 	})
 }
 
@@ -72,7 +72,7 @@ func (c *Coordinator) deleteUnusedGroups(s *shard) receipt {
 	}
 	defer s.mu.Unlock()
 	return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
-		ids, err := c.store.Groups.DeleteUnusedGroups(ctx, w, c.config.ExpiryInterval, maxGroupsPerShard)
+		ids, err := c.groups.DeleteUnused(ctx, w, c.config.ExpiryInterval, maxGroupsPerShard)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, id := range ids {

@@ -57,7 +57,7 @@ func (c *Coordinator) remoteBytes(ctx context.Context) int64 {
 	}
 	u, now := &c.remoteUsage, time.Now().UnixNano()
 	if last := u.measuredAt.Load(); time.Duration(now-last) > measurePause && u.measuredAt.CompareAndSwap(last, now) {
-		n, err := query(ctx, c, func(ctx context.Context) (int64, error) { return c.store.Groups.GroupBytesOutside(ctx, led) })
+		n, err := query(ctx, c, func(ctx context.Context) (int64, error) { return c.groups.BytesOutside(ctx, led) })
 		if err == nil {
 			u.bytes.Store(n)
 		}

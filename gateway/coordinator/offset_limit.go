@@ -45,7 +45,7 @@ func (c *Coordinator) admitOffsets(ctx context.Context, groupID string, offsets 
 		if fits, err := c.reserveOffsetBytes(ctx, size, false); fits || err != nil {
 			return false, err
 		}
-		if grows, err := c.store.Groups.OffsetsWouldGrow(ctx, groupID, offsets); !grows {
+		if grows, err := c.offsets.WouldGrow(ctx, groupID, offsets); !grows {
 			return false, err
 		}
 		fits, err := c.reserveOffsetBytes(ctx, size, true)
@@ -70,7 +70,7 @@ func (c *Coordinator) reserveOffsetBytes(ctx context.Context, size int64, recent
 	}
 	outdated := u.measuredAt.IsZero() || u.admitted > limit/measuresPerLimit
 	if outdated || recent && time.Since(u.measuredAt) > measurePause {
-		measured, err := c.store.Groups.StoredOffsetBytes(ctx)
+		measured, err := c.offsets.StoredBytes(ctx)
 		if err != nil {
 			return false, err
 		}

@@ -88,7 +88,7 @@ func (c *Coordinator) CheckFetch(ctx context.Context, groupID, memberID string, 
 // Any broker can answer.
 func (c *Coordinator) Fetch(ctx context.Context, queries ...model.OffsetQuery) ([][]model.FetchedOffset, error) {
 	return query(ctx, c, func(ctx context.Context) ([][]model.FetchedOffset, error) {
-		return c.store.Offsets.FetchOffsets(ctx, queries...)
+		return c.offsets.Fetch(ctx, queries...)
 	})
 }
 
@@ -125,7 +125,7 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []mo
 			}
 		}
 		return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
-			return c.store.Offsets.DeleteOffsets(ctx, w, groupID, unused)
+			return c.offsets.Delete(ctx, w, groupID, unused)
 		}), nil
 	})
 	return subscribed, err

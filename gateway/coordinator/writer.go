@@ -26,7 +26,7 @@ const (
 // next owner hears of it only after the last owner's commits are in. Whatever
 // arrives during one statement shares the next.
 type writer struct {
-	store    *metadata.Database
+	store    metadata.GroupStore
 	postgres *outage.Reporter
 	work     wake.Signal
 	stopped  chan struct{}
@@ -87,7 +87,7 @@ func (r receipt) wait(ctx context.Context) error {
 	return nil
 }
 
-func newWriter(store *metadata.Database, postgres *outage.Reporter) *writer {
+func newWriter(store metadata.GroupStore, postgres *outage.Reporter) *writer {
 	return &writer{store: store, postgres: postgres, work: wake.NewSignal(), stopped: make(chan struct{})}
 }
 
@@ -222,7 +222,7 @@ func (w *writer) write(ctx context.Context, b *batch) error {
 			write.Groups = append(write.Groups, model.SavedGroup{Group: g, Shard: dirty[0].seat, Empty: g.State == string(group.Empty)})
 			size += len(g.Snapshot)
 		}
-		held, err := w.store.Groups.WriteGroups(ctx, write)
+		held, err := w.store.Write(ctx, write)
 		if err != nil {
 			return err
 		}

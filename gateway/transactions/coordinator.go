@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
@@ -32,14 +33,15 @@ const (
 // the markers that its partitions owe, and aborts what has timed out.
 type Coordinator struct {
 	member *cluster.Member
+	store  metadata.TransactionStore
 	log    *tiering.Log
 	// owing wakes this broker's marker loop, and decided those of the others.
 	owing, decided wake.Signal
 }
 
 // New returns a coordinator whose transactions finish only once it runs.
-func New(member *cluster.Member, log *tiering.Log) *Coordinator {
-	return &Coordinator{member: member, log: log, owing: wake.NewSignal(), decided: wake.NewSignal()}
+func New(member *cluster.Member, store metadata.TransactionStore, log *tiering.Log) *Coordinator {
+	return &Coordinator{member: member, store: store, log: log, owing: wake.NewSignal(), decided: wake.NewSignal()}
 }
 
 // apply reads the id's row and saves what decide makes of it, until no other
@@ -47,7 +49,7 @@ func New(member *cluster.Member, log *tiering.Log) *Coordinator {
 func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (model.Transaction, error) {
 	began := time.Now()
 	for {
-		t, err := c.member.Session().Transactions.Transaction(ctx, id)
+		t, err := c.store.Read(ctx, id)
 		if err != nil {
 			return t, err
 		}
@@ -71,11 +73,11 @@ func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (model.
 
 func (c *Coordinator) save(ctx context.Context, next *change) (err error) {
 	if next.Producer == newProducer {
-		if next.Producer.ID, err = c.member.Session().Transactions.NewProducerID(ctx); err != nil {
+		if next.Producer.ID, err = c.store.NewProducerID(ctx); err != nil {
 			return err
 		}
 	}
-	if err = c.member.Session().Transactions.SaveTransaction(ctx, *next); err == nil && next.Decides && len(next.Partitions) > 0 {
+	if err = c.store.Save(ctx, *next); err == nil && next.Decides && len(next.Partitions) > 0 {
 		c.owing.Notify()
 		c.decided.Notify()
 	}

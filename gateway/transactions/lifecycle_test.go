@@ -92,7 +92,7 @@ func TestOnlyIdleIDsExpire(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	if err := store.Transactions.ExpireTransactions(t.Context(), time.Hour, 10); err != nil {
+	if err := store.Transactions.Expire(t.Context(), time.Hour, 10); err != nil {
 		t.Fatal(err)
 	}
 	if got := r.state("idle") + "," + r.state("open") + "," + r.state("recent"); got != ",Ongoing,Empty" {

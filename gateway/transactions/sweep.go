@@ -22,14 +22,13 @@ const (
 
 // Run does the coordinator's background work until ctx ends.
 func (c *Coordinator) Run(ctx context.Context) {
-	session := c.member.Session()
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { c.repeat(ctx, pollInterval, c.owing, c.WriteMarkers) })
 	loops.Go(func() { c.repeat(ctx, pollInterval, nil, c.abortOverdue) })
 	loops.Go(func() {
 		c.repeat(ctx, expiryInterval, nil, func(ctx context.Context) error {
-			return session.Transactions.ExpireTransactions(ctx, idExpiry, sweepRows)
+			return c.store.Expire(ctx, idExpiry, sweepRows)
 		})
 	})
 	// A notification takes a lock of the whole database, so it is not part of
@@ -43,14 +42,14 @@ func (c *Coordinator) Run(ctx context.Context) {
 			}
 			if len(c.member.View().Brokers) > 1 {
 				hintCtx, cancel := context.WithTimeout(ctx, sweepTimeout)
-				session.Transactions.HintMarkers(hintCtx)
+				c.store.NotifyMarkers(hintCtx)
 				cancel()
 			}
 		}
 	})
 	for ctx.Err() == nil {
 		// Hints only shorten the poll, which reports any trouble.
-		_ = session.Transactions.ListenForMarkers(ctx, c.owing.Notify)
+		_ = c.store.ListenForMarkers(ctx, c.owing.Notify)
 		wake.Sleep(ctx, time.Second)
 	}
 }
@@ -76,7 +75,7 @@ func (c *Coordinator) repeat(ctx context.Context, interval time.Duration, early 
 // WriteMarkers appends the markers that this broker's partitions owe, without waiting for their commit.
 func (c *Coordinator) WriteMarkers(ctx context.Context) error {
 	polledAt := time.Now()
-	owed, err := c.member.Session().Transactions.OwedMarkers(ctx, sweepRows)
+	owed, err := c.store.OwedMarkers(ctx, sweepRows)
 	if err != nil || len(owed) == 0 {
 		return err
 	}
@@ -84,7 +83,7 @@ func (c *Coordinator) WriteMarkers(ctx context.Context) error {
 }
 
 func (c *Coordinator) abortOverdue(ctx context.Context) error {
-	overdue, err := c.member.Session().Transactions.OverdueTransactions(ctx, sweepRows)
+	overdue, err := c.store.Overdue(ctx, sweepRows)
 	for _, t := range overdue {
 		// If it has changed, another broker was first, or the next pass will be.
 		if err := c.save(ctx, decideAndBump(t, false, t.Producer)); err != nil && !errors.Is(err, model.ErrTransactionChanged) {

@@ -224,7 +224,7 @@ func (b *Broker) createAdmin(ctx context.Context, db *metadata.Database) error {
 		return fmt.Errorf("--admin-user: %w", err)
 	}
 	var held []access.Credential
-	err = db.Access.ChangeAccess(ctx, func(policy *access.Policy) (change model.AccessChange) {
+	err = db.Access.Change(ctx, func(policy *access.Policy) (change model.AccessChange) {
 		if held = policy.CredentialsOf(flags.AdminUser); len(held) == 0 {
 			change.Put.Credentials = credentials
 		}

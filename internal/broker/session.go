@@ -38,7 +38,7 @@ type session struct {
 	guard        *binding.Guard
 	gateway      *gateway.Server
 	census       *censusTaker
-	sweepers     []*cluster.Sweeper
+	sweepers     []*cluster.Balancer
 	// loops each run in a goroutine, from when the broker has joined until the session ends. An error from one ends it.
 	loops []func(context.Context) error
 	// connections are the clients, peers and console requests that the session is serving.
@@ -56,7 +56,7 @@ func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, se
 		return err
 	}
 	defer db.Close()
-	identity, err := db.Identity.Identity(starting)
+	identity, err := db.Identity.Read(starting)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (b *Broker) newSession(
 ) *session {
 	logger := b.config.Logger
 	s := &session{
-		lease: lease, stores: stores, guard: guard, member: cluster.NewMember(lease, logger),
+		lease: lease, stores: stores, guard: guard, member: cluster.NewMember(lease, stores.Layout, stores.Access, logger),
 		connections: tasks.NewGroup(),
 	}
 	s.catalog = catalog.NewWriter(lease, b.bucket, guard)
@@ -146,10 +146,11 @@ func (b *Broker) newSession(
 		Settings: b.config.Log, Member: s.member, Bucket: b.bucket, Keys: keys,
 		Folder: b.folder, Logger: logger, Metrics: b.metrics, BeforeCheckpoint: beforeCheckpoint,
 	})
-	groups := coordinator.New(s.member, b.config.Groups, logger)
-	s.transactions = transactions.New(s.member, s.log)
+	groups := coordinator.New(s.member, stores.Groups, stores.Offsets, b.config.Groups, logger)
+	s.transactions = transactions.New(s.member, stores.Transactions, s.log)
 	s.gateway = gateway.NewServer(gateway.Config{
 		Settings: b.config.Gateway, Security: b.security, Metrics: b.metrics,
+		Admin:    cluster.NewAdmin(s.member, stores.Topics, stores.Access),
 		Identity: identity, Member: s.member, Log: s.log, Groups: groups, Transactions: s.transactions, Logger: logger,
 	})
 	jobs := compaction.New(compaction.Config{
@@ -158,7 +159,10 @@ func (b *Broker) newSession(
 		CheckBinding: checkBinding, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace,
 		KeyBytes: b.config.CompactionMemory,
 	})
-	s.sweepers = []*cluster.Sweeper{s.member.SweepPartitions(s.log), s.member.SweepShards(groups)}
+	s.sweepers = []*cluster.Balancer{
+		cluster.NewPartitionBalancer(s.member, stores.Leaders, s.log),
+		cluster.NewShardBalancer(s.member, stores.Leaders, groups),
+	}
 	s.loops = []func(context.Context) error{
 		s.log.Run,
 		func(ctx context.Context) error { s.transactions.Run(ctx); return nil },

@@ -161,7 +161,7 @@ func (s *session) endUnlessLast(alive context.Context) (bool, error) {
 // claimUncheckpointed takes the partitions that have records outside the bucket,
 // and returns their number. Those of a dead broker move only once it is fenced.
 func (s *session) claimUncheckpointed(ctx context.Context) (int, error) {
-	partitions, err := s.stores.Statistics.UncheckpointedPartitions(ctx)
+	partitions, err := s.stores.Checkpoints.UncheckpointedPartitions(ctx)
 	if err != nil || len(partitions) == 0 {
 		return 0, err
 	}

@@ -27,7 +27,7 @@ func (b *Broker) verifyDatabase(
 	ctx context.Context, db *metadata.Database, identity model.Identity, last *lastSession,
 ) (guard *binding.Guard, err error) {
 	if !b.config.TrustPostgresStorage {
-		if err := db.Identity.RequireDurable(ctx); err != nil {
+		if err := db.RequireDurable(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -83,7 +83,7 @@ func openPartition(ctx context.Context, v *visit, topic *model.Topic) (*gateway.
 		if err != nil {
 			return nil, err
 		}
-		index = int64(max(0, slices.IndexFunc(topic.Partitions, func(p model.Partition) bool { return tiers[p.ID].End > tiers[p.ID].Start })))
+		index = int64(max(0, slices.IndexFunc(topic.Partitions, func(p model.Partition) bool { return tiers[p.ID].HighWatermark > tiers[p.ID].LogStart })))
 	}
 	reader, err := v.OpenPartition(ctx, topic, int32(min(max(index, -1), math.MaxInt32)))
 	switch {

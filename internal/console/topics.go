@@ -15,7 +15,7 @@ type partitionRow struct {
 	model.Partition
 	// Node is 0 while it has no leader.
 	Node int32
-	model.Tiers
+	model.PartitionStatistics
 	// Bucket and Hot are the lengths of its bar's parts, in percent.
 	Bucket, Hot float64
 }
@@ -54,8 +54,8 @@ func measure(ctx context.Context, v *visit, lists ...[]partitionRow) ([]totals, 
 	for i, rows := range lists {
 		for j := range rows {
 			t := tiers[rows[j].ID]
-			rows[j].Tiers, rows[j].Node = t, v.NodeOf(rows[j].Leader)
-			sums[i] = totals{sums[i].Offsets + t.End - t.Start, sums[i].BucketBytes + t.BucketBytes, sums[i].HotBytes + t.HotBytes}
+			rows[j].PartitionStatistics, rows[j].Node = t, v.NodeOf(rows[j].Leader)
+			sums[i] = totals{sums[i].Offsets + t.HighWatermark - t.LogStart, sums[i].BucketBytes + t.BucketBytes, sums[i].HotBytes + t.HotBytes}
 		}
 		drawBars(rows, v.SeesSizes())
 	}
@@ -64,15 +64,15 @@ func measure(ctx context.Context, v *visit, lists ...[]partitionRow) ([]totals, 
 
 // drawBars measures in bytes, or in offsets for a visitor who may not see bytes.
 func drawBars(rows []partitionRow, inBytes bool) {
-	parts := func(t model.Tiers) (bucket, hot int64) {
+	parts := func(t model.PartitionStatistics) (bucket, hot int64) {
 		if inBytes {
 			return t.BucketBytes, t.HotBytes
 		}
-		return t.TieredEnd - t.Start, t.End - t.TieredEnd
+		return t.TieredEnd - t.LogStart, t.HighWatermark - t.TieredEnd
 	}
 	var longest int64
 	for _, row := range rows {
-		bucket, hot := parts(row.Tiers)
+		bucket, hot := parts(row.PartitionStatistics)
 		longest = max(longest, bucket+hot)
 	}
 	// A part that holds anything stays visible, and two such still fit.
@@ -84,7 +84,7 @@ func drawBars(rows []partitionRow, inBytes bool) {
 		return math.Round(10*least+percent(part, longest)*(100-2*least)/10) / 10
 	}
 	for i, row := range rows {
-		bucket, hot := parts(row.Tiers)
+		bucket, hot := parts(row.PartitionStatistics)
 		rows[i].Bucket, rows[i].Hot = length(bucket), length(hot)
 	}
 }

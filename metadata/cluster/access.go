@@ -9,11 +9,11 @@ import (
 
 // ChangeAccess changes users or ACLs, and returns once the view shows it. Other
 // brokers follow within a poll.
-func (m *Member) ChangeAccess(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
-	if err := m.session.Access.ChangeAccess(ctx, decide); err != nil {
+func (a *Admin) ChangeAccess(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
+	if err := a.access.Change(ctx, decide); err != nil {
 		return err
 	}
-	_, err := m.Refresh(ctx)
+	_, err := a.member.Refresh(ctx)
 	return err
 }
 
@@ -22,7 +22,7 @@ func (m *Member) followAccess(ctx context.Context, old, next *View, version int6
 	if next.Access, next.accessVersion = old.Access, version; version == old.accessVersion {
 		return nil
 	}
-	state, err := m.session.Access.ReadAccess(ctx)
+	state, err := m.access.Read(ctx)
 	next.Access = access.NewPolicy(state)
 	return err
 }

@@ -31,6 +31,8 @@ const (
 // Member is one session's part in the cluster.
 type Member struct {
 	session *metadata.Session
+	layout  metadata.LayoutStore
+	access  metadata.AccessStore
 	log     *slog.Logger
 	// Postgres reports the state of the database, once for all who use it.
 	Postgres *outage.Reporter
@@ -60,9 +62,11 @@ type layoutRead struct {
 }
 
 // NewMember returns a member that does nothing until Run.
-func NewMember(session *metadata.Session, log *slog.Logger) *Member {
+func NewMember(session *metadata.Session, layout metadata.LayoutStore, access metadata.AccessStore, log *slog.Logger) *Member {
 	m := &Member{
 		session:  session,
+		layout:   layout,
+		access:   access,
 		log:      log,
 		Postgres: outage.NewReporter(log, "postgres"),
 		OnFence:  func() {},
@@ -86,7 +90,7 @@ func (m *Member) Run(ctx context.Context) error {
 	g.Go(func() error {
 		for ctx.Err() == nil {
 			// Hints only shorten the poll, which reports any trouble.
-			_ = m.session.Leaders.ListenForHints(ctx, m.poke.Notify)
+			_ = m.layout.ListenForChanges(ctx, m.poke.Notify)
 			wake.Sleep(ctx, time.Second)
 		}
 		return nil
@@ -193,7 +197,7 @@ func (m *Member) readLayout(ctx context.Context) (*View, error) {
 	defer cancel()
 	joined := m.NodeID() != 0
 	old := m.View()
-	change, err := m.session.Leaders.ReadLayout(ctx, old.version)
+	change, err := m.layout.Read(ctx, old.version)
 	if err != nil {
 		return nil, err
 	}

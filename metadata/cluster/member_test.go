@@ -27,6 +27,7 @@ const patience = time.Minute
 // testMember sweeps partitions that need no releasing.
 type testMember struct {
 	*Member
+	*Admin
 	postgres *pgproxy.Proxy
 	ended    chan error
 }
@@ -39,7 +40,8 @@ func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember
 	must.Succeed(t, err)
 	session, err := store.OpenSession(t.Context(), metadata.Registration{Place: postgres.URL, Lease: lease})
 	must.Succeed(t, err)
-	m := testMember{NewMember(session, slog.New(slog.DiscardHandler)), postgres, make(chan error, 1)}
+	member := NewMember(session, store.Layout, store.Access, slog.New(slog.DiscardHandler))
+	m := testMember{member, NewAdmin(member, store.Topics, store.Access), postgres, make(chan error, 1)}
 	var parts sync.WaitGroup
 	t.Cleanup(func() {
 		postgres.SetDown(true)
@@ -50,7 +52,7 @@ func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember
 	parts.Go(func() { m.ended <- m.Run(t.Context()) })
 	must.Succeed(t, m.Join(t.Context()))
 	must.Succeed(t, m.AwaitLease(t.Context()))
-	parts.Go(func() { m.SweepPartitions(m).Run(t.Context()) })
+	parts.Go(func() { NewPartitionBalancer(m.Member, store.Leaders, m).Run(t.Context()) })
 	return m
 }
 
@@ -58,7 +60,7 @@ func (m testMember) leads(count int) func() bool {
 	return func() bool { return loadsOf([]model.SessionID{m.ID()}, m.View().partitionSeats()...)[0] == count }
 }
 
-func createTopic(t *testing.T, m *Member, name string, partitions int) *model.Topic {
+func createTopic(t *testing.T, m testMember, name string, partitions int) *model.Topic {
 	t.Helper()
 	spec := TopicSpec{Partitions: partitions}
 	spec.ID, spec.Name, spec.Settings = uuid.New(), name, topicconfig.Store(nil, topicconfig.Forever)
@@ -75,10 +77,10 @@ func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
 		return postgres
 	}
 	first := join(t, deaf(), patience)
-	topic := createTopic(t, first.Member, "spread", 4)
+	topic := createTopic(t, first, "spread", 4)
 	second := join(t, deaf(), patience)
 	must.Eventually(t, "the new member has its share", second.leads(2))
-	must.Succeed(t, first.Session().Drain(t.Context()))
+	must.Succeed(t, first.session.Drain(t.Context()))
 	must.Eventually(t, "the leaving member has handed over", second.leads(4))
 	must.Succeed(t, first.DeleteTopics(t.Context(), []model.TopicID{topic.ID})[0])
 	must.Eventually(t, "the topic has gone", second.leads(0))
@@ -88,7 +90,7 @@ func TestSilentMemberIsFencedAndLosesItsSeats(t *testing.T) {
 	t.Parallel()
 	url := pgtest.URL(t)
 	silent := join(t, pgproxy.Start(t, url), 500*time.Millisecond)
-	createTopic(t, silent.Member, "orphaned", 2)
+	createTopic(t, silent, "orphaned", 2)
 	silent.postgres.SetDown(true)
 	must.Eventually(t, "the lease runs out", func() bool { return !silent.Leased() })
 
@@ -106,7 +108,7 @@ func TestPostgresRestartMovesNothing(t *testing.T) {
 	server := pgtest.StartServer(t, nil)
 	url := server.URL(t)
 	early, late := join(t, pgproxy.Start(t, url), lease), join(t, pgproxy.Start(t, url), lease)
-	before := createTopic(t, late.Member, "steady", 4)
+	before := createTopic(t, late, "steady", 4)
 
 	late.postgres.SetDown(true)
 	server.Crash()
@@ -135,7 +137,7 @@ func TestRaceOwnershipCheckThatBeganBeforeTheRequest(t *testing.T) {
 	m := join(t, pgproxy.Start(t, pgtest.URL(t)), patience)
 	stale := m.postgres.HoldReply("access_version FROM cluster")
 	stale.Await()
-	must.Succeed(t, m.Session().End(t.Context()))
+	must.Succeed(t, m.session.End(t.Context()))
 
 	// The read in flight says that all is well. It arrives once Refresh waits.
 	if _, err := m.Refresh(onWait{t.Context(), stale.Release}); err == nil {

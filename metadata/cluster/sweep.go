@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// Holder serves the seats of one kind that the view gives to this session. It
+// Releaser serves the seats of one kind that the view gives to this session. It
 // learns of them by itself, through Watch and Refresh.
-type Holder interface {
+type Releaser interface {
 	// Release stops serving the seats for good at their present epoch, whether
 	// or not they were loaded, and returns once all their writes have committed.
 	// It fails only when the session is ending.
@@ -25,19 +26,19 @@ const (
 	moveTimeout = 10 * time.Second
 )
 
-// Sweeper moves the seats of one kind to where placement wants them: it claims
+// Balancer moves the seats of one kind to where placement wants them: it claims
 // this session's share of those without a leader, and hands over its own surplus.
-type Sweeper struct {
-	member *Member
-	holder Holder
+type Balancer struct {
+	member   *Member
+	releaser Releaser
 	// seats returns the live seats in families, and those of deleted topics.
 	seats func(*View) (families [][]model.Leadership, deleted []model.Leadership)
 	move  func(context.Context, []model.Move) error
 }
 
-// SweepPartitions returns the sweeper of partitions.
-func (m *Member) SweepPartitions(holder Holder) *Sweeper {
-	return &Sweeper{member: m, holder: holder, move: m.session.Leaders.MovePartitions, seats: func(v *View) ([][]model.Leadership, []model.Leadership) {
+// NewPartitionBalancer returns the sweeper of partitions.
+func NewPartitionBalancer(m *Member, leaders metadata.LeaderStore, releaser Releaser) *Balancer {
+	return &Balancer{member: m, releaser: releaser, move: leaders.MovePartitions, seats: func(v *View) ([][]model.Leadership, []model.Leadership) {
 		var deleted []model.Leadership
 		for t := range maps.Values(v.byID) {
 			for i := 0; t.Deleted && i < len(t.Partitions); i++ {
@@ -48,16 +49,16 @@ func (m *Member) SweepPartitions(holder Holder) *Sweeper {
 	}}
 }
 
-// SweepShards returns the sweeper of group shards.
-func (m *Member) SweepShards(holder Holder) *Sweeper {
-	return &Sweeper{member: m, holder: holder, move: m.session.Leaders.MoveShards, seats: func(v *View) ([][]model.Leadership, []model.Leadership) {
+// NewShardBalancer returns the sweeper of group shards.
+func NewShardBalancer(m *Member, leaders metadata.LeaderStore, releaser Releaser) *Balancer {
+	return &Balancer{member: m, releaser: releaser, move: leaders.MoveShards, seats: func(v *View) ([][]model.Leadership, []model.Leadership) {
 		return [][]model.Leadership{v.Shards}, nil
 	}}
 }
 
 // Run sweeps after each change of the view, until ctx ends. A hand-over waits
 // for a checkpoint, so claims and deletions do not queue behind it.
-func (s *Sweeper) Run(ctx context.Context) {
+func (s *Balancer) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	for _, pass := range []func(context.Context, *View) error{s.claim, s.handOver, s.dropDeleted} {
 		loops.Go(func() {
@@ -78,7 +79,7 @@ func (s *Sweeper) Run(ctx context.Context) {
 }
 
 // plan returns placement's moves for the seats whose leader passes from.
-func (s *Sweeper) plan(view *View, from func(leader model.SessionID) bool) []model.Move {
+func (s *Balancer) plan(view *View, from func(leader model.SessionID) bool) []model.Move {
 	families, _ := s.seats(view)
 	chosen := map[int64]bool{}
 	for _, family := range families {
@@ -96,7 +97,7 @@ func (s *Sweeper) plan(view *View, from func(leader model.SessionID) bool) []mod
 
 // claim places every seat without a leader, on other brokers too: they plan
 // alike, and whoever comes second changes nothing.
-func (s *Sweeper) claim(ctx context.Context, view *View) error {
+func (s *Balancer) claim(ctx context.Context, view *View) error {
 	moves := s.plan(view, func(leader model.SessionID) bool { return view.Broker(leader) == nil })
 	if len(moves) == 0 {
 		return nil
@@ -104,14 +105,14 @@ func (s *Sweeper) claim(ctx context.Context, view *View) error {
 	return s.apply(ctx, moves)
 }
 
-func (s *Sweeper) handOver(ctx context.Context, view *View) error {
+func (s *Balancer) handOver(ctx context.Context, view *View) error {
 	moves := s.plan(view, func(leader model.SessionID) bool { return leader == s.member.ID() })
 	// Seats given to a broker that may be dead would stall until it is fenced.
 	moves = slices.DeleteFunc(moves, func(m model.Move) bool { return view.Broker(m.To).Lapsed })
 	return s.release(ctx, moves)
 }
 
-func (s *Sweeper) dropDeleted(ctx context.Context, view *View) error {
+func (s *Balancer) dropDeleted(ctx context.Context, view *View) error {
 	_, deleted := s.seats(view)
 	var moves []model.Move
 	for _, seat := range deleted {
@@ -122,7 +123,7 @@ func (s *Sweeper) dropDeleted(ctx context.Context, view *View) error {
 	return s.release(ctx, moves)
 }
 
-func (s *Sweeper) release(ctx context.Context, moves []model.Move) error {
+func (s *Balancer) release(ctx context.Context, moves []model.Move) error {
 	if len(moves) == 0 {
 		return nil
 	}
@@ -130,7 +131,7 @@ func (s *Sweeper) release(ctx context.Context, moves []model.Move) error {
 	for i, m := range moves {
 		seats[i] = model.Leadership{ID: m.ID, Leader: s.member.ID(), Epoch: m.Epoch}
 	}
-	if err := s.holder.Release(ctx, seats); err != nil {
+	if err := s.releaser.Release(ctx, seats); err != nil {
 		return err
 	}
 	// Nobody serves the seats now, so the move must happen whatever the plan
@@ -143,7 +144,7 @@ func (s *Sweeper) release(ctx context.Context, moves []model.Move) error {
 	return nil
 }
 
-func (s *Sweeper) apply(ctx context.Context, moves []model.Move) error {
+func (s *Balancer) apply(ctx context.Context, moves []model.Move) error {
 	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
 	defer cancel()
 	if err := s.move(ctx, moves); err != nil {
@@ -155,19 +156,19 @@ func (s *Sweeper) apply(ctx context.Context, moves []model.Move) error {
 }
 
 // AwaitPlaced returns once every seat has a leader.
-func (s *Sweeper) AwaitPlaced(ctx context.Context) error {
+func (s *Balancer) AwaitPlaced(ctx context.Context) error {
 	return s.await(ctx, func(view *View, seat model.Leadership) bool { return view.Broker(seat.Leader) == nil })
 }
 
 // AwaitHandedOver returns once the draining session leads nothing, or no broker
 // is left to take its seats.
-func (s *Sweeper) AwaitHandedOver(ctx context.Context) error {
+func (s *Balancer) AwaitHandedOver(ctx context.Context) error {
 	return s.await(ctx, func(view *View, seat model.Leadership) bool {
 		return seat.Leader == s.member.ID() && len(view.staying()) > 0
 	})
 }
 
-func (s *Sweeper) await(ctx context.Context, pending func(*View, model.Leadership) bool) error {
+func (s *Balancer) await(ctx context.Context, pending func(*View, model.Leadership) bool) error {
 	for {
 		view, changed := s.member.Watch()
 		families, _ := s.seats(view)

@@ -8,8 +8,21 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 )
+
+// Admin changes topics, users and ACLs for clients.
+type Admin struct {
+	member *Member
+	topics metadata.TopicStore
+	access metadata.AccessStore
+}
+
+// NewAdmin returns an Admin whose changes show in the member's view by the time that they return.
+func NewAdmin(member *Member, topics metadata.TopicStore, access metadata.AccessStore) *Admin {
+	return &Admin{member: member, topics: topics, access: access}
+}
 
 // The methods here change many distinct topics together, and return an error or
 // nil for each. The view shows each change that has succeeded.
@@ -29,7 +42,7 @@ type TopicSpec struct {
 
 // CreateTopics creates topics with leaders. If a name is still being deleted,
 // it waits for that until ctx ends.
-func (m *Member) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
+func (a *Admin) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
 	errs := make([]error, len(specs))
 	pending := make([]int, len(specs))
 	for i := range pending {
@@ -40,13 +53,13 @@ func (m *Member) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
 		for n, i := range pending {
 			counts[n] = specs[i].Partitions
 		}
-		outcomes := m.withLeaders(ctx, counts, func(first int, leaders [][]model.SessionID) []error {
+		outcomes := a.withLeaders(ctx, counts, func(first int, leaders [][]model.SessionID) []error {
 			topics := make([]model.NewTopic, len(leaders))
 			for n := range topics {
 				topics[n] = specs[pending[first+n]].NewTopic
 				topics[n].Leaders = leaders[n]
 			}
-			return m.session.Topics.CreateTopics(ctx, topics)
+			return a.topics.Create(ctx, topics)
 		})
 		for n, i := range pending {
 			errs[i] = outcomes[n]
@@ -65,25 +78,25 @@ type Growth struct {
 }
 
 // AddPartitions adds partitions with leaders.
-func (m *Member) AddPartitions(ctx context.Context, growths []Growth) []error {
+func (a *Admin) AddPartitions(ctx context.Context, growths []Growth) []error {
 	counts := make([]int, len(growths))
 	for i, g := range growths {
 		counts[i] = g.Added
 	}
-	return m.withLeaders(ctx, counts, func(first int, leaders [][]model.SessionID) []error {
+	return a.withLeaders(ctx, counts, func(first int, leaders [][]model.SessionID) []error {
 		placed := make([]model.Growth, len(leaders))
 		for n := range placed {
 			topic := growths[first+n].Topic
 			placed[n] = model.Growth{Topic: topic.ID, Current: len(topic.Partitions), Leaders: leaders[n]}
 		}
-		return m.session.Topics.AddPartitions(ctx, placed)
+		return a.topics.AddPartitions(ctx, placed)
 	})
 }
 
 // withLeaders chooses leaders for the given numbers of new partitions, one number
 // a topic. It calls change for one run of topics after another, with the place
 // of the run's first topic.
-func (m *Member) withLeaders(
+func (a *Admin) withLeaders(
 	ctx context.Context, counts []int, change func(first int, leaders [][]model.SessionID) []error,
 ) (errs []error) {
 	for first := 0; first < len(counts); first = len(errs) {
@@ -94,7 +107,7 @@ func (m *Member) withLeaders(
 		for total := counts[first]; end < len(counts) && total+counts[end] <= partitionsPerChange; end++ {
 			total += counts[end]
 		}
-		errs = append(errs, m.refreshAfter(ctx, change(first, m.View().leadersFor(counts[first:end])))...)
+		errs = append(errs, a.refreshAfter(ctx, change(first, a.member.View().leadersFor(counts[first:end])))...)
 	}
 	return errs
 }
@@ -126,11 +139,11 @@ func (v *View) leadersFor(counts []int) [][]model.SessionID {
 
 // refreshAfter reads the view after a change. If it cannot, the topics that were
 // changed get that error.
-func (m *Member) refreshAfter(ctx context.Context, errs []error) []error {
+func (a *Admin) refreshAfter(ctx context.Context, errs []error) []error {
 	if len(errs) == 0 {
 		return nil
 	}
-	_, err := m.Refresh(ctx)
+	_, err := a.member.Refresh(ctx)
 	for i := range errs {
 		errs[i] = cmp.Or(errs[i], err)
 	}
@@ -139,30 +152,30 @@ func (m *Member) refreshAfter(ctx context.Context, errs []error) []error {
 
 // AlterTopics changes topics' settings. A topic that loses its override of
 // retention.ms takes defaultRetentionMs.
-func (m *Member) AlterTopics(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
-	return m.refreshAfter(ctx, m.session.Topics.AlterTopics(ctx, changes, defaultRetentionMs))
+func (a *Admin) AlterTopics(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
+	return a.refreshAfter(ctx, a.topics.AlterSettings(ctx, changes, defaultRetentionMs))
 }
 
 // SetReplicationFactors gives each topic its factor.
-func (m *Member) SetReplicationFactors(ctx context.Context, topics []model.TopicID, factors []int16) []error {
-	return m.refreshAfter(ctx, m.session.Topics.SetReplicationFactors(ctx, topics, factors))
+func (a *Admin) SetReplicationFactors(ctx context.Context, topics []model.TopicID, factors []int16) []error {
+	return a.refreshAfter(ctx, a.topics.SetReplicationFactors(ctx, topics, factors))
 }
 
 // DeleteTopics deletes topics, and waits until ctx ends for their leaders to stop
 // accepting records.
-func (m *Member) DeleteTopics(ctx context.Context, topics []model.TopicID) []error {
-	errs := m.refreshAfter(ctx, m.session.Topics.DeleteTopics(ctx, topics))
+func (a *Admin) DeleteTopics(ctx context.Context, topics []model.TopicID) []error {
+	errs := a.refreshAfter(ctx, a.topics.Delete(ctx, topics))
 	for i, id := range topics {
 		if errs[i] == nil {
-			errs[i] = m.awaitLeaderless(ctx, id)
+			errs[i] = a.awaitLeaderless(ctx, id)
 		}
 	}
 	return errs
 }
 
-func (m *Member) awaitLeaderless(ctx context.Context, id model.TopicID) error {
+func (a *Admin) awaitLeaderless(ctx context.Context, id model.TopicID) error {
 	for {
-		view, changed := m.Watch()
+		view, changed := a.member.Watch()
 		if t := view.byID[id]; t == nil || !view.hasLeader(t) {
 			return nil
 		}

@@ -14,5 +14,5 @@ type Flush struct {
 	Data      []byte
 	ObjectKey string
 	// Clears are the transactions whose markers the flush holds.
-	Clears []Marked
+	Clears []TransactionPartition
 }

@@ -93,9 +93,9 @@ type Move struct {
 
 // Handover is what a leader that has stopped appending tells the next one.
 type Handover struct {
-	Partition int64
-	Epoch     int32
-	End       int64
+	Partition    int64
+	Epoch        int32
+	LogEndOffset int64
 	// ReplayFrom is at most the id of the first journal row above the checkpoint.
 	ReplayFrom int64
 }

@@ -2,16 +2,16 @@ package model
 
 import "time"
 
-// Tiers says where a partition's records are: in the bucket from Start to
+// PartitionStatistics says where a partition's records are: in the bucket from Start to
 // TieredEnd, and hot from there to End, which is the committed end.
-type Tiers struct {
-	Start, TieredEnd, End int64
-	BucketBytes, HotBytes int64
+type PartitionStatistics struct {
+	LogStart, TieredEnd, HighWatermark int64
+	BucketBytes, HotBytes              int64
 }
 
-// Holdings is what the bucket holds for the log, not counting the journal's
+// BucketStatistics is what the bucket holds for the log, not counting the journal's
 // objects or those that await deletion.
-type Holdings struct {
+type BucketStatistics struct {
 	// Objects counts data objects, and Bytes includes their indexes.
 	Objects, Bytes int64
 	// ByTopic is the bytes of each topic's segments.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 )
 
-// Marked names one partition's part in one transaction.
-type Marked struct {
+// TransactionPartition names one partition's part in one transaction.
+type TransactionPartition struct {
 	Partition  int64
 	ProducerID int64
 	Serial     int64
@@ -14,7 +14,7 @@ type Marked struct {
 
 // OwedMarker is a marker that a partition's leader has yet to write.
 type OwedMarker struct {
-	Marked
+	TransactionPartition
 	ProducerEpoch int16
 	Commits       bool
 }

@@ -28,7 +28,7 @@ func TestAStandbyIsPassedOver(t *testing.T) {
 	defer store.Close()
 	listening, stop := context.WithCancel(ctx)
 	defer stop()
-	if err := store.Leaders.ListenForHints(listening, stop); listening.Err() == nil {
+	if err := store.Layout.ListenForChanges(listening, stop); listening.Err() == nil {
 		t.Errorf("cannot listen for hints: %v", err)
 	}
 }

@@ -116,7 +116,7 @@ func (m Marker) checkAmong(markers []Marker) error {
 // Bind checks the prefix at start-up, and marks it if both it and the database
 // are new. It returns the marker to check against from then on.
 func Bind(ctx context.Context, store *metadata.Database, b bucket.Bucket) (Marker, error) {
-	identity, err := store.Identity.Identity(ctx)
+	identity, err := store.Identity.Read(ctx)
 	if err != nil {
 		return Marker{}, err
 	}

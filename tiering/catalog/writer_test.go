@@ -51,7 +51,7 @@ func newWriter(t testing.TB, c *brokertest.Cluster) writer {
 func (w writer) create(name string) model.TopicID {
 	settings := topicconfig.Store(nil, topicconfig.Forever)
 	topic := model.NewTopic{ID: uuid.New(), Name: name, Settings: settings, Leaders: make([]model.SessionID, 1)}
-	must.Succeed(w.t, w.session.Topics.CreateTopics(w.t.Context(), []model.NewTopic{topic})[0])
+	must.Succeed(w.t, w.session.Topics.Create(w.t.Context(), []model.NewTopic{topic})[0])
 	return topic.ID
 }
 
@@ -92,7 +92,7 @@ func TestACatalogIsWrittenOnlyWhenNeeded(t *testing.T) {
 	c.Exec(`UPDATE partitions SET log_start = 2`)
 	expect("deletes of old garbage", w.BeforeDeletes(t.Context(), time.Hour), 2, "a")
 	expect("deletes of expired records", w.BeforeDeletes(t.Context(), 0), 3, "a")
-	must.Succeed(t, w.session.Topics.DeleteTopics(t.Context(), []model.TopicID{a})[0])
+	must.Succeed(t, w.session.Topics.Delete(t.Context(), []model.TopicID{a})[0])
 	expect("deletes of a topic", w.BeforeDeletes(t.Context(), 0), 4, "")
 	if queued := c.Int(`SELECT count(*) FROM garbage`); queued != 3 {
 		t.Errorf("%d of the 3 old catalogs are garbage", queued)
@@ -148,7 +148,7 @@ func TestALostReplyIsOutdone(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	w.calls.After(nil)
-	must.Succeed(t, w.session.Topics.DeleteTopics(t.Context(), []model.TopicID{b})[0])
+	must.Succeed(t, w.session.Topics.Delete(t.Context(), []model.TopicID{b})[0])
 	must.Succeed(t, w.BeforeDeletes(t.Context(), 0))
 	if got := topics(t, c.Bucket); got != "a" {
 		t.Errorf("the newest catalog has %q", got)

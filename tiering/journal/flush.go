@@ -39,7 +39,7 @@ type Flush struct {
 	streams  []*Stream
 	runs     [][]record.Batch
 	position map[*Stream]int
-	clears   []model.Marked
+	clears   []model.TransactionPartition
 	size     int64
 	reserved [laneCount]int64
 

@@ -118,7 +118,7 @@ func NewWriter(config Config) *Writer {
 type Entry struct {
 	Batch record.Batch
 	// Clears is set for a transaction marker.
-	Clears *model.Marked
+	Clears *model.TransactionPartition
 	lane   Lane
 	room   int64
 }

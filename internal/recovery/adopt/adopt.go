@@ -66,7 +66,7 @@ func requireNotBehind(ctx context.Context, postgresURL string, b bucket.Bucket) 
 	if err := store.Identity.RequireCluster(ctx); err != nil {
 		return binding.Marker{}, err
 	}
-	identity, err := store.Identity.Identity(ctx)
+	identity, err := store.Identity.Read(ctx)
 	if err != nil {
 		return binding.Marker{}, err
 	}

@@ -77,7 +77,7 @@ func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bo
 	if err := store.Identity.RequireCluster(ctx); err != nil {
 		return Report{}, err
 	}
-	identity, err := store.Identity.Identity(ctx)
+	identity, err := store.Identity.Read(ctx)
 	if err != nil {
 		return Report{}, err
 	}

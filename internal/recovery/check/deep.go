@@ -29,7 +29,7 @@ func (s stretch) span(base, end int64) model.Span {
 
 // readEverything reads each partition as far as it reached at the start.
 func (c *checker) readEverything(ctx context.Context) error {
-	layout, err := c.store.Leaders.ReadLayout(ctx, 0)
+	layout, err := c.store.Layout.Read(ctx, 0)
 	if err != nil {
 		return err
 	}

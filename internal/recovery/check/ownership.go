@@ -69,7 +69,7 @@ const Durability bucketcheck.WarningKind = "durability"
 
 // checkPostgres looks at the server's settings and the database's sequences.
 func (c *checker) checkPostgres(ctx context.Context) error {
-	if err := c.store.Identity.RequireDurable(ctx); errors.Is(err, model.ErrNotDurable) {
+	if err := c.store.RequireDurable(ctx); errors.Is(err, model.ErrNotDurable) {
 		c.report.Warnings = append(c.report.Warnings, bucketcheck.Warning{Kind: Durability, Detail: err.Error()})
 	} else if err != nil {
 		return err
