@@ -1,0 +1,102 @@
+//go:build integration
+
+package clients
+
+import (
+	"context"
+	"embed"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/harness/kafka"
+)
+
+//go:embed programs/java programs/python/*.py programs/python/*.txt programs/kafkajs/*.js*
+var programs embed.FS
+
+// installSources copies a folder of programs/ to the cache and builds it there,
+// once for each version of the sources and of the recipe.
+func installSources(t testing.TB, folder, recipe string, build func(dir string) error) string {
+	t.Helper()
+	sources, err := fs.Sub(programs, path.Join("programs", folder))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return kafka.CachedCopy(t, folder, recipe, sources, build)
+}
+
+func runIn(t testing.TB, dir, name string, args ...string) error {
+	cmd := harness.Command(t.Context(), name, args...)
+	cmd.Dir = dir
+	return harness.RunCommand(cmd)
+}
+
+// arguments spells a run in the interface that all programs share.
+func arguments(command string, options, settings Settings) []string {
+	return slices.Concat([]string{command}, options.pairs(""), settings.pairs("X."))
+}
+
+func launch(name string, first ...string) launcher {
+	return func(ctx context.Context, command string, options, settings Settings) *exec.Cmd {
+		return harness.Command(ctx, name, slices.Concat(first, arguments(command, options, settings))...)
+	}
+}
+
+// installJava compiles a main class from programs/java and the given subfolders.
+func installJava(mainClass string, folders []string, artifacts ...string) func(testing.TB) launcher {
+	return func(t testing.TB) launcher {
+		jars := kafka.Classpath(t, append([]string{kafka.Logger}, artifacts...)...)
+		dir := installSources(t, "java", strings.Join(folders, " ")+jars, func(dir string) error {
+			sources := []string{"Command.java", "JavaClient.java"}
+			for _, folder := range folders {
+				more, err := fs.Glob(os.DirFS(dir), folder+"/*.java")
+				if err != nil {
+					return err
+				}
+				sources = append(sources, more...)
+			}
+			return runIn(t, dir, "javac", append([]string{"-proc:none", "-cp", jars, "-d", "classes"}, sources...)...)
+		})
+		classpath := filepath.Join(dir, "classes") + string(filepath.ListSeparator) + jars
+		return func(ctx context.Context, command string, options, settings Settings) *exec.Cmd {
+			return kafka.Java(ctx, classpath, mainClass, arguments(command, options, settings)...)
+		}
+	}
+}
+
+func installPython(script string) func(testing.TB) launcher {
+	return func(t testing.TB) launcher {
+		dir := installSources(t, "python", "", func(dir string) error {
+			if err := runIn(t, dir, "python3", "-m", "venv", "venv"); err != nil {
+				return err
+			}
+			return runIn(t, dir, "venv/bin/python", "-m", "pip", "install", "--no-deps", "--requirement", "requirements.txt")
+		})
+		return launch(filepath.Join(dir, "venv/bin/python"), filepath.Join(dir, script))
+	}
+}
+
+func installKafkaJS(t testing.TB) launcher {
+	dir := installSources(t, "kafkajs", "", func(dir string) error {
+		return runIn(t, dir, "npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund")
+	})
+	return launch("node", filepath.Join(dir, "client.js"))
+}
+
+func installGo(folder string) func(testing.TB) launcher {
+	return func(t testing.TB) launcher {
+		binary := filepath.Join(t.TempDir(), folder)
+		source := "github.com/varvelog/varve/test/compat/clients/programs/" + folder
+		if err := runIn(t, ".", "go", "build", "-tags=integration", "-ldflags=-s -w", "-o", binary, source); err != nil {
+			t.Fatal(err)
+		}
+		return launch(binary)
+	}
+}

@@ -1,0 +1,91 @@
+//go:build integration
+
+package clients
+
+import (
+	"flag"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/harness/kafka"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+var setup = flag.String("setup", "one-broker", "what the clients talk to")
+
+var setups = map[string]func(*testing.T) cluster{
+	"one-broker":    func(t *testing.T) cluster { return startVarve(t, harness.Options{}) },
+	"three-brokers": func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3}) },
+	"haproxy":       func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3, OneAddress: true}) },
+	"kafka":         startKafka,
+}
+
+// cluster is a running set-up.
+type cluster struct {
+	addr    string
+	brokers []string
+	// firstSegment returns the stored bytes of a topic's first partition, if no other has any.
+	firstSegment func(*testing.T, *observer) []byte
+}
+
+func startCluster(t *testing.T) cluster {
+	t.Helper()
+	start := setups[*setup]
+	if start == nil {
+		t.Fatalf("-setup is %q, want one of %q", *setup, slices.Sorted(maps.Keys(setups)))
+	}
+	return start(t)
+}
+
+func startVarve(t *testing.T, options harness.Options) cluster {
+	// Short, so that clients meet checkpoints and compaction in the midst of their work.
+	options.Flags = append([]string{"--checkpoint-interval", "2s", "--compaction-interval", "1s"}, options.Flags...)
+	varve := harness.StartCluster(t, options)
+	var brokers []string
+	for _, broker := range varve.Brokers {
+		brokers = append(brokers, broker.Addr)
+	}
+	return cluster{addr: varve.Seeds()[0], brokers: brokers, firstSegment: func(t *testing.T, _ *observer) []byte {
+		return firstObject(t, varve.MinIO)
+	}}
+}
+
+// firstObject waits for a segment that has an object of its own, and returns it.
+func firstObject(t *testing.T, store *harness.MinIO) []byte {
+	var keys []string
+	harness.Eventually(t, "a segment in the bucket", func() bool {
+		keys = slices.DeleteFunc(store.Keys(segment.SegmentsFolder), func(key string) bool { return path.Ext(key) != ".log" })
+		return len(keys) > 0
+	})
+	object, err := store.Client.GetObject(t.Context(), harness.BucketName, keys[0], minio.GetObjectOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer object.Close()
+	data, err := io.ReadAll(object)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+// startKafka is the control: what fails here too is the suite's or a client's fault.
+func startKafka(t *testing.T) cluster {
+	dir := t.TempDir()
+	server := kafka.Start(t, map[string]string{"log.dirs": dir, "log.cleaner.backoff.ms": "200"})
+	return cluster{addr: server.Addr(), brokers: []string{server.Addr()}, firstSegment: func(t *testing.T, o *observer) []byte {
+		data, err := os.ReadFile(filepath.Join(dir, o.topic+"-0", firstSegmentName))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return data
+	}}
+}

@@ -1,0 +1,46 @@
+package compare
+
+import (
+	"flag"
+	"os"
+	"testing"
+
+	"github.com/varvelog/varve/base/testkit/doctest"
+	"github.com/varvelog/varve/test/perf/compare/report"
+)
+
+const (
+	pagePath    = "../../../docs/reference/performance.md"
+	chartPath   = "../../../docs/reference/performance.svg"
+	resultsPath = "../../../docs/reference/performance.json"
+)
+
+// updating reads doctest's flag.
+func updating() bool { return flag.Lookup("update").Value.String() == "true" }
+
+func TestPageShowsTheResults(t *testing.T) { checkPage(t, loadResults(t)) }
+
+func loadResults(t testing.TB) report.Results {
+	t.Helper()
+	results, err := report.Load(resultsPath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return results
+}
+
+// checkPage rewrites the page and the chart with -update, and otherwise compares them.
+func checkPage(t testing.TB, results report.Results) {
+	t.Helper()
+	for name, text := range results.Sections() {
+		doctest.Section(t, pagePath, name, text)
+	}
+	if updating() {
+		if err := os.WriteFile(chartPath, []byte(results.Chart()), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if chart, err := os.ReadFile(chartPath); err != nil || string(chart) != results.Chart() {
+		t.Errorf("%s is out of date (%v); run this test with -update", chartPath, err)
+	}
+}

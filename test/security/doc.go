@@ -1,2 +1,0 @@
-// Package security tests TLS, logins and ACLs on brokers in the test's process.
-package security

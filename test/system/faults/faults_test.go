@@ -1,0 +1,185 @@
+//go:build integration
+
+package faults
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/varvelog/varve/test/system/faults/history"
+	"github.com/varvelog/varve/test/harness"
+)
+
+var (
+	seedFlag   = flag.Uint64("seed", 0, "the first run's seed; 0 picks one")
+	runsFlag   = flag.Int("runs", 2, "how many clusters to run, each with the next seed")
+	faultsFlag = flag.Int("faults", len(catalog), "how many faults each run gets")
+	onlyFlag   = flag.String("only", "", "inject only the faults with these comma-separated names")
+	leaseFlag  = flag.Duration("lease", 2*time.Second, "the brokers' lease; a busy machine needs a longer one")
+	logsFlag   = flag.String("logs", "", "a folder for the brokers' whole logs")
+)
+
+// workload is a set of clients with a checker of its own. It runs from its start
+// until finish, or until the test ends.
+type workload interface {
+	// mark returns a function that says which client has made no progress since the call.
+	mark() func() error
+	// violations may be called at any time.
+	violations() []history.Violation
+	// finish stops the clients and reads back what the last checks need.
+	finish()
+}
+
+var workloads = []func(*rig) workload{startStream, startChurn, startTransfers}
+
+// finalChecks run on a whole cluster, once the workloads have finished.
+var finalChecks = []func(*rig){requireBothRoutes, requireNoDamage}
+
+// setupFor lets a seed alone name a run. Odd seeds go through HAProxy, and every
+// fifth keeps record bytes out of Postgres.
+func setupFor(seed uint64) setup {
+	return setup{seed: seed, oneAddress: seed%2 == 1, noInline: seed%5 == 0}
+}
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	first := *seedFlag
+	if first == 0 {
+		first = 1 + rand.Uint64N(1e9)
+	}
+	kinds := catalog
+	if *onlyFlag != "" {
+		kinds = named(t, strings.Split(*onlyFlag, ",")...)
+	}
+	for seed := first; seed < first+uint64(*runsFlag); seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			run := startRun(t, setupFor(seed))
+			for _, f := range schedule(seed, kinds, *faultsFlag) {
+				run.suffer(f)
+				run.requireNoViolation()
+			}
+			run.finish()
+		})
+	}
+}
+
+func named(t *testing.T, names ...string) []fault {
+	kinds := slices.DeleteFunc(slices.Clone(catalog), func(f fault) bool { return !slices.Contains(names, f.name) })
+	if len(kinds) != len(names) {
+		t.Fatalf("not all of %q are in the catalog of faults", names)
+	}
+	return kinds
+}
+
+// schedule deals from a shuffled deck, so that every kind comes before any comes again.
+func schedule(seed uint64, kinds []fault, count int) []fault {
+	random := rand.New(rand.NewPCG(seed, 0))
+	var faults []fault
+	for len(faults) < count {
+		for _, i := range random.Perm(len(kinds)) {
+			faults = append(faults, kinds[i])
+		}
+	}
+	return faults[:count]
+}
+
+// run is a rig under its workloads.
+type run struct {
+	*rig
+	workloads []workload
+	suffered  int
+}
+
+func startRun(t *testing.T, s setup) *run {
+	t.Logf("seed %d, one address: %t, inline commits: %t", s.seed, s.oneAddress, !s.noInline)
+	r := &run{rig: startRig(t, s)}
+	t.Cleanup(r.saveLogs)
+	for _, start := range workloads {
+		r.workloads = append(r.workloads, start(r.rig))
+	}
+	r.awaitProgress()
+	return r
+}
+
+// finish ends the workloads, and makes the last checks.
+func (r *run) finish() {
+	for _, w := range r.workloads {
+		w.finish()
+	}
+	r.requireNoViolation()
+	for _, check := range finalChecks {
+		check(r.rig)
+	}
+}
+
+func (r *run) saveLogs() {
+	for i := 0; *logsFlag != "" && i < len(r.nodes); i++ {
+		path := filepath.Join(*logsFlag, fmt.Sprintf("seed-%d-broker-%d.log", r.setup.seed, i+1))
+		if err := os.WriteFile(path, []byte(r.nodes[i].Log()), 0o600); err != nil {
+			r.t.Error(err)
+		}
+	}
+}
+
+// suffer injects a fault, and waits until all clients make progress or a check breaks.
+func (r *run) suffer(f fault) {
+	r.suffered++
+	began := time.Now()
+	r.t.Logf("%s fault %d: %s", began.Format("15:04:05.000"), r.suffered, f.name)
+	f.inject(r.rig)
+	healed := time.Now()
+	r.awaitProgress()
+	r.t.Logf("  lasted %.1f s; progress %.1f s later", healed.Sub(began).Seconds(), time.Since(healed).Seconds())
+}
+
+func (r *run) awaitProgress() {
+	r.awaitWhole()
+	deadline := time.Now().Add(harness.Patience)
+	for _, w := range r.workloads {
+		stuck := w.mark()
+		for polls := 1; stuck() != nil; polls++ {
+			if polls%50 == 0 && len(w.violations()) > 0 {
+				return
+			}
+			if time.Now().After(deadline) {
+				r.t.Fatalf("no progress within %v of healing: %v", harness.Patience, stuck())
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+	r.inlineRows += r.count(`SELECT count(*) FROM journal WHERE data IS NOT NULL`)
+}
+
+func (r *run) violations() (all []history.Violation) {
+	for _, w := range r.workloads {
+		all = append(all, w.violations()...)
+	}
+	return all
+}
+
+func (r *run) requireNoViolation() {
+	for _, v := range r.violations() {
+		r.t.Error(v)
+	}
+	if r.t.Failed() {
+		r.t.Fatalf("a check broke after %d faults; repeat the schedule with -seed %d -runs 1", r.suffered, r.setup.seed)
+	}
+}
+
+func requireBothRoutes(r *rig) {
+	var objects int64
+	for _, n := range r.nodes {
+		objects += n.bucket.journalPuts.Load()
+	}
+	if objects == 0 || r.setup.noInline != (r.inlineRows == 0) {
+		r.t.Errorf("the journal was seen with %d objects and %d inline rows", objects, r.inlineRows)
+	}
+}

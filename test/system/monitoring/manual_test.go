@@ -1,0 +1,69 @@
+package monitoring_test
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+const (
+	metricsPage    = "../../../docs/reference/metrics.md"
+	alertsPage     = "../../../docs/reference/alerts.md"
+	operationsPage = "../../../docs/how-to/operations.md"
+)
+
+func documented(t *testing.T) map[string]shape {
+	t.Helper()
+	row := regexp.MustCompile("(?m)^\\| `(varve_\\w+)(\\{.*?\\})?` \\| (\\w+) \\|")
+	shapes := map[string]shape{}
+	for _, cells := range row.FindAllStringSubmatch(string(read(t, metricsPage)), -1) {
+		shapes[cells[1]] = shape{cells[3], slices.Sorted(slices.Values(captures(`(\w+)`, cells[2])))}
+	}
+	return shapes
+}
+
+func TestManualListsWhatBrokersServe(t *testing.T) {
+	served := startBusy(t).shapes(t)
+	maps.DeleteFunc(served, func(name string, _ shape) bool {
+		return strings.HasPrefix(name, "go_") || strings.HasPrefix(name, "process_")
+	})
+	if diff := cmp.Diff(documented(t), served); diff != "" {
+		t.Errorf("%s differs from the brokers (-page +served):\n%s", metricsPage, diff)
+	}
+}
+
+func TestManualNamesOnlyRealMetrics(t *testing.T) {
+	known := documented(t)
+	for _, page := range []string{operationsPage, alertsPage} {
+		for _, name := range captures(`\b(varve_\w+)`, string(read(t, page))) {
+			if _, ok := known[name]; !ok {
+				t.Errorf("%s names %s, which is no metric", page, name)
+			}
+		}
+	}
+}
+
+func TestManualHasASectionForEachAlert(t *testing.T) {
+	var want []string
+	for _, a := range alerts(t) {
+		want = append(want, a.Name+"\n\n**"+a.Labels.Severity)
+	}
+	sections := string(read(t, alertsPage))
+	got := captures(`(?m)^## (.+\n\n\**\w+)`, strings.NewReplacer("**Critical", "**critical", "**Warning", "**warning").Replace(sections))
+	if diff := cmp.Diff(got, want); diff != "" {
+		t.Errorf("the names and severities in %s differ (-page +rules):\n%s", alertsPage, diff)
+	}
+}
+
+func TestEachAlertHasATest(t *testing.T) {
+	firing := captures(`alertname: (\w+)\s+eval_time: \w+\s+exp_alerts:`, string(read(t, shipped+"alerts_test.yml")))
+	for _, a := range alerts(t) {
+		if !slices.Contains(firing, a.Name) {
+			t.Errorf("alerts_test.yml never has %s fire", a.Name)
+		}
+	}
+}
