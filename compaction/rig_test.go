@@ -94,7 +94,7 @@ func (r *rig) newWorker(tune ...func(*compaction.Config)) *worker {
 	t.Cleanup(store.Close)
 	session := must.Get(store.OpenSession(t.Context(), metadata.Registration{Place: "jobs", Lease: time.Hour}))(t)
 	t.Cleanup(session.Disconnect)
-	marker := must.Get(binding.Bind(t.Context(), store, r.Bucket))(t)
+	marker := must.Get(binding.Bind(t.Context(), store.Identity, r.Bucket))(t)
 	w, scratch := &worker{session: session, calls: buckettest.Wrap(r.Bucket)}, t.TempDir()
 	config := compaction.Config{
 		Session: session, Bucket: w.calls, Keys: segment.NewKeys(session.ID()), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),

@@ -11,12 +11,12 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// SerialStore records the serials by which a broker notices a database that is behind its bucket.
-type SerialStore struct{ *connections }
+// BucketSerialStore records the serials by which a broker notices a database that is behind its bucket.
+type BucketSerialStore struct{ *connections }
 
 // NextSerial records a serial above all others. A database that has it also has
 // everything that had committed before the call.
-func (s SerialStore) NextSerial(ctx context.Context) (model.BucketSerial, error) {
+func (s BucketSerialStore) NextSerial(ctx context.Context) (model.BucketSerial, error) {
 	serial := model.BucketSerial{Session: s.id}
 	for {
 		err := s.pool.QueryRow(ctx, `
@@ -32,7 +32,7 @@ RETURNING serial`, s.id).Scan(&serial.Number)
 }
 
 // LowestSerial returns the number of the oldest serial that is kept, or 0.
-func (s SerialStore) LowestSerial(ctx context.Context) (number int64, err error) {
+func (s BucketSerialStore) LowestSerial(ctx context.Context) (number int64, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT coalesce(min(serial), 0) FROM bucket_serials`).Scan(&number)
 	if err != nil && sqlState(err) != stateUndefinedTable {
 		return 0, fmt.Errorf("read the bucket's serials: %w", err)
@@ -47,7 +47,7 @@ SELECT now() - recorded_at FROM bucket_serials WHERE serial = $1 AND session = $
 UNION ALL SELECT '1 year' WHERE $1 < (SELECT min(serial) FROM bucket_serials)`
 
 // SerialAge returns how long ago this database recorded the serial, and false if it never did.
-func (s SerialStore) SerialAge(ctx context.Context, serial model.BucketSerial) (age time.Duration, known bool, err error) {
+func (s BucketSerialStore) SerialAge(ctx context.Context, serial model.BucketSerial) (age time.Duration, known bool, err error) {
 	err = s.pool.QueryRow(ctx, serialAgeSQL, serial.Number, serial.Session).Scan(&age)
 	if errors.Is(err, pgx.ErrNoRows) && !s.readOnly {
 		// An old primary knows nothing that happened after a failover, and cannot commit.
@@ -66,7 +66,7 @@ func (s SerialStore) SerialAge(ctx context.Context, serial model.BucketSerial) (
 }
 
 // SerialsBelow returns the oldest of the serials that are kept below number.
-func (s SerialStore) SerialsBelow(ctx context.Context, number int64) ([]model.BucketSerial, error) {
+func (s BucketSerialStore) SerialsBelow(ctx context.Context, number int64) ([]model.BucketSerial, error) {
 	rows, _ := s.pool.Query(ctx,
 		`SELECT serial, session FROM bucket_serials WHERE serial < $1 ORDER BY serial LIMIT 1000`, number)
 	serials, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.BucketSerial])
@@ -77,7 +77,7 @@ func (s SerialStore) SerialsBelow(ctx context.Context, number int64) ([]model.Bu
 }
 
 // ForgetSerials drops the serials up to and including number.
-func (s SerialStore) ForgetSerials(ctx context.Context, number int64) error {
+func (s BucketSerialStore) ForgetSerials(ctx context.Context, number int64) error {
 	if _, err := s.pool.Exec(ctx, `DELETE FROM bucket_serials WHERE serial <= $1`, number); err != nil {
 		return fmt.Errorf("forget the bucket's old serials: %w", err)
 	}

@@ -20,7 +20,7 @@ type Stores struct {
 	Garbage       GarbageStore
 	Catalogs      CatalogStore
 	Identity      IdentityStore
-	Serials       SerialStore
+	BucketSerials BucketSerialStore
 	Recovery      RecoveryStore
 	Statistics    StatisticsStore
 }
@@ -44,7 +44,7 @@ func newStores(c *connections) Stores {
 		Garbage:       GarbageStore{c},
 		Catalogs:      CatalogStore{c},
 		Identity:      IdentityStore{c},
-		Serials:       SerialStore{c},
+		BucketSerials: BucketSerialStore{c},
 		Recovery:      RecoveryStore{c},
 		Statistics:    StatisticsStore{c},
 	}

@@ -13,14 +13,7 @@ import (
 // ReadTakeover reads the partitions' checkpoints and the journal above them in
 // one snapshot. Call it after the new epoch has committed: from then on no
 // other session can checkpoint them, so the rows that it names stay.
-func (s CheckpointStore) ReadTakeover(ctx context.Context, partitions []int64) (model.Takeover, error) {
-	return s.ReadTakeoverAndProducers(ctx, partitions, nil)
-}
-
-// ReadTakeoverAndProducers is ReadTakeover that also gives restore, unless it is
-// nil, the producers as of those checkpoints. A partition's snapshot comes first,
-// and then the parts of its archive.
-func (s CheckpointStore) ReadTakeoverAndProducers(
+func (s CheckpointStore) ReadTakeover(
 	ctx context.Context, partitions []int64, restore func(model.StoredProducers),
 ) (model.Takeover, error) {
 	t := model.Takeover{Checkpoints: make(map[int64]model.Checkpoint, len(partitions))}

@@ -31,7 +31,7 @@ func (r Receipt) Wait(ctx context.Context) error {
 //
 // checked is the transaction that Postgres, asked after p was found, said that p
 // is in, or Unchecked. It lets a batch open that transaction here.
-func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal.Lane, checked Serial) (Receipt, error) {
+func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal.SizeClass, checked TransactionSerial) (Receipt, error) {
 	entry, err := p.log.reserve(ctx, batch, lane)
 	if err != nil {
 		return Receipt{}, err
@@ -79,7 +79,7 @@ func (p *Partition) sequence(entry journal.Entry) Receipt {
 func (l *Log) Flush() { l.journal.Kick() }
 
 // reserve waits for checkpoints to catch up, and then for room in the buffer.
-func (l *Log) reserve(ctx context.Context, batch record.Batch, lane journal.Lane) (journal.Entry, error) {
+func (l *Log) reserve(ctx context.Context, batch record.Batch, lane journal.SizeClass) (journal.Entry, error) {
 	for l.backlogged(lane) {
 		shrunk := l.checkpoints.shrunk.Next()
 		if !l.backlogged(lane) {

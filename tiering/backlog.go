@@ -26,9 +26,9 @@ func (l *Log) backlog() float64 {
 		float64(pinned.InMemory)/maxBacklogInMemory)
 }
 
-func (l *Log) backlogged(lane journal.Lane) bool {
+func (l *Log) backlogged(lane journal.SizeClass) bool {
 	backlog := l.backlog()
-	return backlog >= 1 || lane == journal.Bulk && backlog >= bulkWaitsAt
+	return backlog >= 1 || lane == journal.Large && backlog >= bulkWaitsAt
 }
 
 func (l *Log) unpin(extents []hotExtent) {

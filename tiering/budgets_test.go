@@ -47,7 +47,7 @@ func (n *node) fill(values []string) (receipts []tiering.Receipt) {
 	n.t.Helper()
 	defer n.log.Flush()
 	for _, value := range values {
-		receipt, err := n.partition(0).Append(cancelled(), recordtest.Values(value), journal.Bulk, tiering.Unchecked)
+		receipt, err := n.partition(0).Append(cancelled(), recordtest.Values(value), journal.Large, tiering.Unchecked)
 		if errors.Is(err, tiering.ErrBacklogged) {
 			return receipts
 		}

@@ -124,7 +124,7 @@ func (l *Log) Checkpoint(ctx context.Context) error {
 func (l *Log) trimJournal(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	err := l.member.Session().Journal.TrimJournal(ctx)
+	err := l.config.Journal.TrimJournal(ctx)
 	if err != nil {
 		l.member.Postgres.Failed(err)
 	}
@@ -156,7 +156,7 @@ func (l *Log) checkpoint(ctx context.Context, chosen func() []*Partition) error 
 
 func (l *Log) cutAndStore(ctx context.Context, partitions []*Partition) error {
 	asking, cancel := context.WithTimeout(ctx, recordTimeout)
-	mayArchive, err := l.member.Session().Checkpoints.MayArchiveProducers(asking)
+	mayArchive, err := l.config.Checkpoints.MayArchiveProducers(asking)
 	cancel()
 	if err != nil {
 		l.member.Postgres.Failed(err)
@@ -180,7 +180,11 @@ func (l *Log) cutAndStore(ctx context.Context, partitions []*Partition) error {
 
 // store uploads and records the cuts, and tells their partitions.
 func (l *Log) store(ctx context.Context, cuts []*cut) error {
-	if err := l.config.BeforeCheckpoint(ctx); err != nil {
+	err := l.config.Catalog.BeforeCheckpoint(ctx)
+	if err == nil {
+		err = l.config.Binding.BeforeCheckpoint(ctx)
+	}
+	if err != nil {
 		l.bucketState.Failed(err)
 		return err
 	}
@@ -211,7 +215,7 @@ func (l *Log) record(ctx context.Context, objects []model.Object, cuts []*cut) (
 	}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, recordTimeout)
-		recorded, err := l.member.Session().Checkpoints.RecordCheckpoint(attempt, objects, rows)
+		recorded, err := l.config.Checkpoints.RecordCheckpoint(attempt, objects, rows)
 		cancel()
 		if err == nil || errors.Is(err, model.ErrFenced) {
 			return recorded, err

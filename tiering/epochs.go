@@ -43,7 +43,7 @@ func (l *Log) beginEpochs(
 	}
 	ctx, cancel := context.WithTimeout(ctx, takeoverRead)
 	defer cancel()
-	restores, err := l.member.Session().Checkpoints.BeginEpochs(ctx, starts)
+	restores, err := l.config.Checkpoints.BeginEpochs(ctx, starts)
 	for _, start := range starts {
 		rebuilds[start.Partition].err = err
 	}
@@ -88,7 +88,7 @@ func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart
 	if len(searches) == 0 {
 		return starts
 	}
-	epochs, err := l.member.Session().Checkpoints.FindEpochs(ctx, startsOf(searches))
+	epochs, err := l.config.Checkpoints.FindEpochs(ctx, startsOf(searches))
 	if err != nil {
 		l.member.Postgres.Failed(err)
 		return starts
@@ -149,7 +149,7 @@ func (l *Log) readEpochs(ctx context.Context, searches []epochSearch) {
 	if len(found) == 0 {
 		return
 	}
-	if err := l.member.Session().Checkpoints.RememberEpochs(ctx, startsOf(found)); err != nil {
+	if err := l.config.Checkpoints.RememberEpochs(ctx, startsOf(found)); err != nil {
 		l.member.Postgres.Failed(err)
 	}
 }

@@ -19,9 +19,12 @@ import (
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/catalog"
 	"github.com/varvelog/varve/tiering/cold"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/journal"
@@ -59,9 +62,14 @@ type Config struct {
 	Folder  *hot.Folder
 	Logger  *slog.Logger
 	Metrics *metrics.Set
-	// BeforeCheckpoint must succeed before a checkpoint uploads anything. An
-	// error that wraps binding.ErrMismatch stops the log.
-	BeforeCheckpoint func(context.Context) error
+	Catalog *catalog.Writer
+	Binding *binding.Checker
+
+	Journal     metadata.JournalStore
+	Checkpoints metadata.CheckpointStore
+	Segments    metadata.SegmentStore
+	Garbage     metadata.GarbageStore
+	Leaders     metadata.LeaderStore
 }
 
 // Log is the partitions of one session.

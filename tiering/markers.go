@@ -15,11 +15,11 @@ import (
 // open in the partition, or has ended since it was checked.
 var ErrNotInTransaction = errors.New("the partition is in no open transaction of this producer")
 
-// Serial numbers one transactional id's transactions, from 1.
-type Serial = int64
+// TransactionSerial numbers one transactional id's transactions, from 1.
+type TransactionSerial = int64
 
 // Unchecked is the serial of a batch for which Postgres has not been asked.
-const Unchecked Serial = 0
+const Unchecked TransactionSerial = 0
 
 // ID returns the partition's id in Postgres.
 func (p *Partition) ID() int64 { return p.seat.ID }
@@ -39,7 +39,7 @@ func (c *contents) inTransaction(producer model.Producer) bool {
 
 // admits is the recheck under the append lock: a marker voids the checks that
 // were in flight for its transaction.
-func (c *contents) admits(batch record.Batch, checked Serial) bool {
+func (c *contents) admits(batch record.Batch, checked TransactionSerial) bool {
 	switch {
 	case !batch.IsTransactional():
 		return true
@@ -62,7 +62,7 @@ func (l *Log) WriteMarkers(ctx context.Context, owed []model.OwedMarker, polledA
 		}
 		// A marker does not wait for the backlog: readers are waiting for it.
 		batch := record.Marker(marker.ProducerID, marker.ProducerEpoch, marker.Commits, time.Now().UnixMilli())
-		entry, err := l.journal.Reserve(ctx, batch, journal.Express)
+		entry, err := l.journal.Reserve(ctx, batch, journal.Small)
 		if err != nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func (p *Partition) mark(entry journal.Entry, polledAt time.Time) bool {
 		return false
 	}
 	if p.marked == nil {
-		p.marked = map[int64]Serial{}
+		p.marked = map[int64]TransactionSerial{}
 	}
 	p.marked[entry.Clears.ProducerID] = entry.Clears.Serial
 	p.sequence(entry)

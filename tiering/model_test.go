@@ -131,7 +131,7 @@ func (m *simulation) send(t *rapid.T) []sentBatch {
 			items, log.timestamps = append(items, recordtest.Item{Value: value, Timestamp: timestamp}), append(log.timestamps, timestamp)
 		}
 		batch := recordtest.Build(spec, items...)
-		lane := rapid.SampledFrom([]journal.Lane{journal.Express, journal.Bulk}).Draw(t, "lane")
+		lane := rapid.SampledFrom([]journal.SizeClass{journal.Small, journal.Large}).Draw(t, "lane")
 		receipt, err := m.node.partition(index).Append(m.node.ctx(), batch, lane, tiering.Unchecked)
 		m.node.must(err)
 		if receipt.BaseOffset != int64(spec.Sequence) {
@@ -208,7 +208,7 @@ func (m *simulation) expectRead(t *rapid.T, index int32, offset int64, maxBytes 
 	})
 	defer got.Release()
 	log := &m.logs[index]
-	if want := (tiering.Bounds{Stable: log.end(), End: log.end()}); got.Bounds != want {
+	if want := (tiering.Bounds{Stable: log.end(), End: log.end(), LastStableOffset: log.end(), HighWatermark: log.end()}); got.Bounds != want {
 		t.Fatalf("the bounds are %+v, want %+v", got.Bounds, want)
 	}
 	wanted := slices.DeleteFunc(slices.Clone(log.batches), func(b record.Batch) bool { return b.EndOffset() <= offset })

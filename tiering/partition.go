@@ -82,7 +82,7 @@ type contents struct {
 	aborts       []model.Abort
 	tieredAborts bool
 	// marked holds each producer's last transaction given a marker since loadedAt.
-	marked   map[int64]Serial
+	marked   map[int64]TransactionSerial
 	loadedAt time.Time
 }
 
@@ -118,6 +118,8 @@ type Bounds struct {
 	Start int64
 	// Stable is the last stable offset, and End the high watermark.
 	Stable, End int64
+	// These are the new names of Start, Stable and End.
+	LogStart, LastStableOffset, HighWatermark int64
 }
 
 // Limit returns where a reader must stop.
@@ -141,7 +143,8 @@ func (p *Partition) bounds() (Bounds, error) {
 		return Bounds{}, ErrNotLeader
 	}
 	start := p.topic.Load().Partitions[p.index].LogStart
-	return Bounds{Start: start, Stable: max(start, p.stableEnd), End: p.end}, nil
+	stable := max(start, p.stableEnd)
+	return Bounds{start, stable, p.end, start, stable, p.end}, nil
 }
 
 // Notify has w notified whenever the bounds move or the partition stops, until w stops.
@@ -173,7 +176,7 @@ func (c *contents) extend(run journal.Run, now time.Time) {
 		c.bytes, c.end = c.bytes+e.Size, e.End
 	}
 	c.untiered += len(run.Extents)
-	c.stableEnd = c.producers.StableEnd(c.end)
+	c.stableEnd = c.producers.LastStableOffset(c.end)
 }
 
 func (c *contents) pinned() []hotExtent { return c.extents[len(c.extents)-c.untiered:] }

@@ -27,7 +27,7 @@ func (n *node) writeOnce(index int32, from, to int64) {
 	var last tiering.Receipt
 	for id := from; id < to; id++ {
 		var err error
-		last, err = p.Append(ctx, batchOf(id, 0), journal.Bulk, tiering.Unchecked)
+		last, err = p.Append(ctx, batchOf(id, 0), journal.Large, tiering.Unchecked)
 		n.must(err)
 	}
 	n.log.Flush()

@@ -55,7 +55,7 @@ func TestRaceCheckpointBetweenTheReadsOfATakeover(t *testing.T) {
 	between := reader.postgres.HoldStatement(takeoverJournalRead)
 	var takeover model.Takeover
 	read := inBackground(func() (err error) {
-		takeover, err = reader.session.Checkpoints.ReadTakeover(t.Context(), []int64{id})
+		takeover, err = reader.session.Checkpoints.ReadTakeover(t.Context(), []int64{id}, nil)
 		return err
 	})
 	between.Await()
@@ -246,7 +246,7 @@ func TestRaceFirstBatchRefusedDuringAMove(t *testing.T) {
 	old, next := r.lead(1), r.start()
 	p := old.partition(0)
 	old.handOver(r.ctx(), 0, next)
-	if _, err := p.Append(r.ctx(), sequenced(0, "first"), journal.Express, tiering.Unchecked); !errors.Is(err, tiering.ErrNotLeader) {
+	if _, err := p.Append(r.ctx(), sequenced(0, "first"), journal.Small, tiering.Unchecked); !errors.Is(err, tiering.ErrNotLeader) {
 		t.Fatalf("the old leader answered %v", err)
 	}
 	if _, err := next.send(0, sequenced(1, "second")); !errors.Is(err, producers.ErrOutOfOrder) {

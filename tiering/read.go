@@ -213,7 +213,7 @@ func (p *Partition) logStartMoved(ctx context.Context) bool {
 func (p *Partition) abortsBetween(ctx context.Context, s snapshot, base, end int64, read []model.Segment) ([]model.Abort, error) {
 	var aborts []model.Abort
 	if base < s.tieredEnd && s.tieredAborts {
-		tiered, err := p.log.member.Session().Segments.AbortsForReader(ctx, p.seat.ID, base, end, read)
+		tiered, err := p.log.config.Segments.AbortsForReader(ctx, p.seat.ID, base, end, read)
 		if err != nil {
 			return nil, err
 		}

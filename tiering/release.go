@@ -92,7 +92,7 @@ func (l *Log) letGo(ctx context.Context, partitions []*Partition) error {
 
 	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
 	defer cancel()
-	if err := l.member.Session().Leaders.RecordHandovers(ctx, handovers); err != nil {
+	if err := l.config.Leaders.RecordHandovers(ctx, handovers); err != nil {
 		l.member.Postgres.Failed(err)
 	}
 	return nil

@@ -27,7 +27,9 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
+	"github.com/varvelog/varve/tiering/catalog"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/segment"
@@ -49,12 +51,30 @@ type rig struct {
 	// fatalf is the test's, or that of one run of a property.
 	fatalf func(format string, args ...any)
 	topic  model.TopicID
+	// All nodes share these two. They have their own connections and their own bucket, so the calls that a test holds,
+	// fails or counts are those of the log alone.
+	catalog *catalog.Writer
+	binding *binding.Checker
 }
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	return &rig{Cluster: brokertest.NewCluster(t), t: t, fatalf: t.Fatalf}
+	r := &rig{Cluster: brokertest.NewCluster(t), t: t, fatalf: t.Fatalf}
+	store, err := metadata.Open(r.ctx(), r.PostgresURL)
+	r.must(err)
+	t.Cleanup(store.Close)
+	aside := buckettest.New(t)
+	marker, err := binding.Bind(r.ctx(), store.Identity, aside)
+	r.must(err)
+	r.binding, err = binding.NewChecker(r.ctx(), binding.Config{
+		Marker: marker, Bucket: aside, Serials: store.BucketSerials, Identity: store.Identity,
+	})
+	r.must(err)
+	r.catalog = catalog.NewWriter(catalog.Config{
+		Catalogs: store.Catalogs, Garbage: store.Garbage, Bucket: aside, Binding: r.binding,
+	})
+	return r
 }
 
 func (r *rig) must(err error) {
@@ -113,7 +133,8 @@ func (r *rig) start(tweaks ...tweak) *node {
 	n.log = tiering.New(tiering.Config{
 		Metrics:  metrics.New(),
 		Settings: settings, Member: n.member, Bucket: r.Bucket, Keys: segment.NewKeys(n.session.ID()), Folder: folder, Logger: logger,
-		BeforeCheckpoint: func(context.Context) error { return nil },
+		Catalog: r.catalog, Binding: r.binding, Journal: store.Journal, Checkpoints: store.Checkpoints,
+		Segments: store.Segments, Garbage: store.Garbage, Leaders: store.Leaders,
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var parts sync.WaitGroup
@@ -217,7 +238,7 @@ func (n *node) partition(index int32) (p *tiering.Partition) {
 // send appends a batch and does not wait for its commit.
 func (n *node) send(index int32, batch record.Batch) (tiering.Receipt, error) {
 	defer n.log.Flush()
-	return n.partition(index).Append(n.ctx(), batch, journal.LaneFor(len(batch)), tiering.Unchecked)
+	return n.partition(index).Append(n.ctx(), batch, journal.ClassOf(len(batch)), tiering.Unchecked)
 }
 
 // store returns the offset at which the batch was acknowledged.

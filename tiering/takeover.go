@@ -74,7 +74,7 @@ func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]
 	}
 	readCtx, cancel := context.WithTimeout(ctx, takeoverRead)
 	loader := l.newProducerLoader(len(partitions))
-	takeover, readErr := l.member.Session().Checkpoints.ReadTakeoverAndProducers(readCtx, ids, loader.restore)
+	takeover, readErr := l.config.Checkpoints.ReadTakeover(readCtx, ids, loader.restore)
 	cancel()
 
 	rebuilds := make(map[int64]*rebuild, len(partitions))
@@ -147,7 +147,7 @@ func (p *Partition) install(r *rebuild) error {
 		p.log.unpin(r.pinned())
 		return r.err
 	}
-	r.next, r.stableEnd = r.end, r.producers.StableEnd(r.end)
+	r.next, r.stableEnd = r.end, r.producers.LastStableOffset(r.end)
 	p.contents, p.phase, r.loadedAt = r.contents, leading, time.Now()
 	return nil
 }

@@ -13,9 +13,9 @@ import (
 )
 
 // transact appends producer 7's batch, which Postgres said is in that transaction.
-func (n *node) transact(checked tiering.Serial, sequence int32) error {
+func (n *node) transact(checked tiering.TransactionSerial, sequence int32) error {
 	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 7, Sequence: sequence}, recordtest.Item{Value: []byte("x")})
-	receipt, err := n.partition(0).Append(n.ctx(), batch, journal.Express, checked)
+	receipt, err := n.partition(0).Append(n.ctx(), batch, journal.Small, checked)
 	if err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func (n *node) transact(checked tiering.Serial, sequence int32) error {
 }
 
 // poll is a look for owed markers that found producer 7's. What it returns writes it.
-func (n *node) poll(serial tiering.Serial, commits bool) func(leader *node) {
+func (n *node) poll(serial tiering.TransactionSerial, commits bool) func(leader *node) {
 	marked, at := model.TransactionPartition{Partition: n.partition(0).ID(), ProducerID: 7, Serial: serial}, time.Now()
 	return func(leader *node) {
 		leader.partition(0)
@@ -53,7 +53,7 @@ func (n *node) expectAborts(offset int64, want ...model.Abort) {
 
 func TestRaceCheckedBatchLandsAfterItsMarker(t *testing.T) {
 	n := newRig(t).lead(1)
-	late := func(checked tiering.Serial, sequence int32) {
+	late := func(checked tiering.TransactionSerial, sequence int32) {
 		t.Helper()
 		if err := n.transact(checked, sequence); !errors.Is(err, tiering.ErrNotInTransaction) {
 			t.Fatalf("a batch checked at serial %d, before the marker, got %v", checked, err)
@@ -114,7 +114,7 @@ func TestRaceCheckpointWithATransactionThatNeverOpens(t *testing.T) {
 	n.write(0, "plain")
 	never := n.postgres.HoldStatement(journalCommit)
 	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 7}, recordtest.Item{})
-	_, err := n.partition(0).Append(n.ctx(), batch, journal.Express, 1)
+	_, err := n.partition(0).Append(n.ctx(), batch, journal.Small, 1)
 	n.must(err)
 	n.log.Flush()
 	never.Await()

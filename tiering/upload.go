@@ -69,7 +69,7 @@ func (l *Log) upload(ctx context.Context, cuts []*cut) (objects []model.Object, 
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), garbageTimeout)
 		defer cancel()
 		// If this fails too, the orphan sweep finds them.
-		_ = l.member.Session().Garbage.QueueGarbage(ctx, keys)
+		_ = l.config.Garbage.QueueGarbage(ctx, keys)
 		return nil, nil, err
 	}
 	l.bucketState.Worked()

@@ -281,12 +281,15 @@ func TestOldSerialsLeaveTheBucket(t *testing.T) {
 	cluster := brokertest.NewCluster(t)
 	store := must.Get(metadata.Open(t.Context(), cluster.PostgresURL))(t)
 	defer store.Close()
-	marker := must.Get(binding.Bind(t.Context(), store, cluster.Bucket))(t)
-	slow := must.Get(binding.NewGuard(t.Context(), store, marker, model.BucketSerial{}))(t)
-	must.Succeed(t, slow.Publish(t.Context(), cluster.Bucket))
-	busy := must.Get(binding.NewGuard(t.Context(), store, marker, model.BucketSerial{}))(t)
+	marker := must.Get(binding.Bind(t.Context(), store.Identity, cluster.Bucket))(t)
+	config := binding.Config{
+		Marker: marker, Bucket: cluster.Bucket, Serials: store.BucketSerials, Identity: store.Identity,
+	}
+	slow := must.Get(binding.NewChecker(t.Context(), config))(t)
+	must.Succeed(t, slow.BeforeCheckpoint(t.Context()))
+	busy := must.Get(binding.NewChecker(t.Context(), config))(t)
 	for range 95 {
-		must.Succeed(t, busy.Publish(t.Context(), cluster.Bucket))
+		must.Succeed(t, busy.BeforeCheckpoint(t.Context()))
 	}
 	objects := 0
 	for range cluster.Bucket.List(t.Context(), binding.Folder+"serial.", "") {
@@ -296,7 +299,7 @@ func TestOldSerialsLeaveTheBucket(t *testing.T) {
 	must.Equal(t, "serials in the database", 33, cluster.Int(`SELECT count(*) FROM bucket_serials`))
 
 	cluster.Bucket.Before(failing(buckettest.List))
-	must.Succeed(t, slow.CheckThroughOutage(t.Context(), cluster.Bucket))
+	must.Succeed(t, slow.CheckThroughOutage(t.Context()))
 }
 
 func TestACopyGivesWayIfTheOriginalWritesAsItStarts(t *testing.T) {

@@ -90,7 +90,7 @@ func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
 // renewalsIn returns how often the session has renewed its lease, or 0 if the broker is not serving that cluster.
 func (b *Broker) renewalsIn(clusterID uuid.UUID) int64 {
 	s := b.session.Load()
-	if s == nil || s.guard.ClusterID != clusterID || !s.member.Leased() {
+	if s == nil || s.checker.ClusterID != clusterID || !s.member.Leased() {
 		return 0
 	}
 	return s.lease.Progress().Renewals

@@ -35,7 +35,7 @@ type session struct {
 	log          *tiering.Log
 	catalog      *catalog.Writer
 	transactions *transactions.Coordinator
-	guard        *binding.Guard
+	checker      *binding.Checker
 	gateway      *gateway.Server
 	census       *censusTaker
 	sweepers     []*cluster.Balancer
@@ -60,7 +60,7 @@ func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, se
 	if err != nil {
 		return err
 	}
-	guard, err := b.verifyDatabase(starting, db, identity, last)
+	checker, err := b.verifyDatabase(starting, db, identity, last)
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, se
 	lease, err := db.OpenSession(starting, metadata.Registration{
 		Place: b.place(), Addresses: b.addresses, PeerAddress: peerAddress, Lease: b.config.Lease,
 		Settings: b.config.sharedSettings(), RequireDurable: !b.config.TrustPostgresStorage,
-		NewestSerial: func(ctx context.Context) (model.BucketSerial, error) { return guard.Look(ctx, b.bucket) },
+		NewestSerial: func(ctx context.Context) (model.BucketSerial, error) { return checker.NewestSerial(ctx) },
 	})
 	if err != nil {
 		return err
@@ -87,17 +87,17 @@ func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, se
 
 	// Before it first serves from a bucket, a broker must be listed there, so that a copy of the database or a restore
 	// can find out that it is running. Later sessions do that in the background, to serve while the bucket is down.
-	first := last.guard == nil || last.guard.Marker != guard.Marker
+	first := last.checker == nil || last.checker.Marker != checker.Marker
 	if first {
-		err = b.askBucket(starting, func(ctx context.Context) error { return guard.Announce(ctx, b.bucket) })
+		err = b.askBucket(starting, func(ctx context.Context) error { return checker.Announce(ctx) })
 	}
 	if err == nil {
-		s := b.newSession(lease, db.Stores, identity, guard)
+		s := b.newSession(lease, db.Stores, identity, checker)
 		if !first {
-			s.loops = append(s.loops, func(ctx context.Context) error { return b.announceAgain(ctx, guard) })
+			s.loops = append(s.loops, func(ctx context.Context) error { return b.announceAgain(ctx, checker) })
 		}
 		err = b.serveSession(ctx, shutdown, s, last, serving)
-		last.guard, last.progress = guard, lease.Progress()
+		last.checker, last.progress = checker, lease.Progress()
 	}
 	if !errors.Is(err, model.ErrFenced) {
 		endCtx, cancel := context.WithTimeout(ctx, statementTimeout)
@@ -117,34 +117,31 @@ func (b *Broker) place() string {
 
 // newSession builds the parts of a session, and gives each what it uses. It starts nothing.
 func (b *Broker) newSession(
-	lease *metadata.Session, stores metadata.Stores, identity model.Identity, guard *binding.Guard,
+	lease *metadata.Session, stores metadata.Stores, identity model.Identity, checker *binding.Checker,
 ) *session {
 	logger := b.config.Logger
 	s := &session{
-		lease: lease, stores: stores, guard: guard, member: cluster.NewMember(lease, stores.Layout, stores.Access, logger),
+		lease: lease, stores: stores, checker: checker, member: cluster.NewMember(lease, stores.Layout, stores.Access, logger),
 		connections: tasks.NewGroup(),
 	}
-	s.catalog = catalog.NewWriter(lease, b.bucket, guard)
-	s.catalog.Scratch = b.folder.Scratch
+	s.catalog = catalog.NewWriter(catalog.Config{
+		Session: lease.ID(), Catalogs: stores.Catalogs, Garbage: stores.Garbage,
+		Bucket: b.bucket, Binding: checker, Scratch: b.folder.Scratch,
+	})
 	s.member.OnFence = b.metrics.Sessions.Fences.Inc
 	s.census = newCensusTaker(s.member, stores.Statistics, b.config.GCGrace, logger)
-	// The catalog's writer makes the guard's check.
 	checkBinding := func(ctx context.Context) error {
 		if err := s.catalog.BeforeDeletes(ctx, b.config.GCGrace); err != nil {
 			return err
 		}
-		return guard.BeforeDeletes(ctx, b.bucket, b.config.GCGrace)
-	}
-	beforeCheckpoint := func(ctx context.Context) error {
-		if err := s.catalog.BeforeCheckpoint(ctx); err != nil {
-			return err
-		}
-		return guard.Publish(ctx, b.bucket)
+		return checker.BeforeDeletes(ctx, b.config.GCGrace)
 	}
 	keys := segment.NewKeys(lease.ID())
 	s.log = tiering.New(tiering.Config{
 		Settings: b.config.Log, Member: s.member, Bucket: b.bucket, Keys: keys,
-		Folder: b.folder, Logger: logger, Metrics: b.metrics, BeforeCheckpoint: beforeCheckpoint,
+		Folder: b.folder, Logger: logger, Metrics: b.metrics, Catalog: s.catalog, Binding: checker,
+		Journal: stores.Journal, Checkpoints: stores.Checkpoints, Segments: stores.Segments,
+		Garbage: stores.Garbage, Leaders: stores.Leaders,
 	})
 	groups := coordinator.New(s.member, stores.Groups, stores.Offsets, b.config.Groups, logger)
 	s.transactions = transactions.New(s.member, stores.Transactions, s.log)

@@ -23,8 +23,8 @@ var fatalErrors = []error{
 
 // lastSession is what a broker carries from one session to the next.
 type lastSession struct {
-	// guard is nil until a session has been opened.
-	guard    *binding.Guard
+	// checker is nil until a session has been opened.
+	checker  *binding.Checker
 	progress model.Progress
 	// fenced says that the last session ended with ErrFenced, and that this has not been logged yet.
 	fenced bool

@@ -78,7 +78,7 @@ func (b *Broker) shutDown(alive, serving context.Context, s *session) error {
 	if wasLast {
 		// The bucket's newest serial now lists no broker, so a restore knows that none is running.
 		within(statementTimeout, "tell the bucket", func(ctx context.Context) error {
-			return s.guard.Announce(ctx, b.bucket)
+			return s.checker.Announce(ctx)
 		})
 	}
 	return nil

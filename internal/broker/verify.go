@@ -22,26 +22,26 @@ const (
 )
 
 // verifyDatabase runs before each session. It refuses a database that does not belong to the bucket, has lost commits
-// or could lose them in a power cut. It returns the guard that goes on checking the binding during the session.
+// or could lose them in a power cut. It returns the checker that goes on checking the binding during the session.
 func (b *Broker) verifyDatabase(
 	ctx context.Context, db *metadata.Database, identity model.Identity, last *lastSession,
-) (guard *binding.Guard, err error) {
+) (checker *binding.Checker, err error) {
 	if !b.config.TrustPostgresStorage {
 		if err := db.RequireDurable(ctx); err != nil {
 			return nil, err
 		}
 	}
 	switch {
-	case last.guard != nil && last.guard.ClusterID != identity.ClusterID:
+	case last.checker != nil && last.checker.ClusterID != identity.ClusterID:
 		return nil, fmt.Errorf("%w: the database no longer holds this broker's cluster, so it has come back empty or "+
 			"--postgres now leads to another: point --postgres at the cluster's own database or, if that is lost, "+
 			"run `varve restore` into an empty one", binding.ErrMismatch)
-	case last.guard != nil && last.guard.Incarnation == identity.Incarnation:
-		guard, err = b.verifySameDatabase(ctx, db, last)
+	case last.checker != nil && last.checker.Incarnation == identity.Incarnation:
+		checker, err = b.verifySameDatabase(ctx, db, last)
 	default:
-		guard, err = b.bindBucket(ctx, db)
+		checker, err = b.bindBucket(ctx, db)
 		if err == nil {
-			err = binding.RequireOriginal(ctx, db, identity.ClusterID)
+			err = binding.RequireOriginal(ctx, db.Identity, identity.ClusterID)
 		}
 	}
 	if err != nil {
@@ -50,49 +50,55 @@ func (b *Broker) verifyDatabase(
 	if err := db.Identity.RequireNoLostCommits(ctx); err != nil {
 		return nil, err
 	}
-	return guard, db.Identity.RepairSequences(ctx)
+	return checker, db.Identity.RepairSequences(ctx)
 }
 
 // verifySameDatabase checks that a database from which this broker has already served has not gone back in time
 // since. It works during an outage of the bucket.
 func (b *Broker) verifySameDatabase(
 	ctx context.Context, db *metadata.Database, last *lastSession,
-) (*binding.Guard, error) {
-	guard, err := binding.NewGuard(ctx, db, last.guard.Marker, last.guard.Newest())
+) (*binding.Checker, error) {
+	checker, err := binding.NewChecker(ctx, binding.Config{
+		Marker: last.checker.Marker, Bucket: b.bucket, Serials: db.BucketSerials, Identity: db.Identity,
+		LastSeen: last.checker.LastSeenSerial(),
+	})
 	if err != nil {
 		return nil, err
 	}
-	if err := guard.CheckThroughOutage(ctx, b.bucket); err != nil {
+	if err := checker.CheckThroughOutage(ctx); err != nil {
 		return nil, err
 	}
-	return guard, db.Identity.RequireProgress(ctx, last.progress)
+	return checker, db.Identity.RequireProgress(ctx, last.progress)
 }
 
 // bindBucket checks a database from which this broker has not served yet against the bucket, and binds the two if
 // both are new.
-func (b *Broker) bindBucket(ctx context.Context, db *metadata.Database) (guard *binding.Guard, err error) {
+func (b *Broker) bindBucket(ctx context.Context, db *metadata.Database) (checker *binding.Checker, err error) {
 	err = b.askBucket(ctx, func(ctx context.Context) error {
-		marker, err := binding.Bind(ctx, db, b.bucket)
+		marker, err := binding.Bind(ctx, db.Identity, b.bucket)
 		if err != nil {
 			return err
 		}
-		if guard, err = binding.NewGuard(ctx, db, marker, model.BucketSerial{}); err != nil {
+		checker, err = binding.NewChecker(ctx, binding.Config{
+			Marker: marker, Bucket: b.bucket, Serials: db.BucketSerials, Identity: db.Identity,
+		})
+		if err != nil {
 			return err
 		}
-		if err := check.NotBehind(ctx, db, b.bucket, guard); err != nil {
+		if err := check.NotBehind(ctx, db, b.bucket, checker); err != nil {
 			return err
 		}
 		return bucketcheck.Require(ctx, b.bucket, b.config.Logger)
 	})
-	return guard, err
+	return checker, err
 }
 
 // announceAgain lists this broker in the bucket, for a session that began serving without waiting for that. It keeps
 // trying, since the bucket's newest serial may not list this broker, and the check before the session may have got no
 // answer.
-func (b *Broker) announceAgain(ctx context.Context, guard *binding.Guard) error {
+func (b *Broker) announceAgain(ctx context.Context, checker *binding.Checker) error {
 	for {
-		err := guard.Announce(ctx, b.bucket)
+		err := checker.Announce(ctx)
 		if err == nil || errors.Is(err, binding.ErrMismatch) {
 			return err
 		}

@@ -24,10 +24,10 @@ const reconnectWait = 3 * time.Second
 // RequireOriginal returns ErrCopy if the database is a copy of one that is, or
 // may still be, in use. The serials cannot show that while the original is idle.
 // A running broker that is connected to the database has verified it already.
-func RequireOriginal(ctx context.Context, store *metadata.Database, cluster uuid.UUID) error {
+func RequireOriginal(ctx context.Context, store metadata.IdentityStore, cluster uuid.UUID) error {
 	deadline := time.Now().Add(reconnectWait)
 	for suspected := false; ; suspected = true {
-		sessions, err := store.Identity.OpenedSessions(ctx)
+		sessions, err := store.OpenedSessions(ctx)
 		if err != nil || slices.ContainsFunc(sessions, isConnected) {
 			return err
 		}

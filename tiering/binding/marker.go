@@ -115,8 +115,8 @@ func (m Marker) checkAmong(markers []Marker) error {
 
 // Bind checks the prefix at start-up, and marks it if both it and the database
 // are new. It returns the marker to check against from then on.
-func Bind(ctx context.Context, store *metadata.Database, b bucket.Bucket) (Marker, error) {
-	identity, err := store.Identity.Read(ctx)
+func Bind(ctx context.Context, store metadata.IdentityStore, b bucket.Bucket) (Marker, error) {
+	identity, err := store.Read(ctx)
 	if err != nil {
 		return Marker{}, err
 	}
@@ -137,5 +137,5 @@ func Bind(ctx context.Context, store *metadata.Database, b bucket.Bucket) (Marke
 	if err != nil {
 		return m, err
 	}
-	return m, store.Identity.BindBucket(ctx)
+	return m, store.BindBucket(ctx)
 }

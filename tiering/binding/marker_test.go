@@ -14,14 +14,14 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
 
-func newDatabase(t *testing.T) *metadata.Database {
+func newDatabase(t *testing.T) metadata.IdentityStore {
 	t.Helper()
 	store, err := metadata.Open(t.Context(), pgtest.URL(t))
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(store.Close)
-	return store
+	return store.Identity
 }
 
 func TestPrefixBelongsToOneDatabase(t *testing.T) {

@@ -28,36 +28,27 @@ const (
 	spoolMemory = 4 << 20
 )
 
-// Owner says whether the bucket's prefix belongs to this database.
-type Owner interface {
-	Check(context.Context, bucket.Bucket) error
+// Config is what a Writer needs.
+type Config struct {
+	Session  model.SessionID
+	Catalogs metadata.CatalogStore
+	Garbage  metadata.GarbageStore
+	Bucket   bucket.Bucket
+	// Binding is checked before each catalog is put in the bucket.
+	Binding *binding.Checker
+	// Scratch returns a file without a name, in which a large catalog waits for its PUT.
+	Scratch func() (*os.File, error)
 }
 
 // Writer is one session's part in keeping the bucket's catalog current. Any of
 // its methods may return binding.ErrMismatch, on which the broker must stop.
 type Writer struct {
-	// Scratch returns a file without a name for a large catalog. It may be set
-	// before the writer's first use, and by default uses the system's folder.
-	Scratch func() (*os.File, error)
-
-	session *metadata.Session
-	bucket  bucket.Bucket
-	owner   Owner
-	turn    chan struct{}
+	config Config
+	turn   chan struct{}
 }
 
 // NewWriter returns the writer of a session, which must have only one.
-func NewWriter(session *metadata.Session, b bucket.Bucket, owner Owner) *Writer {
-	return &Writer{Scratch: temporaryFile, session: session, bucket: b, owner: owner, turn: make(chan struct{}, 1)}
-}
-
-func temporaryFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "varve-*"+suffix)
-	if err == nil {
-		_ = os.Remove(file.Name())
-	}
-	return file, err
-}
+func NewWriter(config Config) *Writer { return &Writer{config: config, turn: make(chan struct{}, 1)} }
 
 // Run has a change in the bucket within interval. Its writes come at least
 // three quarters of interval after any other.
@@ -72,7 +63,7 @@ func (w *Writer) Run(ctx context.Context, interval time.Duration, logger *slog.L
 		case <-ticker.C:
 		}
 		// The session's lease reports an outage of Postgres.
-		due, err := w.session.Catalogs.ClaimCatalogReview(ctx, interval/4*3)
+		due, err := w.config.Catalogs.ClaimCatalogReview(ctx, interval/4*3)
 		if due {
 			err = w.Save(ctx)
 		}
@@ -99,35 +90,29 @@ func (w *Writer) Save(ctx context.Context) error {
 		return err
 	}
 	// Checkpoints may have caught up with a catalog since it was written.
-	return w.session.Catalogs.ReleaseCatalogs(ctx)
+	return w.config.Catalogs.ReleaseCatalogs(ctx)
 }
 
 // BeforeCheckpoint checks the binding, and sees to it that the catalog has every
 // partition: a restore could not name the segments of any other.
 func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
-	status, err := w.session.Catalogs.CatalogStatus(ctx)
+	status, err := w.config.Catalogs.CatalogStatus(ctx)
 	if err == nil && status.LacksPartition {
 		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool { return c.Status.LacksPartition })
 	}
-	if err != nil {
-		return err
-	}
-	return w.owner.Check(ctx, w.bucket)
+	return err
 }
 
 // BeforeDeletes checks the binding, and sees to it that the catalog accounts for
 // all that has been garbage for grace: a restore would take it for lost.
 func (w *Writer) BeforeDeletes(ctx context.Context, grace time.Duration) error {
-	status, err := w.session.Catalogs.CatalogStatus(ctx)
+	status, err := w.config.Catalogs.CatalogStatus(ctx)
 	if err == nil && status.Age+model.QueueingSlack > grace {
 		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
 			return c.Status.Serial > 0 && !bytes.Equal(c.Status.TopicsDigest, digest(c.Topics))
 		})
 	}
-	if err != nil {
-		return err
-	}
-	return w.owner.Check(ctx, w.bucket)
+	return err
 }
 
 // saveIf returns once the catalog is not stale, or it has written one itself.
@@ -152,11 +137,11 @@ func (w *Writer) saveIf(ctx context.Context, stale func(*metadata.CatalogSnapsho
 
 // trySave reports false if the catalog is stale and it is another broker's turn.
 func (w *Writer) trySave(ctx context.Context, stale func(*metadata.CatalogSnapshot) bool) (bool, error) {
-	object := spool.New(w.Scratch, spoolMemory)
+	object := spool.New(w.config.Scratch, spoolMemory)
 	defer object.Close()
 	var current bool
 	var encoded *metadata.CatalogSnapshot
-	err := w.session.Catalogs.ReadCatalog(ctx, func(c *metadata.CatalogSnapshot) error {
+	err := w.config.Catalogs.ReadCatalog(ctx, func(c *metadata.CatalogSnapshot) error {
 		if current = !stale(c); current || !c.MayBegin {
 			return nil
 		}
@@ -176,8 +161,8 @@ func (w *Writer) trySave(ctx context.Context, stale func(*metadata.CatalogSnapsh
 
 // write reports false if it is another broker's turn.
 func (w *Writer) write(ctx context.Context, c *metadata.CatalogSnapshot, object *spool.Spool) (bool, error) {
-	key := Key(c.Incarnation, c.NextSerial(), w.session.ID())
-	begun, err := w.session.Catalogs.BeginCatalog(ctx, c, key, writerHold)
+	key := Key(c.Incarnation, c.NextSerial(), w.config.Session)
+	begun, err := w.config.Catalogs.BeginCatalog(ctx, c, key, writerHold)
 	if err == nil && !begun {
 		return false, nil
 	}
@@ -186,20 +171,20 @@ func (w *Writer) write(ctx context.Context, c *metadata.CatalogSnapshot, object 
 	}
 	recorded := false
 	if err == nil {
-		recorded, err = w.session.Catalogs.RecordCatalog(ctx, c, key, contentsDigest(c), digest(c.Topics))
+		recorded, err = w.config.Catalogs.RecordCatalog(ctx, c, key, contentsDigest(c), digest(c.Topics))
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
 		defer cancel()
 		// Failing this, the hold runs out.
-		_ = w.session.Catalogs.AbandonCatalog(ctx)
+		_ = w.config.Catalogs.AbandonCatalog(ctx)
 		return false, err
 	}
 	if !recorded {
 		// Whoever took over queued the key, but it may have gone before the PUT landed.
-		return false, w.session.Garbage.QueueGarbage(ctx, []string{key})
+		return false, w.config.Garbage.QueueGarbage(ctx, []string{key})
 	}
-	return true, w.session.Catalogs.ReleaseCatalogs(ctx)
+	return true, w.config.Catalogs.ReleaseCatalogs(ctx)
 }
 
 func (w *Writer) put(ctx context.Context, key string, object *spool.Spool) error {
@@ -207,10 +192,10 @@ func (w *Writer) put(ctx context.Context, key string, object *spool.Spool) error
 	if err != nil {
 		return err
 	}
-	if err := w.owner.Check(ctx, w.bucket); err != nil {
+	if err := w.config.Binding.Check(ctx); err != nil {
 		return err
 	}
-	return w.bucket.Put(ctx, key, body)
+	return w.config.Bucket.Put(ctx, key, body)
 }
 
 // contentsDigest covers all whose change calls for a new catalog.

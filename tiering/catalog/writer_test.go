@@ -39,13 +39,20 @@ func newWriter(t testing.TB, c *brokertest.Cluster) writer {
 	store, err := metadata.Open(t.Context(), c.PostgresURL)
 	must.Succeed(t, err)
 	t.Cleanup(store.Close)
-	marker, err := binding.Bind(t.Context(), store, c.Bucket)
+	marker, err := binding.Bind(t.Context(), store.Identity, c.Bucket)
 	must.Succeed(t, err)
 	session, err := store.OpenSession(t.Context(), metadata.Registration{Lease: time.Hour})
 	must.Succeed(t, err)
 	t.Cleanup(session.Disconnect)
 	calls := buckettest.Wrap(c.Bucket)
-	return writer{catalog.NewWriter(session, calls, marker), t, session, calls}
+	checker := must.Get(binding.NewChecker(t.Context(), binding.Config{
+		Marker: marker, Bucket: calls, Serials: store.BucketSerials, Identity: store.Identity,
+	}))(t)
+	scratch := t.TempDir()
+	return writer{catalog.NewWriter(catalog.Config{
+		Session: session.ID(), Catalogs: store.Catalogs, Garbage: store.Garbage, Bucket: calls, Binding: checker,
+		Scratch: func() (*os.File, error) { return os.CreateTemp(scratch, "") },
+	}), t, session, calls}
 }
 
 func (w writer) create(name string) model.TopicID {

@@ -31,23 +31,23 @@ import (
 // ErrEnded means that the session ended with the flush's outcome unknown.
 var ErrEnded = errors.New("the broker's session ended before the records were known to be stored")
 
-// Lane is the kind of request that a batch came in.
-type Lane int
+// SizeClass is the kind of request that a batch came in.
+type SizeClass int
 
 // Each lane has its own part of the buffer, so small requests do not wait for
 // room behind large ones.
 const (
-	Express Lane = iota
-	Bulk
+	Small SizeClass = iota
+	Large
 	laneCount
 )
 
-// LaneFor returns the lane for the batches of a request of that size.
-func LaneFor(requestBytes int) Lane {
+// ClassOf returns the lane for the batches of a request of that size.
+func ClassOf(requestBytes int) SizeClass {
 	if requestBytes <= 128<<10 {
-		return Express
+		return Small
 	}
-	return Bulk
+	return Large
 }
 
 const (
@@ -100,7 +100,7 @@ func NewWriter(config Config) *Writer {
 	now := time.Now()
 	w := &Writer{
 		Config:     config,
-		roomBytes:  [laneCount]int64{Express: config.BufferBytes / 8, Bulk: config.BufferBytes - config.BufferBytes/8},
+		roomBytes:  [laneCount]int64{Small: config.BufferBytes / 8, Large: config.BufferBytes - config.BufferBytes/8},
 		uploads:    tasks.NewGroup(),
 		wakeCommit: wake.NewSignal(),
 		wakeSeal:   wake.NewSignal(),
@@ -119,12 +119,12 @@ type Entry struct {
 	Batch record.Batch
 	// Clears is set for a transaction marker.
 	Clears *model.TransactionPartition
-	lane   Lane
+	lane   SizeClass
 	room   int64
 }
 
 // Reserve waits for room in the buffer, and copies batch into it.
-func (w *Writer) Reserve(ctx context.Context, batch record.Batch, lane Lane) (Entry, error) {
+func (w *Writer) Reserve(ctx context.Context, batch record.Batch, lane SizeClass) (Entry, error) {
 	room := min(int64(len(batch)+batchOverhead), w.roomBytes[lane])
 	if !w.room[lane].TryAcquire(room) {
 		w.Kick()
@@ -158,7 +158,7 @@ func (w *Writer) Add(s *Stream, e Entry) *Flush {
 	w.offered += size
 	quiet := w.inline.isQuiet(s, size, now)
 	// A batch may not overtake its partition's batches in the bulk lane.
-	if e.lane == Express && s.bulkFlushes == 0 && w.inline.take(size, quiet, now) {
+	if e.lane == Small && s.bulkFlushes == 0 && w.inline.take(size, quiet, now) {
 		if w.express == nil {
 			w.express = newFlush(now)
 		}

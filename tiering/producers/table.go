@@ -189,8 +189,8 @@ func (t *Table) put(p Producer) {
 	t.unarchived.put(appendEntry(room[:0], p))
 }
 
-// StableEnd returns the last stable offset, given the high watermark.
-func (t *Table) StableEnd(end int64) int64 {
+// LastStableOffset returns the last stable offset, given the high watermark.
+func (t *Table) LastStableOffset(end int64) int64 {
 	for _, p := range t.open {
 		end = min(end, p.TransactionStart)
 	}

@@ -71,10 +71,12 @@ func requireNotBehind(ctx context.Context, postgresURL string, b bucket.Bucket) 
 		return binding.Marker{}, err
 	}
 	marker := binding.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}
-	guard, err := binding.NewGuard(ctx, store, marker, model.BucketSerial{})
+	bound, err := binding.NewChecker(ctx, binding.Config{
+		Marker: marker, Bucket: b, Serials: store.BucketSerials, Identity: store.Identity,
+	})
 	if err != nil {
 		return marker, err
 	}
-	guard.Adopting = true
-	return marker, check.NotBehind(ctx, store, b, guard)
+	bound.Adopting = true
+	return marker, check.NotBehind(ctx, store, b, bound)
 }

@@ -42,7 +42,7 @@ func (c *checker) readEverything(ctx context.Context) error {
 			}
 		}
 	}
-	state, err := c.store.Checkpoints.ReadTakeover(ctx, ids)
+	state, err := c.store.Checkpoints.ReadTakeover(ctx, ids, nil)
 	if err != nil {
 		return err
 	}

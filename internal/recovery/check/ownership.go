@@ -17,14 +17,14 @@ import (
 
 // NotBehind returns binding.ErrMismatch unless the bucket is this database's,
 // and has nothing that the database lacks: neither a serial nor a catalog.
-func NotBehind(ctx context.Context, store *metadata.Database, b bucket.Bucket, guard *binding.Guard) error {
-	if err := guard.Check(ctx, b); err != nil {
+func NotBehind(ctx context.Context, store *metadata.Database, b bucket.Bucket, bound *binding.Checker) error {
+	if err := bound.Check(ctx); err != nil {
 		return err
 	}
 	// No catalog that the database has begun sorts after this key.
 	highestKnown := func() (string, error) {
 		status, err := store.Catalogs.CatalogStatus(ctx)
-		return catalog.Key(guard.Incarnation, status.Serial, uuid.Max), err
+		return catalog.Key(bound.Incarnation, status.Serial, uuid.Max), err
 	}
 	after, err := highestKnown()
 	if err != nil {
@@ -51,17 +51,19 @@ func NotBehind(ctx context.Context, store *metadata.Database, b bucket.Bucket, g
 
 // requireOwnDatabase makes the checks on which a broker would refuse the database.
 func requireOwnDatabase(ctx context.Context, store *metadata.Database, b bucket.Bucket, marker binding.Marker) error {
-	guard, err := binding.NewGuard(ctx, store, marker, model.BucketSerial{})
+	bound, err := binding.NewChecker(ctx, binding.Config{
+		Marker: marker, Bucket: b, Serials: store.BucketSerials, Identity: store.Identity,
+	})
 	if err != nil {
 		return err
 	}
-	if err := NotBehind(ctx, store, b, guard); err != nil {
+	if err := NotBehind(ctx, store, b, bound); err != nil {
 		return err
 	}
 	if err := store.Identity.RequireNoLostCommits(ctx); err != nil {
 		return err
 	}
-	return binding.RequireOriginal(ctx, store, marker.ClusterID)
+	return binding.RequireOriginal(ctx, store.Identity, marker.ClusterID)
 }
 
 // Durability is the kind of warning for a Postgres server with fsync or full_page_writes off.

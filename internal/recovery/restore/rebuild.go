@@ -112,7 +112,7 @@ func (r *rebuild) addPartition(ctx context.Context, topic model.CatalogTopic, pl
 		p.Aborts, open, restored = append(p.Aborts, f.Index.Aborts...), f.Index.Open, append(restored, piece)
 	}
 	state := producers.FromOpen(open, time.Now().UnixMilli())
-	p.ProducerState, p.StableEnd = state.Snapshot(), state.StableEnd(end)
+	p.ProducerState, p.StableEnd = state.Snapshot(), state.LastStableOffset(end)
 	for _, o := range open {
 		p.Unfinished = append(p.Unfinished, model.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
 	}

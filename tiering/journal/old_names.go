@@ -1,0 +1,4 @@
+package journal
+
+// LaneFor is the old name of ClassOf.
+func LaneFor(requestBytes int) SizeClass { return ClassOf(requestBytes) }

@@ -1,0 +1,4 @@
+package tiering
+
+// Serial is the old name of TransactionSerial.
+type Serial = TransactionSerial
