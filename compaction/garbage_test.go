@@ -39,13 +39,13 @@ func (b agedBucket) List(ctx context.Context, prefix, startAfter string) iter.Se
 func fourDaysLater(c *compaction.Config) { c.Bucket = agedBucket{c.Bucket} }
 
 // endedAgo fences a session whose last lease ran out that long ago.
-func (r *rig) endedAgo(w *worker, ago time.Duration) {
+func (r *fixture) endedAgo(w *worker, ago time.Duration) {
 	r.Exec(`UPDATE sessions SET fenced = true, lease_expires = now() - $2::interval WHERE id = $1`, w.session.ID(), ago)
 }
 
 func TestGarbageWaitsOutTheGraceAndTheBindingCheck(t *testing.T) {
 	var refusal error
-	r := newRig(t, func(c *compaction.Config) {
+	r := newFixture(t, func(c *compaction.Config) {
 		c.Grace, c.CheckBinding = time.Hour, func(context.Context) error { return refusal }
 	})
 	r.create("events", 1, "retention.bytes=0")
@@ -67,9 +67,10 @@ func TestGarbageWaitsOutTheGraceAndTheBindingCheck(t *testing.T) {
 
 // Race: a paused writer commits an object that was just swept as an orphan.
 func TestAPausedWriterCannotCommitASweptOrphan(t *testing.T) {
+	t.Parallel()
 	for name, fenced := range map[string]bool{"fenced": true, "unfenced": false} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, fourDaysLater)
+			r := newFixture(t, fourDaysLater)
 			r.create("events", 1)
 			want := r.writeSegments("events", 8, "v")
 			paused := r.newWorker()
@@ -97,7 +98,7 @@ func TestAPausedWriterCannotCommitASweptOrphan(t *testing.T) {
 
 // Race: a database restored from a backup sweeps everything newer.
 func TestObjectsThatTheDatabaseCannotAccountForStay(t *testing.T) {
-	r := newRig(t, fourDaysLater)
+	r := newFixture(t, fourDaysLater)
 	r.create("events", 1)
 	r.write("events", "a=1")
 	crashed, backedUp := r.newWorker(), r.newWorker()
@@ -124,7 +125,7 @@ func TestObjectsThatTheDatabaseCannotAccountForStay(t *testing.T) {
 }
 
 func TestARecentlyFencedSessionIsNotSweptYet(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.endedAgo(r.newWorker(), 24*time.Hour)
 	r.run(r.SweepOrphans)
 	must.Equal(t, "calls", 0, len(r.calls.Calls()))

@@ -1,8 +1,13 @@
-// Package compaction keeps the bucket tidy: retention, merging, key compaction,
-// and the deletion of objects that nothing can reference again.
+// Package compaction runs the background jobs on the bucket. Each job is a package below this one, and New has the
+// list of them:
 //
-// Any broker runs any job. A job plans from rows, writes new objects, and then
-// swaps all of its input rows or none, so one that is killed leaves only orphans.
+//   - retention moves log starts, and drops what lies below them.
+//   - merge unpacks packs and joins small segments. It also starts keys, which is key compaction.
+//   - garbage deletes the objects that nothing can refer to again.
+//
+// They share plan, which makes the decisions; rewrite, which replaces segments; and damage, which sets broken objects
+// aside. Any broker runs any job. A job plans from rows, writes new objects, and then swaps all of its input rows or
+// none, so a job that is killed leaves nothing but unreferenced objects.
 package compaction
 
 import (
@@ -16,128 +21,140 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/compaction/damage"
+	"github.com/varvelog/varve/compaction/garbage"
+	"github.com/varvelog/varve/compaction/keys"
+	"github.com/varvelog/varve/compaction/merge"
 	"github.com/varvelog/varve/compaction/plan"
+	"github.com/varvelog/varve/compaction/retention"
+	"github.com/varvelog/varve/compaction/rewrite"
 	"github.com/varvelog/varve/metadata"
-	"github.com/varvelog/varve/metadata/model"
-	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-const (
-	defaultSegmentBytes = 256 << 20
-	defaultKeyBytes     = 256 << 20
-	// Packs are drained, and deleted records cut out of a segment that is still
-	// in use, after this many intervals.
-	lingerIntervals = 60
-)
+// delayIntervals is how many intervals go by before a pack is repacked, before a segment that is still in use is
+// rewritten without its deleted records, and before a damaged object is tried again.
+const delayIntervals = 60
 
-// Config is what the jobs need.
+// Config is what the jobs need. New hands each job its own part of it.
 type Config struct {
-	Session *metadata.Session
+	// Stores are those of the broker's session.
+	Stores  metadata.Stores
 	Bucket  bucket.Bucket
 	Keys    *segment.Keys
 	Logger  *slog.Logger
 	Metrics *metrics.Background
-	// Scratch returns an empty file that goes when it is closed.
+	// Scratch returns an empty file that is deleted when it is closed.
 	Scratch func() (*os.File, error)
-	// Busy says that live traffic needs the broker.
+	// Busy reports whether clients keep the broker busy. Rewrites then slow down.
 	Busy func() bool
-	// CheckBinding must succeed before the jobs write to the bucket or delete
-	// from it. An error that wraps binding.ErrMismatch stops them.
+	// CheckBinding must succeed before a job writes to the bucket or deletes from it.
 	CheckBinding func(context.Context) error
-
+	// Interval is the pause between two runs of a job.
 	Interval time.Duration
 	// Grace is how long an object outlives its last reference.
 	Grace time.Duration
-	// SegmentBytes is the size that merging works toward, and KeyBytes the
-	// memory for the keys of one pass. Both are 256 MiB if left at 0.
+	// SegmentBytes is the size that merging works toward, and KeyBytes the memory budget of key compaction. Both are
+	// 256 MiB if left at 0.
 	SegmentBytes, KeyBytes int64
 }
 
-// Jobs is one session's share of the background work. Its methods may run side
-// by side, but none twice at once, and Drain not beside Rewrite.
+// Step is one run of a job, or of a part of it.
+type Step = func(context.Context) error
+
+// Jobs is one session's share of the background work.
 type Jobs struct {
-	config  Config
-	session *metadata.Session
-	limits  plan.Limits
-	linger  time.Duration
-	pace    pacer
-	// checkedAt is when a rewrite last checked the binding.
-	checkedAt time.Time
+	// Steps has each job's steps, which run one after another, under the job's name in logs and metrics.
+	Steps  map[string][]Step
+	config Config
 }
 
-// New returns jobs that do nothing until they are called.
-func New(config Config) *Jobs {
-	config.KeyBytes = cmp.Or(config.KeyBytes, defaultKeyBytes)
-	linger := lingerIntervals * config.Interval
-	return &Jobs{
-		config: config, session: config.Session, linger: linger, pace: pacer{busy: config.Busy},
-		limits: plan.Limits{SegmentBytes: cmp.Or(config.SegmentBytes, defaultSegmentBytes), TrimAfter: linger.Milliseconds()},
+// New returns the jobs, which do nothing until they are run.
+func New(c Config) *Jobs {
+	stores, delay := c.Stores, delayIntervals*c.Interval
+	limits := plan.Limits{SegmentBytes: cmp.Or(c.SegmentBytes, 256<<20), TrimAfter: delay.Milliseconds()}
+	damaged := damage.Handler{Compaction: stores.Compaction, Pause: delay, Logger: c.Logger}
+	rewriter := &rewrite.Rewriter{
+		Writer:       segment.Writer{Bucket: c.Bucket, Keys: c.Keys},
+		Compaction:   stores.Compaction,
+		Garbage:      stores.Garbage,
+		Scratch:      c.Scratch,
+		CheckBinding: c.CheckBinding,
+		Throttle:     rewrite.Throttle{Busy: c.Busy},
 	}
+	compactor := keys.Compactor{
+		Rewriter: rewriter,
+		Segments: stores.Segments,
+		Limits:   limits,
+		KeyBytes: cmp.Or(c.KeyBytes, memory.DefaultBudgets().CompactionKeys),
+	}
+	merger := &merge.Job{
+		Rewriter:    rewriter,
+		Claims:      stores.Jobs,
+		CompactKeys: compactor.Compact,
+		Damage:      damaged,
+		Limits:      limits,
+		Interval:    c.Interval,
+		PackAge:     delay,
+	}
+	expirer := retention.Job{
+		Retention:  stores.Retention,
+		Compaction: stores.Compaction,
+		Claims:     stores.Jobs,
+		Bucket:     c.Bucket,
+		Damage:     damaged,
+		Interval:   c.Interval,
+	}
+	collector := garbage.Job{
+		Garbage:      stores.Garbage,
+		Claims:       stores.Jobs,
+		Bucket:       c.Bucket,
+		CheckBinding: c.CheckBinding,
+		Grace:        c.Grace,
+		Logger:       c.Logger,
+	}
+	return &Jobs{config: c, Steps: map[string][]Step{
+		"retention":          {expirer.Expire},
+		"compaction":         {merger.Repack, merger.Rewrite},
+		"garbage collection": {collector.Collect},
+		"orphan sweep":       {collector.SweepOrphans},
+	}}
 }
 
-// Run repeats the jobs until ctx ends or the session must. Each has its own
-// loop, so that a long rewrite holds back neither retention nor deletes.
+// Run repeats the jobs until ctx ends, or until one finds that the session is fenced or that the bucket belongs to
+// another database. Each job has its own goroutine, so that a long rewrite holds back neither retention nor deletes.
 func (j *Jobs) Run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
-	for name, job := range map[string]func(context.Context) error{
-		"retention":          j.Expire,
-		"compaction":         func(ctx context.Context) error { return errors.Join(j.Drain(ctx), j.Rewrite(ctx)) },
-		"garbage collection": j.Collect,
-		"orphan sweep":       j.SweepOrphans,
-	} {
-		g.Go(func() error {
-			state := outage.NewReporter(j.config.Logger, name)
-			runs, failures := j.config.Metrics.Of(strings.ReplaceAll(name, " ", "_"))
-			for wake.Sleep(ctx, j.config.Interval) {
-				switch err := job(ctx); {
-				case ctx.Err() != nil:
-				case endsSession(err):
-					return err
-				case err != nil:
-					state.Failed(err)
-					failures.Inc()
-				default:
-					state.Worked()
-				}
-				runs.Inc()
-			}
-			return nil
-		})
+	for name, steps := range j.Steps {
+		g.Go(func() error { return j.repeat(ctx, name, steps) })
 	}
 	return g.Wait()
 }
 
-func endsSession(err error) bool {
-	return errors.Is(err, model.ErrFenced) || errors.Is(err, binding.ErrMismatch)
-}
-
-// claimed runs work unless another broker is at it. If work succeeds, nobody
-// runs it again for pause.
-func (j *Jobs) claimed(ctx context.Context, job string, pause time.Duration, work func() error) error {
-	if mine, err := j.session.Jobs.ClaimJob(ctx, job); !mine {
-		return err
+func (j *Jobs) repeat(ctx context.Context, name string, steps []Step) error {
+	state := outage.NewReporter(j.config.Logger, name)
+	runs, failures := j.config.Metrics.Of(strings.ReplaceAll(name, " ", "_"))
+	for wake.Sleep(ctx, j.config.Interval) {
+		var err error
+		for _, step := range steps {
+			err = errors.Join(err, step(ctx))
+		}
+		switch {
+		case ctx.Err() != nil:
+		case rewrite.EndsSession(err):
+			return err
+		case err != nil:
+			state.Failed(err)
+			failures.Inc()
+		default:
+			state.Worked()
+		}
+		runs.Inc()
 	}
-	err := work()
-	if err != nil {
-		pause = 0
-	}
-	return errors.Join(err, j.session.Jobs.FinishJob(ctx, job, pause))
-}
-
-// checkBinding keeps a retired database from writing segments that a later
-// restore would prefer.
-func (j *Jobs) checkBinding(ctx context.Context) error {
-	if time.Since(j.checkedAt) < j.config.Interval {
-		return nil
-	}
-	err := j.config.CheckBinding(ctx)
-	if err == nil {
-		j.checkedAt = time.Now()
-	}
-	return err
+	return nil
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // writeSegments gives partition 0 that many segments, and returns their records.
-func (r *rig) writeSegments(topic string, segments int, value string) (records []string) {
+func (r *fixture) writeSegments(topic string, segments int, value string) (records []string) {
 	for i := range segments {
 		r.write(topic, "k="+value)
 		records = append(records, fmt.Sprintf("%d:k=%s", i, value))
@@ -30,7 +30,7 @@ func (r *rig) writeSegments(topic string, segments int, value string) (records [
 }
 
 // writePacks makes packs that each hold a segment of partitions 0 to 2.
-func (r *rig) writePacks(topic string, packs int) {
+func (r *fixture) writePacks(topic string, packs int) {
 	for i := range packs {
 		batch := r.batch(time.Now(), fmt.Sprint("k=", i))
 		r.Stop()
@@ -42,7 +42,7 @@ func (r *rig) writePacks(topic string, packs int) {
 }
 
 func TestMergingCarriesOverWhatARestoreNeeds(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	want := r.writeSegments("events", 8, "v")
 	producer := r.transactor("writer")
@@ -62,12 +62,12 @@ func TestMergingCarriesOverWhatARestoreNeeds(t *testing.T) {
 	header.Base, header.Size = 0, r.Int(`SELECT size FROM segments`)
 	must.Equal(t, "header", header, after[0].Header)
 	must.Equal(t, "open transactions", []int64{10}, []int64{after[0].Open[0].FirstOffset})
-	must.Equal(t, "aborts", must.Get(r.session.Segments.Aborts(t.Context(), 1, 0, 11))(t), after[0].Aborts)
+	must.Equal(t, "aborts", must.Get(r.stores.Segments.Aborts(t.Context(), 1, 0, 11))(t), after[0].Aborts)
 	r.expect("events", want...)
 }
 
 func TestSeeksByTimeSurviveRewrites(t *testing.T) {
-	r := newRig(t, oneSegmentAtATime)
+	r := newFixture(t, oneSegmentAtATime)
 	r.createTable()
 	first := time.Now().Add(-time.Hour)
 	for i, key := range []string{"a", "b", "c", "b", "d"} {
@@ -85,7 +85,7 @@ func TestSeeksByTimeSurviveRewrites(t *testing.T) {
 }
 
 func TestALargeMergeGoesThroughLocalDisk(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	want := r.writeSegments("events", 9, strings.Repeat("x", 600_000))
 	r.pass(time.Hour)
@@ -95,16 +95,16 @@ func TestALargeMergeGoesThroughLocalDisk(t *testing.T) {
 	must.Equal(t, "the records are the same", true, slices.Equal(want, r.read("events", 0)))
 }
 
-func TestADrainReadsEachPackOnce(t *testing.T) {
-	r := newRig(t)
+func TestARepackReadsEachPackOnce(t *testing.T) {
+	r := newFixture(t)
 	r.create("events", 3)
 	r.writePacks("events", 2)
 	packs := r.keys(segment.PacksFolder)
-	r.run(r.Drain, r.Rewrite)
+	r.run(r.Repack, r.Rewrite)
 	must.Equal(t, "calls before the packs are due", 0, len(r.calls.Calls()))
 
 	r.pass(time.Hour)
-	r.run(r.Drain, r.Collect)
+	r.run(r.Repack, r.Collect)
 	var read []string
 	for _, call := range r.calls.Calls() {
 		if call.Op == buckettest.Read {
@@ -118,7 +118,7 @@ func TestADrainReadsEachPackOnce(t *testing.T) {
 }
 
 func TestDamageInAPackHoldsBackOnlyItsOwnPartition(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 3)
 	r.writePacks("events", 1)
 	key := r.keys(segment.PacksFolder)[1]
@@ -127,20 +127,20 @@ func TestDamageInAPackHoldsBackOnlyItsOwnPartition(t *testing.T) {
 	damaged[len(damaged)-2]++
 	r.put(key, damaged)
 	r.pass(time.Hour)
-	r.run(r.Drain, r.Collect)
+	r.run(r.Repack, r.Collect)
 	must.Equal(t, "segments left in the pack", 1, r.Int(`SELECT count(*) FROM segments WHERE object_key = $1`, key))
 	calls := len(r.calls.Calls())
-	r.run(r.Drain)
+	r.run(r.Repack)
 	must.Equal(t, "calls while the pack is set aside", calls, len(r.calls.Calls()))
 
 	r.put(key, intact)
 	r.pass(time.Hour)
-	r.run(r.Drain, r.Collect)
+	r.run(r.Repack, r.Collect)
 	must.Equal(t, "packs", nil, r.keys(segment.PacksFolder))
 }
 
 func TestMergingGoesAroundAMissingObject(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	r.writeSegments("events", 10, "v")
 	must.Get(0, r.Bucket.Delete(t.Context(), r.keys(segment.SegmentsFolder)[3:4]))(t)
@@ -151,7 +151,7 @@ func TestMergingGoesAroundAMissingObject(t *testing.T) {
 
 // Race: an object goes between a reader's look-up and its GET.
 func TestAReaderThatLosesItsObjectLooksAgain(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	want := r.writeSegments("events", 8, "v")
 	r.restart()
@@ -171,7 +171,7 @@ func TestAReaderThatLosesItsObjectLooksAgain(t *testing.T) {
 
 // Race: a writer that knows that its swap lost queues its own objects for deletion.
 func TestALostSwapChangesNothingAndDeletesItsObjects(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	want := r.writeSegments("events", 8, "v")
 	expire := sync.OnceFunc(func() {
@@ -191,28 +191,33 @@ func TestALostSwapChangesNothingAndDeletesItsObjects(t *testing.T) {
 }
 
 func TestARepeatedSwapReportsThatItWon(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	r.writeSegments("events", 2, "v")
 	swap := model.Swap{
-		Inputs: must.Get(r.session.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
+		Inputs: must.Get(r.stores.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
 		Output: model.Segment{Partition: 1, End: 2, ObjectKey: "new.log"}, Object: model.Object{Key: "new.log", IndexKey: "new.index"},
 	}
 	for range 2 {
-		must.Equal(t, "won", []bool{true}, must.Get(r.session.Compaction.SwapSegments(t.Context(), []model.Swap{swap}))(t))
+		must.Equal(t, "won", []bool{true}, must.Get(r.stores.Compaction.SwapSegments(t.Context(), []model.Swap{swap}))(t))
 	}
 	must.Equal(t, "garbage", 4, r.Int(`SELECT count(*) FROM garbage`))
 	r.checkRows()
 }
 
 func TestAClaimEndsWithItsSession(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	r.writeSegments("events", 8, "v")
 	other := r.newWorker()
-	must.Equal(t, "claimed", true, must.Get(other.session.Jobs.ClaimJob(t.Context(), "partition 1"))(t))
-	r.run(r.Rewrite)
-	must.Equal(t, "segments while another broker has the job", 8, r.Int(`SELECT count(*) FROM segments`))
-	r.run(other.session.End, r.Rewrite)
+	claimed := false
+	must.Succeed(t, other.stores.Jobs.RunClaimed(t.Context(), "partition 1", 0, func() error {
+		claimed = true
+		r.run(r.Rewrite)
+		must.Equal(t, "segments while another broker has the job", 8, r.Int(`SELECT count(*) FROM segments`))
+		r.run(other.session.End, r.Rewrite)
+		return nil
+	}))
+	must.Equal(t, "claimed", true, claimed)
 	must.Equal(t, "segments", 1, r.Int(`SELECT count(*) FROM segments`))
 }

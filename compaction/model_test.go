@@ -3,7 +3,6 @@ package compaction_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -16,11 +15,10 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
-
-var seeds = flag.Int("seeds", 3, "how many histories the model test plays")
 
 const (
 	modelSteps      = 150
@@ -45,10 +43,10 @@ type history struct {
 	position  int64
 }
 
-// model drives a broker and two sessions' jobs through a seeded history. A job
+// simulation drives a broker and two sessions' jobs through a seeded history. A job
 // may fail at any call to the bucket, or have other steps run in its midst.
 type simulation struct {
-	*rig
+	*fixture
 	random    *rand.Rand
 	logs      []*history
 	workers   [2]*worker
@@ -58,19 +56,18 @@ type simulation struct {
 }
 
 func TestReadersSeeOnlyWhatTheModelAllows(t *testing.T) {
-	for seed := range *seeds {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			m := newSimulation(t, uint64(seed))
-			for range modelSteps {
-				m.step(0)
-			}
-			m.finish()
-		})
-	}
+	t.Parallel()
+	seeds.Run(t, 3, func(t *testing.T, seed uint64) {
+		m := newSimulation(t, seed)
+		for range modelSteps {
+			m.step(0)
+		}
+		m.finish()
+	})
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
-	m := &simulation{rig: newRig(t), random: rand.New(rand.NewPCG(seed, 0)), producers: map[string]*kgo.Client{}}
+	m := &simulation{fixture: newFixture(t), random: rand.New(rand.NewPCG(seed, 0)), producers: map[string]*kgo.Client{}}
 	for i := range m.workers {
 		// The first makes small segments.
 		m.workers[i] = m.newWorker(func(c *compaction.Config) { c.SegmentBytes = int64(600 + i<<20) })
@@ -181,7 +178,7 @@ func (m *simulation) deleteSome(log *history) {
 // runJob pauses the job at one of its calls to the bucket, which may then fail.
 func (m *simulation) runJob(depth int) {
 	w := m.workers[depth]
-	job := []func(context.Context) error{w.Expire, w.Drain, w.Rewrite, w.Rewrite, w.Collect}[m.random.IntN(5)]
+	job := []func(context.Context) error{w.Expire, w.Repack, w.Rewrite, w.Rewrite, w.Collect}[m.random.IntN(5)]
 	pauseAt, fail := int32(1+m.random.IntN(12)), m.random.IntN(3) == 0
 	var calls atomic.Int32
 	paused, resume, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
@@ -285,7 +282,7 @@ func (m *simulation) finish() {
 		m.pass(tombstoneLife)
 		m.now += tombstoneLife
 		m.Exec(`UPDATE garbage SET claimed_until = now()`)
-		m.run(m.Expire, m.Drain, m.Rewrite, m.Collect)
+		m.run(m.Expire, m.Repack, m.Rewrite, m.Collect)
 	}
 	m.restart()
 	for _, log := range m.logs {

@@ -19,7 +19,7 @@ import (
 )
 
 func TestRetentionByTimeEmptiesAnIdleLogAndKeepsItsEnd(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1, "retention.ms=3600000")
 	r.produce("events", r.batch(time.Now().Add(-2*time.Hour), "a=old", "b=old"))
 	r.checkpoint()
@@ -38,7 +38,7 @@ func TestRetentionByTimeEmptiesAnIdleLogAndKeepsItsEnd(t *testing.T) {
 }
 
 func TestRetentionByBytes(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1, "retention.bytes=2000", "retention.ms=-1")
 	for range 12 {
 		r.write("events", "k="+strings.Repeat("x", 1000))
@@ -49,7 +49,7 @@ func TestRetentionByBytes(t *testing.T) {
 }
 
 func TestRetentionWaitsForAnOpenTransaction(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1, "retention.bytes=0")
 	r.write("events", "a=1")
 	producer := r.transactor("slow")
@@ -66,16 +66,16 @@ func TestRetentionWaitsForAnOpenTransaction(t *testing.T) {
 }
 
 func TestRetentionDecidedUnderOldSettingsIsNotApplied(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1, "retention.ms=-1")
 	r.write("events", "a=1")
 	stale := model.LogStart{Partition: 1, Offset: 1, Overrides: map[string]string{"retention.ms": "1"}}
-	must.Get(0, r.session.Retention.RaiseLogStarts(t.Context(), []model.LogStart{stale}))(t)
+	must.Get(0, r.stores.Retention.RaiseLogStarts(t.Context(), []model.LogStart{stale}))(t)
 	must.Equal(t, "log start", 0, r.logStart("events", 0))
 }
 
 func TestDeleteRecordsAnswers(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	r.create("table", 1, "cleanup.policy=compact")
 	r.write("events", "a=1", "b=2", "c=3")
@@ -101,7 +101,7 @@ func TestDeleteRecordsAnswers(t *testing.T) {
 }
 
 func TestDeletedRecordsLeaveASegmentThatStaysInUse(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	r.write("events", "a=secret", "b=2")
 	must.Get(r.deleteRecords("events", 0, 1))(t)
@@ -117,7 +117,7 @@ func TestDeletedRecordsLeaveASegmentThatStaysInUse(t *testing.T) {
 // Race: DeleteRecords covers untiered data, its journal rows go, and the log end
 // is forgotten.
 func TestDeleteRecordsAboveTheCheckpointKeepsTheLogEnd(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1)
 	r.write("events", "a=1")
 	r.Bucket.Before(func(_ context.Context, call buckettest.Call) error {
@@ -130,7 +130,7 @@ func TestDeleteRecordsAboveTheCheckpointKeepsTheLogEnd(t *testing.T) {
 	must.Equal(t, "low watermark", 3, must.Get(r.deleteRecords("events", 0, -1))(t))
 	r.run(r.Expire)
 	r.Crash()
-	r.run(r.session.Journal.TrimJournal)
+	r.run(r.stores.Journal.TrimJournal)
 	must.Equal(t, "journal rows", 1, r.Int(`SELECT count(*) FROM journal`))
 
 	r.Bucket.Before(nil)
@@ -141,7 +141,7 @@ func TestDeleteRecordsAboveTheCheckpointKeepsTheLogEnd(t *testing.T) {
 }
 
 func TestDeletedTopicLeavesTheBucketAndSharedPacks(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("kept", 1)
 	r.create("doomed", 2)
 	r.Stop()
@@ -156,7 +156,7 @@ func TestDeletedTopicLeavesTheBucketAndSharedPacks(t *testing.T) {
 	r.run(r.Expire)
 	must.Equal(t, "partitions", 1, r.Int(`SELECT count(*) FROM partitions`))
 	r.pass(time.Hour)
-	r.run(r.Drain, r.Collect)
+	r.run(r.Repack, r.Collect)
 	must.Equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
 	r.expect("kept", "0:a=1")
 
@@ -167,7 +167,7 @@ func TestDeletedTopicLeavesTheBucketAndSharedPacks(t *testing.T) {
 }
 
 func TestDeletedTopicStaysWhileALiveSessionLeadsIt(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("doomed", 1)
 	r.write("doomed", "a=1")
 	r.Crash()
@@ -181,7 +181,8 @@ func TestDeletedTopicStaysWhileALiveSessionLeadsIt(t *testing.T) {
 }
 
 func TestABrokerRunsTheJobsByItself(t *testing.T) {
-	r := startRig(t, func(c *broker.Config) { c.CompactionInterval, c.GCGrace = 10*time.Millisecond, 0 })
+	t.Parallel()
+	r := startFixture(t, func(c *broker.Config) { c.CompactionInterval, c.GCGrace = 10*time.Millisecond, 0 })
 	r.create("table", 2, "cleanup.policy=compact", "min.cleanable.dirty.ratio=0")
 	r.create("events", 1, "retention.ms=0")
 	r.write("events", "a=1")

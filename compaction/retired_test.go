@@ -13,7 +13,7 @@ import (
 
 // Race: a restore retires the database during a compaction, and may lack the record that replaces a value.
 func TestARetiredDatabaseUploadsNoCompaction(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable()
 	r.write("table", "k=kept")
 	r.write("table", "k=lost")

@@ -5,15 +5,14 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/varvelog/varve/metadata/model"
 )
 
 // RequireCluster returns nil if the database holds a schema that this binary can read.
 func (s IdentityStore) RequireCluster(ctx context.Context) error {
 	var present bool
-	if err := s.pool.QueryRow(ctx, `SELECT to_regclass('varve_migrations') IS NOT NULL AND to_regclass('cluster') IS NOT NULL`).Scan(&present); err != nil {
+	const presentSQL = `SELECT to_regclass('varve_migrations') IS NOT NULL AND to_regclass('cluster') IS NOT NULL`
+	if err := s.pool.QueryRow(ctx, presentSQL).Scan(&present); err != nil {
 		return fmt.Errorf("look at the database: %w", err)
 	}
 	if !present {
@@ -22,14 +21,16 @@ func (s IdentityStore) RequireCluster(ctx context.Context) error {
 	return admitsThisBinary(s.pool.QueryRow(ctx, minMigrationSQL))
 }
 
-// Segments must cover the log up to its tiered end, and the journal what follows
-// up to the end at the last release. Each gets empty ranges as bookends.
-const seamsSQL = `
+// gapsAndOverlapsSQL finds the ranges of offsets that do not begin where the ones before them end. Segments must cover
+// a log from its start to its tiered end. The journal must cover it from there to where it ended at its last release.
+// Each of the two lists gets an empty range at the offset that it must reach, the terminator, so that a missing tail
+// shows as a gap.
+const gapsAndOverlapsSQL = `
 WITH live AS (
     SELECT p.id, t.name, p.index, p.log_start, p.tiered_end, p.released_end
       FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
 ), ranges AS (
-    SELECT p.id, false AS hot, s.base_offset, s.end_offset, 0 AS bookend
+    SELECT p.id, false AS hot, s.base_offset, s.end_offset, 0 AS terminator
       FROM live p JOIN segments s ON s.partition_id = p.id AND s.end_offset > p.log_start
     UNION ALL SELECT id, false, tiered_end, tiered_end, 1 FROM live
     UNION ALL
@@ -38,30 +39,25 @@ WITH live AS (
       JOIN live p ON p.id = r.id AND r.end_offset > p.tiered_end
     UNION ALL SELECT id, true, released_end, released_end, 1 FROM live
 ), joined AS (
-    SELECT *, max(end_offset) OVER (PARTITION BY id, hot ORDER BY bookend, base_offset, end_offset
+    SELECT *, max(end_offset) OVER (PARTITION BY id, hot ORDER BY terminator, base_offset, end_offset
                                     ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached
       FROM ranges
-), seams AS (
+), compared AS (
     SELECT p.name, p.index, j.*, coalesce(reached, CASE WHEN hot THEN p.tiered_end ELSE p.log_start END) AS expected
       FROM joined j JOIN live p USING (id)
 )
 SELECT name, index, least(base_offset, expected), greatest(base_offset, expected), base_offset < expected
-  FROM seams
- WHERE base_offset > expected OR base_offset < expected AND CASE WHEN hot THEN bookend = 0 ELSE reached IS NOT NULL END
+  FROM compared
+ WHERE base_offset > expected OR base_offset < expected AND CASE WHEN hot THEN terminator = 0 ELSE reached IS NOT NULL END
  ORDER BY 1, 2, 3`
 
-// Seams returns the gaps and overlaps of all live partitions, from one snapshot.
-func (s RecoveryStore) Seams(ctx context.Context) ([]model.Seam, error) {
-	rows, _ := s.pool.Query(ctx, seamsSQL)
-	seams, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Seam])
-	if err != nil {
-		return nil, fmt.Errorf("look for gaps and overlaps: %w", err)
-	}
-	return seams, nil
+// GapsAndOverlaps returns the gaps and overlaps of all live partitions, from one snapshot.
+func (s RecoveryStore) GapsAndOverlaps(ctx context.Context) ([]model.GapOrOverlap, error) {
+	return queryStructs[model.GapOrOverlap](ctx, s.connections, "look for gaps and overlaps", gapsAndOverlapsSQL)
 }
 
-// A data key sorts just after its index's key, so both are found through the
-// primary key if the range is widened to the next data key.
+// referencesSQL lists the known keys in a range. An index key sorts just before its data key, so the range is widened
+// to the next data key. The primary key of objects then finds both kinds.
 const referencesSQL = `
 WITH near AS (
     SELECT * FROM objects WHERE key > $1 AND key <= $2
@@ -70,7 +66,8 @@ WITH near AS (
 SELECT * FROM (
     SELECT key, true, size FROM near
     UNION ALL SELECT index_key, true, -1 FROM near
-    UNION ALL SELECT object_key COLLATE "C", true, (SELECT sum(size) FROM unnest(sizes) size) FROM journal WHERE object_key IS NOT NULL
+    UNION ALL SELECT object_key COLLATE "C", true, (SELECT sum(size) FROM unnest(sizes) size)
+                FROM journal WHERE object_key IS NOT NULL
     UNION ALL SELECT key, true, -1 FROM catalog
     UNION ALL SELECT pending_key, false, -1 FROM catalog
     UNION ALL SELECT key, false, -1 FROM garbage %s
@@ -81,33 +78,26 @@ const keptCatalogsSQL = `UNION ALL SELECT key, false, -1 FROM kept_catalogs WHER
 // References returns the keys above after and up to last, from one snapshot.
 func (s RecoveryStore) References(ctx context.Context, after, last string) ([]model.Reference, error) {
 	read := func(more string) ([]model.Reference, error) {
-		rows, _ := s.pool.Query(ctx, fmt.Sprintf(referencesSQL, more), after, last)
-		return pgx.CollectRows(rows, pgx.RowToStructByPos[model.Reference])
+		return queryStructs[model.Reference](ctx, s.connections, "read which objects the database knows",
+			fmt.Sprintf(referencesSQL, more), after, last)
 	}
 	references, err := read(keptCatalogsSQL)
 	if sqlState(err) == stateUndefinedTable {
 		// `varve check` also reads databases that no broker has migrated yet.
-		references, err = read("")
+		return read("")
 	}
-	if err != nil {
-		return nil, fmt.Errorf("read which objects the database knows: %w", err)
-	}
-	return references, nil
+	return references, err
 }
 
 // LiveSessions returns the sessions that are not fenced.
 func (s RecoveryStore) LiveSessions(ctx context.Context) ([]model.SessionID, error) {
-	rows, _ := s.pool.Query(ctx, `SELECT id FROM sessions WHERE NOT fenced`)
-	sessions, err := pgx.CollectRows(rows, pgx.RowTo[model.SessionID])
-	if err != nil {
-		return nil, fmt.Errorf("list the sessions: %w", err)
-	}
-	return sessions, nil
+	return queryValues[model.SessionID](ctx, s.connections, "list the sessions", `
+SELECT id FROM sessions WHERE NOT fenced`)
 }
 
 // SpansIn returns the offsets that readers need from a data or journal object.
 func (s RecoveryStore) SpansIn(ctx context.Context, key string) ([]model.Span, error) {
-	rows, _ := s.pool.Query(ctx, `
+	return queryStructs[model.Span](ctx, s.connections, fmt.Sprintf("look up what %q holds", key), `
 SELECT t.name, p.index, r.base_offset, r.end_offset
   FROM (SELECT partition_id, base_offset, end_offset, false FROM segments WHERE object_key = $1
         UNION ALL
@@ -116,9 +106,4 @@ SELECT t.name, p.index, r.base_offset, r.end_offset
   JOIN partitions p ON p.id = r.id AND r.end_offset > CASE WHEN hot THEN p.tiered_end ELSE p.log_start END
   JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
  ORDER BY 1, 2, 3`, key)
-	spans, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Span])
-	if err != nil {
-		return nil, fmt.Errorf("look up what %q holds: %w", key, err)
-	}
-	return spans, nil
 }

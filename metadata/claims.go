@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -9,28 +10,22 @@ import (
 // JobStore lets one broker at a time claim a background job.
 type JobStore struct{ *connections }
 
-// ClaimJob reports whether the session may run the job: no other unfenced
-// session is running it, and the pause after its last run is over.
-func (s JobStore) ClaimJob(ctx context.Context, job string) (bool, error) {
+// RunClaimed calls work unless another unfenced session is running the job, or the pause after its last run is not
+// over. If work succeeds, no session runs the job again for pause. A claim ends when its session is fenced, so what
+// work commits must be fenced too, or be harmless if another broker does it as well.
+func (s JobStore) RunClaimed(ctx context.Context, job string, pause time.Duration, work func() error) error {
 	tag, err := s.pool.Exec(ctx, `
 INSERT INTO claims AS c (job, session) VALUES ($1, $2)
     ON CONFLICT (job) DO UPDATE SET session = $2
- WHERE c.not_before <= now() AND NOT EXISTS (SELECT FROM sessions WHERE id = c.session AND id <> $2 AND NOT fenced)`, job, s.id)
-	if err != nil {
-		return false, fmt.Errorf("claim the job %q: %w", job, err)
+ WHERE c.not_before <= now() AND NOT EXISTS (SELECT FROM sessions WHERE id = c.session AND id <> $2 AND NOT fenced)`,
+		job, s.id)
+	if err != nil || tag.RowsAffected() == 0 {
+		return failedTo(fmt.Sprintf("claim the job %q", job), err)
 	}
-	return tag.RowsAffected() == 1, nil
-}
-
-// FinishJob gives up a claim. Nobody gets it again until pause has passed.
-func (s JobStore) FinishJob(ctx context.Context, job string, pause time.Duration) (err error) {
-	if pause > 0 {
-		_, err = s.pool.Exec(ctx, `UPDATE claims SET session = NULL, not_before = now() + $3 WHERE job = $1 AND session = $2`, job, s.id, pause)
-	} else {
-		_, err = s.pool.Exec(ctx, `DELETE FROM claims WHERE job = $1 AND session = $2`, job, s.id)
+	finish := fmt.Sprintf("finish the job %q", job)
+	if err := work(); err != nil || pause <= 0 {
+		return errors.Join(err, s.exec(ctx, finish, `DELETE FROM claims WHERE job = $1 AND session = $2`, job, s.id))
 	}
-	if err != nil {
-		return fmt.Errorf("finish the job %q: %w", job, err)
-	}
-	return nil
+	return s.exec(ctx, finish, `
+UPDATE claims SET session = NULL, not_before = now() + $3 WHERE job = $1 AND session = $2`, job, s.id, pause)
 }

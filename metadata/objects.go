@@ -22,9 +22,9 @@ SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[]) ON CONFLICT DO NOTHIN
 		column(objects, func(o model.Object) int64 { return o.Size }))
 }
 
-// queueRetirement turns those of the objects that hold no segment into garbage.
-// The lock comes first, in a statement of its own, so that of two transactions
-// that each drop one of an object's last segments, the second sees both gone.
+// queueRetirement adds the statements that turn objects into garbage if they hold no segment. Two transactions may each
+// drop one of an object's last two segments. The lock comes first, in a statement of its own, so that the second of
+// them sees that both are gone.
 func queueRetirement(batch *pgx.Batch, keys []string) {
 	batch.Queue(`SELECT FROM objects WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE`, keys)
 	batch.Queue(`
@@ -38,11 +38,8 @@ INSERT INTO garbage (key) SELECT unnest(ARRAY[key, index_key]) FROM gone ON CONF
 // QueueGarbage schedules the deletion of keys that the caller wrote and has
 // never tried to commit.
 func (s GarbageStore) QueueGarbage(ctx context.Context, keys []string) error {
-	_, err := s.pool.Exec(ctx, `INSERT INTO garbage (key) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING`, keys)
-	if err != nil {
-		return fmt.Errorf("queue %d objects for deletion: %w", len(keys), err)
-	}
-	return nil
+	return s.exec(ctx, fmt.Sprintf("queue %d objects for deletion", len(keys)), `
+INSERT INTO garbage (key) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING`, keys)
 }
 
 // AbandonObjects queues for deletion the data and index objects of uploads that the caller will never commit. It goes
@@ -57,25 +54,18 @@ func (s GarbageStore) AbandonObjects(ctx context.Context, objects ...model.Objec
 	_ = s.QueueGarbage(ctx, keys)
 }
 
-// ClaimGarbage returns up to limit keys that have waited for grace, and for the
-// grace of every other broker, and hides them from other brokers for hold.
+// ClaimGarbage returns up to limit keys that may be deleted now, and hides them from other brokers for hold. A key must
+// have waited for grace, and for the grace period of every other broker.
 func (s GarbageStore) ClaimGarbage(ctx context.Context, grace, hold time.Duration, limit int) ([]string, error) {
-	rows, _ := s.pool.Query(ctx, `
+	return queryValues[string](ctx, s.connections, "claim garbage", `
 UPDATE garbage SET claimed_until = now() + $2
- WHERE key = ANY(ARRAY(SELECT key FROM garbage WHERE queued_at <= now() - `+longestGraceSQL+` AND claimed_until <= now()
+ WHERE key = ANY(ARRAY(SELECT key FROM garbage
+                        WHERE queued_at <= now() - `+longestGraceSQL+` AND claimed_until <= now()
                         ORDER BY queued_at, key LIMIT $3 FOR UPDATE SKIP LOCKED))
 RETURNING key`, grace, hold, limit)
-	keys, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if err != nil {
-		return nil, fmt.Errorf("claim garbage: %w", err)
-	}
-	return keys, nil
 }
 
 // ForgetGarbage drops the rows of keys that have left the bucket.
 func (s GarbageStore) ForgetGarbage(ctx context.Context, keys []string) error {
-	if _, err := s.pool.Exec(ctx, `DELETE FROM garbage WHERE key = ANY($1)`, keys); err != nil {
-		return fmt.Errorf("forget deleted objects: %w", err)
-	}
-	return nil
+	return s.exec(ctx, "forget deleted objects", `DELETE FROM garbage WHERE key = ANY($1)`, keys)
 }

@@ -14,8 +14,11 @@ import (
 // RecoveryStore restores a database from the bucket, and reads what a check compares with the bucket.
 type RecoveryStore struct{ *connections }
 
-// leftoverAge is how long people have to look for lost records in what a restore does not use.
+// leftoverAge is how long the objects that a restore does not use are kept, so that people can search them for lost
+// records.
 const leftoverAge = 7 * 24 * time.Hour
+
+const useNewDatabase = "create a new database and give its URL to --postgres"
 
 // RequireEmpty returns nil if the database has no tables, or only those of a
 // Varve that has stored nothing. It changes nothing.
@@ -24,14 +27,15 @@ func (s RecoveryStore) RequireEmpty(ctx context.Context) error {
 	var other *string
 	err := s.pool.QueryRow(ctx, `
 SELECT to_regclass('varve_migrations') IS NOT NULL AND to_regclass('journal') IS NOT NULL,
-       (SELECT min(tablename::text) FROM pg_tables WHERE schemaname = current_schema() AND tablename <> 'varve_migrations')`).Scan(&ours, &other)
+       (SELECT min(tablename::text) FROM pg_tables
+         WHERE schemaname = current_schema() AND tablename <> 'varve_migrations')`).Scan(&ours, &other)
 	switch {
 	case err != nil:
 		return fmt.Errorf("look at the database: %w", err)
 	case ours:
 		return requireUnused(s.pool.QueryRow(ctx, usageSQL))
 	case other != nil:
-		return fmt.Errorf("%w: it has a table %q; create a new database and give its URL to --postgres", model.ErrNotEmpty, *other)
+		return fmt.Errorf("%w: it has a table %q; %s", model.ErrNotEmpty, *other, useNewDatabase)
 	}
 	return nil
 }
@@ -47,9 +51,10 @@ func requireUnused(usage pgx.Row) error {
 	case err != nil:
 		return fmt.Errorf("look at the database: %w", err)
 	case live:
-		return fmt.Errorf("%w: a broker is running on it; create a new database and give its URL to --postgres", model.ErrInUse)
+		return fmt.Errorf("%w: a broker is running on it; %s", model.ErrInUse, useNewDatabase)
 	case used:
-		return fmt.Errorf("%w: it already holds a cluster; start brokers on it, or create a new database to restore into", model.ErrNotEmpty)
+		return fmt.Errorf("%w: it already holds a cluster; start brokers on it, or create a new database to restore into",
+			model.ErrNotEmpty)
 	}
 	return nil
 }
@@ -61,8 +66,9 @@ func (s RecoveryStore) LockForRestore(ctx context.Context) (unlock func(), err e
 		return nil, explain(s.config.ConnConfig, err)
 	}
 	unlock = func() { _ = conn.Close(context.WithoutCancel(ctx)) }
-	// The wait covers a restore that has just been killed.
-	_, err = conn.Exec(ctx, `SET lock_timeout = '2s'; SELECT pg_advisory_lock(hashtext('varve restore'), hashtext(current_schema()))`)
+	// Two seconds are enough for the lock of a restore that has just been killed to go.
+	_, err = conn.Exec(ctx, `
+SET lock_timeout = '2s'; SELECT pg_advisory_lock(hashtext('varve restore'), hashtext(current_schema()))`)
 	if err != nil {
 		unlock()
 		if sqlState(err) == stateLockTimeout {
@@ -91,7 +97,8 @@ func (s RecoveryStore) Restore(ctx context.Context, r model.Restoration) error {
 			return err
 		}
 		var batch pgx.Batch
-		batch.Queue(`UPDATE cluster SET id = $1, incarnation = $2, bucket_bound = true`, r.Catalog.ClusterID, r.Catalog.Incarnation)
+		batch.Queue(`UPDATE cluster SET id = $1, incarnation = $2, bucket_bound = true`,
+			r.Catalog.ClusterID, r.Catalog.Incarnation)
 		batch.Queue(`UPDATE producer_ids SET next_id = $1`, r.Catalog.NextProducerID)
 		batch.Queue(`UPDATE catalog SET serial = 1, key = $1, last_partition = $2`, r.CatalogKey, len(r.Partitions))
 		batch.Queue(`SELECT setval(pg_get_serial_sequence('partitions', 'id'), $1, false)`, len(r.Partitions)+1)
@@ -100,13 +107,10 @@ func (s RecoveryStore) Restore(ctx context.Context, r model.Restoration) error {
 		batch.Queue(`ANALYZE partitions, segments, objects, aborts, group_offsets`)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	if err != nil {
-		return fmt.Errorf("fill the database: %w", err)
-	}
-	return nil
+	return failedTo("fill the database", err)
 }
 
-// copyLog numbers the partitions from 1.
+// copyLog inserts the partitions, with ids from 1 on, and everything that belongs to them.
 func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
 	var partitions, segments, aborts, points, epochs, markers [][]any
 	for i, p := range r.Partitions {
@@ -133,20 +137,24 @@ func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
 			markers = append(markers, []any{id, producer.ID, 1, false, producer.Epoch + 1})
 		}
 	}
+	objects := column(r.Objects, func(o model.Object) []any { return []any{o.Key, o.IndexKey, o.Size} })
 	for _, table := range []struct {
 		name, columns string
 		rows          [][]any
 	}{
-		{"partitions", "id topic_id index leader_epoch log_start tiered_end stable_end max_timestamp producer_state forgotten_below longest_abort", partitions},
-		{"objects", "key index_key size", column(r.Objects, func(o model.Object) []any { return []any{o.Key, o.IndexKey, o.Size} })},
-		{"segments", "partition_id base_offset end_offset generation max_timestamp timestamp_ceiling object_key position size index_position index_size written_at", segments},
+		{"partitions", "id topic_id index leader_epoch log_start tiered_end stable_end " +
+			"max_timestamp producer_state forgotten_below longest_abort", partitions},
+		{"objects", "key index_key size", objects},
+		{"segments", "partition_id base_offset end_offset generation max_timestamp timestamp_ceiling " +
+			"object_key position size index_position index_size written_at", segments},
 		{"aborts", "partition_id marker_offset first_offset producer_id", aborts},
 		{"restore_points", "partition_id leader_epoch end_offset", points},
 		{"leader_epochs", "partition_id start_offset leader_epoch", epochs},
 		{"transaction_partitions", "partition_id producer_id serial commits marker_epoch", markers},
 		{"garbage", "key", column(r.Garbage, func(key string) []any { return []any{key} })},
 	} {
-		if err := copyRows(ctx, tx, table.name, table.columns, table.rows, func(row []any) []any { return row }); err != nil {
+		err := copyRows(ctx, tx, table.name, table.columns, table.rows, func(row []any) []any { return row })
+		if err != nil {
 			return err
 		}
 	}
@@ -156,8 +164,6 @@ func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
 // copyRows inserts a row for each item. Spaces separate the columns' names.
 func copyRows[T any](ctx context.Context, tx pgx.Tx, table, columns string, items []T, row func(T) []any) error {
 	source := pgx.CopyFromSlice(len(items), func(i int) ([]any, error) { return row(items[i]), nil })
-	if _, err := tx.CopyFrom(ctx, pgx.Identifier{table}, strings.Fields(columns), source); err != nil {
-		return fmt.Errorf("%s: %w", table, err)
-	}
-	return nil
+	_, err := tx.CopyFrom(ctx, pgx.Identifier{table}, strings.Fields(columns), source)
+	return failedTo(table, err)
 }

@@ -17,8 +17,8 @@ type RetentionStore struct{ *connections }
 // rowsPerDrop bounds the segments, or the aborts, that one transaction deletes.
 const rowsPerDrop = 5000
 
-// LogHeads returns up to limit partitions of live topics, in the order of their
-// ids, from the one above after.
+// LogHeads returns the oldest segment and the retention settings of the partitions of live topics: up to limit of them,
+// with ids above after, in order. It leaves out partitions that have no segment.
 func (s RetentionStore) LogHeads(ctx context.Context, after int64, limit int) ([]model.LogHead, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
@@ -31,24 +31,23 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
        LATERAL (`+selectDated+` WHERE partition_id = p.id ORDER BY end_offset LIMIT 1) first
  WHERE p.id > $1 ORDER BY p.id LIMIT $2`, after, limit)
 	heads, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (h model.LogHead, err error) {
-		err = row.Scan(append([]any{
-			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd,
-			&h.Bytes, &h.Now, &h.FirstTimestamp,
-		}, datedSegmentFields(&h.First)...)...)
+		d := &h.First
+		err = row.Scan(
+			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd, &h.Bytes, &h.Now,
+			&h.FirstTimestamp, &d.Partition, &d.Base, &d.End, &d.Generation, &d.MaxTimestamp, &d.ObjectKey,
+			&d.Position, &d.Size, &d.IndexPosition, &d.IndexSize, &d.FirstWrittenAt, &d.WrittenAt, &d.Postponed)
 		return h, err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("read the partitions' oldest segments: %w", err)
-	}
-	return heads, nil
+	return heads, failedTo("read the partitions' oldest segments", err)
 }
 
-// RecordFirstRecords has LogHeads give each timestamp while its log starts there.
+// RecordFirstRecords stores the timestamps of the logs' first records, so that retention need not read them again.
+// LogHeads returns each one until its log start moves.
 func (s RetentionStore) RecordFirstRecords(ctx context.Context, firsts []model.FirstRecord) error {
 	if len(firsts) == 0 {
 		return nil
 	}
-	_, err := s.pool.Exec(ctx, `
+	return s.exec(ctx, fmt.Sprintf("note the first records of %d partitions", len(firsts)), `
 INSERT INTO first_records (partition_id, log_start, timestamp)
 SELECT id, n.log_start, n.timestamp
   FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS n(id, log_start, timestamp) JOIN partitions p USING (id)
@@ -57,16 +56,13 @@ SELECT id, n.log_start, n.timestamp
 		column(firsts, func(f model.FirstRecord) int64 { return f.Partition }),
 		column(firsts, func(f model.FirstRecord) int64 { return f.LogStart }),
 		column(firsts, func(f model.FirstRecord) int64 { return f.Timestamp }))
-	if err != nil {
-		return fmt.Errorf("note the first records of %d partitions: %w", len(firsts), err)
-	}
-	return nil
 }
 
 const raiseLogStartsSQL = `
 WITH raised AS (
     UPDATE partitions p SET log_start = n.log_start
-      FROM (SELECT DISTINCT ON (id) * FROM unnest($1::bigint[], $2::bigint[], $3::jsonb[]) AS asked(id, log_start, overrides)
+      FROM (SELECT DISTINCT ON (id) * FROM unnest($1::bigint[], $2::bigint[], $3::jsonb[])
+                                   AS asked(id, log_start, overrides)
              ORDER BY id, log_start DESC) n, topics t
      WHERE p.id = n.id AND p.log_start < n.log_start
        AND t.id = p.topic_id AND t.deleted_at IS NULL AND t.overrides = coalesce(n.overrides, '{}')
@@ -89,13 +85,11 @@ func (s RetentionStore) RaiseLogStarts(ctx context.Context, starts []model.LogSt
 			column(starts, func(l model.LogStart) map[string]string { return l.Overrides }), version)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	if err != nil {
-		return fmt.Errorf("raise the log start of %d partitions: %w", len(starts), err)
-	}
-	return nil
+	return failedTo(fmt.Sprintf("raise the log start of %d partitions", len(starts)), err)
 }
 
-// Aborts go first, since a partition without segments is not looked at again.
+// The next two statements drop up to $3 rows: all of the partitions' rows if $2 is true, and otherwise those below the
+// log start. Aborts must be dropped first, because a partition without segments is not looked at again.
 const dropAbortsSQL = `
 DELETE FROM aborts WHERE (partition_id, marker_offset) IN (
     SELECT a.* FROM unnest($1::bigint[]) AS chosen(id) JOIN partitions p USING (id),
@@ -116,10 +110,7 @@ RETURNING object_key`
 // DropExpired removes the partitions' segments and aborts that lie wholly below
 // their log starts.
 func (s RetentionStore) DropExpired(ctx context.Context, partitions []int64) error {
-	if err := s.dropRows(ctx, partitions, false); err != nil {
-		return fmt.Errorf("drop expired segments: %w", err)
-	}
-	return nil
+	return failedTo("drop expired segments", s.dropRows(ctx, partitions, false))
 }
 
 func (s RetentionStore) dropRows(ctx context.Context, partitions []int64, all bool) error {
@@ -149,20 +140,20 @@ func (s RetentionStore) dropRows(ctx context.Context, partitions []int64, all bo
 	return nil
 }
 
-// abandonedSQL holds for a deleted topic t that no unfenced session leads.
+// abandonedSQL is true for a deleted topic t that no unfenced session leads.
 const abandonedSQL = `t.deleted_at IS NOT NULL AND NOT EXISTS (
     SELECT FROM partitions led JOIN sessions s ON s.id = led.leader WHERE led.topic_id = t.id AND NOT s.fenced)`
 
 var errTopicInUse = errors.New("the topic has a leader or a segment again")
 
 // PurgeDeletedTopics removes the segments and partitions of deleted topics once
-// their leaders have let go, and a topic's own row after keep.
+// their leaders have let go, and a topic's own row once it has been deleted for keep.
 func (s RetentionStore) PurgeDeletedTopics(ctx context.Context, keep time.Duration) error {
-	const partitionsPerRound = 1000
+	const partitionsPerBatch = 1000
 	for {
 		rows, _ := s.pool.Query(ctx, `
 SELECT p.id FROM topics t JOIN partitions p ON p.topic_id = t.id WHERE `+abandonedSQL+`
- ORDER BY p.topic_id, p.index DESC LIMIT $1`, partitionsPerRound)
+ ORDER BY p.topic_id, p.index DESC LIMIT $1`, partitionsPerBatch)
 		partitions, err := pgx.CollectRows(rows, pgx.RowTo[int64])
 		if err == nil && len(partitions) > 0 {
 			if err = s.dropRows(ctx, partitions, true); err == nil {
@@ -175,25 +166,22 @@ SELECT p.id FROM topics t JOIN partitions p ON p.topic_id = t.id WHERE `+abandon
 		if err != nil {
 			return fmt.Errorf("purge deleted topics: %w", err)
 		}
-		if len(partitions) < partitionsPerRound {
+		if len(partitions) < partitionsPerBatch {
 			break
 		}
 	}
-	_, err := s.pool.Exec(ctx, `
+	return s.exec(ctx, "forget deleted topics", `
 DELETE FROM topics WHERE id IN (
     SELECT id FROM topics t WHERE deleted_at < now() - $1::interval
        AND NOT EXISTS (SELECT FROM partitions WHERE topic_id = t.id) LIMIT 100)`, keep)
-	if err != nil {
-		return fmt.Errorf("forget deleted topics: %w", err)
-	}
-	return nil
 }
 
-// dropPartitions looks at the leaders again, since a broker with an old view
-// may have placed one meanwhile.
+// dropPartitions deletes the rows of a deleted topic's partitions. It checks again that they have no leader, because a
+// broker with an old view of the topic may have given them one meanwhile.
 func (s RetentionStore) dropPartitions(ctx context.Context, partitions []int64) error {
+	const lockSQL = `SELECT FROM partitions WHERE id = ANY($1) ORDER BY id FOR UPDATE`
 	return s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
-		if _, err := tx.Exec(ctx, `SELECT FROM partitions WHERE id = ANY($1) ORDER BY id FOR UPDATE`, partitions); err != nil {
+		if _, err := tx.Exec(ctx, lockSQL, partitions); err != nil {
 			return err
 		}
 		var dropped int

@@ -2,9 +2,6 @@ package metadata
 
 import (
 	"context"
-	"fmt"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -16,26 +13,23 @@ type SegmentStore struct{ *connections }
 const segmentColumns = `partition_id, base_offset, end_offset, generation, max_timestamp,
        object_key, position, size, index_position, index_size`
 
-func (s *connections) querySegments(ctx context.Context, sql string, args ...any) ([]model.Segment, error) {
-	rows, _ := s.pool.Query(ctx, sql, args...)
-	segments, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Segment])
-	if err != nil {
-		return nil, fmt.Errorf("look up segments: %w", err)
-	}
-	return segments, nil
+func (s SegmentStore) query(ctx context.Context, sql string, args ...any) ([]model.Segment, error) {
+	return queryStructs[model.Segment](ctx, s.connections, "look up segments", sql, args...)
 }
 
 // SegmentsFrom returns up to limit segments that end above offset, in order.
 func (s SegmentStore) SegmentsFrom(ctx context.Context, partition, offset int64, limit int) ([]model.Segment, error) {
-	return s.querySegments(ctx, `
+	return s.query(ctx, `
 SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
 }
 
 // SegmentByTime returns the first segment that ends above offset and holds a
 // timestamp of at least timestamp.
-func (s SegmentStore) SegmentByTime(ctx context.Context, partition, offset, timestamp int64) (model.Segment, bool, error) {
-	return firstSegment(s.querySegments(ctx, `
+func (s SegmentStore) SegmentByTime(
+	ctx context.Context, partition, offset, timestamp int64,
+) (model.Segment, bool, error) {
+	return firstSegment(s.query(ctx, `
 SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND timestamp_ceiling >= $3 AND max_timestamp >= $3 AND end_offset + 0 > $2
  ORDER BY timestamp_ceiling, end_offset LIMIT 1`, partition, offset, timestamp))
@@ -43,19 +37,22 @@ SELECT `+segmentColumns+` FROM segments
 
 // SegmentWithMaxTimestamp returns, of the segments that begin at or above
 // offset, the first with the largest timestamp.
-func (s SegmentStore) SegmentWithMaxTimestamp(ctx context.Context, partition, offset int64) (model.Segment, bool, error) {
-	// The segment that first reaches the highest ceiling has it as its own largest
-	// timestamp, unless that record has been deleted. Only then are all rows read.
-	first, found, err := firstSegment(s.querySegments(ctx, `
+func (s SegmentStore) SegmentWithMaxTimestamp(
+	ctx context.Context, partition, offset int64,
+) (model.Segment, bool, error) {
+	// A row's timestamp_ceiling is the largest timestamp up to the end of that segment. So the first segment with the
+	// highest ceiling holds the largest timestamp, unless that record has been deleted. Only then are all rows read.
+	first, found, err := firstSegment(s.query(ctx, `
 SELECT `+segmentColumns+` FROM (
     SELECT * FROM segments
-     WHERE partition_id = $1 AND timestamp_ceiling = (SELECT max(timestamp_ceiling) FROM segments WHERE partition_id = $1)
+     WHERE partition_id = $1
+       AND timestamp_ceiling = (SELECT max(timestamp_ceiling) FROM segments WHERE partition_id = $1)
      ORDER BY timestamp_ceiling, end_offset LIMIT 1) highest
  WHERE max_timestamp = timestamp_ceiling AND base_offset >= $2`, partition, offset))
 	if found || err != nil {
 		return first, found, err
 	}
-	return firstSegment(s.querySegments(ctx, `
+	return firstSegment(s.query(ctx, `
 SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND end_offset > $2 AND base_offset >= $2
  ORDER BY max_timestamp DESC, end_offset LIMIT 1`, partition, offset))

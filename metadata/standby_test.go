@@ -76,7 +76,7 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 			return err
 		},
 		"UnstableOffsets": func(ctx context.Context) error { _, err := store.Transactions.UnstableOffsets(ctx, "g"); return err },
-		"SurveysOf":       func(ctx context.Context) error { _, err := store.Compaction.SurveysOf(ctx, nil); return err },
+		"PartitionStates": func(ctx context.Context) error { _, err := store.Compaction.PartitionStates(ctx, nil); return err },
 		"ReadAccess":      func(ctx context.Context) error { _, err := store.Access.Read(ctx); return err },
 		"ChangeAccess": func(ctx context.Context) error {
 			return store.Access.Change(ctx, func(*access.Policy) model.AccessChange { return model.AccessChange{} })

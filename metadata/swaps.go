@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -10,8 +9,10 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// A row never returns to an object that it has left, so the keys say whether the
-// inputs are still there. The ceiling is the last input's, so it does not fall.
+// swapSQL replaces the input rows by the output row, or changes nothing if an input is gone. It knows an input by its
+// end offset and object key, which is safe because offsets never move back into an object that they have left. The
+// output takes the highest timestamp ceiling of its inputs, so that ceilings never fall. The result is true if this or
+// an earlier attempt made the swap.
 const swapSQL = `
 WITH input AS (
     SELECT s.end_offset FROM unnest($2::bigint[], $3::text[]) AS i(end_offset, object_key),
@@ -34,9 +35,9 @@ WITH input AS (
 )
 SELECT EXISTS (TABLE added) OR EXISTS (SELECT FROM segments WHERE object_key = $8)`
 
-// SwapSegments applies each swap whose inputs are all still there, and reports
-// which it applied. Objects left without a segment, the losers' own included,
-// are queued for deletion. After any error but ErrFenced, it may be called again.
+// SwapSegments applies each swap whose inputs are all still there, and reports which it applied. It queues for deletion
+// every object that is left without a segment, including the new object of a swap that was not applied. After any error
+// but ErrFenced, it may be called again.
 func (s CompactionStore) SwapSegments(ctx context.Context, swaps []model.Swap) ([]bool, error) {
 	won := make([]bool, len(swaps))
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
@@ -45,8 +46,10 @@ func (s CompactionStore) SwapSegments(ctx context.Context, swaps []model.Swap) (
 		queueObjects(&batch, column(swaps, func(w model.Swap) model.Object { return w.Object }))
 		var touched []string
 		for i, w := range swaps {
-			out, keys := w.Output, column(w.Inputs, func(d model.DatedSegment) string { return d.ObjectKey })
-			batch.Queue(swapSQL, out.Partition, column(w.Inputs, func(d model.DatedSegment) int64 { return d.End }), keys,
+			out := w.Output
+			ends := column(w.Inputs, func(d model.DatedSegment) int64 { return d.End })
+			keys := column(w.Inputs, func(d model.DatedSegment) string { return d.ObjectKey })
+			batch.Queue(swapSQL, out.Partition, ends, keys,
 				out.Base, out.End, out.Generation, out.MaxTimestamp, out.ObjectKey, out.Position, out.Size,
 				out.IndexPosition, out.IndexSize, w.DroppedAborts,
 			).QueryRow(func(row pgx.Row) error { return row.Scan(&won[i]) })
@@ -59,33 +62,22 @@ func (s CompactionStore) SwapSegments(ctx context.Context, swaps []model.Swap) (
 		// A fenced session's objects may have been swept as orphans.
 		return s.requireUnfenced(ctx, tx)
 	})
-	if err != nil {
-		return nil, fmt.Errorf("swap segments: %w", err)
-	}
-	return won, nil
+	return won, failedTo("swap segments", err)
 }
 
-// PostponeObject has jobs leave a damaged object alone for a while. It reports
-// false if the object is no longer in use, which explains its absence.
+// PostponeObject makes the background jobs leave a damaged object alone for pause. It reports false if the object is no
+// longer in use, in which case it is not damage that it is missing.
 func (s CompactionStore) PostponeObject(ctx context.Context, key string, pause time.Duration) (bool, error) {
 	tag, err := s.pool.Exec(ctx, `UPDATE objects SET postponed_until = now() + $2 WHERE key = $1`, key, pause)
-	if err != nil {
-		return false, fmt.Errorf("set a damaged object aside: %w", err)
-	}
-	return tag.RowsAffected() == 1, nil
+	return tag.RowsAffected() == 1, failedTo("set a damaged object aside", err)
 }
 
 // LivePacks returns, oldest first, up to limit objects whose keys begin with
-// folder, less those that are postponed.
+// folder, and leaves out postponed ones.
 func (s CompactionStore) LivePacks(ctx context.Context, folder string, limit int) ([]model.LivePack, error) {
-	rows, _ := s.pool.Query(ctx, `
+	return queryStructs[model.LivePack](ctx, s.connections, "list the packs", `
 SELECT key, size, now() - created_at FROM objects
  WHERE key > $1 AND key < $1 || '~' AND postponed_until <= now() ORDER BY key LIMIT $2`, folder, limit)
-	packs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.LivePack])
-	if err != nil {
-		return nil, fmt.Errorf("list the packs: %w", err)
-	}
-	return packs, nil
 }
 
 // SegmentsInObject returns the segments of an object that readers may still ask

@@ -1,9 +1,12 @@
-// Package plan decides what the background jobs do. It works on rows alone: no
-// clock, no I/O. Times and spans are in milliseconds, and segments are given in
-// the order of their offsets.
+// Package plan decides what the background jobs do. It is pure: it works on rows alone, with no clock and no I/O. Times
+// and durations are in milliseconds, and segments are given in the order of their offsets.
+//
+// Start with Partition, which plans trimming, key compaction (keys.go) and merging (merge.go). retention.go decides
+// where logs start, and which unreferenced objects may be deleted.
 package plan
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/varvelog/varve/metadata/model"
@@ -24,13 +27,15 @@ const (
 // Work is the rewrites that a partition needs now. Each kind changes segments,
 // so the partition is planned again before the next kind.
 type Work struct {
-	// Trim holds records below the log start.
-	Trim   *Segment
-	Pass   *Pass
+	// Trim is a segment to rewrite without its records below the log start.
+	Trim *Segment
+	// Pass is a pass of key compaction.
+	Pass *Pass
+	// Merges are runs of adjoining segments that each become one.
 	Merges [][]Segment
 	// DueAt is when time alone may change the answer, or 0.
 	DueAt int64
-	// UntrimmedSince is the survey's next value of that field.
+	// UntrimmedSince is the next value of that field of the partition's state.
 	UntrimmedSince int64
 }
 
@@ -48,24 +53,22 @@ type Limits struct {
 // Partition plans a partition's rewrites. oldest are its segments from the log
 // start on: all of them if the topic is compacted, and else at least the first
 // if the log start has moved. small are those that merging may grow.
-func Partition(v model.Survey, oldest, small []Segment, limits Limits) Work {
-	c := &clock{now: v.Now}
+func Partition(state model.CompactionState, oldest, small []Segment, limits Limits) Work {
+	c := &clock{now: state.Now}
 	var w Work
-	if len(oldest) > 0 && max(oldest[0].Base, v.TrimmedTo) < v.LogStart {
-		if w.UntrimmedSince = v.UntrimmedSince; w.UntrimmedSince == 0 {
-			w.UntrimmedSince = v.Now
+	if len(oldest) > 0 && max(oldest[0].Base, state.TrimmedTo) < state.LogStart {
+		if w.UntrimmedSince = state.UntrimmedSince; w.UntrimmedSince == 0 {
+			w.UntrimmedSince = state.Now
 		}
 		if c.passed(w.UntrimmedSince, limits.TrimAfter) && !oldest[0].Postponed {
 			w.Trim = &oldest[0]
 		}
 	}
-	w.Pass, w.Merges = nextPass(v, oldest, c), merges(v, small, ShapeOf(v, limits), c)
-	for _, segments := range [][]Segment{oldest, small} {
-		for _, s := range segments {
-			if s.Postponed {
-				c.passed(v.Now, limits.TrimAfter)
-			}
-		}
+	w.Pass = nextPass(state, oldest, c)
+	w.Merges = merges(state, small, ShapeOf(state, limits), c)
+	postponed := func(s Segment) bool { return s.Postponed }
+	if slices.ContainsFunc(oldest, postponed) || slices.ContainsFunc(small, postponed) {
+		c.passed(state.Now, limits.TrimAfter) // Look again when the damaged object may be tried again.
 	}
 	w.DueAt = c.next
 	return w
@@ -80,7 +83,7 @@ func (c *clock) passed(then, span int64) bool {
 	if c.now-then >= span {
 		return true
 	}
-	// Settings reach to the end of int64, and Postgres's dates do not.
+	// The wait is capped at a year, because a setting may be as large as an int64, and a date in Postgres may not.
 	if at := then + min(span, c.now-then+365*day); c.next == 0 || at < c.next {
 		c.next = at
 	}

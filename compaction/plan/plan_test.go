@@ -44,9 +44,9 @@ func logOf(sizes ...int64) []Segment {
 	return segments
 }
 
-func surveyOf(settings string, log []Segment) model.Survey {
+func stateOf(settings string, log []Segment) model.CompactionState {
 	end := log[len(log)-1].End
-	return model.Survey{Config: configOf(settings), StableEnd: end, TieredEnd: end, Now: now}
+	return model.CompactionState{Config: configOf(settings), StableEnd: end, TieredEnd: end, Now: now}
 }
 
 func TestLogStart(t *testing.T) {
@@ -82,7 +82,7 @@ func TestMerges(t *testing.T) {
 	for name, c := range map[string]struct {
 		settings string
 		sizes    []int64
-		change   func(*model.Survey, []Segment)
+		change   func(*model.CompactionState, []Segment)
 		want     string
 	}{
 		"too few":               {sizes: tiny(7)},
@@ -94,13 +94,13 @@ func TestMerges(t *testing.T) {
 		"an eighth of the age":  {settings: "retention.ms=57600000", sizes: tiny(8), want: "0-30 30-60"},
 		"an eighth of the size": {settings: "retention.bytes=2400", sizes: tiny(8), want: "0-30 30-60"},
 		"within the least lag":  {settings: "cleanup.policy=compact min.compaction.lag.ms=36000000", sizes: tiny(6), want: "0-20 20-40"},
-		"not out of packs":      {sizes: tiny(8), change: func(_ *model.Survey, s []Segment) { s[3].ObjectKey = "packs/a" }},
+		"not out of packs":      {sizes: tiny(8), change: func(_ *model.CompactionState, s []Segment) { s[3].ObjectKey = "packs/a" }},
 		"clean apart from dirty": {
-			settings: "cleanup.policy=compact", sizes: tiny(12), change: func(v *model.Survey, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
+			settings: "cleanup.policy=compact", sizes: tiny(12), change: func(v *model.CompactionState, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
 		},
 	} {
 		log := logOf(c.sizes...)
-		v := surveyOf("retention.ms=-1 "+c.settings, log)
+		v := stateOf("retention.ms=-1 "+c.settings, log)
 		if c.change != nil {
 			c.change(&v, log)
 		}
@@ -115,35 +115,35 @@ func TestMerges(t *testing.T) {
 }
 
 func TestPasses(t *testing.T) {
-	cleaned := func(end int64, cleanings ...model.Cleaning) func(*model.Survey) {
-		return func(v *model.Survey) { v.CleanEnd, v.Cleanings = end, cleanings }
+	cleaned := func(end int64, cleanings ...model.Cleaning) func(*model.CompactionState) {
+		return func(v *model.CompactionState) { v.CleanEnd, v.Cleanings = end, cleanings }
 	}
 	for name, c := range map[string]struct {
 		settings string
-		change   func(*model.Survey)
+		change   func(*model.CompactionState)
 		want     string
 	}{
-		"all dirty":             {"", cleaned(0), "0 to 40, ripe below 0"},
-		"at the ratio":          {"", cleaned(20), "20 to 40, ripe below 20"},
+		"all dirty":             {"", cleaned(0), "0 to 40, removing below 0"},
+		"at the ratio":          {"", cleaned(20), "20 to 40, removing below 20"},
 		"below the ratio":       {"", cleaned(30), "due in 8760h0m0s"},
 		"waits for the max lag": {"max.compaction.lag.ms=7200000", cleaned(30), "due in 1h0m0s"},
-		"at the max lag":        {"max.compaction.lag.ms=3600000", cleaned(30), "30 to 40, ripe below 30"},
-		"stops at the min lag":  {"min.compaction.lag.ms=7200000", cleaned(0), "0 to 30, ripe below 0"},
+		"at the max lag":        {"max.compaction.lag.ms=3600000", cleaned(30), "30 to 40, removing below 30"},
+		"stops at the min lag":  {"min.compaction.lag.ms=7200000", cleaned(0), "0 to 30, removing below 0"},
 		"waits for the min lag": {"min.compaction.lag.ms=18000000", cleaned(0), "due in 1h0m0s"},
-		"an open transaction":   {"", func(v *model.Survey) { v.StableEnd = 29 }, "0 to 20, ripe below 0"},
-		"an unfinished pass":    {"", cleaned(35), "35 to 40, ripe below 35"},
+		"an open transaction":   {"", func(v *model.CompactionState) { v.StableEnd = 29 }, "0 to 20, removing below 0"},
+		"an unfinished pass":    {"", cleaned(35), "35 to 40, removing below 35"},
 		"young tombstones":      {"", cleaned(40, model.Cleaning{At: now - hour}), "due in 23h0m0s"},
-		"some old tombstones":   {"", cleaned(40, model.Cleaning{At: now - day}, model.Cleaning{From: 20, At: now}), "40 to 40, ripe below 20"},
+		"some old tombstones":   {"", cleaned(40, model.Cleaning{At: now - day}, model.Cleaning{From: 20, At: now}), "40 to 40, removing below 20"},
 		"young markers":         {"delete.retention.ms=0", cleaned(40, model.Cleaning{At: now, Markers: true}), "due in 1m0s"},
 		"tombstones for ever":   {"delete.retention.ms=9223372036854775807", cleaned(40, model.Cleaning{At: now}), "due in 8760h0m0s"},
 	} {
 		log := logOf(100, 100, 100, 100)
-		v := surveyOf("cleanup.policy=compact "+c.settings, log)
+		v := stateOf("cleanup.policy=compact "+c.settings, log)
 		c.change(&v)
 		work := Partition(v, log, nil, limits)
 		got := fmt.Sprint("due in ", time.Duration(work.DueAt-now)*time.Millisecond)
 		if p := work.Pass; p != nil {
-			got = fmt.Sprintf("%d to %d, ripe below %d", p.Dirty, p.End, p.Ripe)
+			got = fmt.Sprintf("%d to %d, removing below %d", p.Dirty, p.End, p.RemoveBelow)
 		}
 		if got != c.want {
 			t.Errorf("%s: %s, want %s", name, got, c.want)
@@ -151,22 +151,22 @@ func TestPasses(t *testing.T) {
 	}
 }
 
-func TestTombstonesOfFrequentPassesRipenInTimeFromFewRows(t *testing.T) {
-	v := model.Survey{Config: configOf("cleanup.policy=compact min.cleanable.dirty.ratio=0")}
+func TestTombstonesOfFrequentPassesGoInTimeFromFewRows(t *testing.T) {
+	v := model.CompactionState{Config: configOf("cleanup.policy=compact min.cleanable.dirty.ratio=0")}
 	// The pass of minute n cleans offset n.
 	for n := int64(1); n < 5*day/minute; n++ {
 		v.Now, v.StableEnd = n*minute, n+1
 		pass := Partition(v, []Segment{{Segment: model.Segment{End: n + 1}}}, nil, limits).Pass
-		youngestGone, oldestKept := (n-pass.Ripe+1)*minute, (n-pass.Ripe)*minute
-		if pass.Ripe > 1 && youngestGone < day || oldestKept > day+day/cleaningSlices || len(v.Cleanings) > cleaningSlices+2 {
-			t.Fatalf("at minute %d, tombstones go below %d, with cleanings %v", n, pass.Ripe, v.Cleanings)
+		youngestGone, oldestKept := (n-pass.RemoveBelow+1)*minute, (n-pass.RemoveBelow)*minute
+		if pass.RemoveBelow > 1 && youngestGone < day || oldestKept > day+day/cleaningSlices || len(v.Cleanings) > cleaningSlices+2 {
+			t.Fatalf("at minute %d, tombstones go below %d, with cleanings %v", n, pass.RemoveBelow, v.Cleanings)
 		}
 		v.CleanEnd, v.Cleanings = pass.End, pass.Cleanings(true, false)
 		v.Cleanings[len(v.Cleanings)-1].At = v.Now
 	}
 }
 
-func TestDrains(t *testing.T) {
+func TestRepacks(t *testing.T) {
 	var packs []model.LivePack
 	add := func(count int, size int64, age time.Duration) {
 		keys := segment.NewKeys(uuid.New())
@@ -179,10 +179,10 @@ func TestDrains(t *testing.T) {
 	add(70, 1, time.Minute)
 	add(10, 64*mib, time.Minute)
 	var got []int
-	for _, d := range Drains(packs, time.Hour) {
+	for _, d := range Repacks(packs, time.Hour) {
 		got = append(got, len(d.Packs))
 	}
 	if want := []int{2, 64, 8}; !slices.Equal(got, want) {
-		t.Errorf("drains of %v packs, want %v", got, want)
+		t.Errorf("repacks of %v packs, want %v", got, want)
 	}
 }

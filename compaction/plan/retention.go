@@ -38,27 +38,26 @@ func Expired(head model.LogHead, config topicconfig.Config, timestamp int64) boo
 	return config.RetentionMs >= 0 && head.Now-timestamp > config.RetentionMs
 }
 
-// Overdue reports whether a record of that time has outstayed retention.ms by
-// more than the part of it that a segment may span.
+// Overdue reports whether a record of that time has passed retention.ms by more than an eighth, which is the most that
+// a merged segment spans.
 func Overdue(head model.LogHead, config topicconfig.Config, timestamp int64) bool {
 	outstayed := head.Now - timestamp - config.RetentionMs
 	return Expired(head, config, timestamp) && outstayed > config.RetentionMs/retentionSlices
 }
 
-// MayNeedCut reports whether to read the first record of a log whose first segment
-// stays: its timestamp is unknown or overdue, and the segment will not go by itself
-// within patience.
-func MayNeedCut(head model.LogHead, config topicconfig.Config, patience int64) bool {
+// MayHoldOverdue reports whether it is worth reading the first records of a log whose first segment has not expired. It
+// is if the first record's timestamp is unknown or overdue, unless the whole segment expires within soon anyway.
+func MayHoldOverdue(head model.LogHead, config topicconfig.Config, soon int64) bool {
 	first := head.First
 	if !config.Delete || config.RetentionMs < 0 || head.LogStart >= head.StableEnd || first.Postponed ||
-		Expired(head, config, Dated(first, first.MaxTimestamp)-patience) {
+		Expired(head, config, Dated(first, first.MaxTimestamp)-soon) {
 		return false
 	}
 	return head.FirstTimestamp == model.UnknownTimestamp || Overdue(head, config, head.FirstTimestamp)
 }
 
 const (
-	// OrphanAge is how old an orphan is before it goes.
+	// OrphanAge is how old an unreferenced object must be before it is deleted.
 	OrphanAge = 3 * 24 * time.Hour
 	// PutDeadline is longer than all attempts at the largest upload together.
 	PutDeadline = 30 * time.Minute
@@ -71,6 +70,7 @@ type Verdict int
 const (
 	// Wait is for an object that may yet be committed, or is not old enough.
 	Wait Verdict = iota + 1
+	// Sweep is for an object that can never be committed, and is to be deleted.
 	Sweep
 	// Report is for an object that this database cannot account for. If the
 	// database came from a backup, the object may be the only copy of records.
@@ -78,7 +78,7 @@ const (
 )
 
 // Orphan judges an object that nothing refers to.
-func Orphan(s model.Stray) Verdict {
+func Orphan(s model.UnreferencedObject) Verdict {
 	switch {
 	case !s.Known || s.Fenced && s.AfterLease > PutDeadline:
 		return Report

@@ -9,27 +9,27 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-const drainEvery = 30 * minute
+const repackEvery = 30 * minute
 
 // simulation is one partition under the merge planner. A segment's Generation
 // counts how often its oldest bytes have been rewritten.
 type simulation struct {
-	model.Survey
+	model.CompactionState
 	small            []Segment
 	full             int
 	written, rewrote int64
 	mostRewrites     int32
 }
 
-// drain adds what the packs of half an hour held for the partition, and merges.
-func (s *simulation) drain(size int64) {
-	s.Now += drainEvery
+// repack adds what the packs of half an hour held for the partition, and merges.
+func (s *simulation) repack(size int64) {
+	s.Now += repackEvery
 	s.small = append(s.small, Segment{
 		Segment:        model.Segment{Base: s.TieredEnd, End: s.TieredEnd + 1, Size: size, Generation: 1},
-		FirstWrittenAt: s.Now - drainEvery, WrittenAt: s.Now,
+		FirstWrittenAt: s.Now - repackEvery, WrittenAt: s.Now,
 	})
 	s.TieredEnd, s.written, s.rewrote = s.TieredEnd+1, s.written+size, s.rewrote+size
-	for _, run := range slices.Backward(Partition(s.Survey, nil, s.small, limits).Merges) {
+	for _, run := range slices.Backward(Partition(s.CompactionState, nil, s.small, limits).Merges) {
 		merged, last := run[0], run[len(run)-1]
 		merged.End, merged.WrittenAt, merged.Size = last.End, last.WrittenAt, bytesOf(run)
 		for _, input := range run {
@@ -49,10 +49,10 @@ func trickle(partitions int) (rows int, rewritesPerByte float64) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var written, rewrote int64
 	for range partitions {
-		s := simulation{Survey: model.Survey{Config: configOf("retention.ms=-1")}}
-		perDrain := 30 * 100 * math.Pow(10.24, random.Float64())
+		s := simulation{CompactionState: model.CompactionState{Config: configOf("retention.ms=-1")}}
+		perRepack := 30 * 100 * math.Pow(10.24, random.Float64())
 		for s.Now < 365*day {
-			s.drain(70 + int64(perDrain*random.ExpFloat64()))
+			s.repack(70 + int64(perRepack*random.ExpFloat64()))
 		}
 		rows, written, rewrote = rows+s.full+len(s.small), written+s.written, rewrote+s.rewrote
 	}
@@ -68,9 +68,9 @@ func TestAYearOfATrickleLeavesUnderFiftyRowsAPartition(t *testing.T) {
 func TestABusyPartitionRewritesAByteAtMostTwice(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, size := range []int64{6 * mib, 20 * mib, 60 * mib} {
-		s := simulation{Survey: model.Survey{Config: configOf("retention.ms=-1")}}
+		s := simulation{CompactionState: model.CompactionState{Config: configOf("retention.ms=-1")}}
 		for s.Now < 30*day {
-			s.drain(size + random.Int64N(size))
+			s.repack(size + random.Int64N(size))
 		}
 		if average := s.written / int64(s.full+1); s.mostRewrites != 2 || average < 192*mib {
 			t.Errorf("pieces of %d MiB: %d rewrites, into segments of %d MiB", size/mib, s.mostRewrites, average/mib)

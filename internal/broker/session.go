@@ -151,7 +151,7 @@ func (b *Broker) newSession(
 		Identity: identity, Member: s.member, Log: s.log, Groups: groups, Transactions: s.transactions, Logger: logger,
 	})
 	jobs := compaction.New(compaction.Config{
-		Session: lease, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch,
+		Stores: stores, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch,
 		Busy: s.log.Busy, Metrics: b.metrics.Background,
 		CheckBinding: checkBinding, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace,
 		KeyBytes: b.config.CompactionMemory,

@@ -6,24 +6,25 @@ import (
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
-// DatedSegment is a segment with what the background jobs plan by.
+// DatedSegment is a segment's row with the extra columns that the background jobs need.
 type DatedSegment struct {
 	Segment
-	// FirstWrittenAt and WrittenAt are the times of its first and last checkpoint.
+	// FirstWrittenAt and WrittenAt are the times of its first and last checkpoint, in Unix milliseconds.
 	FirstWrittenAt, WrittenAt int64
 	// Postponed says that a job has lately found its object damaged.
 	Postponed bool
 }
 
-// Cleaning is a pass of key compaction that left tombstones or markers at
-// offsets from From on.
+// Cleaning records that a pass of key compaction, which ended at the time At, left tombstones or transaction markers at
+// offsets from From on. A later pass removes them once delete.retention.ms has passed. Markers says that there are
+// markers among them.
 type Cleaning struct {
 	From, At int64
 	Markers  bool
 }
 
-// Survey is the state of a partition that decides whether to rewrite it.
-type Survey struct {
+// CompactionState is what decides whether a partition's segments need rewriting. Times are in Unix milliseconds.
+type CompactionState struct {
 	Partition int64
 	Topic     TopicID
 	Name      string
@@ -31,18 +32,16 @@ type Survey struct {
 	Config    topicconfig.Config
 
 	LogStart, StableEnd, TieredEnd int64
-	CleanEnd, TrimmedTo            int64
-	Cleanings                      []Cleaning
-	// UntrimmedSince is 0 unless the first segment is known to hold deleted records.
+	// CleanEnd is how far key compaction has come. No segment holds a record below TrimmedTo.
+	CleanEnd, TrimmedTo int64
+	Cleanings           []Cleaning
+	// UntrimmedSince is when the first segment was found to hold records below the log start, or 0.
 	UntrimmedSince int64
-	Now            int64
-	Seen           string
-}
-
-// Settled says that a partition, as surveyed, needs nothing before DueAt. With
-// a DueAt of 0, time alone will not change that.
-type Settled struct {
-	Survey
+	// Now is the database's time.
+	Now int64
+	// Fingerprint changes whenever something happens to the partition that could give it work.
+	Fingerprint string
+	// DueAt is set by the job that examines the state. It is when to look again even if nothing changes, or 0.
 	DueAt int64
 }
 
@@ -56,7 +55,7 @@ type Swap struct {
 	DroppedAborts []int64
 }
 
-// LivePack is an object that segments share.
+// LivePack is a pack that still holds a segment.
 type LivePack struct {
 	Key  string
 	Size int64

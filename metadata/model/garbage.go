@@ -18,11 +18,11 @@ type ListedObject struct {
 	Modified time.Time
 }
 
-// Stray is an object that nothing in the database refers to.
-type Stray struct {
+// UnreferencedObject is an object that nothing in the database refers to.
+type UnreferencedObject struct {
 	Key string
 	Age time.Duration
-	// Known says that its writer has a session's row, which the rest describes.
+	// Known says that the database has a row for the session that wrote it. Fenced and AfterLease come from that row.
 	Known, Fenced bool
 	// AfterLease is how long after the end of that session's lease it was written.
 	AfterLease time.Duration

@@ -5,24 +5,24 @@ import (
 	"time"
 )
 
-// Span is some offsets of a partition, named as people know it.
+// Span is a range of a partition's offsets, with the topic's name for reports.
 type Span struct {
 	Topic     string
 	Partition int32
 	Base, End int64
 }
 
-// Seam is a place where a partition's segments and journal ranges do not adjoin.
-type Seam struct {
+// GapOrOverlap is a place where a partition's segments and journal ranges do not adjoin.
+type GapOrOverlap struct {
 	Span
 	// Overlap says that the offsets are held twice. Otherwise nothing holds them.
 	Overlap bool
 }
 
-// Reference is a key that the database knows.
+// Reference is an object key that the database knows.
 type Reference struct {
 	Key string
-	// Needed is false for an object that may be absent: garbage, or an upload.
+	// Needed is false for an object that may be absent: garbage, or a catalog that is being uploaded.
 	Needed bool
 	// Size is -1 where the database does not know it.
 	Size int64
@@ -43,7 +43,7 @@ type Restoration struct {
 	Partitions []RestoredPartition
 	Objects    []Object
 	Garbage    []string
-	// Leftovers become garbage after leftoverAge.
+	// Leftovers are objects that are deleted only after a week, since they may hold lost records.
 	Leftovers []string
 }
 

@@ -28,6 +28,6 @@ type FirstRecord struct {
 // LogStart is an offset below which a partition's records are to go.
 type LogStart struct {
 	Partition, Offset int64
-	// Overrides are the topic's stored settings, under which that was decided.
+	// Overrides are the topic's stored settings, under which retention chose the offset.
 	Overrides map[string]string
 }

@@ -16,12 +16,12 @@ var ErrRemoved = errors.New("the records have been removed")
 // ErrRewritten means that a segment has been replaced, and its aborts may have gone with it.
 var ErrRewritten = errors.New("the segment has been rewritten")
 
-// Segment is a run of one partition's batches within a data object. Its index
-// lies within the index object that goes with that.
+// Segment is the row of a run of one partition's batches. Position and Size say where they lie in the data object, and
+// IndexPosition and IndexSize where their index lies in the index object that goes with it.
 type Segment struct {
 	Partition int64
 	Base, End int64
-	// Generation counts key compactions. From 1 on, offsets may be missing.
+	// Generation counts the rewrites that have removed records. From 1 on, offsets may be missing.
 	Generation               int32
 	MaxTimestamp             int64
 	ObjectKey                string

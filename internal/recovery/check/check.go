@@ -111,7 +111,7 @@ func (c *checker) add(kind Kind, span model.Span, object, detail string) {
 }
 
 func (c *checker) checkSeams(ctx context.Context) error {
-	seams, err := c.store.Recovery.Seams(ctx)
+	seams, err := c.store.Recovery.GapsAndOverlaps(ctx)
 	for _, seam := range seams {
 		if seam.Overlap {
 			c.add(Overlap, seam.Span, "", "the database records these offsets twice")

@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// A fetch may read a hot copy of batches and then ask which were aborted. An abort
-	// outlives its records by longer than a fetch can take, whatever the topic says.
+	// minMarkerLife is the least time for which an abort outlives its records, whatever the topic says. A fetch may
+	// read a hot copy of batches and only then ask which were aborted, and this is longer than a fetch can take.
 	minMarkerLife = minute
-	// Passes within this part of delete.retention.ms share a cleaning.
+	// Passes within one eighth of delete.retention.ms share a model.Cleaning, which bounds the rows of a partition.
 	cleaningSlices = 8
 )
 
@@ -18,36 +18,39 @@ const (
 type Pass struct {
 	// The keys from Dirty to End supersede earlier records.
 	Dirty, End int64
-	// Tombstones, and markers without records, go if they lie below Ripe.
-	Ripe int64
+	// Tombstones, and markers without records, go if they lie below RemoveBelow.
+	RemoveBelow int64
 	// waiting are the cleanings that this pass does not finish.
 	waiting    []model.Cleaning
 	now, slice int64
 }
 
-func nextPass(v model.Survey, segments []Segment, c *clock) *Pass {
-	config := v.Config
+// nextPass returns the pass that is due, or nil. One is due if enough of the log is dirty, if dirty records have waited
+// for max.compaction.lag.ms, or if tombstones or markers that an earlier pass left may now go.
+func nextPass(state model.CompactionState, segments []Segment, c *clock) *Pass {
+	config := state.Config
 	if !config.Compact {
 		return nil
 	}
-	p := &Pass{Dirty: max(v.CleanEnd, v.LogStart), Ripe: v.CleanEnd, waiting: v.Cleanings, now: v.Now}
-	p.End, p.slice = p.Dirty, max(config.DeleteRetentionMs/cleaningSlices, 1)
+	p := &Pass{Dirty: max(state.CleanEnd, state.LogStart), RemoveBelow: state.CleanEnd, waiting: state.Cleanings, now: state.Now}
+	p.End = p.Dirty
+	p.slice = max(config.DeleteRetentionMs/cleaningSlices, 1)
 	for len(p.waiting) > 0 {
 		life := config.DeleteRetentionMs
 		if p.waiting[0].Markers {
 			life = max(life, minMarkerLife)
 		}
 		if !c.passed(p.waiting[0].At, life) {
-			p.Ripe = p.waiting[0].From
+			p.RemoveBelow = p.waiting[0].From
 			break
 		}
 		p.waiting = p.waiting[1:]
 	}
 
 	var clean, dirty int64
-	due := len(p.waiting) < len(v.Cleanings)
+	due := len(p.waiting) < len(state.Cleanings)
 	for _, s := range segments {
-		if s.End > p.Dirty && (s.End > v.StableEnd || s.Postponed || !c.passed(s.WrittenAt, config.MinCompactionLagMs)) {
+		if s.End > p.Dirty && (s.End > state.StableEnd || s.Postponed || !c.passed(s.WrittenAt, config.MinCompactionLagMs)) {
 			break
 		}
 		switch {
@@ -58,7 +61,8 @@ func nextPass(v model.Survey, segments []Segment, c *clock) *Pass {
 		default:
 			dirty, p.End = dirty+s.Size, s.End
 			// A pass that ran out of memory within a segment goes on at once.
-			due = due || s.Base < v.CleanEnd && v.LogStart < v.CleanEnd || c.passed(s.FirstWrittenAt, config.MaxCompactionLagMs)
+			unfinished := s.Base < state.CleanEnd && state.LogStart < state.CleanEnd
+			due = due || unfinished || c.passed(s.FirstWrittenAt, config.MaxCompactionLagMs)
 		}
 	}
 	if due || p.End > p.Dirty && float64(dirty) >= config.MinCleanableDirtyRatio*float64(clean+dirty) {
@@ -67,8 +71,8 @@ func nextPass(v model.Survey, segments []Segment, c *clock) *Pass {
 	return nil
 }
 
-// Cleanings returns the partition's cleanings once the pass is over, given what
-// it left for a later one. A time of 0 stands for the end of the pass.
+// Cleanings returns the partition's cleanings once the pass is over, given whether it left tombstones or markers for a
+// later pass. A time of 0 stands for the end of this pass.
 func (p *Pass) Cleanings(tombstones, markers bool) []model.Cleaning {
 	cleanings := slices.Clone(p.waiting)
 	if !tombstones && !markers {

@@ -32,8 +32,8 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
-// rig is a real broker whose own jobs never run, and jobs that the test runs.
-type rig struct {
+// fixture is a real broker whose own jobs never run, and jobs that the test runs.
+type fixture struct {
 	*brokertest.Broker
 	*worker
 	t     *testing.T
@@ -45,21 +45,23 @@ type rig struct {
 // worker is the jobs of a session that leads nothing. Its bucket counts and
 // faults their calls alone.
 type worker struct {
-	*compaction.Jobs
+	Expire, Repack, Rewrite, Collect, SweepOrphans compaction.Step
+
 	session *metadata.Session
+	stores  metadata.Stores
 	calls   *buckettest.Faulty
 }
 
-func newRig(t *testing.T, tune ...func(*compaction.Config)) *rig {
+func newFixture(t *testing.T, tune ...func(*compaction.Config)) *fixture {
 	t.Helper()
 	t.Parallel()
-	r := startRig(t, func(c *broker.Config) { c.CompactionInterval, c.GCGrace = time.Hour, 0 })
+	r := startFixture(t, func(c *broker.Config) { c.CompactionInterval, c.GCGrace = time.Hour, 0 })
 	r.worker = r.newWorker(tune...)
 	return r
 }
 
-func startRig(t *testing.T, option brokertest.Option) *rig {
-	r := &rig{t: t}
+func startFixture(t *testing.T, option brokertest.Option) *fixture {
+	r := &fixture{t: t}
 	r.attach(brokertest.Start(t, func(c *broker.Config) { c.Log.CheckpointInterval = 10 * time.Millisecond }, option))
 	r.db = must.Get(pgxpool.New(t.Context(), r.PostgresURL))(t)
 	t.Cleanup(r.db.Close)
@@ -67,37 +69,37 @@ func startRig(t *testing.T, option brokertest.Option) *rig {
 }
 
 // Exec and Int keep their connection, as these tests call them all the time.
-func (r *rig) Exec(sql string, args ...any) {
+func (r *fixture) Exec(sql string, args ...any) {
 	r.t.Helper()
 	must.Get(r.db.Exec(r.t.Context(), sql, args...))(r.t)
 }
 
-func (r *rig) Int(sql string, args ...any) (n int64) {
+func (r *fixture) Int(sql string, args ...any) (n int64) {
 	r.t.Helper()
 	must.Get(0, r.db.QueryRow(r.t.Context(), sql, args...).Scan(&n))(r.t)
 	return n
 }
 
-func (r *rig) attach(b *brokertest.Broker) {
+func (r *fixture) attach(b *brokertest.Broker) {
 	r.Broker, r.conn, r.admin = b, b.Dial(), kadm.NewClient(b.Client())
 }
 
 // restart leaves the broker with no hot copy and no cache.
-func (r *rig) restart() {
+func (r *fixture) restart() {
 	r.Crash()
 	r.attach(r.Restart())
 }
 
-func (r *rig) newWorker(tune ...func(*compaction.Config)) *worker {
+func (r *fixture) newWorker(tune ...func(*compaction.Config)) *worker {
 	t := r.t
 	store := must.Get(metadata.Open(t.Context(), r.PostgresURL))(t)
 	t.Cleanup(store.Close)
 	session := must.Get(store.OpenSession(t.Context(), metadata.Registration{Place: "jobs", Lease: time.Hour}))(t)
 	t.Cleanup(session.Disconnect)
 	marker := must.Get(binding.Bind(t.Context(), store.Identity, r.Bucket))(t)
-	w, scratch := &worker{session: session, calls: buckettest.Wrap(r.Bucket)}, t.TempDir()
+	w, scratch := &worker{session: session, stores: store.Stores, calls: buckettest.Wrap(r.Bucket)}, t.TempDir()
 	config := compaction.Config{
-		Session: session, Bucket: w.calls, Keys: segment.NewKeys(session.ID()), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Stores: store.Stores, Bucket: w.calls, Keys: segment.NewKeys(session.ID()), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Scratch: func() (*os.File, error) { return os.CreateTemp(scratch, "") }, Busy: func() bool { return false },
 		CheckBinding: func(ctx context.Context) error { return marker.Check(ctx, w.calls) }, Interval: time.Minute,
 		Metrics: metrics.New().Background,
@@ -105,12 +107,15 @@ func (r *rig) newWorker(tune ...func(*compaction.Config)) *worker {
 	for _, change := range tune {
 		change(&config)
 	}
-	w.Jobs = compaction.New(config)
+	steps := compaction.New(config).Steps
+	w.Expire = steps["retention"][0]
+	w.Repack, w.Rewrite = steps["compaction"][0], steps["compaction"][1]
+	w.Collect, w.SweepOrphans = steps["garbage collection"][0], steps["orphan sweep"][0]
 	return w
 }
 
 // run runs jobs in turn, with no pause between one run of a job and the next.
-func (r *rig) run(jobs ...func(context.Context) error) {
+func (r *fixture) run(jobs ...func(context.Context) error) {
 	r.t.Helper()
 	for _, job := range jobs {
 		r.Exec(`UPDATE claims SET not_before = '-infinity'`)
@@ -121,7 +126,7 @@ func (r *rig) run(jobs ...func(context.Context) error) {
 }
 
 // pass makes what the jobs have recorded older by d.
-func (r *rig) pass(d time.Duration) {
+func (r *fixture) pass(d time.Duration) {
 	r.Exec(`
 WITH a AS (UPDATE segments SET written_at = written_at - $1::interval, first_written_at = first_written_at - $1::interval),
      b AS (UPDATE objects SET created_at = created_at - $1::interval, postponed_until = postponed_until - $1::interval),
@@ -131,7 +136,7 @@ UPDATE surveys SET due_at = due_at - $1::interval, untrimmed_since = untrimmed_s
 }
 
 // create takes settings as name=value.
-func (r *rig) create(topic string, partitions int32, settings ...string) {
+func (r *fixture) create(topic string, partitions int32, settings ...string) {
 	r.t.Helper()
 	configs := map[string]*string{}
 	for _, setting := range settings {
@@ -156,7 +161,7 @@ func entries(at time.Time, pairs ...string) (list []record.Entry) {
 
 // produce sends one batch to each of the topic's first partitions in one
 // request, so that one checkpoint takes them all.
-func (r *rig) produce(topic string, batches ...record.Batch) {
+func (r *fixture) produce(topic string, batches ...record.Batch) {
 	r.t.Helper()
 	req := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{{Topic: topic}}}
 	for i, batch := range batches {
@@ -169,19 +174,19 @@ func (r *rig) produce(topic string, batches ...record.Batch) {
 	}
 }
 
-func (r *rig) batch(at time.Time, pairs ...string) record.Batch {
+func (r *fixture) batch(at time.Time, pairs ...string) record.Batch {
 	return must.Get(record.Build(record.None, record.Anonymous(), entries(at, pairs...)...))(r.t)
 }
 
 // write adds a segment of one batch to partition 0.
-func (r *rig) write(topic string, pairs ...string) {
+func (r *fixture) write(topic string, pairs ...string) {
 	r.t.Helper()
 	r.produce(topic, r.batch(time.Now(), pairs...))
 	r.checkpoint()
 }
 
 // checkpoint waits until all that was acknowledged is in the bucket.
-func (r *rig) checkpoint() {
+func (r *fixture) checkpoint() {
 	r.t.Helper()
 	brokertest.Eventually(r.t, "the journal is empty", func() bool {
 		return r.Int(`SELECT count(*) FROM journal`) == 0
@@ -189,7 +194,7 @@ func (r *rig) checkpoint() {
 }
 
 // transaction writes records to partition 0 and leaves the transaction open.
-func (r *rig) transaction(client *kgo.Client, topic string, pairs ...string) (records []*kgo.Record) {
+func (r *fixture) transaction(client *kgo.Client, topic string, pairs ...string) (records []*kgo.Record) {
 	r.t.Helper()
 	for _, e := range entries(time.Now(), pairs...) {
 		records = append(records, &kgo.Record{Topic: topic, Key: e.Key, Value: e.Value})
@@ -200,12 +205,12 @@ func (r *rig) transaction(client *kgo.Client, topic string, pairs ...string) (re
 	return records
 }
 
-func (r *rig) transactor(id string) *kgo.Client {
+func (r *fixture) transactor(id string) *kgo.Client {
 	return r.Client(kgo.TransactionalID(id), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
 }
 
 // end ends the only open transaction of the topic, and waits for its marker.
-func (r *rig) end(client *kgo.Client, topic string, how kgo.TransactionEndTry) {
+func (r *fixture) end(client *kgo.Client, topic string, how kgo.TransactionEndTry) {
 	r.t.Helper()
 	if err := client.EndTransaction(r.t.Context(), how); err != nil {
 		r.t.Fatal(err)
@@ -216,13 +221,13 @@ func (r *rig) end(client *kgo.Client, topic string, how kgo.TransactionEndTry) {
 	})
 }
 
-func (r *rig) logStart(topic string, partition int32) int64 {
+func (r *fixture) logStart(topic string, partition int32) int64 {
 	r.t.Helper()
 	start, _ := must.Get(r.admin.ListStartOffsets(r.t.Context(), topic))(r.t).Lookup(topic, partition)
 	return must.Get(start.Offset, start.Err)(r.t)
 }
 
-func (r *rig) deleteRecords(topic string, partition int32, offset int64) (int64, error) {
+func (r *fixture) deleteRecords(topic string, partition int32, offset int64) (int64, error) {
 	resp := brokertest.Do[*kmsg.DeleteRecordsResponse](r.conn, &kmsg.DeleteRecordsRequest{Version: 2, Topics: []kmsg.DeleteRecordsRequestTopic{
 		{Topic: topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: partition, Offset: offset}}},
 	}})
@@ -255,7 +260,7 @@ func show(r *kgo.Record) string {
 
 // read returns a partition's committed records as offset:key=value. It fails
 // unless each fetch brings the reader nearer to the end.
-func (r *rig) read(topic string, partition int32) (shown []string) {
+func (r *fixture) read(topic string, partition int32) (shown []string) {
 	r.t.Helper()
 	for offset := r.logStart(topic, partition); ; {
 		p := fetch(r.conn, topic, partition, offset, 1<<20)
@@ -274,21 +279,21 @@ func (r *rig) read(topic string, partition int32) (shown []string) {
 }
 
 // expect reads partition 0 from the bucket.
-func (r *rig) expect(topic string, want ...string) {
+func (r *fixture) expect(topic string, want ...string) {
 	r.t.Helper()
 	r.restart()
 	must.Equal(r.t, "the records of "+topic, want, r.read(topic, 0))
 	r.checkRows()
 }
 
-func (r *rig) keys(folder string) (keys []string) {
+func (r *fixture) keys(folder string) (keys []string) {
 	for object, err := range r.Bucket.List(r.t.Context(), folder, "") {
 		keys = append(keys, must.Get(object.Key, err)(r.t))
 	}
 	return keys
 }
 
-func (r *rig) bucketHolds(text string) bool {
+func (r *fixture) bucketHolds(text string) bool {
 	for _, key := range append(r.keys(segment.PacksFolder), r.keys(segment.SegmentsFolder)...) {
 		if strings.Contains(string(must.Get(r.Bucket.Get(r.t.Context(), key))(r.t)), text) {
 			return true
@@ -297,12 +302,12 @@ func (r *rig) bucketHolds(text string) bool {
 	return false
 }
 
-func (r *rig) put(key string, data []byte) {
+func (r *fixture) put(key string, data []byte) {
 	must.Get(0, r.Bucket.Put(r.t.Context(), key, bucket.BytesBody(data)))(r.t)
 }
 
 // checkRows holds the rows to what readers and a restore assume of them.
-func (r *rig) checkRows() {
+func (r *fixture) checkRows() {
 	r.t.Helper()
 	for what, sql := range map[string]string{
 		"gaps, overlaps or falling ceilings": `
@@ -320,9 +325,9 @@ SELECT count(*) FROM partitions p, LATERAL (SELECT min(base_offset) low, max(end
 }
 
 // indexes returns the indexes of the first topic's partition 0.
-func (r *rig) indexes() (indexes []*segment.Index) {
+func (r *fixture) indexes() (indexes []*segment.Index) {
 	ctx := r.t.Context()
-	for _, row := range must.Get(r.session.Segments.SegmentsFrom(ctx, 1, 0, 1000))(r.t) {
+	for _, row := range must.Get(r.stores.Segments.SegmentsFrom(ctx, 1, 0, 1000))(r.t) {
 		x, _, err := segment.DecodeIndex(must.Get(r.Bucket.Get(ctx, segment.IndexKey(row.ObjectKey)))(r.t)[row.IndexPosition:])
 		indexes = append(indexes, must.Get(x, err)(r.t))
 	}

@@ -1,13 +1,10 @@
-package compaction
+package keys
 
 import (
-	"context"
 	"math"
 	"math/rand/v2"
 	"strconv"
 	"testing"
-	"testing/synctest"
-	"time"
 	"unsafe"
 )
 
@@ -52,22 +49,5 @@ func TestKeyMapEndsBeforeItsOffsetsWrap(t *testing.T) {
 	m := newKeyMap(1 << 20)
 	if !m.put([]byte("a"), 5) || !m.put([]byte("a"), 4+math.MaxUint32) || m.put([]byte("a"), 5+math.MaxUint32) {
 		t.Error("the map does not end at 2^32-1 offsets")
-	}
-}
-
-func TestRewritesTakeAQuarterOfTheTimeWhileTheBrokerIsBusy(t *testing.T) {
-	for busy, want := range map[bool]time.Duration{false: time.Second, true: 4 * time.Second} {
-		synctest.Test(t, func(t *testing.T) {
-			p, began := pacer{busy: func() bool { return busy }}, time.Now()
-			for range 1000 {
-				if err := p.yield(context.Background()); err != nil {
-					t.Fatal(err)
-				}
-				time.Sleep(time.Millisecond)
-			}
-			if took := time.Since(began); took != want {
-				t.Errorf("busy %v: a second of work took %v", busy, took)
-			}
-		})
 	}
 }

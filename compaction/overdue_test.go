@@ -21,7 +21,7 @@ const (
 
 // aged returns a batch with a record for each age in days. Each is an hour younger
 // than that, and names its age in its value.
-func (r *rig) aged(padding int, days ...int) record.Batch {
+func (r *fixture) aged(padding int, days ...int) record.Batch {
 	var list []record.Entry
 	for _, age := range days {
 		at := time.Now().Add(time.Hour - time.Duration(age)*oneDay)
@@ -30,13 +30,13 @@ func (r *rig) aged(padding int, days ...int) record.Batch {
 	return must.Get(record.Build(record.None, record.Anonymous(), list...))(r.t)
 }
 
-func (r *rig) setRetention(topic string, d time.Duration) {
+func (r *fixture) setRetention(topic string, d time.Duration) {
 	change := []kadm.AlterConfig{{Name: "retention.ms", Value: new(fmt.Sprint(d.Milliseconds()))}}
 	must.Succeed(r.t, must.Get(r.admin.AlterTopicConfigs(r.t.Context(), change, topic))(r.t)[0].Err)
 }
 
-func TestRetentionCutsABackfillInsideItsSegment(t *testing.T) {
-	r := newRig(t)
+func TestRetentionExpiresABackfillInsideItsSegment(t *testing.T) {
+	r := newFixture(t)
 	r.create("events", 1, thirtyDays)
 	r.produce("events", r.aged(0, 365, 200, 31, 30, 1))
 	r.checkpoint()
@@ -50,8 +50,8 @@ func TestRetentionCutsABackfillInsideItsSegment(t *testing.T) {
 	r.expect("events", "3:k=age30", "4:k=age1")
 }
 
-func TestRetentionCutsAMergedBackfillWhenTheLimitIsLowered(t *testing.T) {
-	r := newRig(t)
+func TestRetentionExpiresAMergedBackfillWhenTheLimitIsLowered(t *testing.T) {
+	r := newFixture(t)
 	r.create("events", 1, "retention.ms=-1")
 	for _, age := range []int{365, 300, 200, 100, 50, 20, 10, 1} {
 		// Two of these do not fit in a block.
@@ -74,7 +74,7 @@ func TestRetentionCutsAMergedBackfillWhenTheLimitIsLowered(t *testing.T) {
 }
 
 func TestRetentionReadsALogsFirstRecordOnceAndAllowsItAnEighth(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("events", 1, thirtyDays)
 	r.create("table", 1, thirtyDays, "cleanup.policy=compact")
 	r.create("archive", 1, "retention.ms=-1")
@@ -84,15 +84,15 @@ func TestRetentionReadsALogsFirstRecordOnceAndAllowsItAnEighth(t *testing.T) {
 	r.checkpoint()
 	r.run(r.Expire, r.Expire, r.Expire)
 	must.Equal(t, "reads, of one index and one block", 2, r.calls.Count(buckettest.Read))
-	must.Equal(t, "logs that were cut", 0, r.Int(`SELECT count(*) FROM partitions WHERE log_start > 0`))
+	must.Equal(t, "logs whose start moved", 0, r.Int(`SELECT count(*) FROM partitions WHERE log_start > 0`))
 
 	r.setRetention("events", 29*oneDay)
 	r.run(r.Expire)
 	must.Equal(t, "log start", 1, r.logStart("events", 0))
 }
 
-func TestRetentionCutsPastMarkersButNotIntoAnOpenTransaction(t *testing.T) {
-	r := newRig(t)
+func TestRetentionExpiresPastMarkersButNotIntoAnOpenTransaction(t *testing.T) {
+	r := newFixture(t)
 	r.create("events", 1, thirtyDays)
 	producer := r.transactor("backfill")
 	write := func(age time.Duration) {

@@ -17,14 +17,14 @@ import (
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
-func (r *rig) createTable(settings ...string) {
+func (r *fixture) createTable(settings ...string) {
 	r.create("table", 1, append([]string{"cleanup.policy=compact", "min.cleanable.dirty.ratio=0"}, settings...)...)
 }
 
 func oneSegmentAtATime(c *compaction.Config) { c.SegmentBytes = 1 }
 
 func TestCompactionKeepsOffsetsAndCodecs(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable()
 	var want []string
 	for codec := record.None; codec <= record.Zstd; codec++ {
@@ -42,7 +42,7 @@ func TestCompactionKeepsOffsetsAndCodecs(t *testing.T) {
 }
 
 func TestMoreKeysThanFitMeansMorePasses(t *testing.T) {
-	r := newRig(t, func(c *compaction.Config) { c.KeyBytes = 64 << 10 })
+	r := newFixture(t, func(c *compaction.Config) { c.KeyBytes = 64 << 10 })
 	r.createTable("min.cleanable.dirty.ratio=0.9")
 	const keys = 4000
 	var pairs, want []string
@@ -63,7 +63,7 @@ func TestMoreKeysThanFitMeansMorePasses(t *testing.T) {
 }
 
 func TestTombstonesGoInALaterPassAfterTheirRetention(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable("delete.retention.ms=3600000")
 	// The clock starts at the first pass, however old the record is.
 	r.produce("table", r.batch(time.Now().Add(-48*time.Hour), "a=1", "a", "empty=", "b=1"))
@@ -86,9 +86,10 @@ func TestTombstonesGoInALaterPassAfterTheirRetention(t *testing.T) {
 // Race: key compaction resurrects a value, here by being killed between the
 // segment with the value and the one with its tombstone.
 func TestAKilledPassResurrectsNothing(t *testing.T) {
+	t.Parallel()
 	for puts := range 4 {
 		t.Run(fmt.Sprint("after ", puts, " PUTs"), func(t *testing.T) {
-			r := newRig(t, oneSegmentAtATime)
+			r := newFixture(t, oneSegmentAtATime)
 			r.createTable("delete.retention.ms=0")
 			r.write("table", "a=1", "b=1")
 			r.write("table", "c=1", "a", "c=2")
@@ -116,7 +117,7 @@ func TestAKilledPassResurrectsNothing(t *testing.T) {
 
 // Race: key compaction resurrects a value, here from the leader's local disk.
 func TestHotCopiesOfCompactedRecordsAreNotServed(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable("delete.retention.ms=0")
 	r.write("table", "a=1", "a", "b=1")
 	r.run(r.Rewrite, r.Rewrite)
@@ -131,7 +132,7 @@ func TestHotCopiesOfCompactedRecordsAreNotServed(t *testing.T) {
 // Race: key compaction takes a record for committed because its abort marker is
 // still hot.
 func TestARecordWhoseAbortIsStillHotReplacesNothing(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable()
 	r.write("table", "a=committed")
 	producer := r.transactor("undecided")
@@ -159,7 +160,7 @@ func TestARecordWhoseAbortIsStillHotReplacesNothing(t *testing.T) {
 	must.Equal(t, "aborted bytes in the bucket", false, r.bucketHolds("aborted"))
 }
 
-func (r *rig) markers(topic string) (offsets []int64) {
+func (r *fixture) markers(topic string) (offsets []int64) {
 	r.restart()
 	for offset, end := int64(0), int64(1); offset < end; {
 		p := fetch(r.conn, topic, 0, offset, 1)
@@ -173,7 +174,7 @@ func (r *rig) markers(topic string) (offsets []int64) {
 }
 
 func TestMarkersOutliveTheirRecords(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable("delete.retention.ms=0")
 	producer := r.transactor("writer")
 	for _, tx := range []struct {
@@ -193,11 +194,11 @@ func TestMarkersOutliveTheirRecords(t *testing.T) {
 	must.Equal(t, "markers with records, and the last", []int64{1, 7, 9}, r.markers("table"))
 	r.expect("table", "0:a=1", "6:b=2")
 	must.Equal(t, "aborts in Postgres", 1, r.Int(`SELECT count(*) FROM aborts`))
-	must.Equal(t, "aborts in the index", must.Get(r.session.Segments.Aborts(t.Context(), 1, 0, 10))(t), r.indexes()[0].Aborts)
+	must.Equal(t, "aborts in the index", must.Get(r.stores.Segments.Aborts(t.Context(), 1, 0, 10))(t), r.indexes()[0].Aborts)
 }
 
 func TestAReaderReachesTheEndThroughEmptySegments(t *testing.T) {
-	r := newRig(t, oneSegmentAtATime)
+	r := newFixture(t, oneSegmentAtATime)
 	r.createTable("delete.retention.ms=0")
 	for _, pair := range []string{"a=1", "a=2", "a=3", "a"} {
 		r.write("table", pair)
@@ -208,7 +209,7 @@ func TestAReaderReachesTheEndThroughEmptySegments(t *testing.T) {
 }
 
 func TestAPassGoesOnWhenRetentionTakesItsInput(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable("cleanup.policy=compact,delete")
 	r.write("table", "a=1")
 	r.write("table", "b=1")
@@ -228,14 +229,14 @@ func TestAPassGoesOnWhenRetentionTakesItsInput(t *testing.T) {
 }
 
 func TestAnIdleClusterSendsTheBucketNothing(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.createTable()
 	r.write("table", "a=1", "a", "b=1")
-	all := []func(context.Context) error{r.Expire, r.Drain, r.Rewrite, r.Collect, r.SweepOrphans}
+	all := []func(context.Context) error{r.Expire, r.Repack, r.Rewrite, r.Collect, r.SweepOrphans}
 	r.run(all...)
 	before := len(r.calls.Calls())
 	r.pass(time.Hour)
 	r.run(append(all, all...)...)
 	must.Equal(t, "calls", []buckettest.Call{}, r.calls.Calls()[before:])
-	brokertest.Eventually(t, "the partition is settled", func() bool { return len(must.Get(r.session.Compaction.DueSurveys(t.Context(), 0, 10))(t)) == 0 })
+	brokertest.Eventually(t, "the partition is no longer due", func() bool { return len(must.Get(r.stores.Compaction.DuePartitions(t.Context(), 0, 10))(t)) == 0 })
 }

@@ -1,4 +1,4 @@
-package compaction
+package keys
 
 import (
 	"runtime/debug"
@@ -9,7 +9,7 @@ import (
 	"github.com/varvelog/varve/base/testkit/must"
 )
 
-func TestTheHeapLimitHasRoomForTheKeysOfAPass(t *testing.T) {
+func TestTheHeapLimitAllowsForTheKeysOfAPass(t *testing.T) {
 	const base, budget = 1 << 40, 400 * keyShards * slotBytes
 	raised := func() int64 { return debug.SetMemoryLimit(-1) - base }
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
@@ -22,7 +22,7 @@ func TestTheHeapLimitHasRoomForTheKeysOfAPass(t *testing.T) {
 	for i := range 2 * budget / slotBytes {
 		keys.put(strconv.AppendInt(nil, int64(i), 10), int64(i))
 	}
-	must.Equal(t, "the room for a full map", budget, raised()-before)
+	must.Equal(t, "the allowance for a full map", budget, raised()-before)
 
 	var closers []func()
 	for range 1000 {
@@ -31,7 +31,7 @@ func TestTheHeapLimitHasRoomForTheKeysOfAPass(t *testing.T) {
 	for _, closed := range closers {
 		closed()
 	}
-	must.Equal(t, "the room once connections have come and gone", budget, raised()-before)
+	must.Equal(t, "the allowance once connections have come and gone", budget, raised()-before)
 	keys.release()
-	must.Equal(t, "the room after the pass", 0, raised()-before)
+	must.Equal(t, "the allowance after the pass", 0, raised()-before)
 }

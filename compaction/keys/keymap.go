@@ -1,4 +1,4 @@
-package compaction
+package keys
 
 import (
 	"crypto/rand"
@@ -16,8 +16,8 @@ const (
 	saltBytes = 8
 )
 
-// digest stands for a key: 128 bits of its SHA-256, under a salt that nobody
-// can know when choosing keys.
+// digest stands for a key, so that every key takes the same memory. It is 128 bits of the key's SHA-256, with a random
+// salt so that nobody can choose keys that collide.
 type digest [4]uint32
 
 type slot struct {
@@ -27,8 +27,8 @@ type slot struct {
 	after uint32
 }
 
-// keyMap holds the last offset of each key, within a memory budget. Its shards
-// grow one at a time, so memory follows the keys and growing needs little more.
+// keyMap holds the last offset of each key, within a memory budget. It is a hash table with linear probing, in shards
+// that grow one at a time, so that growing never needs much more memory than the keys do.
 type keyMap struct {
 	shards   [keyShards]keyShard
 	maxSlots int
@@ -85,8 +85,8 @@ func (s *keyShard) grow(slots int) {
 	}
 }
 
-// put takes offsets in rising order. It reports false if there is no room, which
-// never happens to the first.
+// put records an offset of a key. Offsets must rise from call to call. It reports false if the map is full, which never
+// happens to the first key.
 func (m *keyMap) put(key []byte, offset int64) bool {
 	if m.base < 0 {
 		m.base = offset

@@ -1,0 +1,148 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/metadata/topicconfig"
+)
+
+// CompactionStore finds segments to merge or compact, and swaps them for their rewritten form.
+type CompactionStore struct{ *connections }
+
+// Times in this file are the database's, in Unix milliseconds.
+
+const nowMillis = `(extract(epoch FROM now()) * 1000)::bigint`
+
+// selectDated selects the fields of model.DatedSegment, in order.
+const selectDated = `
+SELECT ` + segmentColumns + `,
+       (extract(epoch FROM coalesce(first_written_at, written_at)) * 1000)::bigint,
+       (extract(epoch FROM written_at) * 1000)::bigint,
+       (SELECT postponed_until > now() FROM objects WHERE key = object_key)
+  FROM segments`
+
+func (s CompactionStore) queryDated(ctx context.Context, where string, args ...any) ([]model.DatedSegment, error) {
+	return queryStructs[model.DatedSegment](ctx, s.connections, "look up segments", selectDated+" "+where, args...)
+}
+
+// DatedSegmentsFrom returns up to limit segments that end above offset, in order.
+func (s CompactionStore) DatedSegmentsFrom(
+	ctx context.Context, partition, offset int64, limit int,
+) ([]model.DatedSegment, error) {
+	return s.queryDated(ctx, `
+ WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
+}
+
+// SmallSegments returns, in order, the last limit segments of under 128 MiB
+// that end above offset.
+func (s CompactionStore) SmallSegments(
+	ctx context.Context, partition, offset int64, limit int,
+) ([]model.DatedSegment, error) {
+	segments, err := s.queryDated(ctx, `
+WHERE partition_id = $1 AND end_offset > $2 AND size < 134217728 ORDER BY end_offset DESC LIMIT $3`,
+		partition, offset, limit)
+	slices.Reverse(segments)
+	return segments, err
+}
+
+// fingerprintSQL changes whenever something happens to a partition that could give it work. The table surveys has its
+// value from when the partition was last examined.
+const fingerprintSQL = `concat_ws(' ', p.tiered_end, p.log_start, p.clean_end, p.rewrites, md5(t.overrides::text))`
+
+const selectCompactionStates = `
+SELECT p.id, t.id, t.name, p.index, t.overrides, p.log_start, p.stable_end, p.tiered_end, p.clean_end, p.trimmed_to,
+       (SELECT jsonb_agg(jsonb_build_object('From', from_offset, 'At', (extract(epoch FROM cleaned_at) * 1000)::bigint,
+                                            'Markers', markers) ORDER BY from_offset)
+          FROM cleanings WHERE partition_id = p.id),
+       coalesce((extract(epoch FROM v.untrimmed_since) * 1000)::bigint, 0),
+       ` + nowMillis + `, ` + fingerprintSQL + `
+  FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
+  LEFT JOIN surveys v ON v.partition_id = p.id`
+
+func scanCompactionState(row pgx.CollectableRow) (v model.CompactionState, err error) {
+	var overrides map[string]string
+	err = row.Scan(&v.Partition, &v.Topic, &v.Name, &v.Index, &overrides, &v.LogStart, &v.StableEnd, &v.TieredEnd,
+		&v.CleanEnd, &v.TrimmedTo, &v.Cleanings, &v.UntrimmedSince, &v.Now, &v.Fingerprint)
+	v.Config = topicconfig.Resolve(overrides)
+	return v, err
+}
+
+// DuePartitions returns the partitions that have changed or come due since they were last examined: up to limit of
+// them, with ids above after.
+func (s CompactionStore) DuePartitions(ctx context.Context, after int64, limit int) ([]model.CompactionState, error) {
+	rows, _ := s.pool.Query(ctx, selectCompactionStates+`
+ WHERE p.id > $1 AND p.tiered_end > 0 AND (v.due_at <= now() OR v.seen IS DISTINCT FROM `+fingerprintSQL+`)
+ ORDER BY p.id LIMIT $2`, after, limit)
+	states, err := pgx.CollectRows(rows, scanCompactionState)
+	return states, failedTo("look for partitions to tidy", err)
+}
+
+// PartitionStates returns the present state of partitions, and leaves out those of deleted topics. It waits for the
+// standby, so that no rewrite rests on a commit that a failover could take back.
+func (s CompactionStore) PartitionStates(ctx context.Context, partitions []int64) ([]model.CompactionState, error) {
+	states, err := queryDurable(ctx, s.connections, scanCompactionState,
+		selectCompactionStates+` WHERE p.id = ANY($1) ORDER BY p.id`, partitions)
+	return states, failedTo(fmt.Sprintf("read the state of %d partitions", len(partitions)), err)
+}
+
+// RecordExamined stores each state's Fingerprint, DueAt and UntrimmedSince. That keeps the partition out of
+// DuePartitions until it changes or comes due.
+func (s CompactionStore) RecordExamined(ctx context.Context, states []model.CompactionState) error {
+	if len(states) == 0 {
+		return nil
+	}
+	return s.exec(ctx, fmt.Sprintf("record that %d partitions were examined", len(states)), `
+INSERT INTO surveys (partition_id, seen, due_at, untrimmed_since)
+SELECT id, seen, to_timestamp(nullif(due, 0) / 1000.0), to_timestamp(nullif(since, 0) / 1000.0)
+  FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[]) AS n(id, seen, due, since)
+  JOIN partitions p USING (id)
+ ORDER BY id FOR KEY SHARE OF p
+    ON CONFLICT (partition_id) DO UPDATE
+   SET seen = excluded.seen, due_at = excluded.due_at, untrimmed_since = excluded.untrimmed_since`,
+		column(states, func(v model.CompactionState) int64 { return v.Partition }),
+		column(states, func(v model.CompactionState) string { return v.Fingerprint }),
+		column(states, func(v model.CompactionState) int64 { return v.DueAt }),
+		column(states, func(v model.CompactionState) int64 { return v.UntrimmedSince }))
+}
+
+// RecordCleaning notes a finished pass of key compaction, and replaces the
+// partition's cleanings. A cleaning whose At is 0 gets the present time.
+func (s CompactionStore) RecordCleaning(
+	ctx context.Context, partition, cleanEnd int64, cleanings []model.Cleaning,
+) error {
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		tag, err := tx.Exec(ctx, `UPDATE partitions SET clean_end = $2, rewrites = rewrites + 1 WHERE id = $1`,
+			partition, cleanEnd)
+		if err != nil || tag.RowsAffected() == 0 {
+			return err
+		}
+		var batch pgx.Batch
+		batch.Queue(`DELETE FROM cleanings WHERE partition_id = $1`, partition)
+		batch.Queue(`
+INSERT INTO cleanings (partition_id, from_offset, cleaned_at, markers)
+SELECT $1, from_offset, coalesce(to_timestamp(nullif(at, 0) / 1000.0), now()), markers
+  FROM unnest($2::bigint[], $3::bigint[], $4::boolean[]) AS c(from_offset, at, markers)`, partition,
+			column(cleanings, func(c model.Cleaning) int64 { return c.From }),
+			column(cleanings, func(c model.Cleaning) int64 { return c.At }),
+			column(cleanings, func(c model.Cleaning) bool { return c.Markers }))
+		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+			return err
+		}
+		return s.requireUnfenced(ctx, tx)
+	})
+	return failedTo("record a pass of key compaction", err)
+}
+
+// RecordTrim notes that no segment holds a record below offset.
+func (s CompactionStore) RecordTrim(ctx context.Context, partition, offset int64) error {
+	var batch pgx.Batch
+	batch.Queue(`UPDATE partitions SET trimmed_to = greatest(trimmed_to, $2), rewrites = rewrites + 1 WHERE id = $1`,
+		partition, offset)
+	batch.Queue(`UPDATE surveys SET untrimmed_since = NULL WHERE partition_id = $1`, partition)
+	return failedTo("record the removal of deleted records", s.pool.SendBatch(ctx, &batch).Close())
+}
