@@ -115,16 +115,24 @@ func (s *Server) settings(overrides map[string]string) map[string]string {
 	return settings
 }
 
+var initdbOptions = []string{
+	"--username", superuser, "--encoding", "UTF8", "--locale", "C",
+	"--auth-local", "trust", "--auth-host", "scram-sha-256",
+}
+
+// InitdbCommand returns the program and the options with which Start creates a cluster on this machine.
+func InitdbCommand(ctx context.Context) ([]string, error) {
+	bin, err := machineSources().find(ctx, 0, slog.New(slog.DiscardHandler))
+	return append([]string{filepath.Join(bin, "initdb")}, initdbOptions...), err
+}
+
 // initialize builds the cluster aside and renames it, so that data is whole or absent.
 func (s *Server) initialize(ctx context.Context, bin string, as identity, durable bool) error {
 	staging := s.folder.data() + ".new"
 	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o700), as.own(staging)); err != nil {
 		return fmt.Errorf("prepare the private Postgres: %w", err)
 	}
-	args := []string{
-		"--pgdata", staging, "--username", superuser, "--encoding", "UTF8", "--locale", "C",
-		"--auth-local", "trust", "--auth-host", "scram-sha-256",
-	}
+	args := append([]string{"--pgdata", staging}, initdbOptions...)
 	if !durable {
 		args = append(args, "--no-sync")
 	}

@@ -18,6 +18,9 @@ type Server struct{}
 // Start fails, as Supported does.
 func Start(context.Context, Config) (*Server, error) { return nil, errWindows }
 
+// InitdbCommand fails, as Supported does.
+func InitdbCommand(context.Context) ([]string, error) { return nil, errWindows }
+
 // URL returns nothing.
 func (*Server) URL() string { return "" }
 

@@ -49,7 +49,7 @@ func TestStopRequiringLowersOnlyWhatItNames(t *testing.T) {
 }
 
 func TestStopRequiringLeavesAnotherDatabaseAlone(t *testing.T) {
-	other := brokertest.NewCluster(t)
+	other := brokertest.NewEmptyCluster(t)
 	_, err := stopRequiringSays(t, "acls", "--postgres", other.PostgresURL)
 	if err == nil || !strings.Contains(err.Error(), "holds no Varve cluster") {
 		t.Errorf("the command gave %v", err)

@@ -87,7 +87,7 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 	fails("replay orders --from now --offset 1", "keep one")
 	fails("restore", "needs --postgres")
 
-	restored := brokertest.NewCluster(t, onFolder)
+	restored := brokertest.NewEmptyCluster(t, onFolder)
 	_, stderr = succeeds("restore --dry-run")
 	mentions(t, stderr, "Nothing was changed")
 	stdout, stderr = succeeds("restore --postgres " + restored.PostgresURL)

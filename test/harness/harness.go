@@ -10,8 +10,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -23,6 +21,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/varvelog/varve/base/testkit/ports"
 )
 
 // Patience bounds every wait. It is long, because a slow machine must not fail a test.
@@ -59,7 +59,7 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	}
 	defer func() { _ = lock.Close() }()
 	path := filepath.Join(folder, "varve")
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", path, "github.com/varvelog/varve/cmd/varve").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-o", path, "github.com/varvelog/varve/cmd/varve").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build varve: %w\n%s", err, output)
 	}
 	return path, nil
@@ -90,23 +90,10 @@ func Env() []string {
 		"AWS_EC2_METADATA_DISABLED=true")
 }
 
-var portsGiven sync.Map
-
-// FreeAddr returns a loopback address that nothing listens on. Its port is below
-// the ephemeral range, so no outgoing connection takes it while a process restarts.
+// FreeAddr returns a loopback address on which nothing listens, and which stays free while a process restarts.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	for range 100 {
-		addr := fmt.Sprintf("127.0.0.1:%d", 10000+rand.N(22000))
-		if _, given := portsGiven.LoadOrStore(addr, true); given {
-			continue
-		}
-		if listener, err := net.Listen("tcp", addr); err == nil && listener.Close() == nil {
-			return addr
-		}
-	}
-	t.Fatal("found no free port")
-	return ""
+	return ports.Reserve(t)
 }
 
 // Eventually polls until done reports true, and fails the test after Patience.

@@ -123,7 +123,7 @@ func TestRequirementsSurviveARestore(t *testing.T) {
 	})
 	lost.Stop()
 
-	successor := brokertest.NewCluster(t)
+	successor := brokertest.NewEmptyCluster(t)
 	successor.Bucket = lost.Bucket
 	_, err := restore.Run(t.Context(), successor.PostgresURL, successor.Bucket)
 	must.Succeed(t, err)

@@ -32,7 +32,7 @@ func TestARestoreBringsBackUsersAndACLs(t *testing.T) {
 	})
 	lost.Crash()
 
-	successor := brokertest.NewCluster(t, withSASL)
+	successor := brokertest.NewEmptyCluster(t, withSASL)
 	successor.Bucket = lost.Bucket
 	_, err := restore.Run(t.Context(), successor.PostgresURL, successor.Bucket)
 	must.Succeed(t, err)

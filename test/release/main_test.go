@@ -61,7 +61,7 @@ const (
 )
 
 func newSite(t *testing.T, folder string) *site {
-	return &site{t: t, folder: folder, Cluster: brokertest.NewCluster(t, func(c *broker.Config) {
+	return &site{t: t, folder: folder, Cluster: brokertest.NewEmptyCluster(t, func(c *broker.Config) {
 		c.Bucket, c.BucketURL = nil, "file://"+folder
 		c.Listen, c.Security.ACLs, c.Security.SuperUsers = []string{"SASL_PLAINTEXT://127.0.0.1:0"}, true, []string{"User:" + adminUser}
 		// The stored members never call, and their offsets may be of any age.

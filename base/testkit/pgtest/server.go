@@ -4,13 +4,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
-	mathrand "math/rand/v2"
 	"net"
-	"strconv"
 	"sync"
 	"testing"
 
 	"github.com/varvelog/varve/base/privatepg"
+	"github.com/varvelog/varve/base/testkit/ports"
 )
 
 // Server is a Postgres of one test's own, which fsyncs, listens on loopback TCP and can be crashed.
@@ -28,13 +27,11 @@ type Server struct {
 // StartServer starts a Server with extra postgresql.conf settings. It ends with the test.
 func StartServer(t testing.TB, settings map[string]string) *Server {
 	t.Helper()
-	s := &Server{
-		t: t, dir: t.TempDir(), password: rand.Text(),
-		settings: map[string]string{"listen_addresses": "127.0.0.1", "port": freePort(t), "max_connections": "300"},
-	}
+	s := &Server{t: t, dir: t.TempDir(), password: rand.Text()}
+	s.settings = map[string]string{"listen_addresses": "127.0.0.1", "port": freePort(t), "max_connections": "300"}
 	maps.Copy(s.settings, settings)
 	var err error
-	if s.running, err = start(s.dir, s.settings); err != nil {
+	if s.running, err = startNew(s.dir, s.settings); err != nil {
 		t.Fatalf("start Postgres: %v", err)
 	}
 	t.Cleanup(s.Crash)
@@ -51,7 +48,8 @@ func (s *Server) Addr() string { return net.JoinHostPort("127.0.0.1", s.settings
 // URL returns the TCP connection string of a new, empty database, which lasts as long as the server.
 func (s *Server) URL(t testing.TB) string {
 	t.Helper()
-	return fmt.Sprintf("postgres://varve:%s@%s/%s?sslmode=disable", s.password, s.Addr(), createDatabase(t, s.adminURL))
+	name := createDatabase(t, s.adminURL, emptyDatabase)
+	return fmt.Sprintf("postgres://varve:%s@%s/%s?sslmode=disable", s.password, s.Addr(), name)
 }
 
 // Crash ends every Postgres process at once, without a checkpoint. It does nothing if they have ended.
@@ -78,16 +76,7 @@ func (s *Server) Restart() {
 	s.running = running
 }
 
-// freePort looks below the ephemeral range, so that no outgoing connection takes the port
-// while the server is down.
 func freePort(t testing.TB) string {
-	const first, count, attempts = 20_000, 12_000, 100
-	for range attempts {
-		port := strconv.Itoa(first + mathrand.IntN(count))
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil && l.Close() == nil {
-			return port
-		}
-	}
-	t.Fatal("found no free port for Postgres")
-	return ""
+	_, port, _ := net.SplitHostPort(ports.Reserve(t))
+	return port
 }

@@ -11,9 +11,8 @@ import (
 
 const standbyName = "standby"
 
-// StartStandby copies the server with pg_basebackup, and makes the copy its synchronous standby.
-// The copy streams from addr, which is the server's own or a proxy's. Once promoted, it too
-// commits nothing without a standby.
+// StartStandby copies the server with pg_basebackup, and makes the copy its synchronous standby. The copy streams from
+// addr, which is the server's own address or a proxy's. Once the copy is promoted, its commits too wait for a standby.
 func (s *Server) StartStandby(addr string) *Server {
 	t := s.t
 	t.Helper()
@@ -22,14 +21,17 @@ func (s *Server) StartStandby(addr string) *Server {
 		t.Fatal(err)
 	}
 	standby := &Server{t: t, dir: t.TempDir(), password: s.password, settings: maps.Clone(s.settings)}
+	primary := fmt.Sprintf("host=%s port=%s user=varve password=%s application_name=%s",
+		host, port, s.password, standbyName)
 	maps.Copy(standby.settings, map[string]string{
 		"port":                        freePort(t),
-		"primary_conninfo":            fmt.Sprintf("host=%s port=%s user=varve password=%s application_name=%s", host, port, s.password, standbyName),
+		"primary_conninfo":            primary,
 		"synchronous_standby_names":   standbyName,
 		"wal_retrieve_retry_interval": "50ms",
 	})
 	data := filepath.Join(standby.dir, "data")
-	backup := exec.Command("pg_basebackup", "--dbname", s.adminURL, "--pgdata", data, "--checkpoint", "fast", "--no-sync", "--no-manifest")
+	backup := exec.Command("pg_basebackup", "--dbname", s.adminURL, "--pgdata", data,
+		"--checkpoint", "fast", "--no-sync", "--no-manifest")
 	if output, err := backup.CombinedOutput(); err != nil {
 		t.Fatalf("pg_basebackup: %v\n%s", err, output)
 	}

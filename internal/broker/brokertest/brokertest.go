@@ -6,6 +6,7 @@ package brokertest
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/base/testkit/pgtest"
+	"github.com/varvelog/varve/base/testkit/ports"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/metadata/metadatatest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
@@ -32,10 +35,18 @@ type Cluster struct {
 	options     []Option
 }
 
-// NewCluster returns a cluster with no brokers.
+// NewCluster returns a cluster with no brokers. Its database has Varve's tables already, which saves the migrations.
 func NewCluster(t testing.TB, options ...Option) *Cluster {
 	t.Helper()
-	return &Cluster{PostgresURL: pgtest.URL(t), Bucket: buckettest.Wrap(buckettest.New(t)), t: t, options: options}
+	bucket := buckettest.Wrap(buckettest.New(t))
+	return &Cluster{PostgresURL: metadatatest.URL(t), Bucket: bucket, t: t, options: options}
+}
+
+// NewEmptyCluster is NewCluster on a database with no tables, as a restore expects it.
+func NewEmptyCluster(t testing.TB, options ...Option) *Cluster {
+	t.Helper()
+	bucket := buckettest.Wrap(buckettest.New(t))
+	return &Cluster{PostgresURL: pgtest.URL(t), Bucket: bucket, t: t, options: options}
 }
 
 // Broker is a running broker. It crashes when the test ends.
@@ -69,15 +80,19 @@ func (c *Cluster) Start(options ...Option) *Broker {
 // TryStart is Start for a broker that may refuse to.
 func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 	config := broker.Defaults()
-	config.PostgresURL, config.Bucket, config.DataDir = c.PostgresURL, c.Bucket, c.t.TempDir()
-	config.Listen, config.HTTP = []string{"127.0.0.1:0"}, "127.0.0.1:0"
-	// A busy machine must not get a broker fenced. Crash does not wait for the lease.
+	config.PostgresURL = c.PostgresURL
+	config.Bucket = c.Bucket
+	config.DataDir = c.t.TempDir()
+	// The port is reserved, so that it is still free for a Restart.
+	config.Listen = []string{ports.Reserve(c.t)}
+	config.HTTP = "127.0.0.1:0"
+	// The lease is long, so that a busy machine does not get a broker fenced. Crash does not wait for it to run out.
 	config.Lease = 20 * time.Second
 	config.Groups.InitialDelay = 0
 	// The tests' shared Postgres does not fsync.
 	config.TrustPostgresStorage = true
 	config.Logger = slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	for _, option := range append(c.options[:len(c.options):len(c.options)], options...) {
+	for _, option := range slices.Concat(c.options, options) {
 		option(&config)
 	}
 	running, err := broker.New(context.Background(), config)
@@ -142,7 +157,8 @@ func (b *Broker) Crash() {
 // with an empty disk.
 func (b *Broker) Restart() *Broker {
 	b.t.Helper()
-	return b.Start(append(b.options[:len(b.options):len(b.options)], func(c *broker.Config) { c.Listen = []string{b.Addr} })...)
+	sameAddress := func(c *broker.Config) { c.Listen = []string{b.Addr} }
+	return b.Start(append(slices.Clip(b.options), sameAddress)...)
 }
 
 func (c *Cluster) connect() *pgx.Conn {

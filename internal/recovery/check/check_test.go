@@ -156,7 +156,7 @@ func TestNoFalseAlarmWhileJobsRun(t *testing.T) {
 }
 
 func TestAnEmptyDatabaseIsLeftEmpty(t *testing.T) {
-	c := brokertest.NewCluster(t)
+	c := brokertest.NewEmptyCluster(t)
 	store, err := metadata.OpenReadOnly(t.Context(), c.PostgresURL)
 	must.Succeed(t, err)
 	defer store.Close()

@@ -65,7 +65,7 @@ func (s site) awaitCheckpoint() {
 
 // successor returns a cluster with an empty database and the same bucket.
 func (s site) successor() *brokertest.Cluster {
-	c := brokertest.NewCluster(s.t)
+	c := brokertest.NewEmptyCluster(s.t)
 	c.Bucket = s.Bucket
 	return c
 }
