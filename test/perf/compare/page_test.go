@@ -13,9 +13,10 @@ const (
 	pagePath    = "../../../docs/reference/performance.md"
 	chartPath   = "../../../docs/reference/performance.svg"
 	resultsPath = "../../../docs/reference/performance.json"
+	readmePath  = "../../../README.md"
 )
 
-// updating reads doctest's flag.
+// updating reports whether the tests were given -update, which package doctest defines.
 func updating() bool { return flag.Lookup("update").Value.String() == "true" }
 
 func TestPageShowsTheResults(t *testing.T) { checkPage(t, loadResults(t)) }
@@ -29,12 +30,13 @@ func loadResults(t testing.TB) report.Results {
 	return results
 }
 
-// checkPage rewrites the page and the chart with -update, and otherwise compares them.
+// checkPage fails unless the page, its chart and the README show the results. With -update it rewrites them.
 func checkPage(t testing.TB, results report.Results) {
 	t.Helper()
 	for name, text := range results.Sections() {
 		doctest.Section(t, pagePath, name, text)
 	}
+	doctest.Section(t, readmePath, "headlines", results.Headlines())
 	if updating() {
 		if err := os.WriteFile(chartPath, []byte(results.Chart()), 0o644); err != nil {
 			t.Fatal(err)

@@ -2,6 +2,7 @@ package monitoring_test
 
 import (
 	"maps"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,9 +12,8 @@ import (
 )
 
 const (
-	metricsPage    = "../../../docs/reference/metrics.md"
-	alertsPage     = "../../../docs/reference/alerts.md"
-	operationsPage = "../../../docs/how-to/operations.md"
+	metricsPage = "../../../docs/reference/metrics.md"
+	alertsPage  = "../../../docs/reference/alerts.md"
 )
 
 func documented(t *testing.T) map[string]shape {
@@ -38,7 +38,13 @@ func TestManualListsWhatBrokersServe(t *testing.T) {
 
 func TestManualNamesOnlyRealMetrics(t *testing.T) {
 	known := documented(t)
-	for _, page := range []string{operationsPage, alertsPage} {
+	guides, err := filepath.Glob("../../../docs/how-to/*.md")
+	if err != nil || len(guides) == 0 {
+		t.Fatalf("found the guides %v and the error %v", guides, err)
+	}
+	// This has a metric's prefix, but is the network of the Compose set-up.
+	known["varve_default"] = shape{}
+	for _, page := range append(guides, alertsPage) {
 		for _, name := range captures(`\b(varve_\w+)`, string(read(t, page))) {
 			if _, ok := known[name]; !ok {
 				t.Errorf("%s names %s, which is no metric", page, name)
@@ -52,8 +58,8 @@ func TestManualHasASectionForEachAlert(t *testing.T) {
 	for _, a := range alerts(t) {
 		want = append(want, a.Name+"\n\n**"+a.Labels.Severity)
 	}
-	sections := string(read(t, alertsPage))
-	got := captures(`(?m)^## (.+\n\n\**\w+)`, strings.NewReplacer("**Critical", "**critical", "**Warning", "**warning").Replace(sections))
+	lowerSeverities := strings.NewReplacer("**Critical", "**critical", "**Warning", "**warning")
+	got := captures(`(?m)^## (.+\n\n\**\w+)`, lowerSeverities.Replace(string(read(t, alertsPage))))
 	if diff := cmp.Diff(got, want); diff != "" {
 		t.Errorf("the names and severities in %s differ (-page +rules):\n%s", alertsPage, diff)
 	}

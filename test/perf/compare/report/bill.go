@@ -24,7 +24,7 @@ const (
 	retentionHours  = 7 * 24
 	tieredHours     = 6 // what Kafka keeps on disk with tiered storage
 	graceHours      = 1
-	rewrites        = 2 // by draining and merging
+	rewrites        = 2 // by repacking and merging
 	rewritePuts     = 32
 	rewriteGets     = 1024
 	inlineMBs       = 16 * 1.048576
@@ -51,7 +51,7 @@ func priceTable() table {
 type load struct {
 	mbPerSecond   float64
 	postgresCores float64
-	// putsRow is the row that is most like it.
+	// putsRow names the measured row that is most like this load. Its count of PUTs goes into the bill.
 	putsRow string
 }
 
@@ -68,6 +68,10 @@ func (l load) machines(cpuSecondsPerGB float64) float64 {
 // charges is a month's bill.
 type charges struct{ brokers, postgres, storage, requests, zones float64 }
 
+func (r Results) cpuPerGB(row string, side Side) float64 {
+	return r.samples(row, side, BrokerCPUPerGB).median()
+}
+
 func (r Results) varveCharges(l load) charges {
 	puts := r.samples(l.putsRow, Delayed, PutsPerGiB).median() * l.monthlyGiB()
 	if l.putsRow == "trickle" {
@@ -75,7 +79,7 @@ func (r Results) varveCharges(l load) charges {
 		puts = r.samples(l.putsRow, Varve, PutsPerMinute).median() * brokers * monthSeconds / 60
 	}
 	// The rewrites are taken to cost as much CPU again as the writes.
-	cpu := 2*r.samples("produce", Varve, BrokerCPUPerGB).median() + r.samples("consume", Varve, BrokerCPUPerGB).median()
+	cpu := 2*r.cpuPerGB("produce", Varve) + r.cpuPerGB("consume", Varve)
 	inlineShare := min(1, inlineMBs/l.mbPerSecond)
 	return charges{
 		brokers:  l.machines(cpu),
@@ -89,7 +93,7 @@ func (r Results) varveCharges(l load) charges {
 func (r Results) kafkaCharges(l load, tiered bool) charges {
 	const replicas = 3
 	c := charges{
-		brokers: l.machines(r.samples("produce", Kafka, BrokerCPUPerGB).median() + r.samples("consume", Kafka, BrokerCPUPerGB).median()),
+		brokers: l.machines(r.cpuPerGB("produce", Kafka) + r.cpuPerGB("consume", Kafka)),
 		storage: l.gibIn(retentionHours) * replicas * diskPrice,
 		zones:   l.monthlyGiB() * (otherZone + replicas - 1) * zonePrice,
 	}
@@ -141,7 +145,8 @@ func (r Results) postgresLimits() table {
 		number(perCommit*1000)+" ms a commit", number(cores/perCommit)+" commits a second", perCommit)
 	for _, row := range []string{"puts-1", "puts-100", "puts-10000"} {
 		perGB := median(row, PostgresCPU) / median(row, Gigabytes)
-		add(row, number(median(row, Commits)/median(row, Gigabytes))+" a GB", number(perGB)+" s a GB", number(cores/perGB*1000)+" MB/s", perGB)
+		commits := median(row, Commits) / median(row, Gigabytes)
+		add(row, number(commits)+" a GB", number(perGB)+" s a GB", number(cores/perGB*1000)+" MB/s", perGB)
 	}
 	return t
 }

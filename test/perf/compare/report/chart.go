@@ -17,7 +17,7 @@ const (
 const (
 	panelWidth, panelHeight = 400, 78
 	headerHeight            = 62
-	barLeft, barRoom        = 52, 250
+	barLeft, barWidth       = 52, 250
 	barHeight               = 16
 )
 
@@ -51,15 +51,17 @@ var columns = []struct {
 func (r Results) Chart() string {
 	var svg drawing
 	width, height := panelWidth*len(columns), headerHeight+panelHeight*len(columns[0].panels)
-	_, _ = fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" `+
-		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%s">`+"\n", width, height, inkColour)
+	svg.line(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" `+
+		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%s">`, width, height, inkColour)
 	svg.WriteString("<title>Varve beside Apache Kafka</title>\n")
-	svg.text(0, 14, "", "Three brokers each. A bar is the median, and its line runs from the lowest run to the highest. Each pair has its own scale.")
+	svg.text(0, 14, "", "Three brokers each. A bar is the median, and its line runs from the lowest run to the "+
+		"highest. Each pair has its own scale.")
 	for x, column := range columns {
 		left := float64(x * panelWidth)
 		svg.text(left, 44, ` font-size="15" font-weight="bold"`, column.heading)
 		for y, p := range column.panels {
-			svg.panel(left, float64(headerHeight+y*panelHeight), p, r.samples(p.row, p.side, p.metric), r.samples(p.row, Kafka, p.metric))
+			top := float64(headerHeight + y*panelHeight)
+			svg.panel(left, top, p, r.samples(p.row, p.side, p.metric), r.samples(p.row, Kafka, p.metric))
 		}
 	}
 	return svg.String() + "</svg>\n"
@@ -67,8 +69,10 @@ func (r Results) Chart() string {
 
 type drawing struct{ strings.Builder }
 
+func (d *drawing) line(format string, args ...any) { _, _ = fmt.Fprintf(d, format+"\n", args...) }
+
 func (d *drawing) text(x, y float64, attributes, text string) {
-	_, _ = fmt.Fprintf(d, `<text x="%.1f" y="%.1f"%s>%s</text>`+"\n", x, y, attributes, html.EscapeString(text))
+	d.line(`<text x="%.1f" y="%.1f"%s>%s</text>`, x, y, attributes, html.EscapeString(text))
 }
 
 func (d *drawing) panel(left, top float64, p panel, varve, kafka Samples) {
@@ -79,11 +83,13 @@ func (d *drawing) panel(left, top float64, p panel, varve, kafka Samples) {
 	}
 	// One wild run must not squeeze the bars, so its line is cut at the edge.
 	longest := max(min(slices.Max(slices.Concat(varve, kafka)), 2*max(varve.median(), kafka.median())), 1e-9)
-	x := func(value float64) float64 { return left + barLeft + min(value/longest, 1)*barRoom }
+	x := func(value float64) float64 { return left + barLeft + min(value/longest, 1)*barWidth }
 	bar := func(y float64, name, colour string, s Samples) {
 		d.text(left, y+13, "", name)
-		_, _ = fmt.Fprintf(d, `<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`+"\n", x(0), y, max(x(s.median())-x(0), 1), barHeight, colour)
-		_, _ = fmt.Fprintf(d, `<path d="M%.1f %.1fH%.1f" stroke="%s" stroke-width="2"/>`+"\n", x(slices.Min(s)), y+barHeight+2, x(slices.Max(s)), inkColour)
+		d.line(`<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`,
+			x(0), y, max(x(s.median())-x(0), 1), barHeight, colour)
+		d.line(`<path d="M%.1f %.1fH%.1f" stroke="%s" stroke-width="2"/>`,
+			x(slices.Min(s)), y+barHeight+2, x(slices.Max(s)), inkColour)
 		d.text(x(s.median())+6, y+13, "", number(s.median())+" "+p.unit)
 	}
 	bar(top+17, "Varve", varveColour, varve)

@@ -42,10 +42,22 @@ func TestTablesJudgeEachLine(t *testing.T) {
 		varve, kafka  float64
 		section, want string
 	}{
-		{2, 4, "three brokers", "| Acknowledgement, p50 | 2 ms (1–3) | 4 ms (2–6) | 0.50× | at most 1× | met |"},
-		{4, 2, "three brokers", "| Acknowledgement, p50 | 4 ms (2–6) | 2 ms (1–3) | 2× | at most 1× | **missed** |"},
-		{110, 100, "three brokers", "| Bulk produce | 110 MB/s (55–165) | 100 MB/s (50–150) | 1.10× | at least 1.2× | **missed** |"},
-		{120, 100, "three brokers", "| Bulk produce | 120 MB/s (60–180) | 100 MB/s (50–150) | 1.20× | at least 1.2× | met |"},
+		{
+			2, 4, "three brokers",
+			"| Acknowledgement, p50 | 2 ms (1–3) | 4 ms (2–6) | 0.50× | at most 1× | met |",
+		},
+		{
+			4, 2, "three brokers",
+			"| Acknowledgement, p50 | 4 ms (2–6) | 2 ms (1–3) | 2× | at most 1× | **missed** |",
+		},
+		{
+			110, 100, "three brokers",
+			"| Bulk produce | 110 MB/s (55–165) | 100 MB/s (50–150) | 1.10× | at least 1.2× | **missed** |",
+		},
+		{
+			120, 100, "three brokers",
+			"| Bulk produce | 120 MB/s (60–180) | 100 MB/s (50–150) | 1.20× | at least 1.2× | met |",
+		},
 		{2, 4, "one broker", "| Hot consume | 2 MB/s (1–3) | 4 MB/s (2–6) | 0.50× |  | **Kafka is ahead** |"},
 		{2, 4, "one broker", "| End to end, p99 | 2 ms (1–3) | 4 ms (2–6) | 0.50× |  | Varve is ahead |"},
 		{0, 4, "varve alone", "requests to the bucket | 0 |  |  | at most 0 | met |"},
@@ -76,7 +88,10 @@ func TestBillAtAHundredMegabytesASecond(t *testing.T) {
 	// A month is 244,752 GiB, and 7 days are 56,326.
 	results := invented(20, 4)
 	for name, test := range map[string]struct{ got, want charges }{
-		"Varve":  {results.varveCharges(loads[1]), charges{brokers: 420, postgres: 560, storage: 1319, requests: 303, zones: 7074}},
+		"Varve": {
+			results.varveCharges(loads[1]),
+			charges{brokers: 420, postgres: 560, storage: 1319, requests: 303, zones: 7074},
+		},
 		"Kafka":  {results.kafkaCharges(loads[1], false), charges{brokers: 210, storage: 13518, zones: 13053}},
 		"tiered": {results.kafkaCharges(loads[1], true), charges{brokers: 210, storage: 1778, zones: 13053}},
 	} {
@@ -109,5 +124,25 @@ func TestResultsSurviveSaving(t *testing.T) {
 	got, err := Load(path)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("%v (-saved +loaded):\n%s", err, diff)
+	}
+}
+
+func TestABenchmarkShowsItsMissesAndItsMethod(t *testing.T) {
+	results := Results{"Seek": {Machine: "paper", Command: "go test -bench Seek", Readings: []Reading{
+		{Work: "near", Value: 0.09, Unit: "s", Target: "under 1 s"},
+		{Work: "far", Value: 1250, Unit: "s", Target: "under 1 s", Missed: true},
+		{Work: "count", Value: 3},
+	}}}
+	got := results.Sections()["Seek"]
+	for _, want := range []string{
+		"| near | 0.09 s | under 1 s | met |",
+		"| far | 1,250 s | under 1 s | **missed** |",
+		"| count | 3 |  |  |",
+		"Measured on paper",
+		"go test -bench Seek",
+	} {
+		if !strings.Contains(got, want) {
+			t.Errorf("want %q in\n%s", want, got)
+		}
 	}
 }

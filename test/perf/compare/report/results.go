@@ -1,5 +1,6 @@
-// Package report holds the results of the comparison with Apache Kafka, judges them against
-// Varve's targets, and turns them into the tables and the chart of docs/reference/performance.md.
+// Package report turns the benchmark results in docs/reference/performance.json into the tables and the chart of
+// docs/reference/performance.md, and the README's headline figures. Start with results.go for the file's contents, and
+// targets.go for the lines of the comparison with Apache Kafka.
 package report
 
 import (
@@ -68,11 +69,14 @@ const (
 // Figures is what one run measured.
 type Figures map[Metric]float64
 
-// Row is every run of one kind of work.
+// Row holds what was measured of one kind of work. A row of the comparison has every run of each side. A row of any
+// other benchmark has the command that ran it, and the figures that it printed.
 type Row struct {
-	Date    string                      `json:"date"`
-	Machine string                      `json:"machine"`
-	Sides   map[Side]map[Metric]Samples `json:"sides"`
+	Date     string                      `json:"date,omitempty"`
+	Machine  string                      `json:"machine"`
+	Sides    map[Side]map[Metric]Samples `json:"sides,omitempty"`
+	Command  string                      `json:"command,omitempty"`
+	Readings []Reading                   `json:"readings,omitempty"`
 }
 
 // Add records a run.
@@ -88,7 +92,7 @@ func (r *Row) Add(side Side, figures Figures) {
 	}
 }
 
-// Results is rows by name.
+// Results holds the rows by their names.
 type Results map[string]Row
 
 // Load reads what Save wrote.
@@ -112,7 +116,9 @@ func (r Results) Save(path string) error {
 	if err != nil {
 		return err
 	}
-	text = numberList.ReplaceAllFunc(text, func(list []byte) []byte { return []byte(strings.Join(strings.Fields(string(list)), "")) })
+	text = numberList.ReplaceAllFunc(text, func(list []byte) []byte {
+		return []byte(strings.Join(strings.Fields(string(list)), ""))
+	})
 	return os.WriteFile(path, append(text, '\n'), 0o644)
 }
 
@@ -132,7 +138,7 @@ func (s Samples) median() float64 {
 	return (sorted[len(s)/2] + sorted[(len(s)-1)/2]) / 2
 }
 
-// spread is the median with the lowest and the highest.
+// spread formats the median, with the lowest and the highest value in brackets.
 func (s Samples) spread(unit string) string {
 	if len(s) == 0 {
 		return ""
@@ -144,7 +150,7 @@ func (s Samples) spread(unit string) string {
 	return text
 }
 
-// number keeps about three digits.
+// number formats a value to about three significant digits.
 func number(value float64) string {
 	switch {
 	case math.IsNaN(value) || math.IsInf(value, 0):

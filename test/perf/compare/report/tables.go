@@ -63,6 +63,11 @@ func (r Results) Sections() map[string]string {
 		}
 		parts[s.name] = t.markdown()
 	}
+	for name, row := range r {
+		if len(row.Readings) > 0 {
+			parts[name] = row.benchmark()
+		}
+	}
 	return parts
 }
 
@@ -102,7 +107,7 @@ func rowNames() (names []string) {
 	return names
 }
 
-// costs gives medians, but the highest peak of memory.
+// costs returns what the runs of some rows cost. Each cell is a median, except that peak memory is the highest.
 func (r Results) costs(rows []string) table {
 	t := table{{"Row", "Side", "Runs"}}
 	for _, column := range costColumns {
@@ -142,22 +147,34 @@ func (r Results) memory() string {
 	if where == "" {
 		return "Memory is not measured.\n"
 	}
-	return fmt.Sprintf("The most memory that a Varve broker held in any run was %s MiB, in `%s`. The target is at most %d MiB: %s.\n",
-		number(peak), where, memoryTargetMiB, verdict(peak <= memoryTargetMiB))
+	const format = "The most memory that a Varve broker held in any run was %s MiB, in `%s`. " +
+		"The target is at most %d MiB: %s.\n"
+	return fmt.Sprintf(format, number(peak), where, memoryTargetMiB, verdict(peak <= memoryTargetMiB))
 }
 
+// machines says when and on what the comparison ran. If it ran on several machines, it names the rows of all but the
+// one that has the most.
 func (r Results) machines() string {
-	dates := map[string][]string{}
-	for _, row := range r {
-		dates[row.Machine] = append(dates[row.Machine], row.Date)
+	rows, dates := map[string][]string{}, map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(r)) {
+		if row := r[name]; len(row.Sides) > 0 {
+			rows[row.Machine] = append(rows[row.Machine], "`"+name+"`")
+			dates[row.Machine] = append(dates[row.Machine], row.Date)
+		}
 	}
-	if len(dates) == 0 {
+	if len(rows) == 0 {
 		return "Nothing is measured.\n"
 	}
+	machines := slices.Sorted(maps.Keys(rows))
+	slices.SortStableFunc(machines, func(a, b string) int { return len(rows[b]) - len(rows[a]) })
 	var text strings.Builder
-	for _, machine := range slices.Sorted(maps.Keys(dates)) {
+	for i, machine := range machines {
+		subject := "Measured"
+		if i > 0 {
+			subject = "The exceptions are " + strings.Join(rows[machine], ", ") + ", measured"
+		}
 		when := slices.Compact([]string{slices.Min(dates[machine]), slices.Max(dates[machine])})
-		fmt.Fprintf(&text, "Measured %s on %s.\n", strings.Join(when, " to "), machine)
+		fmt.Fprintf(&text, "%s %s on %s.\n", subject, strings.Join(when, " to "), machine)
 	}
 	return text.String()
 }

@@ -8,13 +8,13 @@ import (
 
 const memoryTargetMiB = 512
 
-// line is one figure of Varve's, what it is set beside, and its target.
+// line is one line of a table: a figure of Varve's, the figure that it is compared with, and its target.
 type line struct {
 	row, work string
 	side      Side
 	metric    Metric
 	unit      string
-	// beside is empty for a figure that stands alone. It has the same metric, unless besideMetric is set.
+	// beside is the side to compare with, if any. Its figure is the same metric, unless besideMetric is set.
 	beside       Side
 	besideMetric Metric
 	goal         goal
@@ -48,12 +48,14 @@ type section struct {
 	lines        []line
 }
 
+const checkpointedProduce = "Bulk produce, to the end of the last checkpoint"
+
 var sections = []section{
 	{"three brokers", "Kafka", slices.Concat(
 		latencyLines("latency", noWorse),
 		[]line{
 			{"produce", "Bulk produce", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(1.2)},
-			{"produce", "Bulk produce, to the end of the last checkpoint", Varve, CheckpointedRate, "MB/s", Kafka, Rate, timesAtLeast(1.2)},
+			{"produce", checkpointedProduce, Varve, CheckpointedRate, "MB/s", Kafka, Rate, timesAtLeast(1.2)},
 			{"produce", "Bulk produce, delayed bucket", Delayed, Rate, "MB/s", Kafka, "", timesAtLeast(1.2)},
 			{"produce", "Broker CPU for a GB produced", Varve, BrokerCPUPerGB, "s", Kafka, "", upTo(3)},
 			{"consume", "Hot consume", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(1)},
@@ -66,7 +68,11 @@ var sections = []section{
 			{"heavy-latency", "Acknowledgement at 100 MB/s, p99", Delayed, AckP99, "ms", Kafka, "", goal{}},
 		})},
 	{"java", "Kafka", []line{
-		{"java-default", "One producer on default settings, one partition", Delayed, Rate, "MB/s", Kafka, "", goal{atLeast, 10, false}},
+		{
+			"java-default", "One producer on default settings, one partition",
+			Delayed, Rate, "MB/s", Kafka, "",
+			goal{atLeast, 10, false},
+		},
 		{"java-latency", "Acknowledgement, p50", Delayed, AckP50, "ms", Kafka, "", noWorse},
 		{"java-latency", "Acknowledgement, p99", Delayed, AckP99, "ms", Kafka, "", noWorse},
 		{"java-produce", "Bulk produce", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(1.2)},
@@ -74,7 +80,7 @@ var sections = []section{
 	}},
 	{"one broker", "Kafka", append(latencyLines("one-latency", goal{}),
 		line{"one-produce", "Bulk produce", Varve, Rate, "MB/s", Kafka, "", goal{}},
-		line{"one-produce", "Bulk produce, to the end of the last checkpoint", Varve, CheckpointedRate, "MB/s", Kafka, Rate, goal{}},
+		line{"one-produce", checkpointedProduce, Varve, CheckpointedRate, "MB/s", Kafka, Rate, goal{}},
 		line{"one-consume", "Hot consume", Varve, Rate, "MB/s", Kafka, "", goal{}},
 		line{"one-replay", "Cold replay", Varve, Rate, "MB/s", Kafka, "", goal{}},
 	)},
@@ -90,8 +96,11 @@ var sections = []section{
 		scaleLines("data"), scaleLines("partitions"), scaleLines("connections"),
 		[]line{
 			{"soak", "Soak: length", Varve, Minutes, "min", "", "", goal{atLeast, 30, false}},
-			soakLine("memory", MemoryGrowth), soakLine("goroutines", GoroutineGrowth), soakLine("local disk", DiskGrowth),
-			soakLine("the bucket", BucketGrowth), soakLine("Postgres tables", TableGrowth),
+			soakLine("memory", MemoryGrowth),
+			soakLine("goroutines", GoroutineGrowth),
+			soakLine("local disk", DiskGrowth),
+			soakLine("the bucket", BucketGrowth),
+			soakLine("Postgres tables", TableGrowth),
 		})},
 }
 
@@ -142,7 +151,8 @@ func (l line) cells(r Results) []string {
 	if l.goal != (goal{}) {
 		target = l.goal.String()
 	}
-	return []string{"`" + l.row + "`", l.work, own.spread(l.unit), beside.spread(l.unit), ratio, target, l.verdict(own.median(), beside.median())}
+	result := l.verdict(own.median(), beside.median())
+	return []string{"`" + l.row + "`", l.work, own.spread(l.unit), beside.spread(l.unit), ratio, target, result}
 }
 
 func (l line) verdict(own, beside float64) string {
