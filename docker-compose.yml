@@ -29,14 +29,15 @@ services:
     command:
       - serve
       - --listen=0.0.0.0:9092
-      # Each broker is listed on a port of its own. Letter case cannot tell them apart for a client on musl.
+      # Each broker is listed on its own port. With one port, brokers would differ only by the letter case of the
+      # name, and a client on musl finds a name in /etc/hosts only in its exact case.
       - --advertise=localhost:29092-29107
       - --listen=0.0.0.0:19092
       - --advertise=kafka:19092-19107
       - --http=0.0.0.0:9180
-      # The console is published on loopback only.
+      # This is safe because the console's port is published on loopback only.
       - --console-open-records
-    # As variables, these also serve 'docker compose exec broker varve check'.
+    # These are variables, not flags, so that commands such as 'docker compose exec broker varve check' get them too.
     environment:
       VARVE_POSTGRES: postgres://varve:varve@postgres:5432/varve?sslmode=disable
       VARVE_BUCKET: minio://minio:9000/varve?tls=false
@@ -57,7 +58,7 @@ services:
 
   postgres:
     image: postgres:18.6-alpine
-    # Room for the 16 brokers that HAProxy can find.
+    # Enough connections for the 16 brokers that HAProxy can find.
     command: [postgres, -c, max_connections=300]
     environment:
       POSTGRES_USER: varve
@@ -66,13 +67,13 @@ services:
     volumes:
       - postgres:/var/lib/postgresql
     healthcheck:
-      # By TCP: the server that sets up a new volume answers on its socket, and then stops.
+      # Check over TCP. The temporary server that sets up a new volume answers only on its socket, and then stops.
       test: [CMD, pg_isready, -q, -h, 127.0.0.1, -U, varve]
       interval: 2s
       start_period: 1m
     restart: on-failure
 
-  # MinIO's own images now need an account. Silo is a fork of it.
+  # MinIO's own images cannot be pulled without an account, so this runs Silo, a fork of MinIO.
   minio:
     image: &minio pgsty/silo:RELEASE.2026-10-26T00-00-00Z@sha256:7bb2aff6b89efe1cb1303c10fc21d579447434ed06649ac9ec05a5e2dbf30ad7
     command: [server, --address, "0.0.0.0:9000", /data]

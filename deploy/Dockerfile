@@ -17,7 +17,7 @@ FROM alpine:3.23.7
 COPY --from=build /out/varve /usr/local/bin/varve
 COPY --from=build --chown=65532:65532 /out/data /var/cache/varve
 COPY LICENSE /usr/share/licenses/varve/LICENSE
-# A number, because Kubernetes cannot tell that a name is not root.
+# The user is a number, because Kubernetes cannot verify that a user name is not root.
 USER 65532:65532
 ENV VARVE_DATA_DIR=/var/cache/varve
 ENV VARVE_LISTEN=0.0.0.0:9092

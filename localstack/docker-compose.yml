@@ -25,12 +25,13 @@ services:
     command:
       - serve
       - --listen=0.0.0.0:9092
-      # Each broker is listed on a port of its own. Letter case cannot tell them apart for a client on musl.
+      # Each broker is listed on its own port. With one port, brokers would differ only by the letter case of the
+      # name, and a client on musl finds a name in /etc/hosts only in its exact case.
       - --advertise=localhost:29092-29107
       - --listen=0.0.0.0:19092
       - --advertise=kafka:19092-19107
       - --http=0.0.0.0:9180
-      # The console is published on loopback only.
+      # This is safe because the console's port is published on loopback only.
       - --console-open-records
       # Records reach the bucket while you watch.
       - --checkpoint-interval=2s

@@ -2,7 +2,7 @@
 groups:
   - name: varve-availability
     rules:
-      # Discovery drops brokers that are gone, so this looks for jobs that had some.
+      # Service discovery forgets brokers that are gone, so this rule looks for jobs that had brokers earlier.
       - alert: VarveNoBrokerReady
         expr: count by (job) (last_over_time(varve_build_info[1d])) unless on (job) (varve_ready == 1)
         for: 2m
@@ -122,7 +122,7 @@ groups:
 
   - name: varve-clients
     rules:
-      # The peaks are compared, since lag falls at every commit.
+      # Lag falls at every commit, so this rule compares its peaks.
       - alert: VarveConsumerLagGrowing
         expr: |
           max by (job, group, topic) (max_over_time(varve_consumer_lag_offsets[5m])) > 10000

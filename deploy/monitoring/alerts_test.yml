@@ -197,7 +197,7 @@ tests:
           - exp_labels: { severity: warning, job: varve, task: retention }
             exp_annotations: { summary: "The task retention of varve keeps failing." }
 
-  - name: the wait goes on when the census moves
+  - name: the wait goes on when another broker reports the cluster-wide metrics
     interval: 1m
     input_series:
       - { series: 'varve_compaction_backlog_partitions{job="varve", instance="a"}', values: 500x60 stale }

@@ -82,7 +82,7 @@ stopDelaySeconds: 10
 # At least 45 more than stopDelaySeconds.
 terminationGracePeriodSeconds: 60
 
-# The brokers' --disk-budget. The emptyDir gets 4 GiB more, since a takeover may pass the budget.
+# The brokers' --disk-budget. The emptyDir gets 4 GiB more, because a broker that takes over partitions may exceed it.
 # Unless resources name ephemeral-storage, a pod requests that much and 1 GiB for its log.
 diskGiB: 4
 

@@ -40,7 +40,7 @@ the dollar is doubled. A number goes through JSON, since Helm would print a mill
 {{ $url }}{{ if .Values.bucket.caConfigMap }}{{ ternary "&" "?" (contains "?" $url) }}ca=/etc/varve/bucket-ca/ca.crt{{ end }}
 {{- end }}
 
-{{/* The size of the data folder's emptyDir, which leaves room for a takeover to pass the budget. */}}
+{{/* The size of the data folder's emptyDir, with space for a takeover to exceed the disk budget. */}}
 {{- define "varve.dataGiB" -}}
 {{ add (int .Values.diskGiB) 4 }}
 {{- end }}

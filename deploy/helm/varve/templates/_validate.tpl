@@ -1,4 +1,4 @@
-{{/* What values.schema.json cannot say. Each line of the result is a problem. */}}
+{{/* The checks that values.schema.json cannot express. Each line of the result is a problem. */}}
 {{- define "varve.problems" -}}
 {{- $v := .Values -}}
 {{- $url := $v.bucket.url | default "" | trim -}}
