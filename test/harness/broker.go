@@ -28,7 +28,17 @@ func NewBroker(t testing.TB, command string, flags ...string) *Broker {
 		Eventually(t, "the data folder's removal", func() bool { return os.RemoveAll(dataDir) == nil })
 	})
 	b := &Broker{Addr: FreeAddr(t), HTTPAddr: FreeAddr(t), PeerAddr: FreeAddr(t), DataDir: dataDir}
-	args := []string{command, "--listen", b.Addr, "--http", b.HTTPAddr, "--peer-listen", b.PeerAddr, "--data-dir", dataDir}
+	args := []string{
+		command,
+		"--listen",
+		b.Addr,
+		"--http",
+		b.HTTPAddr,
+		"--peer-listen",
+		b.PeerAddr,
+		"--data-dir",
+		dataDir,
+	}
 	b.Process = NewProcess(t, "varve "+command+" at "+b.Addr, Binary(t), append(args, flags...)...)
 	return b
 }

@@ -35,9 +35,9 @@ func (b *Broker) CreateTopic(name string, partitions int32) {
 	}
 }
 
-// Context returns a context that ends after Patience, or with the test.
+// Context returns a context that ends after Timeout, or with the test.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

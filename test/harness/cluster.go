@@ -57,7 +57,12 @@ func StartCluster(t testing.TB, options Options) *Cluster {
 // StartServices starts a cluster that has no broker yet, on an empty database and bucket.
 func StartServices(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, flags: options.Flags, Postgres: pgtest.StartServer(t, options.PostgresSettings), MinIO: StartMinIO(t)}
+	c := &Cluster{
+		t:        t,
+		flags:    options.Flags,
+		Postgres: pgtest.StartServer(t, options.PostgresSettings),
+		MinIO:    StartMinIO(t),
+	}
 	c.PostgresURL = c.Postgres.URL(t)
 	c.queryURL = c.PostgresURL
 	if options.OneAddress {

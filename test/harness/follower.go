@@ -19,6 +19,8 @@ func (b *Broker) Follow(topic string, options ...kgo.Opt) *Follower {
 
 // Records returns all that has arrived, each partition's in order, and does not wait.
 func (f *Follower) Records() []*kgo.Record {
-	f.records = append(f.records, f.client.PollFetches(nil).Records()...) //nolint:staticcheck // nil asks for what is buffered
+	f.records = append(
+		f.records,
+		f.client.PollFetches(nil).Records()...) //nolint:staticcheck // nil asks for what is buffered
 	return f.records
 }

@@ -3,7 +3,6 @@ package harness
 import (
 	"fmt"
 	"net"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,9 +22,16 @@ func NewBalancer(t testing.TB) *Balancer {
 	t.Helper()
 	bind := FreeAddr(t)
 	return &Balancer{
-		Process: NewProcess(t, "haproxy", Program(t, "haproxy"), "-db", "-f", filepath.Join(Checkout(t), "deploy", "haproxy.cfg")),
-		Addr:    "localhost:" + portOf(bind),
-		bind:    bind,
+		Process: NewProcess(
+			t,
+			"haproxy",
+			Program(t, "haproxy"),
+			"-db",
+			"-f",
+			filepath.Join(Checkout(t), "deploy", "haproxy.cfg"),
+		),
+		Addr: "localhost:" + portOf(bind),
+		bind: bind,
 	}
 }
 
@@ -46,13 +52,3 @@ func (b *Balancer) Start(brokers ...*Broker) {
 }
 
 func portOf(addr string) string { return addr[strings.LastIndexByte(addr, ':')+1:] }
-
-// Checkout returns the top folder of this repository.
-func Checkout(t testing.TB) string {
-	t.Helper()
-	module, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		t.Fatalf("find the checkout: %v", err)
-	}
-	return filepath.Dir(strings.TrimSpace(string(module)))
-}

@@ -7,63 +7,22 @@
 package harness
 
 import (
-	"fmt"
-	"hash/crc32"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/varvelog/varve/base/testkit/ports"
 )
 
-// Patience bounds every wait. It is long, because a slow machine must not fail a test.
-const Patience = 90 * time.Second
+// Timeout bounds every wait. It is long, because a slow machine must not fail a test.
+const Timeout = 90 * time.Second
 
 const pollInterval = 20 * time.Millisecond
-
-// Binary returns the path of the varve binary, which any user may run.
-func Binary(t testing.TB) string {
-	t.Helper()
-	path, err := buildOnce()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-var buildOnce = sync.OnceValues(func() (string, error) {
-	if path := os.Getenv("VARVE_TEST_BINARY"); path != "" {
-		return filepath.Abs(path)
-	}
-	module, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		return "", fmt.Errorf("find the checkout: %w", err)
-	}
-	// One folder for each checkout lets go build skip a binary that is up to date.
-	folder := filepath.Join(os.TempDir(), fmt.Sprintf("varve-test-%d-%08x", os.Getuid(), crc32.ChecksumIEEE(module)))
-	if err := os.MkdirAll(folder, 0o755); err != nil {
-		return "", err
-	}
-	lock := flock.New(filepath.Join(folder, "lock"))
-	if err := lock.Lock(); err != nil {
-		return "", err
-	}
-	defer func() { _ = lock.Close() }()
-	path := filepath.Join(folder, "varve")
-	if output, err := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-o", path, "github.com/varvelog/varve/cmd/varve").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build varve: %w\n%s", err, output)
-	}
-	return path, nil
-})
 
 // Program returns the path of a program on PATH, and fails the test if there is none.
 func Program(t testing.TB, name string) string {
@@ -96,12 +55,12 @@ func FreeAddr(t testing.TB) string {
 	return ports.Reserve(t)
 }
 
-// Eventually polls until done reports true, and fails the test after Patience.
+// Eventually polls until done reports true, and fails the test after Timeout.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !done(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Timeout); !done(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s", Patience, what)
+			t.Fatalf("waited %v for %s", Timeout, what)
 		}
 	}
 }

@@ -43,7 +43,10 @@ func (m *MinIO) Requests() map[Kind]int {
 func scrape(t testing.TB, url string) map[string]float64 {
 	t.Helper()
 	// Compressing the answer would be the largest allocation that a small test sees.
-	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
+	client := &http.Client{
+		Timeout:   Timeout,
+		Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true},
+	}
 	response, err := client.Get(url)
 	if err != nil {
 		t.Fatal(err)

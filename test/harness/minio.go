@@ -48,11 +48,20 @@ func StartMinIO(t testing.TB) *MinIO {
 	m := &MinIO{Addr: FreeAddr(t), Dir: t.TempDir()}
 	m.Process = NewProcess(t, "minio", Program(t, "minio"),
 		"server", "--quiet", "--address", m.Addr, "--certs-dir", t.TempDir(), m.Dir)
-	m.Env = append(m.Env, "MINIO_ROOT_USER="+AccessKey, "MINIO_ROOT_PASSWORD="+SecretKey, "MINIO_UPDATE=off", "MINIO_BROWSER=off",
-		"MINIO_PROMETHEUS_AUTH_TYPE=public")
+	m.Env = append(
+		m.Env,
+		"MINIO_ROOT_USER="+AccessKey,
+		"MINIO_ROOT_PASSWORD="+SecretKey,
+		"MINIO_UPDATE=off",
+		"MINIO_BROWSER=off",
+		"MINIO_PROMETHEUS_AUTH_TYPE=public",
+	)
 	m.Start()
 	var err error
-	m.Client, err = minio.New(m.Addr, &minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), Region: region})
+	m.Client, err = minio.New(
+		m.Addr,
+		&minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), Region: region},
+	)
 	if err == nil {
 		err = m.Client.MakeBucket(t.Context(), BucketName, minio.MakeBucketOptions{})
 	}

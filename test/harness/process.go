@@ -34,7 +34,14 @@ type Process struct {
 
 // NewProcess prepares a process and does not start it. All its runs share one log.
 func NewProcess(t testing.TB, name, program string, args ...string) *Process {
-	p := &Process{Args: args, Env: Env(), t: t, name: name, Program: program, logPath: filepath.Join(t.TempDir(), "log")}
+	p := &Process{
+		Args:    args,
+		Env:     Env(),
+		t:       t,
+		name:    name,
+		Program: program,
+		logPath: filepath.Join(t.TempDir(), "log"),
+	}
 	t.Cleanup(func() {
 		if p.cmd == nil {
 			return
@@ -121,8 +128,8 @@ func (p *Process) Wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
-		p.t.Fatalf("%s did not exit within %v", p.name, Patience)
+	case <-time.After(Timeout):
+		p.t.Fatalf("%s did not exit within %v", p.name, Timeout)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }

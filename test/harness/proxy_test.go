@@ -30,7 +30,12 @@ func TestBucketProxyCountsDelaysAndCutsOff(t *testing.T) {
 	if took := time.Since(began); err != nil || took < 2*delay {
 		t.Errorf("a PUT and a GET took %v, with error %v", took, err)
 	}
-	got := [...]int{proxy.Count(Put, "journal/"), proxy.Count(Put, "packs/"), proxy.Count(Get, ""), proxy.Count(Delete, "")}
+	got := [...]int{
+		proxy.Count(Put, "journal/"),
+		proxy.Count(Put, "packs/"),
+		proxy.Count(Get, ""),
+		proxy.Count(Delete, ""),
+	}
 	if want := [...]int{1, 0, 1, 1}; got != want {
 		t.Errorf("counted %v, want %v", got, want)
 	}

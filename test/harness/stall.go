@@ -17,12 +17,12 @@ func Frame(req kmsg.Request) []byte {
 // It gives up on whatever the broker does not take soon, or refuses.
 func (b *Broker) SendBare(data []byte) net.Conn {
 	b.t.Helper()
-	conn, err := net.DialTimeout("tcp", b.Addr, Patience)
+	conn, err := net.DialTimeout("tcp", b.Addr, Timeout)
 	if err != nil {
 		b.t.Fatal(err)
 	}
 	b.t.Cleanup(func() { _ = conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(Patience))
+	_ = conn.SetDeadline(time.Now().Add(Timeout))
 	_, _ = conn.Write(data)
 	return conn
 }
@@ -32,7 +32,10 @@ func (b *Broker) SendBare(data []byte) net.Conn {
 func (b *Broker) Stall(connections int) {
 	b.t.Helper()
 	kinds := []struct{ claimed, sent int }{
-		{0, 0}, {100, 6}, {8 << 10, 4 << 10}, {200 << 10, 20 << 10}, {1 << 20, 20 << 10}, {16 << 20, 20 << 10}, {100 << 20, 20 << 10},
+		{
+			0,
+			0,
+		}, {100, 6}, {8 << 10, 4 << 10}, {200 << 10, 20 << 10}, {1 << 20, 20 << 10}, {16 << 20, 20 << 10}, {100 << 20, 20 << 10},
 	}
 	for i := range connections {
 		kind := kinds[i%len(kinds)]

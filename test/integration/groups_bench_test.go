@@ -14,17 +14,17 @@ import (
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
-// durableWorld has a Postgres that fsyncs, and the default heartbeat intervals.
-func durableWorld(b *testing.B, partitions int, protocol ...kgo.Opt) *world {
+// durableGroupFixture has a Postgres that fsyncs, and the default heartbeat intervals.
+func durableGroupFixture(b *testing.B, partitions int, protocol ...kgo.Opt) *groupFixture {
 	cluster := brokertest.NewCluster(b, withPartitions(partitions))
 	cluster.PostgresURL = pgtest.StartServer(b, nil).URL(b)
-	return newWorld(b, cluster.Start(), protocol...)
+	return newGroupFixture(b, cluster.Start(), protocol...)
 }
 
 // BenchmarkCommits has the members of 100 groups each commit one offset at a time.
 func BenchmarkCommits(b *testing.B) {
 	const groups = 100
-	w := durableWorld(b, groupPartitions)
+	w := durableGroupFixture(b, groupPartitions)
 	var conns [groups]*wire
 	var members [groups]string
 	for i := range conns {
@@ -54,11 +54,15 @@ func BenchmarkSettle(b *testing.B) {
 	const size = 200
 	for _, name := range []string{"eager", "cooperative", "uniform", "range"} {
 		b.Run(name, func(b *testing.B) {
-			w := durableWorld(b, size, protocols[name]...)
+			w := durableGroupFixture(b, size, protocols[name]...)
 			for round := 0; b.Loop(); round++ {
 				members := make([]*member, size)
 				for i := range members {
-					members[i] = w.join(fmt.Sprint("g", round), kgo.HeartbeatInterval(3*time.Second), kgo.FetchMaxWait(5*time.Second))
+					members[i] = w.join(
+						fmt.Sprint("g", round),
+						kgo.HeartbeatInterval(3*time.Second),
+						kgo.FetchMaxWait(5*time.Second),
+					)
 				}
 				w.awaitShares(members, slices.Repeat([]int{1}, size)...)
 				b.StopTimer()

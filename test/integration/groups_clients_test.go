@@ -12,11 +12,13 @@ import (
 
 func TestKafkaGoResumesFromItsCommits(t *testing.T) {
 	w := start(t)
-	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Timeout)
 	defer cancel()
 	var next [groupPartitions]int64
 	for range 2 {
-		reader := kafkago.NewReader(kafkago.ReaderConfig{Brokers: []string{w.Addr}, GroupID: "g", Topic: groupTopic, MaxWait: quickBeat})
+		reader := kafkago.NewReader(
+			kafkago.ReaderConfig{Brokers: []string{w.Addr}, GroupID: "g", Topic: groupTopic, MaxWait: quickBeat},
+		)
 		for range 5 {
 			m, err := reader.ReadMessage(ctx)
 			if err != nil || m.Offset != next[m.Partition] {
@@ -57,7 +59,11 @@ func TestSaramaConsumesAndCommits(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			ended := make(chan error, 1)
 			go func() { ended <- consumers.Consume(ctx, []string{groupTopic}, saramaHandler{}) }()
-			brokertest.Eventually(t, "everything is committed", func() bool { return w.committed("g") == [groupPartitions]int64{5, 5} })
+			brokertest.Eventually(
+				t,
+				"everything is committed",
+				func() bool { return w.committed("g") == [groupPartitions]int64{5, 5} },
+			)
 			cancel()
 			ok(t, <-ended)
 			ok(t, consumers.Close())

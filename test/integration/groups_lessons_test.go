@@ -12,7 +12,7 @@ import (
 )
 
 func TestOneConsumerGetsBothPartitionsInOrder(t *testing.T) {
-	eachProtocol(t, func(_ *testing.T, w *world) {
+	eachProtocol(t, func(_ *testing.T, w *groupFixture) {
 		m := w.join("g")
 		w.awaitShares([]*member{m}, 2)
 		w.produce(200)
@@ -21,7 +21,7 @@ func TestOneConsumerGetsBothPartitionsInOrder(t *testing.T) {
 }
 
 func TestThreeConsumersOnTwoPartitionsLeaveOneIdle(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, w *world) {
+	eachProtocol(t, func(t *testing.T, w *groupFixture) {
 		members := []*member{w.join("g"), w.join("g"), w.join("g")}
 		brokertest.Eventually(t, "all three are in one generation", func() bool {
 			generations := map[int32]int{}
@@ -36,7 +36,7 @@ func TestThreeConsumersOnTwoPartitionsLeaveOneIdle(t *testing.T) {
 }
 
 func TestTwoGroupsEachGetEverything(t *testing.T) {
-	eachProtocol(t, func(_ *testing.T, w *world) {
+	eachProtocol(t, func(_ *testing.T, w *groupFixture) {
 		billing, audit := w.join("billing"), w.join("audit")
 		w.awaitRecords(billing, 0)
 		w.awaitRecords(audit, 0)
@@ -44,7 +44,7 @@ func TestTwoGroupsEachGetEverything(t *testing.T) {
 }
 
 func TestAStoppedConsumersPartitionsMoveToTheRest(t *testing.T) {
-	eachProtocol(t, func(_ *testing.T, w *world) {
+	eachProtocol(t, func(_ *testing.T, w *groupFixture) {
 		first := w.join("g")
 		w.awaitRecords(first, 0)
 		w.commit(first)
@@ -58,7 +58,7 @@ func TestAStoppedConsumersPartitionsMoveToTheRest(t *testing.T) {
 }
 
 func TestAResetReplaysFromAnyOffset(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, w *world) {
+	eachProtocol(t, func(t *testing.T, w *groupFixture) {
 		reset := func(to int64) error {
 			var offsets kadm.Offsets
 			for p := range int32(groupPartitions) {
@@ -71,7 +71,8 @@ func TestAResetReplaysFromAnyOffset(t *testing.T) {
 			m := w.join("g")
 			w.awaitRecords(m, from)
 			w.commit(m)
-			if err := reset(1); !errors.Is(err, kerr.UnknownMemberID) || w.committed("g") != [groupPartitions]int64{5, 5} {
+			if err := reset(1); !errors.Is(err, kerr.UnknownMemberID) ||
+				w.committed("g") != [groupPartitions]int64{5, 5} {
 				t.Fatalf("a reset of a live group gave %v and left %v", err, w.committed("g"))
 			}
 			m.stop()
@@ -102,7 +103,7 @@ func TestTheBrokerMatchesPatterns(t *testing.T) {
 }
 
 func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, w *world) {
+	eachProtocol(t, func(t *testing.T, w *groupFixture) {
 		steady := w.join("g", kgo.InstanceID("steady"))
 		w.awaitShares([]*member{steady}, 2)
 		restarting := w.join("g", kgo.InstanceID("restarting"))

@@ -26,7 +26,7 @@ type wire struct {
 	topicID [16]byte
 }
 
-func (w *world) wire(b *brokertest.Broker, version int16) *wire {
+func (w *groupFixture) wire(b *brokertest.Broker, version int16) *wire {
 	topics, err := w.admin.ListTopics(w.t.Context(), groupTopic)
 	ok(w.t, err)
 	return &wire{Conn: b.Dial(), t: w.t, version: version, topicID: topics[groupTopic].ID}
@@ -61,7 +61,9 @@ func (c *wire) form(group string) string {
 	c.want("join", joined.ErrorCode, nil)
 	synced := ask[*kmsg.SyncGroupResponse](c, &kmsg.SyncGroupRequest{
 		Group: group, Generation: joined.Generation, MemberID: joined.LeaderID, ProtocolType: new("consumer"), Protocol: joined.Protocol,
-		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: joined.Members[0].MemberID, MemberAssignment: []byte("share")}},
+		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{
+			{MemberID: joined.Members[0].MemberID, MemberAssignment: []byte("share")},
+		},
 	})
 	if synced.ErrorCode != 0 || string(synced.MemberAssignment) != "share" {
 		c.t.Fatalf("sync: %+v", synced)
@@ -70,11 +72,21 @@ func (c *wire) form(group string) string {
 }
 
 func (c *wire) heartbeat(group, member string, generation int32) int16 {
-	return ask[*kmsg.HeartbeatResponse](c, &kmsg.HeartbeatRequest{Group: group, MemberID: member, Generation: generation}).ErrorCode
+	return ask[*kmsg.HeartbeatResponse](
+		c,
+		&kmsg.HeartbeatRequest{Group: group, MemberID: member, Generation: generation},
+	).ErrorCode
 }
 
 func (c *wire) leave(group, member string) {
-	left := ask[*kmsg.LeaveGroupResponse](c, &kmsg.LeaveGroupRequest{Group: group, MemberID: member, Members: []kmsg.LeaveGroupRequestMember{{MemberID: member}}})
+	left := ask[*kmsg.LeaveGroupResponse](
+		c,
+		&kmsg.LeaveGroupRequest{
+			Group:    group,
+			MemberID: member,
+			Members:  []kmsg.LeaveGroupRequestMember{{MemberID: member}},
+		},
+	)
 	c.want("leave", left.ErrorCode, nil)
 }
 
@@ -136,7 +148,10 @@ func (c *wire) deleteOffset(group string) int16 {
 }
 
 func (c *wire) coordinator(keyType int8, key string) (node int32, code int16) {
-	resp := ask[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{CoordinatorType: keyType, CoordinatorKey: key, CoordinatorKeys: []string{key}})
+	resp := ask[*kmsg.FindCoordinatorResponse](
+		c,
+		&kmsg.FindCoordinatorRequest{CoordinatorType: keyType, CoordinatorKey: key, CoordinatorKeys: []string{key}},
+	)
 	if c.version < 4 {
 		return resp.NodeID, resp.ErrorCode
 	}
@@ -153,7 +168,9 @@ func TestAGroupsLifeAtEveryVersion(t *testing.T) {
 		member := c.form(group)
 		c.want("heartbeat", c.heartbeat(group, member, 1), nil)
 		c.want("old heartbeat", c.heartbeat(group, member, 0), kerr.IllegalGeneration)
-		if d := c.describe(group); d.State != "Stable" || d.Protocol != "range" || d.Members[0].ClientHost != "/127.0.0.1" || !slices.Equal(c.list(nil, nil), []string{group}) {
+		if d := c.describe(group); d.State != "Stable" || d.Protocol != "range" ||
+			d.Members[0].ClientHost != "/127.0.0.1" ||
+			!slices.Equal(c.list(nil, nil), []string{group}) {
 			t.Fatalf("version %d: %+v", version, d)
 		}
 		if version > 0 {
@@ -176,7 +193,8 @@ func TestAGroupsLifeAtEveryVersion(t *testing.T) {
 		}
 		c.want("deleting the group", c.deleteGroup(group), nil)
 		c.want("deleting it again", c.deleteGroup(group), kerr.GroupIDNotFound)
-		if d := c.describe(group); d.State != "Dead" || (d.ErrorCode != 0) != (version >= 6) || c.fetch(group)[0] != "-1 -1 " {
+		if d := c.describe(group); d.State != "Dead" || (d.ErrorCode != 0) != (version >= 6) ||
+			c.fetch(group)[0] != "-1 -1 " {
 			t.Fatalf("version %d: left %+v", version, d)
 		}
 	}
@@ -210,7 +228,11 @@ func TestOffsetDeleteAndListFilters(t *testing.T) {
 	if got := w.committed("standalone"); got != [groupPartitions]int64{-1, 3} {
 		t.Errorf("offsets = %v", got)
 	}
-	got := [][]string{c.list([]string{" stable"}, nil), c.list([]string{"Empty"}, []string{"Classic"}), c.list(nil, []string{"consumer"})}
+	got := [][]string{
+		c.list([]string{" stable"}, nil),
+		c.list([]string{"Empty"}, []string{"Classic"}),
+		c.list(nil, []string{"consumer"}),
+	}
 	if diff := cmp.Diff([][]string{{"live"}, {"standalone"}, nil}, got); diff != "" {
 		t.Error(diff)
 	}
@@ -224,14 +246,19 @@ func TestConsumerProtocolVersion0(t *testing.T) {
 	})
 	c.want("join", joined.ErrorCode, nil)
 	d := ask[*kmsg.ConsumerGroupDescribeResponse](c, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}).Groups[0]
-	if m := d.Members[0]; m.MemberID != *joined.MemberID || d.State != "Stable" || len(m.Assignment.TopicPartitions[0].Partitions) != groupPartitions {
+	if m := d.Members[0]; m.MemberID != *joined.MemberID || d.State != "Stable" ||
+		len(m.Assignment.TopicPartitions[0].Partitions) != groupPartitions {
 		t.Errorf("joined as %+v, described as %+v", joined, d)
 	}
 	c.version = 8
 	c.want("old commit", c.commit("g", *joined.MemberID, joined.MemberEpoch, 0, ""), kerr.UnsupportedVersion)
 	c.want("DescribeGroups", c.describe("g").ErrorCode, kerr.GroupIDNotFound)
 	c.version = 9
-	c.want("commit from the future", c.commit("g", *joined.MemberID, joined.MemberEpoch+1, 0, ""), kerr.StaleMemberEpoch)
+	c.want(
+		"commit from the future",
+		c.commit("g", *joined.MemberID, joined.MemberEpoch+1, 0, ""),
+		kerr.StaleMemberEpoch,
+	)
 }
 
 func TestAnyBrokerReadsAnyGroup(t *testing.T) {

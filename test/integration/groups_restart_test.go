@@ -17,16 +17,16 @@ import (
 )
 
 func TestLosingTheCoordinatorCausesNoRebalance(t *testing.T) {
-	for event, happen := range map[string]func(*world){
-		"restart": func(w *world) {
+	for event, happen := range map[string]func(*groupFixture){
+		"restart": func(w *groupFixture) {
 			w.Stop()
 			w.Restart()
 		},
-		"crash": func(w *world) {
+		"crash": func(w *groupFixture) {
 			w.Crash()
 			w.Restart()
 		},
-		"move": func(w *world) {
+		"move": func(w *groupFixture) {
 			w.Start()
 			w.Stop()
 			w.Restart() // the clients know only this address
@@ -61,7 +61,7 @@ func patientDial(ctx context.Context, network, address string) (net.Conn, error)
 	}
 }
 
-func survive(t *testing.T, w *world, happen func(*world)) {
+func survive(t *testing.T, w *groupFixture, happen func(*groupFixture)) {
 	w.protocol = slices.Concat(w.protocol, []kgo.Opt{kgo.Dialer(patientDial), kgo.RequestRetries(10_000)})
 	var beats heartbeats
 	first := w.join("g", kgo.WithHooks(&beats))

@@ -45,8 +45,8 @@ func quickHeartbeats(c *broker.Config) {
 	c.Groups.HeartbeatInterval, c.Groups.ReconcileInterval = quickBeat, quickBeat
 }
 
-// world is a broker with one topic. A record's value is its offset.
-type world struct {
+// groupFixture is a broker with one topic. A record's value is its offset.
+type groupFixture struct {
 	*brokertest.Broker
 	t        testing.TB
 	protocol []kgo.Opt
@@ -55,19 +55,23 @@ type world struct {
 	end      int
 }
 
-func newWorld(t testing.TB, b *brokertest.Broker, protocol ...kgo.Opt) *world {
-	w := &world{Broker: b, t: t, protocol: protocol}
-	w.producer = b.Client(kgo.AllowAutoTopicCreation(), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
+func newGroupFixture(t testing.TB, b *brokertest.Broker, protocol ...kgo.Opt) *groupFixture {
+	w := &groupFixture{Broker: b, t: t, protocol: protocol}
+	w.producer = b.Client(
+		kgo.AllowAutoTopicCreation(),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(0),
+	)
 	w.admin = kadm.NewClient(w.producer)
 	w.produce(5)
 	return w
 }
 
-func start(t *testing.T, protocol ...kgo.Opt) *world {
-	return newWorld(t, brokertest.Start(t, withPartitions(groupPartitions), quickHeartbeats), protocol...)
+func start(t *testing.T, protocol ...kgo.Opt) *groupFixture {
+	return newGroupFixture(t, brokertest.Start(t, withPartitions(groupPartitions), quickHeartbeats), protocol...)
 }
 
-func eachProtocol(t *testing.T, test func(*testing.T, *world)) {
+func eachProtocol(t *testing.T, test func(*testing.T, *groupFixture)) {
 	for name, protocol := range protocols {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -77,7 +81,7 @@ func eachProtocol(t *testing.T, test func(*testing.T, *world)) {
 }
 
 // produce adds n records to each partition.
-func (w *world) produce(n int) {
+func (w *groupFixture) produce(n int) {
 	w.t.Helper()
 	var records []*kgo.Record
 	for ; n > 0; n, w.end = n-1, w.end+1 {
@@ -99,7 +103,7 @@ type member struct {
 	seen    [groupPartitions][]string
 }
 
-func (w *world) join(group string, options ...kgo.Opt) *member {
+func (w *groupFixture) join(group string, options ...kgo.Opt) *member {
 	m := &member{owned: map[int32]bool{}}
 	track := func(owned bool) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, _ *kgo.Client, changed map[string][]int32) {
@@ -113,8 +117,12 @@ func (w *world) join(group string, options ...kgo.Opt) *member {
 		}
 	}
 	m.client = w.Client(slices.Concat([]kgo.Opt{
-		kgo.ConsumerGroup(group), kgo.ConsumeTopics(groupTopic), kgo.HeartbeatInterval(quickBeat), kgo.DisableAutoCommit(),
-		kgo.OnPartitionsAssigned(track(true)), kgo.OnPartitionsRevoked(track(false)), kgo.OnPartitionsLost(track(false)),
+		kgo.ConsumerGroup(
+			group,
+		), kgo.ConsumeTopics(groupTopic), kgo.HeartbeatInterval(quickBeat), kgo.DisableAutoCommit(),
+		kgo.OnPartitionsAssigned(
+			track(true),
+		), kgo.OnPartitionsRevoked(track(false)), kgo.OnPartitionsLost(track(false)),
 	}, w.protocol, options)...)
 	ctx, cancel := context.WithCancel(context.Background())
 	var polling sync.WaitGroup
@@ -137,13 +145,13 @@ func (w *world) join(group string, options ...kgo.Opt) *member {
 	return m
 }
 
-func (w *world) commit(m *member) {
+func (w *groupFixture) commit(m *member) {
 	w.t.Helper()
 	ok(w.t, m.client.CommitUncommittedOffsets(w.t.Context()))
 }
 
 // awaitShares waits until the members own that many distinct partitions each, in any order.
-func (w *world) awaitShares(members []*member, want ...int) {
+func (w *groupFixture) awaitShares(members []*member, want ...int) {
 	w.t.Helper()
 	brokertest.Eventually(w.t, fmt.Sprint("the shares are ", want), func() bool {
 		var sizes []int
@@ -160,7 +168,7 @@ func (w *world) awaitShares(members []*member, want ...int) {
 }
 
 // awaitRecords requires that the member sees each partition from that offset to the end, in order and once.
-func (w *world) awaitRecords(m *member, from int) {
+func (w *groupFixture) awaitRecords(m *member, from int) {
 	w.t.Helper()
 	var want []string
 	for offset := from; offset < w.end; offset++ {
@@ -181,7 +189,7 @@ func (w *world) awaitRecords(m *member, from int) {
 }
 
 // committed returns the group's offset in each partition, or -1.
-func (w *world) committed(group string) [groupPartitions]int64 {
+func (w *groupFixture) committed(group string) [groupPartitions]int64 {
 	w.t.Helper()
 	fetched, err := w.admin.FetchOffsets(w.t.Context(), group)
 	ok(w.t, err)

@@ -87,7 +87,8 @@ func TestBadFrameClosesOnlyItsConnection(t *testing.T) {
 
 	conn := b.Dial()
 	conn.Send(&surplus{metadataRequest(12, false)})
-	if resp, err := conn.Receive(metadataRequest(12, false)); err != nil || len(resp.(*kmsg.MetadataResponse).Topics) != 1 {
+	if resp, err := conn.Receive(metadataRequest(12, false)); err != nil ||
+		len(resp.(*kmsg.MetadataResponse).Topics) != 1 {
 		t.Errorf("a request with bytes after its end gave %v, %v", resp, err)
 	}
 }
@@ -129,7 +130,8 @@ func TestMetadata(t *testing.T) {
 		self, p := all.Brokers[0], all.Topics[0].Partitions[0]
 		if len(all.Topics) != 1 || fmt.Sprintf("%s:%d", self.Host, self.Port) != b.Addr || p.Leader != self.NodeID ||
 			!slices.Contains(p.ISR, p.Leader) || !slices.Contains(p.Replicas, p.Leader) ||
-			version >= 1 && all.ControllerID != self.NodeID || version >= 2 && all.ClusterID == nil || version >= 10 && all.Topics[0].TopicID != tp.id {
+			version >= 1 &&
+				all.ControllerID != self.NodeID || version >= 2 && all.ClusterID == nil || version >= 10 && all.Topics[0].TopicID != tp.id {
 			t.Fatalf("version %d: %+v", version, all)
 		}
 		none := ask(&kmsg.MetadataRequest{Version: version, Topics: []kmsg.MetadataRequestTopic{}})
@@ -137,8 +139,18 @@ func TestMetadata(t *testing.T) {
 			t.Errorf("version %d gave %d topics for an empty list", version, len(none.Topics))
 		}
 	}
-	expectCode(t, "no leave to create", ask(metadataRequest(4, false, "new")).Topics[0].ErrorCode, kerr.UnknownTopicOrPartition)
-	expectCode(t, "an illegal name", ask(metadataRequest(4, true, "a/b\x00")).Topics[0].ErrorCode, kerr.InvalidTopicException)
+	expectCode(
+		t,
+		"no leave to create",
+		ask(metadataRequest(4, false, "new")).Topics[0].ErrorCode,
+		kerr.UnknownTopicOrPartition,
+	)
+	expectCode(
+		t,
+		"an illegal name",
+		ask(metadataRequest(4, true, "a/b\x00")).Topics[0].ErrorCode,
+		kerr.InvalidTopicException,
+	)
 	for _, req := range []*kmsg.MetadataRequest{metadataRequest(3, false, "by-an-old-client"), metadataRequest(12, true, "on-request")} {
 		if created := ask(req).Topics[0]; created.ErrorCode != 0 || created.Partitions[0].Leader < 0 {
 			t.Errorf("version %d: %+v", req.Version, created)
@@ -190,7 +202,8 @@ func TestBrokerWithItsOwnAddressNamesTheLeader(t *testing.T) {
 	resp := brokertest.Do[*kmsg.ProduceResponse](tp.conn, tp.produceRequest(10, recordtest.Values("a")))
 	answer := resp.Topics[0].Partitions[0]
 	expectCode(t, "produce", answer.ErrorCode, kerr.NotLeaderForPartition)
-	if len(resp.Brokers) != 1 || answer.CurrentLeader.LeaderID != 1 || fmt.Sprintf("%s:%d", resp.Brokers[0].Host, resp.Brokers[0].Port) != leader.Addr {
+	if len(resp.Brokers) != 1 || answer.CurrentLeader.LeaderID != 1 ||
+		fmt.Sprintf("%s:%d", resp.Brokers[0].Host, resp.Brokers[0].Port) != leader.Addr {
 		t.Errorf("the hint is %+v, %+v", answer.CurrentLeader, resp.Brokers)
 	}
 }

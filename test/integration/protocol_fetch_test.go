@@ -29,11 +29,13 @@ func TestFetchAtTheEdgesOfTheLog(t *testing.T) {
 	answers := resp.Topics[0].Partitions
 	for i, want := range []*kerr.Error{nil, nil, kerr.OffsetOutOfRange, kerr.OffsetOutOfRange, kerr.UnknownTopicOrPartition} {
 		expectCode(t, "fetch", answers[i].ErrorCode, want)
-		if answers[i].RecordBatches == nil || want == nil && answers[i].AbortedTransactions != nil || (want != nil) != (answers[i].HighWatermark == -1) {
+		if answers[i].RecordBatches == nil || want == nil && answers[i].AbortedTransactions != nil ||
+			(want != nil) != (answers[i].HighWatermark == -1) {
 			t.Errorf("partition %d: %+v", i, answers[i])
 		}
 	}
-	if got := valuesOf(t, answers[0].RecordBatches); len(got) != 3 || len(answers[1].RecordBatches) != 0 || resp.SessionID != 0 {
+	if got := valuesOf(t, answers[0].RecordBatches); len(got) != 3 || len(answers[1].RecordBatches) != 0 ||
+		resp.SessionID != 0 {
 		t.Errorf("a fetch from inside a batch gave %q, in session %d", got, resp.SessionID)
 	}
 
@@ -128,7 +130,9 @@ func TestLongPoll(t *testing.T) {
 	for range 3 {
 		producer.store(batch)
 	}
-	if got := valuesOf(t, receive[*kmsg.FetchResponse](consumer, poll).Topics[0].Partitions[0].RecordBatches); len(got) != 3 {
+	if got := valuesOf(t, receive[*kmsg.FetchResponse](consumer, poll).Topics[0].Partitions[0].RecordBatches); len(
+		got,
+	) != 3 {
 		t.Errorf("a poll for three batches gave %q", got)
 	}
 	receive[*kmsg.ApiVersionsResponse](consumer, behind)
@@ -156,7 +160,8 @@ func TestFailedReadIsRetriableAndSparesOtherPartitions(t *testing.T) {
 
 	b.Bucket.Before(func(context.Context, buckettest.Call) error { return errors.New("the bucket is down") })
 	answers := tp.fetch(tp.fetchRequest(usualFetch, 0, 1))
-	if code := answers[0].ErrorCode; code != 0 && code != kerr.NotLeaderForPartition.Code || len(answers[0].RecordBatches) > 0 {
+	if code := answers[0].ErrorCode; code != 0 && code != kerr.NotLeaderForPartition.Code ||
+		len(answers[0].RecordBatches) > 0 {
 		t.Errorf("the partition in the bucket gave %+v", answers[0])
 	}
 	if got := valuesOf(t, answers[1].RecordBatches); !slices.Equal(got, []string{"on disk"}) {
@@ -173,14 +178,21 @@ func TestListOffsets(t *testing.T) {
 	b := brokertest.Start(t)
 	tp := createTopic(t, b, "times", 1)
 	for _, times := range [][2]int64{{10, 30}, {20, 50}, {50, 40}} {
-		tp.store(recordtest.Build(recordtest.Spec{Codec: record.Gzip}, recordtest.Item{Timestamp: times[0]}, recordtest.Item{Timestamp: times[1]}))
+		tp.store(
+			recordtest.Build(
+				recordtest.Spec{Codec: record.Gzip},
+				recordtest.Item{Timestamp: times[0]},
+				recordtest.Item{Timestamp: times[1]},
+			),
+		)
 	}
 	check := func(where string) {
 		for asked, want := range map[int64][2]int64{
 			-1: {6, -1}, -2: {0, -1}, -3: {3, 50}, -4: {0, -1}, -5: {-1, -1}, 0: {0, 10}, 20: {1, 30}, 31: {3, 50}, 51: {-1, -1},
 		} {
 			for version := map[int64]int16{-3: 6, -4: 7, -5: 8}[asked] + 1; version <= 11; version++ {
-				if got := tp.offsetAt(version, 0, asked); got.ErrorCode != 0 || [2]int64{got.Offset, got.Timestamp} != want {
+				if got := tp.offsetAt(version, 0, asked); got.ErrorCode != 0 ||
+					[2]int64{got.Offset, got.Timestamp} != want {
 					t.Fatalf("%s, version %d, time %d: %+v, want %v", where, version, asked, got, want)
 				}
 			}
@@ -237,10 +249,25 @@ func TestRaceDeposedLeaderAnswersFromMemory(t *testing.T) {
 	b.Exec(`UPDATE sessions SET fenced = true`)
 	deposed.on(b.Start()).served(1).store(recordtest.Values("b", "c"))
 
-	expectCode(t, "a fetch past its end", deposed.fetch(deposed.fetchRequest(usualFetch, 3))[0].ErrorCode, kerr.NotLeaderForPartition)
+	expectCode(
+		t,
+		"a fetch past its end",
+		deposed.fetch(deposed.fetchRequest(usualFetch, 3))[0].ErrorCode,
+		kerr.NotLeaderForPartition,
+	)
 	expectCode(t, "the latest offset", deposed.offsetAt(7, 0, -1).ErrorCode, kerr.NotLeaderForPartition)
 	expectCode(t, "the end of its epoch", deposed.endOfEpoch(4, -1, 0).ErrorCode, kerr.NotLeaderForPartition)
 	deposed.name = "made elsewhere"
-	expectCode(t, "a topic that it has not seen", deposed.fetch(deposed.fetchRequest(usualFetch, 0))[0].ErrorCode, kerr.NotLeaderForPartition)
-	expectCode(t, "ApiVersions", brokertest.Do[*kmsg.ApiVersionsResponse](deposed.conn, &kmsg.ApiVersionsRequest{}).ErrorCode, nil)
+	expectCode(
+		t,
+		"a topic that it has not seen",
+		deposed.fetch(deposed.fetchRequest(usualFetch, 0))[0].ErrorCode,
+		kerr.NotLeaderForPartition,
+	)
+	expectCode(
+		t,
+		"ApiVersions",
+		brokertest.Do[*kmsg.ApiVersionsResponse](deposed.conn, &kmsg.ApiVersionsRequest{}).ErrorCode,
+		nil,
+	)
 }

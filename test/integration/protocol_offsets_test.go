@@ -23,11 +23,14 @@ func TestEachGroupOfAnOffsetFetchGetsItsOwnAnswer(t *testing.T) {
 		offsets.AddOffset("read", 0, offset, -1)
 		must.Succeed(t, admin.CommitAllOffsets(t.Context(), group, offsets))
 	}
-	groups := brokertest.Do[*kmsg.OffsetFetchResponse](tp.conn, &kmsg.OffsetFetchRequest{Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{
-		{Group: strings.Repeat("g", 2000)},
-		{Group: "all"},
-		{Group: "named", Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "read", Partitions: []int32{0}}}},
-	}}).Groups
+	groups := brokertest.Do[*kmsg.OffsetFetchResponse](
+		tp.conn,
+		&kmsg.OffsetFetchRequest{Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{
+			{Group: strings.Repeat("g", 2000)},
+			{Group: "all"},
+			{Group: "named", Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "read", Partitions: []int32{0}}}},
+		}},
+	).Groups
 	if len(groups) != 3 {
 		t.Fatalf("the answer has %d groups", len(groups))
 	}

@@ -53,7 +53,13 @@ func TestEveryVersionAndCodecKeepsTheBytes(t *testing.T) {
 			case !bytes.Equal(answer.RecordBatches, log):
 				t.Fatalf("%s: the records differ from those sent (error %d)", what, answer.ErrorCode)
 			case answer.HighWatermark != end || answer.LastStableOffset != end || answer.PreferredReadReplica != -1:
-				t.Fatalf("%s: the watermarks are %d and %d, want %d", what, answer.HighWatermark, answer.LastStableOffset, end)
+				t.Fatalf(
+					"%s: the watermarks are %d and %d, want %d",
+					what,
+					answer.HighWatermark,
+					answer.LastStableOffset,
+					end,
+				)
 			}
 		}
 	}
@@ -183,7 +189,10 @@ func TestIdempotenceOutlastsRestarts(t *testing.T) {
 	b := brokertest.Start(t)
 	tp := createTopic(t, b, "once", 1)
 	newID := func() int64 {
-		resp := brokertest.Do[*kmsg.InitProducerIDResponse](tp.conn, &kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1})
+		resp := brokertest.Do[*kmsg.InitProducerIDResponse](
+			tp.conn,
+			&kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1},
+		)
 		if resp.ErrorCode != 0 || resp.ProducerEpoch != 0 {
 			t.Fatalf("InitProducerId: %+v", resp)
 		}
@@ -218,5 +227,10 @@ func TestIdempotenceOutlastsRestarts(t *testing.T) {
 	tp.expect(append(values, "bumped")...)
 
 	empty := &kmsg.InitProducerIDRequest{Version: 1, TransactionalID: new(""), TransactionTimeoutMillis: 1000}
-	expectCode(t, "an empty transactional id", brokertest.Do[*kmsg.InitProducerIDResponse](tp.conn, empty).ErrorCode, kerr.InvalidRequest)
+	expectCode(
+		t,
+		"an empty transactional id",
+		brokertest.Do[*kmsg.InitProducerIDResponse](tp.conn, empty).ErrorCode,
+		kerr.InvalidRequest,
+	)
 }

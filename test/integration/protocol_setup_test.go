@@ -52,7 +52,11 @@ func (tp topic) on(b *brokertest.Broker) topic {
 func (tp topic) served(partitions int32) topic {
 	tp.t.Helper()
 	for index := range partitions {
-		brokertest.Eventually(tp.t, "the partition is served", func() bool { return tp.offsetAt(7, index, -1).ErrorCode == 0 })
+		brokertest.Eventually(
+			tp.t,
+			"the partition is served",
+			func() bool { return tp.offsetAt(7, index, -1).ErrorCode == 0 },
+		)
 	}
 	return tp
 }
@@ -68,9 +72,17 @@ func expectCode(t *testing.T, what string, got int16, want *kerr.Error) {
 func (tp topic) produceRequest(version int16, batches ...[]byte) *kmsg.ProduceRequest {
 	sent := kmsg.ProduceRequestTopic{Topic: tp.name, TopicID: tp.id}
 	for i, batch := range batches {
-		sent.Partitions = append(sent.Partitions, kmsg.ProduceRequestTopicPartition{Partition: int32(i), Records: batch})
+		sent.Partitions = append(
+			sent.Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: int32(i), Records: batch},
+		)
 	}
-	return &kmsg.ProduceRequest{Version: version, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{sent}}
+	return &kmsg.ProduceRequest{
+		Version:       version,
+		Acks:          -1,
+		TimeoutMillis: 30_000,
+		Topics:        []kmsg.ProduceRequestTopic{sent},
+	}
 }
 
 func (tp topic) produce(req *kmsg.ProduceRequest) []kmsg.ProduceResponseTopicPartition {
@@ -104,7 +116,7 @@ func (tp topic) fetchRequest(version int16, offsets ...int64) *kmsg.FetchRequest
 // longPoll waits for longer than any test does.
 func (tp topic) longPoll(minBytes int32, offsets ...int64) *kmsg.FetchRequest {
 	req := tp.fetchRequest(usualFetch, offsets...)
-	req.MinBytes, req.MaxWaitMillis = minBytes, int32(10*brokertest.Patience.Milliseconds())
+	req.MinBytes, req.MaxWaitMillis = minBytes, int32(10*brokertest.Timeout.Milliseconds())
 	return req
 }
 
@@ -171,7 +183,11 @@ func (tp topic) endOfEpoch(version int16, current, epoch int32) kmsg.OffsetForLe
 	asked := kmsg.OffsetForLeaderEpochRequestTopic{
 		Topic: tp.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: current, LeaderEpoch: epoch}},
 	}
-	req := &kmsg.OffsetForLeaderEpochRequest{Version: version, ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{asked}}
+	req := &kmsg.OffsetForLeaderEpochRequest{
+		Version:   version,
+		ReplicaID: -1,
+		Topics:    []kmsg.OffsetForLeaderEpochRequestTopic{asked},
+	}
 	return brokertest.Do[*kmsg.OffsetForLeaderEpochResponse](tp.conn, req).Topics[0].Partitions[0]
 }
 

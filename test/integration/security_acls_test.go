@@ -22,7 +22,11 @@ func onTopic(op access.Operation, user, topic string) acl {
 func TestForwardedRequestsKeepTheirPrincipalAndHost(t *testing.T) {
 	t.Parallel()
 	ca := certtest.NewAuthority(t)
-	cluster := brokertest.NewCluster(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")), func(c *broker.Config) { c.Advertise = []string{"localhost:9092"} })
+	cluster := brokertest.NewCluster(
+		t,
+		brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")),
+		func(c *broker.Config) { c.Advertise = []string{"localhost:9092"} },
+	)
 	var leaderLog brokertest.Log
 	first, second := cluster.Start(leaderLog.Collect), cluster.Start()
 	admin := first.Dial().Encrypt(ca.Trust()).Login(brokertest.Admin)
@@ -41,7 +45,15 @@ func TestForwardedRequestsKeepTheirPrincipalAndHost(t *testing.T) {
 	}
 	refusal := kerr.TopicAuthorizationFailed.Code
 	brokertest.Eventually(t, "both leaders refuse", bothAnswer(refusal, refusal))
-	awaitLine(t, &leaderLog, "a request was denied", "principal=User:ada", "client=127.0.0.1", "api=ListOffsets", "resource=TOPIC:orders")
+	awaitLine(
+		t,
+		&leaderLog,
+		"a request was denied",
+		"principal=User:ada",
+		"client=127.0.0.1",
+		"api=ListOffsets",
+		"resource=TOPIC:orders",
+	)
 
 	allow := onTopic(access.Read, "ada", "orders")
 	allow.Host = "127.0.0.1"
@@ -58,8 +70,21 @@ func TestATopicIsCreatedOnDemandOnlyByWhoMayCreateIt(t *testing.T) {
 	b := brokertest.Start(t, withSASL)
 	admin := b.Dial().Login(brokertest.Admin)
 	createUsers(t, admin, "ada")
-	grant(t, admin, onTopic(access.Write, "ada", "described"), onTopic(access.Create, "ada", "creatable"), onTopic(access.All, "ada", "both"))
-	req := &kmsg.MetadataRequest{Version: 3, Topics: []kmsg.MetadataRequestTopic{{Topic: new("described")}, {Topic: new("creatable")}, {Topic: new("both")}}}
+	grant(
+		t,
+		admin,
+		onTopic(access.Write, "ada", "described"),
+		onTopic(access.Create, "ada", "creatable"),
+		onTopic(access.All, "ada", "both"),
+	)
+	req := &kmsg.MetadataRequest{
+		Version: 3,
+		Topics: []kmsg.MetadataRequestTopic{
+			{Topic: new("described")},
+			{Topic: new("creatable")},
+			{Topic: new("both")},
+		},
+	}
 	codes := codesIn(do(b.Dial().Login("ada"), req))
 	if topics := b.Int(`SELECT count(*) FROM topics`); topics != 1 || !slices.Equal(codes, []int16{29, 29}) {
 		t.Errorf("%d topics were created, with the errors %v", topics, codes)
@@ -72,7 +97,10 @@ func TestIdempotenceNeedsWriteOnAnyTopicAndTransactionsTheirID(t *testing.T) {
 	admin := b.Dial().Login(brokertest.Admin)
 	createUsers(t, admin, "ada")
 	ada := b.Dial().Login("ada")
-	if codes := codesIn(do(ada, kmsg.NewPtrInitProducerIDRequest())); !slices.Equal(codes, []int16{kerr.ClusterAuthorizationFailed.Code}) {
+	if codes := codesIn(do(ada, kmsg.NewPtrInitProducerIDRequest())); !slices.Equal(
+		codes,
+		[]int16{kerr.ClusterAuthorizationFailed.Code},
+	) {
 		t.Errorf("with no rights, the errors are %v", codes)
 	}
 	grant(t, admin, onTopic(access.Write, "ada", "orders"))
@@ -89,7 +117,10 @@ func TestACLAPIsSayThatACLsAreOff(t *testing.T) {
 	t.Parallel()
 	conn := brokertest.Start(t).Dial()
 	for _, key := range []kmsg.Key{kmsg.DescribeACLs, kmsg.CreateACLs, kmsg.DeleteACLs} {
-		if codes := codesIn(do(conn, rights.Cases(rights.Names{Group: "g"})[key].Request)); !slices.Equal(codes, []int16{kerr.SecurityDisabled.Code}) {
+		if codes := codesIn(do(conn, rights.Cases(rights.Names{Group: "g"})[key].Request)); !slices.Equal(
+			codes,
+			[]int16{kerr.SecurityDisabled.Code},
+		) {
 			t.Errorf("%s gave the errors %v", key.Name(), codes)
 		}
 	}
@@ -99,11 +130,16 @@ func TestNamesThatPostgresCannotHoldAreRefusedAlone(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, withSASL)
 	admin := b.Dial().Login(brokertest.Admin)
-	acls := []acl{onTopic(access.Read, "a\x00b", "t"), onTopic(access.Read, "ada", "\xff"), onTopic(access.Read, "o'; --\n", "t")}
+	acls := []acl{
+		onTopic(access.Read, "a\x00b", "t"),
+		onTopic(access.Read, "ada", "\xff"),
+		onTopic(access.Read, "o'; --\n", "t"),
+	}
 	users, err := rights.CreateUsers("a\x00b", "\xff", "o'; --\n")
 	must.Succeed(t, err)
 	codes := append(codesIn(do(admin, &kmsg.CreateACLsRequest{Creations: acls})), codesIn(do(admin, users))...)
-	if stored := b.Int(`SELECT count(*) FROM acls JOIN credentials ON principal = 'User:' || user_name`); stored != 1 || !slices.Equal(codes, []int16{42, 42, 93, 93}) {
+	if stored := b.Int(`SELECT count(*) FROM acls JOIN credentials ON principal = 'User:' || user_name`); stored != 1 ||
+		!slices.Equal(codes, []int16{42, 42, 93, 93}) {
 		t.Errorf("%d were stored, with the errors %v", stored, codes)
 	}
 }

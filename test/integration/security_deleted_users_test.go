@@ -22,7 +22,10 @@ func deleteCredential(t *testing.T, admin *brokertest.Conn, user string, mechani
 	t.Helper()
 	req := kmsg.NewPtrAlterUserSCRAMCredentialsRequest()
 	for _, m := range mechanisms {
-		req.Deletions = append(req.Deletions, kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: int8(m)})
+		req.Deletions = append(
+			req.Deletions,
+			kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: int8(m)},
+		)
 	}
 	succeed(t, admin, req)
 }
@@ -52,7 +55,10 @@ func TestADeletedUsersConnectionsEndOnEveryBroker(t *testing.T) {
 	createUsers(t, admin, "ada", "bob")
 	mustCreateTopic(t, admin, "orders", 2)
 	bob, busy := loggedIn(t, second, "bob"), loggedIn(t, first, "ada")
-	waiting := map[string]*brokertest.Conn{"idle": loggedIn(t, first, "ada"), "idle elsewhere": loggedIn(t, second, "ada")}
+	waiting := map[string]*brokertest.Conn{
+		"idle":           loggedIn(t, first, "ada"),
+		"idle elsewhere": loggedIn(t, second, "ada"),
+	}
 	// One of the two fetches is passed on to the other broker.
 	for partition, name := range []string{"in a long poll", "in another long poll"} {
 		conn := loggedIn(t, second, "ada")
@@ -155,7 +161,13 @@ func TestADeletedUsersACLsGoWithIt(t *testing.T) {
 		if !denied(do(b.Dial().Login("ada"), rights.Cases(rights.Names{Topic: "orders"})[kmsg.ListOffsets].Request)) {
 			t.Errorf("%s: the new ada has the old one's right", name)
 		}
-		all := &kmsg.DescribeACLsRequest{Version: 3, ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1}
+		all := &kmsg.DescribeACLsRequest{
+			Version:             3,
+			ResourceType:        1,
+			ResourcePatternType: 1,
+			Operation:           1,
+			PermissionType:      1,
+		}
 		var left []string
 		for _, resource := range succeed(t, admin, all).(*kmsg.DescribeACLsResponse).Resources {
 			for _, a := range resource.ACLs {

@@ -40,7 +40,11 @@ func TestRequestsArePassedOnWhilePeerTLSIsTurnedOn(t *testing.T) {
 	cluster := brokertest.NewCluster(t, oneAddress)
 	plain := cluster.Start()
 	encrypted := cluster.Start(func(c *broker.Config) {
-		c.Security.TLS.Certs, c.Security.TLS.Keys, c.Security.PeerTLS = []string{id.CertFile}, []string{id.KeyFile}, true
+		c.Security.TLS.Certs, c.Security.TLS.Keys, c.Security.PeerTLS = []string{
+			id.CertFile,
+		}, []string{
+			id.KeyFile,
+		}, true
 	})
 	mustCreateTopic(t, encrypted.Dial(), "orders", 2)
 	awaitBothLeaders(t, plain.Dial())

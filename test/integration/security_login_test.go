@@ -27,12 +27,21 @@ import (
 
 func passwordMechanisms(user, password string) []sasl.Mechanism {
 	auth := scram.Auth{User: user, Pass: password}
-	return []sasl.Mechanism{plain.Auth{User: user, Pass: password}.AsMechanism(), auth.AsSha256Mechanism(), auth.AsSha512Mechanism()}
+	return []sasl.Mechanism{
+		plain.Auth{User: user, Pass: password}.AsMechanism(),
+		auth.AsSha256Mechanism(),
+		auth.AsSha512Mechanism(),
+	}
 }
 
 // logIn runs an exchange after a handshake of that version. It returns the
 // broker's last answer, which after version 0 only says whether it closed.
-func logIn(t *testing.T, conn *brokertest.Conn, version int16, mechanism sasl.Mechanism) *kmsg.SASLAuthenticateResponse {
+func logIn(
+	t *testing.T,
+	conn *brokertest.Conn,
+	version int16,
+	mechanism sasl.Mechanism,
+) *kmsg.SASLAuthenticateResponse {
 	t.Helper()
 	succeed(t, conn, &kmsg.SASLHandshakeRequest{Version: version, Mechanism: mechanism.Name()})
 	session, message, err := mechanism.Authenticate(context.Background(), "")
@@ -40,7 +49,10 @@ func logIn(t *testing.T, conn *brokertest.Conn, version int16, mechanism sasl.Me
 	for {
 		resp := &kmsg.SASLAuthenticateResponse{}
 		if version == 1 {
-			resp = brokertest.Do[*kmsg.SASLAuthenticateResponse](conn, &kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message})
+			resp = brokertest.Do[*kmsg.SASLAuthenticateResponse](
+				conn,
+				&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message},
+			)
 		} else if resp.SASLAuthBytes, err = exchangeBare(conn, message); err != nil {
 			resp.ErrorCode = kerr.SaslAuthenticationFailed.Code
 		}
@@ -83,11 +95,26 @@ func TestPasswordsWithBothHandshakes(t *testing.T) {
 			for _, user := range []string{brokertest.Admin, "stranger"} {
 				conn := b.Dial()
 				resp := logIn(t, conn, version, passwordMechanisms(user, "wrong-guess")[i])
-				if resp.ErrorCode != kerr.SaslAuthenticationFailed.Code || !closedAfter(conn, &kmsg.ApiVersionsRequest{}) {
-					t.Errorf("%s after handshake v%d left a guess of %s's password connected: %+v", right.Name(), version, user, resp)
+				if resp.ErrorCode != kerr.SaslAuthenticationFailed.Code ||
+					!closedAfter(conn, &kmsg.ApiVersionsRequest{}) {
+					t.Errorf(
+						"%s after handshake v%d left a guess of %s's password connected: %+v",
+						right.Name(),
+						version,
+						user,
+						resp,
+					)
 				}
 				answers = append(answers, resp.AppendTo(nil))
-				awaitLine(t, &log, "a login failed", "principal=User:"+user, "client=127.0.0.1", right.Name(), "unknown user or wrong password")
+				awaitLine(
+					t,
+					&log,
+					"a login failed",
+					"principal=User:"+user,
+					"client=127.0.0.1",
+					right.Name(),
+					"unknown user or wrong password",
+				)
 			}
 			if !bytes.Equal(answers[0], answers[1]) {
 				t.Errorf("%s tells a wrong password from an unknown user: %q", right.Name(), answers)
@@ -101,9 +128,17 @@ func TestPasswordsWithBothHandshakes(t *testing.T) {
 
 func TestHandshakesOutOfTurn(t *testing.T) {
 	t.Parallel()
-	b := brokertest.Start(t, withSASL, func(c *broker.Config) { c.Security.Mechanisms = []string{"PLAIN", "SCRAM-SHA-256"} })
-	resp := brokertest.Do[*kmsg.SASLHandshakeResponse](b.Dial(), &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "SCRAM-SHA-512"})
-	if resp.ErrorCode != kerr.UnsupportedSaslMechanism.Code || !slices.Equal(resp.SupportedMechanisms, []string{"PLAIN", "SCRAM-SHA-256"}) {
+	b := brokertest.Start(
+		t,
+		withSASL,
+		func(c *broker.Config) { c.Security.Mechanisms = []string{"PLAIN", "SCRAM-SHA-256"} },
+	)
+	resp := brokertest.Do[*kmsg.SASLHandshakeResponse](
+		b.Dial(),
+		&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "SCRAM-SHA-512"},
+	)
+	if resp.ErrorCode != kerr.UnsupportedSaslMechanism.Code ||
+		!slices.Equal(resp.SupportedMechanisms, []string{"PLAIN", "SCRAM-SHA-256"}) {
 		t.Errorf("a mechanism that is not offered gave %+v", resp)
 	}
 	handshake, authenticate := rights.Plain(brokertest.Admin, rights.Password)
@@ -121,7 +156,12 @@ func TestHandshakesOutOfTurn(t *testing.T) {
 func TestALoginRunsOutUnlessRenewed(t *testing.T) {
 	t.Parallel()
 	var log brokertest.Log
-	b := brokertest.Start(t, withSASL, log.Collect, func(c *broker.Config) { c.Security.SessionLifetime = 3 * time.Second })
+	b := brokertest.Start(
+		t,
+		withSASL,
+		log.Collect,
+		func(c *broker.Config) { c.Security.SessionLifetime = 3 * time.Second },
+	)
 	client := b.Client(kgo.SASL(passwordMechanisms(brokertest.Admin, rights.Password)[2]))
 	users, err := rights.CreateUsers("ada")
 	must.Succeed(t, err)
@@ -138,7 +178,8 @@ func TestALoginRunsOutUnlessRenewed(t *testing.T) {
 		return err != nil
 	})
 	awaitLine(t, &log, "the login of User:ada has run out")
-	if resp := renewing.TryLogin("ada", rights.Password); resp.ErrorCode != 0 || resp.SessionLifetimeMillis <= 0 || resp.SessionLifetimeMillis > 3000 {
+	if resp := renewing.TryLogin("ada", rights.Password); resp.ErrorCode != 0 || resp.SessionLifetimeMillis <= 0 ||
+		resp.SessionLifetimeMillis > 3000 {
 		t.Fatalf("the renewal gave %+v", resp)
 	}
 	succeed(t, renewing, &kmsg.ListGroupsRequest{})
@@ -150,7 +191,8 @@ func TestTheAdministratorIsCreatedOnce(t *testing.T) {
 	var log brokertest.Log
 	second := first.Start(log.Collect, func(c *broker.Config) { c.Security.AdminPassword = "another" })
 	second.Dial().Login(brokertest.Admin)
-	if second.Dial().TryLogin(brokertest.Admin, "another").ErrorCode == 0 || !log.Has("the administrator exists with another password") {
+	if second.Dial().TryLogin(brokertest.Admin, "another").ErrorCode == 0 ||
+		!log.Has("the administrator exists with another password") {
 		t.Error("a later flag changed the password, or was ignored in silence")
 	}
 }
@@ -163,9 +205,15 @@ func TestTokens(t *testing.T) {
 		c.Security.OAuth = login.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
 	})
 	try := func(version int16, token string) *kmsg.SASLAuthenticateResponse {
-		return logIn(t, b.Dial(), version, oauth.Auth{Token: token, Extensions: map[string]string{"trace": "on"}}.AsMechanism())
+		return logIn(
+			t,
+			b.Dial(),
+			version,
+			oauth.Auth{Token: token, Extensions: map[string]string{"trace": "on"}}.AsMechanism(),
+		)
 	}
-	if resp := try(1, issuer.Token("ada", nil)); resp.ErrorCode != 0 || resp.SessionLifetimeMillis < (50*time.Minute).Milliseconds() {
+	if resp := try(1, issuer.Token("ada", nil)); resp.ErrorCode != 0 ||
+		resp.SessionLifetimeMillis < (50*time.Minute).Milliseconds() {
 		t.Errorf("a good token gave %+v", resp)
 	}
 	for name, token := range map[string]string{
@@ -183,5 +231,9 @@ func TestTokens(t *testing.T) {
 	}
 	awaitLine(t, &log, "a login failed", "principal=User:ada", "token is expired")
 	issuer.Rotate()
-	brokertest.Eventually(t, "a new key is accepted", func() bool { return try(0, issuer.Token("ada", nil)).ErrorCode == 0 })
+	brokertest.Eventually(
+		t,
+		"a new key is accepted",
+		func() bool { return try(0, issuer.Token("ada", nil)).ErrorCode == 0 },
+	)
 }

@@ -22,7 +22,13 @@ func TestARestoreBringsBackUsersAndACLs(t *testing.T) {
 	mustCreateTopic(t, admin, "open", 1)
 	mustCreateTopic(t, admin, "closed", 1)
 	createUsers(t, admin, "ada", "gone")
-	succeed(t, admin, &kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "gone", Mechanism: 1}}})
+	succeed(
+		t,
+		admin,
+		&kmsg.AlterUserSCRAMCredentialsRequest{
+			Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "gone", Mechanism: 1}},
+		},
+	)
 	deny := onTopic(access.All, "ada", "closed")
 	deny.PermissionType = kmsg.ACLPermissionTypeDeny
 	grant(t, admin, onTopic(access.Read, "ada", access.Wildcard), deny)

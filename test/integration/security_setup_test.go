@@ -39,7 +39,10 @@ func codesIn(value any) (codes []int16) {
 }
 
 func denied(resp kmsg.Response) bool {
-	return slices.ContainsFunc(codesIn(resp), func(code int16) bool { return code == 29 || code == 30 || code == 31 || code == 53 })
+	return slices.ContainsFunc(
+		codesIn(resp),
+		func(code int16) bool { return code == 29 || code == 30 || code == 31 || code == 53 },
+	)
 }
 
 func do(conn *brokertest.Conn, req kmsg.Request) kmsg.Response {
@@ -69,7 +72,10 @@ func grant(t *testing.T, admin *brokertest.Conn, acls ...acl) {
 
 func mustCreateTopic(t *testing.T, admin *brokertest.Conn, name string, partitions int32) [16]byte {
 	t.Helper()
-	req := &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: partitions, ReplicationFactor: 1}}}
+	req := &kmsg.CreateTopicsRequest{
+		Version: 7,
+		Topics:  []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: partitions, ReplicationFactor: 1}},
+	}
 	return succeed(t, admin, req).(*kmsg.CreateTopicsResponse).Topics[0].TopicID
 }
 

@@ -21,15 +21,18 @@ var (
 	unrefused = []kmsg.Key{kmsg.DescribeCluster, kmsg.ListGroups, kmsg.ListTransactions}
 )
 
-func guardedAPIs(b *brokertest.Broker) []kmsg.ApiVersionsResponseApiKey {
+func authorizedAPIs(b *brokertest.Broker) []kmsg.ApiVersionsResponseApiKey {
 	offered := brokertest.Do[*kmsg.ApiVersionsResponse](b.Dial(), kmsg.NewPtrApiVersionsRequest()).ApiKeys
-	return slices.DeleteFunc(offered, func(a kmsg.ApiVersionsResponseApiKey) bool { return slices.Contains(beforeLogin, kmsg.Key(a.ApiKey)) })
+	return slices.DeleteFunc(
+		offered,
+		func(a kmsg.ApiVersionsResponseApiKey) bool { return slices.Contains(beforeLogin, kmsg.Key(a.ApiKey)) },
+	)
 }
 
 func TestEveryAPIIsRefusedBeforeLogin(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, withSASL, new(brokertest.Log).Collect)
-	for _, api := range guardedAPIs(b) {
+	for _, api := range authorizedAPIs(b) {
 		midway := b.Dial()
 		succeed(t, midway, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
 		if req := kmsg.RequestForKey(api.ApiKey); !closedAfter(b.Dial(), req) || !closedAfter(midway, req) {
@@ -48,19 +51,24 @@ func TestEveryAPINeedsEachOfItsRightsAndNoOther(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, withSASL, new(brokertest.Log).Collect)
 	admin := b.Dial().Login(brokertest.Admin)
-	for _, api := range guardedAPIs(b) {
+	for _, api := range authorizedAPIs(b) {
 		key := kmsg.Key(api.ApiKey)
 		if slices.Contains(unrefused, key) {
 			continue
 		}
 		name := key.Name()
-		names := rights.Names{Topic: name, Group: name, TransactionalID: name, TopicID: mustCreateTopic(t, admin, name, 1)}
+		names := rights.Names{
+			Topic:           name,
+			Group:           name,
+			TransactionalID: name,
+			TopicID:         mustCreateTopic(t, admin, name, 1),
+		}
 		commit := rights.Cases(names)[kmsg.OffsetCommit].Request // It makes the group.
 		commit.SetVersion(8)
 		succeed(t, admin, commit)
 		c, ok := rights.Cases(names)[key]
 		if !ok {
-			t.Errorf("%s needs a case in package rights, and a guard", name)
+			t.Errorf("%s needs a case in package rights, and an ACL check", name)
 			continue
 		}
 		// User i lacks right i, and the last lacks none.
@@ -82,7 +90,14 @@ func TestEveryAPINeedsEachOfItsRightsAndNoOther(t *testing.T) {
 				c.Request.SetVersion(version)
 				want := lacking < len(c.Needs) && version >= codeSince[key]
 				if resp := do(conn, c.Request); denied(resp) != want {
-					t.Errorf("%s v%d, without right %d of %v: errors %v", name, version, lacking, c.Needs, codesIn(resp))
+					t.Errorf(
+						"%s v%d, without right %d of %v: errors %v",
+						name,
+						version,
+						lacking,
+						c.Needs,
+						codesIn(resp),
+					)
 				}
 			}
 		}
@@ -91,7 +106,12 @@ func TestEveryAPINeedsEachOfItsRightsAndNoOther(t *testing.T) {
 
 // hide makes a topic that a group has offsets in and consumes, and that a transaction holds.
 func hide(t *testing.T, admin *brokertest.Conn, topic string) rights.Names {
-	names := rights.Names{Topic: topic, Group: "a-group", TransactionalID: "a-transaction", TopicID: mustCreateTopic(t, admin, topic, 1)}
+	names := rights.Names{
+		Topic:           topic,
+		Group:           "a-group",
+		TransactionalID: "a-transaction",
+		TopicID:         mustCreateTopic(t, admin, topic, 1),
+	}
 	cases := rights.Cases(names)
 	cases[kmsg.OffsetCommit].Request.SetVersion(8)
 	succeed(t, admin, cases[kmsg.OffsetCommit].Request)
@@ -122,7 +142,8 @@ func TestNoAPIRevealsAHiddenTopic(t *testing.T) {
 	operator := b.Dial().Login("operator")
 	reveals := func(conn *brokertest.Conn, req kmsg.Request) bool {
 		answer := do(conn, req).AppendTo(nil)
-		return bytes.Contains(answer, []byte(hidden.Topic)) || bytes.Contains(answer, hidden.TopicID[:]) && !bytes.Contains(req.AppendTo(nil), hidden.TopicID[:])
+		return bytes.Contains(answer, []byte(hidden.Topic)) ||
+			bytes.Contains(answer, hidden.TopicID[:]) && !bytes.Contains(req.AppendTo(nil), hidden.TopicID[:])
 	}
 
 	// Each of these shows the topic to one who may see it.
@@ -140,14 +161,17 @@ func TestNoAPIRevealsAHiddenTopic(t *testing.T) {
 		}
 	}
 	if reveals(operator, joinByPattern("own", "member")) ||
-		reveals(operator, &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: hidden.TopicID}}}) {
+		reveals(
+			operator,
+			&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: hidden.TopicID}}},
+		) {
 		t.Error("a subscription by pattern, or a deletion by id, reveals the topic")
 	}
 
 	// An empty request means "all" to many APIs. A request by name must not tell a topic from none.
 	missing := hidden
 	missing.Topic = "absent.topic"
-	for _, api := range guardedAPIs(b) {
+	for _, api := range authorizedAPIs(b) {
 		key := kmsg.Key(api.ApiKey)
 		for version := range api.MaxVersion + 1 {
 			empty := key.Request()
@@ -156,7 +180,8 @@ func TestNoAPIRevealsAHiddenTopic(t *testing.T) {
 			}
 			present, absent := rights.Cases(hidden)[key], rights.Cases(missing)[key]
 			// Whoever may create a topic learns that its name is taken.
-			if key == kmsg.CreateTopics || !slices.ContainsFunc(present.Needs, func(r rights.Right) bool { return r.Resource == access.Topic }) {
+			if key == kmsg.CreateTopics ||
+				!slices.ContainsFunc(present.Needs, func(r rights.Right) bool { return r.Resource == access.Topic }) {
 				continue
 			}
 			present.Request.SetVersion(version)
@@ -178,7 +203,9 @@ func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
 	ada := b.Dial().Login("ada")
 	count := func() int {
 		return len(succeed(t, ada, &kmsg.ListGroupsRequest{}).(*kmsg.ListGroupsResponse).Groups) +
-			len(succeed(t, ada, kmsg.NewPtrListTransactionsRequest()).(*kmsg.ListTransactionsResponse).TransactionStates) +
+			len(
+				succeed(t, ada, kmsg.NewPtrListTransactionsRequest()).(*kmsg.ListTransactionsResponse).TransactionStates,
+			) +
 			len(succeed(t, ada, &kmsg.MetadataRequest{}).(*kmsg.MetadataResponse).Topics)
 	}
 	for want, a := range []acl{
@@ -195,7 +222,11 @@ func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
 	const readAndDescribe = 1<<access.Read | 1<<access.Describe
 	topics := succeed(t, ada, &kmsg.MetadataRequest{Version: 10, IncludeTopicAuthorizedOperations: true, IncludeClusterAuthorizedOperations: true}).(*kmsg.MetadataResponse)
 	groups := succeed(t, ada, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{names.Group}, IncludeAuthorizedOperations: true}).(*kmsg.ConsumerGroupDescribeResponse)
-	got := []int32{topics.AuthorizedOperations, topics.Topics[0].AuthorizedOperations, groups.Groups[0].AuthorizedOperations}
+	got := []int32{
+		topics.AuthorizedOperations,
+		topics.Topics[0].AuthorizedOperations,
+		groups.Groups[0].AuthorizedOperations,
+	}
 	if want := []int32{0, readAndDescribe, readAndDescribe}; !slices.Equal(got, want) {
 		t.Errorf("the authorised operations of the cluster, the topic and the group are %b, want %b", got, want)
 	}

@@ -20,14 +20,17 @@ func TestCertificatesNamePrincipals(t *testing.T) {
 	ca := certtest.NewAuthority(t)
 	for principal, commonNames := range map[string]bool{"User:CN=ada,O=Varve": false, "User:ada": true} {
 		b := brokertest.Start(t, brokertest.Secured("ssl", ca.Issue(t, "broker")), func(c *broker.Config) {
-			c.Security.TLS.ClientCA, c.Security.CommonNames, c.Security.SuperUsers = ca.CertFile, commonNames, []string{principal}
+			c.Security.TLS.ClientCA, c.Security.CommonNames, c.Security.SuperUsers = ca.CertFile, commonNames, []string{
+				principal,
+			}
 		})
 		req := &kmsg.DescribeLogDirsRequest{Version: 4}
 		succeed(t, b.Dial().Encrypt(ca.Trust(ca.Issue(t, "ada"))), req)
 		if !denied(do(b.Dial().Encrypt(ca.Trust(ca.Issue(t, "bob"))), req)) {
 			t.Error("another certificate has the super user's rights")
 		}
-		if !closedAfter(b.Dial().Encrypt(ca.Trust()), req) || !closedAfter(b.Dial().Encrypt(ca.Trust(certtest.NewAuthority(t).Issue(t, "ada"))), req) {
+		if !closedAfter(b.Dial().Encrypt(ca.Trust()), req) ||
+			!closedAfter(b.Dial().Encrypt(ca.Trust(certtest.NewAuthority(t).Issue(t, "ada"))), req) {
 			t.Error("a client with no certificate, or one of another authority, was answered")
 		}
 	}
@@ -38,7 +41,12 @@ func TestCertificatesAreReloaded(t *testing.T) {
 	ca := certtest.NewAuthority(t)
 	old, renewed := ca.Issue(t, "old"), ca.Issue(t, "renewed")
 	var log brokertest.Log
-	b := brokertest.Start(t, brokertest.Secured("SSL", old), log.Collect, func(c *broker.Config) { c.Security.HTTPTLS = true })
+	b := brokertest.Start(
+		t,
+		brokertest.Secured("SSL", old),
+		log.Collect,
+		func(c *broker.Config) { c.Security.HTTPTLS = true },
+	)
 	web := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.Trust(), DisableKeepAlives: true}}
 	served := func() string {
 		resp, err := web.Get("https://" + b.HTTPAddr + "/readyz")
@@ -65,7 +73,15 @@ func TestMixUpsAreLogged(t *testing.T) {
 	t.Parallel()
 	ca := certtest.NewAuthority(t)
 	var log brokertest.Log
-	encrypted, plain := brokertest.Start(t, brokertest.Secured("SSL", ca.Issue(t, "broker")), log.Collect), brokertest.Start(t, withSASL, log.Collect)
+	encrypted, plain := brokertest.Start(
+		t,
+		brokertest.Secured("SSL", ca.Issue(t, "broker")),
+		log.Collect,
+	), brokertest.Start(
+		t,
+		withSASL,
+		log.Collect,
+	)
 	for says, conn := range map[string]*brokertest.Conn{
 		"the client does not speak TLS, and this listener does": encrypted.Dial(),
 		"the client speaks TLS, and this listener does not":     plain.Dial().Encrypt(ca.Trust()),

@@ -47,9 +47,9 @@ func same[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-// site is a database and a bucket in a folder. Its brokers want logins and ACLs,
+// deployment is a database and a bucket in a folder. Its brokers want logins and ACLs,
 // and create no user of their own.
-type site struct {
+type deployment struct {
 	*brokertest.Cluster
 	t      *testing.T
 	folder string
@@ -60,10 +60,14 @@ const (
 	adminPassword = "the administrator's password"
 )
 
-func newSite(t *testing.T, folder string) *site {
-	return &site{t: t, folder: folder, Cluster: brokertest.NewEmptyCluster(t, func(c *broker.Config) {
+func newDeployment(t *testing.T, folder string) *deployment {
+	return &deployment{t: t, folder: folder, Cluster: brokertest.NewEmptyCluster(t, func(c *broker.Config) {
 		c.Bucket, c.BucketURL = nil, "file://"+folder
-		c.Listen, c.Security.ACLs, c.Security.SuperUsers = []string{"SASL_PLAINTEXT://127.0.0.1:0"}, true, []string{"User:" + adminUser}
+		c.Listen, c.Security.ACLs, c.Security.SuperUsers = []string{
+			"SASL_PLAINTEXT://127.0.0.1:0",
+		}, true, []string{
+			"User:" + adminUser,
+		}
 		// The stored members never call, and their offsets may be of any age.
 		c.Groups.SessionTimeout, c.Groups.OffsetRetention = c.Groups.MaxSessionTimeout, century
 	})}
@@ -80,8 +84,8 @@ func dial(t *testing.T, b *brokertest.Broker) *brokertest.Conn {
 	return conn
 }
 
-// varve runs the binary on the site's database and bucket. An error holds all that it said.
-func (s *site) varve(args ...string) (stdout string, err error) {
+// varve runs the binary on the deployment's database and bucket. An error holds all that it said.
+func (s *deployment) varve(args ...string) (stdout string, err error) {
 	cmd := harness.Command(s.t.Context(), harness.Binary(s.t), args...)
 	cmd.Env = append(harness.Env(), "VARVE_POSTGRES="+s.PostgresURL, "VARVE_BUCKET=file://"+s.folder)
 	var out, remarks strings.Builder
@@ -92,6 +96,6 @@ func (s *site) varve(args ...string) (stdout string, err error) {
 	return out.String(), nil
 }
 
-func (s *site) objects(pattern string) []string {
+func (s *deployment) objects(pattern string) []string {
 	return must(filepath.Glob(filepath.Join(s.folder, pattern)))(s.t)
 }

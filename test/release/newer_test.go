@@ -23,7 +23,7 @@ const (
 	namesFuture = "format version 99, and this Varve reads version"
 )
 
-func firstFixture(t *testing.T) (fixture, *site) {
+func firstFixture(t *testing.T) (fixture, *deployment) {
 	t.Parallel()
 	f := readFixture(t, "v1")
 	return f, f.load(t, time.Minute)
@@ -36,13 +36,13 @@ func refused(t *testing.T, err error, names string) {
 	}
 }
 
-func (s *site) refusesToStart(names string) {
+func (s *deployment) refusesToStart(names string) {
 	s.t.Helper()
 	_, err := s.TryStart()
 	refused(s.t, err, names)
 }
 
-func (s *site) commandsRefuse(names string, lines ...string) {
+func (s *deployment) commandsRefuse(names string, lines ...string) {
 	s.t.Helper()
 	for _, line := range lines {
 		_, err := s.varve(strings.Fields(line)...)
@@ -58,14 +58,17 @@ const (
 )
 
 // raiseVersion rewrites objects that are one or more of: magic, version, body and checksum.
-func (s *site) raiseVersion(pattern string) {
+func (s *deployment) raiseVersion(pattern string) {
 	for _, path := range s.objects(pattern) {
 		object := must(os.ReadFile(path))(s.t)
 		header := object[:6]
 		var raised []byte
 		for _, rest := range bytes.Split(object, header)[1:] {
 			part := slices.Concat(header[:4], []byte{0, future}, rest[:len(rest)-crc32.Size])
-			raised = binary.BigEndian.AppendUint32(append(raised, part...), crc32.Checksum(part, crc32.MakeTable(crc32.Castagnoli)))
+			raised = binary.BigEndian.AppendUint32(
+				append(raised, part...),
+				crc32.Checksum(part, crc32.MakeTable(crc32.Castagnoli)),
+			)
 		}
 		ok(s.t, os.WriteFile(path, raised, 0o644))
 	}
@@ -117,7 +120,7 @@ func TestNewerIndexIsRefused(t *testing.T) {
 // The fixture's segments are of one block, which a broker reads without an index.
 func TestBrokerRefusesASegmentWithANewerIndex(t *testing.T) {
 	t.Parallel()
-	w := &writer{site: newSite(t, t.TempDir())}
+	w := &writer{deployment: newDeployment(t, t.TempDir())}
 	w.start(func(*broker.Config) {})
 	events, large := w.createTopic("events", 1, nil)[0], storedRecord{Value: make([]byte, 700<<10)}
 	w.produce(events, large, large)
@@ -139,14 +142,16 @@ func TestNewerBatchIsRefused(t *testing.T) {
 }
 
 // refusesToServe fetches the start of the topic events.
-func (s *site) refusesToServe(names string) {
+func (s *deployment) refusesToServe(names string) {
 	t := s.t
 	var log brokertest.Log
 	conn := dial(t, s.Start(log.Collect))
 	brokertest.Eventually(t, "the broker names the version", func() bool {
 		answer := brokertest.Do[*kmsg.FetchResponse](conn, &kmsg.FetchRequest{
 			Version: 4, ReplicaID: -1, MaxWaitMillis: 100, MinBytes: 1, MaxBytes: 1 << 20,
-			Topics: []kmsg.FetchRequestTopic{{Topic: "events", Partitions: []kmsg.FetchRequestTopicPartition{{PartitionMaxBytes: 1 << 20}}}},
+			Topics: []kmsg.FetchRequestTopic{
+				{Topic: "events", Partitions: []kmsg.FetchRequestTopicPartition{{PartitionMaxBytes: 1 << 20}}},
+			},
 		})
 		if served := answer.Topics[0].Partitions[0].RecordBatches; len(served) > 0 {
 			t.Fatalf("it served %d bytes", len(served))
@@ -168,7 +173,11 @@ func TestNewerJournalOrProducerStateStopsThePartition(t *testing.T) {
 			rows := s.Int(futureRows)
 			var log brokertest.Log
 			b := s.Start(log.Collect)
-			brokertest.Eventually(t, "the broker names the version", func() bool { return log.Has("partition is stopped", namesFuture) })
+			brokertest.Eventually(
+				t,
+				"the broker names the version",
+				func() bool { return log.Has("partition is stopped", namesFuture) },
+			)
 			answer := brokertest.Do[*kmsg.ListOffsetsResponse](dial(t, b), &kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
 				{Topic: "events", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: 1, Timestamp: -1}}},
 			}}).Topics[0].Partitions[0]
@@ -194,8 +203,17 @@ func TestNewerGroupSnapshotIsNotReadAndCostsNoOffsets(t *testing.T) {
 	for _, g := range f.Groups {
 		same(t, "the offsets of "+g.Name, r.offsets(g.Name), g.Offsets)
 		if g.Type != "" {
-			brokertest.Eventually(t, "the broker names the version", func() bool { return log.Has("group="+g.Name, namesFuture) })
-			same(t, "the members of "+g.Name, len(must(r.admin.DescribeGroups(t.Context(), g.Name))(t)[g.Name].Members), 0)
+			brokertest.Eventually(
+				t,
+				"the broker names the version",
+				func() bool { return log.Has("group="+g.Name, namesFuture) },
+			)
+			same(
+				t,
+				"the members of "+g.Name,
+				len(must(r.admin.DescribeGroups(t.Context(), g.Name))(t)[g.Name].Members),
+				0,
+			)
 		}
 	}
 }

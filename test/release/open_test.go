@@ -38,7 +38,10 @@ func checkStoredCluster(t *testing.T, f fixture) {
 
 func (r reader) checkAppend(p *partition, end int64) {
 	record := &kgo.Record{Topic: p.Topic, Partition: p.Index, Key: []byte("new")}
-	ok(r.t, asAdmin(r.broker, kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(r.t.Context(), record).FirstErr())
+	ok(
+		r.t,
+		asAdmin(r.broker, kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(r.t.Context(), record).FirstErr(),
+	)
 	same(r.t, "the offset of a new record in "+p.String(), record.Offset, end)
 }
 
@@ -65,7 +68,7 @@ func TestBrokerOpensAClusterStoredYearsAgo(t *testing.T) {
 	})
 }
 
-func (s *site) checkDeeply() {
+func (s *deployment) checkDeeply() {
 	var report struct {
 		VerifiedBytes int64 `json:"verified_bytes"`
 		Damage        []any
@@ -106,7 +109,7 @@ func (p printedPair) bytes() (key, value []byte) {
 	return key, value
 }
 
-func (s *site) replay(p *partition, flags ...string) (records []storedRecord) {
+func (s *deployment) replay(p *partition, flags ...string) (records []storedRecord) {
 	for line := range strings.Lines(must(s.varve(append([]string{"replay", p.Topic, "--json", "--partition", strconv.Itoa(int(p.Index))}, flags...)...))(s.t)) {
 		var printed struct {
 			printedPair
@@ -135,7 +138,10 @@ func TestRestoreRebuildsFromAStoredBucket(t *testing.T) {
 		r.checkCatalog()
 		for _, p := range f.Partitions {
 			tiered, end := *p, p.Tiered+r.markers(p)
-			tiered.Records = slices.DeleteFunc(slices.Clone(p.Records), func(r storedRecord) bool { return r.Offset >= p.Tiered })
+			tiered.Records = slices.DeleteFunc(
+				slices.Clone(p.Records),
+				func(r storedRecord) bool { return r.Offset >= p.Tiered },
+			)
 			r.checkLog(&tiered, end, end, aborted, open)
 			r.checkAppend(p, end)
 		}
@@ -145,7 +151,7 @@ func TestRestoreRebuildsFromAStoredBucket(t *testing.T) {
 // This fails if a released migration is edited, where a new one was needed.
 func TestAStoredSchemaMigratesToTodays(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
-		schema := func(s *site) []string {
+		schema := func(s *deployment) []string {
 			must(metadata.Open(t.Context(), s.PostgresURL))(t).Close()
 			return s.lines(`
 SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable, column_default, collation_name)
@@ -154,6 +160,6 @@ UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'
 UNION SELECT conrelid::regclass || ' ' || pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = 'public'::regnamespace
 ORDER BY 1`)
 		}
-		same(t, "the schema", schema(f.load(t, time.Minute)), schema(newSite(t, t.TempDir())))
+		same(t, "the schema", schema(f.load(t, time.Minute)), schema(newDeployment(t, t.TempDir())))
 	})
 }

@@ -21,16 +21,18 @@ import (
 // It stands for the first release during an upgrade, and for a later one that falls back.
 func TestPeerHandshakeOfVersion1(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, t.TempDir())
+	s := newDeployment(t, t.TempDir())
 	b := s.Start()
-	session := s.lines(`SELECT unnest(ARRAY[id::text, peer_address, (SELECT encode(peer_secret, 'hex') FROM cluster)]) FROM sessions`)
+	session := s.lines(
+		`SELECT unnest(ARRAY[id::text, peer_address, (SELECT encode(peer_secret, 'hex') FROM cluster)]) FROM sessions`,
+	)
 	id, address, secret := session[0], session[1], must(hex.DecodeString(session[2]))(t)
 
 	for _, version := range []byte{1, future} {
 		conn := b.Dial()
 		conn.Conn = must(net.Dial("tcp", address))(t)
 		t.Cleanup(func() { _ = conn.Close() })
-		ok(t, conn.SetDeadline(time.Now().Add(brokertest.Patience)))
+		ok(t, conn.SetDeadline(time.Now().Add(brokertest.Timeout)))
 		receive := func(size int) []byte {
 			data := make([]byte, size)
 			must(io.ReadFull(conn, data))(t)
@@ -41,7 +43,11 @@ func TestPeerHandshakeOfVersion1(t *testing.T) {
 		greeting := receive(38)
 		same(t, "the magic", string(greeting[:4]), "VPER")
 
-		hello := fmt.Appendf(nil, `{"to":%q,"listener":0,"host":"192.0.2.1","principal":"User:admin","unknown":true}`, id)
+		hello := fmt.Appendf(
+			nil,
+			`{"to":%q,"listener":0,"host":"192.0.2.1","principal":"User:admin","unknown":true}`,
+			id,
+		)
 		proof := func(role string) []byte {
 			mac := hmac.New(sha256.New, secret)
 			mac.Write(slices.Concat([]byte(role), nonce, greeting[6:], hello))

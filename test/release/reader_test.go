@@ -64,7 +64,7 @@ func (r reader) read(p *partition, isolation kgo.IsolationLevel, end int64) (rec
 	client := asAdmin(r.broker, kgo.FetchIsolationLevel(isolation), kgo.KeepControlRecords(),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{p.Topic: {p.Index: kgo.NewOffset().AtStart()}}))
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(r.t.Context(), brokertest.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), brokertest.Timeout)
 	defer cancel()
 	for next := p.Start; next < end; {
 		fetches := client.PollFetches(ctx)
@@ -75,7 +75,12 @@ func (r reader) read(p *partition, isolation kgo.IsolationLevel, end int64) (rec
 			if next = got.Offset + 1; got.Attrs.IsControl() {
 				continue
 			}
-			record := storedRecord{Offset: got.Offset, Timestamp: got.Timestamp.UnixMilli(), Key: got.Key, Value: got.Value}
+			record := storedRecord{
+				Offset:    got.Offset,
+				Timestamp: got.Timestamp.UnixMilli(),
+				Key:       got.Key,
+				Value:     got.Value,
+			}
 			for _, h := range got.Headers {
 				record.Headers = append(record.Headers, header(h))
 			}
@@ -100,9 +105,14 @@ func (r reader) checkLog(p *partition, end, stable int64, hidden ...string) {
 		return // Its markers bear the day's time, and a search stops at the first.
 	}
 	for _, record := range p.below(end) {
-		same(t, "the offset for a time in "+p.String(), offsetOf(t, p, func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
-			return r.admin.ListOffsetsAfterMilli(ctx, record.Timestamp, topics...)
-		}), record.Offset)
+		same(
+			t,
+			"the offset for a time in "+p.String(),
+			offsetOf(t, p, func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
+				return r.admin.ListOffsetsAfterMilli(ctx, record.Timestamp, topics...)
+			}),
+			record.Offset,
+		)
 	}
 }
 
@@ -179,14 +189,29 @@ func (r reader) checkUsers() {
 	described := must(r.admin.DescribeUserSCRAMs(t.Context()))(t)
 	same(t, "the number of users beside the administrator", len(described)-1, len(r.Users))
 	// Alice may read events. Bob may use every topic, but is denied that one.
-	verdicts := map[string]map[string]error{"alice": {"events": nil, "ledger": kerr.TopicAuthorizationFailed}, "bob": {"events": kerr.TopicAuthorizationFailed, "ledger": nil}}
+	verdicts := map[string]map[string]error{
+		"alice": {"events": nil, "ledger": kerr.TopicAuthorizationFailed},
+		"bob":   {"events": kerr.TopicAuthorizationFailed, "ledger": nil},
+	}
 	for _, u := range r.Users {
 		verifier := described[u.Name].CredInfos[0]
 		same(t, "a user", user{u.Name, u.Password, verifier.Mechanism.String(), verifier.Iterations}, u)
-		same(t, "the answer to a wrong password", r.broker.Dial().TryLogin(u.Name, "wrong").ErrorCode, kerr.SaslAuthenticationFailed.Code)
+		same(
+			t,
+			"the answer to a wrong password",
+			r.broker.Dial().TryLogin(u.Name, "wrong").ErrorCode,
+			kerr.SaslAuthenticationFailed.Code,
+		)
 		client := r.broker.Client(kgo.SASL(u.login()))
 		for topic, want := range verdicts[u.Name] {
-			answer := must((&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(t.Context(), client))(t)
+			answer := must(
+				(&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(
+					t.Context(),
+					client,
+				),
+			)(
+				t,
+			)
 			if got := kerr.ErrorForCode(answer.Topics[0].ErrorCode); !errors.Is(got, want) {
 				t.Errorf("%s asked for %s and got %v, want %v", u.Name, topic, got, want)
 			}
@@ -209,7 +234,10 @@ func (r reader) checkACLs() {
 		}
 	}
 	sorted := func(acls []acl) []acl {
-		return slices.SortedFunc(slices.Values(acls), func(a, b acl) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+		return slices.SortedFunc(
+			slices.Values(acls),
+			func(a, b acl) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) },
+		)
 	}
 	same(r.t, "the ACLs", sorted(acls), sorted(r.ACLs))
 }
@@ -220,7 +248,10 @@ func (r reader) checkMembers() {
 	for _, g := range r.Groups {
 		switch g.Type {
 		case "classic":
-			synced := brokertest.Do[*kmsg.SyncGroupResponse](r.conn, &kmsg.SyncGroupRequest{Version: 2, Group: g.Name, MemberID: g.Member, Generation: g.Epoch})
+			synced := brokertest.Do[*kmsg.SyncGroupResponse](
+				r.conn,
+				&kmsg.SyncGroupRequest{Version: 2, Group: g.Name, MemberID: g.Member, Generation: g.Epoch},
+			)
 			accepted(t, synced.ErrorCode)
 			same(t, "the assignment in "+g.Name, synced.MemberAssignment, g.Assignment)
 		case "consumer":
@@ -228,9 +259,22 @@ func (r reader) checkMembers() {
 			if described.State != "Stable" || len(described.Members) != 1 {
 				t.Fatalf("%s is %+v", g.Name, described)
 			}
-			same(t, "the assignment in "+g.Name, described.Members[0].Assignment, kadm.TopicsSet{"events": {0: {}, 1: {}}})
-			beat := brokertest.Do[*kmsg.ConsumerGroupHeartbeatResponse](r.conn,
-				&kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: g.Name, MemberID: g.Member, MemberEpoch: g.Epoch, RebalanceTimeoutMillis: -1})
+			same(
+				t,
+				"the assignment in "+g.Name,
+				described.Members[0].Assignment,
+				kadm.TopicsSet{"events": {0: {}, 1: {}}},
+			)
+			beat := brokertest.Do[*kmsg.ConsumerGroupHeartbeatResponse](
+				r.conn,
+				&kmsg.ConsumerGroupHeartbeatRequest{
+					Version:                1,
+					Group:                  g.Name,
+					MemberID:               g.Member,
+					MemberEpoch:            g.Epoch,
+					RebalanceTimeoutMillis: -1,
+				},
+			)
 			accepted(t, beat.ErrorCode)
 			same(t, "the epoch in "+g.Name, beat.MemberEpoch, g.Epoch)
 		}

@@ -51,12 +51,23 @@ func (w *writer) produce(p *partition, records ...storedRecord) {
 }
 
 func (w *writer) produceIn(codec kgo.CompressionCodec, p *partition, records ...storedRecord) {
-	client := asAdmin(w.broker, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(codec), kgo.ManualFlushing())
+	client := asAdmin(
+		w.broker,
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(codec),
+		kgo.ManualFlushing(),
+	)
 	defer client.Close()
 	promise := kgo.AbortingFirstErrPromise(client)
 	for _, r := range records {
 		r = w.note(p, r)
-		sent := &kgo.Record{Topic: p.Topic, Partition: p.Index, Key: r.Key, Value: r.Value, Timestamp: time.UnixMilli(r.Timestamp)}
+		sent := &kgo.Record{
+			Topic:     p.Topic,
+			Partition: p.Index,
+			Key:       r.Key,
+			Value:     r.Value,
+			Timestamp: time.UnixMilli(r.Timestamp),
+		}
 		for _, h := range r.Headers {
 			sent.Headers = append(sent.Headers, kgo.RecordHeader(h))
 		}
@@ -89,15 +100,25 @@ type producer struct {
 
 func (w *writer) begin(id string, p *partition) *producer {
 	const longestTimeout = 15 * 60 * 1000
-	given := brokertest.Do[*kmsg.InitProducerIDResponse](w.conn,
-		&kmsg.InitProducerIDRequest{Version: 1, TransactionalID: &id, TransactionTimeoutMillis: longestTimeout, ProducerID: -1, ProducerEpoch: -1})
+	given := brokertest.Do[*kmsg.InitProducerIDResponse](
+		w.conn,
+		&kmsg.InitProducerIDRequest{
+			Version:                  1,
+			TransactionalID:          &id,
+			TransactionTimeoutMillis: longestTimeout,
+			ProducerID:               -1,
+			ProducerEpoch:            -1,
+		},
+	)
 	accepted(w.t, given.ErrorCode)
 	added := brokertest.Do[*kmsg.AddPartitionsToTxnResponse](w.conn, &kmsg.AddPartitionsToTxnRequest{
 		Version: 1, TransactionalID: id, ProducerID: given.ProducerID, ProducerEpoch: given.ProducerEpoch,
 		Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}},
 	})
 	accepted(w.t, added.Topics[0].Partitions[0].ErrorCode)
-	return &producer{transaction: transaction{ID: id, Producer: given.ProducerID, Epoch: given.ProducerEpoch, Topic: p.Topic}}
+	return &producer{
+		transaction: transaction{ID: id, Producer: given.ProducerID, Epoch: given.ProducerEpoch, Topic: p.Topic},
+	}
 }
 
 func (w *writer) send(p *partition, from *producer, fate string, r storedRecord) {
@@ -111,7 +132,10 @@ func (w *writer) send(p *partition, from *producer, fate string, r storedRecord)
 		ProducerID: from.Producer, ProducerEpoch: from.Epoch, FirstSequence: from.sequence, NumRecords: 1, Records: record.AppendTo(nil),
 	}).AppendTo(nil)
 	binary.BigEndian.PutUint32(batch[lengthEnd-4:], uint32(len(batch)-lengthEnd))
-	binary.BigEndian.PutUint32(batch[checksumAt:], crc32.Checksum(batch[checksumEnd:], crc32.MakeTable(crc32.Castagnoli)))
+	binary.BigEndian.PutUint32(
+		batch[checksumAt:],
+		crc32.Checksum(batch[checksumEnd:], crc32.MakeTable(crc32.Castagnoli)),
+	)
 	from.Batch, from.BatchOffset, from.sequence = batch, r.Offset, from.sequence+1
 	same(w.t, "the offset of a transactional record", from.sendBatch(w.t, w.conn), r.Offset)
 }
@@ -126,8 +150,16 @@ func (x transaction) sendBatch(t *testing.T, conn *brokertest.Conn) (offset int6
 }
 
 func (x transaction) end(conn *brokertest.Conn, commit bool) error {
-	return kerr.ErrorForCode(brokertest.Do[*kmsg.EndTxnResponse](conn,
-		&kmsg.EndTxnRequest{Version: 1, TransactionalID: x.ID, ProducerID: x.Producer, ProducerEpoch: x.Epoch, Commit: commit}).ErrorCode)
+	return kerr.ErrorForCode(brokertest.Do[*kmsg.EndTxnResponse](
+		conn,
+		&kmsg.EndTxnRequest{
+			Version:         1,
+			TransactionalID: x.ID,
+			ProducerID:      x.Producer,
+			ProducerEpoch:   x.Epoch,
+			Commit:          commit,
+		},
+	).ErrorCode)
 }
 
 // transact aborts one transaction and commits another.

@@ -9,10 +9,18 @@ import (
 
 func (w *writer) addAccess() {
 	t := w.t
-	w.Users = []user{{"alice", "alice's password", "SCRAM-SHA-256", 4096}, {"bob", "pässword, =2C", "SCRAM-SHA-512", 8192}}
+	w.Users = []user{
+		{"alice", "alice's password", "SCRAM-SHA-256", 4096},
+		{"bob", "pässword, =2C", "SCRAM-SHA-512", 8192},
+	}
 	mechanisms := map[string]kadm.ScramMechanism{"SCRAM-SHA-256": kadm.ScramSha256, "SCRAM-SHA-512": kadm.ScramSha512}
 	for _, u := range w.Users {
-		upsert := kadm.UpsertSCRAM{User: u.Name, Password: u.Password, Mechanism: mechanisms[u.Mechanism], Iterations: u.Iterations}
+		upsert := kadm.UpsertSCRAM{
+			User:       u.Name,
+			Password:   u.Password,
+			Mechanism:  mechanisms[u.Mechanism],
+			Iterations: u.Iterations,
+		}
 		ok(t, must(w.admin.AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{upsert}))(t).Error())
 	}
 
@@ -25,11 +33,14 @@ func (w *writer) addAccess() {
 		{"User:*", "*", "ALLOW", "DESCRIBE", "CLUSTER", "LITERAL", "kafka-cluster"},
 	}
 	for _, a := range w.ACLs {
-		accepted(t, brokertest.Do[*kmsg.CreateACLsResponse](w.conn, &kmsg.CreateACLsRequest{Version: 1, Creations: []kmsg.CreateACLsRequestCreation{{
-			Principal: a.Principal, Host: a.Host, ResourceName: a.Name,
-			PermissionType: must(kmsg.ParseACLPermissionType(a.Permission))(t), Operation: must(kmsg.ParseACLOperation(a.Operation))(t),
-			ResourceType: must(kmsg.ParseACLResourceType(a.Resource))(t), ResourcePatternType: must(kmsg.ParseACLResourcePatternType(a.Pattern))(t),
-		}}}).Results[0].ErrorCode)
+		accepted(
+			t,
+			brokertest.Do[*kmsg.CreateACLsResponse](w.conn, &kmsg.CreateACLsRequest{Version: 1, Creations: []kmsg.CreateACLsRequestCreation{{
+				Principal: a.Principal, Host: a.Host, ResourceName: a.Name,
+				PermissionType: must(kmsg.ParseACLPermissionType(a.Permission))(t), Operation: must(kmsg.ParseACLOperation(a.Operation))(t),
+				ResourceType: must(kmsg.ParseACLResourceType(a.Resource))(t), ResourcePatternType: must(kmsg.ParseACLResourcePatternType(a.Pattern))(t),
+			}}}).Results[0].ErrorCode,
+		)
 	}
 
 	w.Quotas = map[string]float64{}
@@ -38,8 +49,14 @@ func (w *writer) addAccess() {
 		{{Type: "client-id"}},
 		{{Type: "user"}, {Type: "client-id", Name: new("importer")}},
 	} {
-		op := kadm.AlterClientQuotaOp{Key: []string{"producer_byte_rate", "consumer_byte_rate"}[i%2], Value: float64((i + 1) << 24)}
-		ok(t, must(w.admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{Entity: entity, Ops: []kadm.AlterClientQuotaOp{op}}}))(t)[0].Err)
+		op := kadm.AlterClientQuotaOp{
+			Key:   []string{"producer_byte_rate", "consumer_byte_rate"}[i%2],
+			Value: float64((i + 1) << 24),
+		}
+		ok(
+			t,
+			must(w.admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{Entity: entity, Ops: []kadm.AlterClientQuotaOp{op}}}))(t)[0].Err,
+		)
 		w.Quotas[quotaName(entity, op.Key)] = op.Value
 	}
 }
@@ -50,13 +67,19 @@ func (w *writer) addGroups() {
 	t := w.t
 	joined := brokertest.Do[*kmsg.JoinGroupResponse](w.conn, &kmsg.JoinGroupRequest{
 		Version: 3, Group: "billing", SessionTimeoutMillis: longestSession, RebalanceTimeoutMillis: 60_000, ProtocolType: "consumer",
-		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: (&kmsg.ConsumerMemberMetadata{Topics: []string{"events"}}).AppendTo(nil)}},
+		Protocols: []kmsg.JoinGroupRequestProtocol{
+			{Name: "range", Metadata: (&kmsg.ConsumerMemberMetadata{Topics: []string{"events"}}).AppendTo(nil)},
+		},
 	})
 	accepted(t, joined.ErrorCode)
-	assignment := (&kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "events", Partitions: []int32{0, 1}}}}).AppendTo(nil)
+	assignment := (&kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "events", Partitions: []int32{0, 1}}}}).AppendTo(
+		nil,
+	)
 	accepted(t, brokertest.Do[*kmsg.SyncGroupResponse](w.conn, &kmsg.SyncGroupRequest{
 		Version: 2, Group: "billing", Generation: joined.Generation, MemberID: joined.MemberID,
-		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: joined.MemberID, MemberAssignment: assignment}},
+		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{
+			{MemberID: joined.MemberID, MemberAssignment: assignment},
+		},
 	}).ErrorCode)
 
 	beat := &kmsg.ConsumerGroupHeartbeatRequest{
@@ -69,15 +92,32 @@ func (w *writer) addGroups() {
 		acknowledged := len(beat.Topics) > 0
 		if beat.MemberEpoch = answer.MemberEpoch; answer.Assignment != nil && !acknowledged {
 			for _, topic := range answer.Assignment.Topics {
-				beat.Topics = append(beat.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: topic.TopicID, Partitions: topic.Partitions})
+				beat.Topics = append(
+					beat.Topics,
+					kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: topic.TopicID, Partitions: topic.Partitions},
+				)
 			}
 		}
 		return acknowledged
 	})
 
 	w.Groups = []storedGroup{
-		{"billing", "classic", joined.MemberID, joined.Generation, assignment, []committed{{"events", 0, 4, "half way"}, {"events", 1, 13, ""}}},
-		{"shipping", "consumer", beat.MemberID, beat.MemberEpoch, nil, []committed{{"events", 0, 20, ""}, {"events", 1, 5, "é"}}},
+		{
+			"billing",
+			"classic",
+			joined.MemberID,
+			joined.Generation,
+			assignment,
+			[]committed{{"events", 0, 4, "half way"}, {"events", 1, 13, ""}},
+		},
+		{
+			"shipping",
+			"consumer",
+			beat.MemberID,
+			beat.MemberEpoch,
+			nil,
+			[]committed{{"events", 0, 20, ""}, {"events", 1, 5, "é"}},
+		},
 		{Name: "audit", Epoch: -1, Offsets: []committed{{"ledger", 0, 3, ""}, {"prices", 0, 7, "by hand"}}},
 	}
 	for _, g := range w.Groups {

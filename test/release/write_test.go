@@ -19,7 +19,11 @@ import (
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
-var newFixture = flag.String("write-fixture", "", "keep the fixture that TestWriteFixture writes as testdata/`NAME`, which must not exist")
+var newFixture = flag.String(
+	"write-fixture",
+	"",
+	"keep the fixture that TestWriteFixture writes as testdata/`NAME`, which must not exist",
+)
 
 // It runs without the flag too, so that the writer still works when a release needs it.
 func TestWriteFixture(t *testing.T) {
@@ -48,7 +52,7 @@ func TestAFixtureIsNeverReplaced(t *testing.T) {
 
 // writer is the clients of a cluster that becomes a fixture.
 type writer struct {
-	*site
+	*deployment
 	contents
 	broker *brokertest.Broker
 	conn   *brokertest.Conn
@@ -67,7 +71,10 @@ func (w *writer) start(option brokertest.Option) {
 
 // writeFixture takes a cluster through four brokers' lives. The last ends in a crash.
 func writeFixture(t *testing.T, folder string) fixture {
-	w := &writer{site: newSite(t, t.TempDir()), stamp: time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()}
+	w := &writer{
+		deployment: newDeployment(t, t.TempDir()),
+		stamp:      time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli(),
+	}
 	unchanged := func(*broker.Config) {}
 
 	// What the first writes ends up in segments of its own, compacted or cut short.
@@ -83,7 +90,10 @@ func writeFixture(t *testing.T, folder string) fixture {
 	w.produceEveryCodec(events[1], "drained")
 	w.produce(prices, pair("apple", "1"), pair("pear", "2"), pair("plum", "3"), pair("fig", "4"))
 	w.produce(prices, pair("apple", "5"), storedRecord{Key: []byte("plum")}, pair("quince", "6"))
-	prices.Records = slices.DeleteFunc(prices.Records, func(r storedRecord) bool { return r.Offset == 0 || r.Offset == 2 })
+	prices.Records = slices.DeleteFunc(
+		prices.Records,
+		func(r storedRecord) bool { return r.Offset == 0 || r.Offset == 2 },
+	)
 	w.transact(ledger, "drained")
 	w.deleteRecords(events[1], 3)
 	w.broker.Stop()
@@ -98,8 +108,16 @@ func writeFixture(t *testing.T, folder string) fixture {
 	// What the next writes stays in a pack. All but the records is in its last catalog.
 	w.start(unchanged)
 	w.produceEveryCodec(events[0], "packed")
-	w.produce(events[1], storedRecord{}, storedRecord{Key: []byte{}, Value: []byte{}},
-		storedRecord{Key: []byte{0xff, 0}, Value: []byte("žluťoučký\n"), Headers: []header{{"twice", []byte("1")}, {"twice", nil}, {"", []byte{0xfe}}}})
+	w.produce(
+		events[1],
+		storedRecord{},
+		storedRecord{Key: []byte{}, Value: []byte{}},
+		storedRecord{
+			Key:     []byte{0xff, 0},
+			Value:   []byte("žluťoučký\n"),
+			Headers: []header{{"twice", []byte("1")}, {"twice", nil}, {"", []byte{0xfe}}},
+		},
+	)
 	w.produce(prices, pair("cherry", "7"))
 	w.transact(ledger, "packed")
 	teller := w.leaveOpen(ledger)
@@ -139,6 +157,13 @@ func (w *writer) save(folder string) fixture {
 	ok(t, os.RemoveAll(filepath.Join(w.folder, ".uploads")))
 	ok(t, os.CopyFS(filepath.Join(folder, "bucket"), os.DirFS(w.folder)))
 	ok(t, os.WriteFile(filepath.Join(folder, "database.sql"), []byte(w.dump()), 0o644))
-	ok(t, os.WriteFile(filepath.Join(folder, "contents.json"), append(must(json.MarshalIndent(w.contents, "", " "))(t), '\n'), 0o644))
+	ok(
+		t,
+		os.WriteFile(
+			filepath.Join(folder, "contents.json"),
+			append(must(json.MarshalIndent(w.contents, "", " "))(t), '\n'),
+			0o644,
+		),
+	)
 	return fixture{w.contents, folder}
 }

@@ -31,7 +31,9 @@ type Identity struct {
 func NewAuthority(t testing.TB) *Identity {
 	t.Helper()
 	return create(t, nil, &x509.Certificate{
-		Subject: pkix.Name{CommonName: "authority"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		Subject: pkix.Name{
+			CommonName: "authority",
+		}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	})
 }
 
@@ -39,8 +41,10 @@ func NewAuthority(t testing.TB) *Identity {
 func (ca *Identity) Issue(t testing.TB, name string) *Identity {
 	t.Helper()
 	return create(t, ca, &x509.Certificate{
-		Subject:  pkix.Name{CommonName: name, Organization: []string{"Varve"}},
-		DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, KeyUsage: x509.KeyUsageDigitalSignature,
+		Subject: pkix.Name{CommonName: name, Organization: []string{"Varve"}},
+		DNSNames: []string{
+			"localhost",
+		}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, KeyUsage: x509.KeyUsageDigitalSignature,
 	})
 }
 
@@ -49,7 +53,10 @@ func (ca *Identity) Trust(shown ...*Identity) *tls.Config {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "localhost"}
 	config.RootCAs.AddCert(ca.Cert)
 	for _, id := range shown {
-		config.Certificates = append(config.Certificates, tls.Certificate{Certificate: [][]byte{id.Cert.Raw}, PrivateKey: id.Key})
+		config.Certificates = append(
+			config.Certificates,
+			tls.Certificate{Certificate: [][]byte{id.Cert.Raw}, PrivateKey: id.Key},
+		)
 	}
 	return config
 }
@@ -68,7 +75,11 @@ func create(t testing.TB, issuer *Identity, template *x509.Certificate) *Identit
 	must.Succeed(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	must.Succeed(t, err)
-	certPEM, keyPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
+	certPEM, keyPEM := pem.EncodeToMemory(
+		&pem.Block{Type: "CERTIFICATE", Bytes: der},
+	), pem.EncodeToMemory(
+		&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER},
+	)
 	return &Identity{
 		Cert: cert, Key: key, CertFile: WriteFile(t, "cert.pem", string(certPEM)), KeyFile: WriteFile(t, "key.pem", string(keyPEM)),
 		BothFile: WriteFile(t, "both.pem", string(keyPEM)+string(certPEM)),

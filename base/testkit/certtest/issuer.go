@@ -57,13 +57,27 @@ func (i *Issuer) serveKeys(w http.ResponseWriter, _ *http.Request) {
 	point, _ := i.key.PublicKey.Bytes() // A generated key is valid.
 	encode := base64.RawURLEncoding.EncodeToString
 	_ = json.NewEncoder(w).Encode(map[string]any{"keys": []map[string]string{
-		{"kty": "EC", "crv": "P-256", "alg": "ES256", "use": "sig", "kid": i.keyID, "x": encode(point[1:33]), "y": encode(point[33:])},
+		{
+			"kty": "EC",
+			"crv": "P-256",
+			"alg": "ES256",
+			"use": "sig",
+			"kid": i.keyID,
+			"x":   encode(point[1:33]),
+			"y":   encode(point[33:]),
+		},
 	}})
 }
 
 // Token returns a token for the user that is good for an hour, but for the claims given.
 func (i *Issuer) Token(user string, overrides map[string]any) string {
-	claims := jwt.MapClaims{"iss": i.URL, "aud": Audience, "sub": user, "iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix()}
+	claims := jwt.MapClaims{
+		"iss": i.URL,
+		"aud": Audience,
+		"sub": user,
+		"iat": time.Now().Unix(),
+		"exp": time.Now().Add(time.Hour).Unix(),
+	}
 	maps.Copy(claims, overrides)
 	token := jwt.NewWithClaims(jwt.SigningMethodES256, claims)
 	i.mu.Lock()

@@ -28,7 +28,11 @@ func Promised(t testing.TB, file string, offered []string) {
 			t.Fatal(err)
 		}
 	default:
-		t.Errorf("these are new; run this test with -update to promise them in %s:\n%s", file, strings.Join(added, "\n"))
+		t.Errorf(
+			"these are new; run this test with -update to promise them in %s:\n%s",
+			file,
+			strings.Join(added, "\n"),
+		)
 	}
 }
 

@@ -35,7 +35,8 @@ func TestUpdateAddsPromisesAndNeverDropsOne(t *testing.T) {
 		*update = c.update
 		Promised(got, file, strings.Fields(c.offered))
 		left, _ := os.ReadFile(file)
-		if !strings.Contains(got.text, c.says) || (c.says == "") != (got.text == "") || strings.Join(strings.Fields(string(left)), " ") != c.leave {
+		if !strings.Contains(got.text, c.says) || (c.says == "") != (got.text == "") ||
+			strings.Join(strings.Fields(string(left)), " ") != c.leave {
 			t.Errorf("%+v said %q and left %q", c, got.text, left)
 		}
 	}

@@ -9,8 +9,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// Patience is how long a test waits for what should happen at once.
-const Patience = time.Minute
+// Timeout is how long a test waits for what should happen at once.
+const Timeout = time.Minute
+
+// Patience is Timeout.
+const Patience = Timeout
 
 // Succeed ends the test if err is not nil.
 func Succeed(t testing.TB, err error) {
@@ -40,7 +43,7 @@ func Equal[T any](t testing.TB, what string, want, got T) {
 // Eventually waits for a state that announces itself by no event.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -19,7 +19,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 // Proxy passes everything on until it is told otherwise.
 type Proxy struct {
@@ -112,7 +112,7 @@ func (t *Trap) Await() {
 	t.t.Helper()
 	select {
 	case <-t.caught:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		t.t.Fatalf("no statement contained %q", t.text)
 	}
 }

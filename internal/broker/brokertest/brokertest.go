@@ -21,8 +21,11 @@ import (
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
 
-// Patience is how long tests wait for something that must happen.
-const Patience = must.Patience
+// Timeout is how long tests wait for something that must happen.
+const Timeout = must.Timeout
+
+// Patience is Timeout.
+const Patience = Timeout
 
 // Option changes a broker's flags.
 type Option func(*broker.Config)
@@ -118,7 +121,7 @@ func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 		return b, nil
 	case <-ended:
 		return nil, runErr
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		return nil, context.DeadlineExceeded
 	}
 }

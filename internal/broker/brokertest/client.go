@@ -57,7 +57,7 @@ func (c *Conn) Send(req kmsg.Request) {
 // Receive reads the next response, which must be to req.
 func (c *Conn) Receive(req kmsg.Request) (kmsg.Response, error) {
 	c.t.Helper()
-	_ = c.SetReadDeadline(time.Now().Add(Patience))
+	_ = c.SetReadDeadline(time.Now().Add(Timeout))
 	var size int32
 	if err := binary.Read(c, binary.BigEndian, &size); err != nil {
 		return nil, err

@@ -31,7 +31,11 @@ func (c *Cluster) OnCopiedDatabase() *Cluster {
 	must.Get(from.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ`))(t)
 	rows, _ := from.Query(ctx, `SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = 'public'`)
 	tables := must.Get(pgx.CollectRows(rows, pgx.RowTo[string]))(t)
-	must.Get(to.Exec(ctx, `SET session_replication_role = replica; DELETE FROM `+strings.Join(tables, `; DELETE FROM `)))(t)
+	must.Get(
+		to.Exec(ctx, `SET session_replication_role = replica; DELETE FROM `+strings.Join(tables, `; DELETE FROM `)),
+	)(
+		t,
+	)
 	for _, table := range tables {
 		var contents bytes.Buffer
 		must.Get(from.PgConn().CopyTo(ctx, &contents, `COPY `+table+` TO STDOUT`))(t)
@@ -50,7 +54,11 @@ func (c *Cluster) SwapDatabases(other *Cluster) {
 		admin.Exec(`ALTER DATABASE ` + database + ` ALLOW_CONNECTIONS false`)
 	}
 	Eventually(c.t, "the end of all connections", func() bool {
-		return admin.Int(`SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname IN ($1, $2)`, a, b) == 0
+		return admin.Int(
+			`SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname IN ($1, $2)`,
+			a,
+			b,
+		) == 0
 	})
 	admin.Exec(strings.NewReplacer("$A", a, "$B", b).Replace(`
 ALTER DATABASE $A RENAME TO $A_swap; ALTER DATABASE $B RENAME TO $A; ALTER DATABASE $A_swap RENAME TO $B;

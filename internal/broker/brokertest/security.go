@@ -25,7 +25,11 @@ func Secured(protocol string, id *certtest.Identity) Option {
 			c.Security.AdminUser, c.Security.AdminPassword = Admin, rights.Password
 		}
 		if id != nil {
-			c.Security.TLS.Certs, c.Security.TLS.Keys, c.Security.PeerTLS = []string{id.CertFile}, []string{id.KeyFile}, true
+			c.Security.TLS.Certs, c.Security.TLS.Keys, c.Security.PeerTLS = []string{
+				id.CertFile,
+			}, []string{
+				id.KeyFile,
+			}, true
 		}
 	}
 }

@@ -51,7 +51,12 @@ func All() []Client {
 		{Name: "kcat", install: installKcat, Codecs: codecs, stopsOnSignal: true},
 		{Name: "confluent-kafka", install: confluent, Codecs: codecs, Transactions: true},
 		{Name: "confluent-kafka-kip848", install: confluent, Codecs: codecs, groupSettings: kip848},
-		{Name: "kafka-python", install: installPython("kafka_python_client.py"), Codecs: codecs, ClientIDSetting: "client_id"},
+		{
+			Name:            "kafka-python",
+			install:         installPython("kafka_python_client.py"),
+			Codecs:          codecs,
+			ClientIDSetting: "client_id",
+		},
 		{Name: "kafkajs", install: installKafkaJS, Codecs: codecs[:1], Transactions: true, ClientIDSetting: "clientId"},
 		{Name: "franz-go", install: installGo("franzgo"), Codecs: codecs, Transactions: true},
 		{Name: "sarama", install: installGo("sarama"), Codecs: codecs, Transactions: true},

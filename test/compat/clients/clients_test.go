@@ -15,9 +15,9 @@ const recordsPerRound = 60
 var codecIDs = map[string]uint8{"": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 
 // TestClients takes each client through what a tutorial teaches.
-func TestClients(t *testing.T) {
-	t.Parallel()
-	cluster := startCluster(t)
+func TestClients(t *testing.T) { inSetups(t, testClients, haproxy) }
+
+func testClients(t *testing.T, cluster cluster) {
 	for _, client := range All() {
 		t.Run(client.Name, func(t *testing.T) {
 			t.Parallel()

@@ -11,10 +11,10 @@ import (
 )
 
 // TestCompacted has every client read a topic that is mostly holes.
-func TestCompacted(t *testing.T) {
-	t.Parallel()
+func TestCompacted(t *testing.T) { inSetups(t, testCompacted, threeBrokers) }
+
+func testCompacted(t *testing.T, cluster cluster) {
 	const rounds, keys = 30, 20
-	cluster := startCluster(t)
 	o := observe(t, cluster.addr, "compacted", map[string]*string{
 		"cleanup.policy":            new("compact"),
 		"min.cleanable.dirty.ratio": new("0"),

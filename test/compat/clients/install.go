@@ -77,7 +77,17 @@ func installPython(script string) func(testing.TB) launcher {
 			if err := runIn(t, dir, "python3", "-m", "venv", "venv"); err != nil {
 				return err
 			}
-			return runIn(t, dir, "venv/bin/python", "-m", "pip", "install", "--no-deps", "--requirement", "requirements.txt")
+			return runIn(
+				t,
+				dir,
+				"venv/bin/python",
+				"-m",
+				"pip",
+				"install",
+				"--no-deps",
+				"--requirement",
+				"requirements.txt",
+			)
 		})
 		return launch(filepath.Join(dir, "venv/bin/python"), filepath.Join(dir, script))
 	}
@@ -92,11 +102,6 @@ func installKafkaJS(t testing.TB) launcher {
 
 func installGo(folder string) func(testing.TB) launcher {
 	return func(t testing.TB) launcher {
-		binary := filepath.Join(t.TempDir(), folder)
-		source := "github.com/varvelog/varve/test/compat/clients/programs/" + folder
-		if err := runIn(t, ".", "go", "build", "-tags=integration", "-ldflags=-s -w", "-o", binary, source); err != nil {
-			t.Fatal(err)
-		}
-		return launch(binary)
+		return launch(harness.Build(t, "test/compat/clients/programs/"+folder))
 	}
 }

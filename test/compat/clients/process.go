@@ -96,8 +96,8 @@ func (p *Process) finish(t testing.TB) error {
 	}
 	select {
 	case <-p.exited:
-	case <-time.After(harness.Patience):
-		t.Fatalf("%s still runs after %v, having printed %d lines", p.name, harness.Patience, len(p.lines(t)))
+	case <-time.After(harness.Timeout):
+		t.Fatalf("%s still runs after %v, having printed %d lines", p.name, harness.Timeout, len(p.lines(t)))
 	}
 	return p.err
 }

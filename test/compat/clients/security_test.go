@@ -38,7 +38,14 @@ func startSecured(t *testing.T) securedCluster {
 	for range 2 {
 		c.direct, c.mutual = harness.FreeAddr(t), harness.FreeAddr(t)
 		shared := harness.FreeAddr(t)
-		b := varve.NewBroker("--listen", "SASL_SSL://"+c.direct, "--listen", "SSL://"+c.mutual, "--listen", "SASL_SSL://"+shared)
+		b := varve.NewBroker(
+			"--listen",
+			"SASL_SSL://"+c.direct,
+			"--listen",
+			"SSL://"+c.mutual,
+			"--listen",
+			"SASL_SSL://"+shared,
+		)
 		for _, addr := range []string{b.Addr, c.direct, c.mutual, balancer.Addr} {
 			b.Args = append(b.Args, "--advertise", strings.Replace(addr, "127.0.0.1", "localhost", 1))
 		}
@@ -51,7 +58,11 @@ func startSecured(t *testing.T) securedCluster {
 }
 
 func (c securedCluster) javaTLS(protocol string, more Settings) Settings {
-	settings := Settings{"security.protocol": protocol, "ssl.truststore.type": "PEM", "ssl.truststore.location": c.ca.CertFile}
+	settings := Settings{
+		"security.protocol":       protocol,
+		"ssl.truststore.type":     "PEM",
+		"ssl.truststore.location": c.ca.CertFile,
+	}
 	maps.Copy(settings, more)
 	return settings
 }
@@ -65,8 +76,13 @@ func (c securedCluster) login(t *testing.T, client, mechanism, user string) Sett
 			module = "plain.PlainLoginModule"
 		}
 		return c.javaTLS("SASL_SSL", Settings{
-			"sasl.mechanism":   mechanism,
-			"sasl.jaas.config": fmt.Sprintf("org.apache.kafka.common.security.%s required username=%q password=%q;", module, user, password),
+			"sasl.mechanism": mechanism,
+			"sasl.jaas.config": fmt.Sprintf(
+				"org.apache.kafka.common.security.%s required username=%q password=%q;",
+				module,
+				user,
+				password,
+			),
 		})
 	case "kafka-python":
 		return Settings{
@@ -79,8 +95,13 @@ func (c securedCluster) login(t *testing.T, client, mechanism, user string) Sett
 			t.Fatal(err)
 		}
 		return Settings{
-			"ssl":  fmt.Sprintf(`{"ca":%q}`, ca),
-			"sasl": fmt.Sprintf(`{"mechanism":%q,"username":%q,"password":%q}`, strings.ToLower(mechanism), user, password),
+			"ssl": fmt.Sprintf(`{"ca":%q}`, ca),
+			"sasl": fmt.Sprintf(
+				`{"mechanism":%q,"username":%q,"password":%q}`,
+				strings.ToLower(mechanism),
+				user,
+				password,
+			),
 		}
 	default:
 		return Settings{
@@ -92,27 +113,66 @@ func (c securedCluster) login(t *testing.T, client, mechanism, user string) Sett
 
 // manage has Kafka's own tools create the user ada, and let her and two other principals use the topics "open-*".
 func (c securedCluster) manage(t *testing.T) {
-	file := certtest.WriteFile(t, "admin.properties", strings.Join(c.login(t, "java", "SCRAM-SHA-512", "admin").pairs(""), "\n"))
+	file := certtest.WriteFile(
+		t,
+		"admin.properties",
+		strings.Join(c.login(t, "java", "SCRAM-SHA-512", "admin").pairs(""), "\n"),
+	)
 	tool := func(t *testing.T, class string, args ...string) string {
-		return strings.Join(RunTool(t, class, append(args, "--bootstrap-server", c.balanced, "--command-config", file)...), "\n")
+		return strings.Join(
+			RunTool(t, class, append(args, "--bootstrap-server", c.balanced, "--command-config", file)...),
+			"\n",
+		)
 	}
 	for _, mechanism := range []string{"SCRAM-SHA-256", "SCRAM-SHA-512"} {
 		tool(t, "ConfigCommand", "--alter", "--user", "ada", "--add-config", mechanism+"=[password="+password+"]")
 	}
-	tool(t, "AclCommand", "--add", "--allow-principal", "User:ada", "--allow-principal", "User:CN=carol,O=Varve", "--allow-principal", "User:tom",
-		"--operation", "Read", "--operation", "Write", "--topic", "open-", "--resource-pattern-type", "prefixed")
+	tool(
+		t,
+		"AclCommand",
+		"--add",
+		"--allow-principal",
+		"User:ada",
+		"--allow-principal",
+		"User:CN=carol,O=Varve",
+		"--allow-principal",
+		"User:tom",
+		"--operation",
+		"Read",
+		"--operation",
+		"Write",
+		"--topic",
+		"open-",
+		"--resource-pattern-type",
+		"prefixed",
+	)
 	// KafkaJS reads only in a group.
 	tool(t, "AclCommand", "--add", "--allow-principal", "User:ada", "--operation", "Read", "--group", "*")
 	t.Run("tools", func(t *testing.T) {
 		t.Parallel()
-		tool(t, "AclCommand", "--remove", "--force", "--allow-principal", "User:tom", "--operation", "Read", "--topic", "open-", "--resource-pattern-type", "prefixed")
+		tool(
+			t,
+			"AclCommand",
+			"--remove",
+			"--force",
+			"--allow-principal",
+			"User:tom",
+			"--operation",
+			"Read",
+			"--topic",
+			"open-",
+			"--resource-pattern-type",
+			"prefixed",
+		)
 		listed := tool(t, "AclCommand", "--list", "--topic", "open-1", "--resource-pattern-type", "match")
-		if strings.Count(listed, "principal=") != 5 || !strings.Contains(listed, "principal=User:tom, host=*, operation=WRITE") {
+		if strings.Count(listed, "principal=") != 5 ||
+			!strings.Contains(listed, "principal=User:tom, host=*, operation=WRITE") {
 			t.Errorf("the ACLs are listed as:\n%s", listed)
 		}
 		tool(t, "ConfigCommand", "--alter", "--user", "ada", "--add-config", "producer_byte_rate=50000000")
 		described := tool(t, "ConfigCommand", "--describe", "--user", "ada")
-		if !strings.Contains(described, "SCRAM-SHA-512=iterations=4096") || !strings.Contains(described, "producer_byte_rate=") {
+		if !strings.Contains(described, "SCRAM-SHA-512=iterations=4096") ||
+			!strings.Contains(described, "producer_byte_rate=") {
 			t.Errorf("ada is described as:\n%s", described)
 		}
 	})
@@ -122,7 +182,10 @@ func TestLogins(t *testing.T) {
 	c := startSecured(t)
 	c.manage(t)
 	for _, client := range All() {
-		if !slices.Contains([]string{"java", "kcat", "kafka-python", "kafkajs", "franz-go", "sarama", "kafka-go"}, client.Name) {
+		if !slices.Contains(
+			[]string{"java", "kcat", "kafka-python", "kafkajs", "franz-go", "sarama", "kafka-go"},
+			client.Name,
+		) {
 			continue
 		}
 		// Each way in writes a record that the observer must see.
@@ -139,20 +202,30 @@ func TestLogins(t *testing.T) {
 		if client.Name == "java" {
 			tokenURL := "file://" + certtest.WriteFile(t, "token", c.issuer.Token("tom", nil))
 			t.Setenv("JDK_JAVA_OPTIONS", "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="+tokenURL)
-			ways = append(ways,
-				way{"certificate", c.mutual, c.javaTLS("SSL", Settings{"ssl.keystore.type": "PEM", "ssl.keystore.location": c.ca.Issue(t, "carol").BothFile})},
+			ways = append(
+				ways,
+				way{
+					"certificate",
+					c.mutual,
+					c.javaTLS(
+						"SSL",
+						Settings{"ssl.keystore.type": "PEM", "ssl.keystore.location": c.ca.Issue(t, "carol").BothFile},
+					),
+				},
 				way{"token", c.balanced, c.javaTLS("SASL_SSL", Settings{
 					"sasl.mechanism": "OAUTHBEARER", "sasl.oauthbearer.token.endpoint.url": tokenURL,
 					"sasl.jaas.config":                  "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;",
 					"sasl.login.callback.handler.class": "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler",
-				})})
+				})},
+			)
 		}
 		t.Run(client.Name, func(t *testing.T) {
 			t.Parallel()
 			o := observe(t, c.plain, "open-"+client.Name, nil)
 			var written []Record
 			for _, w := range ways {
-				client.Install(t, strings.Replace(w.addr, "127.0.0.1", "localhost", 1), w.settings).Produce(t, o.topic, "", "", []string{w.name + "\tvalue"})
+				client.Install(t, strings.Replace(w.addr, "127.0.0.1", "localhost", 1), w.settings).
+					Produce(t, o.topic, "", "", []string{w.name + "\tvalue"})
 				written = append(written, asPrinted(o.next(t, 1))...)
 			}
 			Sort(written)

@@ -19,13 +19,21 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-var setup = flag.String("setup", "one-broker", "what the clients talk to")
+// A setup is what the clients talk to.
+const (
+	oneBroker    = "one-broker"
+	threeBrokers = "three-brokers" // Each has an address of its own, so the client must find the right one.
+	haproxy      = "haproxy"       // Three brokers share one address, and forward what is meant for another.
+	apacheKafka  = "kafka"
+)
+
+var setupFlag = flag.String("setup", "", `run every test in this setup, or with "all" in each of Varve's`)
 
 var setups = map[string]func(*testing.T) cluster{
-	"one-broker":    func(t *testing.T) cluster { return startVarve(t, harness.Options{}) },
-	"three-brokers": func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3}) },
-	"haproxy":       func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3, OneAddress: true}) },
-	"kafka":         startKafka,
+	oneBroker:    func(t *testing.T) cluster { return startVarve(t, harness.Options{}) },
+	threeBrokers: func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3}) },
+	haproxy:      func(t *testing.T) cluster { return startVarve(t, harness.Options{Brokers: 3, OneAddress: true}) },
+	apacheKafka:  startKafka,
 }
 
 // cluster is a running set-up.
@@ -36,13 +44,22 @@ type cluster struct {
 	firstSegment func(*testing.T, *observer) []byte
 }
 
-func startCluster(t *testing.T) cluster {
-	t.Helper()
-	start := setups[*setup]
-	if start == nil {
-		t.Fatalf("-setup is %q, want one of %q", *setup, slices.Sorted(maps.Keys(setups)))
+// inSetups runs test on a new cluster of each named setup, unless the -setup flag names others. Every test in every
+// setup would take three times as long, so a test names those that are likeliest to show its faults.
+func inSetups(t *testing.T, test func(*testing.T, cluster), names ...string) {
+	t.Parallel()
+	if *setupFlag == "all" {
+		names = []string{oneBroker, threeBrokers, haproxy}
+	} else if *setupFlag != "" {
+		names = []string{*setupFlag}
 	}
-	return start(t)
+	for _, name := range names {
+		start := setups[name]
+		if start == nil {
+			t.Fatalf(`-setup is %q, want "all" or one of %q`, name, slices.Sorted(maps.Keys(setups)))
+		}
+		t.Run(name, func(t *testing.T) { test(t, start(t)) })
+	}
 }
 
 func startVarve(t *testing.T, options harness.Options) cluster {
@@ -62,7 +79,10 @@ func startVarve(t *testing.T, options harness.Options) cluster {
 func firstObject(t *testing.T, store *harness.MinIO) []byte {
 	var keys []string
 	harness.Eventually(t, "a segment in the bucket", func() bool {
-		keys = slices.DeleteFunc(store.Keys(segment.SegmentsFolder), func(key string) bool { return path.Ext(key) != ".log" })
+		keys = slices.DeleteFunc(
+			store.Keys(segment.SegmentsFolder),
+			func(key string) bool { return path.Ext(key) != ".log" },
+		)
 		return len(keys) > 0
 	})
 	object, err := store.Client.GetObject(t.Context(), harness.BucketName, keys[0], minio.GetObjectOptions{})
@@ -81,11 +101,15 @@ func firstObject(t *testing.T, store *harness.MinIO) []byte {
 func startKafka(t *testing.T) cluster {
 	dir := t.TempDir()
 	server := kafka.Start(t, map[string]string{"log.dirs": dir, "log.cleaner.backoff.ms": "200"})
-	return cluster{addr: server.Addr(), brokers: []string{server.Addr()}, firstSegment: func(t *testing.T, o *observer) []byte {
-		data, err := os.ReadFile(filepath.Join(dir, o.topic+"-0", firstSegmentName))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return data
-	}}
+	return cluster{
+		addr:    server.Addr(),
+		brokers: []string{server.Addr()},
+		firstSegment: func(t *testing.T, o *observer) []byte {
+			data, err := os.ReadFile(filepath.Join(dir, o.topic+"-0", firstSegmentName))
+			if err != nil {
+				t.Fatal(err)
+			}
+			return data
+		},
+	}
 }

@@ -25,9 +25,9 @@ const (
 )
 
 // TestTools runs the tools that Kafka ships as bin/kafka-*.sh.
-func TestTools(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t)
+func TestTools(t *testing.T) { inSetups(t, testTools, haproxy) }
+
+func testTools(t *testing.T, c cluster) {
 	for name, test := range map[string]func(*testing.T, cluster){
 		"topics":          testTopics,
 		"replicas":        testReplicas,
@@ -193,7 +193,12 @@ func testGetOffsets(t *testing.T, c cluster) {
 		"max-timestamp": "measured:0:9",
 		strconv.FormatInt(first.Add(90*time.Minute).UnixMilli(), 10): "measured:0:2",
 	} {
-		requireEqual(t, "offset at "+when, []string{want}, c.run(t, "GetOffsetShell", "--topic-partitions measured:0 --time "+when))
+		requireEqual(
+			t,
+			"offset at "+when,
+			[]string{want},
+			c.run(t, "GetOffsetShell", "--topic-partitions measured:0 --time "+when),
+		)
 	}
 }
 
@@ -226,9 +231,9 @@ func testLogDirs(t *testing.T, c cluster) {
 }
 
 // TestDumpLog has a cluster to itself, so that its segment shares an object with no other.
-func TestDumpLog(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t)
+func TestDumpLog(t *testing.T) { inSetups(t, testDumpLog, oneBroker) }
+
+func testDumpLog(t *testing.T, c cluster) {
 	o, _ := hourly(t, c, "dumped")
 	// The tool takes the base offset from the file's name.
 	file := filepath.Join(t.TempDir(), firstSegmentName)

@@ -13,9 +13,9 @@ import (
 
 // TestTransactions has each transactional client commit, abort and be fenced,
 // and then read back only what was committed.
-func TestTransactions(t *testing.T) {
-	t.Parallel()
-	cluster := startCluster(t)
+func TestTransactions(t *testing.T) { inSetups(t, testTransactions, threeBrokers, haproxy) }
+
+func testTransactions(t *testing.T, cluster cluster) {
 	for _, client := range All() {
 		if !client.Transactions {
 			continue
@@ -52,7 +52,10 @@ func TestTransactions(t *testing.T) {
 
 			o.awaitMarkers(t)
 			log = append(log, o.endWithRecords(t, "kept: outside any transaction")...)
-			want := slices.DeleteFunc(asPrinted(log), func(r Record) bool { return strings.HasPrefix(r.Value, "dropped") })
+			want := slices.DeleteFunc(
+				asPrinted(log),
+				func(r Record) bool { return strings.HasPrefix(r.Value, "dropped") },
+			)
 			requireEqual(t, "committed records", want, program.ReadCommitted(t, o.topic))
 		})
 	}

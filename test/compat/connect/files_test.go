@@ -18,7 +18,7 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-const linesPerRound = 200
+const linesPerStep = 200
 
 // pipeline is a file that a source connector copies to a topic, and a sink connector to another file.
 type pipeline struct {
@@ -42,8 +42,14 @@ func TestConnectorsSurviveRestarts(t *testing.T) {
 		input: filepath.Join(dir, "input"), output: filepath.Join(dir, "output"),
 	}
 	connectors := map[string]map[string]string{
-		"source": {"name": "source", "connector.class": "LineSource", "topic": "lines", "file": p.input, "exactly.once.support": "required"},
-		"sink":   {"name": "sink", "connector.class": "LineSink", "topics": "lines", "file": p.output},
+		"source": {
+			"name":                 "source",
+			"connector.class":      "LineSource",
+			"topic":                "lines",
+			"file":                 p.input,
+			"exactly.once.support": "required",
+		},
+		"sink": {"name": "sink", "connector.class": "LineSink", "topics": "lines", "file": p.output},
 	}
 
 	if err := os.WriteFile(p.input, nil, 0o600); err != nil {
@@ -57,14 +63,14 @@ func TestConnectorsSurviveRestarts(t *testing.T) {
 	for name, config := range connectors {
 		w.do(http.MethodPut, "/connectors/"+name+"/config", config, nil)
 	}
-	p.round("at first")
+	p.addLines("at first")
 
 	cluster.ReplaceBrokers()
-	p.round("after the brokers were killed")
+	p.addLines("after the brokers were killed")
 
 	w.Crash()
 	w.Launch()
-	p.round("after the worker was killed")
+	p.addLines("after the worker was killed")
 
 	// The last worker has nothing to go by but compacted topics in the bucket.
 	w.Terminate()
@@ -74,12 +80,16 @@ func TestConnectorsSurviveRestarts(t *testing.T) {
 	}
 	cluster.ReplaceBrokers()
 	w.Launch()
-	p.round("after all had stopped")
+	p.addLines("after all had stopped")
 	requireConnectors(t, w, connectors)
 }
 
 func compact(t *testing.T, cluster *harness.Cluster, admin *kadm.Client, topic string) {
-	altered, err := admin.AlterTopicConfigs(harness.Context(t), []kadm.AlterConfig{{Name: "min.cleanable.dirty.ratio", Value: new("0")}}, topic)
+	altered, err := admin.AlterTopicConfigs(
+		harness.Context(t),
+		[]kadm.AlterConfig{{Name: "min.cleanable.dirty.ratio", Value: new("0")}},
+		topic,
+	)
 	if err != nil || altered[0].Err != nil {
 		t.Fatalf("alter %s: %v, %v", topic, altered, err)
 	}
@@ -111,16 +121,16 @@ func requireConnectors(t *testing.T, w *worker, want map[string]map[string]strin
 	}
 }
 
-// round adds lines to the input, and requires every line so far once in the
+// addLines adds lines to the input, and requires every line so far once in the
 // topic and once in the output. A connector that lost its offset would repeat some.
-func (p *pipeline) round(when string) {
+func (p *pipeline) addLines(when string) {
 	p.t.Helper()
 	file, err := os.OpenFile(p.input, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		p.t.Fatal(err)
 	}
 	var text strings.Builder
-	for range linesPerRound {
+	for range linesPerStep {
 		line := fmt.Sprintf("line %d, %s\n", len(p.written), when)
 		p.written = append(p.written, line)
 		text.WriteString(line)

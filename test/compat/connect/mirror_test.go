@@ -47,7 +47,11 @@ func TestMirrorMakerMigrates(t *testing.T) {
 	old := kafka.Start(t, map[string]string{"log.retention.hours": "2160"})
 	cluster := startVarve(t, 1)
 	broker := cluster.Brokers[0]
-	producer := broker.Client(kgo.SeedBrokers(old.Addr()), kgo.TransactionalID("shop"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	producer := broker.Client(
+		kgo.SeedBrokers(old.Addr()),
+		kgo.TransactionalID("shop"),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	)
 	m := &migration{
 		t: t, producer: producer, kafka: kadm.NewClient(producer), varve: kadm.NewClient(broker.Client()), copy: broker.Follow(orders),
 		mirror: newProgram(t, "MirrorMaker", kafka.Classpath(t, mirrorMaker, kafka.Logger),
@@ -152,7 +156,10 @@ func (m *migration) awaitCopy(what string) {
 		var missing error
 		for partition := range int32(orderPartitions) {
 			got, want := inPartition(m.copy.Records(), partition), inPartition(m.original, partition)
-			missing = errors.Join(missing, compare(m.t, fmt.Sprint("partition ", partition), describe(got), describe(want)))
+			missing = errors.Join(
+				missing,
+				compare(m.t, fmt.Sprint("partition ", partition), describe(got), describe(want)),
+			)
 		}
 		return missing
 	})
@@ -169,12 +176,23 @@ func (m *migration) awaitGroup(group string, least, most int) {
 		}
 		for partition := range int32(orderPartitions) {
 			at := offsets[orders][partition].At
-			passed := len(slices.DeleteFunc(inPartition(m.copy.Records(), partition), func(r *kgo.Record) bool { return r.Offset >= at }))
+			passed := len(
+				slices.DeleteFunc(
+					inPartition(m.copy.Records(), partition),
+					func(r *kgo.Record) bool { return r.Offset >= at },
+				),
+			)
 			if passed > most {
 				m.t.Fatalf("%s resumes partition %d after %d records, but had read %d", group, partition, passed, most)
 			}
 			if passed < least {
-				return fmt.Errorf("it resumes partition %d at offset %d, after %d records, want %d", partition, at, passed, least)
+				return fmt.Errorf(
+					"it resumes partition %d at offset %d, after %d records, want %d",
+					partition,
+					at,
+					passed,
+					least,
+				)
 			}
 		}
 		return nil
@@ -188,7 +206,10 @@ func inPartition(records []*kgo.Record, partition int32) []*kgo.Record {
 func describe(records []*kgo.Record) []string {
 	var texts []string
 	for _, r := range records {
-		texts = append(texts, fmt.Sprintf("%q=%q null=%t %q at %d", r.Key, r.Value, r.Value == nil, r.Headers, r.Timestamp.UnixMilli()))
+		texts = append(
+			texts,
+			fmt.Sprintf("%q=%q null=%t %q at %d", r.Key, r.Value, r.Value == nil, r.Headers, r.Timestamp.UnixMilli()),
+		)
 	}
 	return texts
 }

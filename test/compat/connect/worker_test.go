@@ -77,7 +77,12 @@ func (w *worker) call(method, path string, body, reply any) error {
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(harness.Context(w.t), method, "http://"+w.addr+path, bytes.NewReader(payload))
+	request, err := http.NewRequestWithContext(
+		harness.Context(w.t),
+		method,
+		"http://"+w.addr+path,
+		bytes.NewReader(payload),
+	)
 	if err != nil {
 		return err
 	}

@@ -40,7 +40,10 @@ func (m *member) join() *kmsg.JoinGroupRequest {
 	req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = 600_000, 600_000
 	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{"sample"}}
 	for _, name := range m.protocols {
-		req.Protocols = append(req.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: subscription.AppendTo(nil)})
+		req.Protocols = append(
+			req.Protocols,
+			kmsg.JoinGroupRequestProtocol{Name: name, Metadata: subscription.AppendTo(nil)},
+		)
 	}
 	return req
 }

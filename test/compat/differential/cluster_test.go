@@ -62,7 +62,10 @@ func metadataCases(c *cases) {
 	c.add("no topics", func(s *script) { s.ask(metadata()) }).since(1)
 	c.add("all topics", func(s *script) {
 		askAbout(s, kmsg.NewPtrMetadataRequest(), func(resp *kmsg.MetadataResponse) {
-			resp.Topics = slices.DeleteFunc(resp.Topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic != s.sample().name })
+			resp.Topics = slices.DeleteFunc(
+				resp.Topics,
+				func(t kmsg.MetadataResponseTopic) bool { return *t.Topic != s.sample().name },
+			)
 		})
 	})
 	c.add("topic named twice", func(s *script) { s.ask(metadata(s.sample().name, s.sample().name)) })
@@ -146,7 +149,10 @@ func describeLogDirsCases(c *cases) {
 	c.add("all topics", func(s *script) {
 		askAbout(s, kmsg.NewPtrDescribeLogDirsRequest(), func(resp *kmsg.DescribeLogDirsResponse) {
 			dir := &resp.Dirs[0]
-			dir.Topics = slices.DeleteFunc(dir.Topics, func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return t.Topic != "sample" })
+			dir.Topics = slices.DeleteFunc(
+				dir.Topics,
+				func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return t.Topic != "sample" },
+			)
 		})
 	})
 }
@@ -177,7 +183,10 @@ func electLeadersCases(c *cases) {
 	add("unclean", 1).since(1)
 	c.add("all topics", func(s *script) {
 		askAbout(s, kmsg.NewPtrElectLeadersRequest(), func(resp *kmsg.ElectLeadersResponse) {
-			resp.Topics = slices.DeleteFunc(resp.Topics, func(t kmsg.ElectLeadersResponseTopic) bool { return t.Topic != "sample" })
+			resp.Topics = slices.DeleteFunc(
+				resp.Topics,
+				func(t kmsg.ElectLeadersResponseTopic) bool { return t.Topic != "sample" },
+			)
 		})
 	})
 }

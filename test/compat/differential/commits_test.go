@@ -33,7 +33,9 @@ func offsetFetch(group string, t topic, partitions ...int32) *kmsg.OffsetFetchRe
 	req.Group, req.Groups = group, []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}
 	if len(partitions) > 0 {
 		req.Topics = []kmsg.OffsetFetchRequestTopic{{Topic: t.name, Partitions: partitions}}
-		req.Groups[0].Topics = []kmsg.OffsetFetchRequestGroupTopic{{Topic: t.name, TopicID: t.id, Partitions: partitions}}
+		req.Groups[0].Topics = []kmsg.OffsetFetchRequestGroupTopic{
+			{Topic: t.name, TopicID: t.id, Partitions: partitions},
+		}
 	}
 	return req
 }
@@ -70,7 +72,10 @@ func offsetCommitCases(c *cases) {
 		s.ask(req)
 		s.ask(offsetFetch(s.name, s.sample()))
 	})
-	c.add("outsider to an active group", func(s *script) { s.ask(offsetCommit(s.stable(s.newMember()).group, s.sample(), 1)) })
+	c.add(
+		"outsider to an active group",
+		func(s *script) { s.ask(offsetCommit(s.stable(s.newMember()).group, s.sample(), 1)) },
+	)
 	c.add("outsider to an emptied group", func(s *script) {
 		s.must(s.stable(s.newMember()).leave())
 		s.ask(offsetCommit(s.name, s.sample(), 1))
@@ -188,9 +193,15 @@ var groupStates = []struct {
 	{"group before its assignment", func(s *script) { s.syncing(s.newMember()) }},
 	{"stable group", func(s *script) { s.stable(s.newStaticMember("one")) }},
 	{"rebalancing group", func(s *script) { s.stable(s.newMember()); s.knock(s.newStaticMember("two")) }},
-	{"emptied group", func(s *script) { m := s.stable(s.newMember()); s.must(m.commit(s.sample(), 1)); s.must(m.leave()) }},
+	{
+		"emptied group",
+		func(s *script) { m := s.stable(s.newMember()); s.must(m.commit(s.sample(), 1)); s.must(m.leave()) },
+	},
 	{"group of the consumer protocol", func(s *script) { s.settled(s.newConsumer("a")) }},
-	{"emptied group of the consumer protocol", func(s *script) { s.must(s.settled(s.newConsumer("a")).at(-1).heartbeat()) }},
+	{
+		"emptied group of the consumer protocol",
+		func(s *script) { s.must(s.settled(s.newConsumer("a")).at(-1).heartbeat()) },
+	},
 }
 
 func inEachGroupState(c *cases, run func(*script)) {
@@ -218,7 +229,10 @@ func describeGroupsCases(c *cases) {
 func listGroupsCases(c *cases) {
 	list := func(s *script, req *kmsg.ListGroupsRequest) {
 		askAbout(s, req, func(resp *kmsg.ListGroupsResponse) {
-			resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != s.name })
+			resp.Groups = slices.DeleteFunc(
+				resp.Groups,
+				func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != s.name },
+			)
 		})
 	}
 	inEachGroupState(c, func(s *script) { list(s, &kmsg.ListGroupsRequest{}) })

@@ -15,14 +15,18 @@ func describeConfigs(topic string, names ...string) *kmsg.DescribeConfigsRequest
 
 func describeResource(kind kmsg.ConfigResourceType, resource string, names ...string) *kmsg.DescribeConfigsRequest {
 	return &kmsg.DescribeConfigsRequest{
-		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: resource, ConfigNames: names}},
+		Resources: []kmsg.DescribeConfigsRequestResource{
+			{ResourceType: kind, ResourceName: resource, ConfigNames: names},
+		},
 	}
 }
 
 func describeConfigsCases(c *cases) {
 	c.add("defaults", func(s *script) { s.ask(describeConfigs("sample")) })
 	c.add("overrides", func(s *script) {
-		s.ask(describeConfigs(s.topic("retention.ms= +5", "cleanup.policy=compact, delete", "segment.ms=604800000").name))
+		s.ask(
+			describeConfigs(s.topic("retention.ms= +5", "cleanup.policy=compact, delete", "segment.ms=604800000").name),
+		)
 	})
 	c.add("chosen settings", func(s *script) { s.ask(describeConfigs("sample", "retention.ms", "no.such.setting")) })
 	c.add("empty choice of settings", func(s *script) { s.ask(describeConfigs("sample", []string{}...)) })
@@ -178,12 +182,19 @@ func incrementalAlterConfigsCases(c *cases) {
 func listConfigResourcesCases(c *cases) {
 	add := func(name string, kinds ...int8) *scenario {
 		return c.add(name, func(s *script) {
-			askAbout(s, &kmsg.ListConfigResourcesRequest{ResourceTypes: kinds}, func(resp *kmsg.ListConfigResourcesResponse) {
-				resp.ConfigResources = slices.DeleteFunc(resp.ConfigResources, func(r kmsg.ListConfigResourcesResponseConfigResource) bool {
-					isTopic := kmsg.ConfigResourceType(r.Type) == kmsg.ConfigResourceTypeTopic
-					return isTopic && r.Name != "sample"
-				})
-			})
+			askAbout(
+				s,
+				&kmsg.ListConfigResourcesRequest{ResourceTypes: kinds},
+				func(resp *kmsg.ListConfigResourcesResponse) {
+					resp.ConfigResources = slices.DeleteFunc(
+						resp.ConfigResources,
+						func(r kmsg.ListConfigResourcesResponseConfigResource) bool {
+							isTopic := kmsg.ConfigResourceType(r.Type) == kmsg.ConfigResourceTypeTopic
+							return isTopic && r.Name != "sample"
+						},
+					)
+				},
+			)
 		})
 	}
 	add("client metrics", int8(kmsg.ConfigResourceTypeClientMetrics))

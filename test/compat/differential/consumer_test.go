@@ -60,7 +60,10 @@ func (c *consumer) heard(answer kmsg.Response) *consumer {
 	if resp.Assignment != nil {
 		c.owned = nil
 		for _, t := range resp.Assignment.Topics {
-			c.owned = append(c.owned, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: slices.Clone(t.Partitions)})
+			c.owned = append(
+				c.owned,
+				kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: slices.Clone(t.Partitions)},
+			)
 		}
 	}
 	return c

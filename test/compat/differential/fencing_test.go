@@ -65,7 +65,7 @@ func lateEndCases(c *cases) {
 	}).since(5)
 }
 
-func strayProduceCases(c *cases) {
+func produceOutsideTransactionCases(c *cases) {
 	c.add("transactional batch after the commit", func(s *script) {
 		x, t := s.writing()
 		s.must(x.end(true))

@@ -11,7 +11,9 @@ func fetch(t topic, offset int64) *kmsg.FetchRequest {
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.FetchOffset, partition.PartitionMaxBytes = offset, 1<<20
 	req := kmsg.NewPtrFetchRequest()
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: t.name, TopicID: t.id, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	req.Topics = []kmsg.FetchRequestTopic{
+		{Topic: t.name, TopicID: t.id, Partitions: []kmsg.FetchRequestTopicPartition{partition}},
+	}
 	return req
 }
 
@@ -40,7 +42,10 @@ func fetchCases(c *cases) {
 	sample("partition limit inside the second batch", func(_ *request, p *partition) { p.PartitionMaxBytes = 120 })
 	sample("request limit below one batch", func(r *request, _ *partition) { r.MaxBytes = 1 })
 	sample("minimum not reached in time", func(r *request, _ *partition) { r.MinBytes, r.MaxWaitMillis = 1<<20, 20 })
-	sample("error ends the wait", func(r *request, p *partition) { r.MinBytes, r.MaxWaitMillis, p.FetchOffset = 1, 1<<30, 99 })
+	sample(
+		"error ends the wait",
+		func(r *request, p *partition) { r.MinBytes, r.MaxWaitMillis, p.FetchOffset = 1, 1<<30, 99 },
+	)
 	sample("no topics", func(r *request, _ *partition) { r.Topics = nil })
 	sample("newer leader epoch", func(_ *request, p *partition) { p.CurrentLeaderEpoch = 99 }).since(9)
 	sample("new session", func(r *request, _ *partition) { r.SessionEpoch = 0 }).since(7)
@@ -96,7 +101,9 @@ func listOffsets(t topic, timestamp int64) *kmsg.ListOffsetsRequest {
 	partition := kmsg.NewListOffsetsRequestTopicPartition()
 	partition.Timestamp = timestamp
 	req := kmsg.NewPtrListOffsetsRequest()
-	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: t.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
+	req.Topics = []kmsg.ListOffsetsRequestTopic{
+		{Topic: t.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}},
+	}
 	return req
 }
 

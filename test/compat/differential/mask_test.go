@@ -176,7 +176,8 @@ func (m *masks) number(field string, n int64) string {
 			return "<node>"
 		}
 	case "Port":
-		if port := fmt.Sprint(":", n); strings.HasSuffix(m.broker.addr, port) || strings.HasSuffix(m.broker.loginAddr, port) {
+		if port := fmt.Sprint(":", n); strings.HasSuffix(m.broker.addr, port) ||
+			strings.HasSuffix(m.broker.loginAddr, port) {
 			return "<port>"
 		}
 	case "ProducerID":

@@ -63,7 +63,11 @@ func soundProduceCases(c *cases) {
 	c.add("null and empty keys, values and headers", func(s *script) {
 		s.produceAndFetch(s.topic(), newBatch("a", "").with(func(b *batch) {
 			b.records[0].Key, b.records[0].Value, b.records[1].Key = nil, nil, []byte{}
-			b.records[1].Headers = []kmsg.Header{{Key: "null"}, {Key: "", Value: []byte{}}, {Key: "h", Value: []byte{0xff}}}
+			b.records[1].Headers = []kmsg.Header{
+				{Key: "null"},
+				{Key: "", Value: []byte{}},
+				{Key: "h", Value: []byte{0xff}},
+			}
 		}))
 	})
 	c.add("wrong largest timestamp in the header", func(s *script) {
@@ -104,7 +108,10 @@ func misdirectedProduceCases(c *cases) {
 		req := produce(t, newBatch("a").bytes())
 		spoiled := newBatch("b").bytes()
 		spoiled[crcEnd-1]++
-		req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: 1, Records: spoiled})
+		req.Topics[0].Partitions = append(
+			req.Topics[0].Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: 1, Records: spoiled},
+		)
 		s.ask(req)
 		s.ask(fetch(t, 0))
 	})
@@ -185,7 +192,17 @@ func idempotenceCases(c *cases) {
 		})
 	}
 	sequence("retried batch", send{0, 0}, send{0, 2}, send{0, 0}, send{0, 2})
-	sequence("retry of the sixth last batch", send{0, 0}, send{0, 2}, send{0, 4}, send{0, 6}, send{0, 8}, send{0, 10}, send{0, 2}, send{0, 0})
+	sequence(
+		"retry of the sixth last batch",
+		send{0, 0},
+		send{0, 2},
+		send{0, 4},
+		send{0, 6},
+		send{0, 8},
+		send{0, 10},
+		send{0, 2},
+		send{0, 0},
+	)
 	sequence("gap in the sequence", send{0, 0}, send{0, 3}, send{0, 2})
 	sequence("overlapping sequence", send{0, 0}, send{0, 1})
 	sequence("older producer epoch", send{1, 0}, send{0, 2})

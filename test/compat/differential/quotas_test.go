@@ -25,7 +25,9 @@ func ownUserFilter(s *script) quotaFilter { return quotaFilter{EntityType: "user
 
 func awaitQuotas(s *script, entities int) {
 	s.await("the quotas to show", func() bool {
-		return len(s.try(describeQuotas(false, ownUserFilter(s))).(*kmsg.DescribeClientQuotasResponse).Entries) == entities
+		return len(
+			s.try(describeQuotas(false, ownUserFilter(s))).(*kmsg.DescribeClientQuotasResponse).Entries,
+		) == entities
 	})
 }
 
@@ -63,11 +65,26 @@ func describeClientQuotasCases(c *cases) {
 		awaitQuotas(s, 1)
 		s.ask(describeQuotas(true, ownUserFilter(s)))
 		s.ask(describeQuotas(false, ownUserFilter(s)))
-		s.ask(describeQuotas(true, ownUserFilter(s), quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeDefault}))
-		s.ask(describeQuotas(true, ownUserFilter(s), quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeAny}))
+		s.ask(
+			describeQuotas(
+				true,
+				ownUserFilter(s),
+				quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeDefault},
+			),
+		)
+		s.ask(
+			describeQuotas(
+				true,
+				ownUserFilter(s),
+				quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeAny},
+			),
+		)
 		s.ask(describeQuotas(true, ownUserFilter(s), quotaFilter{EntityType: "client-id", Match: new("other")}))
 	})
-	c.add("unknown entity type", func(s *script) { s.ask(describeQuotas(false, quotaFilter{EntityType: "unknown", Match: &s.name})) })
+	c.add(
+		"unknown entity type",
+		func(s *script) { s.ask(describeQuotas(false, quotaFilter{EntityType: "unknown", Match: &s.name})) },
+	)
 	c.add("repeated entity type", func(s *script) { s.ask(describeQuotas(false, ownUserFilter(s), ownUserFilter(s))) })
 	c.add("exact with no name", func(s *script) { s.ask(describeQuotas(false, quotaFilter{EntityType: "user"})) })
 }

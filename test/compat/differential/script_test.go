@@ -79,7 +79,7 @@ func (s *script) awaitSuccess(req kmsg.Request) {
 }
 
 func (s *script) await(what string, done func() bool) {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(answerTimeout)
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.fatalf("gave up waiting for %s", what)
@@ -170,7 +170,7 @@ func (s *script) connection() *wire {
 func (s *script) dial() *wire { return s.dialAt(s.broker.addr) }
 
 func (s *script) dialAt(addr string) *wire {
-	conn, err := net.DialTimeout("tcp", addr, patience)
+	conn, err := net.DialTimeout("tcp", addr, answerTimeout)
 	if err != nil {
 		s.fatalf("%v", err)
 	}

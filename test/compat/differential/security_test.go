@@ -23,13 +23,24 @@ var principals = map[string][]rights.Right{
 		{Operation: access.Describe, Resource: access.TransactionalID},
 		{Operation: access.Describe, Resource: access.Cluster},
 	},
-	"member": {{Operation: access.All, Resource: access.Group}, {Operation: access.All, Resource: access.TransactionalID}},
+	"member": {
+		{Operation: access.All, Resource: access.Group},
+		{Operation: access.All, Resource: access.TransactionalID},
+	},
 }
 
 const kafkaPassword = "secret"
 
 func securedVarve(loginAddr string) []string {
-	return []string{"--listen", "SASL_PLAINTEXT://" + loginAddr, "--sasl-mechanisms", "PLAIN", "--acls", "--super-user", "User:ANONYMOUS"}
+	return []string{
+		"--listen",
+		"SASL_PLAINTEXT://" + loginAddr,
+		"--sasl-mechanisms",
+		"PLAIN",
+		"--acls",
+		"--super-user",
+		"User:ANONYMOUS",
+	}
 }
 
 func securedKafka(loginAddr string) map[string]string {
@@ -86,7 +97,8 @@ func denialCases(c *cases) {
 	c.since = map[kmsg.Key]int16{kmsg.Produce: 3}[c.api]
 	for _, user := range slices.Sorted(maps.Keys(principals)) {
 		lacks := func(need rights.Right) bool {
-			return !slices.Contains(principals[user], need) && !slices.Contains(principals[user], rights.Right{Operation: access.All, Resource: need.Resource})
+			return !slices.Contains(principals[user], need) &&
+				!slices.Contains(principals[user], rights.Right{Operation: access.All, Resource: need.Resource})
 		}
 		if !slices.ContainsFunc(rights.Cases(rights.Names{})[c.api].Needs, lacks) {
 			continue
@@ -94,7 +106,9 @@ func denialCases(c *cases) {
 		c.add("denied to "+user, func(s *script) {
 			s.logIn(user)
 			for _, t := range []topic{s.sample(), s.missingTopic()} {
-				s.ask(rights.Cases(rights.Names{Topic: t.name, TopicID: t.id, Group: s.name, TransactionalID: s.name})[c.api].Request)
+				s.ask(
+					rights.Cases(rights.Names{Topic: t.name, TopicID: t.id, Group: s.name, TransactionalID: s.name})[c.api].Request,
+				)
 			}
 		})
 	}
@@ -205,7 +219,11 @@ func alterCredentialsCases(c *cases) {
 			edit(&req.Upsertions[0])
 			s.ask(req)
 			s.ask(describeUsers(s.name))
-			s.ask(&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: s.name, Mechanism: 1}}})
+			s.ask(
+				&kmsg.AlterUserSCRAMCredentialsRequest{
+					Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: s.name, Mechanism: 1}},
+				},
+			)
 			s.ask(describeUsers(s.name))
 		})
 	}

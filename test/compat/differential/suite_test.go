@@ -110,7 +110,12 @@ type cases struct {
 }
 
 func (c *cases) add(name string, run func(*script)) *scenario {
-	added := &scenario{api: c.api, name: c.api.Name() + "/" + name, versions: versionRange{c.since, math.MaxInt16}, run: run}
+	added := &scenario{
+		api:      c.api,
+		name:     c.api.Name() + "/" + name,
+		versions: versionRange{c.since, math.MaxInt16},
+		run:      run,
+	}
 	c.all = append(c.all, added)
 	return added
 }

@@ -76,12 +76,20 @@ func (x *transactor) addPartitions(t topic, partitions ...int32) kmsg.Request {
 }
 
 func (x *transactor) addOffsets(group string) kmsg.Request {
-	return &kmsg.AddOffsetsToTxnRequest{TransactionalID: x.id, ProducerID: x.producer, ProducerEpoch: x.epoch, Group: group}
+	return &kmsg.AddOffsetsToTxnRequest{
+		TransactionalID: x.id,
+		ProducerID:      x.producer,
+		ProducerEpoch:   x.epoch,
+		Group:           group,
+	}
 }
 
 func (x *transactor) produce(t topic, sequence int32) kmsg.Request {
 	const transactional = 0x10
-	req := produce(t, newBatch("a").from(x.producer, x.epoch, sequence).with(func(b *batch) { b.Attributes = transactional }).bytes())
+	req := produce(
+		t,
+		newBatch("a").from(x.producer, x.epoch, sequence).with(func(b *batch) { b.Attributes = transactional }).bytes(),
+	)
 	req.TransactionID = &x.id
 	return req
 }
@@ -90,7 +98,11 @@ func (x *transactor) commitOffset(group string, t topic) *kmsg.TxnOffsetCommitRe
 	return &kmsg.TxnOffsetCommitRequest{
 		TransactionalID: x.id, ProducerID: x.producer, ProducerEpoch: x.epoch, Group: group, Generation: -1,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{
-			{Topic: t.name, TopicID: t.id, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 3, LeaderEpoch: -1}}},
+			{
+				Topic:      t.name,
+				TopicID:    t.id,
+				Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 3, LeaderEpoch: -1}},
+			},
 		},
 	}
 }
@@ -129,7 +141,10 @@ func transactorCases(c *cases, request func(*script, *transactor) kmsg.Request) 
 
 func addPartitionsCases(c *cases) {
 	transactorCases(c, func(s *script, x *transactor) kmsg.Request { return x.addPartitions(s.sample(), 0, 1) })
-	c.add("unknown partition beside a known one", func(s *script) { s.ask(s.transactor().addPartitions(s.sample(), 1, 2)) })
+	c.add(
+		"unknown partition beside a known one",
+		func(s *script) { s.ask(s.transactor().addPartitions(s.sample(), 1, 2)) },
+	)
 }
 
 func addOffsetsCases(c *cases) {
@@ -161,16 +176,19 @@ func txnOffsetCommitCases(c *cases) {
 	stagedOffsetCases(c)
 	transactorCases(c, func(s *script, x *transactor) kmsg.Request { return x.commitOffset(s.name, s.sample()) })
 	for _, commit := range []bool{true, false} {
-		c.add(map[bool]string{true: "pending, then committed", false: "pending, then aborted"}[commit], func(s *script) {
-			x := s.committing()
-			stable := offsetFetch(s.name, s.sample(), 0)
-			stable.RequireStable = true
-			s.ask(stable)
-			s.ask(offsetFetch(s.name, s.sample(), 0))
-			s.must(x.end(commit))
-			s.completed()
-			s.ask(stable)
-		})
+		c.add(
+			map[bool]string{true: "pending, then committed", false: "pending, then aborted"}[commit],
+			func(s *script) {
+				x := s.committing()
+				stable := offsetFetch(s.name, s.sample(), 0)
+				stable.RequireStable = true
+				s.ask(stable)
+				s.ask(offsetFetch(s.name, s.sample(), 0))
+				s.must(x.end(commit))
+				s.completed()
+				s.ask(stable)
+			},
+		)
 	}
 	c.add("unknown topic", func(s *script) { s.ask(s.committing().commitOffset(s.name, s.missingTopic())) })
 	c.add("current, stale and unknown members", func(s *script) {
@@ -184,8 +202,9 @@ func txnOffsetCommitCases(c *cases) {
 }
 
 func transactionalProduceCases(c *cases) {
-	strayProduceCases(c)
-	c.add("partition not added to the transaction", func(s *script) { s.ask(s.transactor().produce(s.topic(), 0)) }).alone()
+	produceOutsideTransactionCases(c)
+	c.add("partition not added to the transaction", func(s *script) { s.ask(s.transactor().produce(s.topic(), 0)) }).
+		alone()
 	c.add("transactional batch of a fenced producer", func(s *script) {
 		x, t := s.writing()
 		s.awaitSuccess(initTransactor(x.id))
@@ -217,7 +236,9 @@ func transactionalIDCases(c *cases) {
 
 func describeProducersCases(c *cases) {
 	request := func(t topic, partitions ...int32) kmsg.Request {
-		return &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: t.name, Partitions: partitions}}}
+		return &kmsg.DescribeProducersRequest{
+			Topics: []kmsg.DescribeProducersRequestTopic{{Topic: t.name, Partitions: partitions}},
+		}
 	}
 	c.add("empty and unknown partitions", func(s *script) { s.ask(request(s.sample(), 1, 2)) })
 	c.add("unknown topic", func(s *script) { s.ask(request(s.missingTopic(), 0)) })

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	patience = time.Minute
-	clientID = "differential"
+	answerTimeout = time.Minute
+	clientID      = "differential"
 )
 
 // errClosed is an answer in its own right: the broker hung up.
@@ -38,7 +38,7 @@ func (w *wire) write(req kmsg.Request) error {
 
 // read decodes the answer to the last request into resp.
 func (w *wire) read(resp kmsg.Response) error {
-	if err := w.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := w.SetReadDeadline(time.Now().Add(answerTimeout)); err != nil {
 		return err
 	}
 	var size uint32

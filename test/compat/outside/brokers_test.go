@@ -79,7 +79,10 @@ func startKafka(t *testing.T) {
 func createUsers(t *testing.T) {
 	var upserts []kadm.UpsertSCRAM
 	for _, u := range []user{plainUser, scram256, scram512} {
-		upserts = append(upserts, kadm.UpsertSCRAM{User: u.name, Password: u.password, Mechanism: u.mechanism, Iterations: 4096})
+		upserts = append(
+			upserts,
+			kadm.UpsertSCRAM{User: u.name, Password: u.password, Mechanism: u.mechanism, Iterations: 4096},
+		)
 	}
 	altered, err := kadm.NewClient(connect(t, plainAddr)).AlterUserSCRAMs(harness.Context(t), nil, upserts)
 	if err == nil {
@@ -88,7 +91,11 @@ func createUsers(t *testing.T) {
 	if err != nil {
 		t.Fatalf("create the users: %v", err)
 	}
-	client := connect(t, loginAddr, kgo.SASL(scram.Auth{User: scram512.name, Pass: scram512.password}.AsSha512Mechanism()))
+	client := connect(
+		t,
+		loginAddr,
+		kgo.SASL(scram.Auth{User: scram512.name, Pass: scram512.password}.AsSha512Mechanism()),
+	)
 	harness.Eventually(t, "a login", func() bool { return client.Ping(t.Context()) == nil })
 }
 

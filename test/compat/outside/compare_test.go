@@ -55,7 +55,13 @@ func (c comparison) checkDifferences(t *testing.T, suite string) {
 	rows := readRows(t, suite)
 	for _, name := range c.notable() {
 		if !slices.ContainsFunc(rows, func(r row) bool { return r.covers(name, c[name]) }) {
-			t.Errorf("%s: %s on Kafka and %s on Varve, which %s does not list", name, c[name].kafka, c[name].varve, compatibilityPage)
+			t.Errorf(
+				"%s: %s on Kafka and %s on Varve, which %s does not list",
+				name,
+				c[name].kafka,
+				c[name].varve,
+				compatibilityPage,
+			)
 		}
 	}
 }
@@ -66,7 +72,13 @@ func (c comparison) checkManual(t *testing.T, suite, version string) {
 	for _, r := range readRows(t, suite) {
 		occurs := slices.ContainsFunc(c.notable(), func(name string) bool { return r.covers(name, c[name]) })
 		if !occurs && r.pair != (pair{kafka: failed, varve: passed}) {
-			t.Errorf("%s lists %s as %s on Kafka and %s on Varve, which does not occur", compatibilityPage, r.pattern, r.kafka, r.varve)
+			t.Errorf(
+				"%s lists %s as %s on Kafka and %s on Varve, which does not occur",
+				compatibilityPage,
+				r.pattern,
+				r.kafka,
+				r.varve,
+			)
 		}
 	}
 	kafka, varve := map[string]int{}, map[string]int{}
@@ -77,7 +89,14 @@ func (c comparison) checkManual(t *testing.T, suite, version string) {
 	line := func(broker string, count map[string]int) string {
 		return fmt.Sprintf("| on %s | %d | %d | %d |\n", broker, count[passed], count[failed], count[skipped])
 	}
-	table := fmt.Sprintf("| %s %s | Pass | Fail | Skip |\n| --- | --- | --- | --- |\n", suite, version) + line(onVarve, varve)
+	table := fmt.Sprintf(
+		"| %s %s | Pass | Fail | Skip |\n| --- | --- | --- | --- |\n",
+		suite,
+		version,
+	) + line(
+		onVarve,
+		varve,
+	)
 	t.Log("\n" + table + line(onKafka, kafka))
 	if !strings.Contains(readSection(t, suite), table) {
 		t.Errorf("%s does not have these counts", compatibilityPage)

@@ -187,5 +187,8 @@ func testsLeadingTo(pattern *regexp.Regexp, sources map[string]string) []string 
 			pending = append(pending, users[name]...)
 		}
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(reached)), func(name string) bool { return !strings.HasPrefix(name, "Test") })
+	return slices.DeleteFunc(
+		slices.Sorted(maps.Keys(reached)),
+		func(name string) bool { return !strings.HasPrefix(name, "Test") },
+	)
 }

@@ -24,8 +24,8 @@ const (
 	repartition = application + "-totals-repartition"
 )
 
-// rig is the brokers, the application's input, and readers of its output.
-type rig struct {
+// testCluster is the brokers, the application's input, and readers of its output.
+type testCluster struct {
 	t              *testing.T
 	cluster        *harness.Cluster
 	classpath      string
@@ -35,7 +35,7 @@ type rig struct {
 }
 
 func TestWordCount(t *testing.T) {
-	r := startRig(t)
+	r := startTestCluster(t)
 	stateDir := t.TempDir()
 	first, second := r.instance("first", stateDir), r.instance("second", t.TempDir())
 
@@ -69,7 +69,7 @@ func TestWordCount(t *testing.T) {
 }
 
 // rebuild starts an instance that has no state, on brokers that have only the bucket to read.
-func (r *rig) rebuild(instance *kafka.Process) {
+func (r *testCluster) rebuild(instance *kafka.Process) {
 	updates := len(r.counts.Records())
 	r.cluster.AwaitCompacted(changelog)
 	r.cluster.ReplaceBrokers()
@@ -101,9 +101,9 @@ func (r *rig) rebuild(instance *kafka.Process) {
 	}
 }
 
-func startRig(t *testing.T) *rig {
+func startTestCluster(t *testing.T) *testCluster {
 	jars := kafka.Classpath(t, "org.apache.kafka:kafka-streams:"+kafka.Version, kafka.Logger)
-	r := &rig{t: t, classpath: kafka.Compile(t, "testdata", jars)}
+	r := &testCluster{t: t, classpath: kafka.Compile(t, "testdata", jars)}
 	r.cluster = harness.StartCluster(t, harness.Options{Brokers: 3, Flags: []string{
 		"--checkpoint-interval", "2s", "--compaction-interval", "1s", "--group-initial-delay", "0s", "--auto-create-topics=false",
 	}})
@@ -117,15 +117,22 @@ func startRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) instance(name, stateDir string) *kafka.Process {
-	instance := kafka.NewProcess(r.t, "the "+name+" instance", r.classpath, "WordCount", r.cluster.Bootstrap(), stateDir)
+func (r *testCluster) instance(name, stateDir string) *kafka.Process {
+	instance := kafka.NewProcess(
+		r.t,
+		"the "+name+" instance",
+		r.classpath,
+		"WordCount",
+		r.cluster.Bootstrap(),
+		stateDir,
+	)
 	// RocksDB unpacks its library there, and a killed JVM leaves it behind.
 	instance.Env = append(instance.Env, "ROCKSDB_SHAREDLIB_DIR="+r.t.TempDir())
 	return instance
 }
 
 // awaitProgress waits until input from after this call has reached every output partition.
-func (r *rig) awaitProgress(instance *kafka.Process, what string) {
+func (r *testCluster) awaitProgress(instance *kafka.Process, what string) {
 	r.t.Helper()
 	// Output carries the time of its line.
 	since := time.Now()
@@ -145,7 +152,7 @@ func (r *rig) awaitProgress(instance *kafka.Process, what string) {
 	})
 }
 
-func (r *rig) awaitMembers(instance *kafka.Process, want int) {
+func (r *testCluster) awaitMembers(instance *kafka.Process, want int) {
 	r.t.Helper()
 	instance.Await("the instances to share the work", func() error {
 		groups, err := r.admin.DescribeGroups(r.t.Context(), application)
@@ -166,7 +173,7 @@ func (r *rig) awaitMembers(instance *kafka.Process, want int) {
 }
 
 // killInTransaction kills the only instance at a moment when it has uncommitted counts on the brokers.
-func (r *rig) killInTransaction(instance *kafka.Process) {
+func (r *testCluster) killInTransaction(instance *kafka.Process) {
 	r.t.Helper()
 	instance.Await("an open transaction", func() error {
 		instance.Pause()
@@ -183,7 +190,7 @@ func (r *rig) killInTransaction(instance *kafka.Process) {
 	instance.Crash()
 }
 
-func (r *rig) hasUncommittedCounts() bool {
+func (r *testCluster) hasUncommittedCounts() bool {
 	ends, endsErr := r.admin.ListEndOffsets(r.t.Context(), "counts")
 	stable, stableErr := r.admin.ListCommittedOffsets(r.t.Context(), "counts")
 	if errors.Join(endsErr, ends.Error(), stableErr, stable.Error()) != nil {
@@ -197,13 +204,13 @@ func (r *rig) hasUncommittedCounts() bool {
 	return false
 }
 
-func (r *rig) awaitExact(instance *kafka.Process) {
+func (r *testCluster) awaitExact(instance *kafka.Process) {
 	r.t.Helper()
 	instance.Await("exact output", func() error { return r.text.compare(r.counts.Records(), r.quotes.Records()) })
 }
 
 // requireAbortedOutput shows that the kills did leave work to be undone.
-func (r *rig) requireAbortedOutput(instance *kafka.Process) {
+func (r *testCluster) requireAbortedOutput(instance *kafka.Process) {
 	r.t.Helper()
 	all := r.cluster.Brokers[0].Follow("counts", kgo.FetchIsolationLevel(kgo.ReadUncommitted()))
 	instance.Await("aborted counts at read_uncommitted", func() error {
@@ -215,7 +222,7 @@ func (r *rig) requireAbortedOutput(instance *kafka.Process) {
 }
 
 // awaitPurge waits for the DeleteRecords that Streams sends for what it has consumed.
-func (r *rig) awaitPurge(instance *kafka.Process) {
+func (r *testCluster) awaitPurge(instance *kafka.Process) {
 	r.t.Helper()
 	instance.Await("a purge of the repartition topic", func() error {
 		starts, err := r.admin.ListStartOffsets(r.t.Context(), repartition)

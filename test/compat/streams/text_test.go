@@ -128,7 +128,13 @@ func (x *text) compare(counts, quotes []*kgo.Record) error {
 		joined[id] = true
 	}
 	if want := len(x.lines) * len(wordsOf(0)); len(counts) < want || len(quotes) < len(x.quotes) {
-		return fmt.Errorf("%d of %d counts and %d of %d quotes have come", len(counts), want, len(quotes), len(x.quotes))
+		return fmt.Errorf(
+			"%d of %d counts and %d of %d quotes have come",
+			len(counts),
+			want,
+			len(quotes),
+			len(x.quotes),
+		)
 	}
 	return nil
 }

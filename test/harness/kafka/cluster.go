@@ -83,7 +83,16 @@ func newClusterID() string { return rand.Text()[:21] + "A" }
 
 func formatStorage(t testing.TB, classpath, clusterID, config string) {
 	t.Helper()
-	format := Java(t.Context(), classpath, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", config)
+	format := Java(
+		t.Context(),
+		classpath,
+		"kafka.tools.StorageTool",
+		"format",
+		"--cluster-id",
+		clusterID,
+		"--config",
+		config,
+	)
 	if err := harness.RunCommand(format); err != nil {
 		t.Fatal(err)
 	}

@@ -20,7 +20,10 @@ func Compile(t testing.TB, folder, jars string) string {
 		if err != nil {
 			return err
 		}
-		javac := harness.Command(t.Context(), "javac", append([]string{"-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", jars}, sources...)...)
+		javac := harness.Command(
+			t.Context(),
+			"javac",
+			append([]string{"-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", jars}, sources...)...)
 		javac.Dir = dir
 		return harness.RunCommand(javac)
 	})

@@ -74,8 +74,13 @@ func pomFor(artifacts []string) (string, error) {
 		if len(parts) != 3 {
 			return "", fmt.Errorf("artifact %q is not group:name:version", artifact)
 		}
-		fmt.Fprintf(&pom, "<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>\n",
-			parts[0], parts[1], parts[2])
+		fmt.Fprintf(
+			&pom,
+			"<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>\n",
+			parts[0],
+			parts[1],
+			parts[2],
+		)
 	}
 	pom.WriteString("</dependencies></project>\n")
 	return pom.String(), nil

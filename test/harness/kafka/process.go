@@ -7,8 +7,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// patience is longer than the harness's, because a JVM on a busy machine takes minutes to start.
-const patience = 5 * time.Minute
+// awaitTimeout is longer than the harness's, because a JVM on a busy machine takes minutes to start.
+const awaitTimeout = 5 * time.Minute
 
 // Process is a Java program that a test starts, kills and starts again.
 type Process struct {
@@ -31,8 +31,8 @@ func (p *Process) Await(what string, check func() error) {
 		if !p.Running() {
 			p.t.Fatalf("the program exited before %s: %v", what, err)
 		}
-		if time.Since(start) > patience {
-			p.t.Fatalf("waited %v for %s: %v", patience, what, err)
+		if time.Since(start) > awaitTimeout {
+			p.t.Fatalf("waited %v for %s: %v", awaitTimeout, what, err)
 		}
 		time.Sleep(100 * time.Millisecond)
 	}

@@ -27,7 +27,10 @@ func BenchmarkQuotas(b *testing.B) {
 	neighbour := broker.Client(kgo.DefaultProduceTopic("neighbour"), kgo.ProducerLinger(0))
 	set := kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{{
 		Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "client-id", Name: new("greedy")}},
-		Ops:    []kmsg.AlterClientQuotasRequestEntryOp{{Key: "producer_byte_rate", Value: produceRate}, {Key: "consumer_byte_rate", Value: fetchRate}},
+		Ops: []kmsg.AlterClientQuotasRequestEntryOp{
+			{Key: "producer_byte_rate", Value: produceRate},
+			{Key: "consumer_byte_rate", Value: fetchRate},
+		},
 	}}}
 	if resp, err := set.RequestWith(b.Context(), neighbour); err != nil || resp.Entries[0].ErrorCode != 0 {
 		b.Fatal(resp, err)
@@ -35,13 +38,24 @@ func BenchmarkQuotas(b *testing.B) {
 	value := noise(16 << 10)
 	timeNeighbour := func(span time.Duration) (times []time.Duration) {
 		for began := time.Now(); time.Since(began) < span; time.Sleep(10 * time.Millisecond) {
-			times = append(times, timeOf(b, func() error { return neighbour.ProduceSync(b.Context(), &kgo.Record{Value: value}).FirstErr() }))
+			times = append(
+				times,
+				timeOf(
+					b,
+					func() error { return neighbour.ProduceSync(b.Context(), &kgo.Record{Value: value}).FirstErr() },
+				),
+			)
 		}
 		return times
 	}
 	alone := timeNeighbour(settling)
 
-	producer := broker.Client(kgo.ClientID("greedy"), kgo.DefaultProduceTopic(topic), kgo.MaxBufferedRecords(256), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	producer := broker.Client(
+		kgo.ClientID("greedy"),
+		kgo.DefaultProduceTopic(topic),
+		kgo.MaxBufferedRecords(256),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+	)
 	consumer := broker.Client(kgo.ClientID("greedy"), kgo.ConsumeTopics(topic))
 	var produced, fetched atomic.Int64
 	var greedy sync.WaitGroup

@@ -42,7 +42,11 @@ func BenchmarkColdReplay(b *testing.B) {
 			if err := produce(b, broker, topic, size); err != nil {
 				b.Fatal(err)
 			}
-			harness.Eventually(b, "the last checkpoint", func() bool { return cluster.QueryInt(`SELECT count(*) FROM journal`) == 0 })
+			harness.Eventually(
+				b,
+				"the last checkpoint",
+				func() bool { return cluster.QueryInt(`SELECT count(*) FROM journal`) == 0 },
+			)
 			read := func() error { return consume(b, broker, topic, size) }
 			// The first read brings back what has left the page cache.
 			timeOf(b, read)
@@ -87,8 +91,14 @@ func BenchmarkManySegments(b *testing.B) {
 					started = append(started, timeOf(b, func() error { broker.Start(); return nil }))
 					client := broker.Client()
 					for range seeksPerStart {
-						byOffset = append(byOffset, timeOf(b, func() error { return fetchAt(b, client, random.Int64N(segments)) }))
-						byTime = append(byTime, timeOf(b, func() error { return seekTime(b, client, firstTime, random.Int64N(segments)) }))
+						byOffset = append(
+							byOffset,
+							timeOf(b, func() error { return fetchAt(b, client, random.Int64N(segments)) }),
+						)
+						byTime = append(
+							byTime,
+							timeOf(b, func() error { return seekTime(b, client, firstTime, random.Int64N(segments)) }),
+						)
 					}
 					broker.Stop()
 				}
@@ -108,7 +118,11 @@ func addSegments(b *testing.B, cluster *harness.Cluster, segments int64) (firstT
 	firstTime = time.Now().Add(-time.Hour).UnixMilli()
 	var object []byte
 	for offset := range segments {
-		batch, err := record.Build(record.None, record.Anonymous(), record.Entry{Value: []byte("v"), Timestamp: firstTime + offset})
+		batch, err := record.Build(
+			record.None,
+			record.Anonymous(),
+			record.Entry{Value: []byte("v"), Timestamp: firstTime + offset},
+		)
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -130,13 +144,19 @@ SELECT count(*) FROM added`, key, segments, size/segments, firstTime)
 }
 
 func fetchAt(b *testing.B, client *kgo.Client, offset int64) error {
-	described, err := client.RequestCachedMetadata(b.Context(), &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new(topic)}}}, time.Hour)
+	described, err := client.RequestCachedMetadata(
+		b.Context(),
+		&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new(topic)}}},
+		time.Hour,
+	)
 	if err != nil {
 		return err
 	}
 	req, partition := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 	partition.FetchOffset, partition.PartitionMaxBytes = offset, 1<<20
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, TopicID: described.Topics[0].TopicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	req.Topics = []kmsg.FetchRequestTopic{
+		{Topic: topic, TopicID: described.Topics[0].TopicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}},
+	}
 	resp, err := req.RequestWith(b.Context(), client.SeedBrokers()[0])
 	if err != nil {
 		return err
@@ -163,7 +183,13 @@ func BenchmarkKeyCompaction(b *testing.B) {
 	for _, keys := range harness.Size([]int{1_000_000, 10_000_000}, []int{1000}) {
 		b.Run(fmt.Sprintf("keys=%d", keys), func(b *testing.B) {
 			cluster := distantCluster(b)
-			writer, compactor := cluster.NewBroker("--compaction-interval", "24h"), cluster.NewBroker("--compaction-interval", "50ms")
+			writer, compactor := cluster.NewBroker(
+				"--compaction-interval",
+				"24h",
+			), cluster.NewBroker(
+				"--compaction-interval",
+				"50ms",
+			)
 			var took []time.Duration
 			var peak int64
 			for round := 0; b.Loop(); round++ {
@@ -191,7 +217,11 @@ func BenchmarkKeyCompaction(b *testing.B) {
 }
 
 func produceKeys(b *testing.B, broker *harness.Broker, name string, keys int) error {
-	producer := broker.Client(kgo.DefaultProduceTopic(name), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MaxBufferedRecords(500_000))
+	producer := broker.Client(
+		kgo.DefaultProduceTopic(name),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.MaxBufferedRecords(500_000),
+	)
 	defer producer.Close()
 	if _, err := kadm.NewClient(producer).CreateTopic(b.Context(), 1, 1, map[string]*string{"cleanup.policy": new("compact")}, name); err != nil {
 		return err
@@ -199,7 +229,11 @@ func produceKeys(b *testing.B, broker *harness.Broker, name string, keys int) er
 	value, outcome := noise(32), kgo.AbortingFirstErrPromise(producer)
 	for _, step := range []int{1, 2} {
 		for key := 0; key < keys; key += step {
-			producer.Produce(b.Context(), &kgo.Record{Key: fmt.Appendf(nil, "customer-%08d", key), Value: value}, outcome.Promise())
+			producer.Produce(
+				b.Context(),
+				&kgo.Record{Key: fmt.Appendf(nil, "customer-%08d", key), Value: value},
+				outcome.Promise(),
+			)
 		}
 	}
 	return outcome.Err()

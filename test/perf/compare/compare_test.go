@@ -12,18 +12,22 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/quantity"
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/harness/kafka"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
 var (
-	full       = flag.Bool("full", false, "measure at full size, where the default is one tiny run")
-	rowsFlag   = flag.String("rows", ".*", "a `regexp` for the whole names of the rows to run")
-	runsFlag   = flag.Int("runs", 0, "runs of each side; 5 with -full")
-	sizeFlag   = flag.String("size", "", "`bytes` of a bulk run; 1GiB with -full")
-	soakFlag   = flag.Duration("soak", 0, "length of the soak, which -full leaves out unless this is given")
-	warmFlag   = flag.Duration("warm", 4*time.Minute, "the longest that -full warms a Kafka whose JIT compilers stay busy")
+	full     = flag.Bool("full", false, "measure at full size, where the default is one tiny run")
+	rowsFlag = flag.String("rows", ".*", "a `regexp` for the whole names of the rows to run")
+	runsFlag = flag.Int("runs", 0, "runs of each side; 5 with -full")
+	sizeFlag = flag.String("size", "", "`bytes` of a bulk run; 1GiB with -full")
+	soakFlag = flag.Duration("soak", 0, "length of the soak, which -full leaves out unless this is given")
+	warmFlag = flag.Duration(
+		"warm",
+		4*time.Minute,
+		"the longest that -full warms a Kafka whose JIT compilers stay busy",
+	)
 	varveOnly  = flag.Bool("varve-only", false, "leave Kafka out")
 	sidesFlag  = flag.String("sides", ".*", "a `regexp` for the whole names of the sides to run")
 	profileDir = flag.String("profile", "", "`folder` for CPU profiles of Varve's brokers")
@@ -69,9 +73,12 @@ func scaleFromFlags(t *testing.T) scale {
 			t.Fatalf("-size must be at least 1MiB (%v)", err)
 		}
 	}
-	tuning := *varveOnly || *sidesFlag != ".*" || *profileDir != "" || *varveFlags != "" || *driverFlag != string(harness.DriverMinIO)
+	tuning := *varveOnly || *sidesFlag != ".*" || *profileDir != "" || *varveFlags != "" ||
+		*driverFlag != string(harness.DriverMinIO)
 	if updating() && (!*full || tuning || s.runs < fullScale.runs || s.kafkaWarmup < time.Minute) {
-		t.Fatal("-update needs -full, at least 5 runs and a -warm of 1m, and none of -varve-only, -sides, -profile, -varve-flags and -driver")
+		t.Fatal(
+			"-update needs -full, at least 5 runs and a -warm of 1m, and none of -varve-only, -sides, -profile, -varve-flags and -driver",
+		)
 	}
 	return s
 }
@@ -85,11 +92,14 @@ func wholeName(t *testing.T, pattern string) func(string) bool {
 }
 
 func TestCompare(t *testing.T) {
-	b := newBed(t, scaleFromFlags(t))
+	b := newEnvironment(t, scaleFromFlags(t))
 	rowChosen, sideChosen := wholeName(t, *rowsFlag), wholeName(t, *sidesFlag)
 	ranAny := false
 	for _, s := range scenarios {
-		rows := slices.DeleteFunc(slices.Clone(s.rows), func(row string) bool { return !rowChosen(row) || row == "soak" && b.soak == 0 })
+		rows := slices.DeleteFunc(
+			slices.Clone(s.rows),
+			func(row string) bool { return !rowChosen(row) || row == "soak" && b.soak == 0 },
+		)
 		sides := slices.DeleteFunc(slices.Clone(s.sides), func(side report.Side) bool {
 			return !sideChosen(string(side)) || side == report.Kafka && *varveOnly
 		})
@@ -116,7 +126,7 @@ func TestCompare(t *testing.T) {
 }
 
 // play runs a scenario on each side in turn, again and again.
-func (b *bed) play(s scenario, rows []string, sides []report.Side) report.Results {
+func (b *environment) play(s scenario, rows []string, sides []report.Side) report.Results {
 	kafkaNodes := 0
 	if slices.Contains(sides, report.Kafka) {
 		kafkaNodes = s.brokers
@@ -135,7 +145,7 @@ func (b *bed) play(s scenario, rows []string, sides []report.Side) report.Result
 }
 
 // publish merges rows into the committed results, which another run may have changed meanwhile.
-func (b *bed) publish(rows report.Results) {
+func (b *environment) publish(rows report.Results) {
 	results := loadResults(b.t)
 	for name, row := range rows {
 		row.Date, row.Machine = time.Now().UTC().Format(time.DateOnly), b.machine()

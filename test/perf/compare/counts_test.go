@@ -11,8 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
 // These tests hold counts, never times. Where a slow machine may cost more requests, because
@@ -21,7 +21,7 @@ import (
 // countOn plays one run on Varve, and returns what it measured under the row "count".
 func countOn(t *testing.T, s scale, brokers int, play func(*trial)) map[report.Metric]report.Samples {
 	results := report.Results{"count": {}}
-	newBed(t, s).try(report.Varve, brokers, results, play)
+	newEnvironment(t, s).try(report.Varve, brokers, results, play)
 	return results["count"].Sides[report.Varve]
 }
 
@@ -41,7 +41,9 @@ func TestBulkPutsFollowBytesAndNotPartitions(t *testing.T) {
 				topic := r.newTopic(partitions)
 				r.measure("count", func() report.Figures { return r.produce(topic, bulkFlags(size)) })
 			})
-			puts, most := got[report.Puts][0], putsPerGiB*size/float64(1<<30)+burst+putsPerSecond*size/1e6/got[report.Rate][0]
+			puts, most := got[report.Puts][0], putsPerGiB*size/float64(
+				1<<30,
+			)+burst+putsPerSecond*size/1e6/got[report.Rate][0]
 			t.Logf("%v PUTs, of at most %.0f", puts, most)
 			if puts == 0 || puts > most || got[report.Gets][0] != 0 {
 				t.Errorf("%v PUTs and %v GETs, want from 1 to %.0f and none", puts, got[report.Gets][0], most)
@@ -108,12 +110,20 @@ func TestAllocationsFollowBatchesAndNotRecords(t *testing.T) {
 	for _, records := range []int{1, 1000} {
 		name := fmt.Sprint("batches-of-", records)
 		broker.CreateTopic(name, 1)
-		producer := broker.Client(kgo.DefaultProduceTopic(name), kgo.ManualFlushing(), kgo.ProducerBatchCompression(kgo.NoCompression()))
+		producer := broker.Client(
+			kgo.DefaultProduceTopic(name),
+			kgo.ManualFlushing(),
+			kgo.ProducerBatchCompression(kgo.NoCompression()),
+		)
 		produce := func() {
 			for range batches {
 				answer := kgo.AbortingFirstErrPromise(producer)
 				for range records {
-					producer.Produce(t.Context(), kgo.SliceRecord(bytes.Repeat([]byte{'v'}, valueBytes)), answer.Promise())
+					producer.Produce(
+						t.Context(),
+						kgo.SliceRecord(bytes.Repeat([]byte{'v'}, valueBytes)),
+						answer.Promise(),
+					)
 				}
 				if err := errors.Join(producer.Flush(harness.Context(t)), answer.Err()); err != nil {
 					t.Fatal(err)

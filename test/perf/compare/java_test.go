@@ -11,13 +11,15 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness/kafka"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
 var (
 	// The last summary is that of the records after the warm-up, if there was one.
-	producerSummary = regexp.MustCompile(`(?s).*records sent, ([\d.]+) records/sec[^\n]* (\d+) ms 50th[^\n]* (\d+) ms 99th`)
+	producerSummary = regexp.MustCompile(
+		`(?s).*records sent, ([\d.]+) records/sec[^\n]* (\d+) ms 50th[^\n]* (\d+) ms 99th`,
+	)
 	// The fifth column is the records read, and the last their rate without the time to join the group.
 	consumerSummary = regexp.MustCompile(`(?m)^\d{4}-(?:[^,]*, ){4}(\d+), .*, ([\d.]+)$`)
 )
@@ -26,7 +28,11 @@ var (
 func (r *trial) tool(class string, summary *regexp.Regexp, topic *topic, args ...any) (numbers []float64) {
 	args = append([]any{"--bootstrap-server", strings.Join(r.system.seeds(), ","), "--topic", topic.name}, args...)
 	jvm := append(kafka.JVM{"-Duser.language=en", "-Duser.country=US"}, r.toolJVM...)
-	cmd := jvm.Command(r.t.Context(), kafka.Classpath(r.t, kafka.Tools, kafka.Logger), "org.apache.kafka.tools."+class, words(args)...)
+	cmd := jvm.Command(
+		r.t.Context(),
+		kafka.Classpath(r.t, kafka.Tools, kafka.Logger),
+		"org.apache.kafka.tools."+class,
+		words(args)...)
 	output, err := cmd.CombinedOutput()
 	match := summary.FindSubmatch(output)
 	if err != nil || match == nil {
@@ -90,7 +96,15 @@ func javaBulk(r *trial) {
 		return
 	}
 	r.measure("java-consume", func() report.Figures {
-		got := r.tool("ConsumerPerformance", consumerSummary, topic, "--num-records", topic.records, "--timeout", 60_000)
+		got := r.tool(
+			"ConsumerPerformance",
+			consumerSummary,
+			topic,
+			"--num-records",
+			topic.records,
+			"--timeout",
+			60_000,
+		)
 		if int64(got[0]) != topic.records {
 			r.t.Fatalf("%s gave back %v of %d records", r.side, got[0], topic.records)
 		}

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/internal/bench"
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
 const (
@@ -53,7 +53,10 @@ var scenarios = []scenario{
 	{[]string{"one-latency"}, 1, delayed, 0, latency("one-latency")},
 	{[]string{"one-produce", "one-consume", "one-replay"}, 1, direct, 0, bulk("one-")},
 	puts(1), puts(100), puts(10_000),
-	tenfold("data", func(r *trial, times int) (int, []any) { return bulkPartitions, bulkFlags(r.bytes / 20 * int64(times)) }),
+	tenfold(
+		"data",
+		func(r *trial, times int) (int, []any) { return bulkPartitions, bulkFlags(r.bytes / 20 * int64(times)) },
+	),
 	tenfold("partitions", func(r *trial, times int) (int, []any) { return 100 * times, bulkFlags(r.bytes / 8) }),
 	tenfold("connections", func(r *trial, times int) (int, []any) {
 		return bulkPartitions, append(bulkFlags(r.bytes/8), "--producers", 10*times)
@@ -63,7 +66,18 @@ var scenarios = []scenario{
 }
 
 func bulkFlags(bytes int64) []any {
-	return []any{"--records", bytes / recordBytes, "--batch-size", "1MiB", "--in-flight", "64MiB", "--linger", "10ms", "--consumers", 0}
+	return []any{
+		"--records",
+		bytes / recordBytes,
+		"--batch-size",
+		"1MiB",
+		"--in-flight",
+		"64MiB",
+		"--linger",
+		"10ms",
+		"--consumers",
+		0,
+	}
 }
 
 func rateOf(flow *bench.Flow) report.Figures {
@@ -114,7 +128,19 @@ func heavyLatency(r *trial) {
 	topic := r.newTopic(bulkPartitions)
 	r.measure("heavy-latency", func() report.Figures {
 		defer r.system.checkpoint(topic)
-		flow := r.bench(topic, "--rate", heavyRate, "--linger", "5ms", "--consumers", 0, "--warmup", r.warmup, "--duration", r.span).Produce
+		flow := r.bench(
+			topic,
+			"--rate",
+			heavyRate,
+			"--linger",
+			"5ms",
+			"--consumers",
+			0,
+			"--warmup",
+			r.warmup,
+			"--duration",
+			r.span,
+		).Produce
 		figures := rateOf(flow)
 		figures[report.AckP50], figures[report.AckP99] = flow.Latency.P50, flow.Latency.P99
 		return figures
@@ -156,7 +182,17 @@ func (r *trial) quietBeside(row string, neighbour func() report.Figures) {
 	topic := r.newTopic(bulkPartitions)
 	r.rehearse(topic)
 	r.measure(row, func() report.Figures {
-		quiet := r.startBench(topic, "--rate", quietRate, "--warmup", r.warmup, "--duration", "0s", "--in-flight", "8MiB")
+		quiet := r.startBench(
+			topic,
+			"--rate",
+			quietRate,
+			"--warmup",
+			r.warmup,
+			"--duration",
+			"0s",
+			"--in-flight",
+			"8MiB",
+		)
 		r.awaitRecords(topic, topic.records+int64(r.warmup.Seconds()*quietRate)+1)
 		loud := neighbour()
 		figures := latenciesOf(quiet.interrupt())
@@ -207,7 +243,13 @@ func trickleAndIdle(r *trial) {
 			before := store.Requests()[harness.Put]
 			// It runs a little over, so that each broker's checkpoint is inside, and is counted as one interval.
 			r.bench(topic, "--rate", trickleRate, "--duration", r.interval+r.span)
-			return report.Figures{report.PutsPerMinute: float64(store.Requests()[harness.Put]-before) / float64(r.brokers) / r.interval.Minutes()}
+			return report.Figures{
+				report.PutsPerMinute: float64(
+					store.Requests()[harness.Put]-before,
+				) / float64(
+					r.brokers,
+				) / r.interval.Minutes(),
+			}
 		})
 		return report.Figures{}
 	})

@@ -9,8 +9,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
 const (
@@ -41,9 +41,15 @@ func soak(r *trial) {
 				middle = append(middle, levels)
 			}
 			if *full {
-				fmt.Printf("soak at %v: memory %.0f MiB, %.0f goroutines, disk %.0f MiB, bucket %.0f MiB, tables %.0f MiB\n",
-					time.Since(began).Round(time.Second), levels[report.MemoryGrowth], levels[report.GoroutineGrowth],
-					levels[report.DiskGrowth], levels[report.BucketGrowth], levels[report.TableGrowth])
+				fmt.Printf(
+					"soak at %v: memory %.0f MiB, %.0f goroutines, disk %.0f MiB, bucket %.0f MiB, tables %.0f MiB\n",
+					time.Since(began).Round(time.Second),
+					levels[report.MemoryGrowth],
+					levels[report.GoroutineGrowth],
+					levels[report.DiskGrowth],
+					levels[report.BucketGrowth],
+					levels[report.TableGrowth],
+				)
 			}
 		}
 		figures := rateOf(load.wait().Produce)
@@ -66,7 +72,11 @@ func mean(samples []report.Figures, metric report.Metric) (mean float64) {
 func (v *varveSystem) levels() report.Figures {
 	const mebibyte = 1 << 20
 	const tables = "SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_stat_user_tables"
-	levels := report.Figures{report.TableGrowth: query[float64](v.t, v.database, tables) / mebibyte, report.DiskGrowth: 0, report.BucketGrowth: 0}
+	levels := report.Figures{
+		report.TableGrowth:  query[float64](v.t, v.database, tables) / mebibyte,
+		report.DiskGrowth:   0,
+		report.BucketGrowth: 0,
+	}
 	for _, broker := range v.brokers {
 		levels[report.MemoryGrowth] += metric(v.t, broker, "process_resident_memory_bytes") / mebibyte
 		levels[report.GoroutineGrowth] += metric(v.t, broker, "go_goroutines")

@@ -16,9 +16,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/harness/kafka"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
 const putDelay, getDelay = 100 * time.Millisecond, 30 * time.Millisecond
@@ -109,7 +109,7 @@ type varveSystem struct {
 	postmaster int
 }
 
-func startVarve(t testing.TB, b *bed, brokers int, delayed bool, flags ...string) *varveSystem {
+func startVarve(t testing.TB, b *environment, brokers int, delayed bool, flags ...string) *varveSystem {
 	v := &varveSystem{t: t, store: harness.StartMinIO(t)}
 	postgresURL := b.postgres.URL(t)
 	parsed, err := url.Parse(postgresURL)
@@ -201,7 +201,9 @@ func (v *varveSystem) counters() report.Figures {
 	}
 	return report.Figures{
 		report.PostgresCPU: familyCPUSeconds(v.postmaster), report.MinIOCPU: cpuSeconds(v.t, v.store.PID()),
-		report.Puts: float64(requests[harness.Put]), report.Gets: float64(requests[harness.Get]), report.RequestsOfAllKinds: float64(all),
+		report.Puts: float64(
+			requests[harness.Put],
+		), report.Gets: float64(requests[harness.Get]), report.RequestsOfAllKinds: float64(all),
 		// Only a transaction that writes takes an id.
 		report.Commits: query[float64](v.t, v.database, "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::float8"),
 		report.WALMiB:  query[float64](v.t, v.database, "SELECT (pg_current_wal_lsn() - '0/0')::float8") / (1 << 20),

@@ -17,15 +17,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/internal/bench"
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
 const topicPrefix = "compare-"
 
 // trial is one run of a scenario on one side.
 type trial struct {
-	*bed
+	*environment
 	t       *scope
 	side    report.Side
 	brokers int
@@ -48,7 +48,7 @@ func (r *trial) start(flags ...string) {
 	if r.side == report.Kafka {
 		r.system = kafkaSystem{r.t, r.kafka}
 	} else {
-		r.system = startVarve(r.t, r.bed, r.brokers, r.side == report.Delayed, flags...)
+		r.system = startVarve(r.t, r.environment, r.brokers, r.side == report.Delayed, flags...)
 	}
 }
 
@@ -77,7 +77,8 @@ func (r *trial) newTopic(partitions int, settings ...string) *topic {
 		configs[name] = &value
 	}
 	withClient(r.t, r.system, func(client *kgo.Client) error {
-		_, err := kadm.NewClient(client).CreateTopic(harness.Context(r.t), int32(created.partitions), -1, configs, created.name)
+		_, err := kadm.NewClient(client).
+			CreateTopic(harness.Context(r.t), int32(created.partitions), -1, configs, created.name)
 		return err
 	})
 	r.created = append(r.created, created)
@@ -133,7 +134,9 @@ func (r *trial) record(row string, figures report.Figures) {
 
 func (r *trial) counters() report.Figures {
 	totals := report.Figures{
-		report.BrokerCPU: cpuSeconds(r.t, pidsOf(r.system)...), report.ClientCPU: r.clientCPU, report.HarnessCPU: cpuSeconds(r.t, os.Getpid()),
+		report.BrokerCPU: cpuSeconds(
+			r.t,
+			pidsOf(r.system)...), report.ClientCPU: r.clientCPU, report.HarnessCPU: cpuSeconds(r.t, os.Getpid()),
 	}
 	maps.Copy(totals, r.system.counters())
 	return totals
@@ -152,8 +155,20 @@ func (r *trial) bench(topic *topic, flags ...any) bench.Result {
 }
 
 func (r *trial) startBench(topic *topic, flags ...any) *generator {
-	args := []string{"bench", topic.name, "--json", "--timeout", harness.Patience.String(), "--brokers", strings.Join(r.system.seeds(), ",")}
-	g := &generator{trial: r, topic: topic, cmd: harness.Command(r.t.Context(), harness.Binary(r.t), append(args, words(flags)...)...)}
+	args := []string{
+		"bench",
+		topic.name,
+		"--json",
+		"--timeout",
+		harness.Timeout.String(),
+		"--brokers",
+		strings.Join(r.system.seeds(), ","),
+	}
+	g := &generator{
+		trial: r,
+		topic: topic,
+		cmd:   harness.Command(r.t.Context(), harness.Binary(r.t), append(args, words(flags)...)...),
+	}
 	g.cmd.Env, g.cmd.Stdout, g.cmd.Stderr = harness.Env(), &g.stdout, &g.stderr
 	if err := g.cmd.Start(); err != nil {
 		r.t.Fatal(err)

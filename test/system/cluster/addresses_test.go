@@ -81,7 +81,7 @@ func TestBadInput(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer stranger.Close()
-	_ = stranger.SetDeadline(time.Now().Add(harness.Patience))
+	_ = stranger.SetDeadline(time.Now().Add(harness.Timeout))
 	if peer.Open(stranger, []byte("the secret of another cluster"), peer.Hello{}) == nil {
 		t.Error("a peer with another secret was accepted")
 	}

@@ -58,7 +58,10 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 		lease      = 3 * time.Second
 		epochsSQL  = `SELECT (SELECT sum(leader_epoch) FROM partitions) + (SELECT sum(leader_epoch) FROM group_shards)`
 	)
-	c := harness.StartCluster(t, harness.Options{Brokers: 3, OneAddress: oneAddress, Flags: []string{"--lease", lease.String()}})
+	c := harness.StartCluster(
+		t,
+		harness.Options{Brokers: 3, OneAddress: oneAddress, Flags: []string{"--lease", lease.String()}},
+	)
 	c.Brokers[0].CreateTopic("events", partitions)
 	client := c.Brokers[0].Client(byHand(), kgo.SeedBrokers(c.Seeds()...))
 	produceToEach(t, client, "events", partitions)
@@ -66,7 +69,9 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 	produceToEach(t, late, "events", partitions)
 	awaitSpread(t, c, 3)
 	harness.Eventually(t, "group shards to spread", func() bool {
-		return c.QueryInt(`SELECT max(led) FROM (SELECT count(*) AS led FROM group_shards GROUP BY leader) shares`) == 22
+		return c.QueryInt(
+			`SELECT max(led) FROM (SELECT count(*) AS led FROM group_shards GROUP BY leader) shares`,
+		) == 22
 	})
 	epochs := c.QueryInt(epochsSQL)
 
@@ -74,7 +79,11 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 	const sent = 2
 	acknowledged := make(chan error, sent)
 	send := func(client *kgo.Client, partition int32) {
-		client.Produce(t.Context(), &kgo.Record{Topic: "events", Partition: partition}, func(_ *kgo.Record, err error) { acknowledged <- err })
+		client.Produce(
+			t.Context(),
+			&kgo.Record{Topic: "events", Partition: partition},
+			func(_ *kgo.Record, err error) { acknowledged <- err },
+		)
 	}
 	send(client, 0)
 	for _, broker := range c.Brokers {
@@ -99,9 +108,13 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 
 	// No broker fences another in its first lease, so look after the second.
 	harness.Eventually(t, "two leases to pass", func() bool {
-		return c.QueryInt(`SELECT count(*) FROM sessions WHERE fenced OR lease_expires > pg_postmaster_start_time() + $1::interval`, 3*lease) >= 3
+		return c.QueryInt(
+			`SELECT count(*) FROM sessions WHERE fenced OR lease_expires > pg_postmaster_start_time() + $1::interval`,
+			3*lease,
+		) >= 3
 	})
-	if after, sessions := c.QueryInt(epochsSQL), c.QueryInt(`SELECT count(*) FROM sessions`); after != epochs || sessions != 3 {
-		t.Errorf("%d seats moved and there have been %d sessions, want 0 and 3", after-epochs, sessions)
+	if after, sessions := c.QueryInt(epochsSQL), c.QueryInt(`SELECT count(*) FROM sessions`); after != epochs ||
+		sessions != 3 {
+		t.Errorf("%d leaderships moved and there have been %d sessions, want 0 and 3", after-epochs, sessions)
 	}
 }

@@ -16,13 +16,19 @@ import (
 
 // longestWait writes 5 MB/s across a topic for that long, and returns the longest
 // that a record took from when it was due until a consumer had it.
-func longestWait(t testing.TB, c *harness.Cluster, topic string, partitions int, length time.Duration) (longest time.Duration) {
+func longestWait(
+	t testing.TB,
+	c *harness.Cluster,
+	topic string,
+	partitions int,
+	length time.Duration,
+) (longest time.Duration) {
 	const recordBytes, interval = 10_000, 2 * time.Millisecond
 	count := int(length / interval)
 	producer := c.Brokers[0].Client(byHand(), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	began := time.Now()
 	consumer := c.Brokers[0].Client(kgo.ConsumeTopics(topic), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))
-	ctx, cancel := context.WithTimeout(t.Context(), length+harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), length+harness.Timeout)
 	defer cancel()
 
 	var producing sync.WaitGroup
@@ -32,7 +38,11 @@ func longestWait(t testing.TB, c *harness.Cluster, topic string, partitions int,
 		for i := range count {
 			due := began.Add(time.Duration(i) * interval)
 			time.Sleep(time.Until(due))
-			producer.Produce(ctx, &kgo.Record{Topic: topic, Partition: int32(i % partitions), Value: value, Timestamp: due}, nil)
+			producer.Produce(
+				ctx,
+				&kgo.Record{Topic: topic, Partition: int32(i % partitions), Value: value, Timestamp: due},
+				nil,
+			)
 		}
 	})
 	for read := 0; read < count; {
@@ -59,7 +69,11 @@ func TestBucketOutageIsRiddenOutAndLoggedOnce(t *testing.T) {
 		t.Errorf("the outage was logged %d times, want once", n)
 	}
 	c.Proxy.SetDown(false)
-	harness.Eventually(t, "checkpoints to catch up", func() bool { return c.QueryInt(`SELECT count(*) FROM journal`) == 0 })
+	harness.Eventually(
+		t,
+		"checkpoints to catch up",
+		func() bool { return c.QueryInt(`SELECT count(*) FROM journal`) == 0 },
+	)
 	requireLog(t, broker, "the service works again")
 }
 
@@ -74,7 +88,10 @@ func BenchmarkBucketOutage(b *testing.B) {
 			var longest time.Duration
 			for b.Loop() {
 				// Checkpoints must fall due within the outage.
-				c := harness.StartCluster(b, harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", "10s"}})
+				c := harness.StartCluster(
+					b,
+					harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", "10s"}},
+				)
 				c.Brokers[0].CreateTopic("events", 12)
 				cut(c)
 				longest = max(longest, longestWait(b, c, "events", 12, harness.Size(time.Minute, time.Second)))

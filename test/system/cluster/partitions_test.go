@@ -17,7 +17,10 @@ func BenchmarkTenThousandPartitions(b *testing.B) {
 	partitions, second := harness.Size[int32](10_000, 10), harness.Size(time.Second, 10*time.Millisecond)
 	interval := 60 * second
 	for b.Loop() {
-		c := harness.StartCluster(b, harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", interval.String()}})
+		c := harness.StartCluster(
+			b,
+			harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", interval.String()}},
+		)
 		producer := c.Brokers[0].Client(byHand())
 		admin := kadm.NewClient(c.Brokers[0].Client())
 		// awaitServing waits until each partition gives its end, which is that of so many records.

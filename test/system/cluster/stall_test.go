@@ -59,7 +59,13 @@ type javaLoad struct {
 }
 
 func startJavaLoad(b *testing.B, bootstrap, topic string) *javaLoad {
-	cmd := kafka.Java(b.Context(), kafka.Classpath(b, kafka.Logger, kafka.Clients), "testdata/Load.java", bootstrap, topic)
+	cmd := kafka.Java(
+		b.Context(),
+		kafka.Classpath(b, kafka.Logger, kafka.Clients),
+		"testdata/Load.java",
+		bootstrap,
+		topic,
+	)
 	log, err := os.CreateTemp(b.TempDir(), "log")
 	if err != nil {
 		b.Fatal(err)

@@ -41,11 +41,20 @@ type browser struct {
 
 func openBrowser(t *testing.T, broker *harness.Broker) *browser {
 	t.Helper()
-	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(harness.Program(t, "chromium")), chromedp.DisableGPU, chromedp.StartTimeout(harness.Patience),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true),
+	options := append(
+		chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(harness.Program(t, "chromium")),
+		chromedp.DisableGPU,
+		chromedp.StartTimeout(harness.Timeout),
+		chromedp.Flag(
+			"disable-quic",
+			true,
+		),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("hide-scrollbars", true),
 		// Chromium's own services cannot so much as look up a name.
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+	)
 	if os.Geteuid() == 0 {
 		options = append(options, chromedp.NoSandbox)
 	}
@@ -95,7 +104,7 @@ func (b *browser) watch(event any) {
 
 func run[T any](b *browser, action chromedp.Action[T]) T {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, harness.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, harness.Timeout)
 	defer cancel()
 	result, err := chromedp.Run(ctx, action)
 	if err != nil {
@@ -107,7 +116,7 @@ func run[T any](b *browser, action chromedp.Action[T]) T {
 // load takes steps that lead to another page, which must have that status.
 func (b *browser) load(status int64, steps ...step) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, harness.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, harness.Timeout)
 	defer cancel()
 	response, err := chromedp.RunResponse(ctx, steps...)
 	if err != nil {
@@ -126,7 +135,12 @@ func (b *browser) open(path string, status int64) {
 // follow clicks the first link with that text.
 func (b *browser) follow(text string) {
 	b.t.Helper()
-	b.load(200, chromedp.Click(chromedp.JSPath(fmt.Sprintf(`[...document.links].find(a => a.textContent.trim() === %q)`, text))))
+	b.load(
+		200,
+		chromedp.Click(
+			chromedp.JSPath(fmt.Sprintf(`[...document.links].find(a => a.textContent.trim() === %q)`, text)),
+		),
+	)
 }
 
 func typeInto(field, keys string) step {
@@ -135,7 +149,12 @@ func typeInto(field, keys string) step {
 
 func (b *browser) text(selector string) string {
 	b.t.Helper()
-	return run(b, chromedp.Evaluate[string](fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.innerText).join("\n")`, selector)))
+	return run(
+		b,
+		chromedp.Evaluate[string](
+			fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.innerText).join("\n")`, selector),
+		),
+	)
 }
 
 func (b *browser) count(selector string) int {
@@ -163,7 +182,11 @@ func (b *browser) wantCount(selector string, want int) {
 // awaitText waits for the page to change by itself.
 func (b *browser) awaitText(selector, part string) {
 	b.t.Helper()
-	harness.Eventually(b.t, fmt.Sprintf("%s to show %q", selector, part), func() bool { return strings.Contains(b.text(selector), part) })
+	harness.Eventually(
+		b.t,
+		fmt.Sprintf("%s to show %q", selector, part),
+		func() bool { return strings.Contains(b.text(selector), part) },
+	)
 }
 
 // look requires that the page fits a phone and a desk without scrolling sideways.

@@ -68,19 +68,41 @@ func (r tour) emptyPages() {
 
 func (r tour) oddRecords() {
 	r.follow("Follow")
-	produce(r.t, r.client,
+	produce(
+		r.t,
+		r.client,
 		&kgo.Record{Topic: "samples", Value: bytes.Repeat([]byte("A very long line. "), 50_000)},
 		&kgo.Record{Topic: "samples", Key: []byte("gone")},
-		&kgo.Record{Topic: "samples", Key: []byte{0, 0, 0, 7}, Value: []byte("\x00\x00\x00\x00\x2a\x10Ada King\x02\xff\xfe\x80\x01binary tail")},
-		&kgo.Record{Topic: "samples", Key: []byte("bidi"), Value: []byte("pay \u202eeulav\u202c now\a, or later\nשלום, 世界 🌍")},
-		&kgo.Record{Topic: "samples", Key: []byte(markup), Value: []byte("</pre>" + markup), Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}}},
-		&kgo.Record{Topic: "samples", Key: []byte("json"), Value: []byte(`{"id":12345678901234567890,"note":"<b>bold</b>","tags":[],"ok":true}`)},
+		&kgo.Record{
+			Topic: "samples",
+			Key:   []byte{0, 0, 0, 7},
+			Value: []byte("\x00\x00\x00\x00\x2a\x10Ada King\x02\xff\xfe\x80\x01binary tail"),
+		},
+		&kgo.Record{
+			Topic: "samples",
+			Key:   []byte("bidi"),
+			Value: []byte("pay \u202eeulav\u202c now\a, or later\nשלום, 世界 🌍"),
+		},
+		&kgo.Record{
+			Topic:   "samples",
+			Key:     []byte(markup),
+			Value:   []byte("</pre>" + markup),
+			Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}},
+		},
+		&kgo.Record{
+			Topic: "samples",
+			Key:   []byte("json"),
+			Value: []byte(`{"id":12345678901234567890,"note":"<b>bold</b>","tags":[],"ok":true}`),
+		},
 	)
 	r.awaitText("#summary", "Offsets 0 to 5")
 	r.wantCount("#nothing", 0)
 	// The keyboard opens a record.
 	run(r.browser, chromedp.SendKeys(chromedp.CSS("[data-offset='5'] summary"), kb.Enter))
-	r.wantText("[data-offset='5'] pre", "{\n  \"id\": 12345678901234567890,\n  \"note\": \"<b>bold</b>\",\n  \"tags\": [],")
+	r.wantText(
+		"[data-offset='5'] pre",
+		"{\n  \"id\": 12345678901234567890,\n  \"note\": \"<b>bold</b>\",\n  \"tags\": [],",
+	)
 	run(r.browser, chromedp.Evaluate[chromedp.Void](`document.querySelectorAll("details").forEach(d => d.open = true)`))
 	r.wantText("[data-offset='4'] .whole", "</pre>"+markup, "Header "+markup)
 	r.wantText("[data-offset='3'] pre", "pay ⟨U+202E⟩eulav⟨U+202C⟩ now⟨U+0007⟩, or later\nשלום, 世界 🌍")
@@ -101,7 +123,10 @@ func (r tour) seekAndFollow() {
 	})
 	run(r.browser, chromedp.Click(chromedp.CSS("#live")))
 	r.wantText("#live", "Paused")
-	offsets := run(r.browser, chromedp.Evaluate[[]int](`[...document.querySelectorAll("li")].map(li => +li.dataset.offset)`))
+	offsets := run(
+		r.browser,
+		chromedp.Evaluate[[]int](`[...document.querySelectorAll("li")].map(li => +li.dataset.offset)`),
+	)
 	for i, offset := range offsets {
 		if offset != offsets[0]-i {
 			r.t.Fatalf("following gave the offsets %v", offsets)
@@ -157,14 +182,19 @@ func (r tour) groups() {
 func (r tour) busyPages() {
 	r.follow("Brokers")
 	harness.Eventually(r.t, "every broker to show traffic", func() bool {
-		return !strings.Contains(r.text(".brokers td:nth-child(6)")+"\n", "\n0 B/s") && !strings.HasPrefix(r.text(".brokers td:nth-child(6)"), "0 B/s")
+		return !strings.Contains(r.text(".brokers td:nth-child(6)")+"\n", "\n0 B/s") &&
+			!strings.HasPrefix(r.text(".brokers td:nth-child(6)"), "0 B/s")
 	})
 	r.look("brokers-busy")
 	// The chart moves by itself, and a link keeps the focus meanwhile.
 	run(r.browser, chromedp.Focus(chromedp.CSS(".brokers a")))
 	const line = `document.querySelector("polyline.produced").getAttribute("points")`
 	before := run(r.browser, chromedp.Evaluate[string](line))
-	harness.Eventually(r.t, "the chart to move", func() bool { return run(r.browser, chromedp.Evaluate[string](line)) != before })
+	harness.Eventually(
+		r.t,
+		"the chart to move",
+		func() bool { return run(r.browser, chromedp.Evaluate[string](line)) != before },
+	)
 	r.load(200, chromedp.KeyEvent(kb.Enter))
 	r.wantText("main", "Broker 1", "orders / ")
 	r.look("broker-busy")
@@ -218,7 +248,13 @@ func (r tour) thousands() {
 
 func TestLoginAndLostDatabase(t *testing.T) {
 	cluster := harness.StartServices(t, harness.Options{})
-	broker := cluster.AddBroker("--listen", "SASL_PLAINTEXT://"+harness.FreeAddr(t), "--admin-password", "open sesame", "--acls")
+	broker := cluster.AddBroker(
+		"--listen",
+		"SASL_PLAINTEXT://"+harness.FreeAddr(t),
+		"--admin-password",
+		"open sesame",
+		"--acls",
+	)
 	b := openBrowser(t, broker)
 	b.open("/topics?filter=a", 401)
 	b.look("login")

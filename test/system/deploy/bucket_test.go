@@ -25,21 +25,46 @@ var drivers = []harness.Driver{harness.DriverS3, harness.DriverMinIO}
 // userWith creates a user of MinIO who has only that policy, and returns the variables that log in.
 func userWith(t *testing.T, server *harness.MinIO, name, policy string) []string {
 	folder := t.TempDir()
-	admin := []string{"HOME=" + folder, fmt.Sprintf("MC_HOST_store=http://%s:%s@%s", harness.AccessKey, harness.SecretKey, server.Addr)}
-	run(t, admin, "mc", "admin", "policy", "create", "store", name, writeFile(t, filepath.Join(folder, "policy.json"), policy))
+	admin := []string{
+		"HOME=" + folder,
+		fmt.Sprintf("MC_HOST_store=http://%s:%s@%s", harness.AccessKey, harness.SecretKey, server.Addr),
+	}
+	run(
+		t,
+		admin,
+		"mc",
+		"admin",
+		"policy",
+		"create",
+		"store",
+		name,
+		writeFile(t, filepath.Join(folder, "policy.json"), policy),
+	)
 	run(t, admin, "mc", "admin", "user", "add", "store", name, name+"-secret")
 	run(t, admin, "mc", "admin", "policy", "attach", "store", name, "--user", name)
 	return []string{"AWS_ACCESS_KEY_ID=" + name, "AWS_SECRET_ACCESS_KEY=" + name + "-secret"}
 }
 
 func shippedPolicy(t *testing.T, prefix string) string {
-	return strings.NewReplacer("BUCKET", harness.BucketName, "PREFIX", prefix).Replace(readFile(t, shipped(t, "deploy/iam-policy.json")))
+	return strings.NewReplacer("BUCKET", harness.BucketName, "PREFIX", prefix).
+		Replace(readFile(t, shipped(t, "deploy/iam-policy.json")))
 }
 
 // warnings runs "varve check", and returns its warnings as lines, and its failure.
 func warnings(t *testing.T, variables []string, postgres, bucket string) (lines []string, failure error) {
 	t.Helper()
-	stdout, failure := attempt(t, variables, harness.Binary(t), "check", "--deep", "--json", "--postgres", postgres, "--bucket", bucket)
+	stdout, failure := attempt(
+		t,
+		variables,
+		harness.Binary(t),
+		"check",
+		"--deep",
+		"--json",
+		"--postgres",
+		postgres,
+		"--bucket",
+		bucket,
+	)
 	var report checker.Report
 	if json.Unmarshal([]byte(stdout), &report) != nil || len(report.Damage) > 0 {
 		t.Fatalf("varve check: %v", failure)
@@ -65,7 +90,12 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 			return broker
 		}
 
-		services.PostgresURL, services.BucketURL = services.Postgres.URL(t), driver.URL(services.MinIO.Addr, "varve/elsewhere")
+		services.PostgresURL, services.BucketURL = services.Postgres.URL(
+			t,
+		), driver.URL(
+			services.MinIO.Addr,
+			"varve/elsewhere",
+		)
 		trespasser := start()
 		trespasser.Wait()
 		mentions(t, trespasser.Log(), "access is denied")
@@ -74,7 +104,10 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 		broker := start()
 		broker.WaitReady()
 		topic := passRecords(t, broker.Addr, 1)
-		broker.WaitUntil("to delete its journal", func() bool { return len(services.MinIO.Keys(prefix+"/journal/")) == 0 })
+		broker.WaitUntil(
+			"to delete its journal",
+			func() bool { return len(services.MinIO.Keys(prefix+"/journal/")) == 0 },
+		)
 		if lines, err := warnings(t, user, services.PostgresURL, services.BucketURL); err != nil || len(lines) > 0 {
 			t.Errorf("varve check on %s: %q, %v", driver, lines, err)
 		}
@@ -84,7 +117,12 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 		run(t, user, harness.Binary(t), "restore", "--postgres", services.PostgresURL, "--bucket", services.BucketURL)
 		broker = start()
 		broker.WaitReady()
-		mentions(t, run(t, nil, harness.Binary(t), "consume", topic, "--brokers", broker.Addr), "for partition 0", "for partition 5")
+		mentions(
+			t,
+			run(t, nil, harness.Binary(t), "consume", topic, "--brokers", broker.Addr),
+			"for partition 0",
+			"for partition 5",
+		)
 		broker.Stop()
 	}
 }
@@ -97,7 +135,18 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 	admin := services.MinIO.Client
 	setRules := func(rules ...string) {
 		config := lifecycle.NewConfiguration()
-		check(t, xml.Unmarshal([]byte("<LifecycleConfiguration><Rule>"+strings.Join(rules, "</Rule><Rule>")+"</Rule></LifecycleConfiguration>"), config))
+		check(
+			t,
+			xml.Unmarshal(
+				[]byte(
+					"<LifecycleConfiguration><Rule>"+strings.Join(
+						rules,
+						"</Rule><Rule>",
+					)+"</Rule></LifecycleConfiguration>",
+				),
+				config,
+			),
+		)
 		check(t, admin.SetBucketLifecycle(t.Context(), harness.BucketName, config))
 	}
 	expect := func(user []string, fails bool, want ...string) {
@@ -124,12 +173,34 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 		"<ID>all</ID>"+on+expires,
 		"<ID>above</ID>"+on+under("te")+"<Expiration><Date>2099-01-01T00:00:00Z</Date></Expiration>",
 		"<ID>inside</ID>"+on+under("team/log/segments/")+expires,
-		"<ID>large</ID>"+on+"<Filter><And><Prefix>team/</Prefix><ObjectSizeGreaterThan>9</ObjectSizeGreaterThan></And></Filter>"+expires)
-	expect(nil, true, `expiry: the lifecycle rule "all"`, `expiry: the lifecycle rule "above"`, `expiry: the lifecycle rule "inside"`, `expiry: the lifecycle rule "large"`)
-	_, err := attempt(t, nil, harness.Binary(t), "check", "--postgres", services.PostgresURL, "--bucket", services.BucketURL)
+		"<ID>large</ID>"+on+"<Filter><And><Prefix>team/</Prefix><ObjectSizeGreaterThan>9</ObjectSizeGreaterThan></And></Filter>"+expires,
+	)
+	expect(
+		nil,
+		true,
+		`expiry: the lifecycle rule "all"`,
+		`expiry: the lifecycle rule "above"`,
+		`expiry: the lifecycle rule "inside"`,
+		`expiry: the lifecycle rule "large"`,
+	)
+	_, err := attempt(
+		t,
+		nil,
+		harness.Binary(t),
+		"check",
+		"--postgres",
+		services.PostgresURL,
+		"--bucket",
+		services.BucketURL,
+	)
 	mentions(t, err, "WARNING", `"inside"`, "will lose records")
 
-	blind := strings.Replace(shippedPolicy(t, "team/log"), `"s3:GetLifecycleConfiguration", "s3:GetBucketVersioning"`, `"s3:ListBucket"`, 1)
+	blind := strings.Replace(
+		shippedPolicy(t, "team/log"),
+		`"s3:GetLifecycleConfiguration", "s3:GetBucketVersioning"`,
+		`"s3:ListBucket"`,
+		1,
+	)
 	blindUser := userWith(t, services.MinIO, "blind", blind)
 	const unread = "unchecked: these credentials may not read the bucket's "
 	expect(blindUser, true, unread+"lifecycle rules", "expiry: a lifecycle rule deletes", unread+"versioning")
@@ -139,14 +210,19 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 	check(t, admin.EnableVersioning(t.Context(), harness.BucketName))
 	setRules("<ID>neighbour</ID>" + on + under("other/") + expires)
 	expect(nil, false, "versioning: deleted records stay readable and billed until")
-	setRules("<ID>old</ID>" + on + "<NoncurrentVersionExpiration><NoncurrentDays>7</NoncurrentDays></NoncurrentVersionExpiration>")
+	setRules(
+		"<ID>old</ID>" + on + "<NoncurrentVersionExpiration><NoncurrentDays>7</NoncurrentDays></NoncurrentVersionExpiration>",
+	)
 	expect(nil, false, "versioning: deleted records stay readable and billed for 7 days")
 }
 
 func TestKMSKeyAndStorageClassOnMinIO(t *testing.T) {
 	server := harness.StartMinIO(t)
 	server.Stop()
-	server.Env = append(server.Env, "MINIO_KMS_SECRET_KEY=varve-key:"+base64.StdEncoding.EncodeToString(make([]byte, 32)))
+	server.Env = append(
+		server.Env,
+		"MINIO_KMS_SECRET_KEY=varve-key:"+base64.StdEncoding.EncodeToString(make([]byte, 32)),
+	)
 	server.Start()
 	for _, variable := range harness.Env() {
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
@@ -154,7 +230,10 @@ func TestKMSKeyAndStorageClassOnMinIO(t *testing.T) {
 		}
 	}
 	for _, driver := range drivers {
-		b, err := bucket.Open(t.Context(), driver.URL(server.Addr, harness.BucketName)+"&kms-key=varve-key&storage-class=reduced_redundancy")
+		b, err := bucket.Open(
+			t.Context(),
+			driver.URL(server.Addr, harness.BucketName)+"&kms-key=varve-key&storage-class=reduced_redundancy",
+		)
 		check(t, err)
 		key, part := string(driver), make([]byte, 4)
 		check(t, b.Put(t.Context(), key, bucket.BytesBody([]byte("one year's layer"))))

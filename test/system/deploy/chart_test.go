@@ -138,7 +138,8 @@ func TestChartRendersItsObjects(t *testing.T) {
 	}
 
 	objects = render(t, "{autoscaling: {enabled: true}, loadBalancer: {enabled: false, host: ''}}")
-	if len(objects["HorizontalPodAutoscaler"]) != 1 || objects["Deployment"][0].Spec.Replicas != nil || len(objects["Service"]) != 1 {
+	if len(objects["HorizontalPodAutoscaler"]) != 1 || objects["Deployment"][0].Spec.Replicas != nil ||
+		len(objects["Service"]) != 1 {
 		t.Errorf("with an autoscaler and no load balancer: %+v", objects)
 	}
 	if replicas := render(t, "replicas: 0\nflags:\npodLabels:\npodAnnotations:\nresources:")["Deployment"][0].Spec.Replicas; *replicas != 0 {
@@ -150,10 +151,15 @@ func TestChartKeepsValuesAsText(t *testing.T) {
 	t.Parallel()
 	const odd = "a \"b\" 'c': #d\n- {{ .Release.Name }} $(POD_IP) $$ \\ é"
 	values, err := json.Marshal(map[string]any{
-		"tls":            map[string]any{"secretName": "123", "clientCAConfigMap": "true"},
-		"acls":           map[string]any{"enabled": true, "superUsers": []string{"User:CN=ada,O=" + odd}},
-		"bucket":         map[string]any{"url": " s3://events/$(POD_IP)\n"},
-		"flags":          map[string]any{"oauth-issuer": odd, "max-connections": 1_000_000, "auto-create-topics": false, "proxy-protocol-from": []string{"a", "b"}},
+		"tls":    map[string]any{"secretName": "123", "clientCAConfigMap": "true"},
+		"acls":   map[string]any{"enabled": true, "superUsers": []string{"User:CN=ada,O=" + odd}},
+		"bucket": map[string]any{"url": " s3://events/$(POD_IP)\n"},
+		"flags": map[string]any{
+			"oauth-issuer":        odd,
+			"max-connections":     1_000_000,
+			"auto-create-topics":  false,
+			"proxy-protocol-from": []string{"a", "b"},
+		},
 		"podAnnotations": map[string]string{"note": odd},
 	})
 	check(t, err)
@@ -182,7 +188,14 @@ func TestChartKeepsValuesAsText(t *testing.T) {
 func TestChartRefusesBadValuesByName(t *testing.T) {
 	t.Parallel()
 	_, err := attempt(t, noCluster, "helm", "template", "events", shipped(t, "deploy/helm/varve"))
-	mentions(t, err, "image.repository", "postgres.secretName is required", "bucket.url is required", "loadBalancer.host is required")
+	mentions(
+		t,
+		err,
+		"image.repository",
+		"postgres.secretName is required",
+		"bucket.url is required",
+		"loadBalancer.host is required",
+	)
 
 	for values, want := range map[string]string{
 		"replica: 2":       "'replica' not allowed",

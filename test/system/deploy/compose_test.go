@@ -40,7 +40,13 @@ func TestComposeFilesKeepTheRules(t *testing.T) {
 				// Docker would mount a new, empty folder in place of a missing file.
 				info, err := os.Stat(volume.Source)
 				if err != nil || info.IsDir() || strings.HasSuffix(volume.Source, ".sh") && info.Mode()&0o100 == 0 {
-					t.Errorf("%s: %s mounts %s, which is no file, or a script that cannot run (%v)", file, name, volume.Source, err)
+					t.Errorf(
+						"%s: %s mounts %s, which is no file, or a script that cannot run (%v)",
+						file,
+						name,
+						volume.Source,
+						err,
+					)
 				}
 			}
 		}
@@ -99,7 +105,12 @@ func TestComposeOnMinIO(t *testing.T) {
 	harness.Eventually(t, "HAProxy to be unhealthy", func() bool { return !s.healthy(s.containers["kafka"][0]) })
 	s.start("broker")
 	s.awaitHealthy(s.containers["kafka"][0])
-	mentions(t, run(t, nil, harness.Binary(t), "consume", topic, "--brokers", listeners[0]), "for partition 0", "for partition 5")
+	mentions(
+		t,
+		run(t, nil, harness.Binary(t), "consume", topic, "--brokers", listeners[0]),
+		"for partition 0",
+		"for partition 5",
+	)
 
 	if status := s.start("bucket").Wait(); status != 0 {
 		t.Errorf("the bucket's set-up exits with %d when it runs again", status)

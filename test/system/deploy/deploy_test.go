@@ -101,7 +101,21 @@ func newClient(t *testing.T, addr string, options ...kgo.Opt) *kgo.Client {
 // consoleStatus asks the console at url for its first page, as a browser that knows it as host would.
 func consoleStatus(t *testing.T, url, host string) string {
 	t.Helper()
-	return run(t, nil, "curl", "-sS", "--noproxy", "*", "--output", os.DevNull, "--write-out", "%{http_code}", "--header", "Host: "+host+":9180", url)
+	return run(
+		t,
+		nil,
+		"curl",
+		"-sS",
+		"--noproxy",
+		"*",
+		"--output",
+		os.DevNull,
+		"--write-out",
+		"%{http_code}",
+		"--header",
+		"Host: "+host+":9180",
+		url,
+	)
 }
 
 // consoleAnswersTo checks that the console at url answers to these names, and not to a stranger's.
@@ -158,7 +172,10 @@ func passRecordsVia(t *testing.T, addr string, brokers int, allowed func(string)
 	}
 	check(t, producer.ProduceSync(ctx, sent...).FirstErr())
 
-	consumer := newClient(t, addr, append(slices.Clip(options), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))...)
+	consumer := newClient(
+		t,
+		addr,
+		append(slices.Clip(options), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))...)
 	defer consumer.Close()
 	for len(got) < len(want) {
 		fetches := consumer.PollFetches(ctx)

@@ -60,7 +60,12 @@ func (n *nameServer) answer(query dnsmessage.Message) *dnsmessage.Message {
 	defer n.mu.Unlock()
 	question := query.Questions[0]
 	reply := &dnsmessage.Message{
-		Header:    dnsmessage.Header{ID: query.ID, Response: true, RecursionAvailable: true, RCode: dnsmessage.RCodeNameError},
+		Header: dnsmessage.Header{
+			ID:                 query.ID,
+			Response:           true,
+			RecursionAvailable: true,
+			RCode:              dnsmessage.RCodeNameError,
+		},
 		Questions: query.Questions,
 	}
 	for ip, name := range n.names {

@@ -22,7 +22,19 @@ func runsDev(t *testing.T, binary string) {
 	})
 	addr := harness.FreeAddr(t)
 	dev := &harness.Broker{HTTPAddr: harness.FreeAddr(t)}
-	dev.Process = harness.NewProcess(t, "varve dev", "env", "--chdir", folder, binary, "dev", "--listen", addr, "--http", dev.HTTPAddr)
+	dev.Process = harness.NewProcess(
+		t,
+		"varve dev",
+		"env",
+		"--chdir",
+		folder,
+		binary,
+		"dev",
+		"--listen",
+		addr,
+		"--http",
+		dev.HTTPAddr,
+	)
 	dev.Start()
 	brokers := []string{"VARVE_BROKERS=" + addr}
 	run(t, brokers, binary, "produce", "greetings", "--create", writeFile(t, filepath.Join(folder, "input"), "hello\n"))
@@ -47,7 +59,13 @@ func TestArchive(t *testing.T) {
 
 	name, folder := "varve-"+version+"-"+runtime.GOOS+"-"+runtime.GOARCH, filepath.Join(dist, version)
 	mentions(t, run(t, nil, "env", "--chdir", folder, "sha256sum", "--check", "SHA256SUMS"), name+".tar.gz: OK")
-	mentions(t, run(t, nil, "tar", "-C", dist, "-xvzf", filepath.Join(folder, name+".tar.gz")), "/LICENSE", "/docs/reference/cli.md", "/systemd/varve.service")
+	mentions(
+		t,
+		run(t, nil, "tar", "-C", dist, "-xvzf", filepath.Join(folder, name+".tar.gz")),
+		"/LICENSE",
+		"/docs/reference/cli.md",
+		"/systemd/varve.service",
+	)
 	binary := filepath.Join(dist, name, "varve")
 	mentions(t, run(t, nil, binary, "version"), version)
 	runsDev(t, binary)
@@ -64,9 +82,18 @@ func TestGoInstallFromAClone(t *testing.T) {
 
 func TestSystemdUnit(t *testing.T) {
 	t.Parallel()
-	unit := strings.ReplaceAll(readFile(t, shipped(t, "deploy/systemd/varve.service")), "/usr/local/bin/varve", harness.Binary(t))
+	unit := strings.ReplaceAll(
+		readFile(t, shipped(t, "deploy/systemd/varve.service")),
+		"/usr/local/bin/varve",
+		harness.Binary(t),
+	)
 	// It only warns of a line that it does not understand.
-	verify := harness.Command(t.Context(), harness.Program(t, "systemd-analyze"), "verify", writeFile(t, filepath.Join(t.TempDir(), "varve.service"), unit))
+	verify := harness.Command(
+		t.Context(),
+		harness.Program(t, "systemd-analyze"),
+		"verify",
+		writeFile(t, filepath.Join(t.TempDir(), "varve.service"), unit),
+	)
 	output, err := verify.CombinedOutput()
 	if err != nil || regexp.MustCompile(`varve\.service:\d`).Match(output) {
 		t.Errorf("systemd-analyze verify: %v\n%s", err, output)

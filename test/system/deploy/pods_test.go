@@ -79,7 +79,14 @@ func install(t *testing.T, values string, stored map[string]map[string]string) *
 			fmt.Fprintf(&config, " server %[1]s %[1]s:%d\n", ip, r.port(port.TargetPort))
 		}
 	}
-	balancer := harness.NewProcess(t, "the Services", harness.Program(t, "haproxy"), "-db", "-f", writeFile(t, filepath.Join(t.TempDir(), "cfg"), config.String()))
+	balancer := harness.NewProcess(
+		t,
+		"the Services",
+		harness.Program(t, "haproxy"),
+		"-db",
+		"-f",
+		writeFile(t, filepath.Join(t.TempDir(), "cfg"), config.String()),
+	)
 	balancer.Launch()
 	for _, ip := range r.ips {
 		r.startPod(ip)
@@ -195,7 +202,8 @@ func (r *release) serves(options ...kgo.Opt) {
 // refuses checks that a client with these options may create no topic on any listener.
 func (r *release) refuses(want error, options ...kgo.Opt) {
 	for name, addr := range r.listeners {
-		_, err := kadm.NewClient(newClient(r.t, addr, options...)).CreateTopic(harness.Context(r.t), 1, 1, nil, "refused")
+		_, err := kadm.NewClient(newClient(r.t, addr, options...)).
+			CreateTopic(harness.Context(r.t), 1, 1, nil, "refused")
 		if !errors.Is(err, want) {
 			r.t.Errorf("through %s: %v, want %v", name, err, want)
 		}
@@ -216,7 +224,14 @@ const withoutRole = "replicas: 2\nserviceAccount: {annotations: null}\n"
 func TestChartOnMinIO(t *testing.T) {
 	t.Parallel()
 	services, stored := chartServices(t, harness.Options{})
-	r := install(t, withoutRole+fmt.Sprintf("bucket: {url: %q, secretName: keys}\nflags: {console-host: [varve.example.com]}", services.BucketURL), stored)
+	r := install(
+		t,
+		withoutRole+fmt.Sprintf(
+			"bucket: {url: %q, secretName: keys}\nflags: {console-host: [varve.example.com]}",
+			services.BucketURL,
+		),
+		stored,
+	)
 	consoleAnswersTo(t, fmt.Sprintf("http://%s:%d", r.ips[0], r.port("http")),
 		"localhost", "events-varve", "events-varve."+namespace, "events-varve."+namespace+".svc", "varve.example.com")
 	r.serves()
@@ -234,11 +249,20 @@ func TestChartWithLoginsOnS3BehindAPrivateAuthority(t *testing.T) {
 	services, stored := chartServices(t, harness.Options{})
 	authority := certtest.NewAuthority(t)
 	server := authority.Issue(t, "server")
-	store := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: services.MinIO.Addr}))
+	store := httptest.NewUnstartedServer(
+		httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: services.MinIO.Addr}),
+	)
 	store.TLS = authority.Trust(server)
 	store.StartTLS()
 	t.Cleanup(store.Close)
-	stored["tls"], stored["ca"], stored["admin"] = keyPair(t, server), map[string]string{"ca.crt": readFile(t, authority.CertFile)}, map[string]string{"word": "sesame\n"}
+	stored["tls"], stored["ca"], stored["admin"] = keyPair(
+		t,
+		server,
+	), map[string]string{
+		"ca.crt": readFile(t, authority.CertFile),
+	}, map[string]string{
+		"word": "sesame\n",
+	}
 
 	r := install(t, withoutRole+fmt.Sprintf(`
 bucket: {url: "s3://varve/prod?endpoint=%s", secretName: keys, caConfigMap: ca}
@@ -250,7 +274,10 @@ tls: {secretName: tls, http: true}
 sasl: {enabled: true, adminUser: root, adminSecretName: admin, adminSecretKey: word}
 acls: {enabled: true}`, store.URL), stored)
 	login := func(password string) []kgo.Opt {
-		return []kgo.Opt{kgo.DialTLSConfig(authority.Trust()), kgo.SASL(scram.Auth{User: "root", Pass: password}.AsSha512Mechanism())}
+		return []kgo.Opt{
+			kgo.DialTLSConfig(authority.Trust()),
+			kgo.SASL(scram.Auth{User: "root", Pass: password}.AsSha512Mechanism()),
+		}
 	}
 	r.refuses(kerr.SaslAuthenticationFailed, login("barley")...)
 	r.serves(login("sesame")...)
@@ -260,7 +287,12 @@ func TestChartWithClientCertificates(t *testing.T) {
 	t.Parallel()
 	services, stored := chartServices(t, harness.Options{Driver: harness.DriverS3})
 	authority := certtest.NewAuthority(t)
-	stored["tls"], stored["ca"] = keyPair(t, authority.Issue(t, "server")), map[string]string{"ca.crt": readFile(t, authority.CertFile)}
+	stored["tls"], stored["ca"] = keyPair(
+		t,
+		authority.Issue(t, "server"),
+	), map[string]string{
+		"ca.crt": readFile(t, authority.CertFile),
+	}
 	r := install(t, withoutRole+fmt.Sprintf(`
 bucket: {url: %q, secretName: keys}
 tls: {secretName: tls, clientCAConfigMap: ca}

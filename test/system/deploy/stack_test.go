@@ -48,7 +48,18 @@ type service struct {
 func readCompose(t *testing.T, file string) map[string]service {
 	var project struct{ Services map[string]service }
 	noEngine := []string{"DOCKER_HOST=unix://" + filepath.Join(t.TempDir(), "none"), "DOCKER_CONFIG=" + t.TempDir()}
-	config := run(t, noEngine, "docker-compose", "--file", shipped(t, file), "--profile", "*", "config", "--format", "json")
+	config := run(
+		t,
+		noEngine,
+		"docker-compose",
+		"--file",
+		shipped(t, file),
+		"--profile",
+		"*",
+		"config",
+		"--format",
+		"json",
+	)
 	check(t, json.Unmarshal([]byte(config), &project))
 	return project.Services
 }

@@ -55,7 +55,10 @@ func TestDevKeepsTextFromKcat(t *testing.T) {
 
 func kcat(t *testing.T, broker *harness.Broker, input io.Reader, args ...string) []byte {
 	t.Helper()
-	cmd := exec.CommandContext(harness.Context(t), harness.Program(t, "kcat"), append(args, "-b", broker.Addr, "-t", "text")...)
+	cmd := exec.CommandContext(
+		harness.Context(t),
+		harness.Program(t, "kcat"),
+		append(args, "-b", broker.Addr, "-t", "text")...)
 	var complaints bytes.Buffer
 	cmd.Stdin, cmd.Stderr = input, &complaints
 	output, err := cmd.Output()
@@ -76,7 +79,15 @@ func checkText(t *testing.T, broker *harness.Broker, when string, want []byte) {
 	for same < min(len(got), len(want)) && got[same] == want[same] {
 		same++
 	}
-	t.Fatalf("%s kcat read %d bytes, want %d; from byte %d it read %.80q, want %.80q", when, len(got), len(want), same, got[same:], want[same:])
+	t.Fatalf(
+		"%s kcat read %d bytes, want %d; from byte %d it read %.80q, want %.80q",
+		when,
+		len(got),
+		len(want),
+		same,
+		got[same:],
+		want[same:],
+	)
 }
 
 // goSourceLines returns at least size bytes of the Go source tree, less the lines that kcat does not send.

@@ -37,7 +37,12 @@ func TestKillsLoseNothingAcknowledged(t *testing.T) {
 			log.verify(t, broker)
 
 			uploads := cluster.Proxy.Count(harness.Put, "journal/")
-			t.Logf("%d records, %d journal uploads, %d packs and indexes", log.acknowledged.Load(), uploads, cluster.Proxy.Count(harness.Put, "packs/"))
+			t.Logf(
+				"%d records, %d journal uploads, %d packs and indexes",
+				log.acknowledged.Load(),
+				uploads,
+				cluster.Proxy.Count(harness.Put, "packs/"),
+			)
 			if (uploads > 0) != (route == "bucket") {
 				t.Errorf("the %s route made %d journal uploads", route, uploads)
 			}

@@ -140,8 +140,14 @@ func (r *reader) poll(ctx context.Context) error {
 	for got := range fetches.RecordsAll() {
 		offset := r.next[got.Partition]
 		want := r.ledger.record(got.Partition, offset)
-		if got.Offset != offset || !bytes.Equal(got.Key, want.Key) || !bytes.Equal(got.Value, want.Value) || !got.Timestamp.Equal(want.Timestamp) {
-			return fmt.Errorf("read record %s at offset %d where %s belongs, or its content differs", got.Key, got.Offset, want.Key)
+		if got.Offset != offset || !bytes.Equal(got.Key, want.Key) || !bytes.Equal(got.Value, want.Value) ||
+			!got.Timestamp.Equal(want.Timestamp) {
+			return fmt.Errorf(
+				"read record %s at offset %d where %s belongs, or its content differs",
+				got.Key,
+				got.Offset,
+				want.Key,
+			)
 		}
 		r.next[got.Partition]++
 		r.read++

@@ -49,7 +49,10 @@ func TestServeRefusesToStart(t *testing.T) {
 	bucket := func(url string) []string { return []string{"--bucket", url} }
 	wrongSecret := []string{"AWS_SECRET_ACCESS_KEY=" + wrongPassword}
 	serve := func(t *testing.T, flags ...string) *harness.Broker {
-		return harness.NewBroker(t, "serve", append([]string{"--postgres", cluster.PostgresURL, "--bucket", cluster.BucketURL}, flags...)...)
+		return harness.NewBroker(
+			t,
+			"serve",
+			append([]string{"--postgres", cluster.PostgresURL, "--bucket", cluster.BucketURL}, flags...)...)
 	}
 	log := newLedger(running, "bystander", 1, 100)
 	log.fill(t, running, 10)
@@ -95,7 +98,14 @@ func TestServeRefusesToStart(t *testing.T) {
 
 func TestDevRefusesAFolderInUse(t *testing.T) {
 	running := harness.StartDev(t)
-	checkRefusal(t, harness.NewBroker(t, "dev", "--data-dir", running.DataDir), nil, running.DataDir, "in use", "--data-dir")
+	checkRefusal(
+		t,
+		harness.NewBroker(t, "dev", "--data-dir", running.DataDir),
+		nil,
+		running.DataDir,
+		"in use",
+		"--data-dir",
+	)
 
 	log := newLedger(running, "bystander", 1, 100)
 	log.fill(t, running, 10)

@@ -17,7 +17,7 @@ import (
 // fault breaks a whole cluster, makes sure that the damage was felt, and heals it.
 type fault struct {
 	name   string
-	inject func(*rig)
+	inject func(*testCluster)
 }
 
 var catalog = []fault{
@@ -27,21 +27,21 @@ var catalog = []fault{
 	{"scale", scale},
 	{"stop-all", stopAll},
 	{"cut-from-postgres", cutFromPostgres},
-	{"cut-from-bucket", func(r *rig) { troubleBucket(r, unreachable, r.anyNode()) }},
+	{"cut-from-bucket", func(r *testCluster) { troubleBucket(r, unreachable, r.anyNode()) }},
 	{"cut-from-peers", cutFromPeers},
 	{"postgres-crash", crashPostgres},
 	{"postgres-failover", failOver},
 	{"lost-commit-reply", loseCommitReplies},
-	{"lost-put-reply", func(r *rig) { troubleBucket(r, losePutReply, r.nodes...) }},
-	{"bucket-503", func(r *rig) { troubleBucket(r, slowDown, r.nodes...) }},
-	{"bucket-stall", func(r *rig) { troubleBucket(r, stall, r.nodes...) }},
-	{"bucket-cut-bodies", func(r *rig) { troubleBucket(r, cutBody, r.nodes...) }},
+	{"lost-put-reply", func(r *testCluster) { troubleBucket(r, losePutReply, r.nodes...) }},
+	{"bucket-503", func(r *testCluster) { troubleBucket(r, slowDown, r.nodes...) }},
+	{"bucket-stall", func(r *testCluster) { troubleBucket(r, stall, r.nodes...) }},
+	{"bucket-cut-bodies", func(r *testCluster) { troubleBucket(r, cutBody, r.nodes...) }},
 	{"full-disk", fillDisk},
 	{"damaged-hot-segment", damageHotSegments},
 }
 
 // kill loses a machine and its disk, with commits on their way to or from Postgres.
-func kill(r *rig) {
+func kill(r *testCluster) {
 	n, inReplies := r.anyNode(), r.coin()
 	n.postgres.set(holdIf(func(c chunk) bool { return c.isReply == inReplies }))
 	r.linger(300 * time.Millisecond)
@@ -63,7 +63,7 @@ func holdIf(held func(chunk) bool) policy {
 	}
 }
 
-func freeze(r *rig) {
+func freeze(r *testCluster) {
 	n := r.anyNode()
 	n.Pause()
 	r.awaitReplaced(n)
@@ -71,7 +71,7 @@ func freeze(r *rig) {
 	comeBackUnaware(r, n, n.Resume)
 }
 
-func cutFromPostgres(r *rig) {
+func cutFromPostgres(r *testCluster) {
 	n := r.anyNode()
 	if r.coin() {
 		n.postgres.cut()
@@ -85,14 +85,14 @@ func cutFromPostgres(r *rig) {
 
 // comeBackUnaware returns a deposed broker in the worst order: its writes reach
 // Postgres before the news of its fence reaches it.
-func comeBackUnaware(r *rig, n *node, wake func()) {
+func comeBackUnaware(r *testCluster, n *node, wake func()) {
 	n.postgres.set(holdIf(func(c chunk) bool { return c.ofLease }))
 	wake()
 	r.linger(500 * time.Millisecond)
 	n.postgres.heal()
 }
 
-func rollingRestart(r *rig) {
+func rollingRestart(r *testCluster) {
 	for _, n := range r.shuffledNodes() {
 		n.Stop()
 		n.Start()
@@ -100,14 +100,14 @@ func rollingRestart(r *rig) {
 }
 
 // scale goes down to one broker and up again, two at a time.
-func scale(r *rig) {
+func scale(r *testCluster) {
 	restartTogether(r, r.shuffledNodes()[1:])
 }
 
 // stopAll leaves nothing but the database and the bucket.
-func stopAll(r *rig) { restartTogether(r, r.nodes) }
+func stopAll(r *testCluster) { restartTogether(r, r.nodes) }
 
-func restartTogether(r *rig, nodes []*node) {
+func restartTogether(r *testCluster, nodes []*node) {
 	for _, n := range nodes {
 		n.Terminate()
 		r.linger(30 * time.Millisecond)
@@ -124,7 +124,7 @@ func restartTogether(r *rig, nodes []*node) {
 	}
 }
 
-func requireAllInBucket(r *rig) {
+func requireAllInBucket(r *testCluster) {
 	if left := r.count(`
 SELECT count(*) FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS j(id, end_offset)
   JOIN partitions p ON p.id = j.id AND p.tiered_end < j.end_offset
@@ -134,7 +134,7 @@ SELECT count(*) FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS j(
 }
 
 // cutFromPeers isolates every broker, or stops only what is passed on to one.
-func cutFromPeers(r *rig) {
+func cutFromPeers(r *testCluster) {
 	nodes, silently := r.shuffledNodes(), r.coin()
 	if r.coin() {
 		nodes = nodes[:1]
@@ -150,7 +150,7 @@ func cutFromPeers(r *rig) {
 	r.linger(2 * time.Second)
 }
 
-func crashPostgres(r *rig) {
+func crashPostgres(r *testCluster) {
 	r.primary.Crash()
 	r.linger(2 * *leaseFlag)
 	r.primary.Restart()
@@ -158,7 +158,7 @@ func crashPostgres(r *rig) {
 
 // failOver loses a primary that has commits which its standby never got. Brokers
 // that hang up on those commits make them visible, and must not trust them.
-func failOver(r *rig) {
+func failOver(r *testCluster) {
 	r.replication.set(always(hold))
 	r.linger(300 * time.Millisecond)
 	for _, n := range r.nodes {
@@ -181,7 +181,7 @@ func failOver(r *rig) {
 
 // loseCommitReplies drops some of the answers that say that a write has
 // committed, while partitions and groups move.
-func loseCommitReplies(r *rig) {
+func loseCommitReplies(r *testCluster) {
 	var lost atomic.Int64
 	lossy := func(c chunk) verdict {
 		for _, tag := range []string{"INSERT 0 ", "COMMIT\x00", "UPDATE "} {
@@ -206,7 +206,7 @@ func loseCommitReplies(r *rig) {
 }
 
 // troubleBucket may also lose a broker meanwhile, so that a takeover meets the trouble.
-func troubleBucket(r *rig, m mischief, nodes ...*node) {
+func troubleBucket(r *testCluster, m bucketFault, nodes ...*node) {
 	harmed := func() (count int64) {
 		for _, n := range nodes {
 			count += n.bucket.harmed.Load()
@@ -236,7 +236,7 @@ func (n *node) logsAgain(text string) func() bool {
 	return func() bool { return strings.Count(n.Log(), text) > before }
 }
 
-func fillDisk(r *rig) {
+func fillDisk(r *testCluster) {
 	n := r.anyNode()
 	refused := n.logsAgain(`service="local disk" error=`)
 	// Less than a batch, so that each write is cut short.
@@ -248,7 +248,7 @@ func fillDisk(r *rig) {
 
 // damageHotSegments spoils a broker's files until it finds that one of them held
 // records that are in no segment yet.
-func damageHotSegments(r *rig) {
+func damageHotSegments(r *testCluster) {
 	n, truncate := r.anyNode(), r.coin()
 	// How long it takes varies, so this must not draw on the schedule's numbers.
 	noise := rand.NewChaCha8([32]byte{byte(r.random.Uint32())})

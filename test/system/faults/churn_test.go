@@ -17,8 +17,8 @@ import (
 
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/internal/recovery/check"
-	"github.com/varvelog/varve/test/system/faults/history"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/system/faults/history"
 )
 
 const (
@@ -29,17 +29,17 @@ const (
 
 // churn gives the background jobs work: keys to compact, and records to expire.
 type churn struct {
-	rig     *rig
-	rounds  atomic.Int64
-	stop    func()
-	writing sync.WaitGroup
+	testCluster *testCluster
+	rounds      atomic.Int64
+	stop        func()
+	writing     sync.WaitGroup
 	// These belong to the writer until it has ended.
 	latest  map[string]string
 	last    int64
 	failure error
 }
 
-func startChurn(r *rig) workload {
+func startChurn(r *testCluster) workload {
 	client := r.newClient(kgo.ProducerLinger(0))
 	r.t.Cleanup(client.Close)
 	for topic, settings := range map[string]map[string]*string{
@@ -51,7 +51,7 @@ func startChurn(r *rig) workload {
 		}
 	}
 	writing, stop := context.WithCancel(r.t.Context())
-	c := &churn{rig: r, stop: stop, latest: map[string]string{}}
+	c := &churn{testCluster: r, stop: stop, latest: map[string]string{}}
 	c.writing.Go(func() {
 		for c.failure == nil && wake.Sleep(writing, 50*time.Millisecond) {
 			c.failure = c.write(client)
@@ -67,7 +67,7 @@ func (c *churn) write(client *kgo.Client) error {
 	if n%7 != 6 {
 		record.Value = []byte(strconv.Itoa(n))
 	}
-	if err := client.ProduceSync(c.rig.t.Context(), record, &kgo.Record{Topic: expiringTopic}).FirstErr(); err != nil {
+	if err := client.ProduceSync(c.testCluster.t.Context(), record, &kgo.Record{Topic: expiringTopic}).FirstErr(); err != nil {
 		return err
 	}
 	apply(c.latest, record)
@@ -96,17 +96,17 @@ func (c *churn) mark() func() error {
 func (c *churn) violations() []history.Violation { return nil }
 
 func (c *churn) finish() {
-	t := c.rig.t
+	t := c.testCluster.t
 	c.stop()
 	if c.writing.Wait(); c.failure != nil {
 		t.Fatalf("produce to the compacted and expiring topics: %v", c.failure)
 	}
-	c.rig.await("compaction and retention to reach the ends of their topics", func() bool {
-		return c.rig.count(`
+	c.testCluster.await("compaction and retention to reach the ends of their topics", func() bool {
+		return c.testCluster.count(`
 SELECT count(*) FROM partitions p JOIN topics t ON t.id = p.topic_id
  WHERE t.name = $1 AND clean_end > $3 OR t.name = $2 AND log_start > $3`, compactedTopic, expiringTopic, c.last) == 2
 	})
-	consumer := c.rig.newClient(kgo.ConsumeTopics(compactedTopic))
+	consumer := c.testCluster.newClient(kgo.ConsumeTopics(compactedTopic))
 	defer consumer.Close()
 	ctx, table := harness.Context(t), map[string]string{}
 	for reached := int64(-1); reached < c.last && ctx.Err() == nil; {
@@ -121,14 +121,28 @@ SELECT count(*) FROM partitions p JOIN topics t ON t.id = p.topic_id
 }
 
 // requireNoDamage runs `varve check --deep` beside the brokers and their jobs.
-func requireNoDamage(r *rig) {
-	cmd := harness.Command(harness.Context(r.t), harness.Binary(r.t), "check", "--deep", "--json",
-		"--postgres", r.postgresURL(r.primary.Addr()), "--bucket", harness.DriverMinIO.URL(r.cluster.MinIO.Addr, harness.BucketName))
+func requireNoDamage(r *testCluster) {
+	cmd := harness.Command(
+		harness.Context(r.t),
+		harness.Binary(r.t),
+		"check",
+		"--deep",
+		"--json",
+		"--postgres",
+		r.postgresURL(r.primary.Addr()),
+		"--bucket",
+		harness.DriverMinIO.URL(r.cluster.MinIO.Addr, harness.BucketName),
+	)
 	cmd.Env, cmd.Stderr = harness.Env(), r.t.Output()
 	out, err := cmd.Output()
 	var report check.Report
 	if err := errors.Join(err, json.Unmarshal(out, &report)); err != nil || report.VerifiedBytes == 0 {
 		r.t.Fatalf("varve check --deep: %v\n%s", err, out)
 	}
-	r.t.Logf("varve check --deep: %d objects, %d bytes verified, %d orphans", report.Objects, report.VerifiedBytes, len(report.Orphans))
+	r.t.Logf(
+		"varve check --deep: %d objects, %d bytes verified, %d orphans",
+		report.Objects,
+		report.VerifiedBytes,
+		len(report.Orphans),
+	)
 }

@@ -13,13 +13,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/test/system/faults/history"
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/system/faults/history"
 )
 
 var (
-	seedFlag   = flag.Uint64("seed", 0, "the first run's seed; 0 picks one")
-	runsFlag   = flag.Int("runs", 2, "how many clusters to run, each with the next seed")
 	faultsFlag = flag.Int("faults", len(catalog), "how many faults each run gets")
 	onlyFlag   = flag.String("only", "", "inject only the faults with these comma-separated names")
 	leaseFlag  = flag.Duration("lease", 2*time.Second, "the brokers' lease; a busy machine needs a longer one")
@@ -37,10 +36,10 @@ type workload interface {
 	finish()
 }
 
-var workloads = []func(*rig) workload{startStream, startChurn, startTransfers}
+var workloads = []func(*testCluster) workload{startStream, startChurn, startTransfers}
 
 // finalChecks run on a whole cluster, once the workloads have finished.
-var finalChecks = []func(*rig){requireBothRoutes, requireNoDamage}
+var finalChecks = []func(*testCluster){requireBothRoutes, requireNoDamage}
 
 // setupFor lets a seed alone name a run. Odd seeds go through HAProxy, and every
 // fifth keeps record bytes out of Postgres.
@@ -50,25 +49,20 @@ func setupFor(seed uint64) setup {
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	first := *seedFlag
-	if first == 0 {
-		first = 1 + rand.Uint64N(1e9)
-	}
 	kinds := catalog
 	if *onlyFlag != "" {
 		kinds = named(t, strings.Split(*onlyFlag, ",")...)
 	}
-	for seed := first; seed < first+uint64(*runsFlag); seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			t.Parallel()
-			run := startRun(t, setupFor(seed))
-			for _, f := range schedule(seed, kinds, *faultsFlag) {
-				run.suffer(f)
-				run.requireNoViolation()
-			}
-			run.finish()
-		})
-	}
+	// Between them, seeds 4 and 5 run with and without HAProxy, and with and without inline commits.
+	seeds.RunFrom(t, 4, 2, func(t *testing.T, seed uint64) {
+		t.Parallel()
+		run := startRun(t, setupFor(seed))
+		for _, f := range schedule(seed, kinds, *faultsFlag) {
+			run.suffer(f)
+			run.requireNoViolation()
+		}
+		run.finish()
+	})
 }
 
 func named(t *testing.T, names ...string) []fault {
@@ -91,19 +85,19 @@ func schedule(seed uint64, kinds []fault, count int) []fault {
 	return faults[:count]
 }
 
-// run is a rig under its workloads.
+// run is a testCluster under its workloads.
 type run struct {
-	*rig
+	*testCluster
 	workloads []workload
 	suffered  int
 }
 
 func startRun(t *testing.T, s setup) *run {
 	t.Logf("seed %d, one address: %t, inline commits: %t", s.seed, s.oneAddress, !s.noInline)
-	r := &run{rig: startRig(t, s)}
+	r := &run{testCluster: startTestCluster(t, s)}
 	t.Cleanup(r.saveLogs)
 	for _, start := range workloads {
-		r.workloads = append(r.workloads, start(r.rig))
+		r.workloads = append(r.workloads, start(r.testCluster))
 	}
 	r.awaitProgress()
 	return r
@@ -116,7 +110,7 @@ func (r *run) finish() {
 	}
 	r.requireNoViolation()
 	for _, check := range finalChecks {
-		check(r.rig)
+		check(r.testCluster)
 	}
 }
 
@@ -134,7 +128,7 @@ func (r *run) suffer(f fault) {
 	r.suffered++
 	began := time.Now()
 	r.t.Logf("%s fault %d: %s", began.Format("15:04:05.000"), r.suffered, f.name)
-	f.inject(r.rig)
+	f.inject(r.testCluster)
 	healed := time.Now()
 	r.awaitProgress()
 	r.t.Logf("  lasted %.1f s; progress %.1f s later", healed.Sub(began).Seconds(), time.Since(healed).Seconds())
@@ -142,7 +136,7 @@ func (r *run) suffer(f fault) {
 
 func (r *run) awaitProgress() {
 	r.awaitWhole()
-	deadline := time.Now().Add(harness.Patience)
+	deadline := time.Now().Add(harness.Timeout)
 	for _, w := range r.workloads {
 		stuck := w.mark()
 		for polls := 1; stuck() != nil; polls++ {
@@ -150,7 +144,7 @@ func (r *run) awaitProgress() {
 				return
 			}
 			if time.Now().After(deadline) {
-				r.t.Fatalf("no progress within %v of healing: %v", harness.Patience, stuck())
+				r.t.Fatalf("no progress within %v of healing: %v", harness.Timeout, stuck())
 			}
 			time.Sleep(20 * time.Millisecond)
 		}
@@ -170,11 +164,11 @@ func (r *run) requireNoViolation() {
 		r.t.Error(v)
 	}
 	if r.t.Failed() {
-		r.t.Fatalf("a check broke after %d faults; repeat the schedule with -seed %d -runs 1", r.suffered, r.setup.seed)
+		r.t.Fatalf("a check broke after %d faults of seed %d", r.suffered, r.setup.seed)
 	}
 }
 
-func requireBothRoutes(r *rig) {
+func requireBothRoutes(r *testCluster) {
 	var objects int64
 	for _, n := range r.nodes {
 		objects += n.bucket.journalPuts.Load()

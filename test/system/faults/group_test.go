@@ -41,11 +41,23 @@ type holding struct {
 
 func (s *stream) consumeInGroup(ctx context.Context, name string) {
 	m := &member{stream: s, name: name, holds: map[int32]*holding{}}
-	client := s.rig.newClient(
-		kgo.WithContext(ctx), kgo.ConsumerGroup(streamGroup), kgo.ConsumeTopics(streamTopic), kgo.WithHooks(m),
-		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.HeartbeatInterval(500*time.Millisecond),
-		kgo.SessionTimeout(10*time.Second), kgo.RebalanceTimeout(10*time.Second), kgo.FetchMaxWait(500*time.Millisecond),
-		kgo.OnPartitionsAssigned(m.assigned), kgo.OnPartitionsRevoked(m.revoked), kgo.OnPartitionsLost(m.revoked))
+	client := s.testCluster.newClient(
+		kgo.WithContext(ctx),
+		kgo.ConsumerGroup(streamGroup),
+		kgo.ConsumeTopics(streamTopic),
+		kgo.WithHooks(m),
+		kgo.DisableAutoCommit(),
+		kgo.BlockRebalanceOnPoll(),
+		kgo.HeartbeatInterval(500*time.Millisecond),
+		kgo.SessionTimeout(
+			10*time.Second,
+		),
+		kgo.RebalanceTimeout(10*time.Second),
+		kgo.FetchMaxWait(500*time.Millisecond),
+		kgo.OnPartitionsAssigned(m.assigned),
+		kgo.OnPartitionsRevoked(m.revoked),
+		kgo.OnPartitionsLost(m.revoked),
+	)
 	defer client.CloseAllowingRebalance()
 	for wake.Sleep(ctx, 250*time.Millisecond) {
 		// A commit that failed is tried again even if no records come.

@@ -55,7 +55,13 @@ type flow struct {
 
 func startLink(t testing.TB, target string) *link {
 	t.Helper()
-	l := &link{addr: harness.FreeAddr(t), target: target, policy: always(deliver), changed: make(chan struct{}), flows: map[*flow]bool{}}
+	l := &link{
+		addr:    harness.FreeAddr(t),
+		target:  target,
+		policy:  always(deliver),
+		changed: make(chan struct{}),
+		flows:   map[*flow]bool{},
+	}
 	listener, err := net.Listen("tcp", l.addr)
 	if err != nil {
 		t.Fatal(err)

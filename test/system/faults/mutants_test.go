@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varvelog/varve/test/system/faults/history"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/system/faults/history"
 )
 
 // mutant is Varve with one rule taken out, and the fault that the rule is there for.
@@ -71,7 +71,16 @@ func (m mutant) build(t *testing.T) string {
 	if n := strings.Count(string(source), m.rule); n != 1 {
 		t.Fatalf("%s has %q %d times, want once: fit the mutant to the code", m.file, m.rule, n)
 	}
-	patched, overlay, binary := filepath.Join(dir, "patched.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "varve")
+	patched, overlay, binary := filepath.Join(
+		dir,
+		"patched.go",
+	), filepath.Join(
+		dir,
+		"overlay.json",
+	), filepath.Join(
+		dir,
+		"varve",
+	)
 	replacements, err := json.Marshal(map[string]any{"Replace": map[string]string{original: patched}})
 	if err != nil {
 		t.Fatal(err)
@@ -81,8 +90,18 @@ func (m mutant) build(t *testing.T) string {
 			t.Fatal(err)
 		}
 	}
-	build := harness.Command(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlay, "-o", binary,
-		"github.com/varvelog/varve/cmd/varve")
+	build := harness.Command(
+		t.Context(),
+		"go",
+		"build",
+		"-buildvcs=false",
+		"-ldflags=-s -w",
+		"-overlay",
+		overlay,
+		"-o",
+		binary,
+		"github.com/varvelog/varve/cmd/varve",
+	)
 	if err := harness.RunCommand(build); err != nil {
 		t.Fatal(err)
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/base/wake"
-	"github.com/varvelog/varve/test/system/faults/history"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/system/faults/history"
 )
 
 const (
@@ -28,8 +28,8 @@ const (
 // stream is the workload of one plain topic: idempotent producers on both journal
 // routes, a consumer at the tail, others that replay, and a group that commits.
 type stream struct {
-	rig     *rig
-	history history.History
+	testCluster *testCluster
+	history     history.History
 	// acknowledged, tailed and committed hold each partition's end as those clients know it.
 	acknowledged, tailed, committed frontier
 
@@ -55,9 +55,9 @@ func (f *frontier) get() [streamPartitions]int64 {
 	return f.ends
 }
 
-func startStream(r *rig) workload {
+func startStream(r *testCluster) workload {
 	r.nodes[0].CreateTopic(streamTopic, streamPartitions)
-	s := &stream{rig: r}
+	s := &stream{testCluster: r}
 	var all, sending context.Context
 	all, s.stopAll = context.WithCancel(context.Background())
 	sending, s.stopSending = context.WithCancel(all)
@@ -94,14 +94,15 @@ func newRecord(id history.ID, partition int32, size int) *kgo.Record {
 func (s *stream) entryOf(record *kgo.Record) history.Entry {
 	e := history.Entry{Place: history.Place{Partition: record.Partition, Offset: record.Offset}}
 	_, err := fmt.Sscan(string(record.Key), &e.Producer, &e.Serial)
-	if err != nil || len(record.Value) == 0 || !bytes.Equal(record.Value, bytes.Repeat(record.Key, len(record.Value)/len(record.Key))) {
+	if err != nil || len(record.Value) == 0 ||
+		!bytes.Equal(record.Value, bytes.Repeat(record.Key, len(record.Value)/len(record.Key))) {
 		s.history.Complain("the record at %v is garbled", e.Place)
 	}
 	return e
 }
 
 func (s *stream) startProducer(ctx context.Context, name string, size int, interval time.Duration) {
-	client := s.rig.newClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
+	client := s.testCluster.newClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.StopProducerOnDataLossDetected())
 	s.producers = append(s.producers, client)
 	s.sending.Go(func() {
@@ -111,15 +112,21 @@ func (s *stream) startProducer(ctx context.Context, name string, size int, inter
 			}
 			id, partition := history.ID{Producer: name, Serial: serial}, int32(serial%streamPartitions)
 			s.history.Sent(id, partition)
-			client.Produce(context.WithoutCancel(ctx), newRecord(id, partition, size), func(record *kgo.Record, err error) {
-				switch {
-				case err == nil:
-					s.history.Acknowledged(history.Entry{ID: id, Place: history.Place{Partition: partition, Offset: record.Offset}})
-					s.acknowledged.raise(partition, record.Offset+1)
-				case !errors.Is(err, kgo.ErrClientClosed):
-					s.history.Complain("%v was refused: %v", id, err)
-				}
-			})
+			client.Produce(
+				context.WithoutCancel(ctx),
+				newRecord(id, partition, size),
+				func(record *kgo.Record, err error) {
+					switch {
+					case err == nil:
+						s.history.Acknowledged(
+							history.Entry{ID: id, Place: history.Place{Partition: partition, Offset: record.Offset}},
+						)
+						s.acknowledged.raise(partition, record.Offset+1)
+					case !errors.Is(err, kgo.ErrClientClosed):
+						s.history.Complain("%v was refused: %v", id, err)
+					}
+				},
+			)
 		}
 	})
 }
@@ -142,9 +149,14 @@ func (s *stream) poll(ctx context.Context, client *kgo.Client, reader string) []
 func (s *stream) read(ctx context.Context, reader string, from []history.Place, visit func(history.Entry) bool) {
 	offsets, readings := map[int32]kgo.Offset{}, map[int32]*history.Reading{}
 	for _, place := range from {
-		offsets[place.Partition], readings[place.Partition] = kgo.NewOffset().At(place.Offset), s.history.BeginReading(reader, place)
+		offsets[place.Partition], readings[place.Partition] = kgo.NewOffset().
+			At(place.Offset),
+			s.history.BeginReading(
+				reader,
+				place,
+			)
 	}
-	client := s.rig.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{streamTopic: offsets}),
+	client := s.testCluster.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{streamTopic: offsets}),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.FetchMaxWait(500*time.Millisecond))
 	defer client.Close()
 	for ctx.Err() == nil {
@@ -178,14 +190,19 @@ func (s *stream) replay(ctx context.Context) {
 		partition := rand.Int32N(streamPartitions)
 		if end := s.acknowledged.get()[partition]; end > 0 {
 			from := history.Place{Partition: partition, Offset: rand.Int64N(end)}
-			s.read(ctx, "a replay", []history.Place{from}, func(e history.Entry) bool { return e.Offset+1 < min(end, from.Offset+40) })
+			s.read(
+				ctx,
+				"a replay",
+				[]history.Place{from},
+				func(e history.Entry) bool { return e.Offset+1 < min(end, from.Offset+40) },
+			)
 		}
 	}
 }
 
 // lookUp keeps asking where the log ends and where the group is.
 func (s *stream) lookUp(ctx context.Context) {
-	admin := kadm.NewClient(s.rig.newClient())
+	admin := kadm.NewClient(s.testCluster.newClient())
 	defer admin.Close()
 	for wake.Sleep(ctx, 500*time.Millisecond) {
 		// Failures are the faults' doing. What counts is that answers are right.
@@ -213,7 +230,12 @@ func (s *stream) mark() func() error {
 		for who, f := range map[string]*frontier{"producers": &s.acknowledged, "tail consumer": &s.tailed, "group": &s.committed} {
 			for partition, end := range f.get() {
 				if end <= before[partition] {
-					return fmt.Errorf("the %s did not pass offset %d of partition %d", who, before[partition], partition)
+					return fmt.Errorf(
+						"the %s did not pass offset %d of partition %d",
+						who,
+						before[partition],
+						partition,
+					)
 				}
 			}
 		}
@@ -222,7 +244,7 @@ func (s *stream) mark() func() error {
 }
 
 func (s *stream) finish() {
-	t := s.rig.t
+	t := s.testCluster.t
 	s.stopSending()
 	s.sending.Wait()
 	for _, producer := range s.producers {
@@ -237,17 +259,17 @@ func (s *stream) finish() {
 	s.stop()
 
 	// The final log comes from brokers that have nothing but Postgres and the bucket.
-	for _, n := range s.rig.nodes {
+	for _, n := range s.testCluster.nodes {
 		n.Kill()
 	}
-	for _, n := range s.rig.nodes {
+	for _, n := range s.testCluster.nodes {
 		n.Launch()
 	}
-	s.rig.awaitWhole()
-	admin := kadm.NewClient(s.rig.newClient())
+	s.testCluster.awaitWhole()
+	admin := kadm.NewClient(s.testCluster.newClient())
 	defer admin.Close()
 	var total int64
-	s.rig.await("the ends of the log and the group's offsets", func() bool {
+	s.testCluster.await("the ends of the log and the group's offsets", func() bool {
 		var err error
 		total, err = s.findEnds(harness.Context(t), admin)
 		return err == nil && s.findGroupOffsets(harness.Context(t), admin) == nil

@@ -17,8 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/varvelog/varve/base/wake"
-	"github.com/varvelog/varve/test/system/faults/history"
 	"github.com/varvelog/varve/test/harness"
+	"github.com/varvelog/varve/test/system/faults/history"
 )
 
 const (
@@ -36,9 +36,9 @@ const (
 // transfers is the transactional workload. A teller of each protocol consumes
 // orders, and for each writes two records and commits its offset, all or nothing.
 type transfers struct {
-	rig     *rig
-	history *history.Transfers
-	tellers []*teller
+	testCluster *testCluster
+	history     *history.Transfers
+	tellers     []*teller
 
 	stopAll context.CancelFunc
 	running sync.WaitGroup
@@ -56,8 +56,8 @@ type teller struct {
 	lastFailure       atomic.Pointer[error]
 }
 
-func startTransfers(r *rig) workload {
-	w := &transfers{rig: r, history: history.NewTransfers()}
+func startTransfers(r *testCluster) workload {
+	w := &transfers{testCluster: r, history: history.NewTransfers()}
 	w.tellers = []*teller{{transfers: w, name: "classic", classic: true}, {transfers: w, name: "v2", orders: 1}}
 	r.nodes[0].CreateTopic(ordersTopic, int32(len(w.tellers)))
 	r.nodes[0].CreateTopic(ledgerTopic, ledgerPartitions)
@@ -88,14 +88,14 @@ func startTransfers(r *rig) workload {
 
 // fill writes empty records, outside any transaction, to each partition.
 func (w *transfers) fill(topic string, partitions, each int) {
-	client := w.rig.newClient(kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	client := w.testCluster.newClient(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	defer client.Close()
 	records := make([]*kgo.Record, partitions*each)
 	for i := range records {
 		records[i] = &kgo.Record{Topic: topic, Partition: int32(i % partitions)}
 	}
-	if err := client.ProduceSync(harness.Context(w.rig.t), records...).FirstErr(); err != nil {
-		w.rig.t.Fatalf("write to %s: %v", topic, err)
+	if err := client.ProduceSync(harness.Context(w.testCluster.t), records...).FirstErr(); err != nil {
+		w.testCluster.t.Fatalf("write to %s: %v", topic, err)
 	}
 }
 
@@ -110,8 +110,14 @@ func (t *teller) newClient(ctx context.Context) *kgo.Client {
 		versions = kversion.Stable()
 		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 5) // The last that names topics.
 	}
-	return t.rig.newClient(kgo.WithContext(ctx), kgo.MaxVersions(versions), kgo.TransactionalID(t.name), kgo.TransactionTimeout(5*time.Second),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
+	return t.testCluster.newClient(
+		kgo.WithContext(ctx),
+		kgo.MaxVersions(versions),
+		kgo.TransactionalID(t.name),
+		kgo.TransactionTimeout(5*time.Second),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(0),
+	)
 }
 
 // resume fences the teller's earlier client, and returns its next order.
@@ -213,7 +219,12 @@ func (t *teller) sendOffset(ctx context.Context, client *kgo.Client, offset int6
 		return err
 	}
 	if t.classic {
-		announce := kmsg.AddOffsetsToTxnRequest{TransactionalID: t.name, ProducerID: id, ProducerEpoch: epoch, Group: t.name}
+		announce := kmsg.AddOffsetsToTxnRequest{
+			TransactionalID: t.name,
+			ProducerID:      id,
+			ProducerEpoch:   epoch,
+			Group:           t.name,
+		}
 		resp, err := announce.RequestWith(ctx, client)
 		if err != nil {
 			return err
@@ -238,7 +249,11 @@ func (t *teller) sendOffset(ctx context.Context, client *kgo.Client, offset int6
 // read gives visit the ledger's committed records, until ctx ends or each
 // partition has shown the empty record that closes it, which it reports.
 func (w *transfers) read(ctx context.Context, visit func(history.Leg)) bool {
-	client := w.rig.newClient(kgo.ConsumeTopics(ledgerTopic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(300*time.Millisecond))
+	client := w.testCluster.newClient(
+		kgo.ConsumeTopics(ledgerTopic),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxWait(300*time.Millisecond),
+	)
 	defer client.Close()
 	open := ledgerPartitions
 	for open > 0 && ctx.Err() == nil {
@@ -273,8 +288,14 @@ func (w *transfers) mark() func() error {
 	return func() error {
 		for i, t := range w.tellers {
 			if committed, tailed := t.committed.Load(), t.tailed.Load(); min(committed, tailed) <= before[i] {
-				return fmt.Errorf("teller %s was at order %d, has committed %d, and %d were read; it last failed with: %w",
-					t.name, before[i], committed, tailed, *t.lastFailure.Load())
+				return fmt.Errorf(
+					"teller %s was at order %d, has committed %d, and %d were read; it last failed with: %w",
+					t.name,
+					before[i],
+					committed,
+					tailed,
+					*t.lastFailure.Load(),
+				)
 			}
 		}
 		return nil
@@ -282,11 +303,11 @@ func (w *transfers) mark() func() error {
 }
 
 func (w *transfers) finish() {
-	test := w.rig.t
+	test := w.testCluster.t
 	w.stop()
 	offsets := map[string]int64{}
 	for _, t := range w.tellers {
-		w.rig.await("the offset of teller "+t.name, func() bool {
+		w.testCluster.await("the offset of teller "+t.name, func() bool {
 			ctx := harness.Context(test)
 			client := t.newClient(ctx)
 			defer client.Close()

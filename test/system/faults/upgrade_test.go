@@ -23,7 +23,7 @@ func TestUpgrade(t *testing.T) {
 			s.binary, s.released = released, true
 			run := startRun(t, s)
 			for _, n := range run.nodes {
-				upgrade := fault{name: "upgrade " + n.name, inject: func(*rig) {
+				upgrade := fault{name: "upgrade " + n.name, inject: func(*testCluster) {
 					n.Stop()
 					n.Program, n.Args = harness.Binary(t), append(n.Args, trustStorage)
 					n.Start()

@@ -53,7 +53,10 @@ func TestABrokerOutlivesBadClientsWithinItsMemory(t *testing.T) {
 		{"compression bombs", sendBombs, "batch-size"},
 	} {
 		phase.run(t, b)
-		b.WaitUntil("to name the limit "+phase.limit, func() bool { return strings.Contains(b.Log(), "limit="+phase.limit) })
+		b.WaitUntil(
+			"to name the limit "+phase.limit,
+			func() bool { return strings.Contains(b.Log(), "limit="+phase.limit) },
+		)
 		roundTrip(t, client, 3)
 		t.Logf("after %s the peak is %d MiB", phase.name, b.PeakRSS()>>20)
 	}
@@ -104,7 +107,11 @@ func sendHugeArrays(t *testing.T, b *harness.Broker) {
 	// Each topic has an empty name and one unknown tag, which kmsg would decode into 400 bytes.
 	const topics = 1_000_000
 	metadata := harness.Frame(&kmsg.MetadataRequest{Version: 9})
-	metadata = slices.Concat(binary.AppendUvarint(metadata[:len(metadata)-5], topics+1), bytes.Repeat([]byte{1, 1, 9, 0}, topics), make([]byte, 4))
+	metadata = slices.Concat(
+		binary.AppendUvarint(metadata[:len(metadata)-5], topics+1),
+		bytes.Repeat([]byte{1, 1, 9, 0}, topics),
+		make([]byte, 4),
+	)
 	produce := harness.Frame(&kmsg.ProduceRequest{Version: 9})
 	produce = append(binary.AppendUvarint(produce[:len(produce)-2], 8*topics), make([]byte, 8*topics)...)
 	for _, frame := range [][]byte{metadata, produce} {
@@ -120,7 +127,9 @@ func fetchOf(topic string, partitions int, maxBytes int32) *kmsg.FetchRequest {
 	p.PartitionMaxBytes = maxBytes
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.MinBytes, req.MaxWaitMillis = 4, 1, 1<<30
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: slices.Repeat([]kmsg.FetchRequestTopicPartition{p}, partitions)}}
+	req.Topics = []kmsg.FetchRequestTopic{
+		{Topic: topic, Partitions: slices.Repeat([]kmsg.FetchRequestTopicPartition{p}, partitions)},
+	}
 	return req
 }
 
@@ -147,7 +156,13 @@ func produceOf(batch []byte) []byte {
 
 // rawSnappy returns a batch of one block that is 20 times its size, and is no records.
 func rawSnappy() []byte {
-	batch := kmsg.RecordBatch{Magic: 2, Attributes: int16(record.Snappy), ProducerID: -1, NumRecords: 1, Records: snappy.Encode(nil, make([]byte, 20<<20))}
+	batch := kmsg.RecordBatch{
+		Magic:      2,
+		Attributes: int16(record.Snappy),
+		ProducerID: -1,
+		NumRecords: 1,
+		Records:    snappy.Encode(nil, make([]byte, 20<<20)),
+	}
 	data := batch.AppendTo(nil)
 	binary.BigEndian.PutUint32(data[8:], uint32(len(data)-12))
 	binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
@@ -157,7 +172,9 @@ func rawSnappy() []byte {
 func sendBombs(t *testing.T, b *harness.Broker) {
 	allowLarge := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "bombs",
-		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "max.message.bytes", Value: new("33554432")}},
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
+			{Name: "max.message.bytes", Value: new("33554432")},
+		},
 	}}}
 	receive(t, b.SendBare(harness.Frame(allowLarge)), allowLarge.ResponseKind())
 	refusal := func(conn net.Conn) error {
@@ -167,7 +184,10 @@ func sendBombs(t *testing.T, b *harness.Broker) {
 	}
 	zeros := recordtest.Item{Value: make([]byte, 257<<20)}
 	for _, codec := range []record.Codec{record.Gzip, record.Snappy, record.LZ4, record.Zstd} {
-		if err := refusal(b.SendBare(produceOf(recordtest.Build(recordtest.Spec{Codec: codec}, zeros)))); !errors.Is(err, kerr.MessageTooLarge) {
+		if err := refusal(b.SendBare(produceOf(recordtest.Build(recordtest.Spec{Codec: codec}, zeros)))); !errors.Is(
+			err,
+			kerr.MessageTooLarge,
+		) {
 			t.Errorf("a bomb in %v got %v", codec, err)
 		}
 	}

@@ -22,8 +22,15 @@ const balancerSource = "127.0.0.9"
 // startBalancer returns the address of an HAProxy that connects to the broker from source.
 func startBalancer(t *testing.T, b *harness.Broker, source, option string) string {
 	bind, path := harness.FreeAddr(t), filepath.Join(t.TempDir(), "haproxy.cfg")
-	config := fmt.Appendf(nil, "global\n maxconn 100\nlisten kafka\n mode tcp\n bind %s\n timeout connect 1m\n timeout client 5m\n timeout server 5m\n"+
-		" server broker %s source %s %s\n", bind, b.Addr, source, option)
+	config := fmt.Appendf(
+		nil,
+		"global\n maxconn 100\nlisten kafka\n mode tcp\n bind %s\n timeout connect 1m\n timeout client 5m\n timeout server 5m\n"+
+			" server broker %s source %s %s\n",
+		bind,
+		b.Addr,
+		source,
+		option,
+	)
 	if err := os.WriteFile(path, config, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +50,7 @@ func sendFrom(t *testing.T, source, address string, req kmsg.Request) net.Conn {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(harness.Patience))
+	_ = conn.SetDeadline(time.Now().Add(harness.Timeout))
 	if _, err := conn.Write(harness.Frame(req)); err != nil {
 		t.Fatal(err)
 	}
@@ -51,14 +58,38 @@ func sendFrom(t *testing.T, source, address string, req kmsg.Request) net.Conn {
 }
 
 func TestBehindHAProxyTheBrokerSeesTheRealClient(t *testing.T) {
-	b := harness.StartDev(t, "--lease", "30s", "--proxy-protocol-from", balancerSource, "--max-connections-per-address", "2", "--acls")
+	b := harness.StartDev(
+		t,
+		"--lease",
+		"30s",
+		"--proxy-protocol-from",
+		balancerSource,
+		"--max-connections-per-address",
+		"2",
+		"--acls",
+	)
 	logs := func(text string) {
 		t.Helper()
 		b.WaitUntil("to log "+text, func() bool { return strings.Contains(b.Log(), text) })
 	}
-	describe := &kmsg.DescribeACLsRequest{ResourceType: kmsg.ACLResourceTypeAny, Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny}
+	describe := &kmsg.DescribeACLsRequest{
+		ResourceType:   kmsg.ACLResourceTypeAny,
+		Operation:      kmsg.ACLOperationAny,
+		PermissionType: kmsg.ACLPermissionTypeAny,
+	}
 	for i, option := range []string{"send-proxy", "send-proxy-v2"} {
-		address, greedy, modest := startBalancer(t, b, balancerSource, option), fmt.Sprint("127.0.1.", i+1), fmt.Sprint("127.0.2.", i+1)
+		address, greedy, modest := startBalancer(
+			t,
+			b,
+			balancerSource,
+			option,
+		), fmt.Sprint(
+			"127.0.1.",
+			i+1,
+		), fmt.Sprint(
+			"127.0.2.",
+			i+1,
+		)
 		for _, source := range []string{greedy, greedy, modest} {
 			resp := new(kmsg.DescribeACLsResponse)
 			if receive(t, sendFrom(t, source, address, describe), resp); resp.ErrorCode != kerr.ClusterAuthorizationFailed.Code {

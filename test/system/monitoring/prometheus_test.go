@@ -55,7 +55,14 @@ func TestPromtoolAcceptsTheFiles(t *testing.T) {
 func TestPromtoolParsesTheDashboard(t *testing.T) {
 	var rules []object
 	for _, q := range dashboardQueries(t) {
-		rules = append(rules, object{"record": "panel", "expr": grafanaVariables.Replace(q.expr), "labels": object{"title": q.owner + q.caption}})
+		rules = append(
+			rules,
+			object{
+				"record": "panel",
+				"expr":   grafanaVariables.Replace(q.expr),
+				"labels": object{"title": q.owner + q.caption},
+			},
+		)
 	}
 	promtool(t, nil, "check", "rules", writeYAML(t, object{"groups": []object{{"name": "dashboard", "rules": rules}}}))
 }
@@ -89,8 +96,12 @@ func startPrometheus(t *testing.T, all brokers) prometheus {
 		"scrape_configs": []object{{"job_name": job, "static_configs": []object{{"targets": targets}}}},
 	})
 	addr := harness.FreeAddr(t)
-	p := prometheus{t: t, url: "http://" + addr, Process: harness.NewProcess(t, "prometheus", harness.Program(t, "prometheus"),
-		"--config.file", config, "--storage.tsdb.path", t.TempDir(), "--web.listen-address", addr)}
+	p := prometheus{
+		t:   t,
+		url: "http://" + addr,
+		Process: harness.NewProcess(t, "prometheus", harness.Program(t, "prometheus"),
+			"--config.file", config, "--storage.tsdb.path", t.TempDir(), "--web.listen-address", addr),
+	}
 	p.Launch()
 	p.WaitUntil("to be ready", func() bool {
 		resp, err := http.Get(p.url + "/-/ready")

@@ -86,7 +86,10 @@ func TestAMisspeltQueryIsCaught(t *testing.T) {
 		"calls_total": "call_total", `"Fetch"`: `"fetch"`, `api="`: `apis=~"`, "job, api)": "job, apis)",
 		" up": " down", "labels.api": "labels.apis", "{{instance}}": "{{broker}}",
 	} {
-		wrong := query{expr: strings.Replace(right.expr, old, misspelt, 1), caption: strings.Replace(right.caption, old, misspelt, 1)}
+		wrong := query{
+			expr:    strings.Replace(right.expr, old, misspelt, 1),
+			caption: strings.Replace(right.caption, old, misspelt, 1),
+		}
 		if len(unserved(wrong, samples)) == 0 {
 			t.Errorf("%s in place of %s passes", misspelt, old)
 		}

@@ -47,7 +47,12 @@ type Transfers struct {
 
 // NewTransfers returns an empty history.
 func NewTransfers() *Transfers {
-	return &Transfers{asked: map[Transfer]bool{}, seen: map[Leg]bool{}, reached: map[string]int64{}, counts: map[Kind]int{}}
+	return &Transfers{
+		asked:   map[Transfer]bool{},
+		seen:    map[Leg]bool{},
+		reached: map[string]int64{},
+		counts:  map[Kind]int{},
+	}
 }
 
 func (h *Transfers) report(kind Kind, format string, args ...any) {

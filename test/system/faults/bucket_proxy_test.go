@@ -17,24 +17,24 @@ import (
 	"testing/iotest"
 )
 
-// mischief is what a fault does to the requests that it picks.
-type mischief struct {
+// bucketFault is what a fault does to the requests that it picks.
+type bucketFault struct {
 	picks func(*http.Request) bool
 	// harm answers in the store's place. It may call the store, and may wait for the fault to heal.
 	harm func(w http.ResponseWriter, r *http.Request, store http.Handler, healed <-chan struct{})
 }
 
-// storefront is one broker's way to the bucket.
-type storefront struct {
+// bucketProxy is one broker's way to the bucket.
+type bucketProxy struct {
 	addr                string
 	journalPuts, harmed atomic.Int64
 
-	mu       sync.Mutex
-	mischief mischief
-	healed   chan struct{}
+	mu          sync.Mutex
+	bucketFault bucketFault
+	healed      chan struct{}
 }
 
-func startStorefront(t testing.TB, target string) *storefront {
+func startBucketProxy(t testing.TB, target string) *bucketProxy {
 	transport := &http.Transport{MaxIdleConnsPerHost: 32, DisableCompression: true}
 	store := &httputil.ReverseProxy{
 		Transport: transport,
@@ -44,13 +44,13 @@ func startStorefront(t testing.TB, target string) *storefront {
 			r.Out.Host = r.In.Host // the signature covers it
 		},
 	}
-	s := &storefront{healed: make(chan struct{})}
+	s := &bucketProxy{healed: make(chan struct{})}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, ".journal") {
 			s.journalPuts.Add(1)
 		}
 		s.mu.Lock()
-		m, healed := s.mischief, s.healed
+		m, healed := s.bucketFault, s.healed
 		s.mu.Unlock()
 		if m.picks == nil || !m.picks(r) {
 			store.ServeHTTP(w, r)
@@ -69,14 +69,14 @@ func startStorefront(t testing.TB, target string) *storefront {
 	return s
 }
 
-func (s *storefront) set(m mischief) {
+func (s *bucketProxy) set(m bucketFault) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.healed)
-	s.mischief, s.healed = m, make(chan struct{})
+	s.bucketFault, s.healed = m, make(chan struct{})
 }
 
-func (s *storefront) heal() { s.set(mischief{}) }
+func (s *bucketProxy) heal() { s.set(bucketFault{}) }
 
 // hangUp closes the connection after whatever has been flushed.
 func hangUp(w http.ResponseWriter) {
@@ -94,37 +94,51 @@ func isTransfer(r *http.Request) bool {
 	return isPut(r) || r.Method == http.MethodGet && !r.URL.Query().Has("list-type")
 }
 
-var unreachable = mischief{anyRequest, func(w http.ResponseWriter, _ *http.Request, _ http.Handler, _ <-chan struct{}) {
-	hangUp(w)
-}}
+var unreachable = bucketFault{
+	anyRequest,
+	func(w http.ResponseWriter, _ *http.Request, _ http.Handler, _ <-chan struct{}) {
+		hangUp(w)
+	},
+}
 
-var slowDown = mischief{anyRequest, func(w http.ResponseWriter, _ *http.Request, _ http.Handler, _ <-chan struct{}) {
+var slowDown = bucketFault{anyRequest, func(w http.ResponseWriter, _ *http.Request, _ http.Handler, _ <-chan struct{}) {
 	w.WriteHeader(http.StatusServiceUnavailable)
 	_, _ = io.WriteString(w, "<Error><Code>SlowDown</Code></Error>")
 }}
 
-var stall = mischief{anyRequest, func(w http.ResponseWriter, r *http.Request, store http.Handler, healed <-chan struct{}) {
-	<-healed
-	store.ServeHTTP(w, r)
-}}
+var stall = bucketFault{
+	anyRequest,
+	func(w http.ResponseWriter, r *http.Request, store http.Handler, healed <-chan struct{}) {
+		<-healed
+		store.ServeHTTP(w, r)
+	},
+}
 
-var losePutReply = mischief{isPut, func(w http.ResponseWriter, r *http.Request, store http.Handler, _ <-chan struct{}) {
-	store.ServeHTTP(httptest.NewRecorder(), r)
-	hangUp(w)
-}}
+var losePutReply = bucketFault{
+	isPut,
+	func(w http.ResponseWriter, r *http.Request, store http.Handler, _ <-chan struct{}) {
+		store.ServeHTTP(httptest.NewRecorder(), r)
+		hangUp(w)
+	},
+}
 
 // cutBody lets through half of a PUT's body, or of the answer to a GET.
-var cutBody = mischief{isTransfer, func(w http.ResponseWriter, r *http.Request, store http.Handler, _ <-chan struct{}) {
-	if isPut(r) {
-		r.Body = io.NopCloser(io.MultiReader(io.LimitReader(r.Body, r.ContentLength/2), iotest.ErrReader(io.ErrUnexpectedEOF)))
-	}
-	answer := httptest.NewRecorder()
-	store.ServeHTTP(answer, r)
-	if !isPut(r) {
-		maps.Copy(w.Header(), answer.Header())
-		w.WriteHeader(answer.Code)
-		_, _ = w.Write(answer.Body.Bytes()[:answer.Body.Len()/2])
-		_ = http.NewResponseController(w).Flush()
-	}
-	hangUp(w)
-}}
+var cutBody = bucketFault{
+	isTransfer,
+	func(w http.ResponseWriter, r *http.Request, store http.Handler, _ <-chan struct{}) {
+		if isPut(r) {
+			r.Body = io.NopCloser(
+				io.MultiReader(io.LimitReader(r.Body, r.ContentLength/2), iotest.ErrReader(io.ErrUnexpectedEOF)),
+			)
+		}
+		answer := httptest.NewRecorder()
+		store.ServeHTTP(answer, r)
+		if !isPut(r) {
+			maps.Copy(w.Header(), answer.Header())
+			w.WriteHeader(answer.Code)
+			_, _ = w.Write(answer.Body.Bytes()[:answer.Body.Len()/2])
+			_ = http.NewResponseController(w).Flush()
+		}
+		hangUp(w)
+	},
+}

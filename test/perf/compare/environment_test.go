@@ -17,13 +17,13 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/base/testkit/pgtest"
-	"github.com/varvelog/varve/test/perf/compare/report"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/harness/kafka"
+	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
-// bed is what outlasts a run: one Postgres, and a Kafka whose JVMs stay warm.
-type bed struct {
+// environment is what outlasts a run: one Postgres, and a Kafka whose JVMs stay warm.
+type environment struct {
 	scale
 	t          *testing.T
 	postgres   *pgtest.Server
@@ -33,9 +33,9 @@ type bed struct {
 	topics     int
 }
 
-func newBed(t *testing.T, s scale) *bed {
+func newEnvironment(t *testing.T, s scale) *environment {
 	// The private server's smaller WAL is put back to Postgres's own default.
-	b := &bed{scale: s, t: t, postgres: pgtest.StartServer(t, map[string]string{"max_wal_size": "1GB"})}
+	b := &environment{scale: s, t: t, postgres: pgtest.StartServer(t, map[string]string{"max_wal_size": "1GB"})}
 	b.admin = connect(t, b.postgres.URL(t))
 	if query[string](t, b.admin, "SELECT current_setting('fsync') || current_setting('synchronous_commit')") != "onon" {
 		t.Fatal("Postgres must run with fsync and synchronous_commit on")
@@ -62,7 +62,7 @@ func query[T any](t testing.TB, conn *pgx.Conn, sql string, args ...any) (value 
 }
 
 // keepKafka has a warm Kafka of so many nodes running, or none.
-func (b *bed) keepKafka(nodes int) {
+func (b *environment) keepKafka(nodes int) {
 	if b.kafka != nil && len(b.kafka.Nodes) != nodes {
 		b.kafkaScope.end()
 		b.kafka = nil
@@ -105,8 +105,8 @@ func (r *trial) rehearse(topic *topic) {
 }
 
 // try plays one run, and returns once nothing of it is left to disturb the next.
-func (b *bed) try(side report.Side, brokers int, results report.Results, play func(*trial)) {
-	r := &trial{bed: b, t: newScope(b.t), side: side, brokers: brokers, results: results}
+func (b *environment) try(side report.Side, brokers int, results report.Results, play func(*trial)) {
+	r := &trial{environment: b, t: newScope(b.t), side: side, brokers: brokers, results: results}
 	play(r)
 	r.clear()
 	r.t.end()
@@ -114,24 +114,24 @@ func (b *bed) try(side report.Side, brokers int, results report.Results, play fu
 }
 
 // settle writes back what is dirty, and gives Kafka's collector and compiler time to finish.
-func (b *bed) settle() {
+func (b *environment) settle() {
 	syscall.Sync()
 	if b.kafka == nil || b.kafkaWarmup == 0 {
 		return
 	}
-	const glance, patience, quietShare = 200 * time.Millisecond, 3 * time.Second, 0.11
+	const sampleTime, longestWait, quietShare = 200 * time.Millisecond, 3 * time.Second, 0.11
 	pids := pidsOf(kafkaSystem{cluster: b.kafka})
-	for began := time.Now(); time.Since(began) < patience; {
+	for began := time.Now(); time.Since(began) < longestWait; {
 		before := cpuSeconds(b.t, pids...)
-		time.Sleep(glance)
-		if cpuSeconds(b.t, pids...)-before <= quietShare*glance.Seconds() {
+		time.Sleep(sampleTime)
+		if cpuSeconds(b.t, pids...)-before <= quietShare*sampleTime.Seconds() {
 			return
 		}
 	}
 }
 
 // machine describes the hardware and the versions.
-func (b *bed) machine() string {
+func (b *environment) machine() string {
 	find := func(pattern, text string) string {
 		match := regexp.MustCompile(pattern).FindStringSubmatch(text)
 		if match == nil {
@@ -144,10 +144,22 @@ func (b *bed) machine() string {
 		return string(output)
 	}
 	kibibytes, _ := strconv.ParseFloat(find(`MemTotal:\s*(\d+)`, readFile(b.t, "/proc/meminfo")), 64)
-	return fmt.Sprintf("%d cores of %s with %.0f GiB of memory, under Linux, with %s, Postgres %s, MinIO %s, and Kafka %s on Java %s",
-		runtime.NumCPU(), find(`model name\s*: (.*)`, readFile(b.t, "/proc/cpuinfo")), kibibytes/(1<<20),
-		strings.Replace(runtime.Version(), "go", "Go ", 1), find(`(\S+)`, query[string](b.t, b.admin, "SHOW server_version")),
-		find(`(\d{4}-\d\d-\d\d)`, version("minio")), kafka.Version, find(`(\d[\d.]*)`, version("java")))
+	return fmt.Sprintf(
+		"%d cores of %s with %.0f GiB of memory, under Linux, with %s, Postgres %s, MinIO %s, and Kafka %s on Java %s",
+		runtime.NumCPU(),
+		find(`model name\s*: (.*)`, readFile(b.t, "/proc/cpuinfo")),
+		kibibytes/(1<<20),
+		strings.Replace(
+			runtime.Version(),
+			"go",
+			"Go ",
+			1,
+		),
+		find(`(\S+)`, query[string](b.t, b.admin, "SHOW server_version")),
+		find(`(\d{4}-\d\d-\d\d)`, version("minio")),
+		kafka.Version,
+		find(`(\d[\d.]*)`, version("java")),
+	)
 }
 
 // scope is a test whose cleanups can be run early: a subtest, without its lines of output.

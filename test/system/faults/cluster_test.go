@@ -27,7 +27,7 @@ var brokerFlags = []string{
 	"--disk-budget", "8MiB", "--cache-size", "2MiB", "--compaction-interval", "1s", "--gc-grace", "3s",
 }
 
-// The rig's Postgres runs without fsync.
+// The testCluster's Postgres runs without fsync.
 const trustStorage = "--trust-postgres-storage"
 
 // setup is what differs between runs.
@@ -49,11 +49,11 @@ type node struct {
 	postgres *link
 	// peers carries what other brokers pass on to this one.
 	peers  *link
-	bucket *storefront
+	bucket *bucketProxy
 }
 
-// rig is a cluster that faults can reach into. Its methods belong on the test's goroutine.
-type rig struct {
+// testCluster is a cluster that faults can reach into. Its methods belong on the test's goroutine.
+type testCluster struct {
 	t       *testing.T
 	setup   setup
 	random  *rand.Rand
@@ -68,7 +68,7 @@ type rig struct {
 	inlineRows int64
 }
 
-func startRig(t *testing.T, s setup) *rig {
+func startTestCluster(t *testing.T, s setup) *testCluster {
 	flags := append([]string{"--lease", leaseFlag.String()}, brokerFlags...)
 	if !s.released {
 		flags = append(flags, trustStorage)
@@ -81,13 +81,29 @@ func startRig(t *testing.T, s setup) *rig {
 		// Only processes crash here, so the page cache is as good as a disk.
 		PostgresSettings: map[string]string{"fsync": "off", "shared_buffers": "32MB", "wal_keep_size": "128MB"},
 	})
-	r := &rig{t: t, setup: s, random: rand.New(rand.NewPCG(s.seed, 1)), cluster: c, primary: c.Postgres, firstPrimary: c.Postgres.Addr()}
+	r := &testCluster{
+		t:            t,
+		setup:        s,
+		random:       rand.New(rand.NewPCG(s.seed, 1)),
+		cluster:      c,
+		primary:      c.Postgres,
+		firstPrimary: c.Postgres.Addr(),
+	}
 	r.replication = startLink(t, r.primary.Addr())
 	r.standby = r.primary.StartStandby(r.replication.addr)
 	for i := range brokerCount {
-		n := &node{name: fmt.Sprint("broker ", i+1), postgres: startLink(t, r.primary.Addr()), bucket: startStorefront(t, c.MinIO.Addr)}
+		n := &node{
+			name:     fmt.Sprint("broker ", i+1),
+			postgres: startLink(t, r.primary.Addr()),
+			bucket:   startBucketProxy(t, c.MinIO.Addr),
+		}
 		driver := []harness.Driver{harness.DriverMinIO, harness.DriverS3}[i%2]
-		n.Broker = c.NewBroker("--postgres", r.postgresURL(n.postgres.addr), "--bucket", driver.URL(n.bucket.addr, harness.BucketName))
+		n.Broker = c.NewBroker(
+			"--postgres",
+			r.postgresURL(n.postgres.addr),
+			"--bucket",
+			driver.URL(n.bucket.addr, harness.BucketName),
+		)
 		n.peers = startLink(t, n.PeerAddr)
 		n.Args, n.PipeLog = append(n.Args, "--peer-advertise", n.peers.addr), true
 		if s.binary != "" {
@@ -104,14 +120,14 @@ func startRig(t *testing.T, s setup) *rig {
 }
 
 // postgresURL returns the URL of the cluster's database, as reached at addr.
-func (r *rig) postgresURL(addr string) string {
+func (r *testCluster) postgresURL(addr string) string {
 	return strings.Replace(r.cluster.PostgresURL, r.firstPrimary, addr, 1)
 }
 
 // count runs a query that gives one number on the primary.
-func (r *rig) count(sql string, args ...any) (n int64) {
+func (r *testCluster) count(sql string, args ...any) (n int64) {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Timeout)
 	defer cancel()
 	if r.conn == nil || r.conn.Ping(ctx) != nil {
 		conn, err := pgx.Connect(ctx, r.postgresURL(r.primary.Addr()))
@@ -128,7 +144,7 @@ func (r *rig) count(sql string, args ...any) (n int64) {
 }
 
 // await is harness.Eventually for a condition that is costly to test.
-func (r *rig) await(what string, done func() bool) {
+func (r *testCluster) await(what string, done func() bool) {
 	r.t.Helper()
 	harness.Eventually(r.t, what, func() bool {
 		if done() {
@@ -140,7 +156,7 @@ func (r *rig) await(what string, done func() bool) {
 }
 
 // awaitWhole waits until every broker serves and leads partitions.
-func (r *rig) awaitWhole() {
+func (r *testCluster) awaitWhole() {
 	r.t.Helper()
 	for _, n := range r.nodes {
 		n.WaitReady()
@@ -153,7 +169,7 @@ SELECT count(*) FROM sessions s WHERE NOT fenced AND node_id IS NOT NULL AND lea
 }
 
 // awaitReplaced waits until others have fenced the node and taken all its partitions.
-func (r *rig) awaitReplaced(n *node) {
+func (r *testCluster) awaitReplaced(n *node) {
 	r.t.Helper()
 	r.await(n.name+" to be replaced", func() bool {
 		return r.count(`
@@ -162,21 +178,23 @@ SELECT count(*) FROM sessions s
 	})
 }
 
-func (r *rig) anyNode() *node { return r.nodes[r.random.IntN(len(r.nodes))] }
+func (r *testCluster) anyNode() *node { return r.nodes[r.random.IntN(len(r.nodes))] }
 
-func (r *rig) shuffledNodes() []*node {
+func (r *testCluster) shuffledNodes() []*node {
 	nodes := slices.Clone(r.nodes)
 	r.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	return nodes
 }
 
-func (r *rig) coin() bool { return r.random.IntN(2) == 0 }
+func (r *testCluster) coin() bool { return r.random.IntN(2) == 0 }
 
 // linger lets a fault last, for a seeded time between d/2 and d.
-func (r *rig) linger(d time.Duration) { time.Sleep(d/2 + time.Duration(r.random.Int64N(int64(d/2)))) }
+func (r *testCluster) linger(d time.Duration) {
+	time.Sleep(d/2 + time.Duration(r.random.Int64N(int64(d/2))))
+}
 
 // newClient returns a client that retries soon, and so meets more of each fault. Any goroutine may call it.
-func (r *rig) newClient(options ...kgo.Opt) *kgo.Client {
+func (r *testCluster) newClient(options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(r.cluster.Seeds()...),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),

@@ -65,7 +65,7 @@ func startBusy(t *testing.T) brokers {
 	if _, err := all[0].Dial().Write(tooLargeFrame); err != nil {
 		t.Fatal(err)
 	}
-	brokertest.Eventually(t, "the limit is counted and a census is taken", func() bool {
+	brokertest.Eventually(t, "the limit is counted and the statistics are read", func() bool {
 		samples := all.scrape(t)
 		return samples.Sum("varve_limit_hits_total") > 0 && samples.Sum("varve_consumer_lag_offsets") > 0
 	})
@@ -135,7 +135,7 @@ func exposition(t *testing.T, b *brokertest.Broker) []byte {
 
 func get(t *testing.T, url string) []byte {
 	t.Helper()
-	client := http.Client{Timeout: brokertest.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: brokertest.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	resp, err := client.Get(url)
 	if err != nil {
 		t.Fatal(err)
