@@ -10,72 +10,76 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/memory"
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/forward"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/metadata/model"
 )
-
-// errRefused marks a cause for closing a connection that is worth a log line.
-var errRefused = errors.New("refused")
 
 var errDraining = errors.New("the broker is stopping")
 
-// lingerTimeout is how long a closing connection waits for the client to read
-// its last answers. Closing with unread input would reset it and lose them.
-const lingerTimeout = 500 * time.Millisecond
+const (
+	// lingerTimeout is how long a closing connection waits for the client to read its last responses. Closing a socket
+	// that has unread input would reset it, and lose them.
+	lingerTimeout = 500 * time.Millisecond
+	// readBufferBytes is small because every connection has a buffer. Larger requests are read straight into frames.
+	readBufferBytes = 2 << 10
+)
 
-// readBufferBytes is small because every connection has one. What is larger is read
-// straight into its frame.
-const readBufferBytes = 2 << 10
-
-// connection has two goroutines. The reader starts requests in the order of
-// their arrival, and the writer finishes and answers them in that order.
+// connection is served by two goroutines. The reader (conn_read.go) starts requests in the order of their arrival, and
+// the writer (conn_write.go) finishes and answers them in that order.
 type connection struct {
 	server  *Server
 	socket  net.Conn
 	in      *bufio.Reader
-	client  *client
+	client  *api.Client
 	queue   *queue
-	peers   forwarder
+	streams *forward.Streams
 	loginBy time.Time
-	// exclusive closes when the last request that is not pipelined has finished.
+	// exclusive, if set, closes when the last request has finished. That request is not pipelined, so the reader must
+	// wait for it before it starts another.
 	exclusive chan struct{}
 }
 
-// ServeClient serves a connection to the listener at that position until it
-// closes, the server drains, or ctx ends.
-func (s *Server) ServeClient(ctx context.Context, socket net.Conn, listener int) {
-	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	who := &client{listener: listener, host: host}
-	if socket = s.admit(ctx, socket, who); socket != nil {
-		s.serve(ctx, socket, who)
-	}
+// attach gives a new client what all of the server's clients share. The memory pools call end to evict it.
+func (s *Server) attach(client *api.Client, end context.CancelCauseFunc) {
+	client.Serial = s.accepted.Add(1)
+	client.Draining = s.draining.Done()
+	client.LimitLog = s.limitLog
+	client.Memory.Evict = func(cause *limit.Error) { end(cause) }
 }
 
-func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
+// serve runs a connection's reader and writer, and returns when both have ended and the socket is closed.
+func (s *Server) serve(ctx context.Context, socket net.Conn, client *api.Client) {
 	ctx, end := context.WithCancelCause(ctx)
 	abort := func() { end(nil) }
 	defer abort()
 	defer memory.CountConnection()()
-	defer s.watchUser(who, end)()
-	who.tenant.Evict = func(cause *limit.Error) { end(cause) }
+	s.authenticator.Watch(&client.Login, client.Forwarded, end)
+	defer s.authenticator.Unwatch(&client.Login)
+	s.attach(client, end)
+	defer client.Memory.ReleaseAll()
 	hungUp := make(chan struct{})
-	who.hungUp, who.serial = hungUp, s.accepted.Add(1)
-	c := &connection{server: s, socket: socket, client: who, queue: newQueue()}
-	c.in = bufio.NewReaderSize(socket, readBufferBytes)
-	c.loginBy = time.Now().Add(s.settings.LoginTimeout)
-	defer who.backlog.abandon()
-	c.peers = forwarder{server: s, client: who, hangUp: abort, streams: map[model.SessionID]*stream{}}
+	client.HungUp = hungUp
+	c := &connection{
+		server:  s,
+		socket:  socket,
+		in:      bufio.NewReaderSize(socket, readBufferBytes),
+		client:  client,
+		queue:   newQueue(),
+		streams: s.peers.NewStreams(client, abort),
+		loginBy: time.Now().Add(s.config.LoginTimeout),
+	}
 
 	var readErr error
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		defer c.queue.close()
 		defer close(hungUp)
-		defer c.peers.endRequests()
+		defer c.streams.CloseWrite()
 		readErr = c.readLoop(ctx)
 	})
-	// These take no goroutine until they run, which counts with thousands of connections.
+	// AfterFunc takes no goroutine until its function runs, which matters with thousands of connections.
 	defer context.AfterFunc(s.draining, func() { _ = socket.SetReadDeadline(time.Now()) })()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	writeErr := c.writeLoop(ctx)
@@ -87,13 +91,12 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, who *client) {
 	abort()
 	_ = socket.Close()
 	reader.Wait()
-	c.peers.watchers.Wait()
-	err := errors.Join(context.Cause(ctx), readErr, writeErr)
-	if passed, ok := errors.AsType[*limit.Error](err); ok {
-		s.limitLog.Report(socket.RemoteAddr().String(), passed)
-	} else if err = errors.Join(readErr, writeErr); errors.Is(err, errRefused) || errors.Is(err, wire.ErrMalformed) {
-		s.audit("closed a connection", "client", socket.RemoteAddr().String(), "cause", err)
+	c.streams.Wait()
+
+	err := errors.Join(readErr, writeErr)
+	if exceeded, ok := errors.AsType[*limit.Error](errors.Join(context.Cause(ctx), err)); ok {
+		s.limitLog.Report(socket.RemoteAddr().String(), exceeded)
+	} else if errors.Is(err, wire.ErrRefused) || errors.Is(err, wire.ErrMalformed) {
+		s.audit.Warn("closed a connection", "client", socket.RemoteAddr().String(), "cause", err)
 	}
 }
-
-func (s *Server) isDraining() bool { return s.draining.Err() != nil }

@@ -2,18 +2,29 @@ package gateway
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/gateway/mempool"
 	"github.com/varvelog/varve/gateway/wire"
 )
 
+// errLoginFailed closes a connection whose failed login has already been logged and answered.
+var errLoginFailed = errors.New("the login failed")
+
+// readLoop reads and starts one request after another, and queues each for the writer.
 func (c *connection) readLoop(ctx context.Context) error {
 	for {
 		prefix, err := c.awaitRequest(ctx)
@@ -24,29 +35,29 @@ func (c *connection) readLoop(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := c.enqueue(ctx, finish); err != nil {
+		if err := c.queue.push(ctx, finish); err != nil {
 			return err
 		}
 		if err := c.continueLogin(ctx); err != nil {
-			return c.late(err, "frame-timeout", c.server.settings.FrameTimeout)
+			return c.nameTimeout(err, "frame-timeout", c.server.config.FrameTimeout)
 		}
 	}
 }
 
-// awaitRequest watches the socket even while a request is parked, so that a
-// long poll ends when its client goes.
+// awaitRequest returns the start of the next request, once that request may be read. It watches the socket even while
+// an earlier request is waiting, so that a long poll ends when its client goes.
 func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {
 	if err := c.awaitFirstByte(); err != nil {
-		return wire.Prefix{}, c.late(err, "idle-timeout", c.server.settings.IdleTimeout)
+		return wire.Prefix{}, c.nameTimeout(err, "idle-timeout", c.server.config.IdleTimeout)
 	}
 	if c.in.Buffered() < wire.PrefixSize {
-		if err := c.readWithin(c.server.settings.FrameTimeout); err != nil {
+		if err := c.readWithin(c.server.config.FrameTimeout); err != nil {
 			return wire.Prefix{}, err
 		}
 	}
 	start, err := c.in.Peek(wire.PrefixSize)
 	if err != nil {
-		return wire.Prefix{}, c.late(err, "frame-timeout", c.server.settings.FrameTimeout)
+		return wire.Prefix{}, c.nameTimeout(err, "frame-timeout", c.server.config.FrameTimeout)
 	}
 	if c.exclusive != nil {
 		select {
@@ -56,31 +67,32 @@ func (c *connection) awaitRequest(ctx context.Context) (wire.Prefix, error) {
 			return wire.Prefix{}, ctx.Err()
 		}
 	}
-	c.server.sitOut(ctx, c.client, c.client.mutedUntil.Load())
+	c.client.SleepUntil(ctx, c.client.MutedUntil.Load())
 	return wire.ParsePrefix(start), nil
 }
 
-// awaitFirstByte does not count a client as idle while it waits for an answer.
+// awaitFirstByte waits for the idle timeout at most. A client that is waiting for a response does not count as idle.
 func (c *connection) awaitFirstByte() error {
-	timeout := c.server.settings.IdleTimeout
+	timeout := c.server.config.IdleTimeout
 	for left := timeout; ; {
 		if err := c.readWithin(left); err != nil {
 			return err
 		}
 		_, err := c.in.Peek(1)
-		if !errors.Is(err, os.ErrDeadlineExceeded) || !c.client.loggedIn() {
+		if !errors.Is(err, os.ErrDeadlineExceeded) || !c.client.LoggedIn() {
 			return err
 		}
-		if left = timeout - c.client.backlog.idleFor(); left <= 0 {
+		if left = timeout - c.client.Memory.IdleFor(); left <= 0 {
 			return err
 		}
 	}
 }
 
-// readWithin looks at draining second, so that it never undoes that deadline.
+// readWithin sets the socket's read deadline. It checks for draining only afterwards, because it may have overwritten
+// the deadline that Drain set.
 func (c *connection) readWithin(timeout time.Duration) error {
 	deadline := time.Now().Add(timeout)
-	if !c.client.loggedIn() && c.loginBy.Before(deadline) {
+	if !c.client.LoggedIn() && c.loginBy.Before(deadline) {
 		deadline = c.loginBy
 	}
 	err := c.socket.SetReadDeadline(deadline)
@@ -90,164 +102,202 @@ func (c *connection) readWithin(timeout time.Duration) error {
 	return err
 }
 
-// late gives a wait that has timed out the name of its limit.
-func (c *connection) late(err error, name string, timeout time.Duration) error {
-	if !errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(err, context.DeadlineExceeded) || c.server.isDraining() {
+// nameTimeout turns a timeout into the error of the limit that caused it. It returns any other error unchanged.
+func (c *connection) nameTimeout(err error, name string, timeout time.Duration) error {
+	timedOut := errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
+	if !timedOut || c.server.isDraining() {
 		return err
 	}
-	if !c.client.loggedIn() && !time.Now().Before(c.loginBy) {
-		name, timeout = "login-timeout", c.server.settings.LoginTimeout
+	if !c.client.LoggedIn() && !time.Now().Before(c.loginBy) {
+		name, timeout = "login-timeout", c.server.config.LoginTimeout
 	}
-	return limit.Passed(name, "it took more than %v; see --%s", timeout, name)
+	return limit.Exceeded(name, "it took more than %v; see --%s", timeout, name)
 }
 
-// startsProxyHeader reports whether a frame's length is really the start of one, of either version.
-func startsProxyHeader(size int32) bool { return size == 0x50524f58 || size == 0x0d0a0d0a }
-
-// lookUp returns the API that a frame may be read for.
-func (s *Server) lookUp(prefix wire.Prefix) (*api, error) {
-	a := s.apis[prefix.Key]
-	switch {
-	case startsTLS(prefix.Size):
-		return nil, fmt.Errorf("%w: the client speaks TLS, and this listener does not: set its security.protocol to PLAINTEXT or SASL_PLAINTEXT", errRefused)
-	case startsProxyHeader(prefix.Size):
-		return nil, fmt.Errorf("%w: it sent a PROXY header, which only the networks of --proxy-protocol-from may, and only once", errRefused)
-	case prefix.Size < wire.PrefixSize-4:
-		return nil, fmt.Errorf("%w: its length is %d", wire.ErrMalformed, prefix.Size)
-	case a == nil:
-		return nil, fmt.Errorf("%w: API key %d is not supported, or this is not a Kafka client", errRefused, prefix.Key)
-	case int(prefix.Size) > a.maxBytes:
-		return nil, limit.Passed("frame-size", "a %s request of %d bytes is over the limit of %d", a.key.Name(), prefix.Size, a.maxBytes)
-	case a.key != kmsg.ApiVersions && (prefix.Version < 0 || prefix.Version > a.maxVersion):
-		return nil, fmt.Errorf("%w: %s version %d is not supported", errRefused, a.key.Name(), prefix.Version)
+// readRequest reads the rest of a request, and starts it: here, or on the broker that must answer it.
+func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (api.Finisher, error) {
+	s := c.server
+	e, err := s.lookUp(prefix)
+	if err == nil && !e.BeforeLogin {
+		err = s.authenticator.Require(&c.client.Login, e.Key)
 	}
-	return a, nil
-}
-
-func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (finisher, error) {
-	a, err := c.server.lookUp(prefix)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.client.maySend(a); err != nil {
-		return nil, err
-	}
-	frame, hold, err := c.readFrame(ctx, 4+int(prefix.Size))
-	defer hold.Release()
+	frame, reservation, err := c.readFrame(ctx, 4+int(prefix.Size))
+	defer reservation.Release()
 	if err != nil {
-		return nil, c.late(err, "frame-timeout", c.server.settings.FrameTimeout)
+		return nil, c.nameTimeout(err, "frame-timeout", s.config.FrameTimeout)
 	}
-	if a.pipelined {
+	if e.Pipelined {
 		defer bufpool.Put(frame)
 	}
-	call := &call{client: c.client, correlationID: prefix.CorrelationID}
-	if prefix.Version < 0 || prefix.Version > a.maxVersion {
-		return func(context.Context) (reply, error) { return call.reply(unsupportedAPIVersions(a)), nil }, nil
+	call := &api.Call{Client: c.client, CorrelationID: prefix.CorrelationID}
+	if prefix.Version < 0 || prefix.Version > e.MaxVersion {
+		// Only ApiVersions gets this far. A newer client is told, in the oldest layout, which version to ask with.
+		resp := kmsg.NewPtrApiVersionsResponse()
+		resp.ErrorCode = kerr.UnsupportedVersion.Code
+		resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: prefix.Key, MaxVersion: e.MaxVersion}}
+		return func(context.Context) (api.Reply, error) { return call.Reply(resp) }, nil
 	}
 
 	began := time.Now()
-	req := a.key.Request()
+	req := e.Key.Request()
 	req.SetVersion(prefix.Version)
-	clientID, charged, err := c.decode(ctx, a, req, frame)
+	clientID, charge, err := c.decode(ctx, e.API, req, frame)
 	if err != nil {
 		return nil, err
 	}
-	var finish finisher
-	if owner := c.server.forwardTarget(c.client, a, req); owner != nil {
-		finish = c.peers.forward(ctx, owner, frame, req)
+	var finish api.Finisher
+	if target := s.peers.Target(c.client, e.API, req); target != nil {
+		finish = c.streams.Forward(ctx, target, frame, req)
 	}
 	forwarded := finish != nil
 	if forwarded {
-		a.counters.Forwarded()
-		c.releaseForwarded(a, charged)
+		e.counters.Forwarded()
+		c.releaseForwarded(e.API, charge)
 	} else {
-		call.clientID = clientID
-		finish = a.start(c.server, ctx, call, req)
+		call.ClientID = clientID
+		finish = e.Start(ctx, s.authorizer, call, req)
 	}
 	var finished chan struct{}
-	if !a.pipelined {
+	if !e.Pipelined {
 		finished = make(chan struct{})
 		c.exclusive = finished
 	}
-	return func(ctx context.Context) (reply, error) {
+	return func(ctx context.Context) (api.Reply, error) {
 		if finished != nil {
 			defer close(finished)
 		}
-		defer c.client.backlog.settle()
-		r, err := finish(ctx)
-		if err == nil {
-			err = r.err
-		}
+		defer c.client.Memory.ReleaseOldest()
+		reply, err := finish(ctx)
 		if !forwarded {
-			a.count(ctx, call, began, err)
+			e.count(ctx, call, began, err)
 		}
-		return r, err
+		return reply, err
 	}, nil
 }
 
-// releaseForwarded stops counting the body of a request that is now in a peer's memory.
-func (c *connection) releaseForwarded(a *api, charged *charge) {
-	if a.pipelined {
-		// If even this does not fit, the request stays in its room, and so slows the client.
-		c.client.backlog.tryResize(charged, c.server.rooms.waiting, &c.client.tenant, requestBytes)
-	} else {
-		c.client.backlog.strip(charged)
+// lookUp returns the endpoint for a request that starts with prefix, or the reason why the rest must not be read.
+func (s *Server) lookUp(prefix wire.Prefix) (endpoint, error) {
+	e, known := s.endpoints[prefix.Key]
+	switch {
+	case prefix.Size>>16 == 0x1603: // What was read as a length is the start of a TLS handshake.
+		return e, fmt.Errorf("%w: the client speaks TLS, and this listener does not: "+
+			"set its security.protocol to PLAINTEXT or SASL_PLAINTEXT", wire.ErrRefused)
+	case prefix.Size == 0x50524f58 || prefix.Size == 0x0d0a0d0a: // It is the start of a PROXY header, version 1 or 2.
+		return e, fmt.Errorf("%w: it sent a PROXY header, "+
+			"which only the networks of --proxy-protocol-from may, and only once", wire.ErrRefused)
+	case prefix.Size < wire.PrefixSize-4:
+		return e, fmt.Errorf("%w: its length is %d", wire.ErrMalformed, prefix.Size)
+	case !known:
+		return e, fmt.Errorf("%w: API key %d is not supported, or this is not a Kafka client",
+			wire.ErrRefused, prefix.Key)
+	case int(prefix.Size) > e.MaxBytes:
+		return e, limit.Exceeded("frame-size", "a %s request of %d bytes is over the limit of %d",
+			e.Key.Name(), prefix.Size, e.MaxBytes)
+	case e.Key != kmsg.ApiVersions && (prefix.Version < 0 || prefix.Version > e.MaxVersion):
+		return e, fmt.Errorf("%w: %s version %d is not supported", wire.ErrRefused, e.Key.Name(), prefix.Version)
 	}
+	return e, nil
 }
 
-// decode adds the request to the backlog before it allocates anything for it.
-func (c *connection) decode(
-	ctx context.Context, a *api, req kmsg.Request, frame []byte,
-) (clientID string, charged *charge, err error) {
-	clientID, body, err := wire.SplitRequest(frame, req.IsFlexible())
-	if err != nil {
-		return "", nil, err
-	}
-	elements, err := wire.CountElements(req, body, maxElements)
-	if elements > maxElements {
-		return "", nil, limit.Passed("request-elements",
-			"a %s request has more than %d elements", a.key.Name(), maxElements)
-	}
-	if err != nil {
-		return "", nil, err
-	}
-	bytes := requestBytes + len(clientID) + elements*elementBytes
-	if !a.pipelined {
-		bytes += len(frame)
-	}
-	room := c.server.rooms.requests
-	if a.key == kmsg.Fetch {
-		room = c.server.rooms.fetches
-	}
-	if charged, err = c.client.backlog.add(ctx, room, &c.client.tenant, int64(bytes)); err != nil {
-		return "", nil, err
-	}
-	if err := a.decode(req, body); err != nil {
-		return "", nil, fmt.Errorf("%w: %s version %d: %w", wire.ErrMalformed, a.key.Name(), req.GetVersion(), err)
-	}
-	return clientID, charged, nil
-}
-
-// readFrame takes a frame's room all at once, so that half-read frames cannot
-// block one another. Release the hold, even after an error.
-func (c *connection) readFrame(ctx context.Context, size int) (frame []byte, hold *limit.Hold, err error) {
-	timeout, tenant := c.server.settings.FrameTimeout, &c.client.tenant
+// readFrame reads a whole request. It reserves the frame's memory all at once, so that half-read frames cannot block
+// one another. The caller must release the reservation, even after an error.
+func (c *connection) readFrame(ctx context.Context, size int) (frame []byte, _ *mempool.Reservation, err error) {
+	timeout, owner := c.server.config.FrameTimeout, &c.client.Memory.Owner
 	if err := c.readWithin(timeout); err != nil {
 		return nil, nil, err
 	}
-	defer tenant.Reading.Stop()
-	frame, err = wire.ReadFrame(&pacedReader{from: c.in, clock: &tenant.Reading, stride: strideOf(size)}, size, func(int) (err error) {
-		if hold != nil {
+	defer owner.Reading.Stop()
+	var reservation *mempool.Reservation
+	frame, err = wire.ReadFrame(owner.Reading.Reader(c.in, size), size, func(int) (err error) {
+		if reservation != nil {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		need := int64(wire.FrameMemory(size))
-		if hold, err = c.server.rooms.frames.of(need).Take(ctx, tenant, need); err != nil {
+		if reservation, err = c.server.pools.Frames.For(need).Reserve(ctx, owner, need); err != nil {
 			return err
 		}
-		tenant.Reading.Restart()
+		owner.Reading.Restart()
 		return c.readWithin(timeout)
 	})
-	return frame, hold, err
+	return frame, reservation, err
+}
+
+// decode fills req from its frame. It charges the connection for the memory before it allocates any.
+func (c *connection) decode(
+	ctx context.Context, a *api.API, req kmsg.Request, frame []byte,
+) (clientID string, charge *mempool.Charge, err error) {
+	clientID, body, err := wire.SplitRequest(frame, req.IsFlexible())
+	if err != nil {
+		return "", nil, err
+	}
+	elements, err := wire.CountElements(req, body, wire.MaxElements)
+	if elements > wire.MaxElements {
+		return "", nil, limit.Exceeded("request-elements",
+			"a %s request has more than %d elements", a.Key.Name(), wire.MaxElements)
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	bytes := mempool.RequestBytes + len(clientID) + elements*mempool.ElementBytes
+	if !a.Pipelined {
+		bytes += len(frame)
+	}
+	pools := c.server.pools.Requests
+	if a.Key == kmsg.Fetch {
+		pools = c.server.pools.Fetches
+	}
+	if charge, err = c.client.Memory.Add(ctx, pools, int64(bytes)); err != nil {
+		return "", nil, err
+	}
+	if err := a.Decode(req, body); err != nil {
+		return "", nil, fmt.Errorf("%w: %s version %d: %w", wire.ErrMalformed, a.Key.Name(), req.GetVersion(), err)
+	}
+	return clientID, charge, nil
+}
+
+// releaseForwarded stops charging for the body of a request that is in a peer's memory now.
+func (c *connection) releaseForwarded(a *api.API, charge *mempool.Charge) {
+	if a.Pipelined {
+		// If even this does not fit, the request keeps its memory, which slows the client.
+		c.client.Memory.TryResize(charge, c.server.pools.Waiting, mempool.RequestBytes)
+	} else {
+		c.client.Memory.DropBody(charge)
+	}
+}
+
+// continueLogin runs after each request. After SaslHandshake v0 it carries the exchange's unframed messages to its end.
+// It returns an error if the login has failed, which closes the connection.
+func (c *connection) continueLogin(ctx context.Context) error {
+	login := &c.client.Login
+	for login.Unframed && !login.Failed {
+		var size uint32
+		if err := binary.Read(c.in, binary.BigEndian, &size); err != nil {
+			return err
+		}
+		if size > auth.MaxMessageBytes {
+			return fmt.Errorf("%w: a SASL message of %d bytes is over the limit of %d", wire.ErrRefused, size, auth.MaxMessageBytes)
+		}
+		message := make([]byte, size)
+		if _, err := io.ReadFull(c.in, message); err != nil {
+			return err
+		}
+		answer := c.server.authenticator.Step(ctx, login, message)
+		if login.Failed {
+			break // An unframed message has no place for an error code.
+		}
+		framed := append(binary.BigEndian.AppendUint32(nil, uint32(len(answer))), answer...)
+		finish := func(context.Context) (api.Reply, error) { return api.Reply{Buffers: net.Buffers{framed}}, nil }
+		if err := c.queue.push(ctx, finish); err != nil {
+			return err
+		}
+	}
+	if login.Failed {
+		return errLoginFailed
+	}
+	return nil
 }

@@ -1,39 +1,58 @@
-// Package gateway speaks the Kafka protocol: connections, and one file for each
-// API. It is the only package that knows request types and error codes.
+// Package gateway is the Kafka protocol's server. This package has the server and its connections: conn.go is where to
+// start reading. The rest is in the packages below it:
 //
-// A handler reports a refusal in its response. An error from a handler closes
-// the connection.
+//   - api says what a handler is, and the packages under it have the handlers, with a file for each API.
+//   - auth has logins and ACL checks.
+//   - brokers says how clients see the brokers, and forward passes requests between them.
+//   - coordinator, group and transactions coordinate consumer groups and transactions.
+//   - inspect is the read-only client that the web console uses.
+//   - limit, mempool and quota keep one client from harming the others.
+//   - wire reads and writes frames.
+//
+// No other part of the broker knows Kafka's request types and error codes.
 package gateway
 
 import (
 	"context"
-	"encoding/base64"
 	"log/slog"
-	"runtime"
-	"slices"
-	"sync"
+	"net"
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/time/rate"
-
 	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/gateway/brokers"
 	"github.com/varvelog/varve/gateway/coordinator"
+	"github.com/varvelog/varve/gateway/forward"
 	"github.com/varvelog/varve/gateway/limit"
-	"github.com/varvelog/varve/gateway/login"
-	"github.com/varvelog/varve/gateway/quota"
-	"github.com/varvelog/varve/gateway/round"
+	"github.com/varvelog/varve/gateway/mempool"
 	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
 
-// Config is what a Server needs.
+// Settings are the operator's choices that clients can notice.
+type Settings struct {
+	AutoCreateTopics  bool
+	DefaultPartitions int
+	// DefaultRetentionMs is the retention.ms of a topic that is created without one.
+	DefaultRetentionMs int64
+
+	// AdvertisedPorts says, for each listener, how many consecutive ports of its advertised address reach
+	// the cluster. Brokers that share the address are listed on different ones. Empty means one each.
+	AdvertisedPorts []int
+
+	LoginTimeout, FrameTimeout, IdleTimeout time.Duration
+}
+
+// Config is what a Server needs. It gives each of its parts only what that part uses.
 type Config struct {
 	Settings
-	Security     Security
+	Security     auth.Settings
 	Identity     model.Identity
 	Member       *cluster.Member
 	Admin        *cluster.Admin
@@ -42,48 +61,26 @@ type Config struct {
 	Transactions *transactions.Coordinator
 	Logger       *slog.Logger
 	Metrics      *metrics.Set
+
+	ConsoleLoginStore metadata.ConsoleLoginStore
+	RetentionStore    metadata.RetentionStore
+	StatisticsStore   metadata.StatisticsStore
+	TransactionStore  metadata.TransactionStore
 }
 
 // Server serves the connections of one session.
 type Server struct {
-	settings     Settings
-	security     Security
-	logins       *login.Authenticator
-	identity     model.Identity
-	clusterID    string
-	member       *cluster.Member
-	admin        *cluster.Admin
-	log          *tiering.Log
-	groups       *coordinator.Coordinator
-	transactions *transactions.Coordinator
-	logger       *slog.Logger
-	counters     *metrics.Clients
-	apis         map[int16]*api
-
-	rooms       rooms
-	limitLog    *limit.Log
-	idleFetches limit.IdleFetches
-	// produced and fetched are the accounts of quotas.
-	produced, fetched *quota.Throttle
-	// sharedAddresses are those that several brokers have been seen to advertise.
-	sharedAddresses sync.Map
-	// unreachable holds when each peer last could not be dialled.
-	unreachable *lru.Cache[model.SessionID, time.Time]
-	// deletedAt holds when this broker deleted each topic that nobody has asked for since.
-	deletedAt *lru.Cache[string, time.Time]
-
-	// users finds the connections of a user who is deleted.
-	users userConnections
-
-	// auditRate thins out the log of failed logins and denials.
-	auditRate    *rate.Limiter
-	auditOmitted atomic.Int64
+	config        Config
+	endpoints     map[int16]endpoint
+	authenticator *auth.Authenticator
+	authorizer    *auth.Authorizer
+	audit         *auth.AuditLog
+	peers         *forward.Peers
+	pools         *mempool.Pools
+	limitLog      *limit.Log
 
 	// accepted counts the connections that have arrived.
 	accepted atomic.Int64
-	// rounds makes lists add up behind one address.
-	rounds *round.Keeper
-
 	// draining ends when Drain is called.
 	draining context.Context
 	drain    context.CancelFunc
@@ -91,43 +88,65 @@ type Server struct {
 
 // NewServer returns a server with no connections.
 func NewServer(config Config) *Server {
+	member, security, secret := config.Member, config.Security, config.Identity.PeerSecret
+	policy := func() *access.Policy { return member.View().Access }
+	audit := auth.NewAuditLog(config.Logger, config.Metrics.Clients)
+	directory := brokers.NewDirectory(member, config.AdvertisedPorts)
 	s := &Server{
-		settings:  config.Settings,
-		security:  config.Security,
-		auditRate: rate.NewLimiter(auditLinesPerSecond, 10*auditLinesPerSecond),
-		identity:  config.Identity,
-		clusterID: base64.RawURLEncoding.EncodeToString(config.Identity.ClusterID[:]),
-		member:    config.Member, admin: config.Admin,
-		log:          config.Log,
-		groups:       config.Groups,
-		transactions: config.Transactions,
-		logger:       config.Logger,
-		counters:     config.Metrics.Clients,
-		apis:         map[int16]*api{},
-		rooms:        newRooms(),
-		idleFetches:  limit.NewIdleFetches(runtime.GOMAXPROCS(0)),
-		limitLog:     limit.NewLog(config.Logger, config.Metrics.Clients.LimitHit),
-		produced:     quota.NewThrottle(),
-		fetched:      quota.NewThrottle(),
-		rounds:       round.NewKeeper(),
+		config:        config,
+		endpoints:     map[int16]endpoint{},
+		authenticator: auth.NewAuthenticator(security, policy, secret, audit),
+		authorizer: &auth.Authorizer{
+			Enabled: security.ACLs, SuperUsers: security.SuperUsers, Policy: policy, Audit: audit,
+		},
+		audit: audit,
+		peers: forward.NewPeers(forward.Config{
+			Member: member, Brokers: directory, Secret: secret, TLS: security.PeerTLS, Logger: config.Logger,
+		}),
+		pools:    mempool.NewPools(),
+		limitLog: limit.NewLog(config.Logger, config.Metrics.Clients.LimitHit),
 	}
-	s.unreachable, _ = lru.New[model.SessionID, time.Time](256) // The only error is for a size below 1.
-	s.deletedAt, _ = lru.New[string, time.Time](rememberedDeletions)
 	s.draining, s.drain = context.WithCancel(context.Background())
-	s.logins = login.New(s.policy, s.identity.PeerSecret, s.security.Tokens)
-	guards := guards()
-	for _, a := range allAPIs() {
-		if s.security.ACLs {
-			s.enforce(a, guards[a.key])
-		}
-		if a.beforeLogin || slices.Contains(briefAPIs, a.key) {
-			a.maxBytes = briefFrameBytes
-		}
-		a.counters = config.Metrics.Requests.Of(a.key.Name())
-		s.apis[a.key.Int16()] = a
+	for _, a := range s.newAPIs(directory) {
+		s.endpoints[a.Key.Int16()] = endpoint{API: a, counters: config.Metrics.Requests.Of(a.Key.Name())}
 	}
 	return s
 }
 
-// Drain makes each connection answer what it has read, and close.
+// ServeClient serves a connection to the listener at that position, until it closes, the server drains, or ctx ends.
+func (s *Server) ServeClient(ctx context.Context, socket net.Conn, listener int) {
+	client := &api.Client{Listener: listener}
+	client.Host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+	if socket = s.authenticator.Admit(ctx, socket, listener, &client.Login); socket != nil {
+		s.serve(ctx, socket, client)
+	}
+}
+
+// ServePeer is ServeClient for a connection to the peer listener, on which another broker forwards a client's requests.
+func (s *Server) ServePeer(ctx context.Context, socket net.Conn) {
+	if stream, client := s.peers.Accept(ctx, socket); stream != nil {
+		s.serve(ctx, stream, client)
+	}
+}
+
+// EndDeletedUsers closes the connections of each user that is deleted, until ctx ends.
+func (s *Server) EndDeletedUsers(ctx context.Context) error {
+	var last *access.Policy
+	for {
+		view, changed := s.config.Member.Watch()
+		if view.Access != last {
+			last = view.Access
+			s.authenticator.CloseDeletedUsers()
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// Drain makes each connection answer the requests that it has read, and close.
 func (s *Server) Drain() { s.drain() }
+
+func (s *Server) isDraining() bool { return s.draining.Err() != nil }

@@ -11,13 +11,13 @@ import (
 
 	"github.com/varvelog/varve/base/record/recordtest"
 	"github.com/varvelog/varve/base/testkit/must"
-	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/gateway/mempool"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
 // In these tests, requests wait for longer than a client may stall, and together pass a budget of memory.
-const longWait = limit.Grace * 3 / 2
+const longWait = mempool.MaxStall * 3 / 2
 
 func idleFetch(partitions []int32, maxWait time.Duration) *kmsg.FetchRequest {
 	topic := kmsg.FetchRequestTopic{Topic: "idle"}
@@ -103,7 +103,7 @@ func TestWaitingConsumersKeepTheirConnections(t *testing.T) {
 	}
 }
 
-func TestAFetchWithNoRoomToWaitIsAnsweredAtOnce(t *testing.T) {
+func TestAFetchWithNoMemoryToWaitInIsAnsweredAtOnce(t *testing.T) {
 	t.Parallel()
 	var log limitLines
 	b := brokertest.Start(t, log.Collect)

@@ -1,6 +1,5 @@
-// Package limit holds the means by which one client is kept from taking a broker
-// down: shared memory that stalled clients cannot hold on to, and a log that
-// names each limit without being flooded.
+// Package limit reports clients that exceed one of the limits in docs/reference/limits.md. Each limit is enforced by
+// the code that it protects. This package has the error that names a limit, and a log that cannot be flooded.
 package limit
 
 import (
@@ -10,15 +9,15 @@ import (
 	"time"
 )
 
-// Error says that a client has passed a limit.
+// Error says that a client has exceeded a limit.
 type Error struct {
 	// Name is a constant: the limit's name in docs/reference/limits.md.
 	Name   string
 	detail string
 }
 
-// Passed returns the error for the limit of that name.
-func Passed(name, format string, args ...any) *Error {
+// Exceeded returns the error for the limit of that name.
+func Exceeded(name, format string, args ...any) *Error {
 	return &Error{Name: name, detail: fmt.Sprintf(format, args...)}
 }
 
@@ -27,7 +26,7 @@ func (e *Error) Error() string { return e.detail }
 // logPause is the least time between two lines about one limit.
 const logPause = 5 * time.Second
 
-// Log writes a line when a limit is passed, and counts those that it leaves out.
+// Log counts every time that a limit is exceeded, and writes at most one line about each limit in a logPause.
 type Log struct {
 	logger *slog.Logger
 	count  func(name string)
@@ -35,18 +34,18 @@ type Log struct {
 	limits map[string]logged
 }
 
+// logged says when the last line about a limit was written, and how many have been left out since.
 type logged struct {
 	at      time.Time
 	omitted int
 }
 
-// NewLog returns a log that has written nothing. It passes count the name of
-// each limit that is reported, with a line or without.
+// NewLog returns an empty log. It calls count with the limit's name for every report, whether or not it writes a line.
 func NewLog(logger *slog.Logger, count func(name string)) *Log {
 	return &Log{logger: logger, count: count, limits: map[string]logged{}}
 }
 
-// Report says that the client at that address has passed a limit.
+// Report records that the client at that address has exceeded a limit.
 func (l *Log) Report(client string, err *Error) {
 	l.count(err.Name)
 	l.mu.Lock()

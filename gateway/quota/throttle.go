@@ -1,5 +1,5 @@
-// Package quota works out how long a client must pause to keep to a rate. It
-// has no clock: each call is told the time.
+// Package quota works out how long a client must pause: to keep to its byte rate (Throttle), or to leave processor time
+// for others (IdleFetches). It has no clock, and each call is told the time.
 package quota
 
 import (
@@ -16,7 +16,7 @@ import (
 const (
 	// burst is how much unused time an account may save up.
 	burst = time.Second
-	// maxAccounts bounds a throttle. The least recently used account is forgiven.
+	// maxAccounts bounds a throttle's memory. Beyond it, the least recently used account is dropped, with any debt.
 	maxAccounts = 100_000
 	// maxPause is the most that a response can state.
 	maxPause = math.MaxInt32 * time.Millisecond
@@ -36,14 +36,14 @@ type account struct {
 	at      time.Time
 }
 
-// NewThrottle returns a throttle to which nobody owes anything.
+// NewThrottle returns a throttle with no accounts.
 func NewThrottle() *Throttle {
 	accounts, _ := simplelru.NewLRU[uint64, *account](maxAccounts, nil) // The only error is for a size below 1.
 	return &Throttle{accounts: accounts, seed: maphash.MakeSeed()}
 }
 
-// Charge records bytes against a rate in bytes a second, and returns how long it
-// takes from now until the sharers are within that rate again.
+// Charge counts bytes against the account of the clients that share a quota. It returns how long it will take from now
+// until they are within the rate again, which is in bytes a second.
 func (t *Throttle) Charge(now time.Time, sharers access.Entity, rate int64, bytes int) time.Duration {
 	key, full := maphash.Comparable(t.seed, sharers), float64(rate)*burst.Seconds()
 	t.mu.Lock()

@@ -9,15 +9,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Smaller chunks are cheaper to copy than to write on their own.
+// minReferencedChunk is the size below which a chunk of records is cheaper to copy than to write on its own.
 const minReferencedChunk = 4 << 10
 
 // emptyPartitionBytes is the most that a partition with no records takes in a response.
 const emptyPartitionBytes = 42
 
-// EncodeFetch is EncodeResponse, except that it refers to the records instead
-// of copying them, and writes no tagged fields. records is called for each
-// partition in turn.
+// EncodeFetch is EncodeResponse for Fetch, except that it refers to the records instead of copying them, and writes no
+// tagged fields. It calls records once for each partition, in order.
 func EncodeFetch(correlationID int32, resp *kmsg.FetchResponse, records func() [][]byte) net.Buffers {
 	w := gatherWriter{tail: responseHeader(correlationID, resp.IsFlexible()), flexible: resp.IsFlexible()}
 	entries := len(resp.Topics)
@@ -57,13 +56,14 @@ func EncodeFetch(correlationID int32, resp *kmsg.FetchResponse, records func() [
 	return buffers
 }
 
+// gatherWriter builds a response as a list of buffers: those that are done, and a tail that is still growing.
 type gatherWriter struct {
 	done     net.Buffers
 	tail     []byte
 	flexible bool
 }
 
-// length writes that of an array or of bytes; -1 is null.
+// length writes the length of an array or of bytes. A length of -1 means null.
 func (w *gatherWriter) length(n int) {
 	if w.flexible {
 		w.tail = kbin.AppendUvarint(w.tail, uint32(n+1))
@@ -102,7 +102,7 @@ func (w *gatherWriter) partition(version int16, p *kmsg.FetchResponseTopicPartit
 	for _, chunk := range chunks {
 		size += len(chunk)
 	}
-	// Never null, which librdkafka refuses.
+	// The records are never null, because librdkafka refuses that.
 	w.length(size)
 	for _, chunk := range chunks {
 		if len(chunk) < minReferencedChunk {

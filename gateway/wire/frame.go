@@ -1,6 +1,5 @@
-// Package wire reads and writes Kafka's frames. It holds the parts of the codec
-// that kmsg leaves to us, and the two messages that carry records, which are
-// coded by hand to bound memory and to avoid copies.
+// Package wire reads and writes Kafka's frames. It has the parts of the codec that kmsg leaves out. It also decodes
+// Produce requests and encodes Fetch responses by hand, to bound memory and to avoid copying records.
 package wire
 
 import (
@@ -19,6 +18,9 @@ import (
 // ErrMalformed means that bytes are not the request that they claim to be.
 var ErrMalformed = errors.New("malformed request")
 
+// ErrRefused means that a connection is closed because of what its client did. Like ErrMalformed, it is logged.
+var ErrRefused = errors.New("refused")
+
 // PrefixSize is the length of a request's Prefix on the wire.
 const PrefixSize = 12
 
@@ -36,11 +38,11 @@ func ParsePrefix(b []byte) Prefix {
 	return Prefix{Size: r.Int32(), Key: r.Int16(), Version: r.Int16(), CorrelationID: r.Int32()}
 }
 
-// firstRead is all that a length field alone can make us allocate.
+// firstRead is the most that is allocated for a frame before any of its body has arrived.
 const firstRead = 16 << 10
 
-// FrameMemory returns what a frame of that size occupies. Bulk requests vary in
-// length, so they are rounded up to reuse each other's buffers.
+// FrameMemory returns how much memory a frame of that size takes. Large requests vary in length, so their sizes are
+// rounded up, which lets them reuse each other's buffers.
 func FrameMemory(size int) int {
 	if size <= 2<<20 || size > 8<<20 {
 		return size
@@ -48,8 +50,8 @@ func FrameMemory(size int) int {
 	return 1 << bits.Len(uint(size-1))
 }
 
-// ReadFrame reads size bytes into a slice from the buffer pool. The slice grows
-// only as bytes arrive, and grow is asked before each step.
+// ReadFrame reads size bytes into a slice from the buffer pool. The slice grows only as bytes arrive. Before each step
+// it calls grow, which may wait for memory or refuse.
 func ReadFrame(r io.Reader, size int, grow func(bytes int) error) ([]byte, error) {
 	frame, filled := bufpool.Get(min(size, firstRead)), 0
 	for {
@@ -94,10 +96,9 @@ func skipTags(r *kbin.Reader) {
 	}
 }
 
-// EncodeResponse returns the whole frame of a response, or nil if it holds a
-// string that is too long for the protocol.
+// EncodeResponse returns the whole frame of a response, or nil if it holds a string that is too long for the protocol.
 func EncodeResponse(correlationID int32, resp kmsg.Response) []byte {
-	// A client reads the ApiVersions header before it knows what we speak.
+	// The header of ApiVersions has no tags, because a client reads it before it knows which versions the broker has.
 	tagged := resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16()
 	frame := resp.AppendTo(responseHeader(correlationID, tagged))
 	if frame == nil {
@@ -105,6 +106,24 @@ func EncodeResponse(correlationID int32, resp kmsg.Response) []byte {
 	}
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	return frame
+}
+
+// ReadResponse reads the response to req, which must be of a flexible version.
+func ReadResponse(r io.Reader, req kmsg.Request, maxBytes int32) (kmsg.Response, error) {
+	const headerBytes = 5 // The header is the correlation id and an empty list of tags.
+	var size int32
+	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
+		return nil, err
+	}
+	if size < headerBytes || size > maxBytes {
+		return nil, fmt.Errorf("its answer has %d bytes", size)
+	}
+	frame := make([]byte, size)
+	if _, err := io.ReadFull(r, frame); err != nil {
+		return nil, err
+	}
+	resp := req.ResponseKind()
+	return resp, resp.ReadFrom(frame[headerBytes:])
 }
 
 func responseHeader(correlationID int32, tagged bool) []byte {

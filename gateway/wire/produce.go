@@ -7,11 +7,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// MaxProduceElements is the most topics and partitions in one Produce request.
-const MaxProduceElements = 100_000
+// MaxElements is the most elements, such as topics and partitions, that a request may have. See CountElements.
+const MaxElements = 100_000
 
-// DecodeProduce is req.ReadFrom, except that it allocates only for elements that
-// are there, and keeps no unknown tags. Records alias body.
+// DecodeProduce is req.ReadFrom, except that it allocates only for elements that are really there, and keeps no unknown
+// tags. The records point into body.
 func DecodeProduce(req *kmsg.ProduceRequest, body []byte) error {
 	r := versionedReader{kbin.Reader{Src: body}, req.IsFlexible()}
 	if req.Version >= 3 {
@@ -27,8 +27,8 @@ func DecodeProduce(req *kmsg.ProduceRequest, body []byte) error {
 			topic.Topic = r.string()
 		}
 		partitions := r.arrayLen()
-		if elements += 1 + max(0, int(partitions)); elements > MaxProduceElements {
-			return fmt.Errorf("%w: it names more than the limit of %d topics and partitions", ErrMalformed, MaxProduceElements)
+		if elements += 1 + max(0, int(partitions)); elements > MaxElements {
+			return fmt.Errorf("%w: it names more than the limit of %d topics and partitions", ErrMalformed, MaxElements)
 		}
 		for ; partitions > 0 && r.Ok(); partitions-- {
 			topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: r.Int32(), Records: r.nullableBytes()})

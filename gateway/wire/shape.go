@@ -11,15 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// textPerElement is how many bytes of a string weigh as much as an element.
+// textPerElement is how many bytes of a string count as one element.
 const textPerElement = 256
 
-// CountElements returns, without allocating, how many elements decoding body
-// into req would make. Each item of each array is one, and so is each tagged
-// field, each byte inside one, and each 256 bytes of a string. It stops counting
-// above limit, and leaves it to the decoder to refuse a malformed body, except
-// for a string above Kafka's limit: kmsg would read that, and then fail to write
-// the answer that repeats it.
+// CountElements returns how many elements decoding body into req would make, so that a request can be charged for its
+// memory before any is allocated. Each item of an array is one element, and so is each tagged field, each byte inside
+// one, and each 256 bytes of a string. Counting stops above limit. A malformed body is left for the decoder to refuse,
+// except for a string above Kafka's limit: kmsg would read that, and then fail to write a response that repeats it.
 func CountElements(req kmsg.Request, body []byte, limit int) (int, error) {
 	c := counter{versionedReader: versionedReader{kbin.Reader{Src: body}, req.IsFlexible()}, limit: limit}
 	c.walk(shapeOf(req))
@@ -115,8 +113,8 @@ func shapeOf(req kmsg.Request) shape {
 	return known.(shape)
 }
 
-// prober learns a shape from kmsg, which publishes none: it changes one field
-// of a request at a time, and sees what that does to the encoding.
+// prober learns the shape of a request from kmsg, which does not publish it. It changes one field at a time, and sees
+// what that does to the encoding.
 type prober struct{ req kmsg.Request }
 
 // learn returns the shape of v, which is a part of the request.
@@ -150,13 +148,12 @@ func (p prober) learnField(v reflect.Value) shape {
 	case inner.IsValid():
 		f.inner = p.learn(inner)
 	case f.kind == fixedField && grown != 0, grown > 1:
-		return nil // It has brought a tag with it.
+		return nil // The encoding grew by a tag, so this is a tagged field.
 	}
 	return shape{f}
 }
 
-// disturb gives v another value. For an array or an optional structure, it also
-// returns what it has put inside.
+// disturb gives v another value. For an array or an optional structure, it also returns the item that it put inside.
 func disturb(v reflect.Value) (f field, inner reflect.Value) {
 	switch v.Interface().(type) {
 	case *string:

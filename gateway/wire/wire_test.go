@@ -53,7 +53,7 @@ func TestDecodeProduceAgreesWithKmsg(t *testing.T) {
 }
 
 func TestDecodeProduceLimitsElements(t *testing.T) {
-	sent := kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{{Partitions: make([]kmsg.ProduceRequestTopicPartition, MaxProduceElements)}}}
+	sent := kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{{Partitions: make([]kmsg.ProduceRequestTopicPartition, MaxElements)}}}
 	if err := DecodeProduce(&kmsg.ProduceRequest{Version: 9}, sent.AppendTo(nil)); !errors.Is(err, ErrMalformed) {
 		t.Errorf("too many partitions gave %v", err)
 	}

@@ -35,7 +35,7 @@ func newConnectionLimiter(admission Admission, log *limit.Log, gauge prometheus.
 // admit calls serve, unless the connection is one too many or lacks a PROXY header that it should have.
 func (l *connectionLimiter) admit(ctx context.Context, socket net.Conn, serve func(net.Conn)) {
 	if !l.count(1) {
-		l.log.Report(socket.RemoteAddr().String(), limit.Passed("connections",
+		l.log.Report(socket.RemoteAddr().String(), limit.Exceeded("connections",
 			"the broker has %d connections; see --max-connections", l.MaxConnections))
 		return
 	}
@@ -43,7 +43,7 @@ func (l *connectionLimiter) admit(ctx context.Context, socket net.Conn, serve fu
 	if l.expectsHeader(socket) {
 		proxied, err := readProxyHeader(ctx, socket.(*net.TCPConn))
 		if err != nil {
-			l.log.Report(socket.RemoteAddr().String(), limit.Passed("proxy-header",
+			l.log.Report(socket.RemoteAddr().String(), limit.Exceeded("proxy-header",
 				"a connection from a network of --proxy-protocol-from must begin with a PROXY header: %v", err))
 		}
 		if proxied == nil {
@@ -53,7 +53,7 @@ func (l *connectionLimiter) admit(ctx context.Context, socket net.Conn, serve fu
 	}
 	from := ipOf(socket.RemoteAddr())
 	if !l.countFrom(from, 1) {
-		l.log.Report(socket.RemoteAddr().String(), limit.Passed("connections-per-address",
+		l.log.Report(socket.RemoteAddr().String(), limit.Exceeded("connections-per-address",
 			"its address has %d connections; see --max-connections-per-address "+
 				"and, behind a load balancer, --proxy-protocol-from", l.MaxPerAddress))
 		return

@@ -16,7 +16,7 @@ import (
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/base/wake"
-	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -32,7 +32,7 @@ type Broker struct {
 	addresses []string
 	peers     net.Listener
 	http      net.Listener
-	security  gateway.Security
+	security  auth.Settings
 	metrics   *metrics.Set
 	// recordedUsage is the part of the metrics' totals that recordUsage has written to Postgres.
 	recordedUsage model.Usage

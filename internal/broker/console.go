@@ -8,8 +8,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/varvelog/varve/gateway"
-	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/internal/console"
 )
 
@@ -46,11 +45,11 @@ func (c Config) consoleLogins() console.Logins {
 	})
 	flags := c.Security
 	offered := flags.mechanisms()
-	takesPassword := func(mechanism string) bool { return mechanism != login.OAuthBearer }
+	takesPassword := func(mechanism string) bool { return mechanism != auth.OAuthBearer }
 	return console.Logins{
 		Needed:      anySASL || flags.TLS.ClientCA != "" || flags.ACLs,
 		Password:    anySASL && slices.ContainsFunc(offered, takesPassword),
-		Token:       anySASL && slices.Contains(offered, login.OAuthBearer),
+		Token:       anySASL && slices.Contains(offered, auth.OAuthBearer),
 		Certificate: flags.TLS.ClientCA != "" && flags.HTTPTLS,
 	}
 }
@@ -87,7 +86,7 @@ func (b *Broker) mountConsole(mux *http.ServeMux) {
 
 // withGateway calls use with the current session's gateway, if there is one. The call counts as one of the session's
 // connections, so the session waits for it before it ends.
-func (b *Broker) withGateway(ctx context.Context, use func(context.Context, *gateway.Server)) {
+func (b *Broker) withGateway(ctx context.Context, use func(context.Context, console.Gateway)) {
 	s := b.session.Load()
 	if s == nil {
 		return

@@ -13,8 +13,7 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/certs"
-	"github.com/varvelog/varve/gateway"
-	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/model"
@@ -30,7 +29,7 @@ type Security struct {
 	// Mechanisms defaults to all that are set up.
 	Mechanisms      []string
 	SessionLifetime time.Duration
-	OAuth           login.TokenSettings
+	OAuth           auth.TokenSettings
 	// AdminUser is created with AdminPassword, if that is set, and is then a super user.
 	AdminUser, AdminPassword string
 
@@ -55,9 +54,9 @@ func (s Security) mechanisms() []string {
 	if len(s.Mechanisms) > 0 {
 		return s.Mechanisms
 	}
-	offered := []string{login.ScramSHA512, login.ScramSHA256, login.Plain}
+	offered := []string{auth.ScramSHA512, auth.ScramSHA256, auth.Plain}
 	if s.OAuth.JWKSURL != "" {
-		offered = append(offered, login.OAuthBearer)
+		offered = append(offered, auth.OAuthBearer)
 	}
 	return offered
 }
@@ -111,7 +110,7 @@ func (s Security) validate(listen []string) error {
 // The ports must be bound already.
 func (b *Broker) setUpSecurity() (err error) {
 	flags, logger := b.config.Security, b.config.Logger
-	b.security = gateway.Security{
+	b.security = auth.Settings{
 		CommonNames: flags.CommonNames, Mechanisms: flags.mechanisms(), SessionLifetime: flags.SessionLifetime,
 		ACLs: flags.ACLs, SuperUsers: slices.Clone(flags.SuperUsers),
 	}
@@ -125,7 +124,7 @@ func (b *Broker) setUpSecurity() (err error) {
 	for i, flag := range b.config.Listen {
 		name, _ := splitProtocol(flag)
 		mutual := flags.asksForCertificate(name)
-		listener := gateway.Listener{SASL: protocols[name].sasl}
+		listener := auth.Listener{SASL: protocols[name].sasl}
 		if protocols[name].tls {
 			listener.TLS = source.Server(mutual)
 		}
@@ -154,7 +153,7 @@ func (b *Broker) setUpSecurity() (err error) {
 		var ctx context.Context
 		ctx, b.stopKeys = context.WithCancel(context.Background())
 		flags.OAuth.UserClaim = flags.userClaim()
-		b.security.Tokens, err = login.NewTokens(ctx, flags.OAuth, logger)
+		b.security.Tokens, err = auth.NewTokens(ctx, flags.OAuth, logger)
 	}
 	return err
 }

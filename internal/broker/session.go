@@ -146,9 +146,21 @@ func (b *Broker) newSession(
 	groups := coordinator.New(s.member, stores.Groups, stores.Offsets, b.config.Groups, logger)
 	s.transactions = transactions.New(s.member, stores.Transactions, s.log)
 	s.gateway = gateway.NewServer(gateway.Config{
-		Settings: b.config.Gateway, Security: b.security, Metrics: b.metrics,
-		Admin:    cluster.NewAdmin(s.member, stores.Topics, stores.Access),
-		Identity: identity, Member: s.member, Log: s.log, Groups: groups, Transactions: s.transactions, Logger: logger,
+		Settings:     b.config.Gateway,
+		Security:     b.security,
+		Identity:     identity,
+		Member:       s.member,
+		Admin:        cluster.NewAdmin(s.member, stores.Topics, stores.Access),
+		Log:          s.log,
+		Groups:       groups,
+		Transactions: s.transactions,
+		Logger:       logger,
+		Metrics:      b.metrics,
+
+		ConsoleLoginStore: stores.ConsoleLogins,
+		RetentionStore:    stores.Retention,
+		StatisticsStore:   stores.Statistics,
+		TransactionStore:  stores.Transactions,
 	})
 	jobs := compaction.New(compaction.Config{
 		Stores: stores, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch,

@@ -14,7 +14,7 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/varvelog/varve/base/testkit/certtest"
-	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/broker/brokertest/rights"
@@ -30,7 +30,7 @@ func (term terminal) refuses(line, says string) {
 func TestUsersAndACLs(t *testing.T) {
 	ca, issuer := certtest.NewAuthority(t), certtest.StartIssuer(t)
 	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")), func(c *broker.Config) {
-		c.Security.OAuth = login.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
+		c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
 	})}
 	trust := " --tls-ca " + ca.CertFile
 	admin := trust + " --user admin --password-file " + certtest.WriteFile(t, "password", "\ufeff"+rights.Password+"\r\n")

@@ -13,7 +13,7 @@ import (
 
 	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/base/testkit/must"
-	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/broker/brokertest/rights"
@@ -152,7 +152,7 @@ func TestEachRightShowsALittleMore(t *testing.T) {
 	tab.get("/records?topic=orders", "X-Forwarded-For", "127.0.0.2").want(403).without("apples")
 }
 
-func TestTheLeaderChecksAVisitorOfAnotherBroker(t *testing.T) {
+func TestTheLeaderChecksAUserOfAnotherBrokersConsole(t *testing.T) {
 	b, seed := startSecured(t)
 	other := b.Start()
 	seed.topic("spread", 4)
@@ -171,8 +171,8 @@ func TestTheLeaderChecksAVisitorOfAnotherBroker(t *testing.T) {
 func TestLoginWithAToken(t *testing.T) {
 	issuer := certtest.StartIssuer(t)
 	b := brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil), func(c *broker.Config) {
-		c.Security.OAuth = login.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
-		c.Security.Mechanisms = []string{login.OAuthBearer}
+		c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
+		c.Security.Mechanisms = []string{auth.OAuthBearer}
 	})
 	tab := openTab(t, b)
 	logIn := func(token string) answer { return tab.send(http.MethodPost, "/login", url.Values{"token": {token}}) }

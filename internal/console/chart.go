@@ -10,9 +10,9 @@ import (
 
 const (
 	chartPeriods = 150
-	// currentPeriods are averaged for the figures beside the chart.
+	// currentPeriods is how many of the last periods are averaged for the figures beside the chart.
 	currentPeriods = 3
-	// reportDelay is the time that brokers get to write a period down after it ends.
+	// reportDelay is the time that brokers get to store a period's usage after it ends.
 	reportDelay = time.Second
 )
 
@@ -24,7 +24,8 @@ func ratesOf(u model.Usage, periods int) rates {
 	return rates{float64(u.ProducedBytes) / seconds, float64(u.FetchedBytes) / seconds, float64(u.ProducedRecords) / seconds}
 }
 
-// chart is drawn with x counting periods, and y from 0 at Top to 100 at nothing.
+// chart is the graph of recent traffic. In its coordinates, x counts periods, and y runs from 0 at the rate Top to 100
+// at a rate of zero.
 type chart struct {
 	Points    []chartPoint
 	Top, Half float64
@@ -59,7 +60,8 @@ func newChart(from time.Time, periods []model.UsagePeriod) *chart {
 	}
 	peak := 0.0
 	for i, sum := range sums {
-		point := chartPoint{from.Add(time.Duration(i) * model.RecentUsage.Period).UTC().Format(time.TimeOnly), ratesOf(sum, 1)}
+		starts := from.Add(time.Duration(i) * model.RecentUsage.Period)
+		point := chartPoint{starts.UTC().Format(time.TimeOnly), ratesOf(sum, 1)}
 		c.Points, peak = append(c.Points, point), max(peak, point.Produced, point.Fetched)
 	}
 	c.Current, c.Idle, c.Top = ratesOf(current, currentPeriods), peak == 0, roundTop(peak)
@@ -73,7 +75,7 @@ func newChart(from time.Time, periods []model.UsagePeriod) *chart {
 	return c
 }
 
-// roundTop returns a height that is round in binary units, and whose half is too.
+// roundTop returns a top of the scale for that peak. Both it and its half are round numbers in binary units.
 func roundTop(peak float64) float64 {
 	for unit := 1.0; ; unit *= 1024 {
 		for _, step := range []float64{1, 2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600} {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/inspect"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -23,13 +23,15 @@ const (
 // prices are in dollars: for a GiB stored for a month, and for 1,000 requests.
 type prices struct{ Storage, Put, Get float64 }
 
+func (p prices) toStore(bytes int64) float64 { return p.Storage * float64(bytes) / (1 << 30) }
+
 // listPrices are those of S3 Standard in us-east-1.
 var listPrices = prices{Storage: 0.023, Put: 0.005, Get: 0.0004}
 
 type requestLine struct {
 	Kind    string
 	Counted int64
-	// Monthly is Counted at the same pace for a month.
+	// Monthly is how many requests a month would have at the same pace.
 	Monthly, Price, Cost float64
 }
 
@@ -41,12 +43,14 @@ type bill struct {
 	Span                     time.Duration
 }
 
-// newBill carries the requests from a time until now on for a month, and keeps what is stored as it is.
+// newBill estimates a month's bill. It assumes that requests continue at the pace they had between from and now, and
+// that the stored bytes stay as they are.
 func newBill(p prices, storedBytes int64, history model.UsageHistory, from, now time.Time) bill {
 	if history.Began.After(from) {
 		from = history.Began
 	}
-	b := bill{Prices: p, StoredBytes: storedBytes, Storage: p.Storage * float64(storedBytes) / (1 << 30), Span: max(now.Sub(from), time.Second)}
+	b := bill{Prices: p, StoredBytes: storedBytes, Storage: p.toStore(storedBytes)}
+	b.Span = max(now.Sub(from), time.Second)
 	var sum model.Usage
 	for _, period := range history.Periods {
 		sum = sum.Plus(period.Usage, 1)
@@ -65,10 +69,10 @@ func newBill(p prices, storedBytes int64, history model.UsageHistory, from, now 
 	return b
 }
 
-func (v *visit) prices() (prices, error) {
+func (req *request) prices() (prices, error) {
 	p := listPrices
 	for key, price := range map[string]*float64{"storage": &p.Storage, "put": &p.Put, "get": &p.Get} {
-		text := v.text(key)
+		text := req.text(key)
 		if text == "" {
 			continue
 		}
@@ -87,34 +91,35 @@ type storedTopic struct {
 	Share, Cost float64
 }
 
-func costPage(ctx context.Context, v *visit) (page, error) {
-	p, err := v.prices()
+func costPage(ctx context.Context, req *request) (page, error) {
+	p, err := req.prices()
 	if err != nil {
 		return page{}, err
 	}
-	holdings, err := v.Holdings(ctx)
-	if errors.Is(err, gateway.ErrDenied) {
+	stored, err := req.BucketStatistics(ctx)
+	if errors.Is(err, inspect.ErrDenied) {
 		err = denied("describe the cluster, which its sizes and costs need")
 	}
 	if err != nil {
 		return page{}, err
 	}
-	from := v.now.Truncate(model.HourlyUsage.Period).Add(-billedHistory)
-	history, err := v.Usage(ctx, model.HourlyUsage, from)
+	from := req.now.Truncate(model.HourlyUsage.Period).Add(-billedHistory)
+	history, err := req.Usage(ctx, model.HourlyUsage, from)
 	view := struct {
 		bill
 		Over         string
 		Brief, Lists bool
 		Objects      int
 		Largest      []storedTopic
-	}{bill: newBill(p, holdings.Bytes, history, from, v.now), Lists: p == listPrices, Objects: int(holdings.Objects)}
+	}{bill: newBill(p, stored.Bytes, history, from, req.now), Lists: p == listPrices, Objects: int(stored.Objects)}
 	view.Over, view.Brief = span(view.Span), view.Span < time.Hour
 
-	topics := slices.DeleteFunc(v.Topics(), func(t *model.Topic) bool { return holdings.ByTopic[t.ID] == 0 })
-	slices.SortStableFunc(topics, func(a, b *model.Topic) int { return cmp.Compare(holdings.ByTopic[b.ID], holdings.ByTopic[a.ID]) })
+	topics := slices.DeleteFunc(req.Topics(), func(t *model.Topic) bool { return stored.ByTopic[t.ID] == 0 })
+	slices.SortStableFunc(topics, func(a, b *model.Topic) int { return cmp.Compare(stored.ByTopic[b.ID], stored.ByTopic[a.ID]) })
 	for _, topic := range topics[:min(len(topics), largestTopics)] {
-		bytes := holdings.ByTopic[topic.ID]
-		view.Largest = append(view.Largest, storedTopic{topic.Name, bytes, percent(bytes, holdings.ByTopic[topics[0].ID]), p.Storage * float64(bytes) / (1 << 30)})
+		bytes := stored.ByTopic[topic.ID]
+		share := percent(bytes, stored.ByTopic[topics[0].ID])
+		view.Largest = append(view.Largest, storedTopic{topic.Name, bytes, share, p.toStore(bytes)})
 	}
 	return page{template: "cost", Title: "Cost", View: view}, err
 }

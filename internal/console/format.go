@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 )
 
-// count groups the digits of a number that is not negative.
+// count writes a number that is not negative, with commas between groups of digits.
 func count[N int | int64](n N) string {
 	digits := strconv.FormatInt(int64(n), 10)
 	for at := len(digits) - 3; at > 0; at -= 3 {
@@ -19,7 +19,7 @@ func count[N int | int64](n N) string {
 	return digits
 }
 
-// counted puts a count before its noun.
+// counted writes a count and its noun, such as "2 topics".
 func counted(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
@@ -27,7 +27,7 @@ func counted(n int, noun string) string {
 	return count(n) + " " + noun
 }
 
-// amount keeps a decimal only where it matters.
+// amount rounds a number, and keeps one decimal if the number is below 100 and not whole.
 func amount(x float64) string {
 	if tenths := math.Round(x * 10); x < 100 && math.Mod(tenths, 10) != 0 {
 		return strconv.FormatFloat(tenths/10, 'f', 1, 64)
@@ -62,7 +62,7 @@ func span(d time.Duration) string {
 	return counted(int(d.Seconds()), "second")
 }
 
-// legible writes out what would be invisible, or would reorder the text around it.
+// legible replaces the characters that would be invisible, or would reorder the text around them, with their codes.
 func legible(text string) string { return writeOut(text, "") }
 
 // displayName is legible for a name, which may be empty.
@@ -73,17 +73,18 @@ func displayName(name string) string {
 	return legible(name)
 }
 
-// writeOut is legible, except for the characters of keep.
+// writeOut is legible, except that it leaves the characters of keep as they are.
 func writeOut(text, keep string) string {
 	const nonJoiner, joiner = '\u200c', '\u200d'
 	var out strings.Builder
 	for previous := rune(0); text != ""; {
 		r, width := utf8.DecodeRuneInString(text)
+		// Emoji and several scripts need the joiners.
+		neededJoiner := (r == joiner || r == nonJoiner) && previous > unicode.MaxASCII
 		switch {
 		case r == utf8.RuneError && width == 1:
 			fmt.Fprintf(&out, "⟨0x%02X⟩", text[0])
-		// Emoji and several scripts need the joiners.
-		case unicode.IsGraphic(r), strings.ContainsRune(keep, r), (r == joiner || r == nonJoiner) && previous > unicode.MaxASCII:
+		case unicode.IsGraphic(r), strings.ContainsRune(keep, r), neededJoiner:
 			out.WriteRune(r)
 		default:
 			fmt.Fprintf(&out, "⟨%U⟩", r)

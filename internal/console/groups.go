@@ -5,16 +5,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/inspect"
 )
 
 type groupRow struct {
-	gateway.GroupReport
+	inspect.GroupReport
 	Topics []string
 	Lag    int64
 }
 
-func summarize(report gateway.GroupReport) groupRow {
+func summarize(report inspect.GroupReport) groupRow {
 	row := groupRow{GroupReport: report}
 	for _, p := range report.Positions {
 		if row.Lag += p.Lag; len(row.Topics) == 0 || row.Topics[len(row.Topics)-1] != p.Topic {
@@ -24,8 +24,8 @@ func summarize(report gateway.GroupReport) groupRow {
 	return row
 }
 
-func groupsPage(ctx context.Context, v *visit) (page, error) {
-	ids, err := v.GroupIDs(ctx)
+func groupsPage(ctx context.Context, req *request) (page, error) {
+	ids, err := req.GroupIDs(ctx)
 	if err != nil {
 		return page{}, err
 	}
@@ -34,11 +34,11 @@ func groupsPage(ctx context.Context, v *visit) (page, error) {
 		Filter string
 		Rows   []groupRow
 		Pager  pager
-	}{All: len(ids), Filter: v.text("filter")}
-	if ids, view.Pager, err = onePage(v, "page", matching(ids, view.Filter, func(id string) string { return id })); err != nil {
+	}{All: len(ids), Filter: req.text("filter")}
+	if ids, view.Pager, err = onePage(req, "page", matching(ids, view.Filter, func(id string) string { return id })); err != nil {
 		return page{}, err
 	}
-	reports, err := v.Groups(ctx, ids)
+	reports, err := req.Groups(ctx, ids)
 	for _, report := range reports {
 		view.Rows = append(view.Rows, summarize(report))
 	}
@@ -46,7 +46,7 @@ func groupsPage(ctx context.Context, v *visit) (page, error) {
 }
 
 type positionRow struct {
-	gateway.GroupPosition
+	inspect.GroupPosition
 	// Share is its lag, in percent of the group's largest.
 	Share float64
 }
@@ -57,33 +57,33 @@ func (p positionRow) Unread() string {
 	if p.Committed < 0 {
 		return address("/records", "topic", p.Topic, "partition", p.Partition)
 	}
-	return address("/records", "topic", p.Topic, "partition", p.Partition, "offset", p.End-p.Lag)
+	return address("/records", "topic", p.Topic, "partition", p.Partition, "offset", p.HighWatermark-p.Lag)
 }
 
-func groupPage(ctx context.Context, v *visit) (page, error) {
-	id := v.query.Get("name") // Spaces may be part of it.
-	reports, err := v.Groups(ctx, []string{id})
+func groupPage(ctx context.Context, req *request) (page, error) {
+	id := req.query.Get("name") // Spaces may be part of it.
+	reports, err := req.Groups(ctx, []string{id})
 	if err == nil && len(reports) == 0 {
-		err = gateway.ErrUnknown
+		err = inspect.ErrUnknown
 	}
 	if err != nil {
 		return page{}, lookUpFailed(err, "group", id)
 	}
 	view := struct {
 		groupRow
-		ShownMembers       []gateway.GroupMember
+		ShownMembers       []inspect.GroupMember
 		Rows               []positionRow
 		MemberPager, Pager pager
 	}{groupRow: summarize(reports[0])}
-	slices.SortFunc(view.Members, func(a, b gateway.GroupMember) int { return strings.Compare(a.ID, b.ID) })
-	if view.ShownMembers, view.MemberPager, err = onePage(v, "members", view.Members); err != nil {
+	slices.SortFunc(view.Members, func(a, b inspect.GroupMember) int { return strings.Compare(a.ID, b.ID) })
+	if view.ShownMembers, view.MemberPager, err = onePage(req, "members", view.Members); err != nil {
 		return page{}, err
 	}
 	var largest int64
 	for _, p := range view.Positions {
 		largest = max(largest, p.Lag)
 	}
-	shown, pager, err := onePage(v, "page", view.Positions)
+	shown, pager, err := onePage(req, "page", view.Positions)
 	for _, p := range shown {
 		view.Rows = append(view.Rows, positionRow{p, percent(p.Lag, largest)})
 	}

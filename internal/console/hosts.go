@@ -9,15 +9,15 @@ import (
 	"strings"
 )
 
-// Another site can point its own name at this machine, and its scripts may then
-// read the console. It cannot do so with localhost or an IP address.
+// answersTo checks a request's Host header, against DNS rebinding: another site can point its own name at this machine,
+// and its scripts could then read the console. It cannot do that with localhost or an IP address.
 func (c *console) answersTo(header string) bool {
 	host := hostOf(header)
 	_, err := netip.ParseAddr(host)
 	return err == nil || host == "localhost" || slices.ContainsFunc(c.Hosts, func(known string) bool { return hostOf(known) == host })
 }
 
-// hostOf drops a port, and what DNS ignores.
+// hostOf returns the host of an address, in lower case and without a final dot.
 func hostOf(address string) string {
 	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: address}).Hostname()), ".")
 }

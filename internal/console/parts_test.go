@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/inspect"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -63,9 +63,9 @@ func TestTheChartAddsUpBrokers(t *testing.T) {
 }
 
 func TestAScanOfEndlessGapsStops(t *testing.T) {
-	for name, read := range map[string]func(*scan, context.Context, int64, int64) (stretch, error){"forward": (*scan).forward, "backward": (*scan).backward} {
-		s := &scan{wanted: rowsPerPage, fetch: func(_ context.Context, offset int64) (gateway.Run, error) {
-			return gateway.Run{Base: offset, Next: offset + 1}, nil
+	for name, read := range map[string]func(*scan, context.Context, int64, int64) (recordRange, error){"forward": (*scan).forward, "backward": (*scan).backward} {
+		s := &scan{wanted: rowsPerPage, fetch: func(_ context.Context, offset int64) (inspect.Fetched, error) {
+			return inspect.Fetched{Base: offset, Next: offset + 1}, nil
 		}}
 		page, err := read(s, t.Context(), 0, 1<<40)
 		if err != nil || !page.Short || page.Base == page.End || s.fetches > maxFetches {
@@ -98,7 +98,7 @@ func (b *goneBrowser) Write(data []byte) (int, error) {
 
 func TestAPageIsNotRenderedAheadOfItsReader(t *testing.T) {
 	dense := fieldOf([]byte(strings.Repeat("[", maxIndent)+strings.Repeat("1,", listedBytes)), listedBytes)
-	view := &recordsView{PartitionReader: &gateway.PartitionReader{}}
+	view := &recordsView{PartitionReader: &inspect.PartitionReader{}}
 	for range followedRecords {
 		view.Page.Records = append(view.Page.Records, shownRecord{Key: dense, Value: dense})
 	}

@@ -7,22 +7,22 @@ import (
 	"net/http"
 
 	"github.com/varvelog/varve/base/record"
-	"github.com/varvelog/varve/gateway"
+	"github.com/varvelog/varve/gateway/inspect"
 )
 
-// problem is an error in words for the visitor.
+// problem is an error that is worded for the user, and shown as a page.
 type problem struct {
 	Status      int
 	Title, Text string
-	// Way, if set, leads somewhere that works.
-	Way link
+	// Link, if set, leads to a page that works.
+	Link link
 }
 
 type link struct{ Text, URL string }
 
 func (p problem) Error() string { return p.Text }
 
-// page tries again by itself after a failure that may pass.
+// page returns the page that shows the problem. If the problem may be temporary, the page reloads itself.
 func (p problem) page() page {
 	return page{template: "problem", status: p.Status, Title: p.Title, View: p, Retry: p.Status == http.StatusServiceUnavailable}
 }
@@ -40,36 +40,39 @@ func denied(action string) problem {
 	return problem{Status: http.StatusForbidden, Title: "Not allowed", Text: "The cluster's ACLs do not let you " + action + "."}
 }
 
-// lookUpFailed words the errors of looking up a topic or a group by name.
+// lookUpFailed turns an error from looking up a topic or a group by name into a problem.
 func lookUpFailed(err error, kind, name string) error {
-	way := link{"All " + kind + "s", "/" + kind + "s"}
+	back := link{"All " + kind + "s", "/" + kind + "s"}
 	switch {
-	case errors.Is(err, gateway.ErrDenied):
+	case errors.Is(err, inspect.ErrDenied):
 		refusal := denied(fmt.Sprintf("describe the %s “%.300s”", kind, name))
-		refusal.Way = way
+		refusal.Link = back
 		return refusal
-	case errors.Is(err, gateway.ErrUnknown):
-		return problem{http.StatusNotFound, "No such " + kind, fmt.Sprintf("There is no %s named “%.300s”.", kind, name), way}
+	case errors.Is(err, inspect.ErrUnknown):
+		text := fmt.Sprintf("There is no %s named “%.300s”.", kind, name)
+		return problem{http.StatusNotFound, "No such " + kind, text, back}
 	}
 	return err
 }
 
-// explain shows no service's own words, which name hosts and users.
+// explain turns any error into a problem. It never shows the text of an error from Postgres or the bucket, which may
+// name hosts and users.
 func (c *console) explain(ctx context.Context, err error) problem {
-	if p, worded := errors.AsType[problem](err); worded {
+	if p, ok := errors.AsType[problem](err); ok {
 		return p
 	}
-	passing := func(title, text string) problem {
+	temporary := func(title, text string) problem {
 		return problem{Status: http.StatusServiceUnavailable, Title: title, Text: text}
 	}
 	switch {
 	case ctx.Err() != nil:
-		return passing("That took too long", fmt.Sprintf("The database or the bucket did not answer within %v, or the console is busy.", pageTimeout))
-	case errors.Is(err, gateway.ErrThrottled):
-		return passing("Over the quota", "You have fetched more than your quota allows. It frees up with time.")
-	case errors.Is(err, gateway.ErrNoAnswer), errors.Is(err, gateway.ErrUnknown):
-		return passing("The leader did not answer",
-			"The partition is moving, its leader cannot be reached on its peer listener, or the leader cannot read the bucket.")
+		return temporary("That took too long", fmt.Sprintf("The database or the bucket did not answer within %v, or the console is busy.", pageTimeout))
+	case errors.Is(err, inspect.ErrThrottled):
+		return temporary("Over the quota", "You have fetched more than your quota allows. It frees up with time.")
+	case errors.Is(err, inspect.ErrNoAnswer), errors.Is(err, inspect.ErrUnknown):
+		return temporary("The leader did not answer",
+			"The partition is moving, its leader cannot be reached on its peer listener, "+
+				"or the leader cannot read the bucket.")
 	}
 	c.Logger.Warn("cannot build a page of the console", "error", err)
 	if errors.Is(err, record.ErrCorrupt) || errors.Is(err, record.ErrInvalid) {

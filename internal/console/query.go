@@ -9,12 +9,12 @@ import (
 
 const rowsPerPage = 50
 
-// text returns a parameter without the spaces that a paste brings.
-func (v *visit) text(key string) string { return strings.TrimSpace(v.query.Get(key)) }
+// text returns a query parameter, without the spaces that pasting may put around it.
+func (req *request) text(key string) string { return strings.TrimSpace(req.query.Get(key)) }
 
-// number reads a whole number that may have separators, as the console's own do.
-func (v *visit) number(key string, otherwise int64) (int64, error) {
-	text := v.text(key)
+// number reads a parameter as a whole number. It allows separators, because the console prints numbers with them.
+func (req *request) number(key string, otherwise int64) (int64, error) {
+	text := req.text(key)
 	if text == "" {
 		return otherwise, nil
 	}
@@ -37,20 +37,21 @@ type pager struct {
 	First, Previous, Next, Last string
 }
 
-// onePage returns the items on the page that the parameter key asks for. Lists
-// shrink, so a page past the end is the last.
-func onePage[T any](v *visit, key string, items []T) ([]T, pager, error) {
-	asked, err := v.number(key, 1)
+// onePage returns the items on the page whose number is in the parameter key. A number past the end gives the last
+// page, because a list may have shrunk since the link was made.
+func onePage[T any](req *request, key string, items []T) ([]T, pager, error) {
+	asked, err := req.number(key, 1)
 	last := max(1, (len(items)+rowsPerPage-1)/rowsPerPage)
 	current := int(min(max(asked, 1), int64(last)))
 	to := func(number int) string {
 		if number == current || number < 1 || number > last {
 			return ""
 		}
-		query := maps.Clone(v.query)
+		query := maps.Clone(req.query)
 		query.Set(key, strconv.Itoa(number))
-		return v.path + "?" + query.Encode()
+		return req.path + "?" + query.Encode()
 	}
 	from, end := (current-1)*rowsPerPage, min(current*rowsPerPage, len(items))
-	return items[from:end], pager{from + 1, end, len(items), to(1), to(current - 1), to(current + 1), to(last)}, err
+	links := pager{from + 1, end, len(items), to(1), to(current - 1), to(current + 1), to(last)}
+	return items[from:end], links, err
 }

@@ -21,7 +21,7 @@ type page struct {
 	hangUp bool
 
 	Title, Section, Principal string
-	// Live pages refresh themselves, and those that Retry reload until they work.
+	// A Live page keeps refreshing itself. A page with Retry reloads until it works.
 	Live, Retry bool
 	// Bare pages have no navigation.
 	Bare, CanLogOut bool
@@ -50,8 +50,8 @@ func parseTemplates() map[string]*template.Template {
 	return all
 }
 
-// write renders no faster than the browser reads, and no further. A page of
-// records can be thirty times their size, and nothing bounds the browsers.
+// write renders a page straight to the browser, as fast as that reads, and stops if it goes. Pages are not rendered in
+// memory first, because a page can be thirty times the size of its records and the number of browsers has no bound.
 func (c *console) write(w http.ResponseWriter, p page) {
 	if p.location != "" {
 		w.Header().Set("Location", p.location)
@@ -71,12 +71,12 @@ func (c *console) write(w http.ResponseWriter, p page) {
 	err := templates[p.template].Execute(body, p)
 	if hungUp := body.Flush() != nil; err != nil && !hungUp {
 		c.Logger.Error("cannot render a page of the console", "page", p.template, "error", err)
-		panic(http.ErrAbortHandler) // The browser must not take a part for the whole.
+		panic(http.ErrAbortHandler) // The browser must not take part of a page for all of it.
 	}
 }
 
-// address builds a link from pairs of a key and a string or an integer. Names go
-// in the query, where no slash or dot has a meaning.
+// address builds a link from pairs of a key and a string or an integer. Names go in the query, where a slash or a dot
+// has no special meaning.
 func address(path string, pairs ...any) string {
 	query := url.Values{}
 	for i := 0; i < len(pairs); i += 2 {

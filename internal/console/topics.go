@@ -23,7 +23,7 @@ type partitionRow struct {
 type partitionTable struct {
 	Rows  []partitionRow
 	Pager pager
-	// Sized says that the visitor may see bytes.
+	// Sized says that the user may see bytes.
 	Sized, OfBroker bool
 }
 
@@ -41,28 +41,30 @@ func rowsOf(topic *model.Topic) []partitionRow {
 	return rows
 }
 
-// measure fills in the rows of several lists with one query, and draws each list to its own scale.
-func measure(ctx context.Context, v *visit, lists ...[]partitionRow) ([]totals, error) {
+// measure fills in the statistics of several lists of partitions with one query, and returns each list's totals.
+func measure(ctx context.Context, req *request, lists ...[]partitionRow) ([]totals, error) {
 	var partitions []model.Partition
 	for _, rows := range lists {
 		for _, row := range rows {
 			partitions = append(partitions, row.Partition)
 		}
 	}
-	tiers, err := v.Tiers(ctx, partitions)
+	statistics, err := req.PartitionStatistics(ctx, partitions)
 	sums := make([]totals, len(lists))
 	for i, rows := range lists {
 		for j := range rows {
-			t := tiers[rows[j].ID]
-			rows[j].PartitionStatistics, rows[j].Node = t, v.NodeOf(rows[j].Leader)
-			sums[i] = totals{sums[i].Offsets + t.HighWatermark - t.LogStart, sums[i].BucketBytes + t.BucketBytes, sums[i].HotBytes + t.HotBytes}
+			t := statistics[rows[j].ID]
+			rows[j].PartitionStatistics, rows[j].Node = t, req.NodeOf(rows[j].Leader)
+			sums[i].Offsets += t.HighWatermark - t.LogStart
+			sums[i].BucketBytes += t.BucketBytes
+			sums[i].HotBytes += t.HotBytes
 		}
-		drawBars(rows, v.SeesSizes())
+		drawBars(rows, req.SeesSizes())
 	}
 	return sums, err
 }
 
-// drawBars measures in bytes, or in offsets for a visitor who may not see bytes.
+// drawBars scales the rows' bars to the longest. It compares bytes, or offsets for a user who may not see bytes.
 func drawBars(rows []partitionRow, inBytes bool) {
 	parts := func(t model.PartitionStatistics) (bucket, hot int64) {
 		if inBytes {
@@ -75,7 +77,8 @@ func drawBars(rows []partitionRow, inBytes bool) {
 		bucket, hot := parts(row.PartitionStatistics)
 		longest = max(longest, bucket+hot)
 	}
-	// A part that holds anything stays visible, and two such still fit.
+	// A part that is not empty gets at least this length, so that it stays visible. The rest is scaled to leave space
+	// for that.
 	const least = 1.0
 	length := func(part int64) float64 {
 		if part == 0 {
@@ -97,16 +100,16 @@ type topicRow struct {
 	Strip []partitionRow
 }
 
-func topicsPage(ctx context.Context, v *visit) (page, error) {
-	all := v.Topics()
+func topicsPage(ctx context.Context, req *request) (page, error) {
+	all := req.Topics()
 	view := struct {
 		All    int
 		Filter string
 		Sized  bool
 		Rows   []topicRow
 		Pager  pager
-	}{All: len(all), Filter: v.text("filter"), Sized: v.SeesSizes()}
-	shown, pager, err := onePage(v, "page", matching(all, view.Filter, func(t *model.Topic) string { return t.Name }))
+	}{All: len(all), Filter: req.text("filter"), Sized: req.SeesSizes()}
+	shown, pager, err := onePage(req, "page", matching(all, view.Filter, func(t *model.Topic) string { return t.Name }))
 	if err != nil {
 		return page{}, err
 	}
@@ -114,23 +117,24 @@ func topicsPage(ctx context.Context, v *visit) (page, error) {
 	for i, topic := range shown {
 		lists[i] = rowsOf(topic)
 	}
-	sums, err := measure(ctx, v, lists...)
+	sums, err := measure(ctx, req, lists...)
 	for i, topic := range shown {
-		_, seesSettings := v.Overrides(topic)
+		_, seesSettings := req.Overrides(topic)
 		strip := lists[i][:min(len(lists[i]), stripPartitions)]
-		view.Rows = append(view.Rows, topicRow{topic.Name, len(topic.Partitions), seesSettings && topic.Config.Compact, sums[i], strip})
+		compacted := seesSettings && topic.Config.Compact
+		view.Rows = append(view.Rows, topicRow{topic.Name, len(topic.Partitions), compacted, sums[i], strip})
 	}
 	view.Pager = pager
 	return page{template: "topics", Title: "Topics", Live: true, View: view}, err
 }
 
-func topicPage(ctx context.Context, v *visit) (page, error) {
-	topic, err := v.Topic(v.text("name"))
+func topicPage(ctx context.Context, req *request) (page, error) {
+	topic, err := req.Topic(req.text("name"))
 	if err != nil {
-		return page{}, lookUpFailed(err, "topic", v.text("name"))
+		return page{}, lookUpFailed(err, "topic", req.text("name"))
 	}
 	rows := rowsOf(topic)
-	sums, err := measure(ctx, v, rows)
+	sums, err := measure(ctx, req, rows)
 	if err != nil {
 		return page{}, err
 	}
@@ -139,8 +143,8 @@ func topicPage(ctx context.Context, v *visit) (page, error) {
 		totals
 		Overrides map[string]string
 		Table     partitionTable
-	}{Name: topic.Name, totals: sums[0], Table: partitionTable{Sized: v.SeesSizes()}}
-	view.Overrides, _ = v.Overrides(topic)
-	view.Table.Rows, view.Table.Pager, err = onePage(v, "page", rows)
+	}{Name: topic.Name, totals: sums[0], Table: partitionTable{Sized: req.SeesSizes()}}
+	view.Overrides, _ = req.Overrides(topic)
+	view.Table.Rows, view.Table.Pager, err = onePage(req, "page", rows)
 	return page{template: "topic", Title: topic.Name, Live: true, View: view}, err
 }

@@ -31,8 +31,8 @@ type shownRecord struct {
 	Codec      record.Codec
 	Key, Value field
 	Headers    []header
-	// HeadersCut says that some are left out.
-	HeadersCut bool
+	// HeadersTruncated says that some headers are left out.
+	HeadersTruncated bool
 }
 
 type header struct {
@@ -47,40 +47,41 @@ type field struct {
 	Null bool
 }
 
-func fieldOf(data []byte, room int) field {
-	return field{data: bytes.Clone(data[:min(len(data), room)]), Size: int64(len(data)), Null: data == nil}
+func fieldOf(data []byte, keptBytes int) field {
+	return field{data: bytes.Clone(data[:min(len(data), keptBytes)]), Size: int64(len(data)), Null: data == nil}
 }
 
-func keep(r record.Record, codec record.Codec, room int) shownRecord {
-	shown := shownRecord{Offset: r.Offset, Codec: codec, Key: fieldOf(r.Key, room), Value: fieldOf(r.Value, room)}
+func keep(r record.Record, codec record.Codec, keptBytes int) shownRecord {
+	shown := shownRecord{Offset: r.Offset, Codec: codec, Key: fieldOf(r.Key, keptBytes), Value: fieldOf(r.Value, keptBytes)}
 	if r.Timestamp >= 0 {
 		shown.Time = time.UnixMilli(r.Timestamp)
 	}
 	for name, value := range r.EachHeader {
-		if shown.HeadersCut = len(name) > room || len(shown.Headers) == maxHeaders; shown.HeadersCut {
+		if shown.HeadersTruncated = len(name) > keptBytes || len(shown.Headers) == maxHeaders; shown.HeadersTruncated {
 			break
 		}
-		kept := header{string(name), fieldOf(value, room-len(name))}
-		shown.Headers, room = append(shown.Headers, kept), room-len(name)-len(kept.Value.data)
+		kept := header{string(name), fieldOf(value, keptBytes-len(name))}
+		shown.Headers, keptBytes = append(shown.Headers, kept), keptBytes-len(name)-len(kept.Value.data)
 	}
 	return shown
 }
 
-// Cut reports whether anything of the record is left out.
-func (r shownRecord) Cut() bool {
-	return r.Key.Cut() || r.Value.Cut() || r.HeadersCut || slices.ContainsFunc(r.Headers, func(h header) bool { return h.Value.Cut() })
+// Truncated reports whether any part of the record is left out.
+func (r shownRecord) Truncated() bool {
+	return r.Key.Truncated() || r.Value.Truncated() || r.HeadersTruncated || slices.ContainsFunc(r.Headers, func(h header) bool { return h.Value.Truncated() })
 }
 
-// Cut reports whether the field has more than is shown.
-func (f field) Cut() bool { return f.Shown() < f.Size }
+// Truncated reports whether the field is longer than what is shown.
+func (f field) Truncated() bool { return f.Shown() < f.Size }
 
-// Shown returns how many bytes are.
+// Shown returns how many of the field's bytes are shown.
 func (f field) Shown() int64 { return int64(len(f.data)) }
 
-// text returns the field if it is text, less a character that the cut has split.
+// text returns the field as a string, and whether it looks like text. It drops a last character that truncation has
+// split.
 func (f field) text() (_ string, isText bool) {
 	data := f.data
-	for dropped := 0; f.Cut() && dropped < utf8.UTFMax-1 && !utf8.Valid(data); dropped++ {
+	for dropped := 0; f.Truncated() && dropped < utf8.UTFMax-1 && !utf8.Valid(data); dropped++ {
 		data = data[:len(data)-1]
 	}
 	controls := 0
@@ -102,18 +103,18 @@ func (f field) Kind() string {
 		return "empty"
 	case !isText:
 		return "binary"
-	case isJSON(text, f.Cut()):
+	case isJSON(text, f.Truncated()):
 		return "JSON"
 	}
 	return "text"
 }
 
-// isJSON takes an object or an array, or the start of one that was cut.
-func isJSON(text string, cut bool) bool {
+// isJSON reports whether text is a JSON object or array or, if it was truncated, the start of one.
+func isJSON(text string, truncated bool) bool {
 	if start := strings.TrimSpace(text); !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
 		return false
 	}
-	if !cut {
+	if !truncated {
 		return json.Valid([]byte(text))
 	}
 	return errors.Is(json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF)
@@ -125,7 +126,8 @@ func (f field) Preview() string {
 	if !isText {
 		return fmt.Sprintf("% x", f.data[:min(len(f.data), previewRunes/3)])
 	}
-	return legible(fmt.Sprintf("%.*s", previewRunes, lineBreaks.ReplaceAllString(text[:min(len(text), listedBytes)], " ")))
+	oneLine := lineBreaks.ReplaceAllString(text[:min(len(text), listedBytes)], " ")
+	return legible(fmt.Sprintf("%.*s", previewRunes, oneLine))
 }
 
 var (
@@ -168,7 +170,8 @@ func layOutJSON(text string) []piece {
 		case first == '{' || first == '[':
 			pieces = append(pieces, piece{Text: token[:1] + token[len(token)-1:]})
 		case first == '"' && jsonKey.MatchString(token):
-			pieces = append(pieces, piece{"key", legible(strings.TrimRight(token[:len(token)-1], " \t\r\n"))}, piece{Text: ": "})
+			key := strings.TrimRight(token[:len(token)-1], " \t\r\n")
+			pieces = append(pieces, piece{"key", legible(key)}, piece{Text: ": "})
 		case first == '"':
 			pieces = append(pieces, piece{"string", legible(token)})
 		default:

@@ -11,7 +11,7 @@ import (
 	"github.com/varvelog/varve/base/testkit/metricstest"
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/base/testkit/pgproxy"
-	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/broker/brokertest/rights"
@@ -136,13 +136,13 @@ func TestADeletedUsersACLsGoWithIt(t *testing.T) {
 	t.Parallel()
 	issuer := certtest.StartIssuer(t)
 	for name, c := range map[string]struct {
-		oauth login.TokenSettings
+		oauth auth.TokenSettings
 		left  []string
 	}{
 		"passwords only": {left: []string{"ALLOW User:*", "ALLOW User:adam"}},
 		// A token for ada must not gain what User:* may do.
 		"tokens too": {
-			login.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience},
+			auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience},
 			[]string{"ALLOW User:*", "ALLOW User:adam", "DENY User:ada"},
 		},
 	} {

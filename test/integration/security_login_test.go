@@ -19,7 +19,7 @@ import (
 
 	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/base/testkit/must"
-	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/broker/brokertest/rights"
@@ -202,7 +202,7 @@ func TestTokens(t *testing.T) {
 	issuer, other := certtest.StartIssuer(t), certtest.StartIssuer(t)
 	var log brokertest.Log
 	b := brokertest.Start(t, withSASL, log.Collect, func(c *broker.Config) {
-		c.Security.OAuth = login.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
+		c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
 	})
 	try := func(version int16, token string) *kmsg.SASLAuthenticateResponse {
 		return logIn(

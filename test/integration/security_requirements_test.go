@@ -10,7 +10,7 @@ import (
 	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/base/testkit/metricstest"
 	"github.com/varvelog/varve/base/testkit/must"
-	"github.com/varvelog/varve/gateway/login"
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/recovery/restore"
@@ -48,7 +48,7 @@ func everyProtection(t *testing.T) brokertest.Option {
 		secured(c)
 		listeningAs("SASL_SSL", "SSL")(c)
 		c.Security.TLS.ClientCA = ca.CertFile
-		c.Security.OAuth = login.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
+		c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
 	}
 }
 
@@ -73,7 +73,7 @@ func TestABrokerWithLessSecurityRefusesToStart(t *testing.T) {
 	// A broker that takes no tokens or certificates admits nobody more, and the rules for them stay.
 	cluster.Start().Stop()
 	cluster.Start(listeningAs("SASL_SSL"), func(c *broker.Config) {
-		c.Security.TLS.ClientCA, c.Security.OAuth = "", login.TokenSettings{}
+		c.Security.TLS.ClientCA, c.Security.OAuth = "", auth.TokenSettings{}
 	}).Stop()
 
 	for _, w := range weakenings {

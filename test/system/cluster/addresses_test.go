@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varvelog/varve/gateway/peer"
+	"github.com/varvelog/varve/gateway/forward"
 	"github.com/varvelog/varve/test/harness"
 )
 
@@ -82,7 +82,7 @@ func TestBadInput(t *testing.T) {
 	}
 	defer stranger.Close()
 	_ = stranger.SetDeadline(time.Now().Add(harness.Timeout))
-	if peer.Open(stranger, []byte("the secret of another cluster"), peer.Hello{}) == nil {
+	if forward.Open(stranger, []byte("the secret of another cluster"), forward.Hello{}) == nil {
 		t.Error("a peer with another secret was accepted")
 	}
 	requireLog(t, running, "it does not know this cluster's secret")

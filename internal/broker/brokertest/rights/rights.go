@@ -1,5 +1,5 @@
-// Package rights has a request of each API, and the rights that Apache Kafka asks
-// for it. It is written apart from the gateway's guards, which it is a check on.
+// Package rights has a request of each API, and the rights that Apache Kafka asks for it. It is written independently of
+// the gateway's authorization rules, so that tests can check those against it.
 package rights
 
 import (

@@ -1,0 +1,106 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/gateway/mempool"
+	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/metadata/model"
+)
+
+// Client is the state of one connection, which all of its requests share.
+type Client struct {
+	auth.Login
+	// Listener is the position, among this broker's addresses, of the one that the client connected to.
+	Listener int
+	// Forwarded says that the requests come through another broker, and must not be forwarded again.
+	Forwarded bool
+	// Serial numbers the server's connections in the order of their arrival.
+	Serial int64
+	// HungUp closes when the client will send no more, and Draining when the broker begins to shut down.
+	HungUp, Draining <-chan struct{}
+	// Memory is what its unanswered requests hold.
+	Memory   mempool.Account
+	LimitLog *limit.Log
+
+	// HasMetadata says that a Metadata request has been answered on this connection.
+	HasMetadata bool
+	// IntendedNode is the node that its ApiVersions request named, or 0 if it named none.
+	IntendedNode int32
+	// MutedUntil, if set, is the time before which a quota forbids reading its next request.
+	MutedUntil atomic.Pointer[time.Time]
+}
+
+// SleepUntil waits for that time, which may be nil. It returns early if the client hangs up or the broker drains.
+func (c *Client) SleepUntil(ctx context.Context, until *time.Time) {
+	if until == nil || !time.Now().Before(*until) {
+		return
+	}
+	timer := time.NewTimer(time.Until(*until))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-c.HungUp:
+	case <-c.Draining:
+	case <-ctx.Done():
+	}
+}
+
+// Call is what a handler knows about one request, besides its body.
+type Call struct {
+	*Client
+	ClientID      string
+	CorrelationID int32
+	// ErrorCode is the first error code in the response, which the metrics count.
+	ErrorCode int16
+
+	// These hold the Decision about the request. They are nil if ACLs do not apply to it.
+	acl       *auth.Checker
+	topicRule TopicRule
+	edit      func(kmsg.Response)
+}
+
+// CheckTopic applies the request's Decision.Topics to a topic that the handler has looked up, or has not found.
+func (c *Call) CheckTopic(ref TopicRef, topic *model.Topic) *kerr.Error {
+	if c.topicRule == nil {
+		return nil
+	}
+	return c.topicRule(c.acl, ref, topic)
+}
+
+// Reply is an encoded response. It is empty if the client expects none.
+type Reply struct {
+	Buffers net.Buffers
+	// Relay, if set, is the rest of the response, which has yet to be read from another broker.
+	Relay *io.LimitedReader
+	// Written, if set, must be called when Buffers are no longer needed.
+	Written func()
+	// Retained is how many bytes stay in memory until then, besides those of Buffers.
+	Retained int64
+	// Reserved, if set, is the memory that was reserved to build the response.
+	Reserved *mempool.Reservation
+}
+
+// Reply encodes the response to the call, after the request's Decision.Edit has changed it.
+func (c *Call) Reply(resp kmsg.Response) (Reply, error) {
+	if c.edit != nil {
+		c.edit(resp)
+	}
+	c.ErrorCode = FirstError(resp)
+	frame := wire.EncodeResponse(c.CorrelationID, resp)
+	if frame == nil {
+		return Reply{}, fmt.Errorf("%w: the answer to %s holds a string that is too long to send",
+			wire.ErrRefused, kmsg.NameForKey(resp.Key()))
+	}
+	return Reply{Buffers: net.Buffers{frame}}, nil
+}

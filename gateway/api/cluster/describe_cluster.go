@@ -1,0 +1,49 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/metadata/access"
+)
+
+const (
+	brokerEndpoints     = 1
+	controllerEndpoints = 2
+)
+
+func authorizeDescribeCluster(acl *auth.Checker, _ *kmsg.DescribeClusterRequest) api.Decision {
+	return api.EditResponse(func(resp *kmsg.DescribeClusterResponse) {
+		acl.MaskOperations(&resp.ClusterAuthorizedOperations, access.Cluster, access.ClusterName)
+	})
+}
+
+// describeCluster gives the brokers that Metadata lists. A fenced broker is gone for good, so none is ever reported.
+func (h *Handlers) describeCluster(ctx context.Context, c *api.Call, req *kmsg.DescribeClusterRequest) (*kmsg.DescribeClusterResponse, error) {
+	resp := kmsg.NewPtrDescribeClusterResponse()
+	switch req.EndpointType {
+	case brokerEndpoints:
+	case controllerEndpoints:
+		resp.ErrorCode, resp.ErrorMessage = kerr.MismatchedEndpointType.Code, new("Varve has no controllers; connect to it as to a broker")
+		return resp, nil
+	default:
+		resp.ErrorCode, resp.ErrorMessage = kerr.UnsupportedEndpointType.Code, new("unknown endpoint type")
+		return resp, nil
+	}
+	described, err := h.metadata(ctx, c, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}})
+	if err != nil {
+		return nil, err
+	}
+	resp.ClusterID, resp.ControllerID = h.ClusterID, described.ControllerID
+	for _, b := range described.Brokers {
+		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.NodeID, Host: b.Host, Port: b.Port})
+	}
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = clusterOperations
+	}
+	return resp, nil
+}

@@ -1,0 +1,128 @@
+package records
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
+)
+
+func fetchRef(req *kmsg.FetchRequest, t kmsg.FetchRequestTopic) api.TopicRef {
+	return api.TopicRef{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= 13}
+}
+
+func fetchLeader(view *cluster.View, req *kmsg.FetchRequest) model.SessionID {
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			if leader := fetchRef(req, t).LeaderIn(view, p.Partition); view.Broker(leader) != nil {
+				return leader
+			}
+		}
+	}
+	return model.SessionID{}
+}
+
+func authorizeFetch(*auth.Checker, *kmsg.FetchRequest) api.Decision {
+	return api.Decision{Topics: api.ReadTopic}
+}
+
+// startFetch leaves all the work to the finisher. Fetch is staged only because it encodes its own response.
+func (h *Handlers) startFetch(_ context.Context, c *api.Call, req *kmsg.FetchRequest) api.Finisher {
+	return func(ctx context.Context) (api.Reply, error) { return h.fetch(ctx, c, req) }
+}
+
+// fetch waits for records (fetch_wait.go), reads them once (fetch_read.go), and encodes the response around them without
+// a copy. It declines fetch sessions, because an incremental request names nothing to route by.
+func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchRequest) (api.Reply, error) {
+	resp := req.ResponseKind().(*kmsg.FetchResponse)
+	// Epochs 0 and -1 make a full request; any other continues a session.
+	if req.Version >= 7 && req.SessionEpoch != 0 && req.SessionEpoch != -1 {
+		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
+		return c.Reply(resp)
+	}
+	f := h.newFetch(ctx, c, req)
+	if err := f.await(ctx, c); err != nil {
+		return api.Reply{}, err
+	}
+	f.findAvailable()
+	if err := f.readWithinQuota(ctx, c, resp); err != nil {
+		return api.Reply{}, err
+	}
+
+	for i, wanted := range f.wanted {
+		f.answers = append(f.answers, f.reads[i].answer(wanted.index))
+	}
+	answers := f.answers
+	resp.Topics = make([]kmsg.FetchResponseTopic, len(f.topics))
+	for i, t := range f.topics {
+		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.name, TopicID: t.id, Partitions: answers[:t.partitions]}
+		answers = answers[t.partitions:]
+	}
+	c.ErrorCode = api.FirstError(resp)
+	next := 0
+	buffers := wire.EncodeFetch(c.CorrelationID, resp, func() [][]byte {
+		next++
+		return f.reads[next-1].Chunks
+	})
+	if !slices.ContainsFunc(f.reads, func(r partitionRead) bool { return r.Held() > 0 || len(r.Chunks) > 0 }) {
+		// The answer to an idle consumer refers to nothing of the fetch, and so needs no reservation while it is written.
+		f.release()
+		return api.Reply{Buffers: buffers}, nil
+	}
+	return api.Reply{Buffers: buffers, Written: f.release, Retained: f.retained(), Reserved: f.reservation}, nil
+}
+
+// readWithinQuota reads as much as the client's quota allows, and sets the response's throttle time.
+func (f *fetch) readWithinQuota(ctx context.Context, c *api.Call, resp *kmsg.FetchResponse) error {
+	m := f.handlers.meterOf(c, access.FetchRate, f.handlers.fetched)
+	if m.rate > 0 {
+		f.req.MaxBytes = int32(min(int64(f.req.MaxBytes), m.rate))
+	}
+	if m.owed(0) > maxFetchDebt {
+		f.confirmOutOfRange(ctx)
+	} else if err := f.read(ctx, &c.Memory.Owner); err != nil {
+		return err
+	}
+	size := 0
+	for i := range f.reads {
+		if r := &f.reads[i]; len(r.Chunks) > 0 {
+			size += r.Size()
+			r.partition.CountFetched(r.Size())
+		}
+	}
+	resp.ThrottleMillis = chargeQuota(c, m, size)
+	if resp.ThrottleMillis > 0 && f.req.Version < fetchPausesSince {
+		f.handlers.delayAnswer(ctx, c, int64(size)+f.retained(), f.reservation)
+	}
+	return nil
+}
+
+func (r *partitionRead) answer(index int32) kmsg.FetchResponseTopicPartition {
+	p := kmsg.NewFetchResponseTopicPartition()
+	p.Partition, p.HighWatermark = index, -1
+	if r.err != nil {
+		p.ErrorCode = readErrorCode(r.err)
+		switch p.ErrorCode {
+		case kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, api.TopicDenied:
+			// With these errors, Kafka sends an empty list instead of a null one.
+			p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+		}
+		return p
+	}
+	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = r.HighWatermark, r.LastStableOffset, r.LogStart
+	if r.at.CommittedOnly {
+		p.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(r.Aborts))
+		for i, a := range r.Aborts {
+			p.AbortedTransactions[i].ProducerID, p.AbortedTransactions[i].FirstOffset = a.ProducerID, a.FirstOffset
+		}
+	}
+	return p
+}

@@ -1,0 +1,210 @@
+package records
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/mempool"
+	"github.com/varvelog/varve/tiering"
+)
+
+const (
+	// maxFetchBytes bounds the records of a response, except that its first batch is sent however large it is.
+	maxFetchBytes = 16 << 20
+	// leanFetchBytes takes the place of maxFetchBytes while memory is short.
+	leanFetchBytes = 1 << 20
+	// stragglerWait is how long a fetch that already has records waits for partitions that are read from the bucket.
+	// Their GETs go on, for the next fetch.
+	stragglerWait = 100 * time.Millisecond
+	// maxColdReads bounds the goroutines and the blocks that one fetch holds.
+	maxColdReads = 64
+	// maxOverreadBytes bounds what one fetch reads from the disk beyond its limits.
+	maxOverreadBytes = 8 << 20
+	// maxReusedPartitions keeps the workspace of an unusually wide fetch from staying in memory.
+	maxReusedPartitions = 1000
+)
+
+// workspace has an entry in each list for each partition that a fetch wants. Workspaces are reused, because they
+// would be most of the garbage that idle consumers make.
+type workspace struct {
+	reads   []partitionRead
+	answers []kmsg.FetchResponseTopicPartition
+}
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+type partitionRead struct {
+	partition *tiering.Partition
+	at        tiering.Position
+	maxBytes  int64
+	available int64
+	tiering.Batches
+	err error
+}
+
+// findAvailable finds out how much each partition has to read.
+func (f *fetch) findAvailable() {
+	f.workspace = workspaces.Get().(*workspace)
+	f.reads, f.answers = slices.Grow(f.reads, len(f.wanted)), slices.Grow(f.answers, len(f.wanted))
+	for i, wanted := range f.wanted {
+		r := partitionRead{partition: wanted.partition, at: f.position(wanted), maxBytes: int64(wanted.maxBytes)}
+		if r.err = f.refusals[i]; r.err == nil {
+			r.available, r.Bounds, r.err = r.partition.Available(r.at)
+		}
+		f.reads = append(f.reads, r)
+	}
+}
+
+// confirmOutOfRange checks with Postgres before a client is told that its offset is out of range, since the client will
+// then reset its position.
+func (f *fetch) confirmOutOfRange(ctx context.Context) {
+	confirm := sync.OnceValue(func() error { return f.handlers.confirmLeadership(ctx) })
+	for i := range f.reads {
+		if r := &f.reads[i]; errors.Is(r.err, tiering.ErrOutOfRange) {
+			if r.err = confirm(); r.err == nil {
+				r.available, r.Bounds, r.err = r.partition.Available(r.at)
+			}
+		}
+	}
+}
+
+// read reserves memory for the records, and reads them. If a large response does not fit at once, it makes a small one.
+func (f *fetch) read(ctx context.Context, owner *mempool.Owner) (err error) {
+	f.confirmOutOfRange(ctx)
+	budget := int64(max(0, min(f.req.MaxBytes, maxFetchBytes)))
+	hot, cold, planned := f.plan(budget)
+	pools := f.handlers.Pools.Responses
+	if planned > leanFetchBytes {
+		if f.reservation = pools.Large.TryReserve(owner, planned); f.reservation == nil {
+			budget = leanFetchBytes
+			hot, cold, planned = f.plan(budget)
+		}
+	}
+	need := max(planned, firstBatchBytes(hot), firstBatchBytes(cold))
+	if f.reservation == nil && need > mempool.AllowanceBytes {
+		if f.reservation, err = pools.For(need).Reserve(ctx, owner, need); err != nil {
+			return err
+		}
+	}
+	held := int64(0)
+	for _, r := range hot {
+		// A read takes whole batches, so small shares can add up to far more than planned.
+		if held > planned+maxOverreadBytes {
+			break
+		}
+		r.read(ctx)
+		held += int64(r.Held())
+	}
+	readCold(ctx, cold, held > 0)
+	f.trim(budget)
+	return nil
+}
+
+// firstBatchBytes estimates the size of the first batch, which is read however small the budget is.
+func firstBatchBytes(reads []*partitionRead) int64 {
+	if len(reads) == 0 {
+		return 0
+	}
+	return min(reads[0].available, leanFetchBytes)
+}
+
+// retained returns what the fetch holds besides the records that it answers with.
+func (f *fetch) retained() (bytes int64) {
+	for i := range f.reads {
+		bytes += int64(mempool.ElementBytes + f.reads[i].Held() - f.reads[i].Size())
+	}
+	return bytes
+}
+
+// plan spends the budget in the order of the request. It returns the partitions to read from the local disk and from the
+// bucket, each with its maxBytes lowered to its share.
+func (f *fetch) plan(budget int64) (hot, cold []*partitionRead, planned int64) {
+	for i := range f.reads {
+		r := &f.reads[i]
+		r.maxBytes = min(r.maxBytes, budget-planned)
+		switch first := len(hot)+len(cold) == 0; {
+		case r.err != nil || r.available == 0 || r.maxBytes == 0 && !first:
+			continue
+		case r.available != tiering.InBucket:
+			hot = append(hot, r)
+		case len(cold) < maxColdReads:
+			cold = append(cold, r)
+		default:
+			continue
+		}
+		planned += min(r.maxBytes, r.available)
+	}
+	return hot, cold, planned
+}
+
+func (r *partitionRead) read(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
+	defer cancel()
+	bounds := r.Bounds
+	r.Batches, r.err = r.partition.Read(ctx, r.at, int(r.maxBytes))
+	abandoned := errors.Is(r.err, context.Canceled) || errors.Is(r.err, context.DeadlineExceeded)
+	// The answer is empty in these cases. The next fetch continues the read, or confirms that the log start has moved.
+	if abandoned || errors.Is(r.err, tiering.ErrOutOfRange) {
+		r.Batches, r.err = tiering.Batches{Bounds: bounds}, nil
+	}
+}
+
+// readCold reads partitions from the bucket in parallel. It may take longer than the request's maximum wait, because an
+// empty answer would only bring the same request again.
+func readCold(ctx context.Context, reads []*partitionRead, hasRecords bool) {
+	if len(reads) == 0 {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	timeout := time.AfterFunc(api.StorageTimeout, cancel)
+	defer timeout.Stop()
+	hurry := sync.OnceFunc(func() { timeout.Reset(stragglerWait) })
+	if hasRecords {
+		hurry()
+	}
+	var all sync.WaitGroup
+	for _, r := range reads {
+		all.Go(func() {
+			if r.read(ctx); len(r.Chunks) > 0 {
+				hurry()
+			}
+		})
+	}
+	all.Wait()
+}
+
+// trim drops the reads that exceed the request's limits. Every read returns at least one batch, however large, but only
+// the first partition with records may exceed them.
+func (f *fetch) trim(budget int64) {
+	first := true
+	for i := range f.reads {
+		r := &f.reads[i]
+		size := int64(r.Size())
+		if !first && size > min(r.maxBytes, budget) {
+			r.Release()
+		} else if size > 0 {
+			first, budget = false, budget-size
+		}
+	}
+}
+
+func (f *fetch) release() {
+	for i := range f.reads {
+		f.reads[i].Release()
+	}
+	f.reservation.Release()
+	if len(f.reads) <= maxReusedPartitions {
+		clear(f.reads)
+		clear(f.answers)
+		f.reads, f.answers = f.reads[:0], f.answers[:0]
+		workspaces.Put(f.workspace)
+	}
+	f.workspace = nil
+}

@@ -1,0 +1,160 @@
+package records
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/gateway/mempool"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering"
+)
+
+const (
+	// waitingBytes is about what a waiting fetch keeps for a topic, or for a partition and its watch on it.
+	waitingBytes = 64
+	// pollPause is how long a connection is not read after a Fetch that had no memory to wait in. Without the pause,
+	// the consumer would ask again and again.
+	pollPause = 500 * time.Millisecond
+)
+
+// fetch is one Fetch request that is being served. Most consumers spend their lives in a Fetch that waits, so it keeps
+// as little as it can until it has records.
+type fetch struct {
+	handlers *Handlers
+	// req has no topics. They are in topics, and the partitions of all of them in wanted.
+	req    *kmsg.FetchRequest
+	topics []wantedTopic
+	wanted []wantedPartition
+	// refusals has the error of each partition that cannot be read here, by its index in wanted.
+	refusals map[int]error
+	// workspace is nil until the wait is over.
+	*workspace
+	// reservation is the memory for the records that it plans to read.
+	reservation *mempool.Reservation
+}
+
+// wantedTopic is a topic of a Fetch request. Its partitions are the next ones in the fetch's list.
+type wantedTopic struct {
+	name       string
+	id         model.TopicID
+	partitions int
+}
+
+// wantedPartition is a partition of a Fetch request.
+type wantedPartition struct {
+	partition       *tiering.Partition
+	offset          int64
+	index, maxBytes int32
+}
+
+// newFetch finds the partitions, and empties req of everything but its numbers. Versions 0 to 3 are refused, because
+// they cannot carry record format v2.
+func (h *Handlers) newFetch(ctx context.Context, c *api.Call, req *kmsg.FetchRequest) *fetch {
+	partitions := 0
+	for _, t := range req.Topics {
+		partitions += len(t.Partitions)
+	}
+	f := &fetch{
+		handlers: h, req: req, refusals: map[int]error{},
+		topics: make([]wantedTopic, 0, len(req.Topics)), wanted: make([]wantedPartition, 0, partitions),
+	}
+	find := h.newFinder(c)
+	for _, t := range req.Topics {
+		f.topics = append(f.topics, wantedTopic{name: t.Topic, id: t.TopicID, partitions: len(t.Partitions)})
+		for _, p := range t.Partitions {
+			wanted := wantedPartition{offset: p.FetchOffset, index: p.Partition, maxBytes: max(0, p.PartitionMaxBytes)}
+			var err error = kerr.UnsupportedVersion
+			if req.Version >= 4 {
+				_, wanted.partition, err = find.find(ctx, fetchRef(req, t), p.Partition, p.CurrentLeaderEpoch)
+			}
+			if err != nil {
+				f.refusals[len(f.wanted)] = err
+			}
+			f.wanted = append(f.wanted, wanted)
+		}
+	}
+	*req = kmsg.FetchRequest{
+		Version: req.Version, IsolationLevel: req.IsolationLevel,
+		MaxWaitMillis: req.MaxWaitMillis, MinBytes: req.MinBytes, MaxBytes: req.MaxBytes,
+	}
+	return f
+}
+
+func (f *fetch) position(wanted wantedPartition) tiering.Position {
+	return tiering.Position{Offset: wanted.offset, CommittedOnly: f.req.IsolationLevel == readCommitted}
+}
+
+// await returns when there is enough to answer with, an error, or no more time. Meanwhile the request holds no memory
+// that others may wait for. If the pool for waiting requests is full, it returns at once, and the consumer polls.
+func (f *fetch) await(ctx context.Context, c *api.Call) error {
+	if f.req.MaxWaitMillis <= 0 || len(f.wanted) == 0 || len(f.refusals) > 0 || f.ready() {
+		return nil
+	}
+	pools, maxWait := f.handlers.Pools, api.FromMillis(f.req.MaxWaitMillis)
+	charge, _ := c.Memory.Oldest()
+	answeringBytes := charge.Bytes()
+	if !c.Memory.TryResize(charge, pools.Waiting, f.keptBytes(c)) {
+		c.LimitLog.Report(c.Host, limit.Exceeded("request-memory",
+			"its Fetch of %d partitions had no room to wait, and was answered at once", len(f.wanted)))
+		c.MutedUntil.Store(new(time.Now().Add(min(maxWait, pollPause))))
+		return nil
+	}
+	f.watch(ctx, c, maxWait)
+	return c.Memory.Resize(ctx, charge, pools.Fetches, answeringBytes)
+}
+
+// keptBytes is about what the fetch takes while it waits.
+func (f *fetch) keptBytes(c *api.Call) int64 {
+	bytes := mempool.RequestBytes + len(c.ClientID) + (len(f.topics)+len(f.wanted))*waitingBytes
+	for _, t := range f.topics {
+		bytes += len(t.name)
+	}
+	return int64(bytes)
+}
+
+// watch blocks until the fetch is ready or its time is up. Idle consumers may be kept longer: see quota.IdleFetches.
+func (f *fetch) watch(ctx context.Context, c *api.Call, maxWait time.Duration) {
+	moved := wake.NewWatcher()
+	defer moved.Stop()
+	for _, wanted := range f.wanted {
+		wanted.partition.Notify(moved)
+	}
+	timeout := time.NewTimer(maxWait)
+	defer timeout.Stop()
+	// A fetch that waits for more than one byte may already have some records, and must get those on time.
+	mayDelay := f.req.MinBytes <= 1
+	for waiting := true; waiting && !f.ready(); {
+		waiting = false
+		select {
+		case <-moved.Signal:
+			waiting = true
+		case <-timeout.C:
+			if mayDelay {
+				delay := f.handlers.idleFetches.Delay(time.Now(), len(f.wanted))
+				waiting, mayDelay = delay > 0, false
+				timeout.Reset(delay)
+			}
+		case <-c.HungUp:
+		case <-c.Draining:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// ready reports whether it is time to answer.
+func (f *fetch) ready() bool {
+	missing := min(int64(f.req.MinBytes), maxFetchBytes)
+	for _, wanted := range f.wanted {
+		available, _, err := wanted.partition.Available(f.position(wanted))
+		if missing -= min(available, max(int64(wanted.maxBytes), 1)); missing <= 0 || err != nil {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,161 @@
+package records
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/segment"
+)
+
+// These timestamps in a request have special meanings.
+const (
+	latestOffset        = -1
+	earliestOffset      = -2
+	maxTimestampOffset  = -3
+	earliestLocalOffset = -4
+	latestTieredOffset  = -5
+	pendingUploadOffset = -6
+)
+
+const (
+	parallelSeeks = 16
+	// listsEpochsSince is the first version whose answers have a leader epoch.
+	listsEpochsSince = 4
+)
+
+// specialSince is the first version that has each special timestamp.
+var specialSince = map[int64]int16{
+	latestOffset: 0, earliestOffset: 0, maxTimestampOffset: 7,
+	earliestLocalOffset: 8, latestTieredOffset: 9, pendingUploadOffset: 11,
+}
+
+func listOffsetsLeader(view *cluster.View, req *kmsg.ListOffsetsRequest) model.SessionID {
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			if leader := (api.TopicRef{Name: t.Topic}).LeaderIn(view, p.Partition); view.Broker(leader) != nil {
+				return leader
+			}
+		}
+	}
+	return model.SessionID{}
+}
+
+func authorizeListOffsets(*auth.Checker, *kmsg.ListOffsetsRequest) api.Decision {
+	return api.Decision{Topics: api.DescribeTopic}
+}
+
+// listOffsets finds offsets by time. It answers the special values about tiered storage as a Kafka broker without tiered
+// storage does, because to a client the whole log is local.
+func (h *Handlers) listOffsets(ctx context.Context, c *api.Call, req *kmsg.ListOffsetsRequest) (*kmsg.ListOffsetsResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
+	defer cancel()
+	confirmErr := h.confirmLeadership(ctx)
+	find := h.newFinder(c)
+	type key struct {
+		topic string
+		index int32
+	}
+	mentions := map[key]int{}
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			mentions[key{t.Topic, p.Partition}]++
+		}
+	}
+
+	resp := kmsg.NewPtrListOffsetsResponse()
+	var seeks errgroup.Group
+	seeks.SetLimit(parallelSeeks)
+	var earliest earliestQueries
+	for _, t := range req.Topics {
+		t.Partitions, _ = api.Distinct(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition })
+		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
+		resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
+		for i, p := range t.Partitions {
+			answers[i] = kmsg.NewListOffsetsResponseTopicPartition()
+			answers[i].Partition = p.Partition
+			var partition *tiering.Partition
+			err := confirmErr
+			if since, special := specialSince[p.Timestamp]; mentions[key{t.Topic, p.Partition}] > 1 {
+				err = kerr.InvalidRequest
+			} else if p.Timestamp < 0 && (!special || req.Version < since) {
+				err = kerr.UnsupportedVersion
+			} else if err == nil {
+				_, partition, err = find.find(ctx, api.TopicRef{Name: t.Topic}, p.Partition, p.CurrentLeaderEpoch)
+			}
+			if err != nil {
+				answers[i].ErrorCode = readErrorCode(err)
+				continue
+			}
+			answer := offsetAnswer{&answers[i], req.Version == 0 && p.MaxNumOffsets > 0}
+			if req.Version >= listsEpochsSince && (p.Timestamp == earliestOffset || p.Timestamp == earliestLocalOffset) {
+				earliest.add(partition, answer)
+				continue
+			}
+			seeks.Go(func() error {
+				answer.set(seek(ctx, partition, p.Timestamp, req.IsolationLevel == readCommitted))
+				return nil
+			})
+		}
+	}
+	earliest.answer(ctx, h.Log)
+	return resp, seeks.Wait()
+}
+
+// offsetAnswer is one partition's place in a response.
+type offsetAnswer struct {
+	*kmsg.ListOffsetsResponseTopicPartition
+	// asList asks for the offset in the form of version 0.
+	asList bool
+}
+
+func (a offsetAnswer) set(stamp segment.Stamp, found bool, err error) {
+	if a.ErrorCode = readErrorCode(err); err != nil || !found {
+		return
+	}
+	a.Offset, a.Timestamp, a.LeaderEpoch = stamp.Offset, stamp.Timestamp, stamp.LeaderEpoch
+	if a.asList {
+		a.OldStyleOffsets = []int64{stamp.Offset}
+	}
+}
+
+// earliestQueries gathers the partitions whose log start is asked for, so that their epochs cost one query. The epoch
+// must be that of the first record, because librdkafka commits no position whose epoch is below its last commit's.
+type earliestQueries struct {
+	partitions []*tiering.Partition
+	answers    []offsetAnswer
+}
+
+func (q *earliestQueries) add(partition *tiering.Partition, answer offsetAnswer) {
+	q.partitions, q.answers = append(q.partitions, partition), append(q.answers, answer)
+}
+
+func (q *earliestQueries) answer(ctx context.Context, log *tiering.Log) {
+	for i, start := range log.LogStarts(ctx, q.partitions) {
+		q.answers[i].set(segment.Stamp{Offset: start.Offset, Timestamp: -1, LeaderEpoch: start.Epoch}, true, start.Err)
+	}
+}
+
+func seek(ctx context.Context, p *tiering.Partition, timestamp int64, committedOnly bool) (segment.Stamp, bool, error) {
+	bounds, err := p.Bounds()
+	switch timestamp {
+	case latestOffset:
+		return segment.Stamp{Offset: bounds.Limit(committedOnly), Timestamp: -1, LeaderEpoch: p.Epoch()}, true, err
+	case earliestOffset:
+		// Only the versions that have no epoch in their answer come here.
+		return segment.Stamp{Offset: bounds.LogStart, Timestamp: -1, LeaderEpoch: noEpoch}, true, err
+	case latestTieredOffset, pendingUploadOffset:
+		return segment.Stamp{}, false, err
+	case maxTimestampOffset:
+		return p.Newest(ctx, committedOnly)
+	default:
+		return p.FirstSince(ctx, timestamp, committedOnly)
+	}
+}

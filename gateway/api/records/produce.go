@@ -1,0 +1,271 @@
+package records
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/gateway/brokers"
+	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/metadata/access"
+	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/journal"
+	"github.com/varvelog/varve/tiering/producers"
+)
+
+const maxDecompressedBytes = 256 << 20
+
+var errUnacknowledged = errors.New("a batch with acks=0 was refused, which the client can learn only from a closed connection")
+
+// produceFraming lets a connection have many large Produce requests in flight.
+func produceFraming(a *api.API) {
+	a.MaxBytes = api.ProduceFrameBytes
+	a.Pipelined = true
+	a.Decode = func(req kmsg.Request, body []byte) error { return wire.DecodeProduce(req.(*kmsg.ProduceRequest), body) }
+}
+
+func produceRef(req *kmsg.ProduceRequest, t kmsg.ProduceRequestTopic) api.TopicRef {
+	return api.TopicRef{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= 13}
+}
+
+func produceLeader(view *cluster.View, req *kmsg.ProduceRequest) model.SessionID {
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			if leader := produceRef(req, t).LeaderIn(view, p.Partition); view.Broker(leader) != nil {
+				return leader
+			}
+		}
+	}
+	return model.SessionID{}
+}
+
+func authorizeProduce(acl *auth.Checker, req *kmsg.ProduceRequest) api.Decision {
+	var denial *kerr.Error
+	if req.TransactionID != nil {
+		denial = acl.Require(access.Write, access.TransactionalID, *req.TransactionID)
+	}
+	return api.Decision{Topics: api.WriteTopic.Unless(denial)}
+}
+
+// producedBatch is the batch for one partition of a request, and its outcome so far.
+type producedBatch struct {
+	topic     *model.Topic
+	partition *tiering.Partition
+	// batch points into the request's frame, and is nil once it has been appended.
+	batch   record.Batch
+	serial  tiering.TransactionSerial
+	receipt tiering.Receipt
+	err     error
+}
+
+// produce works in two stages. On the connection's reader, it checks the batches and appends them to their partitions,
+// so that they get their offsets in the order of arrival. The finisher then waits for their commit and answers, so
+// whatever acks says, a response means that the records are durable.
+func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRequest) api.Finisher {
+	deadline := time.Now().Add(api.StorageTimeout)
+	// With acks=0 no response could ask for a retry, so such a request waits for a full buffer however long it takes.
+	if req.Acks != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	size := 0
+	var outcomes []producedBatch
+	find := h.newFinder(c)
+	for _, t := range req.Topics {
+		for i, p := range t.Partitions {
+			outcomes = append(outcomes, h.checkBatch(ctx, c, find, req, produceRef(req, t), p))
+			size += len(p.Records)
+			t.Partitions[i].Records = nil
+		}
+	}
+	h.enrolBatches(ctx, req, outcomes)
+	for i := range outcomes {
+		a := &outcomes[i]
+		if a.err == nil {
+			a.receipt, a.err = a.partition.Append(ctx, a.batch, journal.ClassOf(size), a.serial)
+		}
+		a.batch = nil
+	}
+	h.Log.Flush()
+	throttleMillis := chargeQuota(c, h.meterOf(c, access.ProduceRate, h.produced), size)
+
+	return func(ctx context.Context) (api.Reply, error) {
+		if req.Acks == 0 {
+			if slices.ContainsFunc(outcomes, func(a producedBatch) bool { return a.err != nil }) {
+				return api.Reply{}, errUnacknowledged
+			}
+			return api.Reply{}, nil
+		}
+		storing, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		resp := h.produceResponse(storing, c, req, outcomes)
+		resp.ThrottleMillis = throttleMillis
+		if throttleMillis > 0 && req.Version < producePausesSince {
+			h.delayAnswer(ctx, c, 0, nil)
+		}
+		return c.Reply(resp)
+	}
+}
+
+// checkBatch finds a batch's partition, and validates the batch against the topic's settings. Versions 0 to 2 are
+// refused, because they carry older record formats.
+func (h *Handlers) checkBatch(
+	ctx context.Context, c *api.Call, find *partitionFinder, req *kmsg.ProduceRequest, ref api.TopicRef, sent kmsg.ProduceRequestTopicPartition,
+) producedBatch {
+	if req.Version < 3 {
+		return producedBatch{err: api.Errorf(kerr.UnsupportedVersion, "Varve stores record format v2 only, which needs Produce version 3.")}
+	}
+	if req.Acks < -1 || req.Acks > 1 {
+		return producedBatch{err: kerr.InvalidRequiredAcks}
+	}
+	topic, partition, err := find.find(ctx, ref, sent.Partition, noEpoch)
+	if err != nil {
+		return producedBatch{topic: topic, err: err}
+	}
+	if need := record.InflationBytes(sent.Records); need > 0 && len(sent.Records) <= topic.Config.MaxMessageBytes {
+		reservation, err := h.Pools.Decompression.Reserve(ctx, &c.Memory.Owner, int64(need))
+		defer reservation.Release()
+		// The deadline also bounds the processor time that one request's batches take.
+		if err != nil || ctx.Err() != nil {
+			c.LimitLog.Report(c.Host, limit.Exceeded("decompression-memory", "its batch had no turn to be decompressed within %v", api.StorageTimeout))
+			return producedBatch{topic: topic, err: tiering.ErrBacklogged}
+		}
+	}
+	batch, err := record.Validate(sent.Records, record.Rules{
+		MaxBytes:             topic.Config.MaxMessageBytes,
+		MaxDecompressedBytes: maxDecompressedBytes,
+		RequireKey:           topic.Config.Compact,
+		LogAppendTime:        topic.Config.LogAppendTime,
+		Now:                  time.Now().UnixMilli(),
+		MaxBeforeMs:          topic.Config.TimestampBeforeMaxMs,
+		MaxAfterMs:           topic.Config.TimestampAfterMaxMs,
+	})
+	outcome := producedBatch{topic: topic, partition: partition, batch: batch}
+	switch {
+	case err != nil:
+		outcome.err = c.NoteLimit(err)
+	case batch.Codec() == record.Zstd && req.Version < 7:
+		outcome.err = api.Errorf(kerr.UnsupportedCompressionType, "zstd needs Produce version 7.")
+	}
+	return outcome
+}
+
+// enrolBatches handles the transactional batches whose partitions have no records of their transaction yet. It checks
+// in Postgres, once for the request, that those partitions are part of the transaction. From v12 it adds them (KIP-890).
+func (h *Handlers) enrolBatches(ctx context.Context, req *kmsg.ProduceRequest, batches []producedBatch) {
+	var producer model.Producer
+	var joining []*producedBatch
+	for i := range batches {
+		b := &batches[i]
+		if b.err != nil || !b.batch.IsTransactional() {
+			continue
+		}
+		switch sender := (model.Producer{ID: b.batch.ProducerID(), Epoch: b.batch.ProducerEpoch()}); {
+		case req.TransactionID == nil:
+			b.err = api.Errorf(kerr.TransactionalIDAuthorizationFailed, "A transactional batch needs a transactional id in its request.")
+		case b.partition.InTransaction(sender):
+		case len(joining) > 0 && sender != producer:
+			b.err = transactions.ErrWrongProducer
+		default:
+			producer, joining = sender, append(joining, b)
+		}
+	}
+	if len(joining) == 0 {
+		return
+	}
+	enrolment := transactions.Enrolment{MustBeAnnounced: req.Version < 12}
+	for _, b := range joining {
+		enrolment.Partitions = append(enrolment.Partitions, b.partition.ID())
+	}
+	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
+	defer cancel()
+	serial, err := h.Transactions.Enrol(ctx, *req.TransactionID, producer, enrolment)
+	err = api.TransactionalWriteError(err, req.Version >= 11)
+	busy := api.ErrorCode(err, kerr.ConcurrentTransactions) == kerr.ConcurrentTransactions.Code
+	if busy || errors.Is(err, transactions.ErrOutOfTouch) {
+		// Nothing has been stored, and every client retries this code.
+		err = api.Errorf(kerr.NotEnoughReplicas, "The transaction cannot be checked at the moment.")
+	}
+	for _, b := range joining {
+		b.serial, b.err = serial, err
+	}
+}
+
+func (h *Handlers) produceResponse(ctx context.Context, c *api.Call, req *kmsg.ProduceRequest, outcomes []producedBatch) *kmsg.ProduceResponse {
+	resp := req.ResponseKind().(*kmsg.ProduceResponse)
+	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	for i, t := range req.Topics {
+		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
+		for j, sent := range t.Partitions {
+			partitions[j] = outcomes[0].answer(ctx, sent.Partition)
+			if partitions[j].ErrorCode == kerr.NotLeaderForPartition.Code && req.Version >= 10 {
+				h.hintLeader(c, resp, &partitions[j], produceRef(req, t))
+			}
+			outcomes = outcomes[1:]
+		}
+		resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
+	}
+	return resp
+}
+
+// answer waits for the batch's commit, and returns its part of the response.
+func (a producedBatch) answer(ctx context.Context, index int32) kmsg.ProduceResponseTopicPartition {
+	p := kmsg.NewProduceResponseTopicPartition()
+	p.Partition, p.BaseOffset = index, -1
+	err := a.err
+	if err == nil {
+		err = a.receipt.Wait(ctx)
+	}
+	if err != nil {
+		// A timeout tells the client that the batch may or may not have been stored.
+		p.ErrorCode, p.ErrorMessage = api.ErrorCode(err, kerr.RequestTimedOut), api.ErrorMessage(err)
+		if refusedByLog(err) {
+			p.LogStartOffset = a.topic.Partitions[index].LogStart
+		}
+		// With this list, a client can fail only the records that are at fault (KIP-467).
+		if broken, ok := errors.AsType[*record.RuleError](err); ok {
+			for _, i := range broken.Culprits {
+				p.ErrorRecords = append(p.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: i})
+			}
+		}
+		return p
+	}
+	p.BaseOffset, p.LogStartOffset = a.receipt.BaseOffset, a.topic.Partitions[index].LogStart
+	if a.topic.Config.LogAppendTime {
+		p.LogAppendTime = a.receipt.MaxTimestamp
+	}
+	return p
+}
+
+// refusedByLog reports whether Kafka would have reached the partition's log before it refused the batch. Only then does
+// its response say where the log starts.
+func refusedByLog(err error) bool {
+	return !errors.Is(err, record.ErrNotOneBatch) && slices.ContainsFunc(
+		[]error{record.ErrInvalid, record.ErrTimestamp, producers.ErrOutOfOrder, producers.ErrStaleEpoch, producers.ErrInTransaction},
+		func(cause error) bool { return errors.Is(err, cause) })
+}
+
+// hintLeader names the partition's new leader, so that the client can retry there without a pause (KIP-951).
+func (h *Handlers) hintLeader(c *api.Call, resp *kmsg.ProduceResponse, p *kmsg.ProduceResponseTopicPartition, ref api.TopicRef) {
+	view := h.Member.View()
+	leader, led := brokers.NodeOf(h.Brokers.Nodes(view, c.Client), ref.LeaderIn(view, p.Partition))
+	if !led || leader.Session == h.Member.ID() {
+		return
+	}
+	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.ID, ref.In(view).Partitions[p.Partition].Epoch
+	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.ID }) {
+		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker{NodeID: leader.ID, Host: leader.Host, Port: leader.Port})
+	}
+}
