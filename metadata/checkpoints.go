@@ -12,11 +12,11 @@ import (
 // CheckpointStore records checkpoints, and reads them back for a new leader.
 type CheckpointStore struct{ *connections }
 
-// RecordCheckpoint records each cut whose partition is still at the cut's epoch
+// Record records each cut whose partition is still at the cut's epoch
 // and tiered up to its base, and returns the partitions that now end at their
 // cut. Objects that no cut won are queued for deletion. After any error but
 // ErrFenced, call it again with the same arguments.
-func (s CheckpointStore) RecordCheckpoint(ctx context.Context, objects []model.Object, cuts []model.PartitionCheckpoint) (map[int64]bool, error) {
+func (s CheckpointStore) Record(ctx context.Context, objects []model.Object, cuts []model.PartitionCheckpoint) (map[int64]bool, error) {
 	var recorded map[int64]bool
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
 		var winners []model.PartitionCheckpoint
@@ -103,7 +103,7 @@ func queueCuts(batch *pgx.Batch, cuts []model.PartitionCheckpoint) {
 		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Size }),
 		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.IndexPosition }),
 		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.IndexSize }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.StableEnd }),
+		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.LastStableOffset }),
 		column(cuts, func(c model.PartitionCheckpoint) []byte { return c.Producers.Snapshot }),
 		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.ReplayFrom }),
 		column(cuts, func(c model.PartitionCheckpoint) int64 { return longestAbort(c.Aborts) }),

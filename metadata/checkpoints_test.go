@@ -25,7 +25,7 @@ func TestALargeCheckpointLeavesNoBufferBehind(t *testing.T) {
 	}
 
 	before := heapInUse()
-	recorded, err := session.Checkpoints.RecordCheckpoint(t.Context(), []model.Object{{Key: "data", IndexKey: "index"}}, []model.PartitionCheckpoint{{
+	recorded, err := session.Checkpoints.Record(t.Context(), []model.Object{{Key: "data", IndexKey: "index"}}, []model.PartitionCheckpoint{{
 		Segment:   model.Segment{Partition: 1, End: 1, ObjectKey: "data"},
 		Producers: model.ProducerState{Snapshot: make([]byte, size)},
 	}})

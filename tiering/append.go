@@ -6,18 +6,18 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/tiering/journal"
+	"github.com/varvelog/varve/tiering/producers"
 )
 
-// Receipt is for a batch that has offsets. They may be told to a client only
-// after Wait has succeeded.
+// Receipt says which offsets a batch was given. A client may be told of them only after Wait has succeeded.
 type Receipt struct {
 	BaseOffset   int64
 	MaxTimestamp int64
-	flush        *journal.Flush
+	// flush is nil for a duplicate of a batch that has already committed.
+	flush *journal.Flush
 }
 
-// Wait returns nil once the batch is durable. After an error it may or may not
-// become so.
+// Wait returns nil once the batch is durable. After an error it may or may not become so.
 func (r Receipt) Wait(ctx context.Context) error {
 	if r.flush == nil {
 		return nil
@@ -25,77 +25,69 @@ func (r Receipt) Wait(ctx context.Context) error {
 	return r.flush.Wait(ctx)
 }
 
-// Append gives a validated batch the partition's next offsets, and keeps a copy
-// of it. It waits until ctx ends for room. Call Log.Flush after the last batch
-// of a request.
+// Append gives a copy of a validated batch the partition's next offsets. A batch that its producer has sent before
+// gets the offsets of the original. If the broker is full, Append waits, and returns ErrBacklogged when ctx ends. Call
+// Log.Flush after the last batch of a request.
 //
-// checked is the transaction that Postgres, asked after p was found, said that p
-// is in, or Unchecked. It lets a batch open that transaction here.
-func (p *Partition) Append(ctx context.Context, batch record.Batch, lane journal.SizeClass, checked TransactionSerial) (Receipt, error) {
-	entry, err := p.log.reserve(ctx, batch, lane)
+// A batch can open a transaction in the partition only if checked names that transaction. The caller gets it from
+// Postgres, which it must ask after it has found p. For all other batches, checked is Unchecked.
+func (p *Partition) Append(
+	ctx context.Context, batch record.Batch, class journal.SizeClass, checked TransactionSerial,
+) (Receipt, error) {
+	if !p.log.backlog.awaitSpace(ctx, class, p.log.journal) {
+		return Receipt{}, ErrBacklogged
+	}
+	entry, err := p.log.journal.Reserve(ctx, batch, class)
 	if err != nil {
-		return Receipt{}, err
+		return Receipt{}, ErrBacklogged
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.phase != leading {
-		p.log.journal.Discard(entry)
-		return Receipt{}, ErrNotLeader
-	}
-	original, err := p.producers.Check(batch)
+	original, err := p.check(batch, checked)
 	if original == nil && err == nil {
-		if !p.admits(batch, checked) {
-			err = ErrNotInTransaction
-		} else if err = p.makeRoomForProducer(batch); err == nil {
-			p.traffic.Produced(len(batch), batch.Count())
-			return p.sequence(entry), nil
-		}
+		p.traffic.Produced(len(batch), batch.Count())
+		return p.assignOffsets(entry), nil
 	}
 	p.log.journal.Discard(entry)
 	if err != nil {
 		return Receipt{}, err
 	}
 	receipt := Receipt{BaseOffset: original.BaseOffset, MaxTimestamp: original.MaxTimestamp}
-	if original.BaseOffset >= p.end {
-		// A duplicate waits for its original. Flushes commit in order.
+	if original.BaseOffset >= p.highWatermark {
+		// A duplicate must not be acknowledged before its original, which is in the last flush or an earlier one.
 		receipt.flush = p.lastFlush
 	}
 	return receipt, nil
 }
 
-// sequence is the point of no return: the entry commits or the session ends.
-func (p *Partition) sequence(entry journal.Entry) Receipt {
+// check makes every check that depends on the log, under the partition's lock. The batch may be appended if both
+// results are nil.
+func (p *Partition) check(batch record.Batch, checked TransactionSerial) (*producers.Original, error) {
+	if p.phase != leading {
+		return nil, ErrNotLeader
+	}
+	if original, err := p.producers.Check(batch); original != nil || err != nil {
+		return original, err
+	}
+	if !p.transactionAllows(batch, checked) {
+		return nil, ErrNotInTransaction
+	}
+	return nil, p.log.producerMemory.admit(p.producers, batch.ProducerID())
+}
+
+// assignOffsets gives the entry its offsets and adds it to a flush, under the partition's lock. That cannot be undone:
+// the entry commits, or the session ends.
+func (p *Partition) assignOffsets(entry journal.Entry) Receipt {
 	batch := entry.Batch
-	batch.Assign(p.next, p.seat.Epoch)
-	p.next = batch.EndOffset()
-	p.producers.Sequenced(batch, time.Now().UnixMilli())
+	batch.Assign(p.logEndOffset, p.Epoch())
+	p.logEndOffset = batch.EndOffset()
+	p.producers.Appended(batch, time.Now().UnixMilli())
+	// Once it is added, the batch belongs to the journal and must not be read.
 	receipt := Receipt{BaseOffset: batch.BaseOffset(), MaxTimestamp: batch.MaxTimestamp()}
 	p.lastFlush = p.log.journal.Add(&p.stream, entry)
 	receipt.flush = p.lastFlush
 	return receipt
 }
 
-// Flush starts to commit what has been appended.
-func (l *Log) Flush() { l.journal.Kick() }
-
-// reserve waits for checkpoints to catch up, and then for room in the buffer.
-func (l *Log) reserve(ctx context.Context, batch record.Batch, lane journal.SizeClass) (journal.Entry, error) {
-	for l.backlogged(lane) {
-		shrunk := l.checkpoints.shrunk.Next()
-		if !l.backlogged(lane) {
-			break
-		}
-		l.Flush()
-		l.checkpoints.wake.Notify()
-		select {
-		case <-shrunk:
-		case <-ctx.Done():
-			return journal.Entry{}, ErrBacklogged
-		}
-	}
-	entry, err := l.journal.Reserve(ctx, batch, lane)
-	if err != nil {
-		return journal.Entry{}, ErrBacklogged
-	}
-	return entry, nil
-}
+// Flush starts to commit the batches that have been appended. It does not wait for them.
+func (l *Log) Flush() { l.journal.Wake() }

@@ -1,41 +1,76 @@
 package tiering
 
-import "github.com/varvelog/varve/tiering/journal"
+import (
+	"context"
 
-// The backlog is what has no segment in the bucket yet. It is what a takeover
-// replays, and what the local disk cannot evict.
-const (
-	maxBacklogBytes = 1 << 30
-	// Extents are kept in memory, and each stands for a range in the journal.
-	maxBacklogExtents = 1 << 20
-	// Bytes are in memory only while the local disk refuses them.
-	maxBacklogInMemory = 64 << 20
-
-	// A checkpoint is due at this part of any limit.
-	checkpointAt = 1.0 / 4
-	// Large requests wait from here on, which leaves the rest to small ones.
-	bulkWaitsAt = 7.0 / 8
+	"github.com/varvelog/varve/base/memory"
+	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/tiering/hot"
+	"github.com/varvelog/varve/tiering/journal"
 )
 
-// backlog returns how near the backlog is to its nearest limit, as a fraction.
-func (l *Log) backlog() float64 {
-	pinned := l.hot.Pinned()
+const (
+	maxBacklogBytes = 1 << 30
+	// Each extent takes memory here, and a range in the journal.
+	maxBacklogExtents = 1 << 20
+
+	// A checkpoint is due when the backlog is this full.
+	checkpointAt = 1.0 / 4
+	// Large requests wait when it is this full, which leaves the rest to small ones.
+	largeRequestsWaitAt = 7.0 / 8
+)
+
+// backlog bounds the batches that are not yet in a segment in the bucket. A takeover would have to replay them, and the
+// local disk cannot evict them, so producers wait for a checkpoint when there are too many.
+type backlog struct {
+	hot      *hot.Store
+	maxBytes int64
+	// full wakes the checkpointer when a producer has to wait, and shrunk wakes the producers.
+	full   wake.Signal
+	shrunk wake.Broadcast
+}
+
+func newBacklog(store *hot.Store, diskBytes int64) *backlog {
+	return &backlog{hot: store, maxBytes: min(maxBacklogBytes, diskBytes/2), full: wake.NewSignal()}
+}
+
+// fullness returns how close the backlog is to the nearest of its limits: 0 if it is empty, and 1 at that limit.
+func (b *backlog) fullness() float64 {
+	pinned := b.hot.Pinned()
 	return max(
-		float64(pinned.Bytes)/float64(min(maxBacklogBytes, l.config.DiskBytes/2)),
+		float64(pinned.Bytes)/float64(b.maxBytes),
 		float64(pinned.Extents)/maxBacklogExtents,
-		float64(pinned.InMemory)/maxBacklogInMemory)
+		float64(pinned.InMemory)/memory.UnwrittenHotSegments)
 }
 
-func (l *Log) backlogged(lane journal.SizeClass) bool {
-	backlog := l.backlog()
-	return backlog >= 1 || lane == journal.Large && backlog >= bulkWaitsAt
+func (b *backlog) hasSpace(class journal.SizeClass) bool {
+	if class == journal.Large {
+		return b.fullness() < largeRequestsWaitAt
+	}
+	return b.fullness() < 1
 }
 
-func (l *Log) unpin(extents []hotExtent) {
-	l.hot.Unpin(bareExtents(extents))
-	l.checkpoints.shrunk.Notify()
+// awaitSpace waits until the backlog can take a batch, and reports false if ctx ends first. It wakes the journal
+// meanwhile, since a checkpoint can only take what has committed.
+func (b *backlog) awaitSpace(ctx context.Context, class journal.SizeClass, writer *journal.Writer) bool {
+	for !b.hasSpace(class) {
+		shrunk := b.shrunk.Next()
+		if b.hasSpace(class) {
+			break
+		}
+		writer.Wake()
+		b.full.Notify()
+		select {
+		case <-shrunk:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
 }
 
-// Busy reports whether clients are writing heavily or reading from the bucket,
-// so that background work should hold back.
-func (l *Log) Busy() bool { return l.backlog() >= checkpointAt/4 || l.cold.Replaying() }
+// unpin takes extents out of the backlog, because they are in the bucket or their partition has gone.
+func (b *backlog) unpin(extents []hot.Extent) {
+	b.hot.Unpin(extents)
+	b.shrunk.Notify()
+}

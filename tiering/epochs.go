@@ -3,7 +3,6 @@ package tiering
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,52 +12,20 @@ import (
 )
 
 const (
-	// An answer waits this long for epochs that only records can tell, and then goes without them.
+	// LogStarts waits this long for the epochs that it has to read from batches, and then answers without them.
 	epochReadTimeout   = 3 * time.Second
 	parallelEpochReads = 16
 )
 
-// epochHistory is what a leader knows of the epochs before its own.
-type epochHistory struct {
-	// restores is set before the partition serves, and never changes.
-	restores []model.RestorePoint
-	// start is the log start whose epoch was last looked up, or nil.
-	start atomic.Pointer[model.OffsetEpoch]
-}
-
-// beginEpochs records where the rebuilt logs end, which is where their leader
-// epochs begin, and returns their restore points. If it cannot, the rebuilds fail.
-func (l *Log) beginEpochs(
-	ctx context.Context, partitions []*Partition, rebuilds map[int64]*rebuild,
-) map[int64][]model.RestorePoint {
-	var starts []model.OffsetEpoch
-	for _, p := range partitions {
-		// Epoch 0 begins at offset 0, and follows no restore.
-		if r := rebuilds[p.seat.ID]; r.err == nil && p.seat.Epoch > 0 {
-			starts = append(starts, model.OffsetEpoch{Partition: p.seat.ID, Offset: r.end, Epoch: p.seat.Epoch})
-		}
-	}
-	if len(starts) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, takeoverRead)
-	defer cancel()
-	restores, err := l.config.Checkpoints.BeginEpochs(ctx, starts)
-	for _, start := range starts {
-		rebuilds[start.Partition].err = err
-	}
-	return restores
-}
-
-// EndOfEpoch returns how far a client may trust what it has read up to an
-// earlier or the current epoch. Only a restore ever takes offsets back.
+// EndOfEpoch returns the offset up to which a client may trust what it read in the given leader epoch. That is the
+// high watermark, unless a restore has since ended the log lower: nothing else ever takes offsets back.
 func (p *Partition) EndOfEpoch(epoch int32) (int64, error) {
 	bounds, err := p.Bounds()
 	if err != nil {
 		return 0, err
 	}
-	end := bounds.End
-	for _, restore := range p.epochs.restores {
+	end := bounds.HighWatermark
+	for _, restore := range p.restores {
 		if epoch < restore.LeaderEpoch {
 			end = min(end, restore.End)
 		}
@@ -66,17 +33,16 @@ func (p *Partition) EndOfEpoch(epoch int32) (int64, error) {
 	return end, nil
 }
 
-// LogStart is where a partition's log starts, and the leader epoch that wrote
-// that offset. In an empty log that is the current epoch, as it is in Kafka.
+// LogStart is the offset at which a partition's log starts, and the leader epoch that wrote that offset. In an empty
+// log it is the current epoch, as in Kafka.
 type LogStart struct {
 	model.OffsetEpoch
 	// Err is set if the partition has stopped.
 	Err error
 }
 
-// LogStarts returns the start of each partition, in order. Epochs come from
-// memory or from one query. Only for records that Postgres has no history of is
-// a batch read, once. An epoch that cannot be found is metadata.UnknownEpoch.
+// LogStarts returns the start of each partition, in order. It looks for the epochs in memory, then in Postgres with one
+// query, and last in the batches themselves. An epoch that it cannot find is model.UnknownEpoch.
 func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart {
 	starts := make([]LogStart, len(partitions))
 	var searches []epochSearch
@@ -88,38 +54,42 @@ func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart
 	if len(searches) == 0 {
 		return starts
 	}
-	epochs, err := l.config.Checkpoints.FindEpochs(ctx, startsOf(searches))
+	epochs, err := l.epochs.FindEpochs(ctx, startsOf(searches))
+	if err == nil {
+		for i, s := range searches {
+			s.setEpoch(epochs[i])
+		}
+		if read := readEpochs(ctx, slices.DeleteFunc(searches, epochSearch.done)); len(read) > 0 {
+			// No later leader then needs to read these batches.
+			err = l.epochs.RememberEpochs(ctx, read)
+		}
+	}
 	if err != nil {
 		l.member.Postgres.Failed(err)
-		return starts
 	}
-	for i, s := range searches {
-		s.found(epochs[i])
-	}
-	l.readEpochs(ctx, slices.DeleteFunc(searches, epochSearch.done))
 	return starts
 }
 
 func (p *Partition) startFromMemory() LogStart {
 	bounds, err := p.Bounds()
-	start := model.OffsetEpoch{Partition: p.seat.ID, Offset: bounds.Start, Epoch: model.UnknownEpoch}
-	if p.seat.Epoch == 0 || bounds.Start >= bounds.End {
-		start.Epoch = p.seat.Epoch
-	} else if known := p.epochs.start.Load(); known != nil && known.Offset == bounds.Start {
+	start := model.OffsetEpoch{Partition: p.ID(), Offset: bounds.LogStart, Epoch: model.UnknownEpoch}
+	if p.Epoch() == 0 || bounds.LogStart >= bounds.HighWatermark {
+		start.Epoch = p.Epoch()
+	} else if known := p.startEpoch.Load(); known != nil && known.Offset == bounds.LogStart {
 		start.Epoch = known.Epoch
 	}
 	return LogStart{start, err}
 }
 
-// epochSearch is a log start whose epoch is wanted.
+// epochSearch points at an answer of LogStarts whose epoch is still to be filled in.
 type epochSearch struct {
 	partition *Partition
 	start     *model.OffsetEpoch
 }
 
-func (s epochSearch) found(epoch int32) {
+func (s epochSearch) setEpoch(epoch int32) {
 	if s.start.Epoch = epoch; s.done() {
-		s.partition.epochs.start.Store(new(*s.start))
+		s.partition.startEpoch.Store(new(*s.start))
 	}
 }
 
@@ -133,37 +103,26 @@ func startsOf(searches []epochSearch) []model.OffsetEpoch {
 	return starts
 }
 
-// readEpochs takes each epoch from the log's first batch, and saves it for later leaders.
-func (l *Log) readEpochs(ctx context.Context, searches []epochSearch) {
-	readCtx, cancel := context.WithTimeout(ctx, epochReadTimeout)
+// readEpochs takes each epoch from the first batch of its log, and returns those that it has found.
+func readEpochs(ctx context.Context, searches []epochSearch) []model.OffsetEpoch {
+	ctx, cancel := context.WithTimeout(ctx, epochReadTimeout)
 	defer cancel()
 	var reads errgroup.Group
 	reads.SetLimit(parallelEpochReads)
 	for _, s := range searches {
-		if readCtx.Err() == nil {
-			reads.Go(func() error { s.found(s.partition.epochAt(readCtx, s.start.Offset)); return nil })
+		if ctx.Err() != nil {
+			break
 		}
+		reads.Go(func() error {
+			// Read logs its own failures.
+			batches, err := s.partition.Read(ctx, Position{Offset: s.start.Offset}, 1)
+			defer batches.Release()
+			if err == nil && len(batches.Chunks) > 0 {
+				s.setEpoch(record.Batch(batches.Chunks[0]).LeaderEpoch())
+			}
+			return nil
+		})
 	}
 	_ = reads.Wait()
-	found := slices.DeleteFunc(searches, func(s epochSearch) bool { return !s.done() })
-	if len(found) == 0 {
-		return
-	}
-	if err := l.config.Checkpoints.RememberEpochs(ctx, startsOf(found)); err != nil {
-		l.member.Postgres.Failed(err)
-	}
-}
-
-// epochAt returns the epoch of the first batch from offset on. Read reports its own failures.
-func (p *Partition) epochAt(ctx context.Context, offset int64) int32 {
-	batches, err := p.Read(ctx, Position{Offset: offset}, 1)
-	defer batches.Release()
-	if err != nil || len(batches.Chunks) == 0 {
-		return model.UnknownEpoch
-	}
-	first, _, err := record.Next(batches.Chunks[0])
-	if err != nil {
-		return model.UnknownEpoch
-	}
-	return first.LeaderEpoch()
+	return startsOf(slices.DeleteFunc(searches, func(s epochSearch) bool { return !s.done() }))
 }

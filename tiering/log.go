@@ -1,7 +1,3 @@
-// Package tiering is the log: the partitions that one session leads, on their
-// way from the journal through hot segments into the bucket.
-//
-// Lock order: Log.mu, Partition.mu, then the journal's or the hot store's.
 package tiering
 
 import (
@@ -18,30 +14,31 @@ import (
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/tasks"
-	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/checkpoint"
 	"github.com/varvelog/varve/tiering/cold"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// Refusals. None of them stores anything.
+// A call that returns one of these errors has stored nothing.
 var (
 	ErrNotLeader  = errors.New("this broker does not lead the partition")
 	ErrOutOfRange = errors.New("the offset is outside the log")
 	ErrBacklogged = errors.New("the broker has no room for more records until earlier ones are stored")
 )
 
-// Settings are the log's budgets.
+// Settings are what an operator can set for the log.
 type Settings struct {
+	// CheckpointInterval is how long a committed record waits, at most, for a checkpoint to begin.
 	CheckpointInterval time.Duration
-	// InlineRate is the cluster's budget for record bytes in Postgres, each second.
+	// InlineRate is how many bytes of records the whole cluster may put in Postgres each second.
 	InlineRate int64
 	// DiskBytes bounds the hot files.
 	DiskBytes int64
@@ -49,21 +46,21 @@ type Settings struct {
 	CacheBytes int64
 	// BufferBytes bounds the memory for batches that have not committed.
 	BufferBytes int64
-	// ProducerBytes bounds the memory for the state of producers. It is DefaultProducerBytes if left at 0.
+	// ProducerBytes bounds the memory for the state of producers.
 	ProducerBytes int64
 }
 
-// Config is what a Log needs.
+// Config is what a Log needs. New hands each part its share of it.
 type Config struct {
 	Settings
 	Member  *cluster.Member
 	Bucket  bucket.Bucket
 	Keys    *segment.Keys
 	Folder  *hot.Folder
-	Logger  *slog.Logger
-	Metrics *metrics.Set
 	Catalog *catalog.Writer
 	Binding *binding.Checker
+	Logger  *slog.Logger
+	Metrics *metrics.Set
 
 	Journal     metadata.JournalStore
 	Checkpoints metadata.CheckpointStore
@@ -72,56 +69,86 @@ type Config struct {
 	Leaders     metadata.LeaderStore
 }
 
-// Log is the partitions of one session.
+// Log keeps track of which partitions one session leads, and runs the parts that those partitions share.
 type Log struct {
-	config      Config
 	member      *cluster.Member
+	leaders     metadata.LeaderStore
+	epochs      metadata.CheckpointStore
 	bucketState *outage.Reporter
-	hot         *hot.Store
-	cold        *cold.Reader
-	journal     *journal.Writer
-	loads       *tasks.Group
-	checkpoints checkpointState
+	logger      *slog.Logger
+	metrics     *metrics.Set
 
-	producerMemory producerMemory
+	journal        *journal.Writer
+	hot            *hot.Store
+	cold           *cold.Reader
+	backlog        *backlog
+	producerMemory *producerMemory
+	checkpointer   *checkpointer
+	loader         *loader
 
 	mu         sync.RWMutex
 	partitions map[int64]*Partition
-	followed   *cluster.View
+	// appliedView is the view of the cluster that partitions reflects, or nil if the next view must be applied anyway.
+	appliedView *cluster.View
 }
 
 // New returns a log that commits nothing until Run, which its owner must call.
-func New(config Config) *Log {
+func New(c Config) *Log {
 	l := &Log{
-		config:      config,
-		member:      config.Member,
-		bucketState: outage.NewReporter(config.Logger, "bucket"),
-		hot:         hot.NewStore(config.Folder, config.DiskBytes, outage.NewReporter(config.Logger, "local disk")),
-		cold:        cold.NewReader(config.Member.Session().Segments, config.Bucket, config.CacheBytes, config.Metrics.Log),
-		loads:       tasks.NewGroup(),
-		checkpoints: checkpointState{turn: make(chan struct{}, 1), wake: wake.NewSignal()},
-		partitions:  map[int64]*Partition{},
+		member:         c.Member,
+		leaders:        c.Leaders,
+		epochs:         c.Checkpoints,
+		bucketState:    outage.NewReporter(c.Logger, "bucket"),
+		logger:         c.Logger,
+		metrics:        c.Metrics,
+		hot:            hot.NewStore(c.Folder, c.DiskBytes, outage.NewReporter(c.Logger, "local disk")),
+		cold:           cold.NewReader(c.Segments, c.Bucket, c.CacheBytes, c.Metrics.Log),
+		producerMemory: &producerMemory{budget: c.ProducerBytes},
+		partitions:     map[int64]*Partition{},
 	}
+	l.backlog = newBacklog(l.hot, c.DiskBytes)
 	l.journal = journal.NewWriter(journal.Config{
-		Member: config.Member, Bucket: config.Bucket, BucketState: l.bucketState, Keys: config.Keys, Hot: l.hot,
-		InlineRate: config.InlineRate, Metrics: config.Metrics.Log,
-		// All that is buffered goes to the disk, on top of a backlog of up to half of it.
-		BufferBytes: min(config.BufferBytes, config.DiskBytes/4),
+		Journal: c.Journal, Garbage: c.Garbage, PostgresState: c.Member.Postgres,
+		Bucket: c.Bucket, Keys: c.Keys, BucketState: l.bucketState,
+		Hot: l.hot, Metrics: c.Metrics.Log,
+		InlineRate: c.InlineRate, ShareInlineRate: c.Member.ShareInlineRate,
+		// The whole buffer must fit on the disk, on top of a backlog that may take half of it.
+		BufferBytes: min(c.BufferBytes, c.DiskBytes/4),
 	})
+	l.checkpointer = &checkpointer{
+		writer: checkpoint.Writer{
+			Checkpoints: c.Checkpoints, Garbage: c.Garbage, PostgresState: c.Member.Postgres,
+			Segments: segment.Writer{Bucket: c.Bucket, Keys: c.Keys}, BucketState: l.bucketState,
+			Catalog: c.Catalog, Binding: c.Binding, Journal: c.Journal,
+		},
+		partitions: l.all,
+		backlog:    l.backlog,
+		interval:   c.CheckpointInterval,
+		metrics:    c.Metrics.Log,
+		turn:       make(chan struct{}, 1),
+	}
+	l.loader = &loader{
+		checkpoints:    c.Checkpoints,
+		replayer:       journal.Replayer{Journal: c.Journal, Bucket: c.Bucket, Hot: l.hot},
+		backlog:        l.backlog,
+		producerMemory: l.producerMemory,
+		logger:         c.Logger,
+		tasks:          tasks.NewGroup(),
+	}
 	return l
 }
 
-// Run leads the partitions that the view gives to the session, until ctx ends
-// or the session must. It then drops all its state, without a checkpoint.
+// Run leads the partitions that the cluster gives to the session. It returns nil when ctx ends, and an error if the
+// session is fenced or the bucket is not the database's. Either way it drops all its state, without a checkpoint.
 func (l *Log) Run(ctx context.Context) error {
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return l.journal.Run(running) })
-	g.Go(func() error { return l.checkpointLoop(running) })
-	g.Go(func() error { return l.forgetLoop(running) })
+	g.Go(func() error { return l.checkpointer.run(running) })
+	g.Go(func() error { return l.producerMemory.run(running, l.all, l.logger) })
 	g.Go(func() error {
 		for {
 			_, changed := l.member.Watch()
-			l.follow()
+			l.applyView()
 			select {
 			case <-changed:
 			case <-running.Done():
@@ -130,7 +157,7 @@ func (l *Log) Run(ctx context.Context) error {
 		}
 	})
 	err := g.Wait()
-	l.loads.Stop()
+	l.loader.tasks.Stop()
 	for _, p := range l.all() {
 		p.stop()
 	}
@@ -142,22 +169,22 @@ func (l *Log) Run(ctx context.Context) error {
 	return err
 }
 
-// follow starts to load the partitions that the latest view has given to the
-// session, and forgets those that have moved on.
-func (l *Log) follow() {
+// applyView starts to load the partitions that the latest view of the cluster gives to the session, and forgets the
+// released ones that have moved on.
+func (l *Log) applyView() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	view := l.member.View()
-	if view == l.followed {
+	if view == l.appliedView {
 		return
 	}
-	l.followed = view
-	// A released partition stays until then, so that it is not loaded again.
+	l.appliedView = view
+	// A released partition stays in the map until the view shows its move. Otherwise it would be loaded again.
 	maps.DeleteFunc(l.partitions, func(_ int64, p *Partition) bool {
 		topic := view.TopicByID(p.topicID)
-		return p.released && (topic == nil || topic.Partitions[p.index].Epoch != p.seat.Epoch)
+		return p.released && (topic == nil || topic.Partitions[p.index].Epoch != p.leadership.Epoch)
 	})
-	l.config.Metrics.Topics.Retain(func(name string) bool { return view.Topic(name) != nil })
+	l.metrics.Topics.Retain(func(name string) bool { return view.Topic(name) != nil })
 	var gained []*Partition
 	for _, topic := range view.Topics() {
 		for _, placed := range topic.Partitions {
@@ -170,13 +197,13 @@ func (l *Log) follow() {
 				l.partitions[placed.ID] = p
 				gained = append(gained, p)
 				if placed.Epoch > 0 {
-					l.config.Metrics.Sessions.LeaderMoves.Inc()
+					l.metrics.Sessions.LeaderMoves.Inc()
 				}
 			}
 			p.topic.Store(topic)
 		}
 	}
-	l.startLoading(gained)
+	l.loader.start(gained)
 }
 
 func (l *Log) all() []*Partition {
@@ -191,8 +218,7 @@ func (l *Log) find(id int64) *Partition {
 	return l.partitions[id]
 }
 
-// Partition returns a partition that the session leads, waiting until the
-// deadline if it is still being loaded.
+// Partition returns a partition that the session leads. If it is still being loaded, it waits until the deadline.
 func (l *Log) Partition(ctx context.Context, topic *model.Topic, index int32, deadline time.Time) (*Partition, error) {
 	placed := topic.Partitions[index]
 	if placed.Leader != l.member.ID() || !l.member.Leased() {
@@ -200,10 +226,10 @@ func (l *Log) Partition(ctx context.Context, topic *model.Topic, index int32, de
 	}
 	p := l.find(placed.ID)
 	if p == nil || p.topic.Load() != topic {
-		l.follow()
+		l.applyView()
 		p = l.find(placed.ID)
 	}
-	if p == nil || p.seat != placed.Leadership {
+	if p == nil || p.leadership != placed.Leadership {
 		return nil, ErrNotLeader
 	}
 	if _, err := p.Bounds(); err == nil {
@@ -214,33 +240,52 @@ func (l *Log) Partition(ctx context.Context, topic *model.Topic, index int32, de
 	return p, p.awaitLoaded(ctx)
 }
 
-// AwaitLoaded returns once each partition that the view gives to the session
-// has been loaded, or has failed to load once.
+// AwaitLoaded returns once each of the session's partitions has been loaded, or has failed to load once.
 func (l *Log) AwaitLoaded(ctx context.Context) error {
-	l.follow()
+	l.applyView()
 	for _, p := range l.all() {
 		_ = p.awaitLoaded(ctx)
 	}
 	return ctx.Err()
 }
 
-// Confirm is the ownership check. Once it succeeds, a partition that still
-// answers was this session's at some time after the call began, so its bounds
-// cover every record acknowledged before then.
+// Confirm asks Postgres whether the session is still a leader, since it may have been fenced without knowing. After a
+// success, any partition that still answers was led here at some time since the call began. Its bounds therefore cover
+// every record that was acknowledged before the call.
 func (l *Log) Confirm(ctx context.Context) error {
 	if _, err := l.member.Refresh(ctx); err != nil {
 		return errors.Join(ErrNotLeader, err)
 	}
-	l.followIfChanged()
+	// Most views differ only in their leases, which is no reason to walk over all the partitions.
+	l.mu.RLock()
+	same := l.appliedView != nil && l.appliedView.SameTopics(l.member.View())
+	l.mu.RUnlock()
+	if !same {
+		l.applyView()
+	}
 	return nil
 }
 
-// followIfChanged spares the walk over all partitions when only leases differ.
-func (l *Log) followIfChanged() {
-	l.mu.RLock()
-	same := l.followed != nil && l.followed.SameTopics(l.member.View())
-	l.mu.RUnlock()
-	if !same {
-		l.follow()
+// Busy reports whether clients are writing heavily or reading from the bucket, so that background jobs should slow down.
+func (l *Log) Busy() bool { return l.backlog.fullness() >= checkpointAt/4 || l.cold.Replaying() }
+
+// State describes the session's partitions for the metrics. It reads only memory.
+func (l *Log) State() metrics.LogState {
+	state := metrics.LogState{UncheckpointedBytes: l.hot.Pinned().Bytes, Backlog: l.backlog.fullness()}
+	for _, p := range l.all() {
+		p.mu.Lock()
+		switch {
+		case p.phase == leading:
+			state.Serving++
+			if p.untiered > 0 {
+				state.UncheckpointedAge = max(state.UncheckpointedAge, time.Since(p.untieredSince))
+			}
+		case p.phase == loadFailed:
+			state.Stopped++
+		case p.phase == loading:
+			state.Loading++
+		}
+		p.mu.Unlock()
 	}
+	return state
 }

@@ -161,8 +161,8 @@ func (m *simulation) crash(t *rapid.T) {
 	for _, s := range sent {
 		bounds, err := m.node.partition(s.index).Bounds()
 		m.node.must(err)
-		if s.receipt.Wait(cancelled()) == nil && bounds.End <= s.receipt.BaseOffset {
-			t.Fatalf("offset %d was acknowledged, and the log ends at %d", s.receipt.BaseOffset, bounds.End)
+		if s.receipt.Wait(cancelled()) == nil && bounds.HighWatermark <= s.receipt.BaseOffset {
+			t.Fatalf("offset %d was acknowledged, and the log ends at %d", s.receipt.BaseOffset, bounds.HighWatermark)
 		}
 	}
 	for _, s := range sent {

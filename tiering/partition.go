@@ -16,122 +16,124 @@ import (
 	"github.com/varvelog/varve/tiering/producers"
 )
 
+// phase is where a partition is in its life. It only ever moves down this list.
 type phase int
 
 const (
-	loading phase = iota
+	loading    phase = iota
+	loadFailed       // The loader keeps trying.
 	leading
 	stopped
 )
 
-// Partition is one partition at one leader epoch. Once it has stopped, every
-// method returns ErrNotLeader.
+// Partition is one partition at one leader epoch. Unless it is loaded and has not stopped, it returns ErrNotLeader.
 type Partition struct {
-	log     *Log
-	topicID model.TopicID
-	index   int32
-	seat    model.Leadership
-	// topic is the latest that a view has said: settings and the log start.
+	log        *Log
+	topicID    model.TopicID
+	index      int32
+	leadership model.Leadership
+	// topic has the settings and the log start, as of the latest view of the cluster.
 	topic   atomic.Pointer[model.Topic]
 	stream  journal.Stream
 	traffic *metrics.Topic
-	// settled closes when the first attempt to load ends, or the partition stops.
-	settled chan struct{}
-	settle  func()
-	// The log's lock guards these. A leaving partition is not loaded again.
-	leaving, released bool
-	// readFailedAt limits how often a failing read is logged, in Unix seconds.
+	// loadTried is closed, by endLoadWait, when the first attempt to load ends or the partition stops.
+	loadTried   chan struct{}
+	endLoadWait func()
+	// Log.mu protects these two. A partition that is being released is never loaded again.
+	releasing, released bool
+	// readFailedAt is when a failed read was last logged, in Unix seconds.
 	readFailedAt atomic.Int64
-	epochs       epochHistory
+	// restores are the points at which a restore ended the log. They are set before the partition serves.
+	restores []model.RestorePoint
+	// startEpoch caches the leader epoch of the log start. It may be nil, or be of an earlier log start.
+	startEpoch atomic.Pointer[model.OffsetEpoch]
 
 	mu    sync.Mutex
 	phase phase
-	// contents is nil until the partition has been loaded.
+	// contents is nil until the partition has been loaded, and again once it has been unloaded.
 	*contents
-	// mustReach is where a load must end, at least.
-	mustReach int64
+	// knownEnd is an offset that the log is known to have reached. A load that ends below it has found a gap.
+	knownEnd int64
+	// lastFlush holds the partition's newest batch. Once it has committed, so have all the earlier ones.
 	lastFlush *journal.Flush
 	watchers  wake.Watchers
 }
 
-// hotExtent is an extent with its place in the partition's history.
-type hotExtent struct {
-	hot.Extent
-	// bytesBefore counts the partition's earlier bytes since it was loaded.
-	bytesBefore int64
-	journalID   int64
-}
-
-// contents is a partition's log. tieredEnd <= end <= next.
+// contents is what a leader keeps in memory of a partition's log.
 type contents struct {
-	tieredEnd int64
-	// end is the high watermark, and next the first offset not yet given out.
-	end, next int64
-	stableEnd int64
-	// extents adjoin and reach to end. They are never changed in place, so a
-	// reader may keep a slice of them. The last untiered of them are pinned.
-	extents  []hotExtent
+	tieredEnd        int64
+	lastStableOffset int64
+	highWatermark    int64
+	logEndOffset     int64
+	// extents are the hot segment: the consecutive batches on local disk that end at the high watermark. They are
+	// never changed in place, so a reader may keep a slice of them after it has let go of the lock.
+	extents []hot.Extent
+	// untiered counts the extents above the tiered end. They are pinned, so that the disk cannot evict them.
 	untiered int
-	bytes    int64
-	// untieredSince is when the oldest pinned extent committed, at the latest.
+	// untieredSince is when the oldest of those committed, or a little earlier.
 	untieredSince time.Time
-	// inherited says that some pinned extents were replayed from the journal.
-	inherited bool
+	// replayed says that some of those came from the journal when the partition was loaded.
+	replayed bool
+	// bytes counts all that has been added to extents since the partition began to load.
+	bytes     int64
 	producers *producers.Table
-	// aborts are those above tieredEnd, in the order of their markers.
-	aborts       []model.Abort
-	tieredAborts bool
-	// marked holds each producer's last transaction given a marker since loadedAt.
-	marked   map[int64]TransactionSerial
-	loadedAt time.Time
+	// aborts are the aborted transactions whose markers lie above the tiered end, in the order of the markers.
+	aborts []model.Abort
+	// hasTieredAborts is false if Postgres has no aborts for this partition, so that readers need not ask it.
+	hasTieredAborts bool
+	// lastMarked has, by producer id, the last transaction that was given a marker here since loadedAt.
+	lastMarked map[int64]TransactionSerial
+	loadedAt   time.Time
 }
 
-func (l *Log) newPartition(topic *model.Topic, index int32, seat model.Leadership) *Partition {
-	p := &Partition{log: l, topicID: topic.ID, index: index, seat: seat, settled: make(chan struct{})}
-	p.settle = sync.OnceFunc(func() { close(p.settled) })
+func (l *Log) newPartition(topic *model.Topic, index int32, leadership model.Leadership) *Partition {
+	p := &Partition{log: l, topicID: topic.ID, index: index, leadership: leadership, loadTried: make(chan struct{})}
+	p.endLoadWait = sync.OnceFunc(func() { close(p.loadTried) })
 	p.topic.Store(topic)
-	p.traffic = l.config.Metrics.Topics.Of(topic.Name)
-	p.stream = journal.Stream{Partition: seat.ID, Committed: p.committed}
+	p.traffic = l.metrics.Topics.Of(topic.Name)
+	p.stream = journal.Stream{Partition: leadership.ID, Committed: p.committed}
 	return p
 }
 
 // String names the partition as Kafka does.
 func (p *Partition) String() string { return fmt.Sprintf("%s-%d", p.topic.Load().Name, p.index) }
 
-// Epoch returns the leader epoch.
-func (p *Partition) Epoch() int32 { return p.seat.Epoch }
+// ID returns the partition's id in Postgres.
+func (p *Partition) ID() int64 { return p.leadership.ID }
 
-// CountFetched counts bytes that were read for a client.
+// Epoch returns the leader epoch.
+func (p *Partition) Epoch() int32 { return p.leadership.Epoch }
+
+// CountFetched adds to the topic's metric of bytes that were read for clients.
 func (p *Partition) CountFetched(bytes int) { p.traffic.Fetched(bytes) }
+
+func (p *Partition) logStart() int64 { return p.topic.Load().Partitions[p.index].LogStart }
 
 func (p *Partition) awaitLoaded(ctx context.Context) error {
 	select {
-	case <-p.settled:
+	case <-p.loadTried:
 	case <-ctx.Done():
 	}
 	_, err := p.Bounds()
 	return err
 }
 
-// Bounds are a log's offsets at one moment: Start <= Stable <= End.
+// Bounds are a log's offsets at one moment. None is above the next.
 type Bounds struct {
-	Start int64
-	// Stable is the last stable offset, and End the high watermark.
-	Stable, End int64
-	// These are the new names of Start, Stable and End.
 	LogStart, LastStableOffset, HighWatermark int64
+	// These are the old names of the same.
+	Start, Stable, End int64
 }
 
-// Limit returns where a reader must stop.
+// Limit returns the offset at which a reader must stop.
 func (b Bounds) Limit(committedOnly bool) int64 {
 	if committedOnly {
-		return b.Stable
+		return b.LastStableOffset
 	}
-	return b.End
+	return b.HighWatermark
 }
 
-// Bounds returns what this broker knows. Only after Log.Confirm may a client be
-// told that this is the end of the log.
+// Bounds returns the offsets in this broker's memory. Call Log.Confirm before telling a client where the log ends.
 func (p *Partition) Bounds() (Bounds, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -142,19 +144,18 @@ func (p *Partition) bounds() (Bounds, error) {
 	if p.phase != leading {
 		return Bounds{}, ErrNotLeader
 	}
-	start := p.topic.Load().Partitions[p.index].LogStart
-	stable := max(start, p.stableEnd)
-	return Bounds{start, stable, p.end, start, stable, p.end}, nil
+	start := p.logStart()
+	return Bounds{start, max(start, p.lastStableOffset), p.highWatermark, start, max(start, p.lastStableOffset), p.highWatermark}, nil
 }
 
-// Notify has w notified whenever the bounds move or the partition stops, until w stops.
+// Notify has w woken whenever the high watermark moves or the partition stops, until w itself stops.
 func (p *Partition) Notify(w *wake.Watcher) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.watchers.Add(w)
 }
 
-// committed moves the high watermark.
+// committed is called by the journal when a flush has committed. It makes the batches visible to readers.
 func (p *Partition) committed(run journal.Run) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -162,6 +163,7 @@ func (p *Partition) committed(run journal.Run) {
 	p.watchers.Notify()
 }
 
+// extend adds committed batches to the log, and moves the high watermark past them.
 func (c *contents) extend(run journal.Run, now time.Time) {
 	for _, batch := range run.Batches {
 		if abort, aborted := c.producers.Committed(batch, now.UnixMilli()); aborted {
@@ -172,17 +174,19 @@ func (c *contents) extend(run journal.Run, now time.Time) {
 		c.untieredSince = now
 	}
 	for _, e := range run.Extents {
-		c.extents = append(c.extents, hotExtent{Extent: e, bytesBefore: c.bytes, journalID: run.JournalID})
-		c.bytes, c.end = c.bytes+e.Size, e.End
+		e.BytesBefore, e.JournalID = c.bytes, run.JournalID
+		c.extents = append(c.extents, e)
+		c.bytes += e.Size
+		c.highWatermark = e.End
 	}
 	c.untiered += len(run.Extents)
-	c.stableEnd = c.producers.LastStableOffset(c.end)
+	c.lastStableOffset = c.producers.LastStableOffset(c.highWatermark)
 }
 
-func (c *contents) pinned() []hotExtent { return c.extents[len(c.extents)-c.untiered:] }
+// pinned returns the extents above the tiered end.
+func (c *contents) pinned() []hot.Extent { return c.extents[len(c.extents)-c.untiered:] }
 
-// forgetEvicted drops the extents up to the last of the leading ones that the
-// hot store has evicted.
+// forgetEvicted drops the oldest extents for as long as they have left the disk.
 func (c *contents) forgetEvicted() {
 	n := 0
 	for n < len(c.extents)-c.untiered && c.extents[n].Evicted() {
@@ -193,44 +197,45 @@ func (c *contents) forgetEvicted() {
 	}
 }
 
-func bareExtents(extents []hotExtent) []hot.Extent {
-	bare := make([]hot.Extent, len(extents))
-	for i, e := range extents {
-		bare[i] = e.Extent
-	}
-	return bare
-}
-
-// stop refuses appends and reads from now on, and returns the last flush, which
-// may be nil or in flight.
-func (p *Partition) stop() *journal.Flush {
+// stop refuses appends and reads from now on. Batches that already have offsets still commit.
+func (p *Partition) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.phase = stopped
-	p.settle()
+	p.endLoadWait()
 	p.watchers.Notify()
-	return p.lastFlush
 }
 
-// drain stops the partition, waits for its flushes, and lets go of its extents.
-// It returns what the next leader should know.
-func (p *Partition) drain(ctx context.Context) (model.Handover, error) {
-	if last := p.stop(); last != nil {
-		p.log.journal.Kick()
-		if err := last.Wait(ctx); err != nil {
-			return model.Handover{}, err
-		}
+// awaitCommits returns nil once every batch that has been appended so far has committed.
+func (p *Partition) awaitCommits(ctx context.Context) error {
+	p.mu.Lock()
+	last := p.lastFlush
+	p.mu.Unlock()
+	if last == nil {
+		return nil
+	}
+	p.log.Flush()
+	return last.Wait(ctx)
+}
+
+// unload stops the partition, waits for its commits and drops its contents. It returns what the next leader should
+// know, and may be called again.
+func (p *Partition) unload(ctx context.Context) (model.Handover, error) {
+	p.stop()
+	if err := p.awaitCommits(ctx); err != nil {
+		return model.Handover{}, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	handover := model.Handover{Partition: p.seat.ID, Epoch: p.seat.Epoch, LogEndOffset: p.mustReach}
+	handover := model.Handover{Partition: p.ID(), Epoch: p.Epoch()}
 	if p.contents != nil {
-		handover.LogEndOffset = p.end
-		if pinned := p.pinned(); len(pinned) > 0 {
-			handover.ReplayFrom = pinned[0].journalID
+		if p.untiered > 0 {
+			handover.ReplayFrom = p.pinned()[0].JournalID
 		}
-		p.log.unpin(p.pinned())
-		p.mustReach, p.contents = p.end, nil
+		p.log.backlog.unpin(p.pinned())
+		p.knownEnd = p.highWatermark
+		p.contents = nil
 	}
+	handover.LogEndOffset = p.knownEnd
 	return handover, nil
 }

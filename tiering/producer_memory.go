@@ -1,105 +1,96 @@
 package tiering
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
-	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/producers"
 )
 
-// All partitions share one budget for what they remember of their producers.
-// Near it, the longest silent producers are forgotten early. At it, producers
-// that are new to a partition must wait, since to forget one that may still retry
-// would store its batch twice.
 const (
-	// DefaultProducerBytes is the budget unless Settings.ProducerBytes gives another.
-	DefaultProducerBytes = 128 << 20
-	// Producers are forgotten early from this part of the budget on.
+	// Producers are forgotten early once this part of the budget is used.
 	forgetEarlyAt = 3.0 / 4
-	// New producers wait from this part of the budget on. The rest is kept for producers
-	// that the partition may have forgotten, which are less safe to refuse: they may
-	// start at any sequence, so a later batch could overtake the refused one.
-	newProducersWaitAt = 7.0 / 8
-	forgetPause        = time.Second
+	// New producers are refused once this part is used. The rest is kept for producers that the partition may have
+	// forgotten. Those may start at any sequence, so a later batch could overtake one that was refused.
+	refuseNewProducersAt = 7.0 / 8
+	forgetPause          = time.Second
 )
 
 var errTooManyProducers = fmt.Errorf("%w: its memory for producers is full of those that wrote in the last %v",
 	ErrBacklogged, producers.RetryWindow)
 
+// producerMemory is the memory budget that all partitions share for the state of their producers. Near the limit, the
+// producers that have been silent longest are forgotten early. At the limit, new producers are told to retry, because
+// to forget one that may still resend a batch would store that batch twice.
 type producerMemory struct {
-	// used is measured at each pass of forgetProducers, and estimated in between.
+	budget int64
+	// used is measured by each call of forget, and estimated in between.
 	used atomic.Int64
-	// refused counts the batches that found no room since the last warning.
+	// refused counts the batches that were refused since the last warning.
 	refused atomic.Int64
 }
 
-func (l *Log) producerBudget() int64 { return cmp.Or(l.config.ProducerBytes, DefaultProducerBytes) }
-
-// makeRoomForProducer refuses a batch whose producer the partition would have to
-// remember, if the budget is spent.
-func (p *Partition) makeRoomForProducer(batch record.Batch) error {
-	if batch.ProducerID() < 0 || p.producers.Knows(batch.ProducerID()) {
+// admit charges the budget for a producer that is new to the table, or returns an error if the budget is spent.
+func (m *producerMemory) admit(table *producers.Table, producerID int64) error {
+	if producerID < 0 || table.Knows(producerID) {
 		return nil
 	}
-	memory, limit := &p.log.producerMemory, float64(p.log.producerBudget())
-	if !p.producers.MayHaveForgotten(batch.ProducerID()) {
-		limit *= newProducersWaitAt
+	limit := float64(m.budget)
+	if !table.MayHaveForgotten(producerID) {
+		limit *= refuseNewProducersAt
 	}
-	if float64(memory.used.Load()) >= limit {
-		memory.refused.Add(1)
+	if float64(m.used.Load()) >= limit {
+		m.refused.Add(1)
 		return errTooManyProducers
 	}
-	memory.used.Add(producers.TypicalBytes)
+	m.used.Add(producers.TypicalBytes)
 	return nil
 }
 
-func (l *Log) forgetLoop(ctx context.Context) error {
+// run forgets producers once a second, and warns of refused batches at most once a minute.
+func (m *producerMemory) run(ctx context.Context, partitions func() []*Partition, logger *slog.Logger) error {
 	var warnedAt time.Time
 	for wake.Sleep(ctx, forgetPause) {
-		l.forgetProducers(time.Now())
-		if l.producerMemory.refused.Load() > 0 && time.Since(warnedAt) >= time.Minute {
-			l.config.Logger.Warn(
-				"new producers must retry until others fall silent: raise --producer-memory, or add brokers",
-				"limit", "producer-memory", "batches_refused", l.producerMemory.refused.Swap(0))
+		m.forget(partitions(), time.Now().UnixMilli())
+		if m.refused.Load() > 0 && time.Since(warnedAt) >= time.Minute {
+			logger.Warn("new producers must retry until others fall silent: raise --producer-memory, or add brokers",
+				"limit", "producer-memory", "batches_refused", m.refused.Swap(0))
 			warnedAt = time.Now()
 		}
 	}
 	return nil
 }
 
-// forgetProducers expires producers, those of idle partitions too. While the rest
-// take too much memory, it lowers the silence that it allows, for all partitions alike.
-func (l *Log) forgetProducers(now time.Time) {
-	at, partitions := now.UnixMilli(), l.all()
-	used, silence := forgetInEach(partitions, at, func(t *producers.Table) []int64 { return t.Expire(at) })
-	for float64(used) > forgetEarlyAt*float64(l.producerBudget()) && silence > producers.RetryWindow {
+// forget drops the producers that have expired. While the rest take too much memory, it shortens the time for which a
+// producer may be silent, in small steps and for all partitions alike.
+func (m *producerMemory) forget(partitions []*Partition, now int64) {
+	used, silence := forgetInEach(partitions, now, func(t *producers.Table) []int64 { return t.Expire(now) })
+	for float64(used) > forgetEarlyAt*float64(m.budget) && silence > producers.RetryWindow {
 		allowed := max(silence-silence/16, producers.RetryWindow)
-		used, silence = forgetInEach(partitions, at, func(t *producers.Table) []int64 {
-			return t.Forget(at, allowed, 0)
+		used, silence = forgetInEach(partitions, now, func(t *producers.Table) []int64 {
+			return t.Forget(now, allowed, 0)
 		})
 	}
-	l.producerMemory.used.Store(used)
+	m.used.Store(used)
 }
 
-// forgetInEach returns the memory and the longest silence of the producers that are left.
+// forgetInEach calls forget on each partition's table. It returns the memory and the longest silence of those left.
 func forgetInEach(
 	partitions []*Partition, now int64, forget func(*producers.Table) []int64,
 ) (used int64, silence time.Duration) {
-	// markBytes is about what a map takes for one producer's last marker.
-	const markBytes = 32
+	const lastMarkedEntryBytes = 32
 	for _, p := range partitions {
 		p.mu.Lock()
 		if p.phase == leading {
 			for _, id := range forget(p.producers) {
-				delete(p.marked, id)
+				delete(p.lastMarked, id)
 			}
-			used += p.producers.Bytes() + int64(len(p.marked))*markBytes
+			used += p.producers.Bytes() + int64(len(p.lastMarked))*lastMarkedEntryBytes
 			silence = max(silence, p.producers.LongestSilence(now))
 		}
 		p.mu.Unlock()
@@ -107,45 +98,42 @@ func forgetInEach(
 	return used, silence
 }
 
-// producerLoader decodes the stored producers of the partitions of one load, row by row.
-type producerLoader struct {
+// producerDecoder turns the producer state that a takeover reads into tables, row by row, and keeps them within the
+// budget. The stored state may exceed it, since it may come from several brokers, or from one that had no budget.
+type producerDecoder struct {
 	tables map[int64]*producers.Table
 	errs   map[int64]error
-	last   *producers.Table
-	// room is the memory that is left in the budget.
-	room int64
-	// share is how many producers a partition keeps once there is no room. The
-	// stored state may be that of several brokers, or of one that had no budget.
-	share int
+	// current is the table whose rows are arriving.
+	current *producers.Table
+	// bytesLeft is what remains of the budget. Once it is spent, a partition keeps only fairShare producers.
+	bytesLeft int64
+	fairShare int
 }
 
-func (l *Log) newProducerLoader(partitions int) *producerLoader {
-	return &producerLoader{
-		tables: map[int64]*producers.Table{}, errs: map[int64]error{},
-		room:  l.producerBudget() - l.producerMemory.used.Load(),
-		share: int(l.producerBudget() / producers.TypicalBytes / int64(partitions)),
+func (m *producerMemory) newDecoder(partitions int) *producerDecoder {
+	return &producerDecoder{
+		tables:    map[int64]*producers.Table{},
+		errs:      map[int64]error{},
+		bytesLeft: m.budget - m.used.Load(),
+		fairShare: int(m.budget / producers.TypicalBytes / int64(partitions)),
 	}
 }
 
-func (r *producerLoader) restore(row model.StoredProducers) {
+func (d *producerDecoder) decode(row model.StoredProducers) {
 	id := row.Partition
-	switch {
-	case !row.Archived:
-		r.fitLast()
-		r.tables[id], r.errs[id] = producers.Restore(row.Data, row.ForgottenBelow)
-		r.last = r.tables[id]
-	case r.errs[id] == nil:
-		r.errs[id] = r.tables[id].RestoreArchive(row.Data, row.ForgottenBelow)
-	}
-}
-
-// fitLast counts the last table, which has had all its rows, against the budget.
-func (r *producerLoader) fitLast() {
-	if r.last == nil {
+	if row.Archived {
+		if d.errs[id] == nil {
+			d.errs[id] = d.current.RestoreArchive(row.Data, row.ForgottenBelow)
+		}
 		return
 	}
-	if r.last.Bytes() > r.room {
-		r.last.Forget(time.Now().UnixMilli(), producers.RetryWindow, r.share)
+	// A snapshot begins the rows of the next partition, so the current table is complete.
+	if d.current != nil {
+		if d.current.Bytes() > d.bytesLeft {
+			d.current.Forget(time.Now().UnixMilli(), producers.RetryWindow, d.fairShare)
+		}
+		d.bytesLeft -= d.current.Bytes()
 	}
-	r.room -= r.last.Bytes()
+	d.current, d.errs[id] = producers.Restore(row.Data, row.ForgottenBelow)
+	d.tables[id] = d.current
 }

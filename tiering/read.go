@@ -20,17 +20,18 @@ import (
 // Position is where a reader is, and what it may see.
 type Position struct {
 	Offset int64
-	// CommittedOnly stops the reader at the last stable offset.
+	// CommittedOnly is Kafka's read_committed. It stops the reader at the last stable offset.
 	CommittedOnly bool
 }
 
-// snapshot is a partition at one moment, for reading without its lock.
+// snapshot is a copy of those fields of contents that a reader needs, so that it can go on without the lock.
 type snapshot struct {
 	Bounds
-	next, tieredEnd int64
-	extents         []hotExtent
+	logEndOffset    int64
+	tieredEnd       int64
+	extents         []hot.Extent
 	aborts          []model.Abort
-	tieredAborts    bool
+	hasTieredAborts bool
 }
 
 func (p *Partition) snapshot() (snapshot, error) {
@@ -40,9 +41,9 @@ func (p *Partition) snapshot() (snapshot, error) {
 	if err != nil {
 		return snapshot{}, err
 	}
-	s := snapshot{bounds, p.next, p.tieredEnd, p.extents, p.aborts, p.tieredAborts}
+	s := snapshot{bounds, p.logEndOffset, p.tieredEnd, p.extents, p.aborts, p.hasTieredAborts}
 	if p.topic.Load().Config.Compact {
-		// A hot copy could bring back what compaction has removed from the bucket.
+		// A copy on local disk could bring back records that key compaction has removed from the bucket.
 		s.extents = p.pinned()
 	}
 	return s, nil
@@ -50,15 +51,14 @@ func (p *Partition) snapshot() (snapshot, error) {
 
 func (p *Partition) snapshotAt(offset int64) (snapshot, error) {
 	s, err := p.snapshot()
-	if err == nil && (offset < s.Start || offset > s.next) {
+	if err == nil && (offset < s.LogStart || offset > s.logEndOffset) {
 		err = ErrOutOfRange
 	}
 	return s, err
 }
 
-// hotBetween returns the extents with offsets from base to end, or nil if base
-// is not on local disk.
-func (s snapshot) hotBetween(base, end int64) []hotExtent {
+// hotBetween returns the extents that hold the offsets from base to end, or nil if base is not on local disk.
+func (s snapshot) hotBetween(base, end int64) []hot.Extent {
 	from := sort.Search(len(s.extents), func(i int) bool { return s.extents[i].End > base })
 	to := sort.Search(len(s.extents), func(i int) bool { return s.extents[i].Base >= end })
 	if from >= to || s.extents[from].Base > base || s.extents[from].Evicted() && base < s.tieredEnd {
@@ -67,11 +67,11 @@ func (s snapshot) hotBetween(base, end int64) []hotExtent {
 	return s.extents[from:to]
 }
 
-// InBucket is what Available returns for a reader that is behind the local disk.
+// InBucket is what Available returns for a reader whose offset has left the local disk.
 const InBucket = math.MaxInt32
 
-// Available returns about how many bytes a reader has before it. ErrOutOfRange
-// may be told to a client only if it holds after Log.Confirm.
+// Available returns about how many bytes there are for a reader to read. A client may be told of ErrOutOfRange only if
+// Available still returns it after Log.Confirm.
 func (p *Partition) Available(at Position) (int64, Bounds, error) {
 	s, err := p.snapshotAt(at.Offset)
 	limit := s.Limit(at.CommittedOnly)
@@ -83,17 +83,17 @@ func (p *Partition) Available(at Position) (int64, Bounds, error) {
 		return InBucket, s.Bounds, nil
 	}
 	last := extents[len(extents)-1]
-	return min(last.bytesBefore+last.Size-extents[0].bytesBefore, InBucket-1), s.Bounds, nil
+	return min(last.BytesBefore+last.Size-extents[0].BytesBefore, InBucket-1), s.Bounds, nil
 }
 
-// Batches is the result of a read: whole, verified batches in order.
+// Batches is the result of a read. Its owner must call Release.
 type Batches struct {
 	Bounds
+	// Chunks hold whole, verified batches in order.
 	Chunks [][]byte
-	// Aborts overlap the chunks, in the order of their first offsets. They are
-	// filled in for a reader of committed records only.
+	// Aborts are the aborted transactions that overlap the chunks, by first offset. Only CommittedOnly fills them in.
 	Aborts []model.Abort
-	// The chunks lie in buffer if they are hot, and otherwise in blocks.
+	// The chunks lie in buffer if they came from local disk, and otherwise in blocks.
 	buffer []byte
 	blocks cold.Result
 }
@@ -107,62 +107,67 @@ func (b *Batches) Size() int {
 	return size
 }
 
-// Held returns the bytes that were read to find the chunks, and are kept with them.
+// Held returns the memory that is in use until Release. It exceeds Size if more was read than was returned.
 func (b *Batches) Held() int { return max(len(b.buffer), b.Size()) }
 
-// Release ends the use of the chunks.
+// Release gives back the memory of the chunks, which must not be used afterwards.
 func (b *Batches) Release() {
 	bufpool.Put(b.buffer)
 	b.blocks.Release()
 	b.Chunks, b.Aborts, b.buffer = nil, nil, nil
 }
 
-// Read returns the batches from the one that holds the offset on: up to
-// maxBytes, but at least one if there is one. A failure never skips anything.
+// Read returns batches, beginning with the one that holds the offset. They take up to maxBytes, except that the first is
+// returned whatever its size. If they cannot be read, the result is an error and never the batches after them.
 func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batches, error) {
 	s, err := p.snapshotAt(at.Offset)
 	result := Batches{Bounds: s.Bounds}
 	if err != nil {
 		return result, err
 	}
-	limit, next := s.Limit(at.CommittedOnly), at.Offset
+	limit := s.Limit(at.CommittedOnly)
+	wantsTieredAborts := at.CommittedOnly && s.hasTieredAborts
+	next := at.Offset
+	// This goes round again only if key compaction has left no batch in the part of the log that was read.
 	for len(result.Chunks) == 0 && next < limit {
 		offset := next
-		next, err = p.readHot(s.hotBetween(offset, limit), offset, limit, maxBytes, &result)
-		if errors.Is(err, hot.ErrEvicted) && offset >= s.tieredEnd {
-			// A checkpoint and an eviction have overtaken the snapshot.
+		isTiered := offset < s.tieredEnd
+		next, err = result.readHot(s.hotBetween(offset, limit), offset, limit, maxBytes)
+		switch {
+		case isTiered && err != nil:
+			read := p.log.cold.Read
+			if wantsTieredAborts {
+				read = p.log.cold.ReadWithAborts
+			}
+			span := cold.Span{Partition: p.ID(), Base: offset, End: min(limit, s.tieredEnd)}
+			result.blocks, err = read(ctx, span, maxBytes)
+			result.Chunks, result.Aborts, next = result.blocks.Chunks, result.blocks.Aborts, result.blocks.Next
+		case isTiered && wantsTieredAborts:
+			result.Aborts, err = p.log.cold.Aborts(ctx, cold.Span{Partition: p.ID(), Base: offset, End: next})
+		case errors.Is(err, hot.ErrEvicted):
+			// Since the snapshot, the batches have been checkpointed and evicted.
 			return p.Read(ctx, at, maxBytes)
 		}
-		if err != nil && offset < s.tieredEnd {
-			span := cold.Span{Partition: p.seat.ID, Base: offset, End: min(limit, s.tieredEnd)}
-			result.blocks, err = p.log.cold.Read(ctx, span, maxBytes)
-			result.Chunks, next = result.blocks.Chunks, result.blocks.Next
-		}
 		if err != nil {
+			result.Release()
 			return result, p.readFailed(ctx, err)
 		}
 	}
 	if at.CommittedOnly && len(result.Chunks) > 0 {
-		if result.Aborts, err = p.abortsBetween(ctx, s, at.Offset, next, result.blocks.Segments); err != nil {
-			result.Release()
-			if errors.Is(err, model.ErrRewritten) {
-				p.log.cold.Forget(p.seat.ID)
-				return p.Read(ctx, at, maxBytes)
-			}
-			return result, p.readFailed(ctx, err)
-		}
+		result.Aborts = s.addHotAborts(result.Aborts, at.Offset, next)
 	}
 	return result, nil
 }
 
-func (p *Partition) readHot(extents []hotExtent, offset, limit int64, maxBytes int, into *Batches) (int64, error) {
+// readHot fills in the chunks from local disk, and returns the offset after them.
+func (b *Batches) readHot(extents []hot.Extent, offset, limit int64, maxBytes int) (int64, error) {
 	if len(extents) == 0 {
 		return 0, hot.ErrEvicted
 	}
-	// Part of the first extent may lie below the offset.
 	n, size := 1, extents[0].Size
 	wanted := int64(maxBytes)
 	if extents[0].Base < offset {
+		// Almost all of the first extent may lie below the offset, so it does not count.
 		wanted += size
 	}
 	for ; n < len(extents) && size < wanted; n++ {
@@ -172,59 +177,54 @@ func (p *Partition) readHot(extents []hotExtent, offset, limit int64, maxBytes i
 		size += extents[n].Size
 	}
 	data := bufpool.Get(int(size))
-	if err := hot.Read(bareExtents(extents[:n]), data); err != nil {
+	if err := hot.Read(extents[:n], data); err != nil {
 		bufpool.Put(data)
 		return 0, err
 	}
 	batches, next, _ := segment.Slice(data, offset, limit, maxBytes, true)
-	into.Chunks, into.buffer = [][]byte{batches}, data
+	b.Chunks, b.buffer = [][]byte{batches}, data
 	return next, nil
 }
 
-// readFailed deals with the cause of a failed read, and names the partition.
-func (p *Partition) readFailed(ctx context.Context, err error) error {
-	const logEverySeconds = 30
-	now, last := time.Now().Unix(), p.readFailedAt.Load()
-	switch {
-	case errors.Is(err, hot.ErrDamaged):
-		p.log.config.Metrics.Log.ReadFailures.Inc()
-		p.log.reload(p, err)
-	case ctx.Err() != nil:
-	case errors.Is(err, model.ErrRemoved):
-		// The next read then knows the log start. If this fails, so does that read.
-		_ = p.log.Confirm(ctx)
-	case errors.Is(err, cold.ErrNoSegment) && p.logStartMoved(ctx):
-	default:
-		p.log.config.Metrics.Log.ReadFailures.Inc()
-		if now-last >= logEverySeconds && p.readFailedAt.CompareAndSwap(last, now) {
-			p.log.config.Logger.Error("cannot read a partition", "partition", p.String(), "error", err)
-		}
-	}
-	return fmt.Errorf("read %s: %w", p, err)
-}
-
-// logStartMoved reports whether retention has just removed segments.
-func (p *Partition) logStartMoved(ctx context.Context) bool {
-	before := p.topic.Load().Partitions[p.index].LogStart
-	return p.log.Confirm(ctx) == nil && p.topic.Load().Partitions[p.index].LogStart > before
-}
-
-// abortsBetween returns the aborts that overlap the offsets from base to end.
-func (p *Partition) abortsBetween(ctx context.Context, s snapshot, base, end int64, read []model.Segment) ([]model.Abort, error) {
-	var aborts []model.Abort
-	if base < s.tieredEnd && s.tieredAborts {
-		tiered, err := p.log.config.Segments.AbortsForReader(ctx, p.seat.ID, base, end, read)
-		if err != nil {
-			return nil, err
-		}
-		// A checkpoint since the snapshot has added some that it holds too.
-		aborts = slices.DeleteFunc(tiered, func(a model.Abort) bool { return a.MarkerOffset >= s.tieredEnd })
-	}
-	for _, a := range s.aborts[sort.Search(len(s.aborts), func(i int) bool { return s.aborts[i].MarkerOffset >= base }):] {
+// addHotAborts takes the checkpointed aborts that overlap the offsets from base to end, and adds those in memory.
+func (s snapshot) addHotAborts(tiered []model.Abort, base, end int64) []model.Abort {
+	// If there has been a checkpoint since the snapshot, Postgres has returned some that the snapshot holds too.
+	aborts := slices.DeleteFunc(tiered, func(a model.Abort) bool { return a.MarkerOffset >= s.tieredEnd })
+	first := sort.Search(len(s.aborts), func(i int) bool { return s.aborts[i].MarkerOffset >= base })
+	for _, a := range s.aborts[first:] {
 		if a.FirstOffset < end {
 			aborts = append(aborts, a)
 		}
 	}
 	slices.SortFunc(aborts, func(a, b model.Abort) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	return aborts, nil
+	return aborts
+}
+
+// readFailed deals with the cause of a failed read, and returns the error with the partition's name. Only a failure of
+// the disk, the bucket or Postgres is counted and logged.
+func (p *Partition) readFailed(ctx context.Context, err error) error {
+	const logEverySeconds = 30
+	switch {
+	case errors.Is(err, hot.ErrDamaged):
+		p.log.metrics.Log.ReadFailures.Inc()
+		p.reload(err)
+	case ctx.Err() != nil:
+	case errors.Is(err, model.ErrRemoved):
+		// This fetches the new log start, so that the client's next try is told that it is out of range.
+		_ = p.log.Confirm(ctx)
+	case errors.Is(err, cold.ErrNoSegment) && p.logStartMoved(ctx):
+	default:
+		p.log.metrics.Log.ReadFailures.Inc()
+		now, last := time.Now().Unix(), p.readFailedAt.Load()
+		if now-last >= logEverySeconds && p.readFailedAt.CompareAndSwap(last, now) {
+			p.log.logger.Error("cannot read a partition", "partition", p.String(), "error", err)
+		}
+	}
+	return fmt.Errorf("read %s: %w", p, err)
+}
+
+// logStartMoved asks Postgres whether retention has just removed segments.
+func (p *Partition) logStartMoved(ctx context.Context) bool {
+	before := p.logStart()
+	return p.log.Confirm(ctx) == nil && p.logStart() > before
 }

@@ -9,90 +9,89 @@ import (
 )
 
 const (
-	// A slow bucket skips the checkpoint, not the release.
+	// After this long, a release goes ahead without its checkpoint.
 	releaseCheckpointTimeout = 10 * time.Second
 	handoverTimeout          = 2 * time.Second
 )
 
-// Release implements cluster.Releaser. It checkpoints while the partitions still
-// serve, so that the next leader has little to replay.
-func (l *Log) Release(ctx context.Context, seats []model.Leadership) error {
-	partitions := l.markLeaving(seats)
-	live := slices.DeleteFunc(slices.Clone(partitions), func(p *Partition) bool { return l.member.View().TopicByID(p.topicID) == nil })
-	if len(live) > 0 && !l.bucketState.Failing() {
+// Release stops leading the partitions, and returns nil once they may be given to another broker. It first checkpoints
+// them while they still serve, so that the next leader has little to replay. It implements cluster.Releaser.
+func (l *Log) Release(ctx context.Context, leaderships []model.Leadership) error {
+	partitions := l.beginRelease(leaderships)
+	isDeleted := func(p *Partition) bool { return l.member.View().TopicByID(p.topicID) == nil }
+	if live := slices.DeleteFunc(slices.Clone(partitions), isDeleted); len(live) > 0 && !l.bucketState.Failing() {
 		checkpointCtx, cancel := context.WithTimeout(ctx, releaseCheckpointTimeout)
-		// The journal covers whatever this leaves out.
-		_ = l.checkpoint(checkpointCtx, func() []*Partition { return live })
+		// If this fails, the records are still in the journal.
+		_ = l.checkpointer.checkpoint(checkpointCtx, func() []*Partition { return live })
 		cancel()
 	}
-	return l.letGo(ctx, partitions)
+	return l.finishRelease(ctx, partitions)
 }
 
-// Shutdown stops every partition and checkpoints it, for a broker that has
-// nobody to hand over to. No appends may be arriving.
+// Shutdown checkpoints and releases every partition, for a broker that has nobody to hand them to. Unlike Release, it
+// fails if the checkpoint does. The caller must have stopped appending.
 func (l *Log) Shutdown(ctx context.Context) error {
 	for _, p := range l.all() {
-		p.mu.Lock()
-		last := p.lastFlush
-		p.mu.Unlock()
-		if last != nil {
-			l.Flush()
-			if err := last.Wait(ctx); err != nil {
-				return err
-			}
+		if err := p.awaitCommits(ctx); err != nil {
+			return err
 		}
 	}
 	if err := l.Checkpoint(ctx); err != nil {
 		return err
 	}
-	var seats []model.Leadership
+	var leaderships []model.Leadership
 	for _, p := range l.all() {
-		seats = append(seats, p.seat)
+		leaderships = append(leaderships, p.leadership)
 	}
-	return l.letGo(ctx, l.markLeaving(seats))
+	return l.finishRelease(ctx, l.beginRelease(leaderships))
 }
 
-func (l *Log) markLeaving(seats []model.Leadership) []*Partition {
-	l.follow()
+// beginRelease finds the partitions, and marks them so that no reload replaces them.
+func (l *Log) beginRelease(leaderships []model.Leadership) []*Partition {
+	l.applyView()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var partitions []*Partition
-	for _, seat := range seats {
-		if p := l.partitions[seat.ID]; p != nil && p.seat == seat {
-			p.leaving = true
+	for _, leadership := range leaderships {
+		if p := l.partitions[leadership.ID]; p != nil && p.leadership == leadership {
+			p.releasing = true
 			partitions = append(partitions, p)
 		}
 	}
 	return partitions
 }
 
-func (l *Log) letGo(ctx context.Context, partitions []*Partition) error {
+// finishRelease stops the partitions, waits for their commits, and records for the next leader where each log ends.
+func (l *Log) finishRelease(ctx context.Context, partitions []*Partition) error {
 	if len(partitions) == 0 {
 		return nil
 	}
 	for _, p := range partitions {
 		p.stop()
 	}
-	handovers := make([]model.Handover, len(partitions))
-	for i, p := range partitions {
-		var err error
-		if handovers[i], err = p.drain(ctx); err != nil {
+	var handovers []model.Handover
+	for _, p := range partitions {
+		handover, err := p.unload(ctx)
+		if err != nil {
 			return err
 		}
+		// A partition that never loaded does not know its end. To call it empty would make the next leader skip its
+		// journal.
+		if handover.LogEndOffset > 0 {
+			handovers = append(handovers, handover)
+		}
 	}
-	// A partition that never loaded does not know its end. Calling it empty would
-	// have the next leader skip its journal.
-	handovers = slices.DeleteFunc(handovers, func(h model.Handover) bool { return h.LogEndOffset == 0 })
 	l.mu.Lock()
 	for _, p := range partitions {
 		p.released = true
 	}
-	l.followed = nil
+	l.appliedView = nil
 	l.mu.Unlock()
 
+	// A takeover is correct without the handovers, so a failure to record them does not fail the release.
 	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
 	defer cancel()
-	if err := l.config.Leaders.RecordHandovers(ctx, handovers); err != nil {
+	if err := l.leaders.RecordHandovers(ctx, handovers); err != nil {
 		l.member.Postgres.Failed(err)
 	}
 	return nil

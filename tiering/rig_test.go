@@ -117,6 +117,7 @@ func (r *rig) start(tweaks ...tweak) *node {
 	r.t.Helper()
 	settings := tiering.Settings{
 		CheckpointInterval: time.Hour, InlineRate: 16 << 20, DiskBytes: 1 << 30, CacheBytes: 32 << 20, BufferBytes: 32 << 20,
+		ProducerBytes: 128 << 20,
 	}
 	for _, tweak := range tweaks {
 		tweak(&settings)
@@ -277,7 +278,7 @@ func (n *node) expect(index int32, want ...string) {
 				return true
 			}))
 		}
-		more = int64(len(got)) < batches.End
+		more = int64(len(got)) < batches.HighWatermark
 		batches.Release()
 	}
 	if !slices.Equal(got, want) {

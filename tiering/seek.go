@@ -8,8 +8,7 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// FirstSince returns the first record, in the order of offsets, whose timestamp
-// is at least timestamp. Timestamps need not rise.
+// FirstSince returns the record with the lowest offset whose timestamp is at least timestamp, if there is one.
 func (p *Partition) FirstSince(ctx context.Context, timestamp int64, committedOnly bool) (segment.Stamp, bool, error) {
 	s, err := p.snapshot()
 	if err != nil {
@@ -17,6 +16,7 @@ func (p *Partition) FirstSince(ctx context.Context, timestamp int64, committedOn
 	}
 	stamp, found, err := p.firstSince(ctx, s, timestamp)
 	if errors.Is(err, hot.ErrEvicted) {
+		// Since the snapshot, the batches have been checkpointed and evicted.
 		return p.FirstSince(ctx, timestamp, committedOnly)
 	}
 	if err != nil {
@@ -26,8 +26,8 @@ func (p *Partition) FirstSince(ctx context.Context, timestamp int64, committedOn
 }
 
 func (p *Partition) firstSince(ctx context.Context, s snapshot, timestamp int64) (segment.Stamp, bool, error) {
-	if s.Start < s.tieredEnd {
-		if stamp, found, err := p.log.cold.FirstSince(ctx, p.seat.ID, s.Start, timestamp); found || err != nil {
+	if s.LogStart < s.tieredEnd {
+		if stamp, found, err := p.log.cold.FirstSince(ctx, p.ID(), s.LogStart, timestamp); found || err != nil {
 			return stamp, found, err
 		}
 	}
@@ -39,7 +39,7 @@ func (p *Partition) firstSince(ctx context.Context, s snapshot, timestamp int64)
 		if err != nil {
 			return segment.Stamp{}, false, err
 		}
-		if stamp, found, err := segment.FirstSince(data, s.Start, timestamp); found || err != nil {
+		if stamp, found, err := segment.FirstSince(data, s.LogStart, timestamp); found || err != nil {
 			return stamp, found, err
 		}
 	}
@@ -67,19 +67,20 @@ func (p *Partition) Newest(ctx context.Context, committedOnly bool) (segment.Sta
 
 func (p *Partition) maxTimestamp(ctx context.Context, s snapshot) (largest int64, err error) {
 	largest = -1
-	if s.Start < s.tieredEnd {
-		if largest, err = p.log.cold.MaxTimestamp(ctx, p.seat.ID, s.Start); err != nil {
+	if s.LogStart < s.tieredEnd {
+		if largest, err = p.log.cold.MaxTimestamp(ctx, p.ID(), s.LogStart); err != nil {
 			return 0, err
 		}
 	}
 	for _, e := range s.untiered() {
 		inExtent := e.MaxTimestamp
-		if e.Base < s.Start {
+		if e.Base < s.LogStart {
+			// The records below the log start do not count.
 			data, err := readExtent(e)
 			if err != nil {
 				return 0, err
 			}
-			if inExtent, err = segment.MaxTimestamp(data, s.Start); err != nil {
+			if inExtent, err = segment.MaxTimestamp(data, s.LogStart); err != nil {
 				return 0, err
 			}
 		}
@@ -89,9 +90,11 @@ func (p *Partition) maxTimestamp(ctx context.Context, s snapshot) (largest int64
 }
 
 // untiered returns the extents above both the tiered end and the log start.
-func (s snapshot) untiered() []hotExtent { return s.hotBetween(max(s.Start, s.tieredEnd), s.End) }
+func (s snapshot) untiered() []hot.Extent {
+	return s.hotBetween(max(s.LogStart, s.tieredEnd), s.HighWatermark)
+}
 
-func readExtent(e hotExtent) ([]byte, error) {
+func readExtent(e hot.Extent) ([]byte, error) {
 	data := make([]byte, e.Size)
-	return data, hot.Read([]hot.Extent{e.Extent}, data)
+	return data, hot.Read([]hot.Extent{e}, data)
 }

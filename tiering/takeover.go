@@ -5,31 +5,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
+	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/journal"
-	"github.com/varvelog/varve/tiering/producers"
 )
 
-// errGap means that acknowledged offsets are in neither a segment nor the
-// journal. Serving on would give them out again.
+// errGap means that acknowledged offsets are in neither a segment nor the journal. To serve the partition would give
+// them out again.
 var errGap = errors.New("the log has a gap")
 
 const (
-	firstLoadRetry = 100 * time.Millisecond
-	maxLoadRetry   = 2 * time.Second
-	takeoverRead   = time.Minute
+	firstLoadRetry  = 100 * time.Millisecond
+	maxLoadRetry    = 2 * time.Second
+	takeoverTimeout = time.Minute
 )
 
-// startLoading loads partitions together, and keeps trying those that fail.
-func (l *Log) startLoading(partitions []*Partition) {
+// loader takes partitions over in the background. It rebuilds each from its last checkpoint and the journal above that.
+type loader struct {
+	checkpoints    metadata.CheckpointStore
+	replayer       journal.Replayer
+	backlog        *backlog
+	producerMemory *producerMemory
+	logger         *slog.Logger
+	tasks          *tasks.Group
+}
+
+// start loads the partitions together, so that a journal row which they share is read once. It keeps trying those that
+// fail, until they are loaded or stopped.
+func (l *loader) start(partitions []*Partition) {
 	if len(partitions) == 0 {
 		return
 	}
-	l.loads.Go(func(ctx context.Context) {
+	l.tasks.Go(func(ctx context.Context) {
 		logged := map[*Partition]string{}
 		for pause := firstLoadRetry; ; pause = min(2*pause, maxLoadRetry) {
 			failed := l.load(ctx, partitions)
@@ -37,7 +50,7 @@ func (l *Log) startLoading(partitions []*Partition) {
 			if len(partitions) == 0 || ctx.Err() != nil {
 				return
 			}
-			l.logLoadFailures(failed, logged)
+			l.logFailures(failed, logged)
 			if !wake.Sleep(ctx, pause) {
 				return
 			}
@@ -45,135 +58,152 @@ func (l *Log) startLoading(partitions []*Partition) {
 	})
 }
 
-// logLoadFailures names each partition with a gap, and one of the others, whose
-// cause is usually an outage that they share.
-func (l *Log) logLoadFailures(failed map[*Partition]error, logged map[*Partition]string) {
-	first := len(logged) == 0
+// logFailures logs each gap once. Of the other failures it logs only the first, since they usually share one outage.
+func (l *loader) logFailures(failed map[*Partition]error, logged map[*Partition]string) {
 	for p, err := range failed {
-		if gap := errors.Is(err, errGap); first || gap && logged[p] != err.Error() {
-			l.config.Logger.Error("a partition is stopped until its log can be rebuilt",
+		if len(logged) == 0 || errors.Is(err, errGap) && logged[p] != err.Error() {
+			l.logger.Error("a partition is stopped until its log can be rebuilt",
 				"partition", p.String(), "partitions_stopped", len(failed), "error", err)
-			logged[p], first = err.Error(), false
+			logged[p] = err.Error()
 		}
 	}
 }
 
-// rebuild is one partition's log during a load.
+// rebuild is one partition's log while it is being loaded. After the first error, the remaining steps pass over it.
 type rebuild struct {
 	*contents
-	mustReach int64
-	err       error
+	// releasedEnd is where the last leader that released the partition said its log ended.
+	releasedEnd int64
+	err         error
 }
 
-// load rebuilds partitions from their checkpoints and the journal, and returns
-// why it could not for those that should be tried again.
-func (l *Log) load(ctx context.Context, partitions []*Partition) map[*Partition]error {
+// load makes one attempt to load the partitions, and returns the errors of those that should be tried again.
+func (l *loader) load(ctx context.Context, partitions []*Partition) map[*Partition]error {
 	ids := make([]int64, len(partitions))
 	for i, p := range partitions {
-		ids[i] = p.seat.ID
+		ids[i] = p.ID()
 	}
-	readCtx, cancel := context.WithTimeout(ctx, takeoverRead)
-	loader := l.newProducerLoader(len(partitions))
-	takeover, readErr := l.config.Checkpoints.ReadTakeover(readCtx, ids, loader.restore)
+	readCtx, cancel := context.WithTimeout(ctx, takeoverTimeout)
+	stored := l.producerMemory.newDecoder(len(partitions))
+	takeover, readErr := l.checkpoints.ReadTakeover(readCtx, ids, stored.decode)
 	cancel()
 
 	rebuilds := make(map[int64]*rebuild, len(partitions))
 	for _, p := range partitions {
-		id := p.seat.ID
-		rebuilds[id] = newRebuild(p.seat, takeover.Checkpoints[id], loader.tables[id], cmp.Or(readErr, loader.errs[id]))
+		last := takeover.Checkpoints[p.ID()]
+		r := &rebuild{releasedEnd: last.ReleasedEnd, err: cmp.Or(readErr, stored.errs[p.ID()]), contents: &contents{
+			tieredEnd:       last.TieredEnd,
+			highWatermark:   last.TieredEnd,
+			hasTieredAborts: last.LongestAbort > 0,
+			producers:       stored.tables[p.ID()],
+		}}
+		if r.err == nil && last.Leadership != p.leadership {
+			r.err = ErrNotLeader
+		}
+		rebuilds[p.ID()] = r
 	}
-	journal.Replayer{
-		Store: l.member.Session().Database, Bucket: l.config.Bucket, Hot: l.hot,
-		Apply: func(partition int64, run journal.Run) {
-			if !rebuilds[partition].apply(run) {
-				l.hot.Unpin(run.Extents)
-			}
-		},
-		Fail: func(partition int64, err error) {
-			if r := rebuilds[partition]; r.err == nil {
-				r.err = err
-			}
-		},
-	}.Replay(ctx, takeover.Journal)
-	restores := l.beginEpochs(ctx, partitions, rebuilds)
+	l.replayer.Replay(ctx, takeover.Journal, func(partition int64, run journal.Run, err error) {
+		r := rebuilds[partition]
+		if r.err = cmp.Or(r.err, err); r.err == nil {
+			r.err = r.replay(run)
+		}
+		if r.err != nil {
+			l.backlog.unpin(run.Extents)
+		}
+	})
+	l.beginEpochs(ctx, partitions, rebuilds)
 
 	failed := map[*Partition]error{}
 	for _, p := range partitions {
-		p.epochs.restores = restores[p.seat.ID]
-		if err := p.install(rebuilds[p.seat.ID]); err != nil {
+		if err := p.install(rebuilds[p.ID()]); err != nil {
 			failed[p] = err
 		}
 	}
 	return failed
 }
 
-func newRebuild(seat model.Leadership, checkpoint model.Checkpoint, table *producers.Table, readErr error) *rebuild {
-	r := &rebuild{mustReach: checkpoint.ReleasedEnd, err: readErr, contents: &contents{
-		tieredEnd: checkpoint.TieredEnd, end: checkpoint.TieredEnd, tieredAborts: checkpoint.LongestAbort > 0,
-		producers: table,
-	}}
-	if r.err == nil && checkpoint.Leadership != seat {
-		r.err = ErrNotLeader
+// replay adds a run from the journal, which must begin exactly where the log ends.
+func (c *contents) replay(run journal.Run) error {
+	if base := run.Extents[0].Base; base != c.highWatermark {
+		return fmt.Errorf("%w: it reaches offset %d and the journal goes on at %d", errGap, c.highWatermark, base)
 	}
-	return r
-}
-
-// apply reports whether it has taken the run.
-func (r *rebuild) apply(run journal.Run) bool {
-	if base := run.Extents[0].Base; r.err == nil && base != r.end {
-		r.err = fmt.Errorf("%w: it reaches offset %d and the journal goes on at %d", errGap, r.end, base)
-	}
-	if r.err != nil {
-		return false
-	}
-	r.extend(run, time.Now())
-	r.inherited = true
-	return true
-}
-
-// install starts to serve a rebuilt log, unless it failed or is no longer wanted.
-func (p *Partition) install(r *rebuild) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	defer p.settle()
-	if mustReach := max(r.mustReach, p.mustReach); r.err == nil && r.end < mustReach {
-		r.err = fmt.Errorf("%w: it reaches offset %d and had reached %d", errGap, r.end, mustReach)
-	}
-	if p.phase == stopped {
-		p.log.unpin(r.pinned())
-		return nil
-	}
-	if r.err != nil {
-		p.log.unpin(r.pinned())
-		return r.err
-	}
-	r.next, r.stableEnd = r.end, r.producers.LastStableOffset(r.end)
-	p.contents, p.phase, r.loadedAt = r.contents, leading, time.Now()
+	c.extend(run, time.Now())
+	c.replayed = true
 	return nil
 }
 
-// reload replaces a partition whose local state cannot be trusted by one that
-// is loaded as on takeover, at the same epoch.
-func (l *Log) reload(p *Partition, cause error) {
+// beginEpochs records in Postgres that each new leader epoch begins where its rebuilt log ends, and reads the
+// partitions' restore points. If it cannot, their rebuilds fail.
+func (l *loader) beginEpochs(ctx context.Context, partitions []*Partition, rebuilds map[int64]*rebuild) {
+	var starts []model.OffsetEpoch
+	for _, p := range partitions {
+		// Epoch 0 always begins at offset 0, and cannot follow a restore.
+		if r := rebuilds[p.ID()]; r.err == nil && p.Epoch() > 0 {
+			starts = append(starts, model.OffsetEpoch{Partition: p.ID(), Offset: r.highWatermark, Epoch: p.Epoch()})
+		}
+	}
+	if len(starts) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, takeoverTimeout)
+	defer cancel()
+	restores, err := l.checkpoints.BeginEpochs(ctx, starts)
+	for _, start := range starts {
+		rebuilds[start.Partition].err = err
+	}
+	for _, p := range partitions {
+		p.restores = restores[p.ID()]
+	}
+}
+
+// install starts to serve a rebuilt log. It drops the log if the rebuild failed or the partition has been stopped.
+func (p *Partition) install(r *rebuild) error {
 	p.mu.Lock()
-	first := p.phase == leading
-	if first {
+	defer p.mu.Unlock()
+	defer p.endLoadWait()
+	if known := max(r.releasedEnd, p.knownEnd); r.err == nil && r.highWatermark < known {
+		r.err = fmt.Errorf("%w: it reaches offset %d and had reached %d", errGap, r.highWatermark, known)
+	}
+	if p.phase == stopped {
+		p.log.backlog.unpin(r.pinned())
+		return nil
+	}
+	if r.err != nil {
+		p.log.backlog.unpin(r.pinned())
+		p.phase = loadFailed
+		return r.err
+	}
+	r.logEndOffset = r.highWatermark
+	r.lastStableOffset = r.producers.LastStableOffset(r.highWatermark)
+	r.loadedAt = time.Now()
+	p.contents = r.contents
+	p.phase = leading
+	return nil
+}
+
+// reload stops a partition whose local state cannot be trusted. In the background it puts a new Partition in its place,
+// at the same leader epoch, which is loaded as in a takeover.
+func (p *Partition) reload(cause error) {
+	p.mu.Lock()
+	wasLeading := p.phase == leading
+	if wasLeading {
 		p.phase = stopped
 	}
 	p.mu.Unlock()
-	if !first {
+	if !wasLeading {
 		return
 	}
-	l.config.Logger.Warn("rebuilding a partition from its checkpoint and the journal", "partition", p.String(), "cause", cause)
-	l.loads.Go(func(ctx context.Context) {
-		handover, err := p.drain(ctx)
+	l := p.log
+	l.logger.Warn("rebuilding a partition from its checkpoint and the journal", "partition", p.String(), "cause", cause)
+	l.loader.tasks.Go(func(ctx context.Context) {
+		handover, err := p.unload(ctx)
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if err == nil && !p.leaving {
-			fresh := l.newPartition(p.topic.Load(), p.index, p.seat)
-			fresh.mustReach = handover.LogEndOffset
-			l.partitions[p.seat.ID] = fresh
-			l.startLoading([]*Partition{fresh})
+		if err == nil && !p.releasing {
+			fresh := l.newPartition(p.topic.Load(), p.index, p.leadership)
+			fresh.knownEnd = handover.LogEndOffset
+			l.partitions[p.ID()] = fresh
+			l.loader.start([]*Partition{fresh})
 		}
 	})
 }

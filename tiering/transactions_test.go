@@ -36,7 +36,7 @@ func (n *node) poll(serial tiering.TransactionSerial, commits bool) func(leader 
 func (n *node) expectStable(stable, end int64) {
 	n.t.Helper()
 	n.write(0, "plain")
-	if got, err := n.partition(0).Bounds(); err != nil || got.Stable != stable || got.End != end {
+	if got, err := n.partition(0).Bounds(); err != nil || got.LastStableOffset != stable || got.HighWatermark != end {
 		n.fatalf("the bounds are %+v, %v, want stable %d and end %d", got, err, stable, end)
 	}
 }

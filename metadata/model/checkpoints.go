@@ -4,9 +4,9 @@ package model
 // tiered log, and its state at the segment's end.
 type PartitionCheckpoint struct {
 	Segment
-	Epoch     int32
-	StableEnd int64
-	Producers ProducerState
+	Epoch            int32
+	LastStableOffset int64
+	Producers        ProducerState
 	// Aborts are those whose marker lies in the segment.
 	Aborts []Abort
 	// ReplayFrom is at most the id of the first journal row above the segment.

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// allocate takes the blocks of a large write in one step, which costs ext4 half
-// as much as finding them page by page. If it fails, the write decides.
+// allocate reserves the disk blocks of a large write in one step, which costs ext4 half as much as finding them page by
+// page. It ignores errors, since the write that follows will meet them too.
 func allocate(f *os.File, position, size int64) {
 	const worthACall = 1 << 20
 	if size < worthACall {

@@ -5,43 +5,39 @@ import (
 	"fmt"
 	"io"
 	"sort"
-	"sync/atomic"
 
 	"github.com/varvelog/varve/base/record"
 )
 
-// Failures of a read.
+// A read fails with one of these.
 var (
 	ErrEvicted = errors.New("the batches have left the local disk")
 	ErrDamaged = errors.New("a hot segment is damaged")
 )
 
-// Extent is a run of one partition's batches in a hot file.
+// Extent is some consecutive batches of one partition in a hot file. It holds the offsets from Base up to End.
 type Extent struct {
 	Base, End    int64
 	Size         int64
 	MaxTimestamp int64
+	// The partition fills these in. They count its bytes in earlier extents, and name the journal row of this one.
+	BytesBefore, JournalID int64
 
 	file     *file
 	position int64
 }
 
-// evictable lets readers, which take no lock, lose a race with eviction.
-type evictable struct{ reader atomic.Pointer[io.ReaderAt] }
-
-func (e *evictable) set(r io.ReaderAt) { e.reader.Store(&r) }
-func (e *evictable) evict()            { e.reader.Store(nil) }
-
-func (e *evictable) readAt(into []byte, position int64) error {
-	r := e.reader.Load()
-	if r == nil {
+// readAt reads from the file without a lock, so it may lose a race with eviction.
+func (f *file) readAt(into []byte, position int64) error {
+	reader := f.reader.Load()
+	if reader == nil {
 		return ErrEvicted
 	}
-	_, err := (*r).ReadAt(into, position)
+	_, err := (*reader).ReadAt(into, position)
 	switch {
 	case err == nil:
 		return nil
-	case e.reader.Load() == nil:
+	case f.reader.Load() == nil:
 		return ErrEvicted
 	default:
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
@@ -52,10 +48,10 @@ func (e *evictable) readAt(into []byte, position int64) error {
 func (e Extent) Indivisible() bool { return e.Size > maxExtentBytes }
 
 // Evicted reports whether the extent's bytes are gone.
-func (e Extent) Evicted() bool { return e.file.source.reader.Load() == nil }
+func (e Extent) Evicted() bool { return e.file.reader.Load() == nil }
 
-// Read fills into with consecutive extents of one partition, whose sizes add up
-// to its length, and checks their checksums and offsets.
+// Read fills into with consecutive extents of one partition, and checks their CRCs and offsets. The length of into must
+// be the sum of their sizes.
 func Read(extents []Extent, into []byte) error {
 	if err := readFrom(extents, 0, into); err != nil {
 		return err
@@ -66,18 +62,18 @@ func Read(extents []Extent, into []byte) error {
 	return nil
 }
 
-// readFrom fills into, starting skip bytes into the first extent. Extents that
-// adjoin in their file take one system call.
+// readFrom fills into, starting skip bytes into the first extent. Neighbors in one file take one system call.
 func readFrom(extents []Extent, skip int64, into []byte) error {
 	for len(into) > 0 {
 		first := extents[0]
 		start, end := first.position+skip, first.position
-		for len(extents) > 0 && extents[0].file == first.file && extents[0].position == end && end-start < int64(len(into)) {
+		wanted := start + int64(len(into))
+		for end < wanted && len(extents) > 0 && extents[0].file == first.file && extents[0].position == end {
 			end += extents[0].Size
 			extents = extents[1:]
 		}
-		n := min(end-start, int64(len(into)))
-		if err := first.file.source.readAt(into[:n], start); err != nil {
+		n := min(end, wanted) - start
+		if err := first.file.readAt(into[:n], start); err != nil {
 			return err
 		}
 		into, skip = into[n:], 0
@@ -85,7 +81,7 @@ func readFrom(extents []Extent, skip int64, into []byte) error {
 	return nil
 }
 
-// Joined is extents laid end to end, as the body of an upload. It checks nothing.
+// Joined reads extents as if they were laid end to end, for an upload. It does not check them.
 type Joined struct {
 	extents []Extent
 	// ends[i] is where extents[i] ends.

@@ -8,16 +8,16 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// Folder is the part of a data folder that one process owns.
+// Folder is the subfolder of the data folder that holds the hot files. One process at a time has it locked.
 type Folder struct {
 	path string
 	lock *flock.Flock
 }
 
-// OpenFolder locks dataDir's hot subfolder and empties it. Nothing is recovered
-// from local disk.
+// OpenFolder locks dataDir's hot subfolder, and deletes whatever an earlier process has left there.
 func OpenFolder(dataDir string) (*Folder, error) {
-	f := &Folder{path: filepath.Join(dataDir, "varve-hot"), lock: flock.New(filepath.Join(dataDir, "varve-hot.lock"))}
+	path := filepath.Join(dataDir, "varve-hot")
+	f := &Folder{path: path, lock: flock.New(path + ".lock")}
 	unusable := func(err error) error {
 		return fmt.Errorf("cannot use the data folder: give --data-dir a folder that this user may write (%w)", err)
 	}
@@ -29,7 +29,8 @@ func OpenFolder(dataDir string) (*Folder, error) {
 		return nil, unusable(err)
 	}
 	if !locked {
-		return nil, fmt.Errorf("the data folder %q is in use by another Varve: stop that one, or give this one its own --data-dir", dataDir)
+		return nil, fmt.Errorf("the data folder %q is in use by another Varve: "+
+			"stop that one, or give this one its own --data-dir", dataDir)
 	}
 	if err := os.RemoveAll(f.path); err != nil {
 		_ = f.lock.Unlock()
@@ -51,7 +52,7 @@ func (f *Folder) create() (*os.File, error) {
 	return os.CreateTemp(f.path, "*.hot")
 }
 
-// Scratch returns a file without a name, whose room is freed when it is closed.
+// Scratch returns a temporary file without a name, whose space is freed when it is closed.
 func (f *Folder) Scratch() (*os.File, error) {
 	file, err := f.create()
 	if err == nil {

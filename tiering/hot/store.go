@@ -1,9 +1,9 @@
-// Package hot keeps the newest batches on local disk, with no fsync.
+// Package hot keeps the newest batches on local disk. It is only a cache: nothing is fsynced, and nothing is recovered
+// from it, because the journal has every batch until a checkpoint has uploaded it.
 //
-// All partitions share a few append-only files, so a flush is one write and the
-// number of partitions costs no file handles. A partition's hot segment is its
-// list of extents in those files. An extent is pinned from its write until a
-// checkpoint has uploaded it; after that it stays as a cache.
+// All partitions share a few append-only files, so a flush takes one write and a partition needs no file handle. A
+// partition's hot segment is its list of extents in those files. An extent is pinned from Store.Write until
+// Store.Unpin. A file without pinned extents is evicted when the store needs the space, oldest first.
 package hot
 
 import (
@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/record"
@@ -20,9 +21,9 @@ import (
 
 const (
 	maxFileBytes = 64 << 20
-	// A fetch reads whole extents, so this bounds what it reads in vain.
+	// A fetch reads whole extents, so their size bounds what it reads in vain. Only a single batch can be larger.
 	maxExtentBytes = 256 << 10
-	// Extents live in memory, and each file holds a sixteenth of these at most.
+	// Each extent takes memory, so files are also evicted when together they have more than this many.
 	maxExtents = 500_000
 )
 
@@ -41,7 +42,7 @@ type Store struct {
 	disk   *outage.Reporter
 
 	mu sync.Mutex
-	// files are oldest first. current is nil or among them.
+	// files are oldest first. current is the one that takes writes, or nil.
 	files   []*file
 	current *file
 	bytes   int64
@@ -49,24 +50,25 @@ type Store struct {
 	pinned  Usage
 }
 
-// file's counts are guarded by the store's lock.
+// file is one hot file, or the bytes of one write that the disk refused. The store's lock protects its counts.
 type file struct {
 	// disk is nil if the bytes are in memory.
-	disk    *os.File
-	source  evictable
+	disk *os.File
+	// reader is nil once the file has been evicted.
+	reader  atomic.Pointer[io.ReaderAt]
 	size    int64
 	extents int
 	pins    int
 }
 
-// NewStore returns a store that keeps its files within budget bytes, so long as
-// the caller keeps the pinned bytes well below that.
+// NewStore returns a store that keeps its files within budget bytes. It cannot evict pinned extents, so the caller must
+// keep those well below the budget.
 func NewStore(folder *Folder, budget int64, disk *outage.Reporter) *Store {
 	return &Store{folder: folder, budget: budget, disk: disk}
 }
 
-// Write stores runs of consecutive batches, one run a partition, and returns
-// each run's pinned extents. What the disk refuses is kept in memory.
+// Write stores runs of consecutive batches, and returns each run's extents, which are pinned. It cannot fail: what the
+// disk refuses is kept in memory.
 func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 	extents, count, size := planExtents(runs)
 	f, position, err := s.reserve(size, count)
@@ -91,6 +93,7 @@ func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 	return extents
 }
 
+// planExtents divides the runs into extents, whose positions count from the start of the write.
 func planExtents(runs [][]record.Batch) (extents [][]Extent, count int, size int64) {
 	extents = make([][]Extent, len(runs))
 	for i, run := range runs {
@@ -124,22 +127,23 @@ func writeRuns(to io.Writer, runs [][]record.Batch) error {
 	return w.Flush()
 }
 
-// reserve pins room for a write, which then needs no lock.
+// reserve pins space at the end of the current file, so that the write itself needs no lock.
 func (s *Store) reserve(size int64, extents int) (*file, int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// Files are evicted whole, so each takes only a sixteenth of the limits.
 	if f := s.current; f != nil && (f.size >= min(maxFileBytes, s.budget/16) || f.extents >= maxExtents/16) {
 		s.current = nil
 	}
-	s.evictWhile(func(*file) bool { return s.bytes+size > s.budget || s.extents+extents > maxExtents })
+	s.evict(func(*file) bool { return s.bytes+size > s.budget || s.extents+extents > maxExtents })
 	if s.current == nil {
 		disk, err := s.folder.create()
 		if err != nil {
-			s.evictWhile(func(*file) bool { return true })
+			s.evict(func(*file) bool { return true })
 			return nil, 0, err
 		}
 		s.current = &file{disk: disk}
-		s.current.source.set(disk)
+		s.current.reader.Store(new(io.ReaderAt(disk)))
 		s.files = append(s.files, s.current)
 	}
 	position := s.current.size
@@ -162,13 +166,13 @@ func (s *Store) pin(f *file, size int64, extents int) {
 	}
 }
 
-// abandon undoes a reservation whose write failed, and frees what disk it can.
+// abandon undoes a reservation whose write has failed. The disk may be full, so it also evicts all that it can.
 func (s *Store) abandon(f *file, size int64, extents int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pin(f, -size, -extents)
 	s.current = nil
-	s.evictWhile(func(*file) bool { return true })
+	s.evict(func(*file) bool { return true })
 }
 
 func (s *Store) keepInMemory(runs [][]record.Batch, size int64, extents int) *file {
@@ -177,7 +181,7 @@ func (s *Store) keepInMemory(runs [][]record.Batch, size int64, extents int) *fi
 		data = append(data, batch...)
 	}
 	f := &file{}
-	f.source.set(bytes.NewReader(data))
+	f.reader.Store(new(io.ReaderAt(bytes.NewReader(data))))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.files = append(s.files, f)
@@ -185,7 +189,7 @@ func (s *Store) keepInMemory(runs [][]record.Batch, size int64, extents int) *fi
 	return f
 }
 
-// Unpin lets extents be evicted. Call it once for each.
+// Unpin allows extents to be evicted. Call it once for each. Those that are in memory go as soon as they can.
 func (s *Store) Unpin(extents []Extent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -194,14 +198,14 @@ func (s *Store) Unpin(extents []Extent) {
 		s.pin(e.file, -e.Size, -1)
 	}
 	if s.pinned.InMemory != inMemory {
-		s.evictWhile(func(f *file) bool { return f.disk == nil })
+		s.evict(func(f *file) bool { return f.disk == nil })
 	}
 }
 
-// evictWhile drops the unpinned files that pass wanted, oldest first.
-func (s *Store) evictWhile(wanted func(*file) bool) {
+// evict goes through the files without pinned extents, oldest first, and removes the chosen ones.
+func (s *Store) evict(chosen func(*file) bool) {
 	s.files = slices.DeleteFunc(s.files, func(f *file) bool {
-		if f.pins > 0 || f == s.current || !wanted(f) {
+		if f.pins > 0 || f == s.current || !chosen(f) {
 			return false
 		}
 		s.bytes, s.extents = s.bytes-f.size, s.extents-f.extents
@@ -211,7 +215,7 @@ func (s *Store) evictWhile(wanted func(*file) bool) {
 }
 
 func (f *file) remove() {
-	f.source.evict()
+	f.reader.Store(nil)
 	if f.disk != nil {
 		// A file that stays behind goes when the folder is next opened.
 		_ = os.Remove(f.disk.Name())

@@ -7,66 +7,70 @@ import (
 
 const never = time.Duration(math.MaxInt64)
 
-// allowance is a token bucket that can be read, earned into and overdrawn.
-type allowance struct {
+// tokenBucket is a rate limit. Its level rises by perSecond up to limit, and may be overdrawn down to -limit.
+type tokenBucket struct {
 	perSecond, limit, level float64
 	at                      time.Time
 }
 
-func (a *allowance) available(now time.Time) float64 {
-	if now.After(a.at) {
-		a.add(now.Sub(a.at).Seconds() * a.perSecond)
-		a.at = now
+func (t *tokenBucket) available(now time.Time) float64 {
+	if now.After(t.at) {
+		t.add(now.Sub(t.at).Seconds() * t.perSecond)
+		t.at = now
 	}
-	return a.level
+	return t.level
 }
 
-func (a *allowance) add(tokens float64) { a.level = max(-a.limit, min(a.limit, a.level+tokens)) }
+func (t *tokenBucket) add(tokens float64) { t.level = max(-t.limit, min(t.limit, t.level+tokens)) }
 
 // until returns how long it takes for the level to reach tokens.
-func (a *allowance) until(tokens float64, now time.Time) time.Duration {
-	missing := tokens - a.available(now)
+func (t *tokenBucket) until(tokens float64, now time.Time) time.Duration {
+	missing := tokens - t.available(now)
 	switch {
 	case missing <= 0:
 		return 0
-	case tokens > a.limit || a.perSecond <= 0:
+	case tokens > t.limit || t.perSecond <= 0:
 		return never
 	default:
-		return time.Duration(math.Ceil(missing / a.perSecond * float64(time.Second)))
+		return time.Duration(math.Ceil(missing / t.perSecond * float64(time.Second)))
 	}
 }
 
-// minCommitCharge makes the budget bound commits as well as bytes.
+// minCommitCharge is the least that a commit costs, so that the budget bounds commits as well as bytes.
 const minCommitCharge = 4 << 10
 
-// inlineBudget is a broker's share of the bytes that may go into Postgres. A
-// quarter of it is held back for quiet partitions, which busy ones cannot use.
+// inlineBudget is a broker's share of the bytes of records that may go into Postgres. A quarter of its burst is
+// reserved for quiet partitions, so that a busy one cannot push their batches off the quick route.
 type inlineBudget struct {
-	allowance
+	tokenBucket
+	// quietBytes is the most that a quiet partition writes in about a second.
 	quietBytes int64
 }
 
 func newInlineBudget(clusterRate int64, now time.Time) inlineBudget {
 	burst := float64(clusterRate) / 4
-	return inlineBudget{allowance{perSecond: float64(clusterRate), limit: burst, level: burst, at: now}, clusterRate / 8}
+	tokens := tokenBucket{perSecond: float64(clusterRate), limit: burst, level: burst, at: now}
+	return inlineBudget{tokenBucket: tokens, quietBytes: clusterRate / 8}
 }
 
-func (b *inlineBudget) heldBack() float64 { return b.limit / 4 }
+func (b *inlineBudget) quietReserve() float64 { return b.limit / 4 }
 
-// isQuiet counts size toward the stream's current second.
+// isQuiet adds size to the stream's recent bytes, and reports whether they are still those of a quiet partition.
 func (b *inlineBudget) isQuiet(s *Stream, size int64, now time.Time) bool {
 	if now.Sub(s.recentSince) > time.Second {
-		// Half is carried over, so that a busy stream does not look quiet each second.
-		s.recentBytes, s.recentSince = s.recentBytes>>min(now.Sub(s.recentSince)/time.Second, 62), now
+		// The count halves each second. If it were reset, a busy partition would look quiet once a second.
+		s.recentBytes >>= min(now.Sub(s.recentSince)/time.Second, 62)
+		s.recentSince = now
 	}
 	s.recentBytes += size
 	return s.recentBytes <= b.quietBytes
 }
 
+// take takes size from the budget, and reports false if that much is not there.
 func (b *inlineBudget) take(size int64, quiet bool, now time.Time) bool {
 	needed := float64(size)
 	if !quiet {
-		needed += b.heldBack()
+		needed += b.quietReserve()
 	}
 	if b.available(now) < needed {
 		return false
@@ -75,17 +79,17 @@ func (b *inlineBudget) take(size int64, quiet bool, now time.Time) bool {
 	return true
 }
 
-// takeUpTo takes what a busy partition may of size, and returns how much that is.
+// takeUpTo takes as much of size as is there outside the reserve, and returns how much that is.
 func (b *inlineBudget) takeUpTo(size int64, now time.Time) int64 {
-	taken := max(0, min(size, int64(b.available(now)-b.heldBack())))
+	taken := max(0, min(size, int64(b.available(now)-b.quietReserve())))
 	b.add(-float64(taken))
 	return taken
 }
 
 // untilAffordable returns how long a busy partition must wait to take size.
 func (b *inlineBudget) untilAffordable(size int64, now time.Time) time.Duration {
-	return b.until(float64(size)+b.heldBack(), now)
+	return b.until(float64(size)+b.quietReserve(), now)
 }
 
-// chargeCommit tops up the charge for a commit whose bytes have been paid for.
+// chargeCommit takes the rest of minCommitCharge for a commit whose size has already been taken.
 func (b *inlineBudget) chargeCommit(size int64) { b.add(-float64(max(0, minCommitCharge-size))) }

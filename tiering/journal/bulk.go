@@ -10,33 +10,34 @@ import (
 )
 
 const (
+	// A bulk flush is sealed at this size, at this age, or when nothing has been added to it for idleAge. In the last
+	// case the producers are probably waiting for their answers.
 	objectBytes = 8 << 20
 	maxOpenAge  = 200 * time.Millisecond
-	// With nothing added for this long, the producers are taken to be waiting on us.
-	idleAge = 3 * time.Millisecond
-	// Waiting this long for the inline budget is quicker and cheaper than a PUT.
+	idleAge     = 3 * time.Millisecond
+	// To wait this long for the inline budget is quicker and cheaper than a PUT.
 	maxInlineWait = 30 * time.Millisecond
 
-	// A flush below worthAPut is uploaded only while all uploads are within this rate.
-	worthAPut     = 4 << 20
+	// A flush below fullPutBytes is uploaded only while the writer's PUTs are within this rate, which bounds their cost.
+	fullPutBytes  = 4 << 20
 	putsPerSecond = 8
 	putBurst      = 16
 
-	// After this long, a flush that is still uploading starts to save up for an
-	// inline commit.
-	uploadPatience = 700 * time.Millisecond
-	savingInterval = 10 * time.Millisecond
-	uploadPause    = 250 * time.Millisecond
+	// A flush that is still uploading after this long starts to pay for an inline commit, every paymentInterval.
+	uploadStalledAfter = 700 * time.Millisecond
+	paymentInterval    = 10 * time.Millisecond
+	uploadRetry        = 250 * time.Millisecond
 
 	shareInterval = 250 * time.Millisecond
 )
 
+// sealLoop seals each bulk flush when it is due, and keeps the writer's share of the inline budget up to date.
 func (w *Writer) sealLoop(ctx context.Context) {
 	share := time.NewTicker(shareInterval)
 	defer share.Stop()
 	due := time.NewTimer(never)
 	defer due.Stop()
-	demand := w.reshare(0)
+	demand := w.updateShare(0)
 	for {
 		select {
 		case <-ctx.Done():
@@ -44,51 +45,53 @@ func (w *Writer) sealLoop(ctx context.Context) {
 		case <-w.wakeSeal:
 		case <-due.C:
 		case <-share.C:
-			demand = w.reshare(demand)
+			demand = w.updateShare(demand)
 		}
 		w.mu.Lock()
-		due.Reset(w.considerSealing(time.Now()))
+		due.Reset(w.sealIfDue(time.Now()))
 		w.mu.Unlock()
 	}
 }
 
-// reshare follows the cluster's division of the inline budget, and returns the
-// smoothed demand.
-func (w *Writer) reshare(demand int64) int64 {
+// updateShare tells the cluster how many bytes a second this broker is being sent, and takes on the share of the inline
+// budget that it gets for that. The demand is a moving average: pass in the one that the last call returned.
+func (w *Writer) updateShare(demand int64) int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	demand = (3*demand + w.offered*int64(time.Second/shareInterval)) / 4
-	w.offered = 0
-	w.inline.available(time.Now())
-	w.inline.perSecond = float64(w.Member.ShareInlineRate(w.InlineRate, demand))
+	demand = (3*demand + w.addedBytes*int64(time.Second/shareInterval)) / 4
+	w.addedBytes = 0
+	w.inline.available(time.Now()) // The time until now is credited at the old rate.
+	w.inline.perSecond = float64(w.config.ShareInlineRate(w.config.InlineRate, demand))
 	if w.inline.perSecond == 0 {
-		w.inline.level = 0 // Another broker keeps records out of Postgres, so what was saved up goes too.
+		// Some broker is set to keep all records out of Postgres, so the unspent budget must not be used either.
+		w.inline.level = 0
 	}
 	return demand
 }
 
-// considerSealing picks the open flush's route if it is time, and otherwise
-// returns when to look again.
-func (w *Writer) considerSealing(now time.Time) time.Duration {
-	f := w.open
+// sealIfDue decides whether the open bulk flush goes inline or to the bucket, and seals it. If it is too early for
+// that, it returns how long to wait before the next call. The caller holds the lock.
+func (w *Writer) sealIfDue(now time.Time) time.Duration {
+	f := w.openBulk
 	if f == nil {
 		return never
 	}
 	if wait := w.inline.untilAffordable(f.size, now); w.uploading == 0 && wait <= maxInlineWait {
 		if len(w.sealed) > 0 {
-			return never // The flush grows until the one before it retires.
+			return never // The flush can grow until the one before it has committed.
 		}
 		if !w.inline.take(f.size, false, now) {
 			return wait
 		}
-		f.ready, w.open, w.sealed = true, nil, append(w.sealed, f)
+		f.ready = true
+		w.openBulk, w.sealed = nil, append(w.sealed, f)
 		w.wakeCommit.Notify()
 		return never
 	}
 	wait := min(f.addedAt.Add(idleAge).Sub(now), f.openedAt.Add(maxOpenAge).Sub(now))
-	if f.size < worthAPut {
+	if f.size < fullPutBytes {
 		if w.uploading > 0 {
-			// The answer to that upload will bring more.
+			// The producers are waiting for that upload, and will send more once it is answered.
 			wait = f.openedAt.Add(maxOpenAge).Sub(now)
 		}
 		wait = max(wait, w.puts.until(1, now))
@@ -101,18 +104,18 @@ func (w *Writer) considerSealing(now time.Time) time.Duration {
 }
 
 func (w *Writer) sealForUpload(now time.Time) {
-	f := w.open
-	w.open, w.sealed = nil, append(w.sealed, f)
+	f := w.openBulk
+	w.openBulk, w.sealed = nil, append(w.sealed, f)
 	w.uploading++
-	// There is no debt, which would hold up a small flush long after the large ones.
+	// Large flushes ignore the rate. They must not overdraw it, or a small flush would wait long after them.
 	w.puts.add(-min(1, w.puts.available(now)))
 	w.uploads.Go(func(ctx context.Context) { w.upload(ctx, f) })
 }
 
-// upload makes f ready to commit: as an object or, if the bucket fails or
-// stalls for long enough to pay for it, inline.
+// upload makes f ready to commit, and writes it to local disk meanwhile. Normally f then names an object. If the bucket
+// fails or stalls for so long that the inline budget has paid for f, the upload is given up and f goes inline.
 func (w *Writer) upload(ctx context.Context, f *Flush) {
-	key := w.Keys.Journal()
+	key := w.config.Keys.Journal()
 	putCtx, stop := context.WithCancel(ctx)
 	var stored bool
 	var putting sync.WaitGroup
@@ -120,8 +123,8 @@ func (w *Writer) upload(ctx context.Context, f *Flush) {
 		defer stop()
 		stored = w.put(putCtx, key, f)
 	})
-	f.extents = w.Hot.Write(f.runs)
-	w.saveUp(putCtx, f)
+	f.extents = w.config.Hot.Write(f.runs)
+	w.payForInline(putCtx, f)
 	stop()
 	putting.Wait()
 	if ctx.Err() != nil {
@@ -137,36 +140,38 @@ func (w *Writer) upload(ctx context.Context, f *Flush) {
 	w.mu.Unlock()
 	w.wakeCommit.Notify()
 	if !stored {
-		// An attempt may yet land. If this fails too, the orphan sweep finds it.
-		_ = w.Member.Session().Garbage.QueueGarbage(ctx, []string{key})
+		// A PUT that was given up may still land. If its key cannot be queued, the orphan sweep finds it.
+		_ = w.config.Garbage.QueueGarbage(ctx, []string{key})
 	}
 }
 
+// put tries to upload f until ctx ends, and reports whether it has succeeded.
 func (w *Writer) put(ctx context.Context, key string, f *Flush) bool {
 	body := f.body()
 	for {
-		err := w.Bucket.Put(ctx, key, body)
+		err := w.config.Bucket.Put(ctx, key, body)
 		if err == nil {
-			w.BucketState.Worked()
+			w.config.BucketState.Worked()
 			return true
 		}
 		if ctx.Err() == nil {
-			w.BucketState.Failed(err)
+			w.config.BucketState.Failed(err)
 		}
-		if !wake.Sleep(ctx, uploadPause) {
+		if !wake.Sleep(ctx, uploadRetry) {
 			return false
 		}
 	}
 }
 
-// saveUp returns when ctx ends, or once the inline budget has paid for f.
-func (w *Writer) saveUp(ctx context.Context, f *Flush) {
-	if !w.BucketState.Failing() && !wake.Sleep(ctx, uploadPatience) {
+// payForInline takes the size of f from the inline budget, bit by bit. It begins once the upload has stalled, or at
+// once if the bucket is known to be down. It returns when f is paid for, or when ctx ends with the upload.
+func (w *Writer) payForInline(ctx context.Context, f *Flush) {
+	if !w.config.BucketState.Failing() && !wake.Sleep(ctx, uploadStalledAfter) {
 		return
 	}
-	for owed := f.size; owed > 0 && wake.Sleep(ctx, savingInterval); {
+	for owed := f.size; owed > 0 && wake.Sleep(ctx, paymentInterval); {
 		w.mu.Lock()
-		// Flushes commit in order, so only the first that waits is worth paying for.
+		// Bulk flushes commit in order, so it helps only to pay for the oldest that is not ready.
 		if i := slices.IndexFunc(w.sealed, func(f *Flush) bool { return !f.ready }); i >= 0 && w.sealed[i] == f {
 			owed -= w.inline.takeUpTo(owed, time.Now())
 		}

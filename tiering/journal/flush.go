@@ -13,22 +13,22 @@ import (
 	"github.com/varvelog/varve/tiering/hot"
 )
 
-// Run is one partition's part of a committed flush. Batches are valid only
-// during the call that receives them; the extents are pinned.
+// Run is one partition's part of a committed flush.
 type Run struct {
+	// Batches may be used only during the call that receives them. Extents are pinned, and the receiver unpins them.
 	Batches []record.Batch
 	Extents []hot.Extent
-	// JournalID is at most the id of the flush's row.
+	// JournalID is the id of the flush's row, or a lower one if the reply to the commit was lost.
 	JournalID int64
 }
 
-// Stream is one partition's way into the journal.
+// Stream is what the writer knows of one partition. The partition makes it, and passes it to each Add.
 type Stream struct {
 	Partition int64
-	// Committed is given the partition's runs in the order of their offsets.
+	// Committed is called with the partition's runs in the order of their offsets, before their flush is done.
 	Committed func(Run)
 
-	// The rest is guarded by the writer's lock.
+	// The writer's lock protects the rest. bulkFlushes counts the uncommitted bulk flushes that the partition is in.
 	bulkFlushes int
 	recentBytes int64
 	recentSince time.Time
@@ -36,15 +36,16 @@ type Stream struct {
 
 // Flush is the batches, of any partitions, that commit together.
 type Flush struct {
+	// runs[i] has the batches of streams[i], and position gives i for a stream.
 	streams  []*Stream
 	runs     [][]record.Batch
 	position map[*Stream]int
 	clears   []model.TransactionPartition
 	size     int64
-	reserved [laneCount]int64
+	reserved [classCount]int64
 
 	openedAt, addedAt time.Time
-	// extents and objectKey are set before the flush is ready to commit.
+	// A bulk flush may commit once it is ready. If it was uploaded, it has its extents and its objectKey by then.
 	extents   [][]hot.Extent
 	objectKey string
 	ready     bool
@@ -57,40 +58,34 @@ func newFlush(now time.Time) *Flush {
 	return &Flush{position: map[*Stream]int{}, openedAt: now, done: make(chan struct{})}
 }
 
-// Wait returns nil once the flush has committed and its partitions have been
-// told. After an error it may or may not commit.
+// Wait returns nil once the flush has committed and readers can see it. After an error it may or may not commit.
 func (f *Flush) Wait(ctx context.Context) error {
 	select {
 	case <-f.done:
 		return f.err
 	case <-ctx.Done():
 	}
-	if f.Done() {
-		return f.err
-	}
-	return ctx.Err()
-}
-
-// Done reports whether Wait would return at once.
-func (f *Flush) Done() bool {
+	// If both have happened, the outcome counts.
 	select {
 	case <-f.done:
-		return true
+		return f.err
 	default:
-		return false
+		return ctx.Err()
 	}
 }
 
-// add reports whether the entry is the stream's first in this flush.
+// add adds the entry, and reports whether it is the stream's first in this flush.
 func (f *Flush) add(s *Stream, e Entry, now time.Time) bool {
 	i, seen := f.position[s]
 	if !seen {
 		i = len(f.streams)
-		f.position[s], f.streams, f.runs = i, append(f.streams, s), append(f.runs, nil)
+		f.position[s] = i
+		f.streams = append(f.streams, s)
+		f.runs = append(f.runs, nil)
 	}
 	f.runs[i] = append(f.runs[i], e.Batch)
 	f.size += int64(len(e.Batch))
-	f.reserved[e.lane] += e.room
+	f.reserved[e.class] += e.reserved
 	if e.Clears != nil {
 		f.clears = append(f.clears, *e.Clears)
 	}
@@ -98,7 +93,7 @@ func (f *Flush) add(s *Stream, e Entry, now time.Time) bool {
 	return !seen
 }
 
-// row returns what the flush commits. Its Data comes from the buffer pool.
+// row returns the journal row of the flush. The caller must return its Data to the buffer pool.
 func (f *Flush) row() model.Flush {
 	row := model.Flush{Ranges: make([]model.Range, len(f.runs)), ObjectKey: f.objectKey, Clears: f.clears}
 	if f.objectKey == "" {
@@ -117,7 +112,7 @@ func (f *Flush) row() model.Flush {
 	return row
 }
 
-// finish recycles the batches: partitions keep their last flush for a long time.
+// finish wakes those who wait. It lets go of the batches, because an idle partition keeps its last flush for ever.
 func (f *Flush) finish(err error) {
 	f.err = err
 	close(f.done)
@@ -129,7 +124,7 @@ func (f *Flush) finish(err error) {
 	f.streams, f.runs, f.position, f.extents = nil, nil, nil, nil
 }
 
-// body returns the flush's bytes for an upload, without joining them.
+// body returns the flush's bytes for an upload, without copying them into one buffer.
 func (f *Flush) body() bucket.Body {
 	var parts joinedBatches
 	var size int64
@@ -149,6 +144,7 @@ type placedBatch struct {
 	end  int64
 }
 
+// joinedBatches reads batches as if they were laid end to end.
 type joinedBatches []placedBatch
 
 func (j joinedBatches) ReadAt(into []byte, position int64) (int, error) {

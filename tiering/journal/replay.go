@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/varvelog/varve/base/bufpool"
@@ -15,7 +16,7 @@ import (
 )
 
 const (
-	replayReads = 6
+	parallelReads = 6
 	// Inline rows are read together, up to so many bytes or rows.
 	chunkBytes = 2 << 20
 	chunkRows  = 2000
@@ -25,37 +26,35 @@ var errTrimmed = errors.New("the row has been trimmed")
 
 // Replayer reads committed flushes back, for a takeover.
 type Replayer struct {
-	Store  *metadata.Database
-	Bucket bucket.Bucket
-	Hot    *hot.Store
-	// Apply is given each range that was read and verified, in commit order.
-	Apply func(partition int64, run Run)
-	// Fail is given each range that was not.
-	Fail func(partition int64, err error)
+	Journal metadata.JournalStore
+	Bucket  bucket.Bucket
+	Hot     *hot.Store
 }
 
-// chunk is one read: an object, or consecutive inline rows.
+// chunk is what one read fetches: the object of one row, or the bytes of consecutive inline rows.
 type chunk struct {
 	rows []model.JournalRow
-	// data holds each row's bytes by id, from position skipped on.
+	// data has each row's bytes by its id. Of an object, the first skipped bytes are not needed and were not read.
 	data    map[int64][]byte
 	skipped int64
 	err     error
-	read    chan struct{}
+	// read is closed once data or err is set.
+	read chan struct{}
 }
 
-// Replay reads each of rows once, several at a time, into fresh hot extents.
-func (r Replayer) Replay(ctx context.Context, rows []model.JournalRow) {
+// Replay reads the ranges of rows, verifies them and writes them to local disk. It calls apply once for each range,
+// with its run or with the reason why it could not be read. The runs come in commit order.
+func (r Replayer) Replay(ctx context.Context, rows []model.JournalRow, apply func(partition int64, _ Run, _ error)) {
 	chunks := chunksOf(rows)
 	var reads sync.WaitGroup
 	defer reads.Wait()
 	for i, started := 0, 0; i < len(chunks); i++ {
-		for ; started < min(i+replayReads, len(chunks)); started++ {
+		for ; started < min(i+parallelReads, len(chunks)); started++ {
 			c := chunks[started]
 			reads.Go(func() { r.read(ctx, c) })
 		}
 		<-chunks[i].read
-		r.apply(chunks[i])
+		r.store(chunks[i], apply)
 		chunks[i] = nil
 	}
 }
@@ -85,26 +84,29 @@ func (r Replayer) read(ctx context.Context, c *chunk) {
 	for i, row := range c.rows {
 		ids[i] = row.ID
 	}
-	c.data, c.err = r.Store.Journal.JournalData(ctx, ids)
+	c.data, c.err = r.Journal.JournalData(ctx, ids)
 }
 
-func (r Replayer) apply(c *chunk) {
+// store puts all the ranges of a chunk on local disk with one write, and applies them.
+func (r Replayer) store(c *chunk, apply func(int64, Run, error)) {
 	var partitions, journalIDs []int64
 	var runs [][]record.Batch
 	for _, row := range c.rows {
 		for _, placed := range row.Ranges {
 			batches, err := c.batches(row, placed)
 			if err != nil {
-				r.Fail(placed.Partition, fmt.Errorf("journal row %d (object %q), offsets %d to %d: %w",
+				apply(placed.Partition, Run{}, fmt.Errorf("journal row %d (object %q), offsets %d to %d: %w",
 					row.ID, row.ObjectKey, placed.Base, placed.End, err))
 				continue
 			}
-			partitions, journalIDs, runs = append(partitions, placed.Partition), append(journalIDs, row.ID), append(runs, batches)
+			partitions = append(partitions, placed.Partition)
+			journalIDs = append(journalIDs, row.ID)
+			runs = append(runs, batches)
 		}
 	}
 	if len(runs) > 0 {
 		for i, extents := range r.Hot.Write(runs) {
-			r.Apply(partitions[i], Run{Batches: runs[i], Extents: extents, JournalID: journalIDs[i]})
+			apply(partitions[i], Run{Batches: runs[i], Extents: extents, JournalID: journalIDs[i]}, nil)
 		}
 	}
 	if c.rows[0].ObjectKey != "" {
@@ -112,6 +114,7 @@ func (r Replayer) apply(c *chunk) {
 	}
 }
 
+// batches returns the batches of one range, if they are intact and cover exactly its offsets.
 func (c *chunk) batches(row model.JournalRow, placed model.PlacedRange) ([]record.Batch, error) {
 	if c.err != nil {
 		return nil, c.err
@@ -128,13 +131,5 @@ func (c *chunk) batches(row model.JournalRow, placed model.PlacedRange) ([]recor
 	if err := record.VerifyRun(data, placed.Base, placed.End, true); err != nil {
 		return nil, err
 	}
-	var batches []record.Batch
-	for len(data) > 0 {
-		batch, rest, err := record.Next(data)
-		if err != nil {
-			return nil, err
-		}
-		batches, data = append(batches, batch), rest
-	}
-	return batches, nil
+	return slices.Collect(record.Batches(data)), nil
 }

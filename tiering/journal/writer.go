@@ -1,9 +1,15 @@
 // Package journal makes batches durable before their segment is in the bucket.
 //
-// A flush commits as one row in Postgres. Its bytes ride in that row while the
-// inline budget lasts, and otherwise go to the bucket first. There are two
-// lanes: small requests take the express lane, which commits at once, and the
-// rest fill bulk flushes, which commit in order after their uploads.
+// A flush is the batches of any partitions that commit together, as one row in Postgres. Its bytes are either inline,
+// in that row, or in an object that is uploaded first. Writer.Add (writer.go) puts each batch in one of two kinds:
+//
+//   - The immediate flush takes the batches of small requests while the inline budget (budget.go) lasts. It commits as
+//     soon as the commit before it is done, so it never waits for the bucket.
+//   - A bulk flush (bulk.go) takes all others. It fills until it is sealed, and then goes inline if the budget allows,
+//     or else is uploaded. Several may be uploading at once, but they commit in the order in which they were sealed.
+//
+// One goroutine commits both kinds (commit.go). A new leader reads them back with a Replayer (replay.go).
+// docs/format/journal.md specifies what is stored.
 package journal
 
 import (
@@ -21,28 +27,27 @@ import (
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/base/wake"
-	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// ErrEnded means that the session ended with the flush's outcome unknown.
+// ErrEnded means that the session ended before the flush was known to have committed.
 var ErrEnded = errors.New("the broker's session ended before the records were known to be stored")
 
-// SizeClass is the kind of request that a batch came in.
+// SizeClass says whether a batch came in a small request or a large one.
 type SizeClass int
 
-// Each lane has its own part of the buffer, so small requests do not wait for
-// room behind large ones.
+// Each class has its own part of the buffer, so that small requests do not wait for space behind large ones.
 const (
 	Small SizeClass = iota
 	Large
-	laneCount
+	classCount
 )
 
-// ClassOf returns the lane for the batches of a request of that size.
+// ClassOf returns the class of the batches in a request of that size.
 func ClassOf(requestBytes int) SizeClass {
 	if requestBytes <= 128<<10 {
 		return Small
@@ -50,101 +55,104 @@ func ClassOf(requestBytes int) SizeClass {
 	return Large
 }
 
-const (
-	// batchOverhead is charged to the buffer for the bookkeeping of a batch.
-	batchOverhead = 128
-	commitTimeout = 10 * time.Second
-	retryPause    = 50 * time.Millisecond
-)
+// batchOverhead is what the buffer is charged for the bookkeeping of one batch.
+const batchOverhead = 128
 
 // Config is what a Writer needs.
 type Config struct {
-	Member      *cluster.Member
-	Bucket      bucket.Bucket
-	BucketState *outage.Reporter
-	Keys        *segment.Keys
-	Hot         *hot.Store
-	Metrics     *metrics.Log
-	// InlineRate is the whole cluster's budget, in bytes a second.
+	Journal metadata.JournalStore
+	Garbage metadata.GarbageStore
+	Bucket  bucket.Bucket
+	Keys    *segment.Keys
+	Hot     *hot.Store
+	Metrics *metrics.Log
+	// Failed calls are reported to these.
+	PostgresState, BucketState *outage.Reporter
+	// InlineRate is the whole cluster's inline budget, in bytes a second.
 	InlineRate int64
-	// BufferBytes bounds the batches that have offsets and have not committed.
+	// ShareInlineRate returns this broker's share of that budget, given how many bytes a second it is being sent.
+	ShareInlineRate func(budget, demand int64) int64
+	// BufferBytes bounds the memory of the batches that have not committed.
 	BufferBytes int64
 }
 
 // Writer is the journal of one session.
 type Writer struct {
-	Config
-	room       [laneCount]*semaphore.Weighted
-	roomBytes  [laneCount]int64
-	uploads    *tasks.Group
-	wakeCommit wake.Signal
-	wakeSeal   wake.Signal
+	config      Config
+	buffer      [classCount]*semaphore.Weighted
+	bufferBytes [classCount]int64
+	uploads     *tasks.Group
+	wakeCommit  wake.Signal
+	wakeSeal    wake.Signal
 
-	// Only the commit loop touches these.
+	// Only the commit loop uses these. They count the session's commits, and give the highest row id that it knows of.
 	commitNumber, journalID int64
 
-	mu            sync.Mutex
-	express, open *Flush
-	// sealed are the bulk flushes that take no more batches, in commit order.
-	sealed    []*Flush
+	mu sync.Mutex
+	// immediate and openBulk are the two flushes that take batches. Each is nil while it would be empty.
+	immediate, openBulk *Flush
+	// sealed are the bulk flushes that take no more batches and have not committed, oldest first.
+	sealed []*Flush
+	// uploading counts those of them that are not ready to commit.
 	uploading int
 	inline    inlineBudget
-	puts      allowance
-	// offered counts bytes since the inline share was last worked out.
-	offered int64
-	ended   bool
+	puts      tokenBucket
+	// addedBytes counts what has been added since the share of the inline budget was last worked out.
+	addedBytes int64
+	ended      bool
 }
 
 // NewWriter returns a writer that commits nothing until Run.
 func NewWriter(config Config) *Writer {
 	now := time.Now()
+	smallBytes := config.BufferBytes / 8
 	w := &Writer{
-		Config:     config,
-		roomBytes:  [laneCount]int64{Small: config.BufferBytes / 8, Large: config.BufferBytes - config.BufferBytes/8},
-		uploads:    tasks.NewGroup(),
-		wakeCommit: wake.NewSignal(),
-		wakeSeal:   wake.NewSignal(),
-		inline:     newInlineBudget(config.InlineRate, now),
-		puts:       allowance{perSecond: putsPerSecond, limit: putBurst, level: putBurst, at: now},
+		config:      config,
+		bufferBytes: [classCount]int64{Small: smallBytes, Large: config.BufferBytes - smallBytes},
+		uploads:     tasks.NewGroup(),
+		wakeCommit:  wake.NewSignal(),
+		wakeSeal:    wake.NewSignal(),
+		inline:      newInlineBudget(config.InlineRate, now),
+		puts:        tokenBucket{perSecond: putsPerSecond, limit: putBurst, level: putBurst, at: now},
 	}
-	for lane, size := range w.roomBytes {
-		w.room[lane] = semaphore.NewWeighted(size)
+	for class, size := range w.bufferBytes {
+		w.buffer[class] = semaphore.NewWeighted(size)
 	}
 	return w
 }
 
-// Entry is a copy of a batch that holds room in the buffer. Either Add or
-// Discard it.
+// Entry is a copy of a batch that takes up space in the buffer. Its owner must pass it to Add or to Discard.
 type Entry struct {
 	Batch record.Batch
-	// Clears is set for a transaction marker.
-	Clears *model.TransactionPartition
-	lane   SizeClass
-	room   int64
+	// Clears is set if the batch is a transaction's marker. The commit then records that the marker is no longer owed.
+	Clears   *model.TransactionPartition
+	class    SizeClass
+	reserved int64
 }
 
-// Reserve waits for room in the buffer, and copies batch into it.
-func (w *Writer) Reserve(ctx context.Context, batch record.Batch, lane SizeClass) (Entry, error) {
-	room := min(int64(len(batch)+batchOverhead), w.roomBytes[lane])
-	if !w.room[lane].TryAcquire(room) {
-		w.Kick()
-		if err := w.room[lane].Acquire(ctx, room); err != nil {
+// Reserve waits for space in the buffer, and copies batch into it. It is apart from Add so that the caller need not
+// hold its partition's lock while it waits.
+func (w *Writer) Reserve(ctx context.Context, batch record.Batch, class SizeClass) (Entry, error) {
+	size := min(int64(len(batch)+batchOverhead), w.bufferBytes[class])
+	if !w.buffer[class].TryAcquire(size) {
+		w.Wake()
+		if err := w.buffer[class].Acquire(ctx, size); err != nil {
 			return Entry{}, err
 		}
 	}
-	entry := Entry{Batch: bufpool.Get(len(batch)), lane: lane, room: room}
+	entry := Entry{Batch: bufpool.Get(len(batch)), class: class, reserved: size}
 	copy(entry.Batch, batch)
 	return entry, nil
 }
 
-// Discard gives back the room of an entry that will not be added.
+// Discard gives back the space of an entry that will not be added.
 func (w *Writer) Discard(e Entry) {
 	bufpool.Put(e.Batch)
-	w.room[e.lane].Release(e.room)
+	w.buffer[e.class].Release(e.reserved)
 }
 
-// Add takes an entry that has the stream's next offsets, and returns its flush,
-// which commits or ends the session. Call Kick after the last of a request.
+// Add puts an entry, which has the stream's next offsets, in a flush. It returns that flush, which commits unless the
+// session ends. Call Wake after the last batch of a request.
 func (w *Writer) Add(s *Stream, e Entry) *Flush {
 	now, size := time.Now(), int64(len(e.Batch))
 	w.mu.Lock()
@@ -155,20 +163,20 @@ func (w *Writer) Add(s *Stream, e Entry) *Flush {
 		f.finish(ErrEnded)
 		return f
 	}
-	w.offered += size
+	w.addedBytes += size
 	quiet := w.inline.isQuiet(s, size, now)
-	// A batch may not overtake its partition's batches in the bulk lane.
-	if e.lane == Small && s.bulkFlushes == 0 && w.inline.take(size, quiet, now) {
-		if w.express == nil {
-			w.express = newFlush(now)
+	// While the partition has batches in a bulk flush, the immediate flush would overtake them.
+	if e.class == Small && s.bulkFlushes == 0 && w.inline.take(size, quiet, now) {
+		if w.immediate == nil {
+			w.immediate = newFlush(now)
 		}
-		w.express.add(s, e, now)
-		return w.express
+		w.immediate.add(s, e, now)
+		return w.immediate
 	}
-	if w.open == nil {
-		w.open = newFlush(now)
+	if w.openBulk == nil {
+		w.openBulk = newFlush(now)
 	}
-	f := w.open
+	f := w.openBulk
 	if f.add(s, e, now) {
 		s.bulkFlushes++
 	}
@@ -178,34 +186,29 @@ func (w *Writer) Add(s *Stream, e Entry) *Flush {
 	return f
 }
 
-// Kick starts on what has been added. Waiting for it lets all the partitions of
-// a request share a commit.
-func (w *Writer) Kick() {
+// Wake starts work on the batches that have been added. Add does not, so that all batches of a request share a commit.
+func (w *Writer) Wake() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.express != nil {
+	if w.immediate != nil {
 		w.wakeCommit.Notify()
 	}
-	if w.open != nil {
+	if w.openBulk != nil {
 		w.wakeSeal.Notify()
 	}
 }
 
-// Run commits flushes until ctx ends or the session is fenced, and then fails
-// those that are left.
+// Run commits flushes until ctx ends or the session is fenced. It then fails those that are left, with ErrEnded.
 func (w *Writer) Run(ctx context.Context) error {
-	defer w.end()
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return w.commitLoop(ctx) })
 	g.Go(func() error { w.sealLoop(ctx); return nil })
-	return g.Wait()
-}
+	err := g.Wait()
 
-func (w *Writer) end() {
 	w.mu.Lock()
 	w.ended = true
-	left := append(w.sealed, w.express, w.open)
-	w.sealed, w.express, w.open = nil, nil, nil
+	left := append(w.sealed, w.immediate, w.openBulk)
+	w.sealed, w.immediate, w.openBulk = nil, nil, nil
 	w.mu.Unlock()
 	w.uploads.Stop()
 	for _, f := range left {
@@ -213,99 +216,13 @@ func (w *Writer) end() {
 			w.finish(f, ErrEnded)
 		}
 	}
+	return err
 }
 
+// finish answers those who wait for the flush, and gives back its space in the buffer.
 func (w *Writer) finish(f *Flush, err error) {
 	f.finish(err)
-	for lane, room := range f.reserved {
-		w.room[lane].Release(room)
+	for class, size := range f.reserved {
+		w.buffer[class].Release(size)
 	}
-}
-
-func (w *Writer) commitLoop(ctx context.Context) error {
-	for {
-		// The express flush goes first, as it may hold earlier offsets of a
-		// partition in the bulk one.
-		w.mu.Lock()
-		express := w.express
-		w.express = nil
-		var bulk *Flush
-		if len(w.sealed) > 0 && w.sealed[0].ready {
-			bulk = w.sealed[0]
-		}
-		w.mu.Unlock()
-
-		if express != nil {
-			if err := w.commit(ctx, express); err != nil {
-				w.finish(express, ErrEnded)
-				return err
-			}
-			w.finish(express, nil)
-		}
-		if bulk != nil {
-			if err := w.commit(ctx, bulk); err != nil {
-				return err
-			}
-			w.retire(bulk)
-			w.finish(bulk, nil)
-		}
-		if express == nil && bulk == nil {
-			select {
-			case <-w.wakeCommit:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-	}
-}
-
-// retire takes a committed flush out of the bulk lane.
-func (w *Writer) retire(f *Flush) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.sealed[0] = nil
-	w.sealed = w.sealed[1:]
-	for _, s := range f.streams {
-		s.bulkFlushes--
-	}
-	w.wakeSeal.Notify()
-}
-
-// commit repeats one commit until its outcome is known, and then hands the runs
-// to their partitions.
-func (w *Writer) commit(ctx context.Context, f *Flush) error {
-	if f.extents == nil {
-		f.extents = w.Hot.Write(f.runs)
-	}
-	row := f.row()
-	defer bufpool.Put(row.Data)
-	w.commitNumber++
-	for {
-		attempt, cancel := context.WithTimeout(ctx, commitTimeout)
-		id, err := w.Member.Session().Journal.Commit(attempt, w.commitNumber, row)
-		cancel()
-		if err == nil {
-			w.journalID = max(w.journalID, id)
-			break
-		}
-		if errors.Is(err, model.ErrFenced) {
-			return err
-		}
-		w.Member.Postgres.Failed(err)
-		if !wake.Sleep(ctx, retryPause) {
-			return ctx.Err()
-		}
-	}
-	for i, s := range f.streams {
-		s.Committed(Run{Batches: f.runs[i], Extents: f.extents[i], JournalID: w.journalID})
-	}
-	route := w.Metrics.Uploaded
-	if row.Data != nil {
-		route = w.Metrics.Inline
-		w.mu.Lock()
-		w.inline.chargeCommit(f.size)
-		w.mu.Unlock()
-	}
-	route.Committed(f.size, time.Since(f.openedAt))
-	return nil
 }

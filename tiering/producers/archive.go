@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// archiveVersion heads each part of an archive; see docs/format/database.md.
+	// archiveVersion is the first byte of each part of an archive. See docs/format/database.md.
 	archiveVersion = 1
-	// maxUnarchived is how many producers a checkpoint writes again though they may
-	// not have changed. It spares most partitions an archive, and the rest many small rows.
+	// Up to this many producers stay in the snapshot, where each checkpoint writes them again. That spares most
+	// partitions an archive, and keeps the archives of the others from growing by many small rows.
 	maxUnarchived = 32
 	maxPartBytes  = 256 << 10
 )
@@ -21,21 +21,21 @@ const (
 type archiveState struct {
 	// size counts the bytes of all stored entries, outdated ones too.
 	size int
-	// The archive holds no producer from idsBelow on.
+	// Every id in the archive is below idsBelow.
 	idsBelow int64
-	// mustRewrite says that the archive may lack some of the archived producers.
+	// mustRewrite says that Postgres may lack some of the producers in the archived list.
 	mustRewrite bool
-	// cuts counts the calls of Cut since the last of Stored.
-	cuts int
+	// attempts counts the calls of Checkpoint since the last call of Stored.
+	attempts int
 }
 
-// Cut returns what a checkpoint must store for the producers as of the high
-// watermark. Unless mayArchive is set, all of them go in the snapshot.
+// Checkpoint returns what a checkpoint must store for the producers as of the high watermark. Unless mayArchive is set,
+// all of them go in the snapshot. Call Stored once Postgres has the result.
 //
-// Its cost follows the producers that have changed. The archive is written whole
-// only once half of it is outdated, which as many changes have paid for.
-func (t *Table) Cut(mayArchive bool) model.ProducerState {
-	t.archive.cuts++
+// The cost follows the number of producers that have changed. The archive is written whole only when half of it is
+// outdated, which takes as many changes as it has producers.
+func (t *Table) Checkpoint(mayArchive bool) model.ProducerState {
+	t.archive.attempts++
 	state := model.ProducerState{ForgottenBelow: t.forgottenBelow}
 	inSnapshot := slices.Collect(maps.Values(t.open))
 	switch {
@@ -49,11 +49,12 @@ func (t *Table) Cut(mayArchive bool) model.ProducerState {
 	default:
 		inSnapshot = appendProducers(inSnapshot, &t.unarchived)
 	}
-	// A reader that passes over the archive must take its producers for forgotten.
+	// An older broker reads only the snapshot, so the snapshot must tell it to take the archived ids for forgotten.
 	state.Snapshot = encodeSnapshot(max(t.forgottenBelow, t.archive.idsBelow), sortByID(inSnapshot))
 	return state
 }
 
+// archiveParts encodes the lists as rows of at most maxPartBytes.
 func (t *Table) archiveParts(lists ...*list) [][]byte {
 	var parts [][]byte
 	part := []byte{archiveVersion}
@@ -69,7 +70,7 @@ func (t *Table) archiveParts(lists ...*list) [][]byte {
 	return append(parts, part)
 }
 
-// Stored notes that Postgres has the state which Cut returned at offset end.
+// Stored notes that Postgres has the state which Checkpoint returned when the high watermark was end.
 func (t *Table) Stored(state model.ProducerState, end int64) {
 	if state.ReplacesArchive {
 		t.archive.size = 0
@@ -77,9 +78,9 @@ func (t *Table) Stored(state model.ProducerState, end int64) {
 	for _, part := range state.Archive {
 		t.archive.size += len(part) - 1
 	}
-	// Where two cuts ended at one offset, the earlier may be the one that was stored.
-	t.archive.mustRewrite = t.archive.cuts > 1 || state.ReplacesArchive && len(state.Archive) == 0
-	t.archive.cuts = 0
+	// After several attempts that ended at the same offset, Postgres may hold an earlier one in place of this.
+	t.archive.mustRewrite = t.archive.attempts > 1 || state.ReplacesArchive && len(state.Archive) == 0
+	t.archive.attempts = 0
 	if len(state.Archive) == 0 {
 		return
 	}
@@ -94,9 +95,8 @@ func (t *Table) Stored(state model.ProducerState, end int64) {
 	t.unarchived = newer
 }
 
-// RestoreArchive adds the next part of its archive to a table that Restore has
-// returned, and that nothing else has changed. forgottenBelow is the one that Cut
-// gave, and replaces the snapshot's.
+// RestoreArchive adds the next part of the archive to a table that Restore has returned, and that nothing else has
+// changed. forgottenBelow is the one that Checkpoint gave. It replaces the snapshot's, which is for older brokers.
 func (t *Table) RestoreArchive(part []byte, forgottenBelow int64) error {
 	if len(part) == 0 {
 		return errDamaged

@@ -27,7 +27,7 @@ func (d *database) store(state model.ProducerState) {
 }
 
 func (d *database) checkpoint(table *Table, end int64) (sent int) {
-	state := table.Cut(true)
+	state := table.Checkpoint(true)
 	d.store(state)
 	table.Stored(state, end)
 	return state.Size()
@@ -66,7 +66,7 @@ func (h *history) write(id int64, transactional bool) {
 		batch = recordtest.Build(spec, recordtest.Item{Timestamp: h.now - id})
 	}
 	batch.Assign(h.end, 0)
-	h.table.Sequenced(batch, h.now)
+	h.table.Appended(batch, h.now)
 	h.table.Committed(batch, h.now)
 	h.truth[id], h.end = p.after(batch, h.now), batch.EndOffset()
 }
@@ -98,7 +98,7 @@ func TestStoredProducersAreNeverOutdated(t *testing.T) {
 		}
 		for range 150 {
 			act()
-			state, end := h.table.Cut(random.IntN(10) > 0), h.end
+			state, end := h.table.Checkpoint(random.IntN(10) > 0), h.end
 			d.store(state)
 			h.expect(t, d.load(t))
 			switch random.IntN(10) {
@@ -106,7 +106,7 @@ func TestStoredProducersAreNeverOutdated(t *testing.T) {
 				h.table = d.load(t)
 			case 1:
 				// The leader gave that checkpoint up, and takes its next one for the one that landed.
-				h.table.Stored(h.table.Cut(true), end)
+				h.table.Stored(h.table.Checkpoint(true), end)
 			default:
 				act()
 				h.table.Stored(state, end)
@@ -158,7 +158,7 @@ func TestProducersInUseAreNeverForgotten(t *testing.T) {
 	h.write(1, true)
 	h.write(2, false)
 	h.write(3, false)
-	h.table.Sequenced(twoRecords(3, 1, h.end), 0)
+	h.table.Appended(twoRecords(3, 1, h.end), 0)
 	if ids := h.table.Expire(2 * Expiry.Milliseconds()); !slices.Equal(ids, []int64{2}) {
 		t.Errorf("producers %v were forgotten, want only the one with no transaction and no batch in flight", ids)
 	}
@@ -179,12 +179,12 @@ func TestAFullPartitionKeepsProducersThatMayRetry(t *testing.T) {
 
 func TestExtremeValuesSurviveBothFormats(t *testing.T) {
 	p := Producer{
-		ID: math.MaxInt64, Epoch: math.MaxInt16, Count: remembered,
+		ID: math.MaxInt64, Epoch: math.MaxInt16, Count: maxRecent,
 		LastOffset: math.MaxInt64, SeenAt: math.MinInt64, TransactionStart: noTransaction,
 	}
 	for i := range p.Recent {
 		odd := int32(i % 2)
-		p.Recent[i] = stored{math.MaxInt32 * (1 - odd), math.MaxInt32 * odd, math.MaxInt64 * int64(odd), int64(i) << 62}
+		p.Recent[i] = recentBatch{math.MaxInt32 * (1 - odd), math.MaxInt32 * odd, math.MaxInt64 * int64(odd), int64(i) << 62}
 	}
 	if got, whole := entry(appendEntry(nil, p)).decode(); got != p || !whole {
 		t.Errorf("an entry gives back %+v, want %+v", got, p)

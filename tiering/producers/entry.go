@@ -2,23 +2,22 @@ package producers
 
 import "encoding/binary"
 
-// entry is the compact form of a producer with no open transaction, in memory
-// and in an archive. Its layout is in docs/format/database.md. The first byte is
-// the length of the rest, which always fits: there are at most 25 numbers, and
-// only 13 of them can take more than five bytes.
+// entry is the compact form of a producer with no open transaction, in memory and in an archive. Its layout is in
+// docs/format/database.md. The first byte is the length of the rest, which always fits: there are at most 25 numbers,
+// and only 13 of them can take more than five bytes.
 type entry []byte
 
 // firstEntry returns the entry that data begins with.
 func firstEntry(data []byte) entry { return data[:1+int(data[0])] }
 
-// appendEntry writes each batch relative to the newer one before it, which keeps the numbers short.
+// appendEntry encodes p. It writes each batch as its difference from the one before, which keeps the numbers short.
 func appendEntry(data []byte, p Producer) []byte {
 	start := len(data)
 	data = append(data, 0)
 	for _, n := range [...]int64{p.ID, int64(p.Epoch), p.LastOffset, p.SeenAt, int64(p.Count)} {
 		data = binary.AppendVarint(data, n)
 	}
-	newer := stored{BaseOffset: p.LastOffset, MaxTimestamp: p.SeenAt}
+	newer := recentBatch{BaseOffset: p.LastOffset, MaxTimestamp: p.SeenAt}
 	for _, s := range p.Recent[:p.Count] {
 		data = binary.AppendVarint(data, int64(s.FirstSequence-newer.FirstSequence))
 		data = binary.AppendVarint(data, int64(s.LastSequence-s.FirstSequence))
@@ -43,13 +42,14 @@ func (e entry) decode() (Producer, bool) {
 		rest, whole = rest[max(n, 0):], whole && n > 0
 		return value
 	}
-	p := Producer{ID: next(), Epoch: int16(next()), LastOffset: next(), SeenAt: next(), TransactionStart: noTransaction}
+	p := Producer{ID: next(), Epoch: int16(next()), LastOffset: next(), SeenAt: next()}
+	p.TransactionStart = noTransaction
 	count := next()
-	if count < 0 || count > remembered {
+	if count < 0 || count > maxRecent {
 		return Producer{}, false
 	}
 	p.Count = uint8(count)
-	s := stored{BaseOffset: p.LastOffset, MaxTimestamp: p.SeenAt}
+	s := recentBatch{BaseOffset: p.LastOffset, MaxTimestamp: p.SeenAt}
 	for i := range count {
 		s.FirstSequence += int32(next())
 		s.LastSequence = s.FirstSequence + int32(next())

@@ -8,11 +8,10 @@ import (
 const (
 	// Expiry is how long a silent producer is remembered, as in Kafka.
 	Expiry = 24 * time.Hour
-	// RetryWindow is how long a silent producer is remembered however short memory
-	// is. It is twice the time for which librdkafka retries a batch by default, and
-	// five times Java's.
+	// RetryWindow is how long a silent producer is remembered even when memory is short. It is twice as long as
+	// librdkafka retries a batch by default, and five times as long as the Java client does.
 	RetryWindow = 10 * time.Minute
-	// maxProducers is how many a partition keeps once they are past RetryWindow.
+	// A partition with more producers than this forgets those that have been silent for RetryWindow.
 	maxProducers = 20_000
 
 	// TypicalBytes is about the memory of a producer that has written one batch.
@@ -26,11 +25,10 @@ func (t *Table) Bytes() int64 {
 	return int64(t.archived.memory() + t.unarchived.memory() + len(t.open)*openBytes + len(t.pending)*TypicalBytes)
 }
 
-// MayHaveForgotten reports whether the producer, if it is unknown, could have written here all the same.
+// MayHaveForgotten reports whether a producer that the table does not know could still have written here.
 func (t *Table) MayHaveForgotten(id int64) bool { return id < t.forgottenBelow }
 
-// LongestSilence returns for how long the next producer to be forgotten has been
-// silent, or 0 if none can be.
+// LongestSilence returns for how long the next producer to be forgotten has been silent, or 0 if there is none.
 func (t *Table) LongestSilence(now int64) time.Duration {
 	if p, ok := t.nextToForget(); ok {
 		return p.silence(now)
@@ -38,15 +36,15 @@ func (t *Table) LongestSilence(now int64) time.Duration {
 	return 0
 }
 
-// silence is also long for a time far in the future, which only a wrong clock
-// gives. Such a producer would otherwise keep all later ones from being forgotten.
+// silence returns how long ago the producer wrote. A time far in the future, which a wrong clock gives, counts as long
+// ago too. Otherwise that producer would keep all later ones from being forgotten.
 func (p Producer) silence(now int64) time.Duration {
 	return time.UnixMilli(now).Sub(time.UnixMilli(p.SeenAt)).Abs()
 }
 
-// nextToForget returns the producer that wrote longest ago, unless it has a batch
-// in flight. No other may go before it: an archive can hold an outdated entry of
-// a later one, and is sure to be rewritten only once all of its producers have gone.
+// nextToForget returns the producer that wrote longest ago, and false if there is none or it has a batch in flight. No
+// later producer may be forgotten in its place. The archive can hold an outdated entry of that one, which a takeover
+// would bring back, and is only sure to be rewritten once all of its producers have gone.
 func (t *Table) nextToForget() (Producer, bool) {
 	e := t.archived.oldest()
 	if e == nil {
@@ -59,15 +57,13 @@ func (t *Table) nextToForget() (Producer, bool) {
 	return e.producer(), !inFlight
 }
 
-// Expire forgets the producers that have been silent too long or are too many
-// for one partition, and returns their ids.
+// Expire forgets the producers that have been silent too long or are too many, and returns their ids.
 func (t *Table) Expire(now int64) []int64 {
 	return append(t.Forget(now, Expiry, 0), t.Forget(now, RetryWindow, maxProducers)...)
 }
 
-// Forget forgets producers that have been silent for longer than silence, the
-// longest silent first, until only keep are left. It returns their ids. A producer
-// with an open transaction or a batch in flight always stays.
+// Forget forgets producers that have been silent for longer than silence, the longest silent first, until only keep are
+// left. It returns their ids. A producer with an open transaction or a batch in flight always stays.
 func (t *Table) Forget(now int64, silence time.Duration, keep int) (ids []int64) {
 	for t.archived.len()+t.unarchived.len() > keep {
 		p, ok := t.nextToForget()
@@ -81,5 +77,5 @@ func (t *Table) Forget(now int64, silence time.Duration, keep int) (ids []int64)
 	return ids
 }
 
-// above returns the next id. Clients choose what ids they send, so it must not overflow.
+// above returns id+1, without overflow. A client can send any id.
 func above(id int64) int64 { return min(id, math.MaxInt64-1) + 1 }

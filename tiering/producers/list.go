@@ -8,12 +8,12 @@ import (
 const (
 	// indexBytes is about what a map takes for one id and its position.
 	indexBytes = 32
-	// spareBytes is the unused room that is not worth giving back.
+	// spareBytes is how much unused capacity is not worth giving back.
 	spareBytes = 256
 )
 
-// list holds one entry for each of its producers, in the order in which they were
-// put. The zero value is empty. It holds no pointers for the garbage collector to follow.
+// list holds one entry for each of its producers, in the order in which they were put. The zero value is empty. The
+// entries share one slice, so that the garbage collector has no pointers to follow.
 type list struct {
 	// data has the entries back to back, with replaced and removed ones between them.
 	data []byte
@@ -30,7 +30,7 @@ func (l *list) len() int { return len(l.positions) }
 // memory returns about how many bytes the list needs.
 func (l *list) memory() int { return l.size + l.len()*indexBytes }
 
-// get returns nil if the producer is not in the list. An entry lasts until the list changes.
+// get returns nil if the producer is not in the list. The entry is valid until the list changes.
 func (l *list) get(id int64) entry {
 	if position, ok := l.positions[id]; ok {
 		return firstEntry(l.data[position:])

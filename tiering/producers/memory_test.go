@@ -19,7 +19,7 @@ func TestAShortLivedProducerTakesLittleMemory(t *testing.T) {
 	table, now, before := newTable(0), time.Now().UnixMilli(), heapInUse()
 	for id := range int64(count) {
 		batch := twoRecords(id, 0, 2*id)
-		table.Sequenced(batch, now)
+		table.Appended(batch, now)
 		table.Committed(batch, now)
 	}
 	if each := (heapInUse() - before) / count; each > mostEach {

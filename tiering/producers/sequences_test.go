@@ -19,7 +19,7 @@ func twoRecords(producer int64, sequence int32, offset int64) record.Batch {
 func tableWith(batches ...record.Batch) *Table {
 	table := newTable(0)
 	for _, batch := range batches {
-		table.Sequenced(batch, 0)
+		table.Appended(batch, 0)
 		table.Committed(batch, 0)
 	}
 	return table

@@ -50,20 +50,21 @@ func decodeSnapshotEntry(data []byte) Producer {
 	next64 := func() int64 { return int64(be.Uint64(next(8))) }
 	p := Producer{ID: next64(), Epoch: int16(be.Uint16(next(2))), Count: next(1)[0]}
 	for i := range p.Recent {
-		p.Recent[i] = stored{next32(), next32(), next64(), next64()}
+		p.Recent[i] = recentBatch{next32(), next32(), next64(), next64()}
 	}
 	p.LastOffset, p.SeenAt, p.TransactionStart = next64(), next64(), next64()
 	return p
 }
 
-// Restore decodes a snapshot, which is empty before the first checkpoint.
-// Producers below forgottenBelow may start at any sequence.
+// Restore returns the table of a snapshot, which is empty before a partition's first checkpoint. Unknown producers with
+// ids below forgottenBelow may start at any sequence.
 func Restore(snapshot []byte, forgottenBelow int64) (*Table, error) {
 	if len(snapshot) == 0 {
 		return newTable(forgottenBelow), nil
 	}
 	if snapshot[0] != snapshotVersion {
-		return nil, fmt.Errorf("the partition's producer state has format version %d, and this Varve reads version %d", snapshot[0], snapshotVersion)
+		return nil, fmt.Errorf("the partition's producer state has format version %d, and this Varve reads version %d",
+			snapshot[0], snapshotVersion)
 	}
 	if len(snapshot)%snapshotEntryBytes != snapshotHeaderBytes {
 		return nil, errDamaged
@@ -75,7 +76,7 @@ func Restore(snapshot []byte, forgottenBelow int64) (*Table, error) {
 	slices.SortFunc(all, func(a, b Producer) int { return cmp.Compare(a.LastOffset, b.LastOffset) })
 	t := newTable(max(forgottenBelow, int64(be.Uint64(snapshot[1:]))))
 	for _, p := range all {
-		if p.Count > remembered {
+		if p.Count > maxRecent {
 			return nil, errDamaged
 		}
 		t.put(p)

@@ -1,5 +1,9 @@
-// Package producers is what one partition remembers of its idempotent and
-// transactional producers. It is pure: callers bring the lock and the time.
+// Package producers is what one partition remembers of its idempotent and transactional producers, so that it can
+// recognize a batch that is sent again, refuse one that is out of order, and know which transactions are open. It is
+// pure: callers bring the lock and the time, in Unix milliseconds. Start at Table, in table.go.
+//
+// A checkpoint stores the table in two forms. The snapshot (snapshot.go) is written whole each time. When there are
+// many producers, most are in the archive (archive.go), to which a checkpoint adds only those that have changed.
 package producers
 
 import (
@@ -15,7 +19,7 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// Refusals of a batch.
+// Check refuses a batch with one of these.
 var (
 	ErrOutOfOrder    = errors.New("out of order sequence number")
 	ErrStaleEpoch    = errors.New("the producer's epoch has been superseded")
@@ -23,14 +27,14 @@ var (
 )
 
 const (
-	// Clients keep at most this many batches in flight, so as many may be retried.
-	remembered = 5
+	// Clients keep at most this many batches in flight, so only that many can be sent again.
+	maxRecent = 5
 
 	noTransaction = -1
 )
 
-// stored is one batch that a producer may send again.
-type stored struct {
+// recentBatch is a batch that its producer may send again.
+type recentBatch struct {
 	FirstSequence, LastSequence int32
 	BaseOffset, MaxTimestamp    int64
 }
@@ -41,10 +45,10 @@ type Producer struct {
 	Epoch int16
 	// Count is how many of Recent are in use, newest first.
 	Count  uint8
-	Recent [remembered]stored
-	// LastOffset is the base of its latest batch or marker.
+	Recent [maxRecent]recentBatch
+	// LastOffset is the base offset of its latest batch or marker.
 	LastOffset int64
-	// SeenAt is by the broker's clock, in Unix milliseconds.
+	// SeenAt is when it last wrote, by the broker's clock, in Unix milliseconds.
 	SeenAt int64
 	// TransactionStart is the first offset of its open transaction, or -1.
 	TransactionStart int64
@@ -53,7 +57,7 @@ type Producer struct {
 // after returns the state once batch, which has its offsets, is in the log.
 func (p Producer) after(batch record.Batch, now int64) Producer {
 	if batch.ProducerEpoch() > p.Epoch {
-		p.Epoch, p.Count, p.Recent = batch.ProducerEpoch(), 0, [remembered]stored{}
+		p.Epoch, p.Count, p.Recent = batch.ProducerEpoch(), 0, [maxRecent]recentBatch{}
 	}
 	p.LastOffset, p.SeenAt = batch.BaseOffset(), now
 	if batch.IsControl() {
@@ -64,27 +68,39 @@ func (p Producer) after(batch record.Batch, now int64) Producer {
 		p.TransactionStart = batch.BaseOffset()
 	}
 	copy(p.Recent[1:], p.Recent[:])
-	p.Recent[0] = stored{batch.BaseSequence(), batch.LastSequence(), batch.BaseOffset(), batch.MaxTimestamp()}
-	p.Count = min(p.Count+1, remembered)
+	p.Recent[0] = recentBatch{batch.BaseSequence(), batch.LastSequence(), batch.BaseOffset(), batch.MaxTimestamp()}
+	p.Count = min(p.Count+1, maxRecent)
 	return p
 }
 
-// Table holds the producers as of the high watermark, and over those the ones
-// with batches that have offsets but have not committed.
+// Table is one partition's producers. It has their state as of the high watermark, which checkpoints store, and apart
+// from that their state after the batches that have not committed yet, against which new batches are checked.
 type Table struct {
-	// A producer as of the high watermark is in one of these three. The lists are in
-	// the order of the log, and all of archived comes before unarchived.
+	// As of the high watermark, a producer is in one of these three. open has those with an open transaction.
+	// unarchived has those that have written since the archive last took them. Both lists are in the order of their
+	// producers' last writes, and all of archived comes before unarchived.
 	open                 map[int64]Producer
 	archived, unarchived list
 	archive              archiveState
 
+	// pending has the latest state of the producers with batches that have offsets and have not committed.
 	pending map[int64]Producer
-	// Producers below forgottenBelow may have written here without leaving state.
+	// A producer whose id is below forgottenBelow may have written here and been forgotten.
 	forgottenBelow int64
 }
 
 func newTable(forgottenBelow int64) *Table {
 	return &Table{open: map[int64]Producer{}, pending: map[int64]Producer{}, forgottenBelow: forgottenBelow}
+}
+
+// FromOpen returns a table of only the producers of open transactions, for a restore. An index records no others.
+func FromOpen(open []segment.OpenTransaction, now int64) *Table {
+	t := newTable(0)
+	for _, o := range open {
+		at := o.FirstOffset
+		t.put(Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch, LastOffset: at, SeenAt: now, TransactionStart: at})
+	}
+	return t
 }
 
 // Knows reports whether the table has any state of the producer.
@@ -118,14 +134,15 @@ func (t *Table) lastCommitted(id int64) (Producer, bool) {
 // Original is where a batch that has been sent again was put the first time.
 type Original struct{ BaseOffset, MaxTimestamp int64 }
 
-// Check says whether batch may be appended: it may if both results are nil.
+// Check returns two nils if batch may be appended. If the batch is a duplicate, it returns the original.
 func (t *Table) Check(batch record.Batch) (*Original, error) {
 	if batch.ProducerID() < 0 {
 		return nil, nil
 	}
 	p, known := t.Latest(batch.ProducerID())
 	if batch.ProducerEpoch() < p.Epoch {
-		return nil, fmt.Errorf("%w: the batch has epoch %d and the partition has seen %d", ErrStaleEpoch, batch.ProducerEpoch(), p.Epoch)
+		return nil, fmt.Errorf("%w: the batch has epoch %d and the partition has seen %d",
+			ErrStaleEpoch, batch.ProducerEpoch(), p.Epoch)
 	}
 	expected := int32(0)
 	if batch.ProducerEpoch() == p.Epoch && p.Count > 0 {
@@ -136,11 +153,12 @@ func (t *Table) Check(batch record.Batch) (*Original, error) {
 		}
 		expected = (p.Recent[0].LastSequence + 1) & math.MaxInt32
 	}
-	// Were an unknown producer let in at any sequence, its second batch could
+	// An unknown producer must start at sequence 0, unless it may have been forgotten. Otherwise its second batch could
 	// overtake a refused first one, which would then be lost.
 	forgotten := !known && t.MayHaveForgotten(p.ID)
 	if batch.BaseSequence() != expected && !forgotten {
-		return nil, fmt.Errorf("%w: producer %d sent %d where %d is next", ErrOutOfOrder, p.ID, batch.BaseSequence(), expected)
+		return nil, fmt.Errorf("%w: producer %d sent %d where %d is next",
+			ErrOutOfOrder, p.ID, batch.BaseSequence(), expected)
 	}
 	if !batch.IsTransactional() && p.TransactionStart != noTransaction {
 		return nil, ErrInTransaction
@@ -148,16 +166,15 @@ func (t *Table) Check(batch record.Batch) (*Original, error) {
 	return nil, nil
 }
 
-// Sequenced notes a batch or marker that has been given its offsets.
-func (t *Table) Sequenced(batch record.Batch, now int64) {
+// Appended notes a batch or marker that has been given its offsets.
+func (t *Table) Appended(batch record.Batch, now int64) {
 	if id := batch.ProducerID(); id >= 0 {
 		p, _ := t.Latest(id)
 		t.pending[id] = p.after(batch, now)
 	}
 }
 
-// Committed notes the next batch or marker of the log, and returns the
-// transaction that it aborts, if any.
+// Committed notes the next batch or marker that has committed. If that aborts a transaction, it returns the abort.
 func (t *Table) Committed(batch record.Batch, now int64) (model.Abort, bool) {
 	id := batch.ProducerID()
 	if id < 0 {
@@ -172,9 +189,10 @@ func (t *Table) Committed(batch record.Batch, now int64) (model.Abort, bool) {
 	if !batch.IsControl() || before.TransactionStart == noTransaction {
 		return model.Abort{}, false
 	}
-	// Markers are our own and have passed their checksum.
+	// This cannot fail, since only brokers write markers, and this one has passed its checksum.
 	commits, _ := batch.MarkerCommits()
-	return model.Abort{ProducerID: id, FirstOffset: before.TransactionStart, MarkerOffset: batch.BaseOffset()}, !commits
+	abort := model.Abort{ProducerID: id, FirstOffset: before.TransactionStart, MarkerOffset: batch.BaseOffset()}
+	return abort, !commits
 }
 
 func (t *Table) put(p Producer) {
@@ -185,19 +203,20 @@ func (t *Table) put(p Producer) {
 		return
 	}
 	delete(t.open, p.ID)
-	var room [1 + math.MaxUint8]byte
-	t.unarchived.put(appendEntry(room[:0], p))
+	var scratch [1 + math.MaxUint8]byte
+	t.unarchived.put(appendEntry(scratch[:0], p))
 }
 
-// LastStableOffset returns the last stable offset, given the high watermark.
-func (t *Table) LastStableOffset(end int64) int64 {
+// LastStableOffset returns where the oldest open transaction begins, or else the high watermark.
+func (t *Table) LastStableOffset(highWatermark int64) int64 {
+	stable := highWatermark
 	for _, p := range t.open {
-		end = min(end, p.TransactionStart)
+		stable = min(stable, p.TransactionStart)
 	}
-	return end
+	return stable
 }
 
-// Open returns the open transactions as of the high watermark, by producer.
+// Open returns the open transactions as of the high watermark, sorted by producer id.
 func (t *Table) Open() []segment.OpenTransaction {
 	var open []segment.OpenTransaction
 	for _, id := range slices.Sorted(maps.Keys(t.open)) {
@@ -209,7 +228,7 @@ func (t *Table) Open() []segment.OpenTransaction {
 	return open
 }
 
-// All returns the producers as of the high watermark, by id.
+// All returns the producers as of the high watermark, sorted by id.
 func (t *Table) All() []Producer {
 	all := make([]Producer, 0, len(t.open)+t.archived.len()+t.unarchived.len())
 	all = slices.AppendSeq(all, maps.Values(t.open))
