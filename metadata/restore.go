@@ -119,7 +119,7 @@ func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
 			ceiling = max(ceiling, s.MaxTimestamp)
 			segments = append(segments, []any{
 				id, s.Base, s.End, s.Generation, s.MaxTimestamp, ceiling,
-				s.ObjectKey, s.Position, s.Size, s.IndexPosition, s.IndexSize, s.WrittenAt,
+				s.ObjectKey, s.Position, s.Size, s.IndexPosition, s.IndexSize, time.UnixMilli(s.WrittenAt),
 			})
 		}
 		partitions = append(partitions, []any{

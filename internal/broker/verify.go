@@ -85,7 +85,7 @@ func (b *Broker) bindBucket(ctx context.Context, db *metadata.Database) (checker
 		if err != nil {
 			return err
 		}
-		if err := check.NotBehind(ctx, db, b.bucket, checker); err != nil {
+		if err := check.NotBehind(ctx, db.Catalogs, b.bucket, checker); err != nil {
 			return err
 		}
 		return bucketcheck.Require(ctx, b.bucket, b.config.Logger)

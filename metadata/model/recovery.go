@@ -1,9 +1,6 @@
 package model
 
-import (
-	"errors"
-	"time"
-)
+import "errors"
 
 // Span is a range of a partition's offsets, with the topic's name for reports.
 type Span struct {
@@ -54,15 +51,9 @@ type RestoredPartition struct {
 	Index          int32
 	End, StableEnd int64
 	ProducerState  []byte
-	// Segments are in order. Their Partition is ignored.
-	Segments []RestoredSegment
+	// Segments are in order. Their Partition, FirstWrittenAt and Postponed are ignored.
+	Segments []DatedSegment
 	Aborts   []Abort
 	// Unfinished are the producers whose transactions the leader is to abort.
 	Unfinished []Producer
-}
-
-// RestoredSegment is a segment with the time of its newest checkpoint.
-type RestoredSegment struct {
-	Segment
-	WrittenAt time.Time
 }

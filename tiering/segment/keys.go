@@ -44,6 +44,15 @@ func (k *Keys) Segment(h Header) string {
 	return fmt.Sprintf("%s%020d.%020d.%d.%s%s", folder, h.Base, h.End, h.Generation, k.unique(), dataSuffix)
 }
 
+// ParseKey returns the topic, partition, offsets and generation that Keys.Segment has put in a key.
+func ParseKey(key string) (h Header, ok bool) {
+	topic, rest, _ := strings.Cut(strings.TrimPrefix(key, SegmentsFolder), "/")
+	var badTopic error
+	h.Topic, badTopic = uuid.Parse(topic)
+	_, badName := fmt.Sscanf(rest, "%d/%d.%d.%d.", &h.Partition, &h.Base, &h.End, &h.Generation)
+	return h, badTopic == nil && badName == nil
+}
+
 // Pack returns a key for a data object that segments share.
 func (k *Keys) Pack(now time.Time) string {
 	return fmt.Sprintf("%s%013d.%s%s", PacksFolder, now.UnixMilli(), k.unique(), dataSuffix)

@@ -42,15 +42,14 @@ type Indexed struct {
 // ReadIndexes reads the indexes of all the segments in a data object, for a caller that has no rows. The rows that it
 // returns have no Partition. If the index object is damaged, the segments before the damage come with the error.
 func ReadIndexes(ctx context.Context, b bucket.Bucket, dataKey string) (segments []Indexed, err error) {
-	key := IndexKey(dataKey)
-	object, err := b.Get(ctx, key)
+	object, err := b.Get(ctx, IndexKey(dataKey))
 	if err != nil {
 		return nil, err
 	}
 	for position := 0; position < len(object) || len(segments) == 0; {
 		x, rest, err := DecodeIndex(object[position:])
 		if err != nil {
-			return segments, fmt.Errorf("%q: %w", key, err)
+			return segments, err
 		}
 		end := len(object) - len(rest)
 		segments = append(segments, Indexed{x.Row(0, dataKey, position, end), x})

@@ -20,7 +20,7 @@ import (
 // Run makes the database at postgresURL the cluster's own, and retires every
 // other copy of it. The caller has made sure that no broker serves from one.
 func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
-	// What is refused must not even be migrated.
+	// This check uses a read-only connection, so that a database which is refused is not even migrated.
 	marker, err := requireNotBehind(ctx, postgresURL, b)
 	if err != nil {
 		return err
@@ -56,7 +56,7 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
 	return nil
 }
 
-// requireNotBehind returns the database's present marker.
+// requireNotBehind fails if the bucket has something that the database lacks. It returns the database's marker.
 func requireNotBehind(ctx context.Context, postgresURL string, b bucket.Bucket) (binding.Marker, error) {
 	store, err := metadata.OpenReadOnly(ctx, postgresURL)
 	if err != nil {
@@ -78,5 +78,5 @@ func requireNotBehind(ctx context.Context, postgresURL string, b bucket.Bucket) 
 		return marker, err
 	}
 	bound.Adopting = true
-	return marker, check.NotBehind(ctx, store, b, bound)
+	return marker, check.NotBehind(ctx, store.Catalogs, b, bound)
 }

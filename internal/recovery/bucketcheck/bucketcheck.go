@@ -38,7 +38,7 @@ type Warning struct {
 // LosesRecords reports whether the setting will take objects that the log needs.
 func (w Warning) LosesRecords() bool { return w.Kind == Expiry || w.Kind == Archive }
 
-// Require returns an error, with the cure in it, unless the bucket can be listed and read and has no setting
+// Require returns an error, which says what to do, unless the bucket can be listed and read and has no setting
 // that loses records. It logs the other warnings. The cluster's marker must be in the bucket.
 func Require(ctx context.Context, b bucket.Bucket, logger *slog.Logger) error {
 	warnings, err := Inspect(ctx, b)
@@ -64,7 +64,7 @@ func Require(ctx context.Context, b bucket.Bucket, logger *slog.Logger) error {
 // means that objects cannot be listed or read, or that the store failed and may answer another time.
 //
 // Settings that the store will not show are only a warning, because some stores lack the call and some kinds
-// of credentials cannot be given the right. The marker's own expiry then stands in for the rules.
+// of credentials cannot be given the right. Whether the store announces an expiry for the marker then shows whether a rule deletes objects.
 func Inspect(ctx context.Context, b bucket.Bucket) ([]Warning, error) {
 	i := &inspection{bucket: b, warnings: []Warning{}}
 	for _, step := range []func(context.Context) error{i.readMarker, i.checkRules, i.checkArchiveTiers} {
@@ -79,7 +79,7 @@ func Inspect(ctx context.Context, b bucket.Bucket) ([]Warning, error) {
 type inspection struct {
 	bucket   bucket.Bucket
 	warnings []Warning
-	// markerKey is the key of the marker that was read, and markerExpiry what the store said of its end.
+	// markerKey is the key of the marker that was read, and markerExpiry when the store says that it will delete it.
 	markerKey, markerExpiry string
 	// rules are the lifecycle rules that reach Varve's objects.
 	rules []bucket.Rule
@@ -131,7 +131,7 @@ func (i *inspection) checkRules(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the lifecycle rules: %w", err)
 	}
-	i.rules = slices.DeleteFunc(rules, i.spares)
+	i.rules = slices.DeleteFunc(rules, i.missesAllKeys)
 	for _, rule := range i.rules {
 		if rule.Expires {
 			i.warn(Expiry, "the lifecycle rule %q deletes objects that the log still needs", rule.ID)
@@ -152,7 +152,7 @@ func (i *inspection) checkArchiveTiers(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the Intelligent-Tiering configurations: %w", err)
 	}
-	for _, tier := range slices.DeleteFunc(tiers, i.spares) {
+	for _, tier := range slices.DeleteFunc(tiers, i.missesAllKeys) {
 		i.warn(Archive, "the Intelligent-Tiering configuration %q moves objects to a tier from which brokers cannot read",
 			tier.ID)
 	}
@@ -190,8 +190,8 @@ func (i *inspection) warnUnread(setting, right string, err error) {
 	}
 }
 
-// spares reports whether a rule can match no key that Varve writes; docs/format/bucket.md lists those.
-func (i *inspection) spares(rule bucket.Rule) bool {
+// missesAllKeys reports whether a rule can match no key that Varve writes; docs/format/bucket.md lists those.
+func (i *inspection) missesAllKeys(rule bucket.Rule) bool {
 	folders := []string{binding.Folder, catalog.Folder, segment.JournalFolder, segment.SegmentsFolder, segment.PacksFolder}
 	inFolder := slices.ContainsFunc(folders, func(folder string) bool {
 		return strings.HasPrefix(folder, rule.Prefix) || strings.HasPrefix(rule.Prefix, folder)

@@ -1,8 +1,8 @@
-// Package check compares a database with its bucket, and changes neither.
+// Package check compares a database with its bucket, and changes neither. Start with Run.
 //
-// Brokers may be at work meanwhile. An object is deleted only after its last
-// reference, and a reference never returns, so an object is damaged only if the
-// database still needs it after a read of it has failed.
+// Brokers may be at work meanwhile, so an object can go for good reasons. It is deleted only after its last reference,
+// and a reference never returns. So a failed read counts as damage only if the database still needs the object
+// afterwards.
 package check
 
 import (
@@ -31,7 +31,7 @@ const (
 	Sequence Kind = "sequence"
 )
 
-// Damage is something that readers would meet. That of the catalog or of a sequence has no topic.
+// Damage is something that readers would meet. Damage to the catalog or to a sequence has no topic.
 type Damage struct {
 	Kind      Kind   `json:"kind"`
 	Topic     string `json:"topic"`
@@ -82,7 +82,8 @@ func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bo
 		return Report{}, err
 	}
 	if !identity.BucketBound {
-		return Report{}, errors.New("no broker has started on this database yet: give --postgres the URL that the brokers use")
+		return Report{}, errors.New("no broker has started on this database yet: " +
+			"give --postgres the URL that the brokers use")
 	}
 	marker := binding.Marker{ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}
 	if err := requireOwnDatabase(ctx, store, b, marker); err != nil {
@@ -94,7 +95,7 @@ func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bo
 	}
 	c := &checker{store: store, bucket: b, absent: map[string]bool{}}
 	c.report = Report{Damage: []Damage{}, Orphans: []Orphan{}, Warnings: warnings}
-	steps := []func(context.Context) error{c.checkPostgres, c.checkSeams, c.checkObjects, c.checkCatalog}
+	steps := []func(context.Context) error{c.checkPostgres, c.checkOffsets, c.checkObjects, c.checkCatalog}
 	if deep {
 		steps = append(steps, c.readEverything)
 	}
@@ -107,16 +108,17 @@ func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bo
 }
 
 func (c *checker) add(kind Kind, span model.Span, object, detail string) {
-	c.report.Damage = append(c.report.Damage, Damage{kind, span.Topic, span.Partition, span.Base, span.End - 1, object, detail})
+	damage := Damage{kind, span.Topic, span.Partition, span.Base, span.End - 1, object, detail}
+	c.report.Damage = append(c.report.Damage, damage)
 }
 
-func (c *checker) checkSeams(ctx context.Context) error {
-	seams, err := c.store.Recovery.GapsAndOverlaps(ctx)
-	for _, seam := range seams {
-		if seam.Overlap {
-			c.add(Overlap, seam.Span, "", "the database records these offsets twice")
+func (c *checker) checkOffsets(ctx context.Context) error {
+	found, err := c.store.Recovery.GapsAndOverlaps(ctx)
+	for _, s := range found {
+		if s.Overlap {
+			c.add(Overlap, s.Span, "", "the database records these offsets twice")
 		} else {
-			c.add(Gap, seam.Span, "", fmt.Sprintf("no segment or journal row holds these %d offsets", seam.End-seam.Base))
+			c.add(Gap, s.Span, "", fmt.Sprintf("no segment or journal row holds these %d offsets", s.End-s.Base))
 		}
 	}
 	return err

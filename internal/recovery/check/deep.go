@@ -6,39 +6,39 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/base/inflight"
 	"github.com/varvelog/varve/base/record"
-	"github.com/varvelog/varve/internal/recovery/inventory"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
 const pageRows = 1000
 
-// stretch is a segment or a journal range to read, or one block of it.
-type stretch struct {
+// part is what is being read: a partition, then one of its segments, and then one block of that.
+type part struct {
 	topic     *model.Topic
 	partition model.Partition
 	row       model.Segment
 	block     segment.Block
 }
 
-func (s stretch) span(base, end int64) model.Span {
+func (s part) span(base, end int64) model.Span {
 	return model.Span{Topic: s.topic.Name, Partition: s.partition.Index, Base: base, End: end}
 }
 
-// readEverything reads each partition as far as it reached at the start.
+// readEverything verifies every index and batch, up to where each partition ended when it began.
 func (c *checker) readEverything(ctx context.Context) error {
 	layout, err := c.store.Layout.Read(ctx, 0)
 	if err != nil {
 		return err
 	}
-	partitions := map[int64]stretch{}
+	partitions := map[int64]part{}
 	var ids []int64
 	for _, topic := range layout.Topics {
 		for _, p := range topic.Partitions {
 			if !topic.Deleted {
-				partitions[p.ID], ids = stretch{topic: topic, partition: p}, append(ids, p.ID)
+				partitions[p.ID], ids = part{topic: topic, partition: p}, append(ids, p.ID)
 			}
 		}
 	}
@@ -51,49 +51,48 @@ func (c *checker) readEverything(ctx context.Context) error {
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	rows := func(yield func(stretch) bool) {
+	rows := func(yield func(part) bool) {
 		for _, id := range ids {
-			if !c.eachSegment(ctx, fail, partitions[id], state.Checkpoints[id].TieredEnd, yield) {
-				return
+			s := partitions[id]
+			for from := s.partition.LogStart; from < state.Checkpoints[id].TieredEnd; {
+				page, err := c.store.Segments.SegmentsFrom(ctx, id, from, pageRows)
+				if err != nil {
+					fail(err)
+					return
+				}
+				if len(page) == 0 {
+					break
+				}
+				for _, s.row = range page {
+					if from = s.row.End; !c.absent[s.row.ObjectKey] && !yield(s) {
+						return
+					}
+				}
 			}
 		}
 	}
-	if err := c.readBlocks(ctx, c.blocksOf(ctx, fail, rows)); err != nil {
-		fail(err)
+	for r := range inflight.Map(ctx, width, c.blocksOf(ctx, fail, rows), c.readBlock) {
+		c.report.VerifiedBytes += int64(r.Out)
+		s := r.In
+		if err := c.confirm(ctx, s.span(s.block.Base, s.block.End), s.row.ObjectKey, r.Err); err != nil {
+			fail(err)
+			break
+		}
 	}
 	return context.Cause(ctx)
 }
 
-func (c *checker) eachSegment(ctx context.Context, fail func(error), s stretch, end int64, yield func(stretch) bool) bool {
-	for from := s.partition.LogStart; from < end; {
-		rows, err := c.store.Segments.SegmentsFrom(ctx, s.partition.ID, from, pageRows)
-		if err != nil {
-			fail(err)
-		}
-		if len(rows) == 0 {
-			return err == nil
-		}
-		for _, s.row = range rows {
-			if from = s.row.End; !c.absent[s.row.ObjectKey] && !yield(s) {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-func (c *checker) blocksOf(ctx context.Context, fail func(error), rows iter.Seq[stretch]) iter.Seq[stretch] {
-	return func(yield func(stretch) bool) {
+// blocksOf reads the segments' indexes, and yields their blocks. It passes an error that ends the check to fail.
+func (c *checker) blocksOf(ctx context.Context, fail func(error), rows iter.Seq[part]) iter.Seq[part] {
+	return func(yield func(part) bool) {
 		for r := range inflight.Map(ctx, width, rows, c.readIndex) {
 			s := r.In
-			if r.Err != nil {
-				if err := c.confirm(ctx, s.span(s.row.Base, s.row.End), segment.IndexKey(s.row.ObjectKey), r.Err); err != nil {
-					fail(err)
-					return
-				}
-				continue
+			indexKey := segment.IndexKey(s.row.ObjectKey)
+			if err := c.confirm(ctx, s.span(s.row.Base, s.row.End), indexKey, r.Err); err != nil {
+				fail(err)
+				return
 			}
-			for _, s.block = range r.Out.Blocks {
+			for _, s.block = range r.Out {
 				if s.block.End > s.partition.LogStart && !yield(s) {
 					return
 				}
@@ -102,36 +101,28 @@ func (c *checker) blocksOf(ctx context.Context, fail func(error), rows iter.Seq[
 	}
 }
 
-func (c *checker) readIndex(ctx context.Context, s stretch) (*segment.Index, error) {
-	x, err := inventory.ReadIndex(ctx, c.bucket, s.row.ObjectKey, s.row.IndexPosition, s.row.IndexSize)
+func (c *checker) readIndex(ctx context.Context, s part) ([]segment.Block, error) {
+	x, err := segment.ReadIndex(ctx, c.bucket, s.row)
 	if err != nil {
 		return nil, err
 	}
-	if x.Topic != s.topic.ID || x.Partition != s.partition.Index ||
-		x.Base != s.row.Base || x.End != s.row.End || x.Position != s.row.Position || x.Size != s.row.Size || x.Generation != s.row.Generation {
-		return nil, fmt.Errorf("%w: it describes another segment than the database does", segment.ErrBadIndex)
+	if x.Topic != s.topic.ID || x.Partition != s.partition.Index || x.Generation != s.row.Generation {
+		return nil, fmt.Errorf("%w than the database does", segment.ErrWrongIndex)
 	}
-	return x, nil
+	return x.Blocks, nil
 }
 
-func (c *checker) readBlocks(ctx context.Context, blocks iter.Seq[stretch]) error {
-	for r := range inflight.Map(ctx, width, blocks, func(ctx context.Context, s stretch) (int, error) {
-		data, err := inventory.ReadBlock(ctx, c.bucket, s.row.ObjectKey, s.block, s.row.Generation)
-		return len(data), err
-	}) {
-		c.report.VerifiedBytes += int64(r.Out)
-		if s := r.In; r.Err != nil {
-			if err := c.confirm(ctx, s.span(s.block.Base, s.block.End), s.row.ObjectKey, r.Err); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+// readBlock returns how many bytes it has verified.
+func (c *checker) readBlock(ctx context.Context, s part) (int, error) {
+	data, err := segment.ReadBlock(ctx, c.bucket, s.row, s.block)
+	defer bufpool.Put(data)
+	return len(data), err
 }
 
-// confirm reports a failed read as damage if the database still needs the offsets from there.
+// confirm takes the outcome of a read. It reports damage if the database still needs those offsets from that object,
+// and returns any other failure.
 func (c *checker) confirm(ctx context.Context, span model.Span, key string, failure error) error {
-	if !inventory.IsDamage(failure) {
+	if !segment.IsDamage(failure) {
 		return failure
 	}
 	needed, err := c.store.Recovery.SpansIn(ctx, segment.DataKeyOf(key))
@@ -143,16 +134,17 @@ func (c *checker) confirm(ctx context.Context, span model.Span, key string, fail
 	return err
 }
 
-func (c *checker) readJournal(ctx context.Context, partitions map[int64]stretch, rows []model.JournalRow) error {
+func (c *checker) readJournal(ctx context.Context, partitions map[int64]part, rows []model.JournalRow) error {
 	const flushesInFlight = 4
 	rows = slices.DeleteFunc(rows, func(row model.JournalRow) bool { return c.absent[row.ObjectKey] })
-	for r := range inflight.Map(ctx, flushesInFlight, slices.Values(rows), func(ctx context.Context, row model.JournalRow) ([]byte, error) {
+	read := func(ctx context.Context, row model.JournalRow) ([]byte, error) {
 		if row.ObjectKey != "" {
 			return c.bucket.Get(ctx, row.ObjectKey)
 		}
 		inline, err := c.store.Journal.JournalData(ctx, []int64{row.ID})
 		return inline[row.ID], err
-	}) {
+	}
+	for r := range inflight.Map(ctx, flushesInFlight, slices.Values(rows), read) {
 		if r.Err == nil && r.In.ObjectKey == "" && r.Out == nil {
 			continue // A checkpoint has covered it since.
 		}

@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/varvelog/varve/base/inflight"
-	"github.com/varvelog/varve/internal/recovery/inventory"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -26,7 +25,7 @@ const (
 	uploadTime = time.Hour
 )
 
-// checkObjects walks the listing and the database's keys side by side.
+// checkObjects compares the bucket's listing with the keys that the database knows, a page at a time.
 func (c *checker) checkObjects(ctx context.Context) error {
 	var page []bucket.Object
 	after := ""
@@ -38,7 +37,8 @@ func (c *checker) checkObjects(ctx context.Context) error {
 		if strings.HasPrefix(object.Key, binding.Folder) {
 			continue
 		}
-		if page = append(page, object); len(page) >= pageKeys && utf8.ValidString(object.Key) && object.Key < lastKey {
+		page = append(page, object)
+		if len(page) >= pageKeys && utf8.ValidString(object.Key) && object.Key < lastKey {
 			if err := c.checkPage(ctx, page, after, object.Key); err != nil {
 				return err
 			}
@@ -49,7 +49,7 @@ func (c *checker) checkObjects(ctx context.Context) error {
 }
 
 func (c *checker) checkPage(ctx context.Context, page []bucket.Object, after, last string) error {
-	// Sessions come first: one that has ended by then can commit nothing more.
+	// Sessions are read before references, because a session that had ended by then cannot add a reference.
 	live, err := c.store.Recovery.LiveSessions(ctx)
 	if err != nil {
 		return err
@@ -65,7 +65,8 @@ func (c *checker) checkPage(ctx context.Context, page []bucket.Object, after, la
 	var suspects []model.Reference
 	for _, r := range references {
 		known[r.Key] = true
-		if size, listed := sizes[r.Key]; r.Needed && (!listed || size < max(r.Size, 0)) && !strings.HasPrefix(r.Key, catalog.Folder) {
+		size, listed := sizes[r.Key]
+		if r.Needed && (!listed || size < max(r.Size, 0)) && !strings.HasPrefix(r.Key, catalog.Folder) {
 			suspects = append(suspects, r)
 		}
 	}
@@ -78,15 +79,16 @@ func (c *checker) checkPage(ctx context.Context, page []bucket.Object, after, la
 	}))
 }
 
-// confirmMissing looks again, since an object may be newer than the listing.
+// confirmMissing reads the last byte of each object that the listing lacks or shows too short, since the object may be newer than the listing.
 func (c *checker) confirmMissing(ctx context.Context, suspects []model.Reference) error {
-	for r := range inflight.Map(ctx, width, slices.Values(suspects), func(ctx context.Context, r model.Reference) (struct{}, error) {
+	readLastByte := func(ctx context.Context, r model.Reference) (struct{}, error) {
 		return struct{}{}, c.bucket.ReadAt(ctx, r.Key, make([]byte, min(uint64(r.Size), 1)), max(r.Size-1, 0))
-	}) {
+	}
+	for r := range inflight.Map(ctx, width, slices.Values(suspects), readLastByte) {
 		if r.Err == nil {
 			continue
 		}
-		if !inventory.IsDamage(r.Err) {
+		if !segment.IsDamage(r.Err) {
 			return r.Err
 		}
 		kind, detail := Missing, "the object is not in the bucket"
@@ -106,11 +108,12 @@ func (c *checker) confirmMissing(ctx context.Context, suspects []model.Reference
 	return nil
 }
 
-// confirmOrphans looks again, since the collector may have been there since the listing.
+// confirmOrphans reports the unknown objects that are still there. Garbage collection may have deleted some since the listing.
 func (c *checker) confirmOrphans(ctx context.Context, unknown []bucket.Object) error {
-	for r := range inflight.Map(ctx, width, slices.Values(unknown), func(ctx context.Context, o bucket.Object) (bool, error) {
+	isGone := func(ctx context.Context, o bucket.Object) (bool, error) {
 		return errors.Is(c.bucket.ReadAt(ctx, o.Key, make([]byte, 1), 0), bucket.ErrNotFound), nil
-	}) {
+	}
+	for r := range inflight.Map(ctx, width, slices.Values(unknown), isGone) {
 		if gone := r.Out; !gone {
 			c.report.Orphans = append(c.report.Orphans, Orphan{r.In.Key, r.In.Size, r.In.Modified.UTC()})
 		}
@@ -124,7 +127,7 @@ func (c *checker) checkCatalog(ctx context.Context) error {
 		return err
 	}
 	object, failure := c.bucket.Get(ctx, before.Key)
-	if failure != nil && !inventory.IsDamage(failure) {
+	if failure != nil && !segment.IsDamage(failure) {
 		return failure
 	}
 	if failure == nil {

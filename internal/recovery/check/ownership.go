@@ -17,13 +17,13 @@ import (
 
 // NotBehind returns binding.ErrMismatch unless the bucket is this database's,
 // and has nothing that the database lacks: neither a serial nor a catalog.
-func NotBehind(ctx context.Context, store *metadata.Database, b bucket.Bucket, bound *binding.Checker) error {
+func NotBehind(ctx context.Context, catalogs metadata.CatalogStore, b bucket.Bucket, bound *binding.Checker) error {
 	if err := bound.Check(ctx); err != nil {
 		return err
 	}
 	// No catalog that the database has begun sorts after this key.
 	highestKnown := func() (string, error) {
-		status, err := store.Catalogs.CatalogStatus(ctx)
+		status, err := catalogs.CatalogStatus(ctx)
 		return catalog.Key(bound.Incarnation, status.Serial, uuid.Max), err
 	}
 	after, err := highestKnown()
@@ -57,7 +57,7 @@ func requireOwnDatabase(ctx context.Context, store *metadata.Database, b bucket.
 	if err != nil {
 		return err
 	}
-	if err := NotBehind(ctx, store, b, bound); err != nil {
+	if err := NotBehind(ctx, store.Catalogs, b, bound); err != nil {
 		return err
 	}
 	if err := store.Identity.RequireNoLostCommits(ctx); err != nil {

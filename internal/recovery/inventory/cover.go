@@ -12,25 +12,25 @@ import (
 type Piece struct {
 	*Found
 	From, To int64
-	// Rivals are other compacted segments over these offsets that may be more
-	// recent. A record that one of them lacks has been compacted away.
-	Rivals []*Found
+	// Compacted are the other segments over these offsets that key compaction has written, and that may be more recent.
+	// A record that one of them lacks has been compacted away, and is left out of the piece.
+	Compacted []*Found
 }
 
 // Whole reports whether the piece is all of its segment.
 func (p Piece) Whole() bool { return p.From == p.Base && p.To == p.End }
 
-// Cover chooses a segment for each offset that one holds, and returns the pieces
-// that end above logStart, in order.
+// Cover chooses a segment for each offset that some segment holds, and returns the pieces that end above logStart, in
+// order.
 //
-// The higher generation wins, and then the wider segment. That alone could bring
-// back a value whose tombstone is gone: a rewrite that was never recorded may
-// outrank the later one that removed the value. Hence the rivals.
+// The higher generation wins, and then the wider segment. That alone could bring back a value whose tombstone is gone,
+// because a rewrite that was never recorded may outrank the later one that removed the value. So each piece also lists
+// the compacted segments that lost.
 func Cover(found []*Found, logStart int64) []Piece {
 	ahead := slices.DeleteFunc(slices.Clone(found), func(f *Found) bool { return f.End <= max(f.Base, logStart) })
 	slices.SortFunc(ahead, func(a, b *Found) int { return cmp.Compare(a.Base, b.Base) })
 	var pieces []Piece
-	var over []*Found
+	var over []*Found // The segments that hold the offset at. Those in ahead begin above it.
 	for at := int64(0); len(ahead)+len(over) > 0; {
 		if len(over) == 0 {
 			at = ahead[0].Base
@@ -44,8 +44,8 @@ func Cover(found []*Found, logStart int64) []Piece {
 		}
 		piece := &pieces[len(pieces)-1]
 		for _, other := range over {
-			if other != best && mayBeLatest(other, over) && !slices.Contains(piece.Rivals, other) {
-				piece.Rivals = append(piece.Rivals, other)
+			if other != best && mayBeLatest(other, over) && !slices.Contains(piece.Compacted, other) {
+				piece.Compacted = append(piece.Compacted, other)
 			}
 		}
 		if at = best.End; len(ahead) > 0 {
@@ -62,10 +62,9 @@ func rank(a, b *Found) int {
 		a.Modified.Compare(b.Modified), cmp.Compare(a.ObjectKey, b.ObjectKey))
 }
 
-// mayBeLatest reports whether a compacted segment may lack a record that the
-// others over the same offsets hold. It passes over one only if the same session
-// has compacted it further since. Between sessions a date proves nothing: one
-// that was paused and fenced can upload a stale rewrite at any time.
+// mayBeLatest reports whether f may be the latest compaction of its offsets. It is ruled out only if the same session
+// has since written a higher generation. Between sessions a date proves nothing: one that was paused and fenced can
+// upload a stale rewrite at any time.
 func mayBeLatest(f *Found, over []*Found) bool {
 	writer, _ := segment.WriterOf(f.ObjectKey)
 	return f.Generation > 0 && !slices.ContainsFunc(over, func(later *Found) bool {
@@ -77,14 +76,14 @@ func mayBeLatest(f *Found, over []*Found) bool {
 	})
 }
 
-// Straddles reports whether the segment holds the first offset that a restore
-// gave out again. Only then may Retired be true, and only then does it need Index.
-func (f *Found) Straddles(points []model.RestorePoint) bool {
+// SpansRestore reports whether the segment holds the offset at which a restore ended the log. Only such a segment needs
+// its Index for Retired.
+func (f *Found) SpansRestore(points []model.RestorePoint) bool {
 	return slices.ContainsFunc(points, func(p model.RestorePoint) bool { return f.Base <= p.End && p.End < f.End })
 }
 
-// Retired reports whether a broker of a retired database wrote the segment too
-// late for the restore, so that its offsets have since named other records.
+// Retired reports whether a broker of a retired database wrote the segment too late for a restore to include it. Its
+// offsets have since been given to other records, so it must be ignored.
 func (f *Found) Retired(points []model.RestorePoint) bool {
 	return f.Index != nil && slices.ContainsFunc(points, func(p model.RestorePoint) bool {
 		return f.Index.LeaderEpoch < p.LeaderEpoch && f.End > p.End

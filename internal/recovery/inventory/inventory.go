@@ -1,8 +1,8 @@
-// Package inventory finds a log in the bucket with no database.
+// Package inventory finds a log in the bucket with no database. List and Describe find the segments, Cover chooses
+// among them, and Piece.Open reads the result.
 //
-// The bucket's segments overlap: replaced ones wait out the grace period, and a
-// checkpoint or a rewrite may never have been recorded. All of them hold only
-// committed records, and one exists once its index does.
+// The segments in a bucket overlap: replaced ones stay for the grace period, and a checkpoint or a rewrite may never
+// have been recorded. All of them hold only committed records. A segment counts as soon as its index exists.
 package inventory
 
 import (
@@ -10,10 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/varvelog/varve/base/inflight"
 	"github.com/varvelog/varve/metadata/model"
@@ -33,7 +30,7 @@ type Place struct {
 // Found is a segment in the bucket.
 type Found struct {
 	Place
-	// Segment has only its offsets, generation and key while Index is nil.
+	// Segment is the segment's row. If Index is nil, only its offsets, generation and key are known.
 	model.Segment
 	// ObjectSize is that of the whole data object.
 	ObjectSize int64
@@ -60,14 +57,11 @@ func List(ctx context.Context, b bucket.Bucket, prefix string) ([]bucket.Object,
 	return objects, nil
 }
 
-// FromKey describes the segment of an object of its own, without reading its index.
+// FromKey describes a segment that has an object of its own, without reading its index.
 func FromKey(object bucket.Object) (*Found, bool) {
-	f := &Found{Segment: model.Segment{ObjectKey: object.Key}, ObjectSize: object.Size, Modified: object.Modified}
-	topic, rest, _ := strings.Cut(strings.TrimPrefix(object.Key, segment.SegmentsFolder), "/")
-	var badTopic error
-	f.Topic, badTopic = uuid.Parse(topic)
-	_, badName := fmt.Sscanf(rest, "%d/%d.%d.%d.", &f.Place.Partition, &f.Base, &f.End, &f.Generation)
-	return f, badTopic == nil && badName == nil
+	h, ok := segment.ParseKey(object.Key)
+	row := model.Segment{Base: h.Base, End: h.End, Generation: h.Generation, ObjectKey: object.Key}
+	return &Found{Place{h.Topic, h.Partition}, row, object.Size, object.Modified, nil}, ok
 }
 
 // Unreadable is an object whose segments are unknown, since it or its index is damaged.
@@ -78,18 +72,15 @@ type Unreadable struct {
 
 // Describe reads the indexes of objects. It leaves out an object that has been
 // deleted since it was listed.
-func Describe(ctx context.Context, b bucket.Bucket, objects []bucket.Object) (found []*Found, unreadable []Unreadable, err error) {
-	for r := range inflight.Map(ctx, width, slices.Values(objects), func(ctx context.Context, o bucket.Object) ([]*Found, error) {
-		encoded, err := b.Get(ctx, segment.IndexKey(o.Key))
-		if err != nil {
-			return nil, err
-		}
-		return describe(o, encoded)
-	}) {
+func Describe(ctx context.Context, b bucket.Bucket, objects []bucket.Object) ([]*Found, []Unreadable, error) {
+	var found []*Found
+	var unreadable []Unreadable
+	read := func(ctx context.Context, o bucket.Object) ([]*Found, error) { return describe(ctx, b, o) }
+	for r := range inflight.Map(ctx, width, slices.Values(objects), read) {
 		found = append(found, r.Out...)
 		switch {
 		case r.Err == nil || errors.Is(r.Err, bucket.ErrNotFound):
-		case IsDamage(r.Err):
+		case segment.IsDamage(r.Err):
 			unreadable = append(unreadable, Unreadable{r.In.Key, r.Err.Error()})
 		default:
 			return nil, nil, fmt.Errorf("read the index of %q: %w", r.In.Key, r.Err)
@@ -98,29 +89,36 @@ func Describe(ctx context.Context, b bucket.Bucket, objects []bucket.Object) (fo
 	return found, unreadable, nil
 }
 
-// describe returns the segments that come before any damage.
-func describe(object bucket.Object, encoded []byte) (found []*Found, err error) {
-	for rest := encoded; len(rest) > 0 || len(found) == 0; {
-		position := len(encoded) - len(rest)
-		var x *segment.Index
-		if x, rest, err = segment.DecodeIndex(rest); err != nil {
-			return found, err
-		}
+// describe returns the object's segments that come before any damage.
+func describe(ctx context.Context, b bucket.Bucket, object bucket.Object) (found []*Found, err error) {
+	segments, err := segment.ReadIndexes(ctx, b, object.Key)
+	for _, s := range segments {
+		x := s.Index
 		if x.Position+x.Size > object.Size {
 			return found, bucket.ErrShort
 		}
-		row := x.Row(0, object.Key, position, len(encoded)-len(rest))
 		x.Blocks = nil
-		found = append(found, &Found{Place{x.Topic, x.Partition}, row, object.Size, object.Modified, x})
+		found = append(found, &Found{Place{x.Topic, x.Partition}, s.Row, object.Size, object.Modified, x})
 	}
-	return found, nil
+	return found, err
 }
 
 // ReadIndex returns the segment's whole index.
 func (f *Found) ReadIndex(ctx context.Context, b bucket.Bucket) (*segment.Index, error) {
-	x, err := ReadIndex(ctx, b, f.ObjectKey, f.IndexPosition, f.IndexSize)
-	if err == nil && (f.Place != Place{x.Topic, x.Partition} || x.Base != f.Base || x.End != f.End) {
-		return nil, fmt.Errorf("%q: %w: it describes another segment", segment.IndexKey(f.ObjectKey), segment.ErrBadIndex)
+	if f.IndexSize > 0 {
+		return segment.ReadIndex(ctx, b, f.Segment)
 	}
-	return x, err
+	// The segment is known only from its key, so it is the first in its object.
+	segments, err := segment.ReadIndexes(ctx, b, f.ObjectKey)
+	if len(segments) > 0 {
+		x := segments[0].Index
+		if f.Place == (Place{x.Topic, x.Partition}) && x.Base == f.Base && x.End == f.End {
+			return x, nil
+		}
+		err = segment.ErrWrongIndex
+	}
+	if errors.Is(err, segment.ErrBadIndex) {
+		err = fmt.Errorf("%q: %w", segment.IndexKey(f.ObjectKey), err)
+	}
+	return nil, err
 }

@@ -9,23 +9,23 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// OpenPiece is a piece with the indexes that reading it takes.
+// OpenPiece is a piece with the indexes that are needed to read it.
 type OpenPiece struct {
 	Piece
 	// Full is the whole index of the piece's segment.
-	Full   *segment.Index
-	bucket bucket.Bucket
-	rivals []*segment.Index
+	Full      *segment.Index
+	bucket    bucket.Bucket
+	compacted []*segment.Index
 }
 
-// Open reads the indexes of the piece and its rivals.
+// Open reads the indexes of the piece's segment and of its Compacted ones.
 func (p Piece) Open(ctx context.Context, b bucket.Bucket) (_ *OpenPiece, err error) {
-	o := &OpenPiece{Piece: p, bucket: b, rivals: make([]*segment.Index, len(p.Rivals))}
+	o := &OpenPiece{Piece: p, bucket: b, compacted: make([]*segment.Index, len(p.Compacted))}
 	if o.Full, err = p.ReadIndex(ctx, b); err != nil {
 		return nil, err
 	}
-	for i, rival := range p.Rivals {
-		if o.rivals[i], err = rival.ReadIndex(ctx, b); err != nil {
+	for i, other := range p.Compacted {
+		if o.compacted[i], err = other.ReadIndex(ctx, b); err != nil {
 			return nil, err
 		}
 	}
@@ -39,68 +39,70 @@ func overlapping(blocks []segment.Block, from, to int64) []segment.Block {
 	return slices.DeleteFunc(slices.Clone(blocks), func(b segment.Block) bool { return b.End <= from || b.Base >= to })
 }
 
-// Read returns the piece's batches in one of its blocks. Segments begin and end
-// between batches, so no batch lies partly in a piece.
-func (o *OpenPiece) Read(ctx context.Context, block segment.Block) (batches []record.Batch, thinned bool, err error) {
-	from, to := max(o.From, block.Base), min(o.To, block.End)
-	if batches, err = o.batchesOf(ctx, o.ObjectKey, block, o.Generation); err != nil {
-		return nil, false, err
+// Contents is what a piece holds of one block.
+type Contents struct {
+	Batches []record.Batch
+	// RemovedRecords says that records were left out because one of the piece's Compacted segments lacks them.
+	RemovedRecords bool
+}
+
+// Read returns the piece's batches in one of its blocks. Segments begin and end between batches, so no batch lies
+// partly in a piece.
+func (o *OpenPiece) Read(ctx context.Context, block segment.Block) (c Contents, err error) {
+	data, err := segment.ReadBlock(ctx, o.bucket, o.Segment, block)
+	if err != nil {
+		return Contents{}, err
 	}
-	batches = slices.DeleteFunc(batches, func(b record.Batch) bool { return b.EndOffset() <= from || b.BaseOffset() >= to })
-	for i, rival := range o.rivals {
-		for _, theirs := range overlapping(rival.Blocks, from, to) {
-			others, err := o.batchesOf(ctx, o.Rivals[i].ObjectKey, theirs, rival.Generation)
-			if err != nil {
-				return nil, false, err
-			}
-			var lost bool
-			if batches, lost, err = intersect(batches, others, theirs); err != nil {
-				return nil, false, err
-			}
-			thinned = thinned || lost
+	from, to := max(o.From, block.Base), min(o.To, block.End)
+	for batch := range record.Batches(data) {
+		if batch.EndOffset() > from && batch.BaseOffset() < to {
+			c.Batches = append(c.Batches, batch)
 		}
 	}
-	return batches, thinned, nil
+	for i, index := range o.compacted {
+		for _, theirs := range overlapping(index.Blocks, from, to) {
+			if data, err = segment.ReadBlock(ctx, o.bucket, o.Compacted[i].Segment, theirs); err == nil {
+				err = c.intersect(theirs, data)
+			}
+			if err != nil {
+				return Contents{}, err
+			}
+		}
+	}
+	return c, nil
 }
 
-func (o *OpenPiece) batchesOf(ctx context.Context, key string, block segment.Block, generation int32) (batches []record.Batch, err error) {
-	data, err := ReadBlock(ctx, o.bucket, key, block, generation)
-	for len(data) > 0 && err == nil {
-		var batch record.Batch
-		batch, data, err = record.Next(data)
-		batches = append(batches, batch)
+// intersect removes the records that a block of a compacted segment covers and does not hold. Key compaction keeps a
+// batch's base offset, which therefore pairs up the batches.
+func (c *Contents) intersect(block segment.Block, data []byte) error {
+	others := map[int64]record.Batch{}
+	for other := range record.Batches(data) {
+		others[other.BaseOffset()] = other
 	}
-	return batches, err
-}
-
-// intersect removes the records within block that others, its batches, lack.
-// Compaction keeps a batch's base offset, which therefore pairs the two up.
-func intersect(batches, others []record.Batch, block segment.Block) (kept []record.Batch, lost bool, err error) {
-	twins := make(map[int64]record.Batch, len(others))
-	for _, other := range others {
-		twins[other.BaseOffset()] = other
-	}
-	for _, batch := range batches {
-		base, twin := batch.BaseOffset(), twins[batch.BaseOffset()]
-		if base < block.Base || base >= block.End || slices.Equal(batch, twin) {
+	var kept []record.Batch
+	for _, batch := range c.Batches {
+		base, other := batch.BaseOffset(), others[batch.BaseOffset()]
+		if base < block.Base || base >= block.End || slices.Equal(batch, other) {
 			kept = append(kept, batch)
 			continue
 		}
-		if twin == nil {
-			lost = true
+		if other == nil {
+			c.RemovedRecords = true
 			continue
 		}
 		held := map[int64]bool{}
-		if err := twin.Each(func(r record.Record) bool { held[r.Offset] = true; return true }); err != nil {
-			return nil, false, err
+		if err := other.Each(func(r record.Record) bool { held[r.Offset] = true; return true }); err != nil {
+			return err
 		}
 		both, err := batch.Filter(func(r record.Record) bool { return held[r.Offset] })
 		if err != nil {
-			return nil, false, err
+			return err
 		}
-		if lost = lost || both == nil || both.Count() < batch.Count(); both != nil {
+		c.RemovedRecords = c.RemovedRecords || both == nil || both.Count() < batch.Count()
+		if both != nil {
 			kept = append(kept, both)
 		}
 	}
-	return kept, lost, nil
+	c.Batches = kept
+	return nil
 }

@@ -38,16 +38,18 @@ type step struct {
 	err   error
 }
 
-// pass reads on from where each partition stands. One pipeline of indexes and one
-// of blocks run ahead of emit, across segments and partitions.
+// pass reads on from where each partition stands. Indexes and blocks are read ahead of emit, across segments and
+// partitions. If an object is missing, pass returns errMoved so that the caller lists the bucket again. With
+// goneIsDamage that has been tried enough, and pass notes the offsets as damaged.
 func (r *Replay) pass(ctx context.Context, emit func(int32, record.Record) error, goneIsDamage bool) error {
-	for got := range inflight.Map(ctx, blocksInFlight, r.blocks(ctx), func(ctx context.Context, s step) ([]record.Batch, error) {
+	read := func(ctx context.Context, s step) ([]record.Batch, error) {
 		if s.block == nil {
 			return nil, s.err
 		}
-		batches, _, err := s.opened.Read(ctx, *s.block)
-		return batches, err
-	}) {
+		contents, err := s.opened.Read(ctx, *s.block)
+		return contents.Batches, err
+	}
+	for got := range inflight.Map(ctx, blocksInFlight, r.blocks(ctx), read) {
 		s, err := got.In, got.Err
 		if s.done {
 			continue
@@ -61,10 +63,10 @@ func (r *Replay) pass(ctx context.Context, emit func(int32, record.Record) error
 		s.fail(s.next, s.from, errGap)
 		switch {
 		case err == nil:
-			// What goes from here on may have moved since the listing.
+			// A block was read, so time has passed, and the next missing object is worth another listing.
 			goneIsDamage = goneIsDamage && s.block == nil
 			s.reachesBack = s.reachesBack || s.seeking && s.early
-		case inventory.IsDamage(err) || errors.Is(err, errGap):
+		case segment.IsDamage(err) || errors.Is(err, errGap):
 			s.fail(s.from, s.to, err)
 		default:
 			return err
@@ -82,7 +84,8 @@ func (r *Replay) pass(ctx context.Context, emit func(int32, record.Record) error
 func (r *Replay) pieces(yield func(step) bool) {
 	for _, p := range r.partitions {
 		for i, piece := range p.pieces {
-			if !p.done && piece.To > p.next && piece.From < p.stop && !yield(step{partition: p, from: piece.From, to: piece.To, rest: p.pieces[i:]}) {
+			wanted := !p.done && piece.To > p.next && piece.From < p.stop
+			if wanted && !yield(step{partition: p, from: piece.From, to: piece.To, rest: p.pieces[i:]}) {
 				return
 			}
 		}
@@ -120,21 +123,22 @@ func (r *Replay) blocks(ctx context.Context) iter.Seq[step] {
 	}
 }
 
-// open runs beside the pass, so it must not look at the partition's progress.
+// open reads the indexes that a step needs. It runs on its own goroutine, so it must not look at the partition's progress.
 func (r *Replay) open(ctx context.Context, s step) (_ step, err error) {
 	if len(s.rest) == 0 {
 		return s, nil
 	}
 	if s.opened, err = s.rest[0].Open(ctx, r.bucket); err == nil && !r.options.Uncommitted {
-		s.aborts, err = r.abortsOver(ctx, s.opened.Full, s.rest, s.stop)
+		s.aborts, err = r.abortsOver(ctx, s)
 	}
 	return s, err
 }
 
-// abortsOver follows the transactions that are open at the end of x, the index of
-// the first piece, through later indexes until each has ended.
-func (r *Replay) abortsOver(ctx context.Context, x *segment.Index, pieces []inventory.Piece, stop int64) (map[int64][]model.Abort, error) {
-	aborts, end := map[int64][]model.Abort{}, min(pieces[0].To, stop)
+// abortsOver returns the aborts that may cover the records of a step's piece. It follows the transactions that are open
+// at the end of the piece through later indexes, until each has ended.
+func (r *Replay) abortsOver(ctx context.Context, s step) (map[int64][]model.Abort, error) {
+	x, pieces := s.opened.Full, s.rest
+	aborts, end := map[int64][]model.Abort{}, min(pieces[0].To, s.stop)
 	for {
 		for _, a := range x.Aborts {
 			if a.FirstOffset < end {
@@ -148,7 +152,8 @@ func (r *Replay) abortsOver(ctx context.Context, x *segment.Index, pieces []inve
 			pieces = pieces[1:]
 		}
 		if len(pieces) == 0 || pieces[0].From > x.End {
-			return nil, fmt.Errorf("a transaction among them ends at offset %d or later, and %w; --uncommitted shows them", x.End, errGap)
+			return nil, fmt.Errorf("a transaction among them ends at offset %d or later, and %w; "+
+				"--uncommitted shows them", x.End, errGap)
 		}
 		var err error
 		if x, err = r.summary(ctx, pieces[0].Found); err != nil {
@@ -159,8 +164,9 @@ func (r *Replay) abortsOver(ctx context.Context, x *segment.Index, pieces []inve
 
 func (r *Replay) emitBatch(s step, batch record.Batch, emit func(int32, record.Record) error) (err error) {
 	base := batch.BaseOffset()
-	if s.done || batch.EndOffset() <= s.next || batch.IsControl() || batch.IsTransactional() &&
-		slices.ContainsFunc(s.aborts[batch.ProducerID()], func(a model.Abort) bool { return a.FirstOffset <= base && base < a.MarkerOffset }) {
+	covers := func(a model.Abort) bool { return a.FirstOffset <= base && base < a.MarkerOffset }
+	aborted := batch.IsTransactional() && slices.ContainsFunc(s.aborts[batch.ProducerID()], covers)
+	if s.done || batch.EndOffset() <= s.next || batch.IsControl() || aborted {
 		return nil
 	}
 	from, until := r.options.From.Time, r.options.Until.Time

@@ -1,5 +1,5 @@
-// Package replay reads a topic straight from the bucket, with no broker and no
-// database. Brokers may be at work meanwhile.
+// Package replay reads a topic straight from the bucket, with no broker and no database. Start with Open and
+// Replay.Run. Brokers may be at work meanwhile: if an object goes, the replay lists the bucket again and goes on.
 package replay
 
 import (
@@ -20,8 +20,8 @@ const (
 	indexesInFlight = 16
 	// Memory is this many blocks, each of 1 MiB or of one larger batch.
 	blocksInFlight = 32
-	// How often in a row the bucket is listed again because an object has gone.
-	maxSurveys = 4
+	// maxListings is how often in a row the bucket is listed again because an object has gone.
+	maxListings = 4
 )
 
 // Bound is one end of the records that are wanted: an offset in every partition, or a time that each
@@ -43,10 +43,10 @@ func (b Bound) offset(otherwise, end int64) int64 {
 	return min(*b.Offset, end)
 }
 
-// Options choose records.
+// Options say which records to replay.
 type Options struct {
 	Topic string
-	// Partitions are all of them if it is empty.
+	// Partitions are the partitions to read. If there are none, all are read.
 	Partitions []int
 	// From is the first offset or instant that is wanted, and Until the first that is left out.
 	From, Until Bound
@@ -77,9 +77,9 @@ type Reach struct {
 // partition is one partition's progress.
 type partition struct {
 	Reach
-	topic    string
-	pieces   []inventory.Piece
-	surveyed bool
+	topic  string
+	pieces []inventory.Piece
+	listed bool
 	// The offsets from first to stop are wanted, and those below next are dealt with.
 	first, next, stop int64
 	// deleted is where the log starts, which can rise while the replay is seeking.
@@ -93,7 +93,8 @@ type partition struct {
 // fail notes offsets that cannot be read, and goes on after them.
 func (p *partition) fail(from, to int64, cause error) {
 	if from, to = max(from, p.next), min(to, p.stop); from < to {
-		p.damage = append(p.damage, fmt.Errorf("topic %q, partition %d, offsets %d to %d: %w", p.topic, p.Partition, from, to-1, cause))
+		err := fmt.Errorf("topic %q, partition %d, offsets %d to %d: %w", p.topic, p.Partition, from, to-1, cause)
+		p.damage = append(p.damage, err)
 		p.next = to
 	}
 }
@@ -117,9 +118,9 @@ func Open(ctx context.Context, b bucket.Bucket, options Options) (*Replay, error
 		return nil, err
 	}
 	r := &Replay{bucket: b, options: options}
-	for attempt, complete := 0, false; !complete && attempt < maxSurveys; attempt++ {
+	for attempt, complete := 0, false; !complete && attempt < maxListings; attempt++ {
 		r.partitions = nil
-		err := r.survey(ctx)
+		err := r.findPieces(ctx)
 		if err == nil {
 			complete, err = r.readEnds(ctx)
 		}
@@ -129,7 +130,8 @@ func Open(ctx context.Context, b bucket.Bucket, options Options) (*Replay, error
 	}
 	for _, p := range r.partitions {
 		end := r.end(p)
-		p.first, p.stop = max(options.From.offset(0, end), p.Start), max(options.Until.offset(end, end), p.Start)
+		p.first = max(options.From.offset(0, end), p.Start)
+		p.stop = max(options.Until.offset(end, end), p.Start)
 	}
 	r.Rewind()
 	return r, nil
@@ -158,9 +160,9 @@ type Deletion struct {
 	First, Last int64
 }
 
-// Deletions returns what a finished Run has missed because it was already deleted. A replay without bounds
-// asks only for what the topic has. The times of deleted records are not known. They are suspected of being
-// in the window unless the log begins before From.Time, and that time is within the topic's retention.
+// Deletions returns what a finished Run has missed because it was already deleted. A replay without bounds misses
+// nothing, since it asks only for what the topic has. The times of deleted records are not known, so they are assumed
+// to be among the wanted ones, unless the log begins before From.Time and that time is within the topic's retention.
 func (r *Replay) Deletions(now time.Time) (deletions []Deletion) {
 	from, until, config := r.options.From, r.options.Until, topicconfig.Resolve(r.Topic.Overrides)
 	if from == (Bound{}) && until == (Bound{}) {
@@ -215,7 +217,7 @@ func (r *Replay) Progress() float64 {
 func (r *Replay) Run(ctx context.Context, emit func(partition int32, r record.Record) error) error {
 	for stalled := 0; ; {
 		before := r.Progress()
-		err := r.pass(ctx, emit, stalled >= maxSurveys)
+		err := r.pass(ctx, emit, stalled >= maxListings)
 		if !errors.Is(err, errMoved) {
 			var damage []error
 			for _, p := range r.partitions {
@@ -229,7 +231,7 @@ func (r *Replay) Run(ctx context.Context, emit func(partition int32, r record.Re
 		if stalled++; r.Progress() > before {
 			stalled = 0
 		}
-		if err := r.survey(ctx); err != nil {
+		if err := r.findPieces(ctx); err != nil {
 			return err
 		}
 	}

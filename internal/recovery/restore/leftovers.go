@@ -9,7 +9,8 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// reviewObjects lists the log's objects once more, now that the plan is made.
+// reviewObjects lists the bucket once more, to make sure that the objects of the plan are still there, and to find the
+// leftovers.
 func (r *rebuild) reviewObjects(ctx context.Context) error {
 	present := map[string]bool{}
 	for _, folder := range []string{segment.JournalFolder, segment.PacksFolder, segment.SegmentsFolder} {
@@ -31,8 +32,8 @@ func (r *rebuild) reviewObjects(ctx context.Context) error {
 }
 
 // noteLeftovers finds the objects that no database will refer to again: the old
-// journal's, and data whose index was never written or is already deleted. After
-// damage they all stay, since one may be the only copy of what is missing.
+// journal's, and data whose index was never written or is already deleted. If anything
+// is damaged they all stay, since one may be the only copy of what is missing.
 func (r *rebuild) noteLeftovers(present map[string]bool) {
 	hasGaps := func(p Partition) bool { return len(p.Gaps) > 0 }
 	if len(r.report.Unreadable) > 0 || slices.ContainsFunc(r.report.Partitions, hasGaps) {

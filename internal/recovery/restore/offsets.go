@@ -20,7 +20,7 @@ type restoredLog struct {
 	aborted    []segment.OpenTransaction
 }
 
-// holds reports whether the log has all that was committed to it in a catalog's snapshot.
+// holds reports whether the log has everything that had been committed to it when a catalog was taken.
 func (l restoredLog) holds(pending model.PendingEnd) bool {
 	return l.end >= pending.End && !slices.ContainsFunc(l.aborted, func(t segment.OpenTransaction) bool {
 		return t.FirstOffset < pending.End && slices.Contains(pending.Committing, t.ProducerID)
@@ -36,9 +36,9 @@ func (r *rebuild) predatesLoss(c model.Catalog) bool {
 	})
 }
 
-// rewindOffsets takes the groups back to a time before the first lost record of
-// any topic. Nothing says which group's output a record is, and a group whose
-// offsets were later than its lost output would never write that again.
+// rewindOffsets moves every group back to its offsets in the newest catalog from before the first lost record of any
+// topic. A lost record may be the output of any group, and a group that went on from later offsets would never write it
+// again.
 func (r *rebuild) rewindOffsets(ctx context.Context, newestKey string) error {
 	keys, err := catalog.Keys(ctx, r.bucket)
 	if err != nil {
@@ -80,7 +80,8 @@ func (r *rebuild) rewindOffsets(ctx context.Context, newestKey string) error {
 	slices.Sort(r.report.GroupsFromStart)
 	r.report.GroupsFromStart = slices.Compact(r.report.GroupsFromStart)
 	// The restored cluster's first catalog waits for no checkpoint.
-	r.result.Catalog.Offsets, r.result.Catalog.PendingEnds, r.result.Catalog.First = offsets, nil, false
+	r.result.Catalog.PendingEnds, r.result.Catalog.First = nil, false
+	r.result.Catalog.Offsets = offsets
 	return nil
 }
 
@@ -101,10 +102,9 @@ func byKey(offsets []model.CatalogOffset) map[offsetKey]model.CatalogOffset {
 	return found
 }
 
-// moveBack lowers each offset to its position in an earlier catalog, so a reset to
-// an earlier offset stands. One that the catalog lacks goes to the start of its log.
-// Nothing says where its group began, and without an offset a consumer would reset
-// itself, by default to the end. The same holds for an offset below the log start.
+// moveBack lowers each offset to its value in an earlier catalog. It never raises one, so a reset to an earlier offset
+// stands. An offset that the earlier catalog lacks, or that is below the log start, goes to the start of its log.
+// Without a valid offset a consumer would reset itself, by default to the end.
 func (r *rebuild) moveBack(offsets, earlier []model.CatalogOffset) {
 	before := byKey(earlier)
 	for i, o := range offsets {
@@ -124,7 +124,7 @@ func (r *rebuild) moveBack(offsets, earlier []model.CatalogOffset) {
 	}
 }
 
-// clampOffsets keeps a group from skipping new records that take lost ones' offsets.
+// clampOffsets moves offsets that are beyond the end of their log back to it. Otherwise the group would skip the new records that are given the offsets of lost ones.
 func (r *rebuild) clampOffsets() {
 	c := r.result.Catalog
 	r.report.GroupOffsets = len(c.Offsets)

@@ -21,8 +21,8 @@ import (
 // rebuild works out the new database's rows.
 type rebuild struct {
 	bucket bucket.Bucket
-	// keys is nil in a dry run, which writes no object.
-	keys   *segment.Keys
+	// writer is not set in a dry run, which writes no object.
+	writer segment.Writer
 	result model.Restoration
 	report Report
 	// used are the data objects that hold a restored segment.
@@ -31,7 +31,7 @@ type rebuild struct {
 }
 
 func (r *rebuild) list(ctx context.Context) ([]bucket.Object, error) {
-	// Records move from packs to segments, so this order misses none on the move.
+	// A repack moves records from packs to other objects, so listing the packs first misses none that are being moved.
 	packs, err := inventory.List(ctx, r.bucket, segment.PacksFolder)
 	if err != nil {
 		return nil, err
@@ -40,6 +40,7 @@ func (r *rebuild) list(ctx context.Context) ([]bucket.Object, error) {
 	return append(packs, segments...), err
 }
 
+// plan fills in r.result and r.report from the newest catalog and from every index in the bucket.
 func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 	key, c, err := catalog.NewestWithKey(ctx, r.bucket)
 	if err != nil {
@@ -65,12 +66,16 @@ func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 	if c.MaxLeaderEpoch > math.MaxInt32-2*model.LeaderEpochLeap {
 		return errors.New("the cluster has been restored so often that its leader epochs have run out")
 	}
-	c.Incarnation, c.NextProducerID, c.MaxLeaderEpoch = marker.Incarnation, c.NextProducerID+model.ProducerIDLeap, c.MaxLeaderEpoch+model.LeaderEpochLeap
-	r.result.Catalog, r.used, r.logs = c, map[string]bool{}, map[inventory.Place]restoredLog{}
+	// The old cluster may have used ids and epochs that the catalog does not know, so the new ones start far above.
+	c.Incarnation = marker.Incarnation
+	c.NextProducerID += model.ProducerIDLeap
+	c.MaxLeaderEpoch += model.LeaderEpochLeap
+	r.result.Catalog = c
+	r.used, r.logs = map[string]bool{}, map[inventory.Place]restoredLog{}
 	for _, topic := range c.Topics {
 		for i := range topic.Partitions {
 			place := inventory.Place{Topic: topic.ID, Partition: int32(i)}
-			if err := r.addPartition(ctx, topic, place, byPlace[place]); err != nil {
+			if err := r.addPartition(ctx, topic, int32(i), byPlace[place]); err != nil {
 				return fmt.Errorf("topic %q, partition %d: %w", topic.Name, i, err)
 			}
 		}
@@ -83,9 +88,11 @@ func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 	return nil
 }
 
-// addPartition also brings the partition's entries in the catalog up to date.
-func (r *rebuild) addPartition(ctx context.Context, topic model.CatalogTopic, place inventory.Place, found []*inventory.Found) error {
-	entry, knownEnd := &topic.Partitions[place.Partition], &r.result.Catalog.TieredEnds[topic.ID][place.Partition]
+// addPartition works out one partition's rows from its segments, and brings its entries in the catalog up to date.
+func (r *rebuild) addPartition(
+	ctx context.Context, topic model.CatalogTopic, index int32, found []*inventory.Found,
+) error {
+	entry, knownEnd := &topic.Partitions[index], &r.result.Catalog.TieredEnds[topic.ID][index]
 	found = slices.DeleteFunc(found, func(f *inventory.Found) bool { return f.Retired(entry.Restores) })
 	pieces := inventory.Cover(found, entry.LogStart)
 	// Offsets that are known to have been used are not given out again, even if they are lost.
@@ -93,41 +100,44 @@ func (r *rebuild) addPartition(ctx context.Context, topic model.CatalogTopic, pl
 	*knownEnd = end
 	entry.Restores = append(entry.Restores, model.RestorePoint{LeaderEpoch: r.result.Catalog.MaxLeaderEpoch, End: end})
 
-	p := model.RestoredPartition{CatalogPartition: *entry, Topic: topic.ID, Index: place.Partition, End: end}
+	p := model.RestoredPartition{CatalogPartition: *entry, Topic: topic.ID, Index: index, End: end}
 	var open []segment.OpenTransaction
 	var restored []inventory.Piece
 	for _, piece := range pieces {
-		f, err := r.materialize(ctx, piece)
-		if inventory.IsDamage(err) {
-			r.report.Unreadable = append(r.report.Unreadable, inventory.Unreadable{Object: piece.ObjectKey, Detail: err.Error()})
+		f, err := r.segmentFor(ctx, piece)
+		if segment.IsDamage(err) {
+			unreadable := inventory.Unreadable{Object: piece.ObjectKey, Detail: err.Error()}
+			r.report.Unreadable = append(r.report.Unreadable, unreadable)
 			continue
 		} else if err != nil {
 			return err
 		}
 		if !r.used[f.ObjectKey] {
 			r.used[f.ObjectKey] = true
-			r.result.Objects = append(r.result.Objects, model.Object{Key: f.ObjectKey, IndexKey: segment.IndexKey(f.ObjectKey), Size: f.ObjectSize})
+			object := model.Object{Key: f.ObjectKey, IndexKey: segment.IndexKey(f.ObjectKey), Size: f.ObjectSize}
+			r.result.Objects = append(r.result.Objects, object)
 		}
-		p.Segments = append(p.Segments, model.RestoredSegment{Segment: f.Segment, WrittenAt: time.UnixMilli(f.Index.WrittenAt)})
-		p.Aborts, open, restored = append(p.Aborts, f.Index.Aborts...), f.Index.Open, append(restored, piece)
+		p.Segments = append(p.Segments, model.DatedSegment{Segment: f.Segment, WrittenAt: f.Index.WrittenAt})
+		p.Aborts = append(p.Aborts, f.Index.Aborts...)
+		open = f.Index.Open
+		restored = append(restored, piece)
 	}
 	state := producers.FromOpen(open, time.Now().UnixMilli())
 	p.ProducerState, p.StableEnd = state.Snapshot(), state.LastStableOffset(end)
 	for _, o := range open {
 		p.Unfinished = append(p.Unfinished, model.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
 	}
-	r.logs[place] = restoredLog{start: entry.LogStart, end: end, aborted: open}
+	r.logs[inventory.Place{Topic: topic.ID, Partition: index}] = restoredLog{start: entry.LogStart, end: end, aborted: open}
 	r.result.Partitions = append(r.result.Partitions, p)
 	r.report.Partitions = append(r.report.Partitions, Partition{
-		Topic: topic.Name, Partition: place.Partition, Start: entry.LogStart, End: end,
+		Topic: topic.Name, Partition: index, Start: entry.LogStart, End: end,
 		Aborted: len(open), Gaps: inventory.Gaps(restored, entry.LogStart, end),
 	})
 	return nil
 }
 
-// discardUnused makes garbage of the objects that are replaced, expired or of
-// deleted topics. One that the catalog cannot account for, or that may help with
-// a gap, is left as an orphan.
+// discardUnused makes garbage of the objects that are replaced, expired or of deleted topics. It leaves alone an object
+// that the catalog cannot account for, or that may help to fill a gap.
 func (r *rebuild) discardUnused(found []*inventory.Found) {
 	intact, deleted := map[inventory.Place]bool{}, map[model.TopicID]bool{}
 	for i, p := range r.result.Partitions {

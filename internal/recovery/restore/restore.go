@@ -1,8 +1,7 @@
-// Package restore rebuilds a lost database from the bucket's catalog and indexes.
+// Package restore rebuilds a lost database from the bucket's catalog and indexes. Start with Run.
 //
-// It first retires the old database with a new marker, so that nothing it finds
-// is deleted behind it. The database is filled last, in one transaction, so an
-// interrupted restore leaves it empty and can be run again.
+// It first retires the old database by writing a new marker, so that no old broker deletes what the restore finds. It
+// fills the database last, in one transaction, so an interrupted restore leaves it empty and can be run again.
 package restore
 
 import (
@@ -23,7 +22,8 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-var errOvertaken = errors.New("another restore of this bucket is under way or has just ended; if it has failed, run this one again")
+var errOvertaken = errors.New("another restore of this bucket is under way or has just ended; " +
+	"if it has failed, run this one again")
 
 // Report says what a restore brought back.
 type Report struct {
@@ -84,7 +84,7 @@ func DryRun(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, e
 
 // Run fills the empty database at postgresURL, and retires the old one for good.
 func Run(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, error) {
-	// What is refused must not even be migrated.
+	// The checks use a read-only connection, so that a database which is refused is not even migrated.
 	untouched, err := metadata.OpenReadOnly(ctx, postgresURL)
 	if err != nil {
 		return Report{}, err
@@ -108,14 +108,14 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, erro
 	}
 	defer store.Close()
 
-	r := &rebuild{bucket: b, keys: segment.NewKeys(uuid.New())}
-	if err := r.retireAndFill(ctx, store, marker); err != nil {
+	r := &rebuild{bucket: b, writer: segment.Writer{Bucket: b, Keys: segment.NewKeys(uuid.New())}}
+	if err := r.retireAndFill(ctx, store.Recovery, marker); err != nil {
 		return Report{}, fmt.Errorf("%w (the old database may be retired already; run the restore again to finish)", err)
 	}
 	return r.report, nil
 }
 
-func (r *rebuild) retireAndFill(ctx context.Context, store *metadata.Database, marker binding.Marker) error {
+func (r *rebuild) retireAndFill(ctx context.Context, store metadata.RecoveryStore, marker binding.Marker) error {
 	if err := marker.Write(ctx, r.bucket); err != nil {
 		return err
 	}
@@ -128,10 +128,10 @@ func (r *rebuild) retireAndFill(ctx context.Context, store *metadata.Database, m
 	if err := r.publish(ctx, marker); err != nil {
 		return err
 	}
-	return store.Recovery.Restore(ctx, r.result)
+	return store.Restore(ctx, r.result)
 }
 
-// nextMarker also proves that there is a catalog to restore from.
+// nextMarker returns the marker of the next incarnation. It fails if there is no catalog to restore from.
 func nextMarker(ctx context.Context, b bucket.Bucket) (binding.Marker, error) {
 	c, err := catalog.Newest(ctx, b)
 	if err != nil {
@@ -149,8 +149,9 @@ func nextMarker(ctx context.Context, b bucket.Bucket) (binding.Marker, error) {
 	return binding.Marker{ClusterID: c.ClusterID, Incarnation: last + 1}, err
 }
 
-// publish writes the new incarnation's first catalog, so that another restore
-// starts above this one's ids. Of two restores at once, at least one sees the other.
+// publish writes the new incarnation's first catalog, so that a later restore starts above this one's ids. Then it
+// looks for the catalog or marker of another restore. If two run at once, at least one of them sees the other and gives
+// up.
 func (r *rebuild) publish(ctx context.Context, marker binding.Marker) error {
 	object, err := catalog.Encode(r.result.Catalog)
 	if err != nil {
@@ -166,8 +167,9 @@ func (r *rebuild) publish(ctx context.Context, marker binding.Marker) error {
 	}
 	others := slices.DeleteFunc(keys, func(k string) bool { return k == key })
 	err = marker.Check(ctx, r.bucket)
-	if errors.Is(err, binding.ErrMismatch) ||
-		slices.ContainsFunc(others, func(k string) bool { return strings.HasPrefix(k, catalog.IncarnationPrefix(marker.Incarnation)) }) {
+	prefix := catalog.IncarnationPrefix(marker.Incarnation)
+	sameIncarnation := func(k string) bool { return strings.HasPrefix(k, prefix) }
+	if errors.Is(err, binding.ErrMismatch) || slices.ContainsFunc(others, sameIncarnation) {
 		return errors.Join(errOvertaken, r.bucket.Delete(ctx, []string{key}))
 	}
 	r.result.CatalogKey, r.result.Garbage = key, append(r.result.Garbage, others...)

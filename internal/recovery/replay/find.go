@@ -15,10 +15,9 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// survey finds the pieces of the partitions that are not done. Of the indexes,
-// it reads only those of the packs, which are few because merging drains them:
-// the key of any other object says what it holds.
-func (r *Replay) survey(ctx context.Context) error {
+// findPieces lists the bucket, and works out which segments each partition is read from. It reads only the indexes of
+// packs, which are few because they are soon repacked. The key of any other object says what it holds.
+func (r *Replay) findPieces(ctx context.Context) error {
 	c, err := catalog.Newest(ctx, r.bucket)
 	if err != nil {
 		return err
@@ -34,21 +33,22 @@ func (r *Replay) survey(ctx context.Context) error {
 	for _, p := range r.partitions {
 		entry := topic.Partitions[p.Partition]
 		p.pieces = inventory.Cover(found[p.Partition], entry.LogStart)
-		if p.surveyed && !p.done && !p.seeking && p.next < entry.LogStart {
+		if p.listed && !p.done && !p.seeking && p.next < entry.LogStart {
 			p.fail(p.next, entry.LogStart, errors.New("they were deleted during the replay"))
 		}
 		if p.seeking && !p.done && p.next < entry.LogStart {
 			p.deleted, p.reachesBack = entry.LogStart, false
 		}
-		if p.next = max(p.next, entry.LogStart); !p.surveyed {
-			p.Start, p.End = entry.LogStart, inventory.End(p.pieces, max(entry.LogStart, c.TieredEnds[topic.ID][p.Partition]))
-			p.surveyed = true
+		if p.next = max(p.next, entry.LogStart); !p.listed {
+			p.Start = entry.LogStart
+			p.End = inventory.End(p.pieces, max(entry.LogStart, c.TieredEnds[topic.ID][p.Partition]))
+			p.listed = true
 		}
 	}
 	return nil
 }
 
-// findTopic settles the topic and its partitions the first time.
+// findTopic finds the topic in the catalog. The first call also chooses the partitions.
 func (r *Replay) findTopic(c model.Catalog) (model.CatalogTopic, error) {
 	i := slices.IndexFunc(c.Topics, func(t model.CatalogTopic) bool { return t.Name == r.options.Topic })
 	switch {
@@ -66,7 +66,8 @@ func (r *Replay) findTopic(c model.Catalog) (model.CatalogTopic, error) {
 	topic := c.Topics[i]
 	for _, wanted := range r.options.Partitions {
 		if wanted < 0 || wanted >= len(topic.Partitions) {
-			return topic, fmt.Errorf("topic %q has no partition %d; it has 0 to %d", topic.Name, wanted, len(topic.Partitions)-1)
+			return topic, fmt.Errorf("topic %q has no partition %d; it has 0 to %d",
+				topic.Name, wanted, len(topic.Partitions)-1)
 		}
 	}
 	r.Topic = topic
@@ -79,7 +80,7 @@ func (r *Replay) findTopic(c model.Catalog) (model.CatalogTopic, error) {
 }
 
 func (r *Replay) findSegments(ctx context.Context, topic model.CatalogTopic) (map[int32][]*inventory.Found, error) {
-	// Records move from packs to segments, so this order misses none on the move.
+	// A repack moves records from packs to other objects, so listing the packs first misses none that are being moved.
 	packs, err := inventory.List(ctx, r.bucket, segment.PacksFolder)
 	if err != nil {
 		return nil, err
@@ -109,9 +110,9 @@ func (r *Replay) findSegments(ctx context.Context, topic model.CatalogTopic) (ma
 			continue
 		}
 		points := topic.Partitions[index].Restores
-		if f.Index == nil && f.Straddles(points) {
+		if f.Index == nil && f.SpansRestore(points) {
 			// Damage is reported when the replay gets there.
-			if f.Index, err = f.ReadIndex(ctx, r.bucket); err != nil && !inventory.IsDamage(err) {
+			if f.Index, err = f.ReadIndex(ctx, r.bucket); err != nil && !segment.IsDamage(err) {
 				return nil, err
 			}
 		}
@@ -123,16 +124,17 @@ func (r *Replay) findSegments(ctx context.Context, topic model.CatalogTopic) (ma
 }
 
 // readEnds learns from each partition's last index when it was written and which
-// transactions are open. It reports false if such an index has just been collected.
+// transactions are open. It reports false if such an index has just been deleted.
 func (r *Replay) readEnds(ctx context.Context) (complete bool, err error) {
 	complete = true
-	for got := range inflight.Map(ctx, indexesInFlight, slices.Values(r.partitions), func(ctx context.Context, p *partition) (*segment.Index, error) {
+	lastIndex := func(ctx context.Context, p *partition) (*segment.Index, error) {
 		if len(p.pieces) == 0 {
 			return nil, nil
 		}
 		return r.summary(ctx, p.pieces[len(p.pieces)-1].Found)
-	}) {
-		if got.Err != nil && !inventory.IsDamage(got.Err) {
+	}
+	for got := range inflight.Map(ctx, indexesInFlight, slices.Values(r.partitions), lastIndex) {
+		if got.Err != nil && !segment.IsDamage(got.Err) {
 			return false, got.Err
 		}
 		complete = complete && !errors.Is(got.Err, bucket.ErrNotFound)
