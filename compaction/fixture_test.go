@@ -42,8 +42,7 @@ type fixture struct {
 	db    *pgxpool.Pool
 }
 
-// worker is the jobs of a session that leads nothing. Its bucket counts and
-// faults their calls alone.
+// worker is the jobs of a session that leads nothing. Its bucket counts and faults their calls alone.
 type worker struct {
 	Expire, Repack, Rewrite, Collect, SweepOrphans compaction.Step
 
@@ -159,8 +158,8 @@ func entries(at time.Time, pairs ...string) (list []record.Entry) {
 	return list
 }
 
-// produce sends one batch to each of the topic's first partitions in one
-// request, so that one checkpoint takes them all.
+// produce sends one batch to each of the topic's first partitions in one request, so that one checkpoint takes them
+// all.
 func (r *fixture) produce(topic string, batches ...record.Batch) {
 	r.t.Helper()
 	req := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{{Topic: topic}}}
@@ -258,8 +257,8 @@ func show(r *kgo.Record) string {
 	return fmt.Sprintf("%d:%s=%s", r.Offset, r.Key, r.Value)
 }
 
-// read returns a partition's committed records as offset:key=value. It fails
-// unless each fetch brings the reader nearer to the end.
+// read returns a partition's committed records as offset:key=value. It fails unless each fetch brings the reader nearer
+// to the end.
 func (r *fixture) read(topic string, partition int32) (shown []string) {
 	r.t.Helper()
 	for offset := r.logStart(topic, partition); ; {

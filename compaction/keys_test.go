@@ -10,11 +10,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/compaction"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
+	"github.com/varvelog/varve/tiering/cold"
 )
 
 func (r *fixture) createTable(settings ...string) {
@@ -83,8 +85,8 @@ func TestTombstonesGoInALaterPassAfterTheirRetention(t *testing.T) {
 	r.expect("table", "2:empty=", "5:c=1")
 }
 
-// Race: key compaction resurrects a value, here by being killed between the
-// segment with the value and the one with its tombstone.
+// Race: key compaction resurrects a value, here by being killed between the segment with the value and the one with its
+// tombstone.
 func TestAKilledPassResurrectsNothing(t *testing.T) {
 	t.Parallel()
 	for puts := range 4 {
@@ -129,8 +131,7 @@ func TestHotCopiesOfCompactedRecordsAreNotServed(t *testing.T) {
 	must.Equal(t, "records once the topic is no longer compacted", []string{"2:b=1", "3:c=1"}, r.read("table", 0))
 }
 
-// Race: key compaction takes a record for committed because its abort marker is
-// still hot.
+// Race: key compaction takes a record for committed because its abort marker is still hot.
 func TestARecordWhoseAbortIsStillHotReplacesNothing(t *testing.T) {
 	r := newFixture(t)
 	r.createTable()
@@ -239,4 +240,33 @@ func TestAnIdleClusterSendsTheBucketNothing(t *testing.T) {
 	r.run(append(all, all...)...)
 	must.Equal(t, "calls", []buckettest.Call{}, r.calls.Calls()[before:])
 	brokertest.Eventually(t, "the partition is no longer due", func() bool { return len(must.Get(r.stores.Compaction.DuePartitions(t.Context(), 0, 10))(t)) == 0 })
+}
+
+// Race: a rewrite drops an abort between the read of its records and the look-up of its aborts.
+func TestAReaderWithNoLeaderNeverGetsAbortedRecordsWithoutTheirAbort(t *testing.T) {
+	r := newFixture(t)
+	r.createTable("delete.retention.ms=0")
+	producer := r.transactor("writer")
+	r.transaction(producer, "table", "a=aborted")
+	r.end(producer, "table", kgo.TryAbort)
+	r.write("table", "b=1")
+	r.Stop()
+
+	reader := cold.NewReader(r.stores.Segments, r.Bucket, 1<<20, metrics.New().Log)
+	defer reader.Close()
+	firstBatch := func() (offset int64, aborts int) {
+		found := must.Get(reader.ReadWithAborts(t.Context(), cold.Span{Partition: 1, End: 3}, 1))(t)
+		defer found.Release()
+		return record.Batch(found.Chunks[0]).BaseOffset(), len(found.Aborts)
+	}
+	if offset, aborts := firstBatch(); offset != 0 || aborts != 1 {
+		t.Fatalf("before key compaction: offset %d with %d aborts", offset, aborts)
+	}
+	// The reader still has the old rows and blocks in its cache.
+	r.run(r.Rewrite, r.Rewrite)
+	r.pass(time.Minute)
+	r.run(r.Rewrite)
+	if offset, aborts := firstBatch(); offset != 2 || aborts != 0 {
+		t.Errorf("after key compaction: offset %d with %d aborts", offset, aborts)
+	}
 }

@@ -43,8 +43,8 @@ type history struct {
 	position  int64
 }
 
-// simulation drives a broker and two sessions' jobs through a seeded history. A job
-// may fail at any call to the bucket, or have other steps run in its midst.
+// simulation drives a broker and two sessions' jobs through a seeded history. A job may fail at any call to the bucket,
+// or have other steps run in its midst.
 type simulation struct {
 	*fixture
 	random    *rand.Rand
@@ -124,8 +124,8 @@ func (m *simulation) commit(log *history, records ...*kgo.Record) {
 	}
 }
 
-// writeAll writes to one partition of a topic, or to all, which makes a pack.
-// Early in the history, the records are old enough for retention.
+// writeAll writes to one partition of a topic, or to all, which makes a pack. Early in the history, the records are old
+// enough for retention.
 func (m *simulation) writeAll() {
 	logs := m.logs[m.random.IntN(len(m.logs)/modelPartitions)*modelPartitions:][:1+m.random.IntN(modelPartitions)]
 	at := time.Now()
@@ -273,8 +273,8 @@ func (m *simulation) mayBeGone(log *history, i int) bool {
 	return log.compacted && r.Value == nil && m.now-log.writtenAt[r.Offset] >= tombstoneLife
 }
 
-// finish lets the jobs catch up. Each table must then hold the last value of
-// each key and nothing else, and the bucket only what is in use.
+// finish lets the jobs catch up. Each table must then hold the last value of each key and nothing else, and the bucket
+// only what is in use.
 func (m *simulation) finish() {
 	m.Exec(`UPDATE topics SET overrides = overrides || '{"min.cleanable.dirty.ratio": "0"}'`)
 	m.checkpoint()

@@ -19,8 +19,8 @@ const (
 	thirtyDays = "retention.ms=2592000000"
 )
 
-// aged returns a batch with a record for each age in days. Each is an hour younger
-// than that, and names its age in its value.
+// aged returns a batch with a record for each age in days. Each is an hour younger than that, and names its age in its
+// value.
 func (r *fixture) aged(padding int, days ...int) record.Batch {
 	var list []record.Entry
 	for _, age := range days {

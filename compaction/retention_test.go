@@ -114,8 +114,7 @@ func TestDeletedRecordsLeaveASegmentThatStaysInUse(t *testing.T) {
 	r.expect("events", "1:b=2")
 }
 
-// Race: DeleteRecords covers untiered data, its journal rows go, and the log end
-// is forgotten.
+// Race: DeleteRecords covers untiered data, its journal rows go, and the log end is forgotten.
 func TestDeleteRecordsAboveTheCheckpointKeepsTheLogEnd(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 1)

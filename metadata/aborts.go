@@ -31,8 +31,7 @@ SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])`, p
 		column(aborts, func(a model.Abort) int64 { return a.MarkerOffset }))
 }
 
-// Aborts returns the checkpointed aborts that overlap the offsets from base to
-// end, in the order of their markers.
+// Aborts returns the checkpointed aborts that overlap the offsets from base to end, in the order of their markers.
 func (s SegmentStore) Aborts(ctx context.Context, partition, base, end int64) ([]model.Abort, error) {
 	return queryStructs[model.Abort](ctx, s.connections, "read aborted transactions", `
 SELECT producer_id, first_offset, marker_offset FROM aborts

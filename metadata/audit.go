@@ -48,7 +48,8 @@ WITH live AS (
 )
 SELECT name, index, least(base_offset, expected), greatest(base_offset, expected), base_offset < expected
   FROM compared
- WHERE base_offset > expected OR base_offset < expected AND CASE WHEN hot THEN terminator = 0 ELSE reached IS NOT NULL END
+ WHERE base_offset > expected
+    OR base_offset < expected AND CASE WHEN hot THEN terminator = 0 ELSE reached IS NOT NULL END
  ORDER BY 1, 2, 3`
 
 // GapsAndOverlaps returns the gaps and overlaps of all live partitions, from one snapshot.

@@ -38,8 +38,7 @@ func (s CompactionStore) DatedSegmentsFrom(
  WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
 }
 
-// SmallSegments returns, in order, the last limit segments of under 128 MiB
-// that end above offset.
+// SmallSegments returns, in order, the last limit segments of under 128 MiB that end above offset.
 func (s CompactionStore) SmallSegments(
 	ctx context.Context, partition, offset int64, limit int,
 ) ([]model.DatedSegment, error) {
@@ -110,8 +109,8 @@ SELECT id, seen, to_timestamp(nullif(due, 0) / 1000.0), to_timestamp(nullif(sinc
 		column(states, func(v model.CompactionState) int64 { return v.UntrimmedSince }))
 }
 
-// RecordCleaning notes a finished pass of key compaction, and replaces the
-// partition's cleanings. A cleaning whose At is 0 gets the present time.
+// RecordCleaning notes a finished pass of key compaction, and replaces the partition's cleanings. A cleaning whose At
+// is 0 gets the present time.
 func (s CompactionStore) RecordCleaning(
 	ctx context.Context, partition, cleanEnd int64, cleanings []model.Cleaning,
 ) error {

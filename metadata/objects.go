@@ -35,8 +35,7 @@ WITH gone AS (
 INSERT INTO garbage (key) SELECT unnest(ARRAY[key, index_key]) FROM gone ON CONFLICT DO NOTHING`, keys)
 }
 
-// QueueGarbage schedules the deletion of keys that the caller wrote and has
-// never tried to commit.
+// QueueGarbage schedules the deletion of keys that the caller wrote and has never tried to commit.
 func (s GarbageStore) QueueGarbage(ctx context.Context, keys []string) error {
 	return s.exec(ctx, fmt.Sprintf("queue %d objects for deletion", len(keys)), `
 INSERT INTO garbage (key) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING`, keys)

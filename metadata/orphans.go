@@ -7,15 +7,14 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// SessionsToSweep returns up to limit fenced sessions whose last lease ended at
-// least age ago.
+// SessionsToSweep returns up to limit fenced sessions whose last lease ended at least age ago.
 func (s GarbageStore) SessionsToSweep(ctx context.Context, age time.Duration, limit int) ([]model.SessionID, error) {
 	return queryValues[model.SessionID](ctx, s.connections, "look for ended sessions", `
 SELECT id FROM sessions WHERE fenced AND lease_expires < now() - $1::interval LIMIT $2`, age, limit)
 }
 
-// ForgetSessions drops the rows of fenced sessions whose orphans have been
-// swept. A session without a row counts as fenced.
+// ForgetSessions drops the rows of fenced sessions whose orphans have been swept. A session without a row counts as
+// fenced.
 func (s GarbageStore) ForgetSessions(ctx context.Context, sessions []model.SessionID) error {
 	return s.exec(ctx, "forget ended sessions", `
 WITH gone AS (DELETE FROM sessions WHERE id = ANY($1) AND fenced RETURNING id)

@@ -20,8 +20,8 @@ const leftoverAge = 7 * 24 * time.Hour
 
 const useNewDatabase = "create a new database and give its URL to --postgres"
 
-// RequireEmpty returns nil if the database has no tables, or only those of a
-// Varve that has stored nothing. It changes nothing.
+// RequireEmpty returns nil if the database has no tables, or only those of a Varve that has stored nothing. It changes
+// nothing.
 func (s RecoveryStore) RequireEmpty(ctx context.Context) error {
 	var ours bool
 	var other *string
@@ -53,8 +53,8 @@ func requireUnused(usage pgx.Row) error {
 	case live:
 		return fmt.Errorf("%w: a broker is running on it; %s", model.ErrInUse, useNewDatabase)
 	case used:
-		return fmt.Errorf("%w: it already holds a cluster; start brokers on it, or create a new database to restore into",
-			model.ErrNotEmpty)
+		return fmt.Errorf("%w: it already holds a cluster; "+
+			"start brokers on it, or create a new database to restore into", model.ErrNotEmpty)
 	}
 	return nil
 }

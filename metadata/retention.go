@@ -70,8 +70,8 @@ WITH raised AS (
 )
 UPDATE topics SET layout_version = $4 WHERE id IN (TABLE raised)`
 
-// RaiseLogStarts moves log starts up, never down. It leaves out a partition
-// whose topic's settings have changed since the decision.
+// RaiseLogStarts moves log starts up, never down. It leaves out a partition whose topic's settings have changed since
+// the decision.
 func (s RetentionStore) RaiseLogStarts(ctx context.Context, starts []model.LogStart) error {
 	if len(starts) == 0 {
 		return nil
@@ -107,8 +107,7 @@ DELETE FROM segments WHERE (partition_id, end_offset) IN (
      LIMIT $3)
 RETURNING object_key`
 
-// DropExpired removes the partitions' segments and aborts that lie wholly below
-// their log starts.
+// DropExpired removes the partitions' segments and aborts that lie wholly below their log starts.
 func (s RetentionStore) DropExpired(ctx context.Context, partitions []int64) error {
 	return failedTo("drop expired segments", s.dropRows(ctx, partitions, false))
 }
@@ -146,8 +145,8 @@ const abandonedSQL = `t.deleted_at IS NOT NULL AND NOT EXISTS (
 
 var errTopicInUse = errors.New("the topic has a leader or a segment again")
 
-// PurgeDeletedTopics removes the segments and partitions of deleted topics once
-// their leaders have let go, and a topic's own row once it has been deleted for keep.
+// PurgeDeletedTopics removes the segments and partitions of deleted topics once their leaders have let go, and a
+// topic's own row once it has been deleted for keep.
 func (s RetentionStore) PurgeDeletedTopics(ctx context.Context, keep time.Duration) error {
 	const partitionsPerBatch = 1000
 	for {

@@ -24,8 +24,7 @@ SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
 }
 
-// SegmentByTime returns the first segment that ends above offset and holds a
-// timestamp of at least timestamp.
+// SegmentByTime returns the first segment that ends above offset and holds a timestamp of at least timestamp.
 func (s SegmentStore) SegmentByTime(
 	ctx context.Context, partition, offset, timestamp int64,
 ) (model.Segment, bool, error) {
@@ -35,8 +34,7 @@ SELECT `+segmentColumns+` FROM segments
  ORDER BY timestamp_ceiling, end_offset LIMIT 1`, partition, offset, timestamp))
 }
 
-// SegmentWithMaxTimestamp returns, of the segments that begin at or above
-// offset, the first with the largest timestamp.
+// SegmentWithMaxTimestamp returns, of the segments that begin at or above offset, the first with the largest timestamp.
 func (s SegmentStore) SegmentWithMaxTimestamp(
 	ctx context.Context, partition, offset int64,
 ) (model.Segment, bool, error) {

@@ -17,7 +17,8 @@ const swapSQL = `
 WITH input AS (
     SELECT s.end_offset FROM unnest($2::bigint[], $3::text[]) AS i(end_offset, object_key),
            LATERAL (SELECT end_offset FROM segments
-                     WHERE partition_id = $1 AND end_offset = i.end_offset AND object_key || '' = i.object_key LIMIT 1) s
+                     WHERE partition_id = $1 AND end_offset = i.end_offset AND object_key || '' = i.object_key
+                     LIMIT 1) s
 ), gone AS (
     DELETE FROM segments
      WHERE partition_id = $1 AND end_offset = ANY($2) AND (SELECT count(*) FROM input) = cardinality($2)
@@ -72,16 +73,14 @@ func (s CompactionStore) PostponeObject(ctx context.Context, key string, pause t
 	return tag.RowsAffected() == 1, failedTo("set a damaged object aside", err)
 }
 
-// LivePacks returns, oldest first, up to limit objects whose keys begin with
-// folder, and leaves out postponed ones.
+// LivePacks returns, oldest first, up to limit objects whose keys begin with folder, and leaves out postponed ones.
 func (s CompactionStore) LivePacks(ctx context.Context, folder string, limit int) ([]model.LivePack, error) {
 	return queryStructs[model.LivePack](ctx, s.connections, "list the packs", `
 SELECT key, size, now() - created_at FROM objects
  WHERE key > $1 AND key < $1 || '~' AND postponed_until <= now() ORDER BY key LIMIT $2`, folder, limit)
 }
 
-// SegmentsInObject returns the segments of an object that readers may still ask
-// for, in the order of their bytes.
+// SegmentsInObject returns the segments of an object that readers may still ask for, in the order of their bytes.
 func (s CompactionStore) SegmentsInObject(ctx context.Context, key string) ([]model.DatedSegment, error) {
 	return s.queryDated(ctx, `
  WHERE object_key = $1 AND EXISTS (

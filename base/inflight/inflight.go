@@ -14,9 +14,11 @@ type Result[In, Out any] struct {
 	Err error
 }
 
-// Map calls fn on up to width inputs at once. inputs runs on the caller's
-// goroutine, and every call has returned when the sequence ends.
-func Map[In, Out any](ctx context.Context, width int, inputs iter.Seq[In], fn func(context.Context, In) (Out, error)) iter.Seq[Result[In, Out]] {
+// Map calls fn on up to width inputs at once, and yields the results in the order of the inputs. The inputs are read on
+// the caller's goroutine, and every call has returned by the time that the loop over the results ends.
+func Map[In, Out any](
+	ctx context.Context, width int, inputs iter.Seq[In], fn func(context.Context, In) (Out, error),
+) iter.Seq[Result[In, Out]] {
 	return func(yield func(Result[In, Out]) bool) {
 		var calls sync.WaitGroup
 		defer calls.Wait()

@@ -2,15 +2,15 @@ package record
 
 import "slices"
 
-// AbortFilter tells, for the batches of one fetch in order, which ones a consumer
-// must not see. The zero value hides control batches alone.
+// AbortFilter tells, for the batches of one fetch in order, which ones a consumer must not see. The zero value hides
+// control batches alone.
 type AbortFilter struct {
 	// firstOffsets has, by producer id, the aborted transactions whose markers have not come yet.
 	firstOffsets map[int64][]int64
 }
 
-// Add notes an aborted transaction that the fetch lists. It holds the producer's
-// batches from firstOffset up to its next abort marker (KIP-98).
+// Add notes an aborted transaction that the fetch lists. It holds the producer's batches from firstOffset up to its
+// next abort marker (KIP-98).
 func (f *AbortFilter) Add(producerID, firstOffset int64) {
 	if f.firstOffsets == nil {
 		f.firstOffsets = map[int64][]int64{}

@@ -166,8 +166,8 @@ func Batches(data []byte) iter.Seq[Batch] {
 	}
 }
 
-// VerifyRun checks that data is whole batches with good CRCs, whose offsets ascend within
-// [base, end). If dense, they must cover that range without a hole.
+// VerifyRun checks that data is whole batches with good CRCs, whose offsets ascend within [base, end). If dense, they
+// must cover that range without a hole.
 func VerifyRun(data []byte, base, end int64, dense bool) error {
 	next := base
 	for rest := data; len(rest) > 0; {

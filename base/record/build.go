@@ -35,8 +35,8 @@ func Build(codec Codec, producer Producer, entries ...Entry) (Batch, error) {
 	return Batch(b).seal(), nil
 }
 
-// A marker's key is a version and a type. Its value is a version and a coordinator epoch,
-// which stays 0 because no broker owns a transaction.
+// A marker's key is a version and a type. Its value is a version and a coordinator epoch, which stays 0 because no
+// broker owns a transaction.
 const (
 	markerKeySize   = 4
 	markerValueSize = 6
@@ -55,8 +55,7 @@ func Marker(producerID int64, epoch int16, commit bool, timestampMs int64) Batch
 	return Batch(appendRecords(b, entries)).seal()
 }
 
-// MarkerCommits reports whether a transaction marker commits or aborts.
-// Any other batch is ErrInvalid.
+// MarkerCommits reports whether a transaction marker commits or aborts. Any other batch is ErrInvalid.
 func (b Batch) MarkerCommits() (bool, error) {
 	kind := -1
 	if b.IsControl() {

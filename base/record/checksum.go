@@ -2,9 +2,8 @@ package record
 
 import "hash/crc32"
 
-// ExtendCRC returns the CRC-32C of some bytes followed by the whole batch, given
-// that of the bytes alone. The batch must have been verified: for a large one
-// the result is worked out from its header, without reading the records again.
+// ExtendCRC returns the CRC-32C of some bytes followed by the whole batch, given that of the bytes alone. The batch
+// must have been verified: for a large one the result is worked out from its header, without reading the records again.
 func (b Batch) ExtendCRC(crc uint32) uint32 {
 	const worthTheArithmetic = 16 << 10
 	if len(b) < worthTheArithmetic {

@@ -17,8 +17,8 @@ const (
 	windowBytes = 64 << 10
 	// maxPooledBlockBytes keeps one large snappy block from staying in the pool.
 	maxPooledBlockBytes = 2 << 20
-	// ordinaryHistoryBytes is the most output that a decompressor keeps for all but rare
-	// batches. It is zstd's window at level 19, and two of lz4's largest blocks.
+	// ordinaryHistoryBytes is the most output that a decompressor keeps for all but rare batches. It is zstd's window
+	// at level 19, and two of lz4's largest blocks.
 	ordinaryHistoryBytes = 8 << 20
 	// zstdBufferBytes is about what a zstd decoder takes besides its history.
 	zstdBufferBytes = 1 << 20
@@ -28,8 +28,8 @@ const (
 	maxSnappyBlockBytes = 128 << 20
 )
 
-// InflationBytes returns about the most memory that Validate needs to decompress
-// data, which may be any bytes. It is 0 for a batch that is not compressed.
+// InflationBytes returns about the most memory that Validate needs to decompress data, which may be any bytes. It is 0
+// for a batch that is not compressed.
 func InflationBytes(data []byte) int {
 	if len(data) < HeaderSize {
 		return 0
@@ -70,11 +70,11 @@ type inflater struct {
 
 var inflaters [Zstd + 1]sync.Pool
 
-// largeHistory is held while a batch that needs more than ordinaryHistoryBytes is read.
-// Each may need 128 MiB, and any number of requests can ask for one to be read.
+// largeHistory is held while a batch that needs more than ordinaryHistoryBytes is read. Each may need 128 MiB, and any
+// number of requests can ask for one to be read.
 var largeHistory sync.Mutex
 
-// awaitTurn waits until the inflater may keep that much history.
+// awaitTurn takes largeHistory if the inflater needs more than the ordinary history. release gives it back.
 func (f *inflater) awaitTurn(history int) {
 	if f.large = history > ordinaryHistoryBytes; f.large {
 		largeHistory.Lock()
@@ -131,7 +131,7 @@ func (f *inflater) startGzip() error {
 
 func (f *inflater) startLZ4(compressed []byte) error {
 	const frameMagic, independentBlocks = "\x04\x22\x4d\x18", 0x20
-	// The library reads more than Java consumers can.
+	// The library also reads other forms of lz4, which Java consumers cannot, so those are refused here.
 	flags, framed := bytes.CutPrefix(compressed, []byte(frameMagic))
 	if !framed || len(flags) == 0 || flags[0]&independentBlocks == 0 {
 		return errors.New("not an lz4 frame of independent blocks")
@@ -239,7 +239,8 @@ func (r *snappyReader) decodeBlock() error {
 	case size > r.limit:
 		return errDecompressedSize(int64(r.limit))
 	case size > maxSnappyBlockBytes:
-		return fmt.Errorf("%w: a snappy block takes more than %d bytes when decompressed", ErrTooLarge, maxSnappyBlockBytes)
+		return fmt.Errorf("%w: a snappy block takes more than %d bytes when decompressed",
+			ErrTooLarge, maxSnappyBlockBytes)
 	case size > maxSnappyRatio*len(encoded):
 		return snappy.ErrCorrupt
 	}
@@ -253,7 +254,7 @@ func errDecompressedSize(limit int64) error {
 	return fmt.Errorf("%w: records take more than %d bytes when decompressed", ErrTooLarge, limit)
 }
 
-// decompressionError blames the writer, since the CRC has vouched for the bytes.
+// decompressionError makes a decompressor's error an ErrInvalid. The CRC was good, so the producer wrote these bytes.
 func decompressionError(err error) error {
 	if errors.Is(err, ErrTooLarge) {
 		return err

@@ -33,16 +33,27 @@ func (r Record) Headers() []Header {
 	return headers
 }
 
-// Each calls fn with the records in order, until it returns false. A record's slices are
-// valid only during the call. Each does not check the CRC. Batches that take much memory
-// to decompress are read one at a time, so fn must not read another batch.
+// HeaderBytes returns the size of the record's headers as they are encoded.
+func (r Record) HeaderBytes() int { return len(r.headers) }
+
+// EachHeader yields the headers without allocating, for a reader that wants only the first few of what may be millions.
+// A nil value is null.
+func (r Record) EachHeader(yield func(name, value []byte) bool) {
+	s, end := scanner{window: r.headers, ended: true}, int64(len(r.headers))
+	for left := s.varint(); left > 0 && yield(s.nullableBytes(end), s.nullableBytes(end)); {
+		left--
+	}
+}
+
+// Each calls fn with the records in order, until it returns false. A record's slices are valid only during the call.
+// Each does not check the CRC. Batches that take much memory to decompress are read one at a time, so fn must not read
+// another batch.
 func (b Batch) Each(fn func(Record) bool) error {
 	return b.walk(func(r Record, _ []byte) bool { return fn(r) })
 }
 
-// Filter returns the batch with only the records that keep accepts, each asked once: b itself if
-// that is all of them, and nil if none. The result covers the same offsets and sequence numbers,
-// in the same codec.
+// Filter returns the batch with only the records that keep accepts, each asked once: b itself if that is all of them,
+// and nil if none. The result covers the same offsets and sequence numbers, in the same codec.
 func (b Batch) Filter(keep func(Record) bool) (Batch, error) {
 	var (
 		kept         []byte

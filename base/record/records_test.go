@@ -24,8 +24,7 @@ func lenient() record.Rules {
 	}
 }
 
-// sample has every kind of null and empty, times out of order, and a record larger than
-// the decompression window.
+// sample has every kind of null and empty, times out of order, and a record larger than the decompression window.
 func sample() []recordtest.Item {
 	return []recordtest.Item{
 		{Key: []byte("a"), Value: []byte("first"), Timestamp: now},

@@ -16,9 +16,9 @@ type rawRecord struct {
 	body                        []byte // everything after the length; set by read alone
 }
 
-// scanner walks the records of one batch. Uncompressed records are read where they lie, and
-// compressed ones through a window that slides along the decompressor's output. It keeps its
-// first error, so that a record is checked once, after all its fields.
+// scanner walks the records of one batch. Uncompressed records are read where they lie, and compressed ones through a
+// window that slides along the decompressor's output. It keeps its first error, so that a record is checked once, after
+// all its fields.
 type scanner struct {
 	window []byte
 	pos    int       // the next unread byte of window
@@ -48,8 +48,8 @@ func (s *scanner) close() {
 	}
 }
 
-// skim checks the next record without holding it in memory. Of r's key and value,
-// only whether they are nil has meaning.
+// skim checks the next record without holding it in memory. Of r's key and value, only whether they are nil has
+// meaning.
 func (s *scanner) skim(r *rawRecord) bool {
 	length := s.recordLength()
 	s.fields(r, length)
@@ -71,8 +71,8 @@ func (s *scanner) read(r *rawRecord) bool {
 	return s.err == nil
 }
 
-// finish checks that nothing follows the last record. Reading to the end also makes
-// the decompressor check its own trailer.
+// finish checks that nothing follows the last record. Reading to the end also makes the decompressor check its own
+// trailer.
 func (s *scanner) finish() error {
 	if s.fill(1) {
 		s.fail("has bytes after its last record")
@@ -139,7 +139,7 @@ func (s *scanner) nullableBytes(end int64) []byte {
 	return s.take(length)
 }
 
-// take passes n bytes, and returns them if the window held them all. It never returns nil.
+// take skips n bytes, and returns them if the window held them all. It never returns nil.
 func (s *scanner) take(n int) []byte {
 	if end := s.pos + n; end <= len(s.window) {
 		taken := s.window[s.pos:end:end]
@@ -188,8 +188,8 @@ func (s *scanner) varlong() int64 {
 	return v
 }
 
-// fill tries to bring n unread bytes into the window. The window grows only as real bytes
-// arrive, never on the word of a length field.
+// fill tries to bring n unread bytes into the window. The window grows only as real bytes arrive, never because a
+// length field says so.
 func (s *scanner) fill(n int) bool {
 	for len(s.window)-s.pos < n {
 		if s.ended || s.err != nil {

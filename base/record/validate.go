@@ -21,8 +21,7 @@ type Rules struct {
 	LogAppendTime bool
 	// Now is the broker's time in epoch milliseconds.
 	Now int64
-	// MaxBeforeMs and MaxAfterMs limit how far a record's time may lie from Now.
-	// math.MaxInt64 means no limit.
+	// MaxBeforeMs and MaxAfterMs limit how far a record's time may lie from Now. math.MaxInt64 means no limit.
 	MaxBeforeMs, MaxAfterMs int64
 }
 
@@ -38,9 +37,9 @@ type RuleError struct {
 
 func (e *RuleError) Unwrap() error { return e.error }
 
-// Validate checks that data is one batch that a client may produce, and returns a view of it.
-// It corrects the header's max timestamp, timestamp type and CRC in place, and never changes a
-// record. Faults are looked for in Kafka's order, so a batch with several gets Kafka's answer.
+// Validate checks that data is one batch that a client may produce, and returns a view of it. It corrects the header's
+// max timestamp, timestamp type and CRC in place, and never changes a record. Faults are looked for in Kafka's order,
+// so a batch with several gets Kafka's answer.
 func Validate(data []byte, rules Rules) (Batch, error) {
 	b, err := onlyBatch(data)
 	if err != nil {
@@ -112,8 +111,8 @@ func (b Batch) validateHeader(rules Rules) error {
 	return nil
 }
 
-// validateRecords returns the largest timestamp. As in Kafka, a malformed record outranks
-// a bad timestamp, which outranks a missing key.
+// validateRecords returns the largest timestamp. As in Kafka, a malformed record outranks a bad timestamp, which
+// outranks a missing key.
 func (b Batch) validateRecords(rules Rules) (maxTimestamp int64, err error) {
 	limit := rules.MaxDecompressedBytes
 	if limit <= 0 {
@@ -149,7 +148,8 @@ func (b Batch) validateRecords(rules Rules) (maxTimestamp int64, err error) {
 			}
 		case (timestamp < earliest || timestamp > latest) && timestamp != noTimestamp:
 			if timeErr == nil {
-				timeErr = fmt.Errorf("%w: record %d has %d, outside [%d, %d]", ErrTimestamp, i, timestamp, earliest, latest)
+				timeErr = fmt.Errorf("%w: record %d has %d, outside [%d, %d]",
+					ErrTimestamp, i, timestamp, earliest, latest)
 			}
 		default:
 			continue

@@ -185,8 +185,8 @@ func TestLastSequenceWraps(t *testing.T) {
 	equal(t, "last sequence", b.LastSequence(), 1)
 }
 
-// FuzzValidate repairs the CRC, so that the fuzzer reaches the records. Whatever is accepted
-// must be readable, and must survive compaction.
+// FuzzValidate repairs the CRC, so that the fuzzer reaches the records. Whatever is accepted must be readable, and must
+// survive compaction.
 func FuzzValidate(f *testing.F) {
 	for _, codec := range codecs {
 		f.Add([]byte(recordtest.Build(recordtest.Spec{Codec: codec}, sample()[:3]...)))

@@ -9,10 +9,9 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// A zstd frame declares a window: how far back a match may reach, and so how much
-// history a decoder allocates. Levels 20 to 22 declare 32 to 128 MiB however small
-// the batch is. No match can reach before the start of its frame, so a frame is
-// decoded with a window that is just large enough for all that it can hold.
+// A zstd frame declares a window: how far back a match may reach, and so how much history a decoder allocates. Levels
+// 20 to 22 declare 32 to 128 MiB however small the batch is. No match can reach before the start of its frame, so a
+// frame is decoded with a window that is just large enough for all that it can hold.
 const (
 	// maxZstdWindowBytes is the largest window that consumers on libzstd accept.
 	maxZstdWindowBytes = 128 << 20
@@ -27,8 +26,8 @@ func zstdWindow(descriptor byte) uint64 {
 	return base + base/8*uint64(descriptor&7)
 }
 
-// fitZstdWindows returns the frames with their large windows lowered to what they
-// need, in a copy if any is, and the largest window that is left.
+// fitZstdWindows returns the frames with their large windows lowered to what they need, in a copy if any is, and the
+// largest window that is left.
 func fitZstdWindows(frames []byte) (fitted []byte, history int, err error) {
 	fitted = frames
 	for at := 0; at < len(frames); {
@@ -64,8 +63,8 @@ func fitZstdWindows(frames []byte) (fitted []byte, history int, err error) {
 	return fitted, history, nil
 }
 
-// measureZstdFrame returns the length of the frame that data begins with, and the
-// most that it can decompress to. It reads only the headers of the blocks.
+// measureZstdFrame returns the length of the frame that data begins with, and the most that it can decompress to. It
+// reads only the headers of the blocks.
 func measureZstdFrame(data []byte, header zstd.Header) (length int, content uint64, err error) {
 	const blockHeaderBytes, checksumBytes, rawBlock, repeatedByte = 3, 4, 0, 1
 	end := int64(header.HeaderSize) + int64(header.SkippableSize)

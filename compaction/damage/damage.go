@@ -26,8 +26,8 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.cause }
 
-// In returns an *Error if err is about the segment's own bytes, and any other err as it is. An index of a later
-// release counts, since this broker cannot rewrite that segment either.
+// In returns an *Error if err is about the segment's own bytes, and any other err as it is. An index of a later release
+// counts, since this broker cannot rewrite that segment either.
 func In(row model.Segment, err error) error {
 	if segment.IsDamage(err) || errors.Is(err, segment.ErrNewerIndex) {
 		return &Error{row, err}

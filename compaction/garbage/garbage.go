@@ -72,7 +72,7 @@ func (j Job) SweepOrphans(ctx context.Context) error {
 	}
 	return j.Claims.RunClaimed(ctx, "orphans", orphanSweepPause, func() error {
 		sweep := orphanSweep{store: j.Garbage}
-		for _, folder := range []string{segment.JournalFolder, segment.PacksFolder, segment.SegmentsFolder} {
+		for _, folder := range segment.Folders() {
 			for object, err := range j.Bucket.List(ctx, folder, "") {
 				if err == nil {
 					err = sweep.add(ctx, object.Key, object.Modified)

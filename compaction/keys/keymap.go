@@ -22,8 +22,7 @@ type digest [4]uint32
 
 type slot struct {
 	digest digest
-	// after is the offset after the key's last record, less the map's base. It is
-	// 0 in an empty slot.
+	// after is the offset after the key's last record, less the map's base. It is 0 in an empty slot.
 	after uint32
 }
 

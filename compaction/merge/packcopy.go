@@ -19,8 +19,8 @@ const (
 	parallelCopyGets = 4
 )
 
-// packCopy is a segment.Source that holds, on local disk, the parts of some packs that are still in use.
-// It lets a repack read each pack once, however many partitions share it.
+// packCopy is a segment.Source that holds, on local disk, the parts of some packs that are still in use. It lets a
+// repack read each pack once, however many partitions share it.
 type packCopy struct {
 	file   *os.File
 	bucket bucket.Bucket

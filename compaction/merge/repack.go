@@ -23,8 +23,8 @@ const (
 	swapInputs = 2000
 )
 
-// Repack moves the segments of packs that are due into objects of their own
-// partitions. That frees the packs, with any deleted records in them.
+// Repack moves the segments of packs that are due into objects of their own partitions. That frees the packs, with any
+// deleted records in them.
 func (j *Job) Repack(ctx context.Context) error {
 	// One repack may not take all the packs that are due, so this goes on for as long as the packs get fewer.
 	for before := packsPlanned + 1; ; {
@@ -84,8 +84,8 @@ func (j *Job) repack(ctx context.Context, packs []string) error {
 }
 
 // unpack uploads the partitions' segments side by side, and swaps them together.
-func (j *Job) unpack(ctx context.Context, from segment.Source, partitions []int64, rows map[int64][]plan.Segment) error {
-	states, err := j.Compaction.PartitionStates(ctx, partitions)
+func (j *Job) unpack(ctx context.Context, from segment.Source, ids []int64, rows map[int64][]plan.Segment) error {
+	states, err := j.Compaction.PartitionStates(ctx, ids)
 	if err != nil {
 		return err
 	}

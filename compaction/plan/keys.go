@@ -32,8 +32,8 @@ func nextPass(state model.CompactionState, segments []Segment, c *clock) *Pass {
 	if !config.Compact {
 		return nil
 	}
-	p := &Pass{Dirty: max(state.CleanEnd, state.LogStart), RemoveBelow: state.CleanEnd, waiting: state.Cleanings, now: state.Now}
-	p.End = p.Dirty
+	from := max(state.CleanEnd, state.LogStart)
+	p := &Pass{Dirty: from, End: from, RemoveBelow: state.CleanEnd, waiting: state.Cleanings, now: state.Now}
 	p.slice = max(config.DeleteRetentionMs/cleaningSlices, 1)
 	for len(p.waiting) > 0 {
 		life := config.DeleteRetentionMs
@@ -50,7 +50,8 @@ func nextPass(state model.CompactionState, segments []Segment, c *clock) *Pass {
 	var clean, dirty int64
 	due := len(p.waiting) < len(state.Cleanings)
 	for _, s := range segments {
-		if s.End > p.Dirty && (s.End > state.StableEnd || s.Postponed || !c.passed(s.WrittenAt, config.MinCompactionLagMs)) {
+		if s.End > p.Dirty &&
+			(s.End > state.StableEnd || s.Postponed || !c.passed(s.WrittenAt, config.MinCompactionLagMs)) {
 			break
 		}
 		switch {

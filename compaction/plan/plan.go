@@ -24,8 +24,8 @@ const (
 	MaxInputs = 1024
 )
 
-// Work is the rewrites that a partition needs now. Each kind changes segments,
-// so the partition is planned again before the next kind.
+// Work is the rewrites that a partition needs now. Each kind changes segments, so the partition is planned again before
+// the next kind.
 type Work struct {
 	// Trim is a segment to rewrite without its records below the log start.
 	Trim *Segment
@@ -50,9 +50,8 @@ type Limits struct {
 	TrimAfter int64
 }
 
-// Partition plans a partition's rewrites. oldest are its segments from the log
-// start on: all of them if the topic is compacted, and else at least the first
-// if the log start has moved. small are those that merging may grow.
+// Partition plans a partition's rewrites. oldest are its segments from the log start on: all of them if the topic is
+// compacted, and else at least the first if the log start has moved. small are those that merging may grow.
 func Partition(state model.CompactionState, oldest, small []Segment, limits Limits) Work {
 	c := &clock{now: state.Now}
 	var w Work
@@ -74,8 +73,7 @@ func Partition(state model.CompactionState, oldest, small []Segment, limits Limi
 	return w
 }
 
-// clock answers questions about the time, and remembers when the first of its
-// answers will change.
+// clock answers questions about the time, and remembers when the first of its answers will change.
 type clock struct{ now, next int64 }
 
 // passed reports whether span has gone by since then.

@@ -7,8 +7,8 @@ import (
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
-// LogStart returns where retention puts the start of a log, given some of its
-// oldest segments. Only a prefix goes, and nothing of an open transaction.
+// LogStart returns where retention puts the start of a log, given some of its oldest segments. Only a prefix goes, and
+// nothing of an open transaction.
 func LogStart(head model.LogHead, config topicconfig.Config, oldest []Segment) int64 {
 	start, left := head.LogStart, head.Bytes
 	for _, s := range oldest {
@@ -24,8 +24,8 @@ func LogStart(head model.LogHead, config topicconfig.Config, oldest []Segment) i
 	return start
 }
 
-// Dated returns the time that retention counts from, for a timestamp in a segment.
-// A record that has none is as old as the segment's last checkpoint.
+// Dated returns the time that retention counts from, for a timestamp in a segment. A record that has none is as old as
+// the segment's last checkpoint.
 func Dated(s Segment, timestamp int64) int64 {
 	if timestamp < 0 {
 		return s.WrittenAt
@@ -72,8 +72,8 @@ const (
 	Wait Verdict = iota + 1
 	// Sweep is for an object that can never be committed, and is to be deleted.
 	Sweep
-	// Report is for an object that this database cannot account for. If the
-	// database came from a backup, the object may be the only copy of records.
+	// Report is for an object that this database cannot account for. If the database came from a backup, the object may
+	// be the only copy of records.
 	Report
 )
 

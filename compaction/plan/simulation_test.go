@@ -11,8 +11,8 @@ import (
 
 const repackEvery = 30 * minute
 
-// simulation is one partition under the merge planner. A segment's Generation
-// counts how often its oldest bytes have been rewritten.
+// simulation is one partition under the merge planner. A segment's Generation counts how often its oldest bytes have
+// been rewritten.
 type simulation struct {
 	model.CompactionState
 	small            []Segment
@@ -43,8 +43,7 @@ func (s *simulation) repack(size int64) {
 	}
 }
 
-// trickle runs partitions for a year. They get from 100 bytes to 1 KiB a minute,
-// unevenly, and keep them for ever.
+// trickle runs partitions for a year. They get from 100 bytes to 1 KiB a minute, unevenly, and keep them for ever.
 func trickle(partitions int) (rows int, rewritesPerByte float64) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var written, rewrote int64

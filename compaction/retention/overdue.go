@@ -15,10 +15,9 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// A segment goes when its newest record expires. That is too late for the rest
-// if their timestamps lie far apart, as in a backfill or under a lowered limit.
-// So retention also looks at the first record of each log, and if that is
-// overdue, moves the log start to the first record that has not expired.
+// A segment goes when its newest record expires. That is too late for the rest if their timestamps lie far apart, as in
+// a backfill or under a lowered limit. So retention also looks at the first record of each log, and if that is overdue,
+// moves the log start to the first record that has not expired.
 
 const (
 	// searchesPerRun bounds the partitions whose records one run reads.
@@ -116,8 +115,7 @@ type startSearch struct {
 	config topicconfig.Config
 	// first is the result so far.
 	first model.FirstRecord
-	// overdue says that the log's first record was overdue, and ended that the
-	// search has met a record that stays.
+	// overdue says that the log's first record was overdue, and ended that the search has met a record that stays.
 	overdue, ended bool
 }
 

@@ -34,8 +34,8 @@ type Job struct {
 	Interval time.Duration
 }
 
-// Expire applies retention, and drops the rows of whatever has been deleted. What
-// needs only Postgres comes first, so that it goes on while the bucket is down.
+// Expire applies retention, and drops the rows of whatever has been deleted. What needs only Postgres comes first, so
+// that it goes on while the bucket is down.
 func (j Job) Expire(ctx context.Context) error {
 	return j.Claims.RunClaimed(ctx, "retention", j.Interval/2, func() error {
 		var toSearch []model.LogHead
@@ -61,8 +61,8 @@ func (j Job) Expire(ctx context.Context) error {
 	})
 }
 
-// expireSegments drops whole segments. It returns the logs that keep their first segment
-// and may have overdue records in it.
+// expireSegments drops whole segments. It returns the logs that keep their first segment and may have overdue records
+// in it.
 func (j Job) expireSegments(ctx context.Context, heads []model.LogHead) (toSearch []model.LogHead, err error) {
 	var starts []model.LogStart
 	var shrinking []int64

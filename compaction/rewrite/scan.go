@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// A scan reads about chunkBytes with one GET. It runs up to parallelGets of them, or bytesAhead, ahead of its caller.
+	// A scan reads about chunkBytes with one GET. It runs up to parallelGets of them, or bytesAhead, ahead of its
+	// caller.
 	chunkBytes   = 4 << 20
 	bytesAhead   = 6 * chunkBytes
 	parallelGets = 16

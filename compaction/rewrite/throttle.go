@@ -13,8 +13,8 @@ const (
 	restSlice = 3 * workSlice
 )
 
-// Throttle holds a broker's rewrites to a quarter of the time while it is busy.
-// They never stop altogether, or a busy cluster would never be tidied.
+// Throttle holds a broker's rewrites to a quarter of the time while it is busy. They never stop altogether, or a busy
+// cluster would never be tidied.
 type Throttle struct {
 	Busy func() bool
 

@@ -45,8 +45,7 @@ type CompactionState struct {
 	DueAt int64
 }
 
-// Swap replaces adjoining segments of one partition by one that covers the same
-// offsets, in a new object.
+// Swap replaces adjoining segments of one partition by one that covers the same offsets, in a new object.
 type Swap struct {
 	Inputs []DatedSegment
 	Output Segment

@@ -31,9 +31,8 @@ var (
 	ErrNotEmpty = errors.New("the database is not empty")
 )
 
-// Restoration is everything that a restore puts into an empty database. Every
-// partition starts at the catalog's MaxLeaderEpoch, and every producer below its
-// NextProducerID counts as forgotten.
+// Restoration is everything that a restore puts into an empty database. Every partition starts at the catalog's
+// MaxLeaderEpoch, and every producer below its NextProducerID counts as forgotten.
 type Restoration struct {
 	Catalog    Catalog
 	CatalogKey string

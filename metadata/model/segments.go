@@ -2,8 +2,7 @@ package model
 
 import "errors"
 
-// Abort is an aborted transaction in one partition: the producer's batches from
-// FirstOffset up to the marker.
+// Abort is an aborted transaction in one partition: the producer's batches from FirstOffset up to the marker.
 type Abort struct {
 	ProducerID   int64
 	FirstOffset  int64

@@ -1,9 +1,8 @@
-// Package bucket is the object store behind one small interface, with drivers
-// for s3://, minio:// and file:// URLs.
+// Package bucket is the object store behind one small interface, with drivers for s3://, minio:// and file:// URLs.
+// Start with Bucket and Open. store.go has what all drivers share.
 //
-// Every attempt has a deadline that grows with its size, and a failed call is
-// tried again only a few times, quickly: a caller that must outlast an outage
-// loops itself. A call that returns an error may still have taken effect.
+// Every attempt has a deadline that grows with its size, and a failed call is tried again only a few times, quickly: a
+// caller that must outlast an outage loops itself. A call that returns an error may still have taken effect.
 package bucket
 
 import (
@@ -29,16 +28,15 @@ var (
 	ErrUnsupported = errors.New("the store does not tell")
 )
 
-// Bucket stores immutable objects. Keys are slash-separated paths relative to
-// the URL's prefix, with no empty, "." or ".." element. Reads and listings see
-// every Put that has returned. It is safe for concurrent use.
+// Bucket stores immutable objects. Keys are slash-separated paths relative to the URL's prefix, with no empty, "." or
+// ".." element. Reads and listings see every Put that has returned. It is safe for concurrent use.
 type Bucket interface {
-	// Put stores an object whole or not at all. The object is durable when Put
-	// returns nil, and body is never read after Put returns.
+	// Put stores an object whole or not at all. The object is durable when Put returns nil, and body is never read
+	// after Put returns.
 	Put(ctx context.Context, key string, body Body) error
 
-	// ReadAt fills into from offset with one ranged GET, which is resumed if it
-	// is cut. It returns ErrShort if the object ends before into is full.
+	// ReadAt fills into from offset with one ranged GET, which is resumed if its connection breaks. It returns ErrShort
+	// if the object ends before into is full.
 	ReadAt(ctx context.Context, key string, into []byte, offset int64) error
 
 	// ReadPieces is ReadAt into several slices, which it fills one after another.
@@ -47,16 +45,16 @@ type Bucket interface {
 	// Get returns a whole object of at most MaxGetBytes.
 	Get(ctx context.Context, key string) ([]byte, error)
 
-	// List yields, in byte order, the objects whose keys start with prefix and
-	// sort after startAfter. An error is the last thing that it yields.
+	// List yields, in byte order, the objects whose keys start with prefix and sort after startAfter. An error is the
+	// last thing that it yields.
 	List(ctx context.Context, prefix, startAfter string) iter.Seq2[Object, error]
 
 	// Delete removes any number of objects. A missing key counts as deleted.
 	Delete(ctx context.Context, keys []string) error
 }
 
-// Body is the content of an upload. The store refuses it unless its first Size
-// bytes have the Castagnoli checksum CRC32C.
+// Body is the content of an upload. The store refuses it unless its first Size bytes have the Castagnoli checksum
+// CRC32C.
 type Body struct {
 	io.ReaderAt
 	Size   int64
@@ -83,7 +81,7 @@ func Open(ctx context.Context, url string) (Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	opened := &store{prefix: where.prefix, storageClass: where.storageClass, patience: basePatience}
+	opened := &store{prefix: where.prefix, storageClass: where.storageClass, timeout: baseTimeout}
 	switch where.scheme {
 	case schemeS3:
 		opened.driver, err = openS3(ctx, where)

@@ -71,8 +71,8 @@ func writeVerified(file *os.File, body Body) error {
 	return file.Sync()
 }
 
-// publish gives a finished upload its name, and syncs every folder on the way to
-// it, since another put may have made one of them and not yet synced it.
+// publish gives a finished upload its name, and syncs every folder on the way to it, since another put may have made
+// one of them and not yet synced it.
 func (d *fileDriver) publish(upload, key string) error {
 	d.folders.RLock()
 	defer d.folders.RUnlock()
@@ -95,7 +95,7 @@ func (d *fileDriver) publish(upload, key string) error {
 	return nil
 }
 
-// sweepUploads is best effort: what it misses only wastes space until the next start.
+// sweepUploads deletes the uploads that crashes have left. What it misses only wastes space until the next start.
 func sweepUploads(folder string) {
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
@@ -107,10 +107,9 @@ func sweepUploads(folder string) {
 
 func (d *fileDriver) get(_ context.Context, key string, part span) (download, error) {
 	file, err := os.Open(d.path(key))
-	if err != nil {
-		if errors.Is(err, fs.ErrNotExist) {
-			return download{}, ErrNotFound
-		}
+	if errors.Is(err, fs.ErrNotExist) {
+		return download{}, ErrNotFound
+	} else if err != nil {
 		return download{}, fileError(err)
 	}
 	info, err := file.Stat()
@@ -188,7 +187,7 @@ func (d *fileDriver) delete(_ context.Context, keys []string) ([]string, error) 
 	return nil, nil
 }
 
-// removeEmptyFolders climbs until a removal fails, as it does on a folder that holds anything.
+// removeEmptyFolders removes a folder and then its parents, until it meets one that is not empty.
 func (d *fileDriver) removeEmptyFolders(folder string) {
 	d.folders.Lock()
 	defer d.folders.Unlock()

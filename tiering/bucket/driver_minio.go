@@ -13,13 +13,13 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 )
 
-const minioCredentialsAdvice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or MINIO_ROOT_USER and MINIO_ROOT_PASSWORD"
+const minioCredentialsAdvice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, " +
+	"or MINIO_ROOT_USER and MINIO_ROOT_PASSWORD"
 
-// minioDriver serves minio:// through minio-go's Core, whose calls are single
-// requests, sent at once.
+// minioDriver serves minio:// through minio-go's Core, whose calls are single requests, sent at once.
 type minioDriver struct {
 	core       *minio.Core
-	options    minio.Options   // as core was made with
+	options    minio.Options   // those that core was made with
 	listings   *http.Transport // waits longer for a reply than the one in options
 	where      location
 	encryption encrypt.ServerSide // nil for the bucket's default
@@ -64,7 +64,7 @@ func minioDeletesSingly(where location) bool { return s3utils.IsGoogleEndpoint(*
 
 // through returns a client for one call, whose requests go through send.
 func (d *minioDriver) through(ctx context.Context, send sender) (*minio.Core, error) {
-	// The lasting client asks the store for the region at most once.
+	// The long-lived client asks the store for the region at most once.
 	region, err := d.core.GetBucketLocation(ctx, d.where.bucket)
 	if err != nil {
 		return nil, minioError(err)
@@ -163,7 +163,7 @@ func (d *minioDriver) lifecycle(ctx context.Context) ([]byte, error) {
 	return document, minioError(err)
 }
 
-// archiveTiers has no call to make: minio-go lacks it.
+// archiveTiers always fails, because minio-go has no call for it.
 func (d *minioDriver) archiveTiers(context.Context) ([]Rule, error) {
 	return nil, fmt.Errorf("%w through minio://, only through s3://", ErrUnsupported)
 }

@@ -21,8 +21,6 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-const defaultRegion = "us-east-1"
-
 // s3Driver serves s3:// through aws-sdk-go-v2.
 type s3Driver struct {
 	client *s3.Client
@@ -36,7 +34,7 @@ func openS3(ctx context.Context, where location) (*s3Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := config.LoadDefaultConfig(ctx, config.WithRegion(where.region), config.WithDefaultRegion(defaultRegion))
+	loaded, err := config.LoadDefaultConfig(ctx, config.WithRegion(where.region), config.WithDefaultRegion("us-east-1"))
 	if err != nil {
 		return nil, fmt.Errorf("read the AWS configuration: %w", err)
 	}
@@ -61,8 +59,8 @@ func openS3(ctx context.Context, where location) (*s3Driver, error) {
 	return &s3Driver{client: client, listings: tuned.WithTransportOptions(tuneForListings), where: where}, nil
 }
 
-// omitAcceptEncoding drops a header that the SDK would sign. Google and some proxies rewrite it, which
-// breaks the signature.
+// omitAcceptEncoding drops a header that the SDK would sign. Google and some proxies rewrite it, which breaks the
+// signature.
 func omitAcceptEncoding(stack *middleware.Stack) error {
 	_, err := stack.Finalize.Remove("DisableAcceptEncodingGzip")
 	return err
@@ -90,8 +88,8 @@ func useContentMD5(stack *middleware.Stack) error {
 	return smithyhttp.AddContentChecksumMiddleware(stack)
 }
 
-// markedCredentials makes a failure of the credential chain recognisable. It embeds the cache, through
-// whose other methods the SDK drops credentials that the store has called expired.
+// markedCredentials makes a failure of the credential chain recognisable. It embeds the cache, through whose other
+// methods the SDK drops credentials that the store has called expired.
 type markedCredentials struct{ *aws.CredentialsCache }
 
 func (m markedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
@@ -169,8 +167,8 @@ func (d *s3Driver) list(ctx context.Context, request listRequest) (listPage, err
 		}
 	}
 	for _, entry := range output.Contents {
-		page.objects = append(page.objects,
-			Object{Key: aws.ToString(entry.Key), Size: aws.ToInt64(entry.Size), Modified: aws.ToTime(entry.LastModified)})
+		object := Object{aws.ToString(entry.Key), aws.ToInt64(entry.Size), aws.ToTime(entry.LastModified)}
+		page.objects = append(page.objects, object)
 	}
 	return page, nil
 }
@@ -180,7 +178,7 @@ func (d *s3Driver) delete(ctx context.Context, keys []string) ([]string, error) 
 	for i := range keys {
 		objects[i].Key = &keys[i]
 	}
-	input := &s3.DeleteObjectsInput{Bucket: &d.where.bucket, Delete: &types.Delete{Objects: objects, Quiet: aws.Bool(true)}}
+	input := &s3.DeleteObjectsInput{Bucket: &d.where.bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)}}
 	output, err := d.client.DeleteObjects(ctx, input, s3.WithAPIOptions(useContentMD5))
 	if err != nil {
 		return keys, s3Error(err)

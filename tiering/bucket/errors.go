@@ -59,8 +59,8 @@ func (r *refusal) Error() string {
 	return fmt.Sprintf("HTTP %d %s %q", r.status, r.code, r.message)
 }
 
-// Unwrap returns the sentinel that the reply stands for, if any. Only NoSuchKey
-// means ErrNotFound: a bare 404 may come from a server that is not the store.
+// Unwrap returns the sentinel that the reply stands for, if any. Only NoSuchKey means ErrNotFound: a bare 404 may come
+// from a server that is not the store.
 func (r *refusal) Unwrap() error {
 	switch {
 	case r.code == "NoSuchBucket":
@@ -77,7 +77,8 @@ func (r *refusal) Unwrap() error {
 }
 
 func (r *refusal) wrongRegion() bool {
-	return slices.Contains([]string{"PermanentRedirect", "AuthorizationHeaderMalformed", "InvalidRegion", "IllegalLocationConstraintException"}, r.code)
+	return r.code == "PermanentRedirect" || r.code == "AuthorizationHeaderMalformed" ||
+		r.code == "InvalidRegion" || r.code == "IllegalLocationConstraintException"
 }
 
 // rejectsChecksum reports whether the store objects to the checksum's header, and not to its value.
@@ -93,10 +94,9 @@ func transient(err error) bool {
 	if refused && reply.code == "ExpiredToken" {
 		return true // The next attempt gets new credentials, where they come from a role.
 	}
-	for _, final := range []error{ErrNotFound, ErrShort, ErrNoBucket, ErrDenied, errChecksum, errTooLarge, http.ErrSchemeMismatch} {
-		if errors.Is(err, final) {
-			return false
-		}
+	final := []error{ErrNotFound, ErrShort, ErrNoBucket, ErrDenied, errChecksum, errTooLarge, http.ErrSchemeMismatch}
+	if slices.ContainsFunc(final, func(kind error) bool { return errors.Is(err, kind) }) {
+		return false
 	}
 	if refused {
 		return reply.status >= http.StatusInternalServerError && reply.status != http.StatusNotImplemented ||
@@ -107,8 +107,8 @@ func transient(err error) bool {
 	return !untrusted
 }
 
-// Explain turns the error of Open, or of a first call on the bucket at url, into
-// one message that names the cause and the cure. It quotes no credentials.
+// Explain turns the error of Open, or of a first call on the bucket at url, into one message that names the cause and
+// says what to do. It quotes no credentials.
 func Explain(url string, err error) error {
 	if err == nil {
 		return nil
@@ -124,7 +124,7 @@ func Explain(url string, err error) error {
 	return &explained{message: "bucket " + where.name + ": " + advice, cause: err}
 }
 
-// explained keeps its cause for errors.Is and leaves it out of the message.
+// explained is an error whose message leaves out its cause, which may quote a secret. errors.Is still finds the cause.
 type explained struct {
 	message string
 	cause   error
@@ -154,7 +154,8 @@ func (l location) advise(err error) string {
 		return l.adviseOnRefusal(reply)
 	}
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return fmt.Sprintf("cannot reach %s (%v); check the address and that the store is running", l.server(), failure.Err)
+		return fmt.Sprintf("cannot reach %s (%v); check the address and that the store is running",
+			l.server(), failure.Err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return l.server() + " did not answer in time; check the address and any firewall on the way"
@@ -168,7 +169,8 @@ func (l location) adviseOnTLS(err error) string {
 		plain, secure = "add tls=false to the URL's options", "remove tls=false from the URL"
 	}
 	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Sprintf("the certificate of %s is not trusted (%v); name its authority's PEM file with the option ca=FILE", l.server(), failure.Err)
+		return fmt.Sprintf("the certificate of %s is not trusted (%v); "+
+			"name its authority's PEM file with the option ca=FILE", l.server(), failure.Err)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return l.server() + " does not speak TLS; " + plain
@@ -196,7 +198,8 @@ func (l location) adviseOnRefusal(reply *refusal) string {
 		return fmt.Sprintf("%s does not take the checksum of an upload (%q); set the option checksum=false",
 			l.server(), reply.message)
 	case reply.code == "AccessDenied":
-		return fmt.Sprintf("access is denied (%q); allow these credentials s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on it", reply.message)
+		return fmt.Sprintf("access is denied (%q); allow these credentials "+
+			"s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on it", reply.message)
 	case errors.Is(reply, ErrDenied):
 		variables := "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 		if l.scheme == schemeMinIO {

@@ -2,8 +2,8 @@ package bucket
 
 import "time"
 
-// SetPatience shortens the deadline of each attempt, so that a test of stalls is quick.
-func SetPatience(b Bucket, patience time.Duration) { b.(*store).patience = patience }
+// SetTimeout shortens the deadline of each attempt, so that a test of stalls is quick.
+func SetTimeout(b Bucket, timeout time.Duration) { b.(*store).timeout = timeout }
 
 // DeletesSingly reports whether each key of a batch has a request of its own.
 func DeletesSingly(b Bucket) bool { return b.(*store).deletesSingly }

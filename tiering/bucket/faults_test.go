@@ -156,7 +156,7 @@ func TestIgnoredRangeStillGivesTheRightBytes(t *testing.T) {
 func TestStalledAttemptIsAbandoned(t *testing.T) {
 	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
 		t.Parallel()
-		bucket.SetPatience(b, time.Second)
+		bucket.SetTimeout(b, time.Second)
 		flaky.inject(sendOnly(10, stall))
 		checkRead(t, b, 0, 5000)
 		flaky.inject(stall)
@@ -330,7 +330,7 @@ func TestARetryLeavesAStalledConnection(t *testing.T) {
 		}
 		checkRead(t, b, 0, 1000)
 		flaky.inject(stallsOneConnection, stallsOneConnection, stallsOneConnection)
-		bucket.SetPatience(b, time.Second)
+		bucket.SetTimeout(b, time.Second)
 		checkRead(t, b, 0, 1000)
 	})
 }

@@ -28,7 +28,7 @@ const (
 
 	uploadWriteBytes = 512 << 10
 
-	// maxSettingsBytes is room for the 1,000 lifecycle rules that S3 allows, each with the longest prefix.
+	// maxSettingsBytes is enough for the 1,000 lifecycle rules that S3 allows, each with the longest prefix.
 	maxSettingsBytes = 16 << 20
 )
 
@@ -57,7 +57,7 @@ func transportTuning(caFile string) (func(*http.Transport), error) {
 		}
 		// A compressed reply would not be the range of bytes that was asked for.
 		transport.DisableCompression = true
-		transport.ResponseHeaderTimeout = basePatience
+		transport.ResponseHeaderTimeout = baseTimeout
 		transport.MaxIdleConns = idleConnections
 		transport.MaxIdleConnsPerHost = idleConnections
 		if authorities != nil {
@@ -101,8 +101,8 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return uploadConn{conn}, nil
 }
 
-// uploadConn sends a body in large writes. net/http's own, of 32 KiB, each cost
-// a read of a hot file and wake the store.
+// uploadConn sends a request's body in large writes. net/http would write 32 KiB at a time, and each write costs a read
+// of a hot file and a wake-up of the store.
 type uploadConn struct{ net.Conn }
 
 func (c uploadConn) ReadFrom(body io.Reader) (int64, error) {

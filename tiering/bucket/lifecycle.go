@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// lifecycleDocument is a store's answer to GET ?lifecycle. It is read here and not by the SDKs, since both
-// skip Google's form of a rule in silence, and minio-go keeps only the last of a rule's transitions.
+// lifecycleDocument is a store's answer to GET ?lifecycle. It is read here and not by the SDKs, since both skip
+// Google's form of a rule in silence, and minio-go keeps only the last of a rule's transitions.
 type lifecycleDocument struct {
 	XMLName xml.Name
 	Rules   []struct {
@@ -41,8 +41,8 @@ type amazonFilter struct {
 	TagKeys []string `xml:"Tag>Key"`
 }
 
-// googleRule is a rule as Google Cloud Storage writes it. All of Google's classes can be read at once, so
-// only a rule that deletes matters.
+// googleRule is a rule as Google Cloud Storage writes it. All of Google's classes can be read at once, so only a rule
+// that deletes matters.
 type googleRule struct {
 	Action    struct{ Delete *struct{} }
 	Condition struct {

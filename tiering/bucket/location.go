@@ -46,7 +46,8 @@ type location struct {
 func parseLocation(raw string) (location, error) {
 	raw = strings.TrimSpace(raw)
 	if strings.Contains(raw, "@") && !strings.HasPrefix(raw, "file:") {
-		return location{}, errors.New("the bucket URL must not hold credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+		return location{}, errors.New("the bucket URL must not hold credentials: " +
+			"set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
 	}
 	parsed, err := url.Parse(raw)
 	if err != nil {
@@ -65,7 +66,8 @@ func parseLocation(raw string) (location, error) {
 	where := location{scheme: parsed.Scheme, name: parsed.Scheme + "://" + parsed.Host + parsed.EscapedPath()}
 	if parsed.Scheme == schemeFile {
 		if parsed.Host != "" || parsed.Path == "" {
-			return location{}, errors.New("a file bucket needs an absolute path, so three slashes: file:///var/lib/varve/bucket")
+			return location{}, errors.New("a file bucket needs an absolute path, so three slashes: " +
+				"file:///var/lib/varve/bucket")
 		}
 		where.folder = filepath.Clean(parsed.Path)
 		return where, nil
@@ -90,7 +92,8 @@ func parseOptions(parsed *url.URL) (url.Values, error) {
 		case len(known) == 0:
 			return nil, fmt.Errorf("unknown bucket option %q: %s:// takes none", name, parsed.Scheme)
 		case !slices.Contains(known, name):
-			return nil, fmt.Errorf("unknown bucket option %q: %s:// takes %s", name, parsed.Scheme, strings.Join(known, ", "))
+			return nil, fmt.Errorf("unknown bucket option %q: %s:// takes %s",
+				name, parsed.Scheme, strings.Join(known, ", "))
 		case len(options[name]) > 1:
 			return nil, fmt.Errorf("bucket option %q is given twice", name)
 		}
@@ -106,7 +109,8 @@ func (l *location) setPath(parsed *url.URL) error {
 	} else {
 		l.bucket = parsed.Host
 		if parsed.Port() != "" {
-			return errors.New("an s3:// URL starts with the bucket, not the server: write s3://BUCKET/PREFIX?endpoint=http://HOST:PORT")
+			return errors.New("an s3:// URL starts with the bucket, not the server: " +
+				"write s3://BUCKET/PREFIX?endpoint=http://HOST:PORT")
 		}
 	}
 	if parsed.Host == "" || l.bucket == "" {
@@ -127,11 +131,13 @@ func (l *location) setOptions(options url.Values) error {
 	l.kmsKey = options.Get("kms-key")
 	l.storageClass = strings.ToUpper(options.Get("storage-class"))
 	if archival(l.storageClass) {
-		return fmt.Errorf("objects of storage class %s cannot be read without a restore: use GLACIER_IR or a warmer class", l.storageClass)
+		return fmt.Errorf("objects of storage class %s cannot be read without a restore: "+
+			"use GLACIER_IR or a warmer class", l.storageClass)
 	}
 	if options.Has("endpoint") {
 		endpoint, err := url.Parse(options.Get("endpoint"))
-		if err != nil || endpoint.Host == "" || endpoint.User != nil || (endpoint.Scheme != "http" && endpoint.Scheme != "https") {
+		if err != nil || endpoint.Host == "" || endpoint.User != nil ||
+			(endpoint.Scheme != "http" && endpoint.Scheme != "https") {
 			return errors.New(`bucket option "endpoint" must be http://HOST:PORT or https://HOST:PORT`)
 		}
 		l.endpoint = endpoint

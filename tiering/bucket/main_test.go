@@ -41,8 +41,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// eachSDK runs test for both SDK drivers. Its argument gives the driver's URL
-// for a server's URL and a path of the form BUCKET/PREFIX.
+// eachSDK runs test for both SDK drivers. Its argument gives the driver's URL for a server's URL and a path of the form
+// BUCKET/PREFIX.
 func eachSDK(t *testing.T, test func(t *testing.T, urlOf func(server, path string) string)) {
 	t.Run("s3", func(t *testing.T) {
 		test(t, func(server, path string) string { return "s3://" + path + "?endpoint=" + server })

@@ -9,8 +9,8 @@ import (
 	"github.com/varvelog/varve/base/metrics"
 )
 
-// Metered returns b with its requests counted. Retries and pages are billed but
-// happen below the Bucket interface, so the counters reach them in the context.
+// Metered returns b with its requests counted. Every retry and every page of a listing is a billed request, and those
+// are made below the Bucket interface. So the counters are passed down in the context.
 func Metered(b Bucket, counters *metrics.Bucket) Bucket { return metered{b, counters} }
 
 type metered struct {

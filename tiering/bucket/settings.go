@@ -37,8 +37,8 @@ type settingsDriver interface {
 	versioned(ctx context.Context) (bool, error)
 }
 
-// Rules returns the lifecycle rules of a bucket that Open returned. A folder has none. If the store will not
-// tell, the error is ErrDenied or ErrUnsupported.
+// Rules returns the lifecycle rules of a bucket that Open returned. A folder has none. If the store will not tell, the
+// error is ErrDenied or ErrUnsupported.
 func Rules(ctx context.Context, b Bucket) ([]Rule, error) {
 	ctx, s, settings := settingsOf(ctx, b)
 	if settings == nil {
@@ -55,9 +55,9 @@ func Rules(ctx context.Context, b Bucket) ([]Rule, error) {
 	return s.underPrefix(all), err
 }
 
-// ArchiveTiers returns, as rules, the bucket's Intelligent-Tiering configurations, which make objects of that
-// class unreadable once nobody has read them for months. It asks the store only if the URL's storage class or
-// one of the given lifecycle rules puts objects in that class.
+// ArchiveTiers returns, as rules, the bucket's Intelligent-Tiering configurations, which make objects of that class
+// unreadable once nobody has read them for months. It asks the store only if the URL's storage class or one of the
+// given lifecycle rules puts objects in that class.
 func ArchiveTiers(ctx context.Context, b Bucket, lifecycle []Rule) ([]Rule, error) {
 	ctx, s, settings := settingsOf(ctx, b)
 	moved := slices.ContainsFunc(lifecycle, func(rule Rule) bool { return rule.ToIntelligentTiering })
@@ -77,8 +77,8 @@ func Versioned(ctx context.Context, b Bucket) (bool, error) {
 	return readSetting(ctx, s, settings.versioned)
 }
 
-// Expiry reads the first byte of an object, and returns the store's announcement of when a lifecycle rule
-// will delete it, or "" if there is none. Unlike Rules, it needs no right beyond reading the object.
+// Expiry reads the first byte of an object, and returns the store's announcement of when a lifecycle rule will delete
+// it, or "" if there is none. Unlike Rules, it needs no right beyond reading the object.
 func Expiry(ctx context.Context, b Bucket, key string) (expiry string, err error) {
 	ctx, s, settings := settingsOf(ctx, b)
 	if settings == nil {
@@ -97,8 +97,8 @@ func Expiry(ctx context.Context, b Bucket, key string) (expiry string, err error
 	return expiry, err
 }
 
-// readSetting makes the attempts at one call. Stores that lack a call refuse it in many ways, so it counts
-// every lasting refusal that has no other meaning as ErrUnsupported.
+// readSetting makes the attempts at one call. Stores that lack a call refuse it in many ways, so it counts every
+// lasting refusal that has no other meaning as ErrUnsupported.
 func readSetting[T any](ctx context.Context, s *store, call func(context.Context) (T, error)) (value T, err error) {
 	err = s.retry(ctx, metrics.Get, 0, func(ctx context.Context) (err error) {
 		value, err = call(ctx)

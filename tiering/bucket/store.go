@@ -17,29 +17,30 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/base/wake"
 )
 
 const (
 	maxAttempts  = 3
 	firstBackoff = 100 * time.Millisecond
 
-	// An attempt may take basePatience, and a second more for each slowestBytesPerSecond.
-	basePatience          = 10 * time.Second
+	// An attempt may take baseTimeout, and a second more for each slowestBytesPerSecond.
+	baseTimeout           = 10 * time.Second
 	slowestBytesPerSecond = 1 << 20
 
 	// pageKeys is the most keys that S3 lists or deletes in one request.
 	pageKeys = 1000
 
-	// A page that lies behind many delete markers can take minutes. So each attempt at a page that
-	// runs out of time is followed by one that may take this many times as long.
-	listPatienceGrowth = 6
+	// A page that lies behind many delete markers can take minutes. So each attempt at a page that runs out of time is
+	// followed by one that may take this many times as long.
+	listTimeoutGrowth = 6
 
 	// singleDeleteWidth is how many requests are in flight where each deletes one key.
 	singleDeleteWidth = 16
 )
 
-// driver makes single attempts on full keys. Deadlines, retries, paging and the
-// checks of a reply belong to store, so that every driver has the same ones.
+// driver makes single attempts on full keys. Deadlines, retries, paging and the checks of a reply belong to store, so
+// that every driver has the same ones.
 type driver interface {
 	put(ctx context.Context, key string, body Body) error
 	// get reads part of an object, or all of it if part is zero.
@@ -75,11 +76,11 @@ type download struct {
 	expiry string
 }
 
-// store makes a Bucket of a driver.
+// store implements Bucket on top of a driver.
 type store struct {
-	driver   driver
-	prefix   string // empty, or ends with a slash
-	patience time.Duration
+	driver  driver
+	prefix  string // empty, or ends with a slash
+	timeout time.Duration
 	// storageClass is the one that objects are put in, or empty for the store's default.
 	storageClass string
 	// deletesSingly says that the driver sends a request for each key of a batch.
@@ -90,9 +91,9 @@ func (s *store) Put(ctx context.Context, key string, body Body) error {
 	if err := checkKey(key); err != nil {
 		return err
 	}
-	loan := &loanedReader{source: body.ReaderAt}
-	defer loan.recall()
-	body.ReaderAt = loan
+	reader := &revocableReader{source: body.ReaderAt}
+	defer reader.revoke()
+	body.ReaderAt = reader
 	err := s.retry(ctx, metrics.Put, body.Size, func(ctx context.Context) error {
 		return s.driver.put(ctx, s.prefix+key, body)
 	})
@@ -130,7 +131,8 @@ func (s *store) ReadPieces(ctx context.Context, key string, pieces [][]byte, off
 		defer func() { _ = body.Close() }()
 		for i, piece := range unfilled {
 			n, err := io.ReadFull(body, piece)
-			unfilled[i], want = piece[n:], span{offset: want.offset + int64(n), length: want.length - int64(n)}
+			unfilled[i] = piece[n:]
+			want = span{offset: want.offset + int64(n), length: want.length - int64(n)}
 			countBytes(ctx, metrics.Get, int64(n))
 			if err != nil {
 				return err
@@ -195,7 +197,7 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 		return nil, fmt.Errorf("get %q: %w", key, err)
 	}
 	if size > usualBytes {
-		// It needs a longer deadline, and to be resumed if it is cut.
+		// It needs a longer deadline, and to be resumed if its connection breaks.
 		data = make([]byte, size)
 		if err := s.ReadAt(ctx, key, data, 0); err != nil {
 			return nil, err
@@ -228,7 +230,8 @@ func (s *store) List(ctx context.Context, prefix, startAfter string) iter.Seq2[O
 			request = listRequest{prefix: request.prefix, token: page.nextToken}
 			for _, object := range page.objects {
 				if object.Key <= after {
-					yield(Object{}, fmt.Errorf("list %q: the store does not list keys in order: %q follows %q", prefix, object.Key, after))
+					yield(Object{}, fmt.Errorf("list %q: the store does not list keys in order: %q follows %q",
+						prefix, object.Key, after))
 					return
 				}
 				after = object.Key
@@ -279,38 +282,36 @@ func (s *store) deleteBatch(ctx context.Context, keys []string) error {
 	}
 }
 
-// retry makes up to maxAttempts attempts at moving sizeBytes.
-func (s *store) retry(ctx context.Context, op metrics.Operation, sizeBytes int64, attempt func(context.Context) error) error {
+// retry makes up to maxAttempts attempts at moving size bytes.
+func (s *store) retry(ctx context.Context, op metrics.Operation, size int64, try func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	limit := s.patience + time.Duration(sizeBytes/slowestBytesPerSecond)*time.Second
+	limit := s.timeout + time.Duration(size/slowestBytesPerSecond)*time.Second
 	backoff := firstBackoff
 	for made := 1; ; made++ {
 		attemptCtx, cancel := context.WithTimeout(ctx, limit)
 		began := time.Now()
-		err := attempt(attemptCtx)
+		err := try(attemptCtx)
 		countAttempt(ctx, op, began, err)
 		if op == metrics.List && attemptCtx.Err() != nil {
-			limit *= listPatienceGrowth
+			limit *= listTimeoutGrowth
 		}
 		cancel()
 		if err == nil || made == maxAttempts || !transient(err) {
 			return err
 		}
-		select {
-		case <-time.After(backoff/2 + rand.N(backoff/2)):
-			backoff *= 2
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, backoff/2+rand.N(backoff/2)) {
 			if errors.Is(err, ctx.Err()) {
 				return err
 			}
 			return fmt.Errorf("%w after: %w", ctx.Err(), err)
 		}
+		backoff *= 2
 	}
 }
 
-// checkKey admits the keys that mean the same in a URL, in XML and on a disk.
+// checkKey refuses a key unless it means the same in a URL, in XML and on a disk.
 func checkKey(key string) error {
 	if !fs.ValidPath(key) || strings.HasPrefix(key, ".") || strings.ContainsFunc(key, unicode.IsControl) {
 		return fmt.Errorf("invalid object key %q", key)
@@ -318,14 +319,14 @@ func checkKey(key string) error {
 	return nil
 }
 
-// loanedReader lends a caller's bytes to net/http, which may go on reading a
-// request's body after the call has returned and the bytes have been reused.
-type loanedReader struct {
+// revocableReader stands between a caller's bytes and net/http, which may go on reading a request's body after Put has
+// returned and the caller has reused the bytes.
+type revocableReader struct {
 	mu     sync.RWMutex
-	source io.ReaderAt // nil once recalled
+	source io.ReaderAt // nil once revoked
 }
 
-func (l *loanedReader) ReadAt(into []byte, offset int64) (int, error) {
+func (l *revocableReader) ReadAt(into []byte, offset int64) (int, error) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	if l.source == nil {
@@ -334,8 +335,8 @@ func (l *loanedReader) ReadAt(into []byte, offset int64) (int, error) {
 	return l.source.ReadAt(into, offset)
 }
 
-// recall waits for the reads in progress and fails all later ones.
-func (l *loanedReader) recall() {
+// revoke waits for the reads in progress and fails all later ones.
+func (l *revocableReader) revoke() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.source = nil

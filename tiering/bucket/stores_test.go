@@ -101,11 +101,11 @@ func TestAFailedPageDoesNotRestartTheListing(t *testing.T) {
 
 func TestASlowPageIsGivenLonger(t *testing.T) {
 	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
-		const patience = 100 * time.Millisecond
-		bucket.SetPatience(b, patience)
+		const timeout = 100 * time.Millisecond
+		bucket.SetTimeout(b, timeout)
 		slow := func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 			select {
-			case <-time.After(7 * patience):
+			case <-time.After(7 * timeout):
 				_, _ = io.WriteString(w, lastPage)
 			case <-r.Context().Done():
 			}

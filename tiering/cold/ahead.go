@@ -16,8 +16,8 @@ import (
 const (
 	maxAheadBlocks = 64
 	maxAheadBytes  = 32 << 20
-	// Once a window has this many blocks, neighbours share a GET. That takes less CPU for each byte, and
-	// fewer billed requests.
+	// Once a window has this many blocks, neighbours share a GET. That takes less CPU for each byte, and fewer billed
+	// requests.
 	longGetsFrom = 16
 	maxGetBytes  = 4 << 20
 	// A partition counts as being replayed for this long after a read.
@@ -105,8 +105,7 @@ func (r *Reader) loadWindow(ctx context.Context, rest Span, window int, bytes in
 	}
 }
 
-// missing returns the first of blocks, and those after it that are not cached
-// either and fit in one GET with it.
+// missing returns the first of blocks, and those after it that are not cached either and fit in one GET with it.
 func (r *Reader) missing(row model.Segment, blocks []segment.Block, getBytes int64) []segment.Block {
 	n, most := 1, min(len(blocks), longGetsFrom/2)
 	for n < most && sizeOf(blocks[:n+1]) <= getBytes && !r.blocks.holds(place{row.ObjectKey, blocks[n].Position}) {
@@ -122,8 +121,8 @@ func sizeOf(blocks []segment.Block) (size int64) {
 	return size
 }
 
-// loadRun starts to load adjoining blocks with one GET. Each is checked and
-// cached by itself, so damage in one does not touch the others.
+// loadRun starts to load adjoining blocks with one GET. Each is checked and cached by itself, so damage in one does not
+// touch the others.
 func (r *Reader) loadRun(row model.Segment, run []segment.Block, window int) {
 	pieces := make([][]byte, len(run))
 	var once sync.Once

@@ -14,8 +14,7 @@ import (
 // entryOverhead is charged for each entry, so that tiny ones are bounded too.
 const entryOverhead = 512
 
-// place is a byte position in an object. Objects never change, so what is
-// cached for a place is never stale.
+// place is a byte position in an object. Objects never change, so what is cached for a place is never stale.
 type place struct {
 	key      string
 	position int64
@@ -67,8 +66,8 @@ func (e *entry[V]) wait(ctx context.Context) (V, error) {
 	return e.value, e.err
 }
 
-// cache keeps values within a byte budget. Callers that want the same value share one load, which goes on even if
-// they stop waiting.
+// cache keeps values within a byte budget. Callers that want the same value share one load, which goes on even if they
+// stop waiting.
 type cache[V any] struct {
 	loads  *tasks.Group
 	budget int64
@@ -90,8 +89,7 @@ func newCache[V any](budget int64, loads *tasks.Group, recycle func(V)) *cache[V
 	return c
 }
 
-// get returns the entry for at, and starts to load it if it is new. Its value
-// stays valid until the caller releases it.
+// get returns the entry for at, and starts to load it if it is new. Its value stays valid until the caller releases it.
 func (c *cache[V]) get(at place, size int64, window int, load loader[V]) *entry[V] {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -75,8 +75,8 @@ type Result struct {
 	Chunks [][]byte
 	// Next is the offset after the chunks.
 	Next int64
-	// Aborts are set by ReadWithAborts. They are the checkpointed aborts that overlap the chunks, in the order of
-	// their markers.
+	// Aborts are set by ReadWithAborts. They are the checkpointed aborts that overlap the chunks, in the order of their
+	// markers.
 	Aborts []model.Abort
 	// Segments are where the chunks came from. They may have been replaced since.
 	Segments []model.Segment

@@ -11,8 +11,8 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// ErrNoSegment means that no segment holds an offset below the tiered end:
-// retention has just removed it, or the database is damaged.
+// ErrNoSegment means that no segment holds an offset below the tiered end: retention has just removed it, or the
+// database is damaged.
 var ErrNoSegment = errors.New("no segment holds the offset")
 
 const (
@@ -29,8 +29,8 @@ type lookup struct {
 	at   time.Time
 }
 
-// rowsFrom returns the segment that holds offset, and some that follow it. Rows are looked up on demand and cached
-// only briefly, so that memory does not depend on retention.
+// rowsFrom returns the segment that holds offset, and some that follow it. Rows are looked up on demand and cached only
+// briefly, so that memory does not depend on retention.
 func (r *Reader) rowsFrom(ctx context.Context, partition, offset int64) ([]model.Segment, error) {
 	known, _ := r.rows.Get(partition)
 	for _, l := range known {

@@ -6,8 +6,7 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// FirstSince returns the partition's first tiered record, from offset base on,
-// whose timestamp is at least timestamp.
+// FirstSince returns the partition's first tiered record, from offset base on, whose timestamp is at least timestamp.
 func (r *Reader) FirstSince(ctx context.Context, partition, base, timestamp int64) (segment.Stamp, bool, error) {
 	stamp, found, err := r.firstSince(ctx, partition, base, timestamp)
 	if r.objectGone(partition, err) {
@@ -43,8 +42,8 @@ func (r *Reader) firstSince(ctx context.Context, partition, base, timestamp int6
 	}
 }
 
-// MaxTimestamp returns the partition's largest tiered timestamp from offset
-// base on, or -1. base must be below the tiered end.
+// MaxTimestamp returns the partition's largest tiered timestamp from offset base on, or -1. base must be below the
+// tiered end.
 func (r *Reader) MaxTimestamp(ctx context.Context, partition, base int64) (int64, error) {
 	largest, err := r.maxTimestamp(ctx, partition, base)
 	if r.objectGone(partition, err) {

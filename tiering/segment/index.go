@@ -36,8 +36,8 @@ var ErrWrongIndex = fmt.Errorf("%w: it describes another segment", ErrBadIndex)
 // Castagnoli is the table of every checksum that Varve writes.
 var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Block is a run of whole batches, the unit in which a segment is read. A
-// segment's blocks adjoin, in offsets and in bytes.
+// Block is a run of whole batches, the unit in which a segment is read. A segment's blocks adjoin, in offsets and in
+// bytes.
 type Block struct {
 	Base, End int64
 	// Position counts from the start of the data object.

@@ -18,6 +18,9 @@ const (
 	PacksFolder    = "packs/"
 )
 
+// Folders returns those three.
+func Folders() []string { return []string{JournalFolder, PacksFolder, SegmentsFolder} }
+
 const (
 	dataSuffix  = ".log"
 	indexSuffix = ".index"

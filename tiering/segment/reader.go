@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/base/record"
@@ -16,8 +17,8 @@ type Source interface {
 	ReadAt(ctx context.Context, key string, into []byte, offset int64) error
 }
 
-// ReadIndex reads the index that a segment's row points at, with one ranged GET. An index that does not agree with
-// the row is an ErrBadIndex.
+// ReadIndex reads the index that a segment's row points at, with one ranged GET. An index that does not agree with the
+// row is an ErrBadIndex.
 func ReadIndex(ctx context.Context, from Source, row model.Segment) (*Index, error) {
 	key, encoded := IndexKey(row.ObjectKey), make([]byte, row.IndexSize)
 	if err := from.ReadAt(ctx, key, encoded, row.IndexPosition); err != nil {
@@ -58,8 +59,8 @@ func ReadIndexes(ctx context.Context, b bucket.Bucket, dataKey string) (segments
 	return segments, nil
 }
 
-// ReadBlock reads a block of a segment with one ranged GET, and verifies it. Adjoining blocks may be passed as one.
-// The bytes come from bufpool, and the caller may put them back.
+// ReadBlock reads a block of a segment with one ranged GET, and verifies it. Adjoining blocks may be passed as one. The
+// bytes come from bufpool, and the caller may put them back.
 func ReadBlock(ctx context.Context, from Source, row model.Segment, block Block) ([]byte, error) {
 	data := bufpool.Get(int(block.Size))
 	if err := from.ReadAt(ctx, row.ObjectKey, data, block.Position); err != nil {
@@ -80,10 +81,7 @@ func VerifyBlock(row model.Segment, block Block, data []byte) ([]byte, error) {
 // IsDamage reports whether err means that an object is missing or corrupt, as opposed to a bucket that cannot be
 // reached. An index of a later release is not damage: going on without it would drop good records.
 func IsDamage(err error) bool {
-	for _, kind := range []error{bucket.ErrNotFound, bucket.ErrShort, ErrBadIndex, record.ErrCorrupt, record.ErrInvalid} {
-		if errors.Is(err, kind) {
-			return !errors.Is(err, ErrNewerIndex)
-		}
-	}
-	return false
+	kinds := []error{bucket.ErrNotFound, bucket.ErrShort, ErrBadIndex, record.ErrCorrupt, record.ErrInvalid}
+	is := func(kind error) bool { return errors.Is(err, kind) }
+	return slices.ContainsFunc(kinds, is) && !is(ErrNewerIndex)
 }

@@ -4,9 +4,9 @@ import "github.com/varvelog/varve/base/record"
 
 // The functions in this file search whole batches that have been verified, from a block or from a hot segment.
 
-// Slice returns the batches of data that hold offsets from base to end, as many
-// as fit in maxBytes, and the offset after the last of them. With atLeastOne,
-// the first of them is returned whatever its size. full reports that a batch was left out because it did not fit.
+// Slice returns the batches of data that hold offsets from base to end, as many as fit in maxBytes, and the offset
+// after the last of them. With atLeastOne, the first of them is returned whatever its size. full reports that a batch
+// was left out because it did not fit.
 func Slice(data []byte, base, end int64, maxBytes int, atLeastOne bool) (batches []byte, next int64, full bool) {
 	start, stop, next := 0, 0, base
 	for rest := data; len(rest) > 0; {
@@ -33,8 +33,7 @@ type Stamp struct {
 	LeaderEpoch       int32
 }
 
-// FirstSince returns the first record of data, from offset base on, whose
-// timestamp is at least timestamp.
+// FirstSince returns the first record of data, from offset base on, whose timestamp is at least timestamp.
 func FirstSince(data []byte, base, timestamp int64) (stamp Stamp, found bool, err error) {
 	for len(data) > 0 && !found && err == nil {
 		var batch record.Batch

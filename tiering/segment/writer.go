@@ -44,8 +44,8 @@ func (w Writer) Write(ctx context.Context, data bucket.Body, indexes ...*Index) 
 	return object, rows, w.Bucket.Put(ctx, object.IndexKey, bucket.BytesBody(encoded))
 }
 
-// Builder makes a new segment out of the batches of existing ones. It writes them to a buffer or a spool, and keeps
-// the index that Write needs.
+// Builder makes a new segment out of the batches of existing ones. It writes them to a buffer or a spool, and keeps the
+// index that Write needs.
 type Builder struct {
 	// Index is complete once Finish has returned.
 	Index *Index
@@ -76,9 +76,9 @@ func (b *Builder) Add(batch record.Batch) error {
 	return err
 }
 
-// Finish makes the segment reach to end, even if its last batches were left out. If records were removed, it raises
-// the generation. It drops each abort whose marker was not added, since that would hide the producer's later records,
-// and returns the offsets of those markers.
+// Finish makes the segment reach to end, even if its last batches were left out. If records were removed, it raises the
+// generation. It drops each abort whose marker was not added, since that would hide the producer's later records, and
+// returns the offsets of those markers.
 func (b *Builder) Finish(end int64, removedRecords bool) (droppedAborts []int64) {
 	x := b.Index
 	if x.End < end {

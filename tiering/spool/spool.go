@@ -1,5 +1,4 @@
-// Package spool holds an object until it is whole: a small one in memory, a
-// large one on local disk.
+// Package spool holds an object until it is whole: a small one in memory, a large one on local disk.
 package spool
 
 import (
@@ -50,7 +49,8 @@ func (s *Spool) flush() (err error) {
 	return nil
 }
 
-// Body carries the checksum of what was written, so damage on disk fails the PUT.
+// Body returns what was written, for an upload. Its checksum was taken before the bytes went to disk, so damage there
+// fails the PUT.
 func (s *Spool) Body() (bucket.Body, error) {
 	if s.file == nil {
 		return bucket.Body{ReaderAt: bytes.NewReader(s.pending), Size: s.size, CRC32C: s.checksum}, nil

@@ -7,8 +7,7 @@ import (
 	"github.com/varvelog/varve/base/record"
 )
 
-// Spec describes a batch's header. The producer fields are written as -1 unless
-// Idempotent or Transactional is set.
+// Spec describes a batch's header. The producer fields are written as -1 unless Idempotent or Transactional is set.
 type Spec struct {
 	Codec                     record.Codec
 	ProducerID                int64

@@ -1,6 +1,5 @@
-// Package adopt makes a cluster go on from a database that brokers refuse, but
-// that is not behind the bucket: a copy whose original is gone, or one that has
-// lost its last commits. Unlike a restore, it keeps the journal and all else
+// Package adopt makes a cluster go on from a database that brokers refuse, but that is not behind the bucket: a copy
+// whose original is gone, or one that has lost its last commits. Unlike a restore, it keeps the journal and all else
 // that the database holds.
 package adopt
 
@@ -17,8 +16,8 @@ import (
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
-// Run makes the database at postgresURL the cluster's own, and retires every
-// other copy of it. The caller has made sure that no broker serves from one.
+// Run makes the database at postgresURL the cluster's own, and retires every other copy of it. The caller has made sure
+// that no broker serves from one.
 func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
 	// This check uses a read-only connection, so that a database which is refused is not even migrated.
 	marker, err := requireNotBehind(ctx, postgresURL, b)
@@ -45,8 +44,8 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) error {
 		marker.Incarnation = max(marker.Incarnation, m.Incarnation)
 	}
 	marker.Incarnation++
-	// The marker comes first. A database that was ahead of its marker could retire
-	// the others at any later time, with none of these checks.
+	// The marker comes first. A database that was ahead of its marker could retire the others at any later time, with
+	// none of these checks.
 	if err = marker.Write(ctx, b); err == nil {
 		err = store.Identity.Adopt(ctx, marker.Incarnation)
 	}

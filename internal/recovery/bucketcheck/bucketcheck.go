@@ -1,5 +1,5 @@
-// Package bucketcheck finds out whether a bucket will keep Varve's objects and give them back. A broker asks
-// once, at its start, and "varve check" asks each time that it runs.
+// Package bucketcheck finds out whether a bucket will keep Varve's objects and give them back. A broker asks once, at
+// its start, and "varve check" asks each time that it runs.
 package bucketcheck
 
 import (
@@ -38,8 +38,8 @@ type Warning struct {
 // LosesRecords reports whether the setting will take objects that the log needs.
 func (w Warning) LosesRecords() bool { return w.Kind == Expiry || w.Kind == Archive }
 
-// Require returns an error, which says what to do, unless the bucket can be listed and read and has no setting
-// that loses records. It logs the other warnings. The cluster's marker must be in the bucket.
+// Require returns an error, which says what to do, unless the bucket can be listed and read and has no setting that
+// loses records. It logs the other warnings. The cluster's marker must be in the bucket.
 func Require(ctx context.Context, b bucket.Bucket, logger *slog.Logger) error {
 	warnings, err := Inspect(ctx, b)
 	if err != nil {
@@ -60,11 +60,12 @@ func Require(ctx context.Context, b bucket.Bucket, logger *slog.Logger) error {
 	return nil
 }
 
-// Inspect reads the cluster's marker back, and looks at the bucket's lifecycle rules and versioning. An error
-// means that objects cannot be listed or read, or that the store failed and may answer another time.
+// Inspect reads the cluster's marker back, and looks at the bucket's lifecycle rules and versioning. An error means
+// that objects cannot be listed or read, or that the store failed and may answer another time.
 //
-// Settings that the store will not show are only a warning, because some stores lack the call and some kinds
-// of credentials cannot be given the right. Whether the store announces an expiry for the marker then shows whether a rule deletes objects.
+// Settings that the store will not show are only a warning, because some stores lack the call and some kinds of
+// credentials cannot be given the right. Whether the store announces an expiry for the marker then shows whether a rule
+// deletes objects.
 func Inspect(ctx context.Context, b bucket.Bucket) ([]Warning, error) {
 	i := &inspection{bucket: b, warnings: []Warning{}}
 	for _, step := range []func(context.Context) error{i.readMarker, i.checkRules, i.checkArchiveTiers} {
@@ -92,8 +93,8 @@ func (i *inspection) warn(kind WarningKind, format string, args ...any) {
 	}
 }
 
-// readMarker reads the newest marker. A denial is quoted and not wrapped, so that bucket.Explain keeps this
-// advice, which is more exact than its own.
+// readMarker reads the newest marker. A denial is quoted and not wrapped, so that bucket.Explain keeps this advice,
+// which is more exact than its own.
 func (i *inspection) readMarker(ctx context.Context) error {
 	for object, err := range i.bucket.List(ctx, binding.Folder+"v", "") {
 		if errors.Is(err, bucket.ErrDenied) {
@@ -153,8 +154,8 @@ func (i *inspection) checkArchiveTiers(ctx context.Context) error {
 		return fmt.Errorf("read the Intelligent-Tiering configurations: %w", err)
 	}
 	for _, tier := range slices.DeleteFunc(tiers, i.missesAllKeys) {
-		i.warn(Archive, "the Intelligent-Tiering configuration %q moves objects to a tier from which brokers cannot read",
-			tier.ID)
+		i.warn(Archive, "the Intelligent-Tiering configuration %q moves objects to a tier "+
+			"from which brokers cannot read", tier.ID)
 	}
 	return nil
 }
@@ -171,7 +172,8 @@ func (i *inspection) checkVersioning(ctx context.Context) {
 	kept := "until a lifecycle rule removes noncurrent versions"
 	for _, rule := range i.rules {
 		if rule.Prefix == "" && len(rule.Suffixes) == 0 && rule.OldVersionDays > 0 {
-			kept = fmt.Sprintf("for %s, by the lifecycle rule %q", english.Plural(rule.OldVersionDays, "day", ""), rule.ID)
+			days := english.Plural(rule.OldVersionDays, "day", "")
+			kept = fmt.Sprintf("for %s, by the lifecycle rule %q", days, rule.ID)
 		}
 	}
 	i.warn(Versioning, "deleted records stay readable and billed %s", kept)
@@ -192,7 +194,7 @@ func (i *inspection) warnUnread(setting, right string, err error) {
 
 // missesAllKeys reports whether a rule can match no key that Varve writes; docs/format/bucket.md lists those.
 func (i *inspection) missesAllKeys(rule bucket.Rule) bool {
-	folders := []string{binding.Folder, catalog.Folder, segment.JournalFolder, segment.SegmentsFolder, segment.PacksFolder}
+	folders := append(segment.Folders(), binding.Folder, catalog.Folder)
 	inFolder := slices.ContainsFunc(folders, func(folder string) bool {
 		return strings.HasPrefix(folder, rule.Prefix) || strings.HasPrefix(rule.Prefix, folder)
 	})

@@ -71,8 +71,8 @@ type checker struct {
 	absent map[string]bool
 }
 
-// Run checks that the log has no gap or overlap and that its objects exist. With
-// deep, it also reads every index and batch. An error means that it could not tell.
+// Run checks that the log has no gap or overlap and that its objects exist. With deep, it also reads every index and
+// batch. An error means that it could not tell.
 func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bool) (Report, error) {
 	if err := store.Identity.RequireCluster(ctx); err != nil {
 		return Report{}, err

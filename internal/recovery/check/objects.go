@@ -79,7 +79,8 @@ func (c *checker) checkPage(ctx context.Context, page []bucket.Object, after, la
 	}))
 }
 
-// confirmMissing reads the last byte of each object that the listing lacks or shows too short, since the object may be newer than the listing.
+// confirmMissing reads the last byte of each object that the listing lacks or shows too short, since the object may be
+// newer than the listing.
 func (c *checker) confirmMissing(ctx context.Context, suspects []model.Reference) error {
 	readLastByte := func(ctx context.Context, r model.Reference) (struct{}, error) {
 		return struct{}{}, c.bucket.ReadAt(ctx, r.Key, make([]byte, min(uint64(r.Size), 1)), max(r.Size-1, 0))
@@ -108,7 +109,8 @@ func (c *checker) confirmMissing(ctx context.Context, suspects []model.Reference
 	return nil
 }
 
-// confirmOrphans reports the unknown objects that are still there. Garbage collection may have deleted some since the listing.
+// confirmOrphans reports the unknown objects that are still there. Garbage collection may have deleted some since the
+// listing.
 func (c *checker) confirmOrphans(ctx context.Context, unknown []bucket.Object) error {
 	isGone := func(ctx context.Context, o bucket.Object) (bool, error) {
 		return errors.Is(c.bucket.ReadAt(ctx, o.Key, make([]byte, 1), 0), bucket.ErrNotFound), nil

@@ -15,8 +15,8 @@ import (
 	"github.com/varvelog/varve/tiering/catalog"
 )
 
-// NotBehind returns binding.ErrMismatch unless the bucket is this database's,
-// and has nothing that the database lacks: neither a serial nor a catalog.
+// NotBehind returns binding.ErrMismatch unless the bucket is this database's, and has nothing that the database lacks:
+// neither a serial nor a catalog.
 func NotBehind(ctx context.Context, catalogs metadata.CatalogStore, b bucket.Bucket, bound *binding.Checker) error {
 	if err := bound.Check(ctx); err != nil {
 		return err

@@ -70,8 +70,7 @@ type Unreadable struct {
 	Detail string `json:"detail"`
 }
 
-// Describe reads the indexes of objects. It leaves out an object that has been
-// deleted since it was listed.
+// Describe reads the indexes of objects. It leaves out an object that has been deleted since it was listed.
 func Describe(ctx context.Context, b bucket.Bucket, objects []bucket.Object) ([]*Found, []Unreadable, error) {
 	var found []*Found
 	var unreadable []Unreadable

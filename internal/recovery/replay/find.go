@@ -123,8 +123,8 @@ func (r *Replay) findSegments(ctx context.Context, topic model.CatalogTopic) (ma
 	return found, nil
 }
 
-// readEnds learns from each partition's last index when it was written and which
-// transactions are open. It reports false if such an index has just been deleted.
+// readEnds learns from each partition's last index when it was written and which transactions are open. It reports
+// false if such an index has just been deleted.
 func (r *Replay) readEnds(ctx context.Context) (complete bool, err error) {
 	complete = true
 	lastIndex := func(ctx context.Context, p *partition) (*segment.Index, error) {

@@ -16,8 +16,8 @@ import (
 )
 
 var (
-	// errMoved means that an object has gone since the listing, as it does once
-	// compaction has put its records elsewhere.
+	// errMoved means that an object has gone since the listing, as it does once compaction has put its records
+	// elsewhere.
 	errMoved = errors.New("the listing is out of date")
 	errGap   = errors.New("no readable segment in the bucket holds them")
 )
@@ -123,7 +123,8 @@ func (r *Replay) blocks(ctx context.Context) iter.Seq[step] {
 	}
 }
 
-// open reads the indexes that a step needs. It runs on its own goroutine, so it must not look at the partition's progress.
+// open reads the indexes that a step needs. It runs on its own goroutine, so it must not look at the partition's
+// progress.
 func (r *Replay) open(ctx context.Context, s step) (_ step, err error) {
 	if len(s.rest) == 0 {
 		return s, nil

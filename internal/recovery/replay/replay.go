@@ -24,8 +24,8 @@ const (
 	maxListings = 4
 )
 
-// Bound is one end of the records that are wanted: an offset in every partition, or a time that each
-// record's own timestamp is compared with. With neither it bounds nothing.
+// Bound is one end of the records that are wanted: an offset in every partition, or a time that each record's own
+// timestamp is compared with. With neither it bounds nothing.
 type Bound struct {
 	// Offset counts back from the end if it is negative.
 	Offset *int64
@@ -84,8 +84,8 @@ type partition struct {
 	first, next, stop int64
 	// deleted is where the log starts, which can rise while the replay is seeking.
 	deleted int64
-	// seeking holds until a record at From.Time or later has been found, and reachesBack once an older one
-	// has been found before it.
+	// seeking holds until a record at From.Time or later has been found, and reachesBack once an older one has been
+	// found before it.
 	seeking, reachesBack, done bool
 	damage                     []error
 }
@@ -153,8 +153,8 @@ func (r *Replay) end(p *partition) int64 {
 	return p.StableEnd
 }
 
-// Deletion is offsets from First to Last that were asked for, or that may have held records of the times
-// that were asked for, and that the topic no longer has.
+// Deletion is offsets from First to Last that were asked for, or that may have held records of the times that were
+// asked for, and that the topic no longer has.
 type Deletion struct {
 	Partition   int32
 	First, Last int64
@@ -196,8 +196,8 @@ func (r *Replay) Reaches() []Reach {
 	return reaches
 }
 
-// Progress returns the part of the chosen offsets that is dealt with, from 0 to
-// 1. While Run runs, only its callback may call it.
+// Progress returns the part of the chosen offsets that is dealt with, from 0 to 1. While Run runs, only its callback
+// may call it.
 func (r *Replay) Progress() float64 {
 	var done, all int64
 	for _, p := range r.partitions {
@@ -211,9 +211,8 @@ func (r *Replay) Progress() float64 {
 	return float64(done) / float64(max(all, 1))
 }
 
-// Run calls emit with the records, one partition after another, and stops at its
-// first error. A record's slices last only for the call. Run goes on past offsets
-// that are missing or damaged, and then returns an error that names them.
+// Run calls emit with the records, one partition after another, and stops at its first error. A record's slices last
+// only for the call. Run goes on past offsets that are missing or damaged, and then returns an error that names them.
 func (r *Replay) Run(ctx context.Context, emit func(partition int32, r record.Record) error) error {
 	for stalled := 0; ; {
 		before := r.Progress()

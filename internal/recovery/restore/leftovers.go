@@ -13,7 +13,7 @@ import (
 // leftovers.
 func (r *rebuild) reviewObjects(ctx context.Context) error {
 	present := map[string]bool{}
-	for _, folder := range []string{segment.JournalFolder, segment.PacksFolder, segment.SegmentsFolder} {
+	for _, folder := range segment.Folders() {
 		for object, err := range r.bucket.List(ctx, folder, "") {
 			if err != nil {
 				return err
@@ -31,9 +31,9 @@ func (r *rebuild) reviewObjects(ctx context.Context) error {
 	return nil
 }
 
-// noteLeftovers finds the objects that no database will refer to again: the old
-// journal's, and data whose index was never written or is already deleted. If anything
-// is damaged they all stay, since one may be the only copy of what is missing.
+// noteLeftovers finds the objects that no database will refer to again: the old journal's, and data whose index was
+// never written or is already deleted. If anything is damaged they all stay, since one may be the only copy of what is
+// missing.
 func (r *rebuild) noteLeftovers(present map[string]bool) {
 	hasGaps := func(p Partition) bool { return len(p.Gaps) > 0 }
 	if len(r.report.Unreadable) > 0 || slices.ContainsFunc(r.report.Partitions, hasGaps) {

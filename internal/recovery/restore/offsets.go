@@ -27,8 +27,8 @@ func (l restoredLog) holds(pending model.PendingEnd) bool {
 	})
 }
 
-// predatesLoss reports whether the restored logs hold every record that was
-// acknowledged before the catalog's snapshot, other than in topics deleted since.
+// predatesLoss reports whether the restored logs hold every record that was acknowledged before the catalog's snapshot,
+// other than in topics deleted since.
 func (r *rebuild) predatesLoss(c model.Catalog) bool {
 	return !slices.ContainsFunc(c.PendingEnds, func(pending model.PendingEnd) bool {
 		log, live := r.logs[inventory.Place{Topic: pending.Topic, Partition: pending.Partition}]
@@ -124,7 +124,8 @@ func (r *rebuild) moveBack(offsets, earlier []model.CatalogOffset) {
 	}
 }
 
-// clampOffsets moves offsets that are beyond the end of their log back to it. Otherwise the group would skip the new records that are given the offsets of lost ones.
+// clampOffsets moves offsets that are beyond the end of their log back to it. Otherwise the group would skip the new
+// records that are given the offsets of lost ones.
 func (r *rebuild) clampOffsets() {
 	c := r.result.Catalog
 	r.report.GroupOffsets = len(c.Offsets)

@@ -127,7 +127,7 @@ func (r *rebuild) addPartition(
 	for _, o := range open {
 		p.Unfinished = append(p.Unfinished, model.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
 	}
-	r.logs[inventory.Place{Topic: topic.ID, Partition: index}] = restoredLog{start: entry.LogStart, end: end, aborted: open}
+	r.logs[inventory.Place{Topic: topic.ID, Partition: index}] = restoredLog{entry.LogStart, end, open}
 	r.result.Partitions = append(r.result.Partitions, p)
 	r.report.Partitions = append(r.report.Partitions, Partition{
 		Topic: topic.Name, Partition: index, Start: entry.LogStart, End: end,

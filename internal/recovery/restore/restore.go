@@ -37,8 +37,8 @@ type Report struct {
 	// GroupOffsets counts all of them, and ClampedOffsets those moved back to their log's end.
 	GroupOffsets   int `json:"group_offsets"`
 	ClampedOffsets int `json:"clamped_offsets"`
-	// OffsetsTime is that of the catalog that the group offsets come from. It is
-	// before CatalogTime if records were lost that had been acknowledged by then.
+	// OffsetsTime is that of the catalog that the group offsets come from. It is before CatalogTime if records were
+	// lost that had been acknowledged by then.
 	OffsetsTime time.Time `json:"offsets_taken_at"`
 	// RewoundOffsets counts the offsets that were moved back for that reason.
 	RewoundOffsets int `json:"rewound_offsets"`
@@ -60,8 +60,8 @@ type Partition struct {
 	Gaps    []inventory.Gap `json:"gaps"`
 }
 
-// DryRun reports what Run would restore, and changes nothing. If postgresURL is
-// not empty, it also refuses a database that Run would.
+// DryRun reports what Run would restore, and changes nothing. If postgresURL is not empty, it also refuses a database
+// that Run would.
 func DryRun(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, error) {
 	if postgresURL != "" {
 		store, err := metadata.OpenReadOnly(ctx, postgresURL)
@@ -110,7 +110,8 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, erro
 
 	r := &rebuild{bucket: b, writer: segment.Writer{Bucket: b, Keys: segment.NewKeys(uuid.New())}}
 	if err := r.retireAndFill(ctx, store.Recovery, marker); err != nil {
-		return Report{}, fmt.Errorf("%w (the old database may be retired already; run the restore again to finish)", err)
+		return Report{}, fmt.Errorf("%w (the old database may be retired already; "+
+			"run the restore again to finish)", err)
 	}
 	return r.report, nil
 }
@@ -142,7 +143,8 @@ func nextMarker(ctx context.Context, b bucket.Bucket) (binding.Marker, error) {
 	for _, m := range markers {
 		if m.ClusterID != c.ClusterID {
 			return m, fmt.Errorf("the catalog is of cluster %s, and the prefix has a marker of cluster %s: "+
-				"two clusters' objects have been mixed, so copy one's to a prefix of their own", c.ClusterID, m.ClusterID)
+				"two clusters' objects have been mixed, so copy one's to a prefix of their own",
+				c.ClusterID, m.ClusterID)
 		}
 		last = max(last, m.Incarnation)
 	}

@@ -1,5 +1,4 @@
-// Package buckettest gives tests a real bucket, and a wrapper that counts,
-// delays and fails the calls to one.
+// Package buckettest gives tests a real bucket, and a wrapper that counts, delays and fails the calls to one.
 package buckettest
 
 import (
@@ -35,15 +34,14 @@ const (
 	Delete Op = "delete"
 )
 
-// Call is one call on a bucket. The Key of a List is its prefix, and a Delete
-// is one Call for each key.
+// Call is one call on a bucket. The Key of a List is its prefix, and a Delete is one Call for each key.
 type Call struct {
 	Op  Op
 	Key string
 }
 
-// Faulty is a bucket under a test's control. Its settings may change at any
-// time, and its hooks run on the caller's goroutine with no lock held.
+// Faulty is a bucket under a test's control. Its settings may change at any time, and its hooks run on the caller's
+// goroutine with no lock held.
 type Faulty struct {
 	inner bucket.Bucket
 
@@ -56,16 +54,15 @@ type Faulty struct {
 // Wrap returns a Faulty that passes every call to inner until told otherwise.
 func Wrap(inner bucket.Bucket) *Faulty { return &Faulty{inner: inner} }
 
-// Before sets the hook that runs ahead of each call; nil removes it. An error
-// from it fails the call without effect.
+// Before sets the hook that runs ahead of each call; nil removes it. An error from it fails the call without effect.
 func (f *Faulty) Before(hook func(context.Context, Call) error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.before = hook
 }
 
-// After sets the hook that runs once a call has succeeded; nil removes it. An
-// error from it fails a call that took effect, as a lost reply does.
+// After sets the hook that runs once a call has succeeded; nil removes it. An error from it fails a call that took
+// effect, as a lost reply does.
 func (f *Faulty) After(hook func(context.Context, Call) error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -169,11 +166,11 @@ func (f *Faulty) List(ctx context.Context, prefix, startAfter string) iter.Seq2[
 	}
 }
 
-// Delete implements bucket.Bucket. It stops at the first key that fails, so a
-// hook can leave a batch half done.
+// Delete implements bucket.Bucket. It stops at the first key that fails, so a hook can leave a batch half done.
 func (f *Faulty) Delete(ctx context.Context, keys []string) error {
 	for _, key := range keys {
-		if err := f.run(ctx, Call{Delete, key}, func() error { return f.inner.Delete(ctx, []string{key}) }); err != nil {
+		err := f.run(ctx, Call{Delete, key}, func() error { return f.inner.Delete(ctx, []string{key}) })
+		if err != nil {
 			return err
 		}
 	}
