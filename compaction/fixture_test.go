@@ -98,7 +98,8 @@ func (r *fixture) newWorker(tune ...func(*compaction.Config)) *worker {
 	marker := must.Get(binding.Bind(t.Context(), store.Identity, r.Bucket))(t)
 	w, scratch := &worker{session: session, stores: store.Stores, calls: buckettest.Wrap(r.Bucket)}, t.TempDir()
 	config := compaction.Config{
-		Stores: store.Stores, Bucket: w.calls, Keys: segment.NewKeys(session.ID()), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Stores: store.Stores, Bucket: w.calls, Keys: segment.NewKeys(session.ID()),
+		Logger:  slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Scratch: func() (*os.File, error) { return os.CreateTemp(scratch, "") }, Busy: func() bool { return false },
 		CheckBinding: func(ctx context.Context) error { return marker.Check(ctx, w.calls) }, Interval: time.Minute,
 		Metrics: metrics.New().Background,
@@ -127,7 +128,8 @@ func (r *fixture) run(jobs ...func(context.Context) error) {
 // pass makes what the jobs have recorded older by d.
 func (r *fixture) pass(d time.Duration) {
 	r.Exec(`
-WITH a AS (UPDATE segments SET written_at = written_at - $1::interval, first_written_at = first_written_at - $1::interval),
+WITH a AS (UPDATE segments SET written_at = written_at - $1::interval,
+                               first_written_at = first_written_at - $1::interval),
      b AS (UPDATE objects SET created_at = created_at - $1::interval, postponed_until = postponed_until - $1::interval),
      c AS (UPDATE cleanings SET cleaned_at = cleaned_at - $1::interval),
      d AS (UPDATE topics SET deleted_at = deleted_at - $1::interval WHERE deleted_at IS NOT NULL)
@@ -162,9 +164,17 @@ func entries(at time.Time, pairs ...string) (list []record.Entry) {
 // all.
 func (r *fixture) produce(topic string, batches ...record.Batch) {
 	r.t.Helper()
-	req := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{{Topic: topic}}}
+	req := &kmsg.ProduceRequest{
+		Version:       9,
+		Acks:          -1,
+		TimeoutMillis: 30_000,
+		Topics:        []kmsg.ProduceRequestTopic{{Topic: topic}},
+	}
 	for i, batch := range batches {
-		req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: int32(i), Records: batch})
+		req.Topics[0].Partitions = append(
+			req.Topics[0].Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: int32(i), Records: batch},
+		)
 	}
 	for _, p := range brokertest.Do[*kmsg.ProduceResponse](r.conn, req).Topics[0].Partitions {
 		if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
@@ -198,7 +208,8 @@ func (r *fixture) transaction(client *kgo.Client, topic string, pairs ...string)
 	for _, e := range entries(time.Now(), pairs...) {
 		records = append(records, &kgo.Record{Topic: topic, Key: e.Key, Value: e.Value})
 	}
-	if err := errors.Join(client.BeginTransaction(), client.ProduceSync(r.t.Context(), records...).FirstErr()); err != nil {
+	if err := errors.Join(client.BeginTransaction(),
+		client.ProduceSync(r.t.Context(), records...).FirstErr()); err != nil {
 		r.t.Fatal(err)
 	}
 	return records
@@ -227,15 +238,27 @@ func (r *fixture) logStart(topic string, partition int32) int64 {
 }
 
 func (r *fixture) deleteRecords(topic string, partition int32, offset int64) (int64, error) {
-	resp := brokertest.Do[*kmsg.DeleteRecordsResponse](r.conn, &kmsg.DeleteRecordsRequest{Version: 2, Topics: []kmsg.DeleteRecordsRequestTopic{
-		{Topic: topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: partition, Offset: offset}}},
-	}})
+	resp := brokertest.Do[*kmsg.DeleteRecordsResponse](
+		r.conn,
+		&kmsg.DeleteRecordsRequest{Version: 2, Topics: []kmsg.DeleteRecordsRequestTopic{
+			{
+				Topic:      topic,
+				Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: partition, Offset: offset}},
+			},
+		}},
+	)
 	p := resp.Topics[0].Partitions[0]
 	return p.LowWatermark, kerr.ErrorForCode(p.ErrorCode)
 }
 
 // fetch reads committed records.
-func fetch(conn *brokertest.Conn, topic string, partition int32, offset int64, maxBytes int32) *kmsg.FetchResponseTopicPartition {
+func fetch(
+	conn *brokertest.Conn,
+	topic string,
+	partition int32,
+	offset int64,
+	maxBytes int32,
+) *kmsg.FetchResponseTopicPartition {
 	req, p := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, maxBytes
 	req.Version, req.IsolationLevel = 11, 1
@@ -314,10 +337,12 @@ SELECT count(*) FROM (SELECT *, lag(end_offset) OVER w AS end_before, lag(timest
                         FROM segments WINDOW w AS (PARTITION BY partition_id ORDER BY end_offset)) s
  WHERE end_before <> base_offset OR timestamp_ceiling < greatest(ceiling_before, max_timestamp)`,
 		"logs that their segments do not cover": `
-SELECT count(*) FROM partitions p, LATERAL (SELECT min(base_offset) low, max(end_offset) high FROM segments WHERE partition_id = p.id) s
+SELECT count(*) FROM partitions p,
+       LATERAL (SELECT min(base_offset) low, max(end_offset) high FROM segments WHERE partition_id = p.id) s
  WHERE log_start < tiered_end AND (low <= log_start AND high = tiered_end) IS NOT TRUE`,
 		"objects without segments": `SELECT count(*) FROM objects WHERE key NOT IN (SELECT object_key FROM segments)`,
-		"garbage in use":           `SELECT count(*) FROM garbage JOIN objects ON garbage.key IN (objects.key, index_key)`,
+		"garbage in use": `
+SELECT count(*) FROM garbage JOIN objects ON garbage.key IN (objects.key, index_key)`,
 	} {
 		must.Equal(r.t, what, 0, r.Int(sql))
 	}
@@ -327,7 +352,9 @@ SELECT count(*) FROM partitions p, LATERAL (SELECT min(base_offset) low, max(end
 func (r *fixture) indexes() (indexes []*segment.Index) {
 	ctx := r.t.Context()
 	for _, row := range must.Get(r.stores.Segments.SegmentsFrom(ctx, 1, 0, 1000))(r.t) {
-		x, _, err := segment.DecodeIndex(must.Get(r.Bucket.Get(ctx, segment.IndexKey(row.ObjectKey)))(r.t)[row.IndexPosition:])
+		x, _, err := segment.DecodeIndex(
+			must.Get(r.Bucket.Get(ctx, segment.IndexKey(row.ObjectKey)))(r.t)[row.IndexPosition:],
+		)
 		indexes = append(indexes, must.Get(x, err)(r.t))
 	}
 	return indexes

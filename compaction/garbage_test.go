@@ -53,7 +53,10 @@ func TestGarbageWaitsOutTheGraceAndTheBindingCheck(t *testing.T) {
 	keys := r.keys(segment.SegmentsFolder)
 	r.run(r.Expire, r.Collect)
 	// The broker may have queued an old catalog too.
-	r.Exec(`UPDATE garbage SET queued_at = queued_at - interval '1 hour' WHERE starts_with(key, $1)`, segment.SegmentsFolder)
+	r.Exec(
+		`UPDATE garbage SET queued_at = queued_at - interval '1 hour' WHERE starts_with(key, $1)`,
+		segment.SegmentsFolder,
+	)
 	refusal = binding.ErrMismatch
 	must.Equal(t, "the refusal is passed on", true, errors.Is(r.Collect(t.Context()), refusal))
 	must.Equal(t, "calls", 0, len(r.calls.Calls()))
@@ -61,8 +64,15 @@ func TestGarbageWaitsOutTheGraceAndTheBindingCheck(t *testing.T) {
 	refusal = nil
 	r.Exec(`UPDATE garbage SET claimed_until = now()`)
 	r.run(r.Collect)
-	must.Equal(t, "deletes, the index first",
-		[]buckettest.Call{{Op: buckettest.Delete, Key: keys[0]}, {Op: buckettest.Delete, Key: segment.DataKeyOf(keys[0])}}, r.calls.Calls())
+	must.Equal(
+		t,
+		"deletes, the index first",
+		[]buckettest.Call{
+			{Op: buckettest.Delete, Key: keys[0]},
+			{Op: buckettest.Delete, Key: segment.DataKeyOf(keys[0])},
+		},
+		r.calls.Calls(),
+	)
 }
 
 // Race: a paused writer commits an object that was just swept as an orphan.
@@ -110,8 +120,13 @@ func TestObjectsThatTheDatabaseCannotAccountForStay(t *testing.T) {
 	r.Exec(`UPDATE sessions SET lease_expires = now() - $1::interval WHERE node_id IS NOT NULL`, fourDays)
 	r.Exec(`INSERT INTO journal (session, format, partition_ids, base_offsets, end_offsets, sizes, object_key)
 	        VALUES ($1, 1, '{1}', '{1}', '{2}', '{1}', $2)`, crashed.session.ID(), journaled)
-	staying := append(r.keys(segment.SegmentsFolder),
-		journaled, segment.NewKeys(backedUp.session.ID()).Pack(time.Now()), segment.NewKeys(uuid.New()).Journal(), "packs/notes.txt")
+	staying := append(
+		r.keys(segment.SegmentsFolder),
+		journaled,
+		segment.NewKeys(backedUp.session.ID()).Pack(time.Now()),
+		segment.NewKeys(uuid.New()).Journal(),
+		"packs/notes.txt",
+	)
 	for _, key := range append(staying[2:], ofCrashed.Journal(), ofCrashed.Pack(time.Now())) {
 		r.put(key, []byte("x"))
 	}

@@ -30,7 +30,14 @@ func TestCompactionKeepsOffsetsAndCodecs(t *testing.T) {
 	r.createTable()
 	var want []string
 	for codec := record.None; codec <= record.Zstd; codec++ {
-		r.produce("table", must.Get(record.Build(codec, record.Anonymous(), entries(time.Now(), "shared=old", codec.String()+"=v")...))(t))
+		r.produce(
+			"table",
+			must.Get(
+				record.Build(codec, record.Anonymous(), entries(time.Now(), "shared=old", codec.String()+"=v")...),
+			)(
+				t,
+			),
+		)
 		want = append(want, fmt.Sprintf("%d:%s=v", 2*codec+1, codec))
 	}
 	r.write("table", "shared=new")
@@ -181,7 +188,13 @@ func TestMarkersOutliveTheirRecords(t *testing.T) {
 	for _, tx := range []struct {
 		pair string
 		end  kgo.TransactionEndTry
-	}{{"a=1", kgo.TryCommit}, {"a=2", kgo.TryAbort}, {"b=1", kgo.TryCommit}, {"b=2", kgo.TryCommit}, {"b=3", kgo.TryAbort}} {
+	}{
+		{"a=1", kgo.TryCommit},
+		{"a=2", kgo.TryAbort},
+		{"b=1", kgo.TryCommit},
+		{"b=2", kgo.TryCommit},
+		{"b=3", kgo.TryAbort},
+	} {
 		r.transaction(producer, "table", tx.pair)
 		r.end(producer, "table", tx.end)
 	}
@@ -195,7 +208,12 @@ func TestMarkersOutliveTheirRecords(t *testing.T) {
 	must.Equal(t, "markers with records, and the last", []int64{1, 7, 9}, r.markers("table"))
 	r.expect("table", "0:a=1", "6:b=2")
 	must.Equal(t, "aborts in Postgres", 1, r.Int(`SELECT count(*) FROM aborts`))
-	must.Equal(t, "aborts in the index", must.Get(r.stores.Segments.Aborts(t.Context(), 1, 0, 10))(t), r.indexes()[0].Aborts)
+	must.Equal(
+		t,
+		"aborts in the index",
+		must.Get(r.stores.Segments.Aborts(t.Context(), 1, 0, 10))(t),
+		r.indexes()[0].Aborts,
+	)
 }
 
 func TestAReaderReachesTheEndThroughEmptySegments(t *testing.T) {
@@ -239,7 +257,11 @@ func TestAnIdleClusterSendsTheBucketNothing(t *testing.T) {
 	r.pass(time.Hour)
 	r.run(append(all, all...)...)
 	must.Equal(t, "calls", []buckettest.Call{}, r.calls.Calls()[before:])
-	brokertest.Eventually(t, "the partition is no longer due", func() bool { return len(must.Get(r.stores.Compaction.DuePartitions(t.Context(), 0, 10))(t)) == 0 })
+	brokertest.Eventually(
+		t,
+		"the partition is no longer due",
+		func() bool { return len(must.Get(r.stores.Compaction.DuePartitions(t.Context(), 0, 10))(t)) == 0 },
+	)
 }
 
 // Race: a rewrite drops an abort between the read of its records and the look-up of its aborts.

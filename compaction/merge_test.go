@@ -77,7 +77,10 @@ func TestSeeksByTimeSurviveRewrites(t *testing.T) {
 	r.run(r.Rewrite)
 	r.expect("table", "0:a=v", "2:c=v", "3:b=v", "4:d=v")
 	for seconds, want := range map[int]int64{0: 0, 2: 2, 4: 4, 6: 5} {
-		got, _ := must.Get(r.admin.ListOffsetsAfterMilli(t.Context(), first.Add(time.Duration(seconds)*time.Second).UnixMilli(), "table"))(t).Lookup("table", 0)
+		at := first.Add(time.Duration(seconds) * time.Second).UnixMilli()
+		got, _ := must.Get(r.admin.ListOffsetsAfterMilli(t.Context(), at, "table"))(
+			t,
+		).Lookup("table", 0)
 		must.Equal(t, fmt.Sprint("the offset at second ", seconds), want, got.Offset)
 	}
 	newest, _ := must.Get(r.admin.ListMaxTimestampOffsets(t.Context(), "table"))(t).Lookup("table", 0)
@@ -196,10 +199,19 @@ func TestARepeatedSwapReportsThatItWon(t *testing.T) {
 	r.writeSegments("events", 2, "v")
 	swap := model.Swap{
 		Inputs: must.Get(r.stores.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
-		Output: model.Segment{Partition: 1, End: 2, ObjectKey: "new.log"}, Object: model.Object{Key: "new.log", IndexKey: "new.index"},
+		Output: model.Segment{
+			Partition: 1,
+			End:       2,
+			ObjectKey: "new.log",
+		}, Object: model.Object{Key: "new.log", IndexKey: "new.index"},
 	}
 	for range 2 {
-		must.Equal(t, "won", []bool{true}, must.Get(r.stores.Compaction.SwapSegments(t.Context(), []model.Swap{swap}))(t))
+		must.Equal(
+			t,
+			"won",
+			[]bool{true},
+			must.Get(r.stores.Compaction.SwapSegments(t.Context(), []model.Swap{swap}))(t),
+		)
 	}
 	must.Equal(t, "garbage", 4, r.Int(`SELECT count(*) FROM garbage`))
 	r.checkRows()

@@ -67,16 +67,37 @@ func TestReadersSeeOnlyWhatTheModelAllows(t *testing.T) {
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
-	m := &simulation{fixture: newFixture(t), random: rand.New(rand.NewPCG(seed, 0)), producers: map[string]*kgo.Client{}}
+	m := &simulation{
+		fixture:   newFixture(t),
+		random:    rand.New(rand.NewPCG(seed, 0)),
+		producers: map[string]*kgo.Client{},
+	}
 	for i := range m.workers {
 		// The first makes small segments.
 		m.workers[i] = m.newWorker(func(c *compaction.Config) { c.SegmentBytes = int64(600 + i<<20) })
 	}
 	for _, topic := range [][2]string{{"events", "delete"}, {"table", "compact"}, {"both", "compact,delete"}} {
-		m.create(topic[0], modelPartitions, "cleanup.policy="+topic[1], "retention.ms=86400000",
-			fmt.Sprint("min.cleanable.dirty.ratio=", []float64{0, 0.3}[seed%2]), fmt.Sprint("delete.retention.ms=", tombstoneLife.Milliseconds()))
+		m.create(
+			topic[0],
+			modelPartitions,
+			"cleanup.policy="+topic[1],
+			"retention.ms=86400000",
+			fmt.Sprint(
+				"min.cleanable.dirty.ratio=",
+				[]float64{0, 0.3}[seed%2],
+			),
+			fmt.Sprint("delete.retention.ms=", tombstoneLife.Milliseconds()),
+		)
 		for partition := range int32(modelPartitions) {
-			m.logs = append(m.logs, &history{topic: topic[0], partition: partition, compacted: topic[1] != "delete", writtenAt: map[int64]time.Duration{}})
+			m.logs = append(
+				m.logs,
+				&history{
+					topic:     topic[0],
+					partition: partition,
+					compacted: topic[1] != "delete",
+					writtenAt: map[int64]time.Duration{},
+				},
+			)
 		}
 	}
 	return m
@@ -143,7 +164,10 @@ func (m *simulation) writeAll() {
 		if expired && log.topic != "table" {
 			log.mayExpire = end + int64(len(list))
 		}
-		batches = append(batches, must.Get(record.Build(record.Codec(m.random.IntN(3)), record.Anonymous(), list...))(m.t))
+		batches = append(
+			batches,
+			must.Get(record.Build(record.Codec(m.random.IntN(3)), record.Anonymous(), list...))(m.t),
+		)
 	}
 	m.produce(logs[0].topic, batches...)
 	m.checkpoint()
@@ -231,12 +255,20 @@ func (m *simulation) fetchNext(log *history, maxBytes int32) (atEnd bool) {
 	log.position = max(log.position, start)
 	m.mustNotExpire(log, start)
 	p := fetch(m.conn, log.topic, log.partition, log.position, maxBytes)
-	if errors.Is(kerr.ErrorForCode(p.ErrorCode), kerr.OffsetOutOfRange) && m.logStart(log.topic, log.partition) > log.position {
+	if errors.Is(kerr.ErrorForCode(p.ErrorCode), kerr.OffsetOutOfRange) &&
+		m.logStart(log.topic, log.partition) > log.position {
 		return false
 	}
 	got, next, err := decode(p, log.position)
 	if err != nil || next == log.position && next < p.LastStableOffset {
-		m.t.Fatalf("the reader of %s-%d is stuck at %d of %d: %v", log.topic, log.partition, next, p.LastStableOffset, err)
+		m.t.Fatalf(
+			"the reader of %s-%d is stuck at %d of %d: %v",
+			log.topic,
+			log.partition,
+			next,
+			p.LastStableOffset,
+			err,
+		)
 	}
 	for i, r := range log.records {
 		switch {

@@ -93,7 +93,8 @@ func TestDeleteRecordsAnswers(t *testing.T) {
 		{"table", 0, 0, -1, kerr.PolicyViolation},
 		{"events", 0, -1, 3, nil},
 	} {
-		if got, err := r.deleteRecords(step.topic, step.partition, step.offset); got != step.want || !errors.Is(err, step.err) {
+		if got, err := r.deleteRecords(step.topic, step.partition, step.offset); got != step.want ||
+			!errors.Is(err, step.err) {
 			t.Errorf("%+v: got %d, %v", step, got, err)
 		}
 	}
@@ -190,7 +191,8 @@ func TestABrokerRunsTheJobsByItself(t *testing.T) {
 		r.checkpoint()
 	}
 	brokertest.Eventually(t, "the jobs are done", func() bool {
-		return r.Int(`SELECT count(*) FROM partitions WHERE log_start = 1 OR clean_end = 2`) == 3 && len(r.keys(segment.PacksFolder)) == 0
+		return r.Int(`SELECT count(*) FROM partitions WHERE log_start = 1 OR clean_end = 2`) == 3 &&
+			len(r.keys(segment.PacksFolder)) == 0
 	})
 	r.expect("table", "1:k=2")
 }

@@ -24,7 +24,12 @@ func franzBatch(t testing.TB, codec record.Codec, items []recordtest.Item) []byt
 	t.Helper()
 	var records []byte
 	for i, item := range items {
-		r := kmsg.Record{TimestampDelta64: item.Timestamp - now, OffsetDelta: int32(i), Key: item.Key, Value: item.Value}
+		r := kmsg.Record{
+			TimestampDelta64: item.Timestamp - now,
+			OffsetDelta:      int32(i),
+			Key:              item.Key,
+			Value:            item.Value,
+		}
 		for _, h := range item.Headers {
 			r.Headers = append(r.Headers, kmsg.Header(h))
 		}
@@ -32,7 +37,13 @@ func franzBatch(t testing.TB, codec record.Codec, items []recordtest.Item) []byt
 		records = r.AppendTo(records)
 	}
 	if codec != record.None {
-		choices := []kgo.CompressionCodec{{}, kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
+		choices := []kgo.CompressionCodec{
+			{},
+			kgo.GzipCompression(),
+			kgo.SnappyCompression(),
+			kgo.Lz4Compression(),
+			kgo.ZstdCompression(),
+		}
 		compressor, err := kgo.DefaultCompressor(choices[codec])
 		if err != nil {
 			t.Fatal(err)
@@ -50,7 +61,11 @@ func mixed() []recordtest.Item {
 	random, items := rand.New(rand.NewPCG(1, 2)), sample()
 	for i := range 20_000 {
 		items = append(items, recordtest.Item{
-			Key: fmt.Appendf(nil, "%d", i), Value: make([]byte, random.IntN(1<<random.IntN(9))), Timestamp: now + random.Int64N(1<<30),
+			Key: fmt.Appendf(
+				nil,
+				"%d",
+				i,
+			), Value: make([]byte, random.IntN(1<<random.IntN(9))), Timestamp: now + random.Int64N(1<<30),
 		})
 	}
 	return items
@@ -76,8 +91,14 @@ func TestFranzGoReadsWhatIsWritten(t *testing.T) {
 		}
 		marker := record.Marker(3, 0, true, now)
 		marker.Assign(data.EndOffset(), 0)
-		fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{IsolationLevel: kgo.ReadCommitted()},
-			&kmsg.FetchResponseTopicPartition{RecordBatches: slices.Concat(filtered, marker)}, kgo.DefaultDecompressor(), nil)
+		fetched, next := kgo.ProcessFetchPartition(
+			kgo.ProcessFetchPartitionOpts{IsolationLevel: kgo.ReadCommitted()},
+			&kmsg.FetchResponseTopicPartition{
+				RecordBatches: slices.Concat(filtered, marker),
+			},
+			kgo.DefaultDecompressor(),
+			nil,
+		)
 		var items []recordtest.Item
 		for _, r := range fetched.Records {
 			item := recordtest.Item{Key: r.Key, Value: r.Value, Timestamp: r.Timestamp.UnixMilli()}
@@ -107,14 +128,25 @@ func TestBombsCostLittleMemory(t *testing.T) {
 	zeros := make([]byte, size)
 	for _, codec := range codecs[1:] {
 		oneRecord := recordtest.Build(recordtest.Spec{Codec: codec}, recordtest.Item{Value: zeros})
-		manyRecords := recordtest.Build(recordtest.Spec{Codec: codec}, slices.Repeat([]recordtest.Item{{Value: zeros[:1<<10]}}, 9<<10)...)
+		manyRecords := recordtest.Build(
+			recordtest.Spec{Codec: codec},
+			slices.Repeat([]recordtest.Item{{Value: zeros[:1<<10]}}, 9<<10)...)
 		for limit, want := range map[int]error{8 << 20: record.ErrTooLarge, 2 * size: nil} {
 			rules := lenient()
 			rules.MaxDecompressedBytes = limit
 			for _, bomb := range []record.Batch{oneRecord, manyRecords} {
 				var err error
-				if used := allocatedBy(func() { _, err = record.Validate(bomb, rules) }); used > budget || !errors.Is(err, want) {
-					t.Errorf("%v, %d records, limit %d: allocated %d bytes and got %v, want %v", codec, bomb.Count(), limit, used, err, want)
+				if used := allocatedBy(func() { _, err = record.Validate(bomb, rules) }); used > budget ||
+					!errors.Is(err, want) {
+					t.Errorf(
+						"%v, %d records, limit %d: allocated %d bytes and got %v, want %v",
+						codec,
+						bomb.Count(),
+						limit,
+						used,
+						err,
+						want,
+					)
 				}
 			}
 		}
@@ -140,7 +172,8 @@ func TestClaimedSizesAreNotAllocated(t *testing.T) {
 		"snappy claiming 48 MiB": {holding(t, record.Snappy, []byte{0x80, 0x80, 0x80, 0x18, 0}), record.ErrInvalid},
 		"snappy claiming 1 GiB":  {holding(t, record.Snappy, []byte{0x80, 0x80, 0x80, 0x80, 4, 0}), record.ErrTooLarge},
 	} {
-		if used := allocatedBy(func() { _, err = record.Validate(tc.data, lenient()) }); used > 20<<20 || !errors.Is(err, tc.want) {
+		if used := allocatedBy(func() { _, err = record.Validate(tc.data, lenient()) }); used > 20<<20 ||
+			!errors.Is(err, tc.want) {
 			t.Errorf("%s: allocated %d bytes and got %v, want %v", name, used, err, tc.want)
 		}
 	}
@@ -173,7 +206,13 @@ func TestSnappyExtensionsAreRefused(t *testing.T) {
 func benchmarkCodecs(b *testing.B, run func(record.Batch) error) {
 	random, items := rand.New(rand.NewPCG(3, 4)), make([]recordtest.Item, 1000)
 	for i := range items {
-		value := fmt.Appendf(nil, `{"order":%d,"customer":"%016x","status":"shipped","currency":"EUR","total":%d}`, i, random.Uint64(), random.IntN(1e6))
+		value := fmt.Appendf(
+			nil,
+			`{"order":%d,"customer":"%016x","status":"shipped","currency":"EUR","total":%d}`,
+			i,
+			random.Uint64(),
+			random.IntN(1e6),
+		)
 		items[i] = recordtest.Item{Key: fmt.Appendf(nil, "key-%d", i), Value: value, Timestamp: now + int64(i/10)}
 	}
 	for _, codec := range codecs {

@@ -115,9 +115,21 @@ func TestMarker(t *testing.T) {
 	for _, commit := range []bool{false, true} {
 		m := record.Marker(9, 4, commit, now)
 		got, err := m.MarkerCommits()
-		equal(t, "marker",
-			[]any{got, err, m.Verify(), m.IsControl(), m.IsTransactional(), m.ProducerID(), m.ProducerEpoch(), m.LastSequence()},
-			[]any{commit, nil, nil, true, true, int64(9), int16(4), int32(-1)})
+		equal(
+			t,
+			"marker",
+			[]any{
+				got,
+				err,
+				m.Verify(),
+				m.IsControl(),
+				m.IsTransactional(),
+				m.ProducerID(),
+				m.ProducerEpoch(),
+				m.LastSequence(),
+			},
+			[]any{commit, nil, nil, true, true, int64(9), int16(4), int32(-1)},
+		)
 	}
 	if _, err := recordtest.Values("data").MarkerCommits(); !errors.Is(err, record.ErrInvalid) {
 		t.Errorf("MarkerCommits on data = %v, want ErrInvalid", err)

@@ -58,20 +58,27 @@ func TestValidateRefusals(t *testing.T) {
 		data []byte
 		want error
 	}{
-		"nothing":               {nil, record.ErrInvalid},
-		"cut short":             {good[:len(good)-1], record.ErrInvalid},
-		"two batches":           {slices.Concat(good, good), record.ErrInvalid},
-		"a trailing byte":       {slices.Concat(good, []byte{0}), record.ErrInvalid},
-		"negative length":       {with(8, 0xff), record.ErrCorrupt},
-		"less than a header":    {with(11, 30)[:42], record.ErrCorrupt},
-		"format v1":             {with(16, 1), record.ErrInvalid},
-		"format v3":             {with(16, 3), record.ErrCorrupt},
-		"a flipped bit":         {with(len(good)-2, 'c'), record.ErrCorrupt},
-		"base offset":           {with(7, 1), record.ErrInvalid},
-		"no records":            {edited(t, func(b *batch) { b.NumRecords, b.LastOffsetDelta, b.Records = 0, -1, nil }), record.ErrInvalid},
-		"count against delta":   {edited(t, func(b *batch) { b.LastOffsetDelta = 5 }), record.ErrInvalid},
-		"count too high":        {edited(t, func(b *batch) { b.NumRecords, b.LastOffsetDelta = math.MaxInt32, math.MaxInt32-1 }), record.ErrInvalid},
-		"count too low":         {edited(t, func(b *batch) { b.NumRecords, b.LastOffsetDelta = 1, 0 }), record.ErrInvalid},
+		"nothing":            {nil, record.ErrInvalid},
+		"cut short":          {good[:len(good)-1], record.ErrInvalid},
+		"two batches":        {slices.Concat(good, good), record.ErrInvalid},
+		"a trailing byte":    {slices.Concat(good, []byte{0}), record.ErrInvalid},
+		"negative length":    {with(8, 0xff), record.ErrCorrupt},
+		"less than a header": {with(11, 30)[:42], record.ErrCorrupt},
+		"format v1":          {with(16, 1), record.ErrInvalid},
+		"format v3":          {with(16, 3), record.ErrCorrupt},
+		"a flipped bit":      {with(len(good)-2, 'c'), record.ErrCorrupt},
+		"base offset":        {with(7, 1), record.ErrInvalid},
+		"no records": {
+			edited(t, func(b *batch) { b.NumRecords, b.LastOffsetDelta, b.Records = 0, -1, nil }), record.ErrInvalid,
+		},
+		"count against delta": {edited(t, func(b *batch) { b.LastOffsetDelta = 5 }), record.ErrInvalid},
+		"count too high": {
+			edited(t, func(b *batch) { b.NumRecords, b.LastOffsetDelta = math.MaxInt32, math.MaxInt32-1 }),
+			record.ErrInvalid,
+		},
+		"count too low": {
+			edited(t, func(b *batch) { b.NumRecords, b.LastOffsetDelta = 1, 0 }), record.ErrInvalid,
+		},
 		"control":               {record.Marker(1, 0, true, now), record.ErrInvalid},
 		"producer, no sequence": {edited(t, func(b *batch) { b.ProducerID = 4 }), record.ErrInvalid},
 		"transaction, no id":    {edited(t, func(b *batch) { b.Attributes = 0x10 }), record.ErrInvalid},
@@ -109,20 +116,35 @@ func TestValidateAppliesTheTopicsRules(t *testing.T) {
 		items items
 		want  error
 	}{
-		"at the size limit":      {func(r *record.Rules) { r.MaxBytes = size }, items{{Timestamp: now}}, nil},
-		"over the size limit":    {func(r *record.Rules) { r.MaxBytes = size - 1 }, items{{Timestamp: now}}, record.ErrTooLarge},
-		"empty key, compacted":   {func(r *record.Rules) { r.RequireKey = true }, items{{Key: []byte{}}}, nil},
-		"null key, compacted":    {func(r *record.Rules) { r.RequireKey = true }, items{{Key: key}, {}}, record.ErrInvalid},
-		"at the window's edges":  {window, items{{Timestamp: now - 10}, {Timestamp: now + 20}, {Timestamp: -1}}, nil},
-		"too early":              {window, items{{Timestamp: now}, {Timestamp: now - 11}}, record.ErrTimestamp},
-		"too late":               {window, items{{Timestamp: now + 21}}, record.ErrTimestamp},
-		"a limit that overflows": {func(r *record.Rules) { r.MaxAfterMs = math.MaxInt64 - 1 }, items{{Timestamp: now + 1}}, nil},
-		"time outranks key":      {func(r *record.Rules) { window(r); r.RequireKey = true }, items{{Timestamp: now}, {Key: key}}, record.ErrTimestamp},
-		"no window when stamped": {func(r *record.Rules) { window(r); r.LogAppendTime = true }, items{{Timestamp: 5}}, nil},
+		"at the size limit": {func(r *record.Rules) { r.MaxBytes = size }, items{{Timestamp: now}}, nil},
+		"over the size limit": {
+			func(r *record.Rules) { r.MaxBytes = size - 1 }, items{{Timestamp: now}}, record.ErrTooLarge,
+		},
+		"empty key, compacted": {func(r *record.Rules) { r.RequireKey = true }, items{{Key: []byte{}}}, nil},
+		"null key, compacted": {
+			func(r *record.Rules) { r.RequireKey = true }, items{{Key: key}, {}}, record.ErrInvalid,
+		},
+		"at the window's edges": {window, items{{Timestamp: now - 10}, {Timestamp: now + 20}, {Timestamp: -1}}, nil},
+		"too early":             {window, items{{Timestamp: now}, {Timestamp: now - 11}}, record.ErrTimestamp},
+		"too late":              {window, items{{Timestamp: now + 21}}, record.ErrTimestamp},
+		"a limit that overflows": {
+			func(r *record.Rules) { r.MaxAfterMs = math.MaxInt64 - 1 }, items{{Timestamp: now + 1}}, nil,
+		},
+		"time outranks key": {
+			func(r *record.Rules) { window(r); r.RequireKey = true },
+			items{{Timestamp: now}, {Key: key}},
+			record.ErrTimestamp,
+		},
+		"no window when stamped": {
+			func(r *record.Rules) { window(r); r.LogAppendTime = true }, items{{Timestamp: 5}}, nil,
+		},
 	} {
 		rules := lenient()
 		tc.set(&rules)
-		if _, err := record.Validate(recordtest.Build(recordtest.Spec{}, tc.items...), rules); !errors.Is(err, tc.want) {
+		if _, err := record.Validate(recordtest.Build(recordtest.Spec{}, tc.items...), rules); !errors.Is(
+			err,
+			tc.want,
+		) {
 			t.Errorf("%s: got %v, want %v", name, err, tc.want)
 		}
 	}
@@ -173,7 +195,8 @@ func TestVerifyRun(t *testing.T) {
 		"cut":          {slices.Concat(at(10), at(12), at(14)[:70]), false, false},
 	} {
 		for dense, passes := range map[bool]bool{false: tc.sparse, true: tc.dense} {
-			if err := record.VerifyRun(tc.data, 10, 16, dense); (err == nil) != passes || (!passes && !errors.Is(err, record.ErrCorrupt)) {
+			if err := record.VerifyRun(tc.data, 10, 16, dense); (err == nil) != passes ||
+				(!passes && !errors.Is(err, record.ErrCorrupt)) {
 				t.Errorf("%s, dense=%t: got %v", name, dense, err)
 			}
 		}

@@ -55,14 +55,18 @@ func TestLogStart(t *testing.T) {
 		change   func(*model.LogHead, []Segment)
 		want     int64
 	}{
-		"within both limits":      {settings: "retention.bytes=400"},
-		"no limit":                {settings: "retention.ms=-1"},
-		"by age":                  {settings: "retention.ms=7200000", want: 20},
-		"all":                     {settings: "retention.ms=0", want: 40},
-		"never below the size":    {settings: "retention.bytes=150", want: 20},
-		"compaction only":         {settings: "retention.ms=0 cleanup.policy=compact"},
-		"only a prefix":           {"retention.ms=1", func(_ *model.LogHead, s []Segment) { s[1].MaxTimestamp = now }, 10},
-		"without timestamps":      {"retention.ms=7200000", func(_ *model.LogHead, s []Segment) { s[2].MaxTimestamp = -1 }, 20},
+		"within both limits":   {settings: "retention.bytes=400"},
+		"no limit":             {settings: "retention.ms=-1"},
+		"by age":               {settings: "retention.ms=7200000", want: 20},
+		"all":                  {settings: "retention.ms=0", want: 40},
+		"never below the size": {settings: "retention.bytes=150", want: 20},
+		"compaction only":      {settings: "retention.ms=0 cleanup.policy=compact"},
+		"only a prefix": {
+			"retention.ms=1", func(_ *model.LogHead, s []Segment) { s[1].MaxTimestamp = now }, 10,
+		},
+		"without timestamps": {
+			"retention.ms=7200000", func(_ *model.LogHead, s []Segment) { s[2].MaxTimestamp = -1 }, 20,
+		},
 		"an open transaction":     {"retention.ms=0", func(h *model.LogHead, _ []Segment) { h.StableEnd = 25 }, 20},
 		"after DeleteRecords":     {"retention.bytes=100", func(h *model.LogHead, _ []Segment) { h.LogStart = 15 }, 30},
 		"above the last segments": {"retention.ms=0", func(h *model.LogHead, _ []Segment) { h.LogStart = 99 }, 99},
@@ -93,10 +97,15 @@ func TestMerges(t *testing.T) {
 		"closed by a full one":  {sizes: []int64{1, 1, 200 * mib, 1}, want: "0-20"},
 		"an eighth of the age":  {settings: "retention.ms=57600000", sizes: tiny(8), want: "0-30 30-60"},
 		"an eighth of the size": {settings: "retention.bytes=2400", sizes: tiny(8), want: "0-30 30-60"},
-		"within the least lag":  {settings: "cleanup.policy=compact min.compaction.lag.ms=36000000", sizes: tiny(6), want: "0-20 20-40"},
-		"not out of packs":      {sizes: tiny(8), change: func(_ *model.CompactionState, s []Segment) { s[3].ObjectKey = "packs/a" }},
+		"within the least lag": {
+			settings: "cleanup.policy=compact min.compaction.lag.ms=36000000", sizes: tiny(6), want: "0-20 20-40",
+		},
+		"not out of packs": {
+			sizes: tiny(8), change: func(_ *model.CompactionState, s []Segment) { s[3].ObjectKey = "packs/a" },
+		},
 		"clean apart from dirty": {
-			settings: "cleanup.policy=compact", sizes: tiny(12), change: func(v *model.CompactionState, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
+			settings: "cleanup.policy=compact", sizes: tiny(12),
+			change: func(v *model.CompactionState, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
 		},
 	} {
 		log := logOf(c.sizes...)
@@ -133,9 +142,16 @@ func TestPasses(t *testing.T) {
 		"an open transaction":   {"", func(v *model.CompactionState) { v.StableEnd = 29 }, "0 to 20, removing below 0"},
 		"an unfinished pass":    {"", cleaned(35), "35 to 40, removing below 35"},
 		"young tombstones":      {"", cleaned(40, model.Cleaning{At: now - hour}), "due in 23h0m0s"},
-		"some old tombstones":   {"", cleaned(40, model.Cleaning{At: now - day}, model.Cleaning{From: 20, At: now}), "40 to 40, removing below 20"},
-		"young markers":         {"delete.retention.ms=0", cleaned(40, model.Cleaning{At: now, Markers: true}), "due in 1m0s"},
-		"tombstones for ever":   {"delete.retention.ms=9223372036854775807", cleaned(40, model.Cleaning{At: now}), "due in 8760h0m0s"},
+		"some old tombstones": {
+			"", cleaned(40, model.Cleaning{At: now - day}, model.Cleaning{From: 20, At: now}),
+			"40 to 40, removing below 20",
+		},
+		"young markers": {
+			"delete.retention.ms=0", cleaned(40, model.Cleaning{At: now, Markers: true}), "due in 1m0s",
+		},
+		"tombstones for ever": {
+			"delete.retention.ms=9223372036854775807", cleaned(40, model.Cleaning{At: now}), "due in 8760h0m0s",
+		},
 	} {
 		log := logOf(100, 100, 100, 100)
 		v := stateOf("cleanup.policy=compact "+c.settings, log)
@@ -158,7 +174,8 @@ func TestTombstonesOfFrequentPassesGoInTimeFromFewRows(t *testing.T) {
 		v.Now, v.StableEnd = n*minute, n+1
 		pass := Partition(v, []Segment{{Segment: model.Segment{End: n + 1}}}, nil, limits).Pass
 		youngestGone, oldestKept := (n-pass.RemoveBelow+1)*minute, (n-pass.RemoveBelow)*minute
-		if pass.RemoveBelow > 1 && youngestGone < day || oldestKept > day+day/cleaningSlices || len(v.Cleanings) > cleaningSlices+2 {
+		if pass.RemoveBelow > 1 && youngestGone < day || oldestKept > day+day/cleaningSlices ||
+			len(v.Cleanings) > cleaningSlices+2 {
 			t.Fatalf("at minute %d, tombstones go below %d, with cleanings %v", n, pass.RemoveBelow, v.Cleanings)
 		}
 		v.CleanEnd, v.Cleanings = pass.End, pass.Cleanings(true, false)

@@ -69,12 +69,16 @@ func readsRanges(t *testing.T, b bucket.Bucket) {
 	put(t, b, "object", data)
 	for _, part := range [][2]int{{0, 1}, {0, 1000}, {999, 1}, {17, 400}, {5, 0}} {
 		got := make([]byte, part[1])
-		if err := b.ReadAt(t.Context(), "object", got, int64(part[0])); err != nil || !bytes.Equal(got, data[part[0]:][:part[1]]) {
+		if err := b.ReadAt(t.Context(), "object", got, int64(part[0])); err != nil ||
+			!bytes.Equal(got, data[part[0]:][:part[1]]) {
 			t.Errorf("%d bytes at %d: wrong bytes, or error %v", part[1], part[0], err)
 		}
 	}
 	for _, part := range [][2]int{{0, 1001}, {999, 2}, {1000, 1}, {5000, 10}} {
-		if err := b.ReadAt(t.Context(), "object", make([]byte, part[1]), int64(part[0])); !errors.Is(err, bucket.ErrShort) {
+		if err := b.ReadAt(t.Context(), "object", make([]byte, part[1]), int64(part[0])); !errors.Is(
+			err,
+			bucket.ErrShort,
+		) {
 			t.Errorf("%d bytes at %d: %v, want ErrShort", part[1], part[0], err)
 		}
 	}
@@ -86,7 +90,8 @@ func reportsMissingObjects(t *testing.T, b bucket.Bucket) {
 	}
 	put(t, b, "folder/deleted", []byte("x"))
 	put(t, b, "folder/kept", []byte("x"))
-	if err := errors.Join(b.Delete(t.Context(), []string{"folder/deleted", "never/there"}), b.Delete(t.Context(), nil)); err != nil {
+	if err := errors.Join(b.Delete(t.Context(), []string{"folder/deleted", "never/there"}),
+		b.Delete(t.Context(), nil)); err != nil {
 		t.Fatal(err)
 	}
 	for _, key := range []string{"folder/deleted", "never/there", "folder"} {
@@ -119,7 +124,10 @@ func keepsOddKeys(t *testing.T, b bucket.Bucket) {
 }
 
 func refusesInvalidKeys(t *testing.T, b bucket.Bucket) {
-	for _, key := range []string{"", ".", "../outside", "a/../b", "/a", "a/", "a//b", "a\x00", "a\nb", "\xff", ".uploads/a"} {
+	for _, key := range []string{
+		"", ".", "../outside", "a/../b", "/a", "a/", "a//b", "a\x00", "a\nb", "\xff",
+		".uploads/a",
+	} {
 		_, getErr := b.Get(t.Context(), key)
 		if getErr == nil || errors.Is(getErr, bucket.ErrNotFound) ||
 			b.Put(t.Context(), key, bucket.BytesBody(nil)) == nil || b.Delete(t.Context(), []string{key}) == nil {
@@ -188,7 +196,10 @@ func stopsWhenCancelled(t *testing.T, b bucket.Bucket) {
 	for _, listErr = range b.List(ctx, "", "") {
 		break
 	}
-	for _, err := range []error{b.Put(ctx, "a", bucket.BytesBody(nil)), b.ReadAt(ctx, "a", make([]byte, 1), 0), b.Delete(ctx, []string{"a"}), listErr} {
+	for _, err := range []error{
+		b.Put(ctx, "a", bucket.BytesBody(nil)), b.ReadAt(ctx, "a", make([]byte, 1), 0),
+		b.Delete(ctx, []string{"a"}), listErr,
+	} {
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v, want context.Canceled", err)
 		}

@@ -18,7 +18,8 @@ import (
 func TestFileBucketLeavesNothingBehind(t *testing.T) {
 	root := t.TempDir()
 	leftover, longAgo := filepath.Join(root, ".uploads", "cut-by-a-crash"), time.Now().Add(-2*time.Hour)
-	if err := errors.Join(os.Mkdir(filepath.Dir(leftover), 0o700), os.WriteFile(leftover, nil, 0o600), os.Chtimes(leftover, longAgo, longAgo)); err != nil {
+	if err := errors.Join(os.Mkdir(filepath.Dir(leftover), 0o700), os.WriteFile(leftover, nil, 0o600),
+		os.Chtimes(leftover, longAgo, longAgo)); err != nil {
 		t.Fatal(err)
 	}
 	b := open(t, "file://"+root)
@@ -32,7 +33,11 @@ func TestFileBucketLeavesNothingBehind(t *testing.T) {
 		writers.Go(func() (err error) {
 			key := fmt.Sprint("journal/session/", writer)
 			for range 25 {
-				err = errors.Join(err, b.Put(t.Context(), key, bucket.BytesBody(nil)), b.Delete(t.Context(), []string{key}))
+				err = errors.Join(
+					err,
+					b.Put(t.Context(), key, bucket.BytesBody(nil)),
+					b.Delete(t.Context(), []string{key}),
+				)
 			}
 			return err
 		})

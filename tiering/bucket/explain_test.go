@@ -23,7 +23,8 @@ func checkStartUp(t *testing.T, url, want string) error {
 		_, err = b.Get(t.Context(), "cluster/id")
 	}
 	err = bucket.Explain(url, err)
-	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secretKey) || strings.Contains(err.Error(), "\n") {
+	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secretKey) ||
+		strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %q, want one line with %q and no secret", err, want)
 	}
 	return err
@@ -55,7 +56,8 @@ func TestOpenRefusesBadURLs(t *testing.T) {
 		"minio://varve:" + secretKey + "/x@" + host + "/varve": "must not hold credentials",
 	} {
 		_, err := bucket.Open(t.Context(), url)
-		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(bucket.Explain(url, err).Error(), secretKey) {
+		if err == nil || !strings.Contains(err.Error(), want) ||
+			strings.Contains(bucket.Explain(url, err).Error(), secretKey) {
 			t.Errorf("Open(%q) = %v, want %q and no secret", url, err, want)
 		}
 	}
@@ -65,7 +67,10 @@ func TestExplainRefusals(t *testing.T) {
 	eachSDK(t, func(t *testing.T, urlOf func(server, path string) string) {
 		flaky := &flakyStore{store: fakeS3(t)}
 		server := serve(t, flaky)
-		if err := checkStartUp(t, urlOf(server, "absent"), `no bucket named "absent"`); !errors.Is(err, bucket.ErrNoBucket) {
+		if err := checkStartUp(t, urlOf(server, "absent"), `no bucket named "absent"`); !errors.Is(
+			err,
+			bucket.ErrNoBucket,
+		) {
 			t.Errorf("%v is not ErrNoBucket", err)
 		}
 		for want, reply := range map[string]fault{
@@ -87,7 +92,10 @@ func TestExplainAbsentCredentials(t *testing.T) {
 	t.Setenv("AWS_ACCESS_KEY_ID", "")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "")
 	eachSDK(t, func(t *testing.T, urlOf func(server, path string) string) {
-		if err := checkStartUp(t, urlOf(serve(t, fakeS3(t)), bucketName), "; set AWS_ACCESS_KEY_ID"); !errors.Is(err, bucket.ErrDenied) {
+		if err := checkStartUp(t, urlOf(serve(t, fakeS3(t)), bucketName), "; set AWS_ACCESS_KEY_ID"); !errors.Is(
+			err,
+			bucket.ErrDenied,
+		) {
 			t.Errorf("%v is not ErrDenied", err)
 		}
 	})
@@ -99,7 +107,10 @@ func TestExplainConnections(t *testing.T) {
 	secure.StartTLS()
 	defer secure.Close()
 	authority := filepath.Join(t.TempDir(), "ca.pem")
-	if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600); err != nil {
+	if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{
+		Type:  "CERTIFICATE",
+		Bytes: secure.Certificate().Raw,
+	}), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	plain := serve(t, fakeS3(t))

@@ -113,7 +113,8 @@ func checkRead(t *testing.T, b bucket.Bucket, offset, size int) {
 	t.Helper()
 	got := make([]byte, size)
 	pieces := slices.Collect(slices.Chunk(got, 250))
-	if err := b.ReadPieces(t.Context(), "object", pieces, int64(offset)); err != nil || !bytes.Equal(got, objectData[offset:][:size]) {
+	if err := b.ReadPieces(t.Context(), "object", pieces, int64(offset)); err != nil ||
+		!bytes.Equal(got, objectData[offset:][:size]) {
 		t.Errorf("%d bytes at %d: wrong bytes, or error %v", size, offset, err)
 	}
 }
@@ -122,7 +123,13 @@ func TestCutBodyIsResumed(t *testing.T) {
 	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
 		flaky.inject(sendOnly(300, hangUp), sendOnly(200, hangUp))
 		checkRead(t, b, 1000, 5000)
-		if got, want := flaky.seen("Range"), []string{"bytes=1000-5999", "bytes=1300-5999", "bytes=1500-5999"}; !slices.Equal(got, want) {
+		if got, want := flaky.seen("Range"), []string{
+			"bytes=1000-5999", "bytes=1300-5999",
+			"bytes=1500-5999",
+		}; !slices.Equal(
+			got,
+			want,
+		) {
 			t.Errorf("asked for %q, want %q", got, want)
 		}
 
@@ -147,7 +154,10 @@ func TestIgnoredRangeStillGivesTheRightBytes(t *testing.T) {
 	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
 		flaky.inject(ignoreRange, ignoreRange)
 		checkRead(t, b, 70_000, 100)
-		if err := b.ReadAt(t.Context(), "object", make([]byte, 2), int64(len(objectData)-1)); !errors.Is(err, bucket.ErrShort) {
+		if err := b.ReadAt(t.Context(), "object", make([]byte, 2), int64(len(objectData)-1)); !errors.Is(
+			err,
+			bucket.ErrShort,
+		) {
 			t.Errorf("reading past the end gave %v, want ErrShort", err)
 		}
 	})
@@ -201,24 +211,28 @@ func TestOnlyPassingFailuresAreRetried(t *testing.T) {
 }
 
 func TestUploadHeaders(t *testing.T) {
-	eachFlakySDK(t, "&kms-key=alias/varve&storage-class=standard_ia&checksum=false", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
-		flaky.inject()
-		put(t, b, "large", noise(3<<20))
-		for header, want := range map[string]string{
-			"X-Amz-Content-Sha256":         "UNSIGNED-PAYLOAD",
-			"Content-Md5":                  "",
-			"Expect":                       "",
-			"X-Amz-Trailer":                "",
-			"X-Amz-Checksum-Crc32c":        "",
-			"X-Amz-Storage-Class":          "STANDARD_IA",
-			"X-Amz-Server-Side-Encryption": "aws:kms",
-			"X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id": "alias/varve",
-		} {
-			if got := flaky.seen(header); !slices.Equal(got, []string{want}) {
-				t.Errorf("%s: %q, want %q", header, got, want)
+	eachFlakySDK(
+		t,
+		"&kms-key=alias/varve&storage-class=standard_ia&checksum=false",
+		func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
+			flaky.inject()
+			put(t, b, "large", noise(3<<20))
+			for header, want := range map[string]string{
+				"X-Amz-Content-Sha256":         "UNSIGNED-PAYLOAD",
+				"Content-Md5":                  "",
+				"Expect":                       "",
+				"X-Amz-Trailer":                "",
+				"X-Amz-Checksum-Crc32c":        "",
+				"X-Amz-Storage-Class":          "STANDARD_IA",
+				"X-Amz-Server-Side-Encryption": "aws:kms",
+				"X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id": "alias/varve",
+			} {
+				if got := flaky.seen(header); !slices.Equal(got, []string{want}) {
+					t.Errorf("%s: %q, want %q", header, got, want)
+				}
 			}
-		}
-	})
+		},
+	)
 }
 
 func TestDeleteChecksEachKey(t *testing.T) {
@@ -227,7 +241,8 @@ func TestDeleteChecksEachKey(t *testing.T) {
 	}
 	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
 		flaky.inject(failKey("AccessDenied"))
-		if err := b.Delete(t.Context(), []string{"a", "b"}); !errors.Is(err, bucket.ErrDenied) || !strings.Contains(err.Error(), `"b"`) {
+		if err := b.Delete(t.Context(), []string{"a", "b"}); !errors.Is(err, bucket.ErrDenied) ||
+			!strings.Contains(err.Error(), `"b"`) {
 			t.Errorf("got %v, want ErrDenied for the key b", err)
 		}
 		flaky.inject(failKey("InternalError"), failKey("NoSuchKey"))
@@ -243,8 +258,15 @@ func TestDeleteChecksEachKey(t *testing.T) {
 func TestListGoesOnAfterAnEmptyPage(t *testing.T) {
 	eachFlakySDK(t, "", func(t *testing.T, b bucket.Bucket, flaky *flakyStore) {
 		flaky.inject(
-			answer("<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken></ListBucketResult>"),
-			answer("<ListBucketResult><Contents><Key>folder/</Key></Contents><Contents><Key>folder/a</Key></Contents></ListBucketResult>"))
+			answer(
+				"<ListBucketResult><IsTruncated>true</IsTruncated>"+
+					"<NextContinuationToken>t</NextContinuationToken></ListBucketResult>",
+			),
+			answer(
+				"<ListBucketResult><Contents><Key>folder/</Key></Contents>"+
+					"<Contents><Key>folder/a</Key></Contents></ListBucketResult>",
+			),
+		)
 		if got := listKeys(t, b, "", ""); !slices.Equal(got, []string{"folder/a"}) {
 			t.Errorf("listed %q, want the second page less its folder marker", got)
 		}
@@ -312,7 +334,10 @@ func TestARetryLeavesAStalledConnection(t *testing.T) {
 		server.StartTLS()
 		defer server.Close()
 		authority := filepath.Join(t.TempDir(), "ca.pem")
-		if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600); err != nil {
+		if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{
+			Type:  "CERTIFICATE",
+			Bytes: server.Certificate().Raw,
+		}), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		b := open(t, urlOf(server.URL, bucketName)+"&ca="+authority)

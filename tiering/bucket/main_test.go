@@ -23,7 +23,8 @@ const (
 // TestMain keeps the SDKs away from the user's AWS account and from the instance metadata service.
 func TestMain(m *testing.M) {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") || strings.HasPrefix(name, "MINIO_") {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") ||
+			strings.HasPrefix(name, "MINIO_") {
 			_ = os.Unsetenv(name)
 		}
 	}

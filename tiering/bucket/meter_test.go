@@ -30,7 +30,8 @@ func TestEachHTTPRequestIsCounted(t *testing.T) {
 		put(t, b, "key", []byte(strings.Repeat("x", 100)))
 		listKeys(t, b, "", "")
 		_, getErr := b.Get(t.Context(), "key")
-		if err := errors.Join(getErr, b.ReadAt(t.Context(), "key", make([]byte, 7), 3), b.Delete(t.Context(), []string{"key", "other"})); err != nil {
+		if err := errors.Join(getErr, b.ReadAt(t.Context(), "key", make([]byte, 7), 3),
+			b.Delete(t.Context(), []string{"key", "other"})); err != nil {
 			t.Fatal(err)
 		}
 		if _, err := b.Get(t.Context(), "key"); !errors.Is(err, bucket.ErrNotFound) {
@@ -41,7 +42,10 @@ func TestEachHTTPRequestIsCounted(t *testing.T) {
 		if got := set.Totals(); got != want || requests.Load() != 7 {
 			t.Errorf("the store saw %d requests and the totals are %+v, want 7 and %+v", requests.Load(), got, want)
 		}
-		samples := metricstest.Scrape(t, strings.TrimPrefix(serve(t, set.Handler(slog.New(slog.DiscardHandler))), "http://"))
+		samples := metricstest.Scrape(
+			t,
+			strings.TrimPrefix(serve(t, set.Handler(slog.New(slog.DiscardHandler))), "http://"),
+		)
 		for _, c := range []struct {
 			name, operation string
 			want            float64

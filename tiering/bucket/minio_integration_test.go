@@ -21,7 +21,10 @@ func TestContractOnMinIO(t *testing.T) {
 				t.Errorf("%v is not ErrDenied", err)
 			}
 			t.Setenv("AWS_SECRET_ACCESS_KEY", harness.SecretKey)
-			if err := checkStartUp(t, driver.URL(server.Addr, "absent"), `no bucket named "absent"`); !errors.Is(err, bucket.ErrNoBucket) {
+			if err := checkStartUp(t, driver.URL(server.Addr, "absent"), `no bucket named "absent"`); !errors.Is(
+				err,
+				bucket.ErrNoBucket,
+			) {
 				t.Errorf("%v is not ErrNoBucket", err)
 			}
 

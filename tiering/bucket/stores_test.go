@@ -46,8 +46,11 @@ func TestAStoreThatRejectsChecksums(t *testing.T) {
 			for name := range r.Header {
 				if strings.HasPrefix(name, "X-Amz-") && strings.Contains(name, "Checksum") {
 					w.WriteHeader(http.StatusBadRequest)
-					_, _ = fmt.Fprintf(w, "<Error><Code>InvalidArgument</Code><Message>Unsupported header '%s'</Message></Error>",
-						strings.ToLower(name))
+					_, _ = fmt.Fprintf(
+						w,
+						"<Error><Code>InvalidArgument</Code><Message>Unsupported header '%s'</Message></Error>",
+						strings.ToLower(name),
+					)
 					return
 				}
 			}

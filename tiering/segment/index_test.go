@@ -13,7 +13,9 @@ import (
 )
 
 func exampleIndex() *Index {
-	x := NewIndex(Header{Topic: model.TopicID{1}, Partition: 2, LeaderEpoch: 3, Base: 1 << 40, Position: 100, WrittenAt: 4})
+	x := NewIndex(
+		Header{Topic: model.TopicID{1}, Partition: 2, LeaderEpoch: 3, Base: 1 << 40, Position: 100, WrittenAt: 4},
+	)
 	for i, size := range []int64{BlockBytes / 2, BlockBytes / 2, 1, 3 * BlockBytes} {
 		x.Extend(x.End+10, size, int64(50-i))
 	}

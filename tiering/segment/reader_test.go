@@ -56,11 +56,19 @@ func TestReadsTellDamageFromOtherFailures(t *testing.T) {
 		want   error
 		damage bool
 	}{
-		"a flipped batch":  {func(t *testing.T, s stored) { s.change(t, s.object.Key, flipLast) }, record.ErrCorrupt, true},
-		"a short object":   {func(t *testing.T, s stored) { s.change(t, s.object.Key, dropLast) }, bucket.ErrShort, true},
-		"a flipped index":  {func(t *testing.T, s stored) { s.change(t, s.object.IndexKey, flipLast) }, ErrBadIndex, true},
-		"another's index":  {func(_ *testing.T, s stored) { s.rows[0].End++ }, ErrWrongIndex, true},
-		"a missing object": {func(_ *testing.T, s stored) { s.rows[0].ObjectKey = "gone.log" }, bucket.ErrNotFound, true},
+		"a flipped batch": {
+			func(t *testing.T, s stored) { s.change(t, s.object.Key, flipLast) }, record.ErrCorrupt, true,
+		},
+		"a short object": {
+			func(t *testing.T, s stored) { s.change(t, s.object.Key, dropLast) }, bucket.ErrShort, true,
+		},
+		"a flipped index": {
+			func(t *testing.T, s stored) { s.change(t, s.object.IndexKey, flipLast) }, ErrBadIndex, true,
+		},
+		"another's index": {func(_ *testing.T, s stored) { s.rows[0].End++ }, ErrWrongIndex, true},
+		"a missing object": {
+			func(_ *testing.T, s stored) { s.rows[0].ObjectKey = "gone.log" }, bucket.ErrNotFound, true,
+		},
 		"other offsets": {func(t *testing.T, s stored) {
 			s.change(t, s.object.Key, func(data []byte) []byte { return at(11, data) })
 		}, record.ErrCorrupt, true},

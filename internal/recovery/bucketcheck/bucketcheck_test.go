@@ -126,7 +126,8 @@ func TestRequire(t *testing.T) {
 			on+"<NoncurrentVersionExpiration><NoncurrentDays>7</NoncurrentDays></NoncurrentVersionExpiration>",
 			on+"<NoncurrentVersionTransition><StorageClass>GLACIER</StorageClass></NoncurrentVersionTransition>",
 			on+"<Expiration><ExpiredObjectDeleteMarker>true</ExpiredObjectDeleteMarker></Expiration>",
-			on+"<AbortIncompleteMultipartUpload><DaysAfterInitiation>1</DaysAfterInitiation></AbortIncompleteMultipartUpload>",
+			on+"<AbortIncompleteMultipartUpload><DaysAfterInitiation>1</DaysAfterInitiation>"+
+				"</AbortIncompleteMultipartUpload>",
 			on+movesTo("STANDARD_IA")+movesTo("GLACIER_IR"))}},
 		"expiry of the whole bucket": {
 			store: store{lifecycle: rules("<ID>tidy</ID>" + on + expires)}, refusal: `rule "tidy" deletes`,
@@ -157,11 +158,17 @@ func TestRequire(t *testing.T) {
 		},
 		"rules that may not be read": {store: store{lifecycle: denied}, log: "s3:GetLifecycleConfiguration"},
 		"hidden rules that expire the marker": {
-			store:   store{lifecycle: denied, objectHeader: [2]string{"X-Amz-Expiration", `expiry-date="soon", rule-id="tidy"`}},
+			store: store{lifecycle: denied, objectHeader: [2]string{
+				"X-Amz-Expiration",
+				`expiry-date="soon", rule-id="tidy"`,
+			}},
 			refusal: "tidy", log: "s3:GetLifecycleConfiguration",
 		},
 		"hidden rules at Google": {
-			store:   store{lifecycle: denied, objectHeader: [2]string{"X-Goog-Expiration", "Tue, 25 Jun 2030 00:00:00 GMT"}},
+			store: store{lifecycle: denied, objectHeader: [2]string{
+				"X-Goog-Expiration",
+				"Tue, 25 Jun 2030 00:00:00 GMT",
+			}},
 			refusal: "25 Jun 2030", log: "s3:GetLifecycleConfiguration",
 		},
 		"a store that refuses the call": {
@@ -169,7 +176,8 @@ func TestRequire(t *testing.T) {
 		},
 		"a store that takes the call for a listing": {log: "does not tell"},
 		"a store that fails for now": {
-			store: store{lifecycle: refuse(http.StatusServiceUnavailable, "SlowDown")}, refusal: "read the lifecycle rules",
+			store:   store{lifecycle: refuse(http.StatusServiceUnavailable, "SlowDown")},
+			refusal: "read the lifecycle rules",
 		},
 		"objects that may not be read":    {store: store{lifecycle: none, read: denied}, refusal: "kms:Decrypt"},
 		"a bucket that may not be listed": {store: store{lifecycle: none, list: denied}, refusal: "may not list"},
@@ -189,9 +197,11 @@ func TestRequire(t *testing.T) {
 
 func TestArchiveTiersMatterOnlyInTheirClass(t *testing.T) {
 	tiers := func(prefix string) http.HandlerFunc {
-		return answer("<ListBucketIntelligentTieringConfigurationsOutput><IntelligentTieringConfiguration><Id>deep</Id>" +
-			on + under(prefix) + "<Tiering><AccessTier>ARCHIVE_ACCESS</AccessTier><Days>90</Days></Tiering>" +
-			"</IntelligentTieringConfiguration></ListBucketIntelligentTieringConfigurationsOutput>")
+		return answer(
+			"<ListBucketIntelligentTieringConfigurationsOutput><IntelligentTieringConfiguration><Id>deep</Id>" +
+				on + under(prefix) + "<Tiering><AccessTier>ARCHIVE_ACCESS</AccessTier><Days>90</Days></Tiering>" +
+				"</IntelligentTieringConfiguration></ListBucketIntelligentTieringConfigurationsOutput>",
+		)
 	}
 	const refused = `configuration "deep"`
 	for name, tc := range map[string]struct{ class, option, prefix, refusal string }{

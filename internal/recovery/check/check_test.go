@@ -43,7 +43,11 @@ func threeSegments(t *testing.T) (*brokertest.Broker, []string) {
 	b, client := start(t, func(*broker.Config) {}, nil)
 	for n := range int64(3) {
 		must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("some value")).FirstErr())
-		brokertest.Eventually(t, "the checkpoint", func() bool { return b.Int(`SELECT tiered_end FROM partitions`) > n })
+		brokertest.Eventually(
+			t,
+			"the checkpoint",
+			func() bool { return b.Int(`SELECT tiered_end FROM partitions`) > n },
+		)
 	}
 	b.Stop()
 	objects, err := inventory.List(t.Context(), b.Bucket, segment.SegmentsFolder)
@@ -85,11 +89,11 @@ func flip(data []byte) []byte { data[len(data)-2] ^= 1; return data }
 
 func TestDamageIsNamedAndOrphansAreNotDamage(t *testing.T) {
 	b, keys := threeSegments(t)
-	must.Succeed(t, b.Bucket.Put(t.Context(), "packs/stray.log", bucket.BytesBody([]byte("x"))))
+	must.Succeed(t, b.Bucket.Put(t.Context(), "packs/unknown.log", bucket.BytesBody([]byte("x"))))
 	writes := func() int { return b.Bucket.Count(buckettest.Put) + b.Bucket.Count(buckettest.Delete) }
 	before := writes()
 	report := expect(t, b, true)
-	if len(report.Orphans) != 1 || report.Orphans[0].Object != "packs/stray.log" || writes() != before ||
+	if len(report.Orphans) != 1 || report.Orphans[0].Object != "packs/unknown.log" || writes() != before ||
 		report.VerifiedBytes != b.Int(`SELECT sum(size)::bigint FROM segments`) {
 		t.Fatalf("after %d writes: %+v", writes()-before, report)
 	}
@@ -160,7 +164,8 @@ func TestAnEmptyDatabaseIsLeftEmpty(t *testing.T) {
 	store, err := metadata.OpenReadOnly(t.Context(), c.PostgresURL)
 	must.Succeed(t, err)
 	defer store.Close()
-	if _, err := check.Run(t.Context(), store, c.Bucket, false); err == nil || !strings.Contains(err.Error(), "holds no Varve cluster") {
+	if _, err := check.Run(t.Context(), store, c.Bucket, false); err == nil ||
+		!strings.Contains(err.Error(), "holds no Varve cluster") {
 		t.Fatalf("got %v", err)
 	}
 	if tables := c.Int(`SELECT count(*) FROM pg_tables WHERE schemaname = 'public'`); tables != 0 {

@@ -16,7 +16,8 @@ import (
 
 // listed returns a segment that a session wrote at some second.
 func listed(base, end int64, generation int32, session byte, second int64) *Found {
-	key := segment.NewKeys(model.SessionID{session}).Segment(segment.Header{Base: base, End: end, Generation: generation})
+	key := segment.NewKeys(model.SessionID{session}).
+		Segment(segment.Header{Base: base, End: end, Generation: generation})
 	row := model.Segment{Base: base, End: end, Generation: generation, ObjectKey: key}
 	return &Found{Segment: row, Modified: time.Unix(second, 0)}
 }
@@ -84,7 +85,14 @@ func TestEachOffsetIsInOneGapOrInOnePieceOfItsBestSegment(t *testing.T) {
 					return g.First <= offset && offset <= g.Last
 				})
 				if !slices.Equal(got, want) || inGap != (want == nil) {
-					t.Fatalf("offset %d of %s is in %v, want %v; in a gap: %v", offset, show(pieces, found), got, want, inGap)
+					t.Fatalf(
+						"offset %d of %s is in %v, want %v; in a gap: %v",
+						offset,
+						show(pieces, found),
+						got,
+						want,
+						inGap,
+					)
 				}
 			}
 		}

@@ -69,7 +69,12 @@ func TestDescribeReportsDamageAndSkipsWhatWasDeleted(t *testing.T) {
 	}
 	must.Equal(t, "found", good.Key, found[0].ObjectKey)
 	must.Equal(t, "place", Place{Partition: 3}, found[0].Place)
-	must.Equal(t, "unreadable", []string{badIndex.Key, shortData.Key}, []string{unreadable[0].Object, unreadable[1].Object})
+	must.Equal(
+		t,
+		"unreadable",
+		[]string{badIndex.Key, shortData.Key},
+		[]string{unreadable[0].Object, unreadable[1].Object},
+	)
 
 	outage := errors.New("the bucket is down")
 	b.Before(func(context.Context, buckettest.Call) error { return outage })
@@ -100,7 +105,10 @@ func readLog(t *testing.T, b bucket.Bucket) (offsets []int64, removedRecords boo
 			contents := must.Get(opened.Read(t.Context(), block))(t)
 			removedRecords = removedRecords || contents.RemovedRecords
 			for _, batch := range contents.Batches {
-				must.Succeed(t, batch.Each(func(r record.Record) bool { offsets = append(offsets, r.Offset); return true }))
+				must.Succeed(
+					t,
+					batch.Each(func(r record.Record) bool { offsets = append(offsets, r.Offset); return true }),
+				)
 			}
 		}
 	}

@@ -37,7 +37,9 @@ func (s shelf) noError(err error) {
 func newShelf(t *testing.T, logStart int64) shelf {
 	s := shelf{buckettest.Wrap(buckettest.New(t)), t, uuid.New()}
 	c := model.Catalog{TieredEnds: map[model.TopicID][]int64{s.topic: {0, 0}}}
-	c.Topics = []model.CatalogTopic{{ID: s.topic, Name: "t", Partitions: []model.CatalogPartition{{LogStart: logStart}, {}}}}
+	c.Topics = []model.CatalogTopic{
+		{ID: s.topic, Name: "t", Partitions: []model.CatalogPartition{{LogStart: logStart}, {}}},
+	}
 	object, err := catalog.Encode(c)
 	s.noError(err)
 	s.noError(s.Put(t.Context(), catalog.Key(1, 1, uuid.New()), bucket.BytesBody(object)))
@@ -187,7 +189,10 @@ func TestDamageIsNamedAndTheRestGoesOn(t *testing.T) {
 	}
 	got, err := s.run(s.open(replay.Options{}))
 	if got != "0/2 1/0" || err == nil ||
-		!strings.Contains(err.Error(), `topic "t", partition 0, offsets 0 to 1: "`+data) || !strings.Contains(err.Error(), `offsets 3 to 4: "`+index) {
+		!strings.Contains(
+			err.Error(),
+			`topic "t", partition 0, offsets 0 to 1: "`+data,
+		) || !strings.Contains(err.Error(), `offsets 3 to 4: "`+index) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

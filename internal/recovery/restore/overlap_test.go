@@ -22,11 +22,20 @@ import (
 func (s site) plant(base, end int64, generation int32, offsets ...int64) {
 	t := s.t
 	x := segment.NewIndex(segment.Header{
-		Topic: must.Get(catalog.Newest(t.Context(), s.Bucket))(t).Topics[0].ID, Generation: generation, Base: base, WrittenAt: time.Now().UnixMilli(),
+		Topic: must.Get(catalog.Newest(t.Context(), s.Bucket))(t).Topics[0].ID, Generation: generation, Base: base,
+		WrittenAt: time.Now().UnixMilli(),
 	})
 	var data []byte
 	for _, offset := range offsets {
-		batch := must.Get(record.Build(record.None, record.Anonymous(), record.Entry{Value: fmt.Append(nil, "v", offset), Timestamp: x.WrittenAt}))(t)
+		batch := must.Get(
+			record.Build(
+				record.None,
+				record.Anonymous(),
+				record.Entry{Value: fmt.Append(nil, "v", offset), Timestamp: x.WrittenAt},
+			),
+		)(
+			t,
+		)
 		batch.Assign(offset, 0)
 		x.Extend(offset+1, int64(len(batch)), batch.MaxTimestamp())
 		data = append(data, batch...)
@@ -108,11 +117,14 @@ func TestAGapIsReportedAndNotSkipped(t *testing.T) {
 	old.plant(0, 1, 0, 0)
 	old.plant(3, 4, 0, 3)
 	var seen []string
-	err := must.Get(replay.Open(t.Context(), old.Bucket, replay.Options{Topic: "t"}))(t).Run(t.Context(), func(_ int32, r record.Record) error {
+	err := must.Get(replay.Open(t.Context(), old.Bucket, replay.Options{Topic: "t"}))(
+		t,
+	).Run(t.Context(), func(_ int32, r record.Record) error {
 		seen = append(seen, string(r.Value))
 		return nil
 	})
-	if must.Equal(t, "a replay", []string{"v0", "v3", "other"}, seen); err == nil || !strings.Contains(err.Error(), `topic "t", partition 0, offsets 1 to 2`) {
+	if must.Equal(t, "a replay", []string{"v0", "v3", "other"}, seen); err == nil ||
+		!strings.Contains(err.Error(), `topic "t", partition 0, offsets 1 to 2`) {
 		t.Errorf("the replay ended with %v", err)
 	}
 	s, report := old.restored()
@@ -127,7 +139,11 @@ func TestACompactedTopicWithAllItsReplacedObjects(t *testing.T) {
 		old.produce(old.client, "t", 0, fmt.Sprintf("k%d=%d", i%2, i))
 		old.awaitCheckpoint()
 	}
-	brokertest.Eventually(t, "the topic is clean", func() bool { return old.Int(`SELECT clean_end FROM partitions`) == 12 })
+	brokertest.Eventually(
+		t,
+		"the topic is clean",
+		func() bool { return old.Int(`SELECT clean_end FROM partitions`) == 12 },
+	)
 	old.Crash()
 	const want = "10:k0=10 11:k1=11"
 	must.Equal(t, "a replay", want, old.replay(replay.Options{Topic: "t"}))

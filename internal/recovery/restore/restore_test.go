@@ -23,7 +23,9 @@ import (
 )
 
 func at(topic string, partition int32, offset int64) kadm.Offsets {
-	return kadm.OffsetsList{{Topic: topic, Partition: partition, At: offset, LeaderEpoch: -1, Metadata: "note\x00"}}.Offsets()
+	return kadm.OffsetsList{
+		{Topic: topic, Partition: partition, At: offset, LeaderEpoch: -1, Metadata: "note\x00"},
+	}.Offsets()
 }
 
 func TestClientsCarryOnAfterARestore(t *testing.T) {
@@ -33,7 +35,12 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	old.produce(old.client, "orders", 0, "a", "b", "c")
 	old.produce(old.client, "orders", 1, "expired", "x")
 	old.produce(old.client, "deleted", 0, "secret")
-	following := old.Client(kgo.ConsumerGroup("following"), kgo.ConsumeTopics("orders"), kgo.HeartbeatInterval(100*time.Millisecond), kgo.DisableAutoCommit())
+	following := old.Client(
+		kgo.ConsumerGroup("following"),
+		kgo.ConsumeTopics("orders"),
+		kgo.HeartbeatInterval(100*time.Millisecond),
+		kgo.DisableAutoCommit(),
+	)
 	old.awaitCheckpoint()
 	for seen := 0; seen < 5; {
 		seen += following.PollFetches(t.Context()).NumRecords()
@@ -56,9 +63,19 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	must.Equal(t, "offsets reached", "empty/0:0-0[] orders/0:0-3[] orders/1:1-2[]", reached(report))
 	must.Equal(t, "group offsets, and clamped ones", [2]int{4, 1}, [2]int{report.GroupOffsets, report.ClampedOffsets})
 	after := must.Get(s.admin.Metadata(t.Context()))(t)
-	must.Equal(t, "cluster and topic", []any{before.Cluster, before.Topics["orders"].ID}, []any{after.Cluster, after.Topics["orders"].ID})
+	must.Equal(
+		t,
+		"cluster and topic",
+		[]any{before.Cluster, before.Topics["orders"].ID},
+		[]any{after.Cluster, after.Topics["orders"].ID},
+	)
 	must.Equal(t, "settings", 1, s.Int(`SELECT count(*) FROM topics WHERE overrides = '{"retention.ms": "86400000"}'`))
-	must.Equal(t, "quotas", 1, s.Int(`SELECT count(*) FROM quotas q WHERE q::text = '(2,alice,1,"",producer_byte_rate,1024)'`))
+	must.Equal(
+		t,
+		"quotas",
+		1,
+		s.Int(`SELECT count(*) FROM quotas q WHERE q::text = '(2,alice,1,"",producer_byte_rate,1024)'`),
+	)
 	ahead, _ := must.Get(s.admin.FetchOffsets(t.Context(), "ahead"))(t).Lookup("orders", 0)
 	must.Equal(t, "the clamped offset", []any{int64(3), "note\x00"}, []any{ahead.At, ahead.Metadata})
 	byTime, _ := must.Get(s.admin.ListOffsetsAfterMilli(t.Context(), 1, "orders"))(t).Lookup("orders", 1)
@@ -67,13 +84,18 @@ func TestClientsCarryOnAfterARestore(t *testing.T) {
 	s.produce(old.client, "orders", 0, "old producer")
 	s.produce(s.client, "orders", 0, "new producer")
 	oldID, _, _ := old.client.ProducerID(t.Context())
-	if newID, _, _ := s.client.ProducerID(t.Context()); oldID > 100 || newID < 1<<40 || after.Topics["orders"].Partitions[0].LeaderEpoch < 1<<20 {
+	if newID, _, _ := s.client.ProducerID(t.Context()); oldID > 100 || newID < 1<<40 ||
+		after.Topics["orders"].Partitions[0].LeaderEpoch < 1<<20 {
 		t.Errorf("producer ids are %d and %d, in %+v", oldID, newID, after.Topics["orders"].Partitions[0])
 	}
 	must.Equal(t, "partition 0", "0:a 1:b 2:c 3:old producer 4:new producer", s.read("orders", 0, "new producer"))
 	must.Equal(t, "partition 1", "1:x", s.read("orders", 1, "x"))
 	must.Equal(t, "a running consumer", "3:old producer 4:new producer", poll(t, following, "new producer"))
-	resumed := s.Client(kgo.ConsumerGroup("behind"), kgo.ConsumeTopics("orders"), kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd()))
+	resumed := s.Client(
+		kgo.ConsumerGroup("behind"),
+		kgo.ConsumeTopics("orders"),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd()),
+	)
 	must.Equal(t, "a restarted consumer", "1:b 2:c", poll(t, resumed, "c"))
 	s.create("later", 1, nil)
 	s.produce(s.client, "later", 0, "z")
@@ -99,7 +121,11 @@ func TestOpenTransactionsAreAborted(t *testing.T) {
 	}
 	end := func(s site, client *kgo.Client, how kgo.TransactionEndTry) {
 		must.Succeed(t, client.EndTransaction(t.Context(), how))
-		brokertest.Eventually(t, "the marker", func() bool { return s.Int(`SELECT count(*) FROM transaction_partitions`) == 0 })
+		brokertest.Eventually(
+			t,
+			"the marker",
+			func() bool { return s.Int(`SELECT count(*) FROM transaction_partitions`) == 0 },
+		)
 	}
 	client := transactor(old, "id")
 	write(old, client, "aborted")
@@ -111,7 +137,12 @@ func TestOpenTransactionsAreAborted(t *testing.T) {
 	old.awaitCheckpoint()
 	old.Crash()
 	must.Equal(t, "a replay", "2:committed", old.replay(replay.Options{Topic: "t"}))
-	must.Equal(t, "an uncommitted replay", "0:aborted 2:committed 4:open 5:plain", old.replay(replay.Options{Topic: "t", Uncommitted: true}))
+	must.Equal(
+		t,
+		"an uncommitted replay",
+		"0:aborted 2:committed 4:open 5:plain",
+		old.replay(replay.Options{Topic: "t", Uncommitted: true}),
+	)
 
 	s, report := old.restored(eager)
 	must.Equal(t, "aborted", 1, report.Partitions[0].Aborted)
@@ -133,7 +164,11 @@ func TestTheOldDatabasesBrokersStop(t *testing.T) {
 		"before deletes": func(old site) { old.Exec(`INSERT INTO garbage (key) SELECT key FROM objects`) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			old := newSite(t, eager, func(c *broker.Config) { c.GCGrace, c.CompactionInterval = 0, 20*time.Millisecond })
+			old := newSite(
+				t,
+				eager,
+				func(c *broker.Config) { c.GCGrace, c.CompactionInterval = 0, 20*time.Millisecond },
+			)
 			old.create("t", 1, nil)
 			old.produce(old.client, "t", 0, "kept")
 			old.awaitCheckpoint()
@@ -169,13 +204,21 @@ func TestALateCheckpointOfTheOldDatabaseIsIgnored(t *testing.T) {
 		}
 		return nil
 	})
-	must.Succeed(t, old.client.ProduceSync(t.Context(), &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}).FirstErr())
+	must.Succeed(
+		t,
+		old.client.ProduceSync(t.Context(), &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t"}).
+			FirstErr(),
+	)
 	<-held
 	old.Bucket.Before(nil)
 	c := old.successor()
 	must.Get(restore.Run(t.Context(), c.PostgresURL, c.Bucket))(t)
 	close(release)
-	brokertest.Eventually(t, "the late checkpoint", func() bool { return old.Int(`SELECT tiered_end FROM partitions`) > 1 })
+	brokertest.Eventually(
+		t,
+		"the late checkpoint",
+		func() bool { return old.Int(`SELECT tiered_end FROM partitions`) > 1 },
+	)
 	old.Crash()
 
 	must.Equal(t, "a replay", "0:kept", old.replay(replay.Options{Topic: "t"}))
@@ -193,7 +236,10 @@ func TestRefusalsAndDryRunsChangeNothing(t *testing.T) {
 	old.produce(old.client, "t", 0, "a")
 	refused := func(url string, want error) {
 		t.Helper()
-		for _, run := range []func(context.Context, string, bucket.Bucket) (restore.Report, error){restore.Run, restore.DryRun} {
+		for _, run := range []func(context.Context, string, bucket.Bucket) (restore.Report, error){
+			restore.Run,
+			restore.DryRun,
+		} {
 			if _, err := run(t.Context(), url, old.Bucket); !errors.Is(err, want) {
 				t.Fatalf("got %v, want %v", err, want)
 			}
@@ -211,7 +257,10 @@ func TestRefusalsAndDryRunsChangeNothing(t *testing.T) {
 	must.Equal(t, "PUTs", puts, old.Bucket.Count(buckettest.Put))
 
 	c.Exec(`DROP TABLE invoices`)
-	must.Succeed(t, old.Bucket.Put(t.Context(), catalog.IncarnationPrefix(1)+"9.catalog", bucket.BytesBody([]byte("damaged"))))
+	must.Succeed(
+		t,
+		old.Bucket.Put(t.Context(), catalog.IncarnationPrefix(1)+"9.catalog", bucket.BytesBody([]byte("damaged"))),
+	)
 	refused(c.PostgresURL, catalog.ErrUnreadable)
 	must.Equal(t, "markers", 1, len(must.Get(binding.Markers(t.Context(), old.Bucket))(t)))
 }

@@ -16,7 +16,8 @@ func TestARestoreKeepsRetentionAndReplicationFactors(t *testing.T) {
 	must.Get(old.admin.CreateTopic(t.Context(), 1, 3, nil, "default"))(t)
 	old.create("chosen", 1, map[string]*string{"retention.ms": new("-1")})
 	old.Exec(`
-WITH t AS (INSERT INTO topics (id, name, overrides, layout_version) VALUES (gen_random_uuid(), 'first-release', '{}', 0) RETURNING id)
+WITH t AS (INSERT INTO topics (id, name, overrides, layout_version)
+           VALUES (gen_random_uuid(), 'first-release', '{}', 0) RETURNING id)
 INSERT INTO partitions (topic_id, index) SELECT id, 0 FROM t`)
 	old.Stop()
 
@@ -24,7 +25,11 @@ INSERT INTO partitions (topic_id, index) SELECT id, 0 FROM t`)
 	topics := must.Get(fresh.admin.ListTopics(t.Context()))(t)
 	got := map[string]string{}
 	for _, topic := range must.Get(fresh.admin.DescribeTopicConfigs(t.Context(), topics.Names()...))(t) {
-		got[topic.Name] = fmt.Sprintf("%d replicas, %s", topics[topic.Name].Partitions.NumReplicas(), retentionOf(topic))
+		got[topic.Name] = fmt.Sprintf(
+			"%d replicas, %s",
+			topics[topic.Name].Partitions.NumReplicas(),
+			retentionOf(topic),
+		)
 	}
 	must.Equal(t, "topics", map[string]string{
 		"default":       "3 replicas, -1 by default",

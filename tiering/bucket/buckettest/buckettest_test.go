@@ -37,7 +37,8 @@ func TestHooksFailCallsBeforeAndAfterTheirEffect(t *testing.T) {
 	if !slices.Equal(stored, []string{"unanswered"}) {
 		t.Errorf("the bucket holds %q, want only the upload whose reply was lost", stored)
 	}
-	if want := []Call{{Put, "refused"}, {Put, "unanswered"}, {List, ""}}; !slices.Equal(faulty.Calls(), want) || faulty.Count(Put) != 2 {
+	if want := []Call{{Put, "refused"}, {Put, "unanswered"}, {List, ""}}; !slices.Equal(faulty.Calls(), want) ||
+		faulty.Count(Put) != 2 {
 		t.Errorf("calls = %v, want %v", faulty.Calls(), want)
 	}
 }

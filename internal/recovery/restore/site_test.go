@@ -51,16 +51,27 @@ func (s site) create(topic string, partitions int32, settings map[string]*string
 
 func (s site) produce(client *kgo.Client, topic string, partition int32, values ...string) {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), brokertest.Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), brokertest.Timeout)
 	defer cancel()
 	for _, value := range values {
 		key, _, _ := strings.Cut(value, "=")
-		must.Succeed(s.t, client.ProduceSync(ctx, &kgo.Record{Topic: topic, Partition: partition, Key: []byte(key), Value: []byte(value)}).FirstErr())
+		must.Succeed(
+			s.t,
+			client.ProduceSync(ctx, &kgo.Record{
+				Topic: topic, Partition: partition, Key: []byte(key),
+				Value: []byte(value),
+			}).
+				FirstErr(),
+		)
 	}
 }
 
 func (s site) awaitCheckpoint() {
-	brokertest.Eventually(s.t, "the journal is empty", func() bool { return s.Int(`SELECT count(*) FROM journal`) == 0 })
+	brokertest.Eventually(
+		s.t,
+		"the journal is empty",
+		func() bool { return s.Int(`SELECT count(*) FROM journal`) == 0 },
+	)
 }
 
 // successor returns a cluster with an empty database and the same bucket.
@@ -81,7 +92,7 @@ func (s site) restored(options ...brokertest.Option) (site, restore.Report) {
 // poll returns "offset:value" for each record up to the one whose value is last.
 func poll(t *testing.T, client *kgo.Client, last string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Timeout)
 	defer cancel()
 	var seen []string
 	for ctx.Err() == nil {
@@ -104,10 +115,15 @@ func (s site) read(topic string, partition int32, last string) string {
 func (s site) replay(options replay.Options) string {
 	s.t.Helper()
 	var seen []string
-	must.Succeed(s.t, must.Get(replay.Open(s.t.Context(), s.Bucket, options))(s.t).Run(s.t.Context(), func(_ int32, r record.Record) error {
-		seen = append(seen, fmt.Sprintf("%d:%s", r.Offset, r.Value))
-		return nil
-	}))
+	must.Succeed(
+		s.t,
+		must.Get(replay.Open(s.t.Context(), s.Bucket, options))(
+			s.t,
+		).Run(s.t.Context(), func(_ int32, r record.Record) error {
+			seen = append(seen, fmt.Sprintf("%d:%s", r.Offset, r.Value))
+			return nil
+		}),
+	)
 	return strings.Join(seen, " ")
 }
 
