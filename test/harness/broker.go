@@ -14,11 +14,10 @@ type Broker struct {
 	DataDir  string
 }
 
-// NewBroker prepares "varve COMMAND FLAGS" on free ports and an empty data
-// folder, and does not start it.
+// NewBroker prepares "varve COMMAND FLAGS" on free ports and an empty data folder, and does not start it.
 func NewBroker(t testing.TB, command string, flags ...string) *Broker {
 	t.Helper()
-	// Not t.TempDir: the path of a Unix socket under it would be too long, and no other user could enter it.
+	// t.TempDir will not do: the path of a Unix socket under it would be too long, and no other user could enter it.
 	dataDir, err := os.MkdirTemp("", "varve") //nolint:usetesting // see above
 	if err != nil {
 		t.Fatal(err)
@@ -67,8 +66,8 @@ func (b *Broker) WaitReady() {
 	b.WaitUntil("to be ready", b.Ready)
 }
 
-// Kill loses the broker's machine: SIGKILL, and its data folder is deleted.
-// Crash keeps the folder, as varve dev needs.
+// Kill acts as if the broker's machine were lost: it sends SIGKILL and deletes the data folder. Use Crash to keep the
+// folder, as varve dev needs.
 func (b *Broker) Kill() {
 	b.t.Helper()
 	b.Crash()

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Client returns a franz-go client that starts from this broker and closes with
-// the test. It is quick to retry, so that waits measure the broker and not the client.
+// Client returns a franz-go client that starts from this broker and closes with the test. It is quick to retry, so that
+// waits measure the broker and not the client.
 func (b *Broker) Client(options ...kgo.Opt) *kgo.Client {
 	b.t.Helper()
 	client, err := kgo.NewClient(append([]kgo.Opt{

@@ -11,7 +11,7 @@ import (
 	"github.com/varvelog/varve/base/testkit/pgtest"
 )
 
-// Options shapes a cluster. The zero value is one broker with default flags on minio://.
+// Options describes a cluster. The zero value is one broker with default flags, on a minio:// bucket.
 type Options struct {
 	Brokers          int
 	Flags            []string // for every broker
@@ -29,7 +29,7 @@ type Cluster struct {
 	Proxy    *BucketProxy // nil unless Options asked for one
 	Balancer *Balancer    // nil unless Options asked for one address
 
-	// Brokers made later get these, so a test may put a proxy of its own in between.
+	// NewBroker passes these URLs to each new broker, so a test may change them to put a proxy of its own in between.
 	PostgresURL string
 	BucketURL   string
 

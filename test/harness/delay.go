@@ -15,9 +15,9 @@ import (
 	"github.com/varvelog/varve/base/wake"
 )
 
-// StartDelay returns an address for the plain-HTTP store at addr at which each GET starts late
-// by get, and any other request by put. Unlike a BucketProxy it reads only the head of a request,
-// and on Linux the kernel splices the bodies, so it takes little CPU from a measurement.
+// StartDelay starts a proxy for the plain-HTTP store at addr, and returns its address. The proxy delays each GET by
+// get, and any other request by put. Unlike a BucketProxy it reads only the head of a request, and on Linux the kernel
+// copies the bodies, so it takes little CPU from a measurement.
 func StartDelay(t testing.TB, addr string, put, get time.Duration) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -11,7 +11,8 @@ import (
 // Balancer is HAProxy, running the configuration that deploy/ ships.
 type Balancer struct {
 	*Process
-	// Addr is the value for --advertise and bootstrap.servers. It is a name, as one address must be.
+	// Addr is the value for --advertise and bootstrap.servers. It has a host name, because brokers cannot share an IP
+	// address.
 	Addr string
 
 	bind string
@@ -22,14 +23,8 @@ func NewBalancer(t testing.TB) *Balancer {
 	t.Helper()
 	bind := FreeAddr(t)
 	return &Balancer{
-		Process: NewProcess(
-			t,
-			"haproxy",
-			Program(t, "haproxy"),
-			"-db",
-			"-f",
-			filepath.Join(Checkout(t), "deploy", "haproxy.cfg"),
-		),
+		Process: NewProcess(t, "haproxy", Program(t, "haproxy"), "-db", "-f",
+			filepath.Join(Checkout(t), "deploy", "haproxy.cfg")),
 		Addr: "localhost:" + portOf(bind),
 		bind: bind,
 	}

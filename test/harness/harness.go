@@ -1,9 +1,8 @@
-// Package harness runs Varve as its users do: the real binary in processes of
-// its own, on real Postgres and MinIO, all on loopback. Whatever it starts ends
-// with the test, and a test that fails shows the end of each process's log.
+// Package harness runs Varve as its users do: the real binary in processes of its own, on real Postgres and MinIO, all
+// on loopback. Whatever it starts ends with the test, and a test that fails shows the end of each process's log.
 //
-// It needs the go and minio programs on PATH. VARVE_TEST_BINARY names a varve
-// binary to run in place of one built from this checkout.
+// It needs the go and minio programs on PATH. VARVE_TEST_BINARY names a varve binary to run in place of one built from
+// this checkout.
 package harness
 
 import (
@@ -34,8 +33,8 @@ func Program(t testing.TB, name string) string {
 	return path
 }
 
-// Env returns the environment for a child process: this one's, with the test
-// bucket's credentials in place of the user's own Varve, AWS and MinIO settings.
+// Env returns the environment for a child process: this one's, with the test bucket's credentials in place of the
+// user's own Varve, AWS and MinIO settings.
 func Env() []string {
 	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		family, _, _ := strings.Cut(variable, "_")
@@ -77,8 +76,7 @@ func answersOK(url string) bool {
 	return response.StatusCode == http.StatusOK
 }
 
-// Size returns a benchmark's full size, or with -short the tiny one at which CI
-// checks that it still runs.
+// Size returns a benchmark's full size, or with -short the tiny one at which CI checks that it still runs.
 func Size[T any](full, tiny T) T {
 	if testing.Short() {
 		return tiny

@@ -14,8 +14,8 @@ func (b *Broker) Metrics() map[string]float64 {
 	return scrape(b.t, "http://"+b.HTTPAddr+"/metrics")
 }
 
-// Requests returns how many requests of each kind the server has answered, by its own count.
-// The steps of a multipart upload are PUTs, as on a bill.
+// Requests returns how many requests of each kind the server has answered, by its own count. The steps of a multipart
+// upload are PUTs, as on a bill.
 func (m *MinIO) Requests() map[Kind]int {
 	m.t.Helper()
 	counts := map[Kind]int{}

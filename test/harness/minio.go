@@ -48,20 +48,12 @@ func StartMinIO(t testing.TB) *MinIO {
 	m := &MinIO{Addr: FreeAddr(t), Dir: t.TempDir()}
 	m.Process = NewProcess(t, "minio", Program(t, "minio"),
 		"server", "--quiet", "--address", m.Addr, "--certs-dir", t.TempDir(), m.Dir)
-	m.Env = append(
-		m.Env,
-		"MINIO_ROOT_USER="+AccessKey,
-		"MINIO_ROOT_PASSWORD="+SecretKey,
-		"MINIO_UPDATE=off",
-		"MINIO_BROWSER=off",
-		"MINIO_PROMETHEUS_AUTH_TYPE=public",
-	)
+	m.Env = append(m.Env, "MINIO_ROOT_USER="+AccessKey, "MINIO_ROOT_PASSWORD="+SecretKey, "MINIO_UPDATE=off",
+		"MINIO_BROWSER=off", "MINIO_PROMETHEUS_AUTH_TYPE=public")
 	m.Start()
 	var err error
-	m.Client, err = minio.New(
-		m.Addr,
-		&minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), Region: region},
-	)
+	m.Client, err = minio.New(m.Addr,
+		&minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), Region: region})
 	if err == nil {
 		err = m.Client.MakeBucket(t.Context(), BucketName, minio.MakeBucketOptions{})
 	}
@@ -82,7 +74,8 @@ func (m *MinIO) Start() {
 func (m *MinIO) Keys(prefix string) []string {
 	m.t.Helper()
 	var keys []string
-	for object := range m.Client.ListObjectsIter(m.t.Context(), BucketName, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+	options := minio.ListObjectsOptions{Prefix: prefix, Recursive: true}
+	for object := range m.Client.ListObjectsIter(m.t.Context(), BucketName, options) {
 		if object.Err != nil {
 			m.t.Fatalf("list %q: %v", prefix, object.Err)
 		}

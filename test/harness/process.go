@@ -14,10 +14,10 @@ import (
 
 const logTailLines = 40
 
-// Process is a program that a test starts, signals and starts again. Its methods
-// fail the test, so they belong on the test's goroutine.
+// Process is a program that a test starts, signals and starts again. Its methods fail the test, so they belong on the
+// test's goroutine.
 type Process struct {
-	// These take effect at the next Launch. Of two equal variables the later counts.
+	// Changes to these take effect at the next Launch. If Env sets a variable twice, the later value counts.
 	Program string
 	Args    []string
 	Env     []string

@@ -6,13 +6,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// childAttributes ends a child with the test binary, even if that times out and runs no cleanup.
+// childAttributes makes the kernel kill a child when the test binary ends, even if that times out and runs no cleanup.
 func childAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }
 
-// LimitFileSize makes the running process's writes fail past that size of file,
-// as on a full disk, until restore is called. It needs PipeLog, and Linux.
+// LimitFileSize makes the running process's writes fail past that size of file, as on a full disk, until restore is
+// called. It needs PipeLog, and Linux.
 func (p *Process) LimitFileSize(bytes uint64) (restore func()) {
 	prlimit := func(limit, old *unix.Rlimit) {
 		if err := unix.Prlimit(p.PID(), unix.RLIMIT_FSIZE, limit, old); err != nil {

@@ -31,8 +31,8 @@ type request struct {
 	key  string
 }
 
-// BucketProxy stands between brokers and a store, to make it as slow as a distant
-// one, to cut it off, and to count what it is asked. It is safe for concurrent use.
+// BucketProxy stands between brokers and a store, to make it as slow as a distant one, to cut it off, and to count what
+// it is asked. It is safe for concurrent use.
 type BucketProxy struct {
 	Addr string
 

@@ -48,8 +48,8 @@ func BenchmarkCommits(b *testing.B) {
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "commits/s")
 }
 
-// BenchmarkSettle times 200 franz-go consumers, with their default heartbeats,
-// from the first one's start until each owns one of 200 partitions.
+// BenchmarkSettle times 200 franz-go consumers, with their default heartbeats, from the first one's start until each
+// owns one of 200 partitions.
 func BenchmarkSettle(b *testing.B) {
 	const size = 200
 	for _, name := range []string{"eager", "cooperative", "uniform", "range"} {
@@ -58,11 +58,8 @@ func BenchmarkSettle(b *testing.B) {
 			for round := 0; b.Loop(); round++ {
 				members := make([]*member, size)
 				for i := range members {
-					members[i] = w.join(
-						fmt.Sprint("g", round),
-						kgo.HeartbeatInterval(3*time.Second),
-						kgo.FetchMaxWait(5*time.Second),
-					)
+					members[i] = w.join(fmt.Sprint("g", round), kgo.HeartbeatInterval(3*time.Second),
+						kgo.FetchMaxWait(5*time.Second))
 				}
 				w.awaitShares(members, slices.Repeat([]int{1}, size)...)
 				b.StopTimer()

@@ -59,11 +59,8 @@ func TestSaramaConsumesAndCommits(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			ended := make(chan error, 1)
 			go func() { ended <- consumers.Consume(ctx, []string{groupTopic}, saramaHandler{}) }()
-			brokertest.Eventually(
-				t,
-				"everything is committed",
-				func() bool { return w.committed("g") == [groupPartitions]int64{5, 5} },
-			)
+			brokertest.Eventually(t, "everything is committed",
+				func() bool { return w.committed("g") == [groupPartitions]int64{5, 5} })
 			cancel()
 			ok(t, <-ended)
 			ok(t, consumers.Close())

@@ -117,7 +117,7 @@ func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
 	})
 }
 
-// standing is what a rebalance would change.
+// standing is the state of a member that a rebalance would change.
 type standing struct {
 	id         string
 	generation int32

@@ -60,7 +60,11 @@ func (c *wire) form(group string) string {
 	}
 	c.want("join", joined.ErrorCode, nil)
 	synced := ask[*kmsg.SyncGroupResponse](c, &kmsg.SyncGroupRequest{
-		Group: group, Generation: joined.Generation, MemberID: joined.LeaderID, ProtocolType: new("consumer"), Protocol: joined.Protocol,
+		Group:        group,
+		Generation:   joined.Generation,
+		MemberID:     joined.LeaderID,
+		ProtocolType: new("consumer"),
+		Protocol:     joined.Protocol,
 		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{
 			{MemberID: joined.Members[0].MemberID, MemberAssignment: []byte("share")},
 		},
@@ -72,10 +76,8 @@ func (c *wire) form(group string) string {
 }
 
 func (c *wire) heartbeat(group, member string, generation int32) int16 {
-	return ask[*kmsg.HeartbeatResponse](
-		c,
-		&kmsg.HeartbeatRequest{Group: group, MemberID: member, Generation: generation},
-	).ErrorCode
+	return ask[*kmsg.HeartbeatResponse](c,
+		&kmsg.HeartbeatRequest{Group: group, MemberID: member, Generation: generation}).ErrorCode
 }
 
 func (c *wire) leave(group, member string) {
@@ -95,7 +97,9 @@ func (c *wire) commit(group, member string, generation, partition int32, metadat
 		Group: group, MemberID: member, Generation: generation, RetentionTimeMillis: -1,
 		Topics: []kmsg.OffsetCommitRequestTopic{{
 			Topic: groupTopic, TopicID: c.topicID,
-			Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: partition, Offset: 3, LeaderEpoch: 9, Metadata: &metadata}},
+			Partitions: []kmsg.OffsetCommitRequestTopicPartition{
+				{Partition: partition, Offset: 3, LeaderEpoch: 9, Metadata: &metadata},
+			},
 		}},
 	}).Topics[0].Partitions[0].ErrorCode
 }
@@ -106,7 +110,9 @@ func (c *wire) fetch(group string) (got []string) {
 	resp := ask[*kmsg.OffsetFetchResponse](c, &kmsg.OffsetFetchRequest{
 		Group: group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: groupTopic, Partitions: both}},
 		Groups: []kmsg.OffsetFetchRequestGroup{{
-			Group: group, MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: groupTopic, TopicID: c.topicID, Partitions: both}},
+			Group:       group,
+			MemberEpoch: -1,
+			Topics:      []kmsg.OffsetFetchRequestGroupTopic{{Topic: groupTopic, TopicID: c.topicID, Partitions: both}},
 		}},
 	})
 	for i := range both {
@@ -127,7 +133,8 @@ func (c *wire) describe(group string) kmsg.DescribeGroupsResponseGroup {
 }
 
 func (c *wire) list(states, types []string) (ids []string) {
-	for _, g := range ask[*kmsg.ListGroupsResponse](c, &kmsg.ListGroupsRequest{StatesFilter: states, TypesFilter: types}).Groups {
+	req := &kmsg.ListGroupsRequest{StatesFilter: states, TypesFilter: types}
+	for _, g := range ask[*kmsg.ListGroupsResponse](c, req).Groups {
 		ids = append(ids, g.Group)
 	}
 	return ids
@@ -139,7 +146,10 @@ func (c *wire) deleteGroup(group string) int16 {
 
 func (c *wire) deleteOffset(group string) int16 {
 	resp := ask[*kmsg.OffsetDeleteResponse](c, &kmsg.OffsetDeleteRequest{
-		Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{{Topic: groupTopic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{}}}},
+		Group: group,
+		Topics: []kmsg.OffsetDeleteRequestTopic{
+			{Topic: groupTopic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{}}},
+		},
 	})
 	if resp.ErrorCode != 0 {
 		return resp.ErrorCode
@@ -148,10 +158,8 @@ func (c *wire) deleteOffset(group string) int16 {
 }
 
 func (c *wire) coordinator(keyType int8, key string) (node int32, code int16) {
-	resp := ask[*kmsg.FindCoordinatorResponse](
-		c,
-		&kmsg.FindCoordinatorRequest{CoordinatorType: keyType, CoordinatorKey: key, CoordinatorKeys: []string{key}},
-	)
+	resp := ask[*kmsg.FindCoordinatorResponse](c,
+		&kmsg.FindCoordinatorRequest{CoordinatorType: keyType, CoordinatorKey: key, CoordinatorKeys: []string{key}})
 	if c.version < 4 {
 		return resp.NodeID, resp.ErrorCode
 	}
@@ -245,7 +253,8 @@ func TestConsumerProtocolVersion0(t *testing.T) {
 		Group: "g", SubscribedTopicNames: []string{groupTopic}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 	})
 	c.want("join", joined.ErrorCode, nil)
-	d := ask[*kmsg.ConsumerGroupDescribeResponse](c, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}).Groups[0]
+	describe := &kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}
+	d := ask[*kmsg.ConsumerGroupDescribeResponse](c, describe).Groups[0]
 	if m := d.Members[0]; m.MemberID != *joined.MemberID || d.State != "Stable" ||
 		len(m.Assignment.TopicPartitions[0].Partitions) != groupPartitions {
 		t.Errorf("joined as %+v, described as %+v", joined, d)
@@ -254,11 +263,8 @@ func TestConsumerProtocolVersion0(t *testing.T) {
 	c.want("old commit", c.commit("g", *joined.MemberID, joined.MemberEpoch, 0, ""), kerr.UnsupportedVersion)
 	c.want("DescribeGroups", c.describe("g").ErrorCode, kerr.GroupIDNotFound)
 	c.version = 9
-	c.want(
-		"commit from the future",
-		c.commit("g", *joined.MemberID, joined.MemberEpoch+1, 0, ""),
-		kerr.StaleMemberEpoch,
-	)
+	c.want("commit from the future", c.commit("g", *joined.MemberID, joined.MemberEpoch+1, 0, ""),
+		kerr.StaleMemberEpoch)
 }
 
 func TestAnyBrokerReadsAnyGroup(t *testing.T) {

@@ -50,8 +50,8 @@ func (h *heartbeats) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ t
 	}
 }
 
-// patientDial waits for a broker to come back. A franz-go member that can
-// reach no broker at all gives up its partitions, whatever the broker remembers.
+// patientDial waits for a broker to come back. A franz-go member that can reach no broker at all gives up its
+// partitions, whatever the broker remembers.
 func patientDial(ctx context.Context, network, address string) (net.Conn, error) {
 	for {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)

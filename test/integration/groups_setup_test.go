@@ -57,11 +57,8 @@ type groupFixture struct {
 
 func newGroupFixture(t testing.TB, b *brokertest.Broker, protocol ...kgo.Opt) *groupFixture {
 	w := &groupFixture{Broker: b, t: t, protocol: protocol}
-	w.producer = b.Client(
-		kgo.AllowAutoTopicCreation(),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerLinger(0),
-	)
+	w.producer = b.Client(kgo.AllowAutoTopicCreation(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(0))
 	w.admin = kadm.NewClient(w.producer)
 	w.produce(5)
 	return w

@@ -77,7 +77,7 @@ func TestBadFrameClosesOnlyItsConnection(t *testing.T) {
 		})
 	}
 
-	// Lengths with nothing behind them hold none of the room that large requests share.
+	// A frame's length with no bytes behind it must take nothing from the memory pool that large requests share.
 	for range 4 {
 		if _, err := b.Dial().Write(frame(90<<20, kmsg.Produce, 9)); err != nil {
 			t.Fatal(err)
@@ -104,14 +104,15 @@ func TestLongestStringIsRepeatedInTheAnswer(t *testing.T) {
 	t.Parallel()
 	conn := brokertest.Start(t).Dial()
 	id := string(make([]byte, math.MaxInt16))
-	answer := brokertest.Do[*kmsg.DescribeGroupsResponse](conn, &kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{id}}).Groups[0]
+	describe := &kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{id}}
+	answer := brokertest.Do[*kmsg.DescribeGroupsResponse](conn, describe).Groups[0]
 	expectCode(t, "the longest id", answer.ErrorCode, kerr.InvalidGroupID)
 	if answer.Group != id {
 		t.Errorf("the answer names a group of %d bytes", len(answer.Group))
 	}
 }
 
-// surplus is a request as librdkafka 2.14 sends it.
+// surplus is a request with extra bytes at its end, as librdkafka 2.14 sends it.
 type surplus struct{ *kmsg.MetadataRequest }
 
 func (s *surplus) AppendTo(dst []byte) []byte {
@@ -131,7 +132,8 @@ func TestMetadata(t *testing.T) {
 		if len(all.Topics) != 1 || fmt.Sprintf("%s:%d", self.Host, self.Port) != b.Addr || p.Leader != self.NodeID ||
 			!slices.Contains(p.ISR, p.Leader) || !slices.Contains(p.Replicas, p.Leader) ||
 			version >= 1 &&
-				all.ControllerID != self.NodeID || version >= 2 && all.ClusterID == nil || version >= 10 && all.Topics[0].TopicID != tp.id {
+				all.ControllerID != self.NodeID || version >= 2 && all.ClusterID == nil ||
+			version >= 10 && all.Topics[0].TopicID != tp.id {
 			t.Fatalf("version %d: %+v", version, all)
 		}
 		none := ask(&kmsg.MetadataRequest{Version: version, Topics: []kmsg.MetadataRequestTopic{}})
@@ -139,19 +141,14 @@ func TestMetadata(t *testing.T) {
 			t.Errorf("version %d gave %d topics for an empty list", version, len(none.Topics))
 		}
 	}
-	expectCode(
-		t,
-		"no leave to create",
-		ask(metadataRequest(4, false, "new")).Topics[0].ErrorCode,
-		kerr.UnknownTopicOrPartition,
-	)
-	expectCode(
-		t,
-		"an illegal name",
-		ask(metadataRequest(4, true, "a/b\x00")).Topics[0].ErrorCode,
-		kerr.InvalidTopicException,
-	)
-	for _, req := range []*kmsg.MetadataRequest{metadataRequest(3, false, "by-an-old-client"), metadataRequest(12, true, "on-request")} {
+	expectCode(t, "no leave to create", ask(metadataRequest(4, false, "new")).Topics[0].ErrorCode,
+		kerr.UnknownTopicOrPartition)
+	expectCode(t, "an illegal name", ask(metadataRequest(4, true, "a/b\x00")).Topics[0].ErrorCode,
+		kerr.InvalidTopicException)
+	requests := []*kmsg.MetadataRequest{
+		metadataRequest(3, false, "by-an-old-client"), metadataRequest(12, true, "on-request"),
+	}
+	for _, req := range requests {
 		if created := ask(req).Topics[0]; created.ErrorCode != 0 || created.Partitions[0].Leader < 0 {
 			t.Errorf("version %d: %+v", req.Version, created)
 		}
@@ -189,7 +186,7 @@ func TestOneAddressForwardsToTheLeader(t *testing.T) {
 		t.Errorf("the broker that forwards made %d commits", commits)
 	}
 
-	// Nothing but a closed connection can report on a batch with acks=0.
+	// A produce request with acks=0 has no answer, so the broker can report an error only by closing the connection.
 	leader.Crash()
 	expectClosed(t, tp.conn)
 	tp.on(other).served(1).expect("no answer", large)

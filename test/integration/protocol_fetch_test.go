@@ -27,7 +27,8 @@ func TestFetchAtTheEdgesOfTheLog(t *testing.T) {
 	req := tp.longPoll(1<<20, 1, 3, 4, -1, 0) // An error ends the wait.
 	resp := brokertest.Do[*kmsg.FetchResponse](tp.conn, req)
 	answers := resp.Topics[0].Partitions
-	for i, want := range []*kerr.Error{nil, nil, kerr.OffsetOutOfRange, kerr.OffsetOutOfRange, kerr.UnknownTopicOrPartition} {
+	wanted := []*kerr.Error{nil, nil, kerr.OffsetOutOfRange, kerr.OffsetOutOfRange, kerr.UnknownTopicOrPartition}
+	for i, want := range wanted {
 		expectCode(t, "fetch", answers[i].ErrorCode, want)
 		if answers[i].RecordBatches == nil || want == nil && answers[i].AbortedTransactions != nil ||
 			(want != nil) != (answers[i].HighWatermark == -1) {
@@ -90,8 +91,8 @@ func TestConsumersThatStopReadingDoNotStallOthers(t *testing.T) {
 	req := tp.fetchRequest(usualFetch, 0)
 	req.Topics[0].Partitions[0].PartitionMaxBytes = 15 << 20
 
-	// Four such answers leave room for a lean one only. Nobody is cut off, however
-	// slow the machine, unless another fetch waits for more than that.
+	// Four such answers leave enough of the memory pool for a small answer only. However slow the machine is, no
+	// connection is closed unless another fetch waits for more memory than that.
 	unread := map[*brokertest.Conn]int32{}
 	for range 4 {
 		conn, size := b.Dial(), int32(0)
@@ -179,16 +180,21 @@ func TestListOffsets(t *testing.T) {
 	tp := createTopic(t, b, "times", 1)
 	for _, times := range [][2]int64{{10, 30}, {20, 50}, {50, 40}} {
 		tp.store(
-			recordtest.Build(
-				recordtest.Spec{Codec: record.Gzip},
-				recordtest.Item{Timestamp: times[0]},
-				recordtest.Item{Timestamp: times[1]},
-			),
+			recordtest.Build(recordtest.Spec{Codec: record.Gzip}, recordtest.Item{Timestamp: times[0]},
+				recordtest.Item{Timestamp: times[1]}),
 		)
 	}
 	check := func(where string) {
 		for asked, want := range map[int64][2]int64{
-			-1: {6, -1}, -2: {0, -1}, -3: {3, 50}, -4: {0, -1}, -5: {-1, -1}, 0: {0, 10}, 20: {1, 30}, 31: {3, 50}, 51: {-1, -1},
+			-1: {6, -1},
+			-2: {0, -1},
+			-3: {3, 50},
+			-4: {0, -1},
+			-5: {-1, -1},
+			0:  {0, 10},
+			20: {1, 30},
+			31: {3, 50},
+			51: {-1, -1},
 		} {
 			for version := map[int64]int16{-3: 6, -4: 7, -5: 8}[asked] + 1; version <= 11; version++ {
 				if got := tp.offsetAt(version, 0, asked); got.ErrorCode != 0 ||
@@ -217,13 +223,15 @@ func TestLeaderEpochs(t *testing.T) {
 	tp = tp.on(b.Restart()).served(1)
 	tp.store(edited(12, 0, 0, 0, 99))
 
-	epoch := brokertest.Do[*kmsg.MetadataResponse](tp.conn, metadataRequest(12, false, tp.name)).Topics[0].Partitions[0].LeaderEpoch
+	described := brokertest.Do[*kmsg.MetadataResponse](tp.conn, metadataRequest(12, false, tp.name))
+	epoch := described.Topics[0].Partitions[0].LeaderEpoch
 	first, second, err := record.Next(tp.fetch(tp.fetchRequest(usualFetch, 0))[0].RecordBatches)
 	got := []int32{first.LeaderEpoch(), record.Batch(second).LeaderEpoch(), epoch, tp.offsetAt(7, 0, -1).LeaderEpoch}
 	if err != nil || !slices.Equal(got, []int32{0, 1, 1, 1}) {
 		t.Errorf("two batches, Metadata and ListOffsets have epochs %v (%v)", got, err)
 	}
-	for current, want := range map[int32]*kerr.Error{-1: nil, 0: kerr.FencedLeaderEpoch, 1: nil, 2: kerr.UnknownLeaderEpoch} {
+	byEpoch := map[int32]*kerr.Error{-1: nil, 0: kerr.FencedLeaderEpoch, 1: nil, 2: kerr.UnknownLeaderEpoch}
+	for current, want := range byEpoch {
 		req := tp.fetchRequest(usualFetch, 0)
 		req.Topics[0].Partitions[0].CurrentLeaderEpoch = current
 		expectCode(t, "Fetch", tp.fetch(req)[0].ErrorCode, want)
@@ -244,30 +252,18 @@ func TestRaceDeposedLeaderAnswersFromMemory(t *testing.T) {
 	deposed := createTopic(t, b, "moved", 1)
 	deposed.store(recordtest.Values("a"))
 
-	// Its lease is still good by its own clock.
+	// The broker loses Postgres while its lease is still valid by its own clock.
 	postgres.SetDown(true)
 	b.Exec(`UPDATE sessions SET fenced = true`)
 	deposed.on(b.Start()).served(1).store(recordtest.Values("b", "c"))
 
-	expectCode(
-		t,
-		"a fetch past its end",
-		deposed.fetch(deposed.fetchRequest(usualFetch, 3))[0].ErrorCode,
-		kerr.NotLeaderForPartition,
-	)
+	expectCode(t, "a fetch past its end", deposed.fetch(deposed.fetchRequest(usualFetch, 3))[0].ErrorCode,
+		kerr.NotLeaderForPartition)
 	expectCode(t, "the latest offset", deposed.offsetAt(7, 0, -1).ErrorCode, kerr.NotLeaderForPartition)
 	expectCode(t, "the end of its epoch", deposed.endOfEpoch(4, -1, 0).ErrorCode, kerr.NotLeaderForPartition)
 	deposed.name = "made elsewhere"
-	expectCode(
-		t,
-		"a topic that it has not seen",
-		deposed.fetch(deposed.fetchRequest(usualFetch, 0))[0].ErrorCode,
-		kerr.NotLeaderForPartition,
-	)
-	expectCode(
-		t,
-		"ApiVersions",
-		brokertest.Do[*kmsg.ApiVersionsResponse](deposed.conn, &kmsg.ApiVersionsRequest{}).ErrorCode,
-		nil,
-	)
+	expectCode(t, "a topic that it has not seen", deposed.fetch(deposed.fetchRequest(usualFetch, 0))[0].ErrorCode,
+		kerr.NotLeaderForPartition)
+	expectCode(t, "ApiVersions",
+		brokertest.Do[*kmsg.ApiVersionsResponse](deposed.conn, &kmsg.ApiVersionsRequest{}).ErrorCode, nil)
 }

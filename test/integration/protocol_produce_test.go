@@ -53,13 +53,8 @@ func TestEveryVersionAndCodecKeepsTheBytes(t *testing.T) {
 			case !bytes.Equal(answer.RecordBatches, log):
 				t.Fatalf("%s: the records differ from those sent (error %d)", what, answer.ErrorCode)
 			case answer.HighWatermark != end || answer.LastStableOffset != end || answer.PreferredReadReplica != -1:
-				t.Fatalf(
-					"%s: the watermarks are %d and %d, want %d",
-					what,
-					answer.HighWatermark,
-					answer.LastStableOffset,
-					end,
-				)
+				t.Fatalf("%s: the watermarks are %d and %d, want %d", what, answer.HighWatermark,
+					answer.LastStableOffset, end)
 			}
 		}
 	}
@@ -86,17 +81,21 @@ func TestBadBatchTakesNoOffsetsAndSparesOtherPartitions(t *testing.T) {
 		batch []byte
 		want  *kerr.Error
 	}{
-		"wrong checksum":    {badChecksum, kerr.CorruptMessage},
-		"wrong count":       {edited(60, 2), kerr.InvalidRecord},
-		"no records":        {edited(60, 0), kerr.InvalidRecord},
-		"wrong last delta":  {edited(26, 5), kerr.InvalidRecord},
-		"a control batch":   {record.Marker(1, 0, true, 0), kerr.InvalidRecord},
-		"two batches":       {slices.Concat(good, good), kerr.InvalidRecord},
-		"no batch":          {nil, kerr.InvalidRecord},
-		"too large":         {keyed(recordtest.Spec{}, strings.Repeat("x", 1000), 0), kerr.MessageTooLarge},
-		"no key":            {recordtest.Values("v"), kerr.InvalidRecord},
-		"far in the future": {keyed(recordtest.Spec{}, "v", time.Now().Add(48*time.Hour).UnixMilli()), kerr.InvalidTimestamp},
-		"negative sequence": {keyed(recordtest.Spec{Idempotent: true, ProducerID: 1, Sequence: -1}, "v", 0), kerr.InvalidRecord},
+		"wrong checksum":   {badChecksum, kerr.CorruptMessage},
+		"wrong count":      {edited(60, 2), kerr.InvalidRecord},
+		"no records":       {edited(60, 0), kerr.InvalidRecord},
+		"wrong last delta": {edited(26, 5), kerr.InvalidRecord},
+		"a control batch":  {record.Marker(1, 0, true, 0), kerr.InvalidRecord},
+		"two batches":      {slices.Concat(good, good), kerr.InvalidRecord},
+		"no batch":         {nil, kerr.InvalidRecord},
+		"too large":        {keyed(recordtest.Spec{}, strings.Repeat("x", 1000), 0), kerr.MessageTooLarge},
+		"no key":           {recordtest.Values("v"), kerr.InvalidRecord},
+		"far in the future": {
+			keyed(recordtest.Spec{}, "v", time.Now().Add(48*time.Hour).UnixMilli()), kerr.InvalidTimestamp,
+		},
+		"negative sequence": {
+			keyed(recordtest.Spec{Idempotent: true, ProducerID: 1, Sequence: -1}, "v", 0), kerr.InvalidRecord,
+		},
 	} {
 		answers := tp.produce(tp.produceRequest(usualProduce, tc.batch, good))
 		expectCode(t, name, answers[0].ErrorCode, tc.want)
@@ -161,7 +160,7 @@ func TestPipelinedRequestsAreReadAheadAndAnsweredInOrder(t *testing.T) {
 	busy := postgres.HoldStatement("INSERT INTO journal")
 	values := make([]string, 100)
 	for i := range values {
-		// Large requests take another lane, and must keep their place.
+		// Large requests are read in another way than small ones, and must still keep their order.
 		values[i] = strconv.Itoa(i) + strings.Repeat(" ", i%10/9*200_000)
 		tp.conn.Send(tp.produceRequest(usualProduce, recordtest.Values(values[i])))
 	}
@@ -189,10 +188,8 @@ func TestIdempotenceOutlastsRestarts(t *testing.T) {
 	b := brokertest.Start(t)
 	tp := createTopic(t, b, "once", 1)
 	newID := func() int64 {
-		resp := brokertest.Do[*kmsg.InitProducerIDResponse](
-			tp.conn,
-			&kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1},
-		)
+		resp := brokertest.Do[*kmsg.InitProducerIDResponse](tp.conn,
+			&kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1})
 		if resp.ErrorCode != 0 || resp.ProducerEpoch != 0 {
 			t.Fatalf("InitProducerId: %+v", resp)
 		}
@@ -227,10 +224,6 @@ func TestIdempotenceOutlastsRestarts(t *testing.T) {
 	tp.expect(append(values, "bumped")...)
 
 	empty := &kmsg.InitProducerIDRequest{Version: 1, TransactionalID: new(""), TransactionTimeoutMillis: 1000}
-	expectCode(
-		t,
-		"an empty transactional id",
-		brokertest.Do[*kmsg.InitProducerIDResponse](tp.conn, empty).ErrorCode,
-		kerr.InvalidRequest,
-	)
+	expectCode(t, "an empty transactional id", brokertest.Do[*kmsg.InitProducerIDResponse](tp.conn, empty).ErrorCode,
+		kerr.InvalidRequest)
 }

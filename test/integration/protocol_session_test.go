@@ -38,15 +38,12 @@ func TestBrokerWithoutALeaseSendsClientsElsewhereAndKeepsItsState(t *testing.T) 
 
 	postgres.SetDown(true)
 	awaitReadiness(t, b, http.StatusServiceUnavailable)
-	expectCode(
-		t,
-		"produce",
-		tp.produce(tp.produceRequest(usualProduce, recordtest.Values("refused")))[0].ErrorCode,
-		kerr.NotLeaderForPartition,
-	)
+	expectCode(t, "produce", tp.produce(tp.produceRequest(usualProduce, recordtest.Values("refused")))[0].ErrorCode,
+		kerr.NotLeaderForPartition)
 	expectCode(t, "fetch", tp.fetch(tp.fetchRequest(usualFetch, 0))[0].ErrorCode, kerr.NotLeaderForPartition)
 	tp.conn.Send(metadataRequest(12, false))
-	if first := receive[*kmsg.MetadataResponse](tp, metadataRequest(12, false)); first.Topics[0].Partitions[0].Leader != -1 {
+	first := receive[*kmsg.MetadataResponse](tp, metadataRequest(12, false))
+	if first.Topics[0].Partitions[0].Leader != -1 {
 		t.Errorf("it still names itself the leader: %+v", first.Topics[0])
 	}
 	tp.conn.Send(metadataRequest(12, false))
@@ -68,11 +65,8 @@ func TestFencedBrokerOpensANewSession(t *testing.T) {
 	tp.store(recordtest.Values("a"))
 	b.Exec(`UPDATE sessions SET fenced = true`)
 	expectClosed(t, tp.conn)
-	brokertest.Eventually(
-		t,
-		"the partition moves",
-		func() bool { return b.Int(`SELECT leader_epoch FROM partitions`) == 1 },
-	)
+	brokertest.Eventually(t, "the partition moves",
+		func() bool { return b.Int(`SELECT leader_epoch FROM partitions`) == 1 })
 	awaitReadiness(t, b, http.StatusOK)
 	tp = tp.on(b).served(1)
 	tp.store(recordtest.Values("b"))
@@ -86,11 +80,8 @@ func TestIdleBrokerSendsTheBucketNothing(t *testing.T) {
 		c.Log.CheckpointInterval, c.CompactionInterval, c.GCGrace = interval, interval, 0
 	})
 	createTopic(t, b, "idle", 1).store(recordtest.Values("a"))
-	brokertest.Eventually(
-		t,
-		"the record is in the bucket",
-		func() bool { return b.Int(`SELECT count(*) FROM segments`) > 0 },
-	)
+	brokertest.Eventually(t, "the record is in the bucket",
+		func() bool { return b.Int(`SELECT count(*) FROM segments`) > 0 })
 	brokertest.Eventually(t, "ten intervals pass with no call", func() bool {
 		before := len(b.Bucket.Calls())
 		for range 10 {

@@ -52,11 +52,8 @@ func (tp topic) on(b *brokertest.Broker) topic {
 func (tp topic) served(partitions int32) topic {
 	tp.t.Helper()
 	for index := range partitions {
-		brokertest.Eventually(
-			tp.t,
-			"the partition is served",
-			func() bool { return tp.offsetAt(7, index, -1).ErrorCode == 0 },
-		)
+		brokertest.Eventually(tp.t, "the partition is served",
+			func() bool { return tp.offsetAt(7, index, -1).ErrorCode == 0 })
 	}
 	return tp
 }
@@ -72,10 +69,8 @@ func expectCode(t *testing.T, what string, got int16, want *kerr.Error) {
 func (tp topic) produceRequest(version int16, batches ...[]byte) *kmsg.ProduceRequest {
 	sent := kmsg.ProduceRequestTopic{Topic: tp.name, TopicID: tp.id}
 	for i, batch := range batches {
-		sent.Partitions = append(
-			sent.Partitions,
-			kmsg.ProduceRequestTopicPartition{Partition: int32(i), Records: batch},
-		)
+		sent.Partitions = append(sent.Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: int32(i), Records: batch})
 	}
 	return &kmsg.ProduceRequest{
 		Version:       version,
@@ -113,7 +108,7 @@ func (tp topic) fetchRequest(version int16, offsets ...int64) *kmsg.FetchRequest
 	return req
 }
 
-// longPoll waits for longer than any test does.
+// longPoll returns a fetch request that waits for longer than any test runs.
 func (tp topic) longPoll(minBytes int32, offsets ...int64) *kmsg.FetchRequest {
 	req := tp.fetchRequest(usualFetch, offsets...)
 	req.MinBytes, req.MaxWaitMillis = minBytes, int32(10*brokertest.Timeout.Milliseconds())
@@ -175,13 +170,15 @@ func (tp topic) offsetsRequest(version int16, index int32, timestamp int64) *kms
 
 func (tp topic) offsetAt(version int16, index int32, timestamp int64) kmsg.ListOffsetsResponseTopicPartition {
 	tp.t.Helper()
-	return brokertest.Do[*kmsg.ListOffsetsResponse](tp.conn, tp.offsetsRequest(version, index, timestamp)).Topics[0].Partitions[0]
+	req := tp.offsetsRequest(version, index, timestamp)
+	return brokertest.Do[*kmsg.ListOffsetsResponse](tp.conn, req).Topics[0].Partitions[0]
 }
 
 func (tp topic) endOfEpoch(version int16, current, epoch int32) kmsg.OffsetForLeaderEpochResponseTopicPartition {
 	tp.t.Helper()
 	asked := kmsg.OffsetForLeaderEpochRequestTopic{
-		Topic: tp.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: current, LeaderEpoch: epoch}},
+		Topic:      tp.name,
+		Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: current, LeaderEpoch: epoch}},
 	}
 	req := &kmsg.OffsetForLeaderEpochRequest{
 		Version:   version,

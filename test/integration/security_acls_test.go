@@ -22,11 +22,8 @@ func onTopic(op access.Operation, user, topic string) acl {
 func TestForwardedRequestsKeepTheirPrincipalAndHost(t *testing.T) {
 	t.Parallel()
 	ca := certtest.NewAuthority(t)
-	cluster := brokertest.NewCluster(
-		t,
-		brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")),
-		func(c *broker.Config) { c.Advertise = []string{"localhost:9092"} },
-	)
+	cluster := brokertest.NewCluster(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")),
+		func(c *broker.Config) { c.Advertise = []string{"localhost:9092"} })
 	var leaderLog brokertest.Log
 	first, second := cluster.Start(leaderLog.Collect), cluster.Start()
 	admin := first.Dial().Encrypt(ca.Trust()).Login(brokertest.Admin)
@@ -45,22 +42,17 @@ func TestForwardedRequestsKeepTheirPrincipalAndHost(t *testing.T) {
 	}
 	refusal := kerr.TopicAuthorizationFailed.Code
 	brokertest.Eventually(t, "both leaders refuse", bothAnswer(refusal, refusal))
-	awaitLine(
-		t,
-		&leaderLog,
-		"a request was denied",
-		"principal=User:ada",
-		"client=127.0.0.1",
-		"api=ListOffsets",
-		"resource=TOPIC:orders",
-	)
+	awaitLine(t, &leaderLog, "a request was denied", "principal=User:ada", "client=127.0.0.1", "api=ListOffsets",
+		"resource=TOPIC:orders")
 
 	allow := onTopic(access.Read, "ada", "orders")
 	allow.Host = "127.0.0.1"
 	grant(t, admin, allow)
 	brokertest.Eventually(t, "both leaders answer", bothAnswer())
 	deny := onTopic(access.All, "*", "ord")
-	deny.ResourcePatternType, deny.PermissionType, deny.Host = kmsg.ACLResourcePatternTypePrefixed, kmsg.ACLPermissionTypeDeny, "127.0.0.0/8"
+	deny.ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed
+	deny.PermissionType = kmsg.ACLPermissionTypeDeny
+	deny.Host = "127.0.0.0/8"
 	grant(t, admin, deny)
 	brokertest.Eventually(t, "both leaders refuse again", bothAnswer(refusal, refusal))
 }
@@ -70,13 +62,8 @@ func TestATopicIsCreatedOnDemandOnlyByWhoMayCreateIt(t *testing.T) {
 	b := brokertest.Start(t, withSASL)
 	admin := b.Dial().Login(brokertest.Admin)
 	createUsers(t, admin, "ada")
-	grant(
-		t,
-		admin,
-		onTopic(access.Write, "ada", "described"),
-		onTopic(access.Create, "ada", "creatable"),
-		onTopic(access.All, "ada", "both"),
-	)
+	grant(t, admin, onTopic(access.Write, "ada", "described"), onTopic(access.Create, "ada", "creatable"),
+		onTopic(access.All, "ada", "both"))
 	req := &kmsg.MetadataRequest{
 		Version: 3,
 		Topics: []kmsg.MetadataRequestTopic{
@@ -97,10 +84,8 @@ func TestIdempotenceNeedsWriteOnAnyTopicAndTransactionsTheirID(t *testing.T) {
 	admin := b.Dial().Login(brokertest.Admin)
 	createUsers(t, admin, "ada")
 	ada := b.Dial().Login("ada")
-	if codes := codesIn(do(ada, kmsg.NewPtrInitProducerIDRequest())); !slices.Equal(
-		codes,
-		[]int16{kerr.ClusterAuthorizationFailed.Code},
-	) {
+	if codes := codesIn(do(ada, kmsg.NewPtrInitProducerIDRequest())); !slices.Equal(codes,
+		[]int16{kerr.ClusterAuthorizationFailed.Code}) {
 		t.Errorf("with no rights, the errors are %v", codes)
 	}
 	grant(t, admin, onTopic(access.Write, "ada", "orders"))
@@ -117,10 +102,8 @@ func TestACLAPIsSayThatACLsAreOff(t *testing.T) {
 	t.Parallel()
 	conn := brokertest.Start(t).Dial()
 	for _, key := range []kmsg.Key{kmsg.DescribeACLs, kmsg.CreateACLs, kmsg.DeleteACLs} {
-		if codes := codesIn(do(conn, rights.Cases(rights.Names{Group: "g"})[key].Request)); !slices.Equal(
-			codes,
-			[]int16{kerr.SecurityDisabled.Code},
-		) {
+		if codes := codesIn(do(conn, rights.Cases(rights.Names{Group: "g"})[key].Request)); !slices.Equal(codes,
+			[]int16{kerr.SecurityDisabled.Code}) {
 			t.Errorf("%s gave the errors %v", key.Name(), codes)
 		}
 	}

@@ -22,10 +22,8 @@ func deleteCredential(t *testing.T, admin *brokertest.Conn, user string, mechani
 	t.Helper()
 	req := kmsg.NewPtrAlterUserSCRAMCredentialsRequest()
 	for _, m := range mechanisms {
-		req.Deletions = append(
-			req.Deletions,
-			kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: int8(m)},
-		)
+		req.Deletions = append(req.Deletions,
+			kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: int8(m)})
 	}
 	succeed(t, admin, req)
 }
@@ -93,7 +91,7 @@ func TestAUserMadeAgainDoesNotKeepTheOldOnesConnections(t *testing.T) {
 	createUsers(t, admin, "ada")
 	old := cluster.Start(func(c *broker.Config) { c.PostgresURL = link.URL }).Dial().Login("ada")
 
-	// That broker never sees the cluster without an ada.
+	// This broker is disconnected meanwhile, so it never sees the moment at which no user ada exists.
 	link.SetDown(true)
 	deleteCredential(t, admin, "ada", access.SHA256)
 	createUsers(t, admin, "ada")

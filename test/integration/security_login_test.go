@@ -34,8 +34,8 @@ func passwordMechanisms(user, password string) []sasl.Mechanism {
 	}
 }
 
-// logIn runs an exchange after a handshake of that version. It returns the
-// broker's last answer, which after version 0 only says whether it closed.
+// logIn runs an exchange after a handshake of that version. It returns the broker's last answer, which after version 0
+// only says whether it closed.
 func logIn(
 	t *testing.T,
 	conn *brokertest.Conn,
@@ -49,10 +49,8 @@ func logIn(
 	for {
 		resp := &kmsg.SASLAuthenticateResponse{}
 		if version == 1 {
-			resp = brokertest.Do[*kmsg.SASLAuthenticateResponse](
-				conn,
-				&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message},
-			)
+			resp = brokertest.Do[*kmsg.SASLAuthenticateResponse](conn,
+				&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message})
 		} else if resp.SASLAuthBytes, err = exchangeBare(conn, message); err != nil {
 			resp.ErrorCode = kerr.SaslAuthenticationFailed.Code
 		}
@@ -97,24 +95,12 @@ func TestPasswordsWithBothHandshakes(t *testing.T) {
 				resp := logIn(t, conn, version, passwordMechanisms(user, "wrong-guess")[i])
 				if resp.ErrorCode != kerr.SaslAuthenticationFailed.Code ||
 					!closedAfter(conn, &kmsg.ApiVersionsRequest{}) {
-					t.Errorf(
-						"%s after handshake v%d left a guess of %s's password connected: %+v",
-						right.Name(),
-						version,
-						user,
-						resp,
-					)
+					t.Errorf("%s after handshake v%d left a guess of %s's password connected: %+v", right.Name(),
+						version, user, resp)
 				}
 				answers = append(answers, resp.AppendTo(nil))
-				awaitLine(
-					t,
-					&log,
-					"a login failed",
-					"principal=User:"+user,
-					"client=127.0.0.1",
-					right.Name(),
-					"unknown user or wrong password",
-				)
+				awaitLine(t, &log, "a login failed", "principal=User:"+user, "client=127.0.0.1", right.Name(),
+					"unknown user or wrong password")
 			}
 			if !bytes.Equal(answers[0], answers[1]) {
 				t.Errorf("%s tells a wrong password from an unknown user: %q", right.Name(), answers)
@@ -128,23 +114,20 @@ func TestPasswordsWithBothHandshakes(t *testing.T) {
 
 func TestHandshakesOutOfTurn(t *testing.T) {
 	t.Parallel()
-	b := brokertest.Start(
-		t,
-		withSASL,
-		func(c *broker.Config) { c.Security.Mechanisms = []string{"PLAIN", "SCRAM-SHA-256"} },
-	)
-	resp := brokertest.Do[*kmsg.SASLHandshakeResponse](
-		b.Dial(),
-		&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "SCRAM-SHA-512"},
-	)
+	b := brokertest.Start(t, withSASL,
+		func(c *broker.Config) { c.Security.Mechanisms = []string{"PLAIN", "SCRAM-SHA-256"} })
+	resp := brokertest.Do[*kmsg.SASLHandshakeResponse](b.Dial(),
+		&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "SCRAM-SHA-512"})
 	if resp.ErrorCode != kerr.UnsupportedSaslMechanism.Code ||
 		!slices.Equal(resp.SupportedMechanisms, []string{"PLAIN", "SCRAM-SHA-256"}) {
 		t.Errorf("a mechanism that is not offered gave %+v", resp)
 	}
 	handshake, authenticate := rights.Plain(brokertest.Admin, rights.Password)
 	for name, resp := range map[string]kmsg.Response{
-		"no handshake":            do(b.Dial(), authenticate),
-		"another mechanism":       do(b.Dial().Login(brokertest.Admin), &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "SCRAM-SHA-256"}),
+		"no handshake": do(b.Dial(), authenticate),
+		"another mechanism": do(b.Dial().Login(brokertest.Admin), &kmsg.SASLHandshakeRequest{
+			Version: 1, Mechanism: "SCRAM-SHA-256",
+		}),
 		"a listener without SASL": do(brokertest.Start(t).Dial(), handshake),
 	} {
 		if codes := codesIn(resp); !slices.Equal(codes, []int16{kerr.IllegalSaslState.Code}) {
@@ -156,12 +139,8 @@ func TestHandshakesOutOfTurn(t *testing.T) {
 func TestALoginRunsOutUnlessRenewed(t *testing.T) {
 	t.Parallel()
 	var log brokertest.Log
-	b := brokertest.Start(
-		t,
-		withSASL,
-		log.Collect,
-		func(c *broker.Config) { c.Security.SessionLifetime = 3 * time.Second },
-	)
+	b := brokertest.Start(t, withSASL, log.Collect,
+		func(c *broker.Config) { c.Security.SessionLifetime = 3 * time.Second })
 	client := b.Client(kgo.SASL(passwordMechanisms(brokertest.Admin, rights.Password)[2]))
 	users, err := rights.CreateUsers("ada")
 	must.Succeed(t, err)
@@ -169,8 +148,9 @@ func TestALoginRunsOutUnlessRenewed(t *testing.T) {
 	must.Succeed(t, err)
 
 	renewing, lapsing, switching := b.Dial().Login("ada"), b.Dial().Login("ada"), b.Dial().Login("ada")
-	if resp := switching.TryLogin(brokertest.Admin, rights.Password); resp.ErrorCode != kerr.SaslAuthenticationFailed.Code {
-		t.Errorf("a connection changed its principal: %+v", resp)
+	switched := switching.TryLogin(brokertest.Admin, rights.Password)
+	if switched.ErrorCode != kerr.SaslAuthenticationFailed.Code {
+		t.Errorf("a connection changed its principal: %+v", switched)
 	}
 	brokertest.Eventually(t, "the login runs out", func() bool {
 		lapsing.Send(&kmsg.ListGroupsRequest{})
@@ -205,12 +185,8 @@ func TestTokens(t *testing.T) {
 		c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
 	})
 	try := func(version int16, token string) *kmsg.SASLAuthenticateResponse {
-		return logIn(
-			t,
-			b.Dial(),
-			version,
-			oauth.Auth{Token: token, Extensions: map[string]string{"trace": "on"}}.AsMechanism(),
-		)
+		return logIn(t, b.Dial(), version,
+			oauth.Auth{Token: token, Extensions: map[string]string{"trace": "on"}}.AsMechanism())
 	}
 	if resp := try(1, issuer.Token("ada", nil)); resp.ErrorCode != 0 ||
 		resp.SessionLifetimeMillis < (50*time.Minute).Milliseconds() {
@@ -231,9 +207,6 @@ func TestTokens(t *testing.T) {
 	}
 	awaitLine(t, &log, "a login failed", "principal=User:ada", "token is expired")
 	issuer.Rotate()
-	brokertest.Eventually(
-		t,
-		"a new key is accepted",
-		func() bool { return try(0, issuer.Token("ada", nil)).ErrorCode == 0 },
-	)
+	brokertest.Eventually(t, "a new key is accepted",
+		func() bool { return try(0, issuer.Token("ada", nil)).ErrorCode == 0 })
 }

@@ -51,7 +51,7 @@ SELECT convert_to(g, 'UTF8'), id, 0, 0, 0, '' FROM topics, unnest(ARRAY['billing
 
 	brokertest.Eventually(t, "every lag has a series", func() bool { return len(scrape().Select(lag)) == 4 })
 	namesNone("orders", "salaries", "billing", "payroll")
-	// Sums by topic still work, because both brokers use the same stand-ins.
+	// Sums by topic still work, because both brokers replace a name with the same placeholder.
 	all := scrape()
 	for _, series := range all.Select(produced) {
 		label := string(series.Metric["topic"])

@@ -30,7 +30,8 @@ func listeningAs(protocols ...string) brokertest.Option {
 	}
 }
 
-// refusesToStart holds the refusal to naming the flags that the broker lacks, and the command that lets it do without.
+// refusesToStart checks that the broker's refusal names the flags that it lacks, and the command that lifts the
+// requirement.
 func refusesToStart(t *testing.T, cluster *brokertest.Cluster, flags, names string, options ...brokertest.Option) {
 	t.Helper()
 	_, err := cluster.TryStart(options...)
@@ -70,7 +71,8 @@ var weakenings = []struct {
 func TestABrokerWithLessSecurityRefusesToStart(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, everyProtection(t))
-	// A broker that takes no tokens or certificates admits nobody more, and the rules for them stay.
+	// A broker that takes no tokens or certificates lets no more clients in, so it may start. The requirements for them
+	// stay.
 	cluster.Start().Stop()
 	cluster.Start(listeningAs("SASL_SSL"), func(c *broker.Config) {
 		c.Security.TLS.ClientCA, c.Security.OAuth = "", auth.TokenSettings{}
@@ -100,7 +102,8 @@ func TestSecurityIsTurnedOnOneBrokerAtATime(t *testing.T) {
 			brokers[i].Stop()
 			brokers[i] = cluster.Start(options...)
 			if step == 0 && i == 0 {
-				// The broker whose turn has not come opens a new session, as after a failover of Postgres.
+				// In a rolling restart, the broker that has not been restarted yet opens a new session, as it would
+				// after a Postgres failover.
 				cluster.Exec(`UPDATE sessions SET fenced = true WHERE place LIKE '% ' || $1`, brokers[1].Addr)
 				brokertest.Eventually(t, "the open broker serves again", func() bool {
 					now := metricstest.Scrape(t, brokers[1].HTTPAddr)

@@ -39,10 +39,8 @@ func codesIn(value any) (codes []int16) {
 }
 
 func denied(resp kmsg.Response) bool {
-	return slices.ContainsFunc(
-		codesIn(resp),
-		func(code int16) bool { return code == 29 || code == 30 || code == 31 || code == 53 },
-	)
+	return slices.ContainsFunc(codesIn(resp),
+		func(code int16) bool { return code == 29 || code == 30 || code == 31 || code == 53 })
 }
 
 func do(conn *brokertest.Conn, req kmsg.Request) kmsg.Response {

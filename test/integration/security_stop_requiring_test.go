@@ -24,7 +24,7 @@ func TestEachRequirementCanBeChangedOneBrokerAtATime(t *testing.T) {
 		_, err := store.Access.StopRequiring(t.Context(), w.requirement)
 		must.Succeed(t, err)
 		if w.requirement == "logins" {
-			// The certificates that this change does without are needed by a later one.
+			// This change needs no certificates, but a later one does.
 			cluster.Start(changes...).Stop()
 			changes = changes[:len(changes)-1]
 			continue

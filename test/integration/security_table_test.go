@@ -13,20 +13,18 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// These tests walk what ApiVersions offers, which is the dispatch table.
+// These tests go through every API that ApiVersions offers, which is every API that the broker serves.
 
 var (
 	beforeLogin = []kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate}
-	// unrefused APIs answer everyone, with what the principal may see.
+	// unrefused lists the APIs that refuse nobody. They answer with whatever the principal may see.
 	unrefused = []kmsg.Key{kmsg.DescribeCluster, kmsg.ListGroups, kmsg.ListTransactions}
 )
 
 func authorizedAPIs(b *brokertest.Broker) []kmsg.ApiVersionsResponseApiKey {
 	offered := brokertest.Do[*kmsg.ApiVersionsResponse](b.Dial(), kmsg.NewPtrApiVersionsRequest()).ApiKeys
-	return slices.DeleteFunc(
-		offered,
-		func(a kmsg.ApiVersionsResponseApiKey) bool { return slices.Contains(beforeLogin, kmsg.Key(a.ApiKey)) },
-	)
+	return slices.DeleteFunc(offered,
+		func(a kmsg.ApiVersionsResponseApiKey) bool { return slices.Contains(beforeLogin, kmsg.Key(a.ApiKey)) })
 }
 
 func TestEveryAPIIsRefusedBeforeLogin(t *testing.T) {
@@ -41,10 +39,11 @@ func TestEveryAPIIsRefusedBeforeLogin(t *testing.T) {
 	}
 }
 
-// recordsSince are the first versions that are served at all.
+// recordsSince has the first version that is served at all, for the APIs that do not begin at 0.
 var recordsSince = map[kmsg.Key]int16{kmsg.Produce: 3, kmsg.Fetch: 4}
 
-// codeSince are the first versions with an error code for the whole request. Older ones answer with nothing.
+// codeSince has the first version that has an error code for the whole request. Older versions answer a refusal with an
+// empty list.
 var codeSince = map[kmsg.Key]int16{kmsg.DescribeLogDirs: 3, kmsg.ElectLeaders: 1}
 
 func TestEveryAPINeedsEachOfItsRightsAndNoOther(t *testing.T) {
@@ -90,14 +89,8 @@ func TestEveryAPINeedsEachOfItsRightsAndNoOther(t *testing.T) {
 				c.Request.SetVersion(version)
 				want := lacking < len(c.Needs) && version >= codeSince[key]
 				if resp := do(conn, c.Request); denied(resp) != want {
-					t.Errorf(
-						"%s v%d, without right %d of %v: errors %v",
-						name,
-						version,
-						lacking,
-						c.Needs,
-						codesIn(resp),
-					)
+					t.Errorf("%s v%d, without right %d of %v: errors %v", name, version, lacking, c.Needs,
+						codesIn(resp))
 				}
 			}
 		}
@@ -151,24 +144,28 @@ func TestNoAPIRevealsAHiddenTopic(t *testing.T) {
 		&kmsg.MetadataRequest{Version: 12},
 		&kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{TopicID: hidden.TopicID}}},
 		&kmsg.OffsetFetchRequest{Version: 7, Group: hidden.Group},
-		&kmsg.OffsetFetchRequest{Version: 10, Groups: []kmsg.OffsetFetchRequestGroup{{Group: hidden.Group, MemberEpoch: -1}}},
+		&kmsg.OffsetFetchRequest{
+			Version: 10, Groups: []kmsg.OffsetFetchRequestGroup{{Group: hidden.Group, MemberEpoch: -1}},
+		},
 		&kmsg.ConsumerGroupDescribeRequest{Groups: []string{hidden.Group}},
 		&kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{hidden.TransactionalID}},
-		&kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "hidden_topic", NumPartitions: 1, ReplicationFactor: 1}}},
+		&kmsg.CreateTopicsRequest{
+			Version: 7,
+			Topics:  []kmsg.CreateTopicsRequestTopic{{Topic: "hidden_topic", NumPartitions: 1, ReplicationFactor: 1}},
+		},
 	} {
 		if !reveals(admin, req) || reveals(operator, req) {
 			t.Errorf("request %d, %s, shows the topic to the wrong principal", i, kmsg.NameForKey(req.Key()))
 		}
 	}
 	if reveals(operator, joinByPattern("own", "member")) ||
-		reveals(
-			operator,
-			&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: hidden.TopicID}}},
-		) {
+		reveals(operator,
+			&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: hidden.TopicID}}}) {
 		t.Error("a subscription by pattern, or a deletion by id, reveals the topic")
 	}
 
-	// An empty request means "all" to many APIs. A request by name must not tell a topic from none.
+	// To many APIs an empty request means "all". A request by name must get the same answer for a hidden topic as for
+	// one that does not exist.
 	missing := hidden
 	missing.Topic = "absent.topic"
 	for _, api := range authorizedAPIs(b) {
@@ -204,7 +201,8 @@ func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
 	count := func() int {
 		return len(succeed(t, ada, &kmsg.ListGroupsRequest{}).(*kmsg.ListGroupsResponse).Groups) +
 			len(
-				succeed(t, ada, kmsg.NewPtrListTransactionsRequest()).(*kmsg.ListTransactionsResponse).TransactionStates,
+				succeed(t, ada, kmsg.NewPtrListTransactionsRequest()).(*kmsg.ListTransactionsResponse).
+					TransactionStates,
 			) +
 			len(succeed(t, ada, &kmsg.MetadataRequest{}).(*kmsg.MetadataResponse).Topics)
 	}
@@ -220,8 +218,12 @@ func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
 	}
 
 	const readAndDescribe = 1<<access.Read | 1<<access.Describe
-	topics := succeed(t, ada, &kmsg.MetadataRequest{Version: 10, IncludeTopicAuthorizedOperations: true, IncludeClusterAuthorizedOperations: true}).(*kmsg.MetadataResponse)
-	groups := succeed(t, ada, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{names.Group}, IncludeAuthorizedOperations: true}).(*kmsg.ConsumerGroupDescribeResponse)
+	askTopics := &kmsg.MetadataRequest{
+		Version: 10, IncludeTopicAuthorizedOperations: true, IncludeClusterAuthorizedOperations: true,
+	}
+	topics := succeed(t, ada, askTopics).(*kmsg.MetadataResponse)
+	askGroups := &kmsg.ConsumerGroupDescribeRequest{Groups: []string{names.Group}, IncludeAuthorizedOperations: true}
+	groups := succeed(t, ada, askGroups).(*kmsg.ConsumerGroupDescribeResponse)
 	got := []int32{
 		topics.AuthorizedOperations,
 		topics.Topics[0].AuthorizedOperations,

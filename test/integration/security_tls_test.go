@@ -41,12 +41,8 @@ func TestCertificatesAreReloaded(t *testing.T) {
 	ca := certtest.NewAuthority(t)
 	old, renewed := ca.Issue(t, "old"), ca.Issue(t, "renewed")
 	var log brokertest.Log
-	b := brokertest.Start(
-		t,
-		brokertest.Secured("SSL", old),
-		log.Collect,
-		func(c *broker.Config) { c.Security.HTTPTLS = true },
-	)
+	b := brokertest.Start(t, brokertest.Secured("SSL", old), log.Collect,
+		func(c *broker.Config) { c.Security.HTTPTLS = true })
 	web := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.Trust(), DisableKeepAlives: true}}
 	served := func() string {
 		resp, err := web.Get("https://" + b.HTTPAddr + "/readyz")
@@ -55,7 +51,8 @@ func TestCertificatesAreReloaded(t *testing.T) {
 		conn, err := tls.Dial("tcp", b.Addr, ca.Trust())
 		must.Succeed(t, err)
 		defer conn.Close()
-		return resp.TLS.PeerCertificates[0].Subject.CommonName + " " + conn.ConnectionState().PeerCertificates[0].Subject.CommonName
+		return resp.TLS.PeerCertificates[0].Subject.CommonName + " " +
+			conn.ConnectionState().PeerCertificates[0].Subject.CommonName
 	}
 	early := b.Dial().Encrypt(ca.Trust())
 	succeed(t, early, &kmsg.MetadataRequest{})
@@ -73,15 +70,8 @@ func TestMixUpsAreLogged(t *testing.T) {
 	t.Parallel()
 	ca := certtest.NewAuthority(t)
 	var log brokertest.Log
-	encrypted, plain := brokertest.Start(
-		t,
-		brokertest.Secured("SSL", ca.Issue(t, "broker")),
-		log.Collect,
-	), brokertest.Start(
-		t,
-		withSASL,
-		log.Collect,
-	)
+	encrypted, plain := brokertest.Start(t, brokertest.Secured("SSL", ca.Issue(t, "broker")),
+		log.Collect), brokertest.Start(t, withSASL, log.Collect)
 	for says, conn := range map[string]*brokertest.Conn{
 		"the client does not speak TLS, and this listener does": encrypted.Dial(),
 		"the client speaks TLS, and this listener does not":     plain.Dial().Encrypt(ca.Trust()),
@@ -99,15 +89,20 @@ func TestFlagsThatWouldProtectNothingAreRefused(t *testing.T) {
 	ca := certtest.NewAuthority(t)
 	cluster := brokertest.NewCluster(t)
 	for says, option := range map[string]brokertest.Option{
-		"needs --tls-cert":        brokertest.Secured("SASL_SSL", nil),
-		`and not "TLS"`:           brokertest.Secured("TLS", nil),
-		"and its unencrypted key": brokertest.Secured("SSL", &certtest.Identity{CertFile: ca.CertFile, KeyFile: ca.Issue(t, "other").KeyFile}),
+		"needs --tls-cert": brokertest.Secured("SASL_SSL", nil),
+		`and not "TLS"`:    brokertest.Secured("TLS", nil),
+		"and its unencrypted key": brokertest.Secured("SSL", &certtest.Identity{
+			CertFile: ca.CertFile, KeyFile: ca.Issue(t, "other").KeyFile,
+		}),
 		"no listener uses --tls-cert": func(c *broker.Config) {
 			c.Security.TLS.Certs, c.Security.TLS.Keys = []string{ca.CertFile}, []string{ca.KeyFile}
 		},
 		"no listener asks for a login": func(c *broker.Config) { c.Security.AdminPassword = "secret" },
-		"needs --oauth-issuer":         func(c *broker.Config) { withSASL(c); c.Security.OAuth.JWKSURL = "https://localhost/keys" },
-		"--super-user needs --acls":    func(c *broker.Config) { c.Security.SuperUsers = []string{"User:ada"} },
+		"needs --oauth-issuer": func(c *broker.Config) {
+			withSASL(c)
+			c.Security.OAuth.JWKSURL = "https://localhost/keys"
+		},
+		"--super-user needs --acls": func(c *broker.Config) { c.Security.SuperUsers = []string{"User:ada"} },
 	} {
 		if _, err := cluster.TryStart(option); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want an error that says %q", err, says)

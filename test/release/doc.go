@@ -1,4 +1,3 @@
-// Package release holds what a release promises to later ones: clusters as it
-// stored them, in testdata, and the names that users rely on, in promised.
-// docs/format/README.md explains both.
+// Package release checks what a release promises to later ones. testdata has clusters as each release stored them, and
+// promised has the names that users rely on. docs/format/README.md explains both.
 package release

@@ -17,8 +17,8 @@ const (
 	century = 100 * year
 )
 
-// contents is a fixture's contents.json: what clients sent, and were told, when
-// it was written. Fields may be added, but not changed.
+// contents is a fixture's contents.json: what clients sent, and were told, when it was written. Fields may be added,
+// but not changed.
 type contents struct {
 	WrittenAt time.Time
 	ClusterID string
@@ -88,10 +88,10 @@ type transaction struct {
 	ID       string
 	Producer int64
 	Epoch    int16
-	// It has records in one partition, and a pending offset of one group.
+	// The transaction has records in one partition, and a pending offset of one group.
 	Topic, Group string
 	Pending      committed
-	// Batch is its last one that a checkpoint holds, as it was sent.
+	// Batch is the transaction's last batch that a checkpoint holds, as it was sent.
 	Batch       []byte
 	BatchOffset int64
 }
@@ -132,7 +132,9 @@ func (f fixture) load(t *testing.T, age time.Duration) *deployment {
 	// The shift is in seconds, since the length of a day depends on the server's zone.
 	for _, statement := range s.lines(`
 SELECT format('UPDATE %I SET %I = %2$I + make_interval(secs => %s)', table_name, column_name, $1::bigint)
-  FROM information_schema.columns WHERE table_schema = 'public' AND data_type = 'timestamp with time zone'`, int64((time.Since(f.WrittenAt)-age)/time.Second)) {
+  FROM information_schema.columns
+ WHERE table_schema = 'public' AND data_type = 'timestamp with time zone'`,
+		int64((time.Since(f.WrittenAt)-age)/time.Second)) {
 		s.Exec(statement)
 	}
 	return s
@@ -147,8 +149,8 @@ func (s *deployment) lines(query string, args ...any) []string {
 	return must(pgx.CollectRows(rows, pgx.RowTo[string]))(s.t)
 }
 
-// dump returns plain SQL that makes the database again. It carries its own
-// schema, so that later migrations run on it as they would on a user's.
+// dump returns plain SQL that makes the database again. It carries its own schema, so that later migrations run on it
+// as they would on a user's.
 func (s *deployment) dump() string {
 	var sql strings.Builder
 	sql.WriteString(`CREATE TABLE varve_migrations (
@@ -163,18 +165,21 @@ func (s *deployment) dump() string {
 	}
 	// A table is created after those that it refers to.
 	tables := s.lines(
-		`SELECT quote_ident(relname) FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind = 'r' ORDER BY oid`,
+		`SELECT quote_ident(relname) FROM pg_class
+ WHERE relnamespace = 'public'::regnamespace AND relkind = 'r' ORDER BY oid`,
 	)
 	fmt.Fprintf(&sql, "\nTRUNCATE %s;\n", strings.Join(tables, ", "))
 	var statements []string
 	for _, table := range tables {
 		statements = append(statements, s.lines(
-			`SELECT format('INSERT INTO %s OVERRIDING SYSTEM VALUE SELECT (%L::%1$s).*;', $1::text, whole::text) FROM `+table+` whole`,
+			`SELECT format('INSERT INTO %s OVERRIDING SYSTEM VALUE SELECT (%L::%1$s).*;', $1::text, whole::text)
+  FROM `+table+` whole`,
 			"public."+table,
 		)...)
 	}
 	statements = append(statements, s.lines(
-		`SELECT format('SELECT setval(%L, %s);', sequencename, last_value) FROM pg_sequences WHERE last_value IS NOT NULL ORDER BY 1`,
+		`SELECT format('SELECT setval(%L, %s);', sequencename, last_value)
+  FROM pg_sequences WHERE last_value IS NOT NULL ORDER BY 1`,
 	)...)
 	return sql.String() + strings.Join(statements, "\n") + "\n"
 }

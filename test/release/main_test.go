@@ -47,8 +47,7 @@ func same[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-// deployment is a database and a bucket in a folder. Its brokers want logins and ACLs,
-// and create no user of their own.
+// deployment is a database and a bucket in a folder. Its brokers want logins and ACLs, and create no user of their own.
 type deployment struct {
 	*brokertest.Cluster
 	t      *testing.T
@@ -68,7 +67,7 @@ func newDeployment(t *testing.T, folder string) *deployment {
 		}, true, []string{
 			"User:" + adminUser,
 		}
-		// The stored members never call, and their offsets may be of any age.
+		// The stored members send no heartbeats, and their offsets may be of any age, so neither must expire.
 		c.Groups.SessionTimeout, c.Groups.OffsetRetention = c.Groups.MaxSessionTimeout, century
 	})}
 }

@@ -53,7 +53,7 @@ func (s *deployment) commandsRefuse(names string, lines ...string) {
 const (
 	checkLine  = "check --deep"
 	replayLine = "replay events"
-	// The database is in use, so this leaves it out.
+	// The test's database is in use, so this dry run is given no database.
 	restoreLine = "restore --dry-run --postgres="
 )
 
@@ -65,10 +65,8 @@ func (s *deployment) raiseVersion(pattern string) {
 		var raised []byte
 		for _, rest := range bytes.Split(object, header)[1:] {
 			part := slices.Concat(header[:4], []byte{0, future}, rest[:len(rest)-crc32.Size])
-			raised = binary.BigEndian.AppendUint32(
-				append(raised, part...),
-				crc32.Checksum(part, crc32.MakeTable(crc32.Castagnoli)),
-			)
+			raised = binary.BigEndian.AppendUint32(append(raised, part...),
+				crc32.Checksum(part, crc32.MakeTable(crc32.Castagnoli)))
 		}
 		ok(s.t, os.WriteFile(path, raised, 0o644))
 	}
@@ -95,7 +93,7 @@ func TestNewerCatalogIsRefused(t *testing.T) {
 	_, s := firstFixture(t)
 	s.raiseVersion("catalog/*")
 	s.commandsRefuse(namesFuture, checkLine, replayLine, restoreLine)
-	// To fall back on an older catalog is the advice for damage only.
+	// The advice to fall back on an older catalog is right only for a damaged one, not for a newer one.
 	if _, err := s.varve(strings.Fields(restoreLine)...); err != nil && strings.Contains(err.Error(), "move it") {
 		t.Errorf("got %v", err)
 	}
@@ -108,7 +106,7 @@ func TestNewerIndexIsRefused(t *testing.T) {
 			s.raiseVersion(pattern)
 			s.commandsRefuse(namesFuture, checkLine, replayLine, restoreLine)
 
-			// A restore that took it for damage would fill the database without its records.
+			// A restore that mistook the newer version for damage would fill the database without those records.
 			lost := f.bucketOnly(t)
 			lost.raiseVersion(pattern)
 			lost.commandsRefuse(namesFuture, "restore")
@@ -117,7 +115,8 @@ func TestNewerIndexIsRefused(t *testing.T) {
 	}
 }
 
-// The fixture's segments are of one block, which a broker reads without an index.
+// This test writes a segment of its own, because the fixture's have one block each, which a broker reads without an
+// index.
 func TestBrokerRefusesASegmentWithANewerIndex(t *testing.T) {
 	t.Parallel()
 	w := &writer{deployment: newDeployment(t, t.TempDir())}
@@ -141,7 +140,7 @@ func TestNewerBatchIsRefused(t *testing.T) {
 	s.refusesToServe(names)
 }
 
-// refusesToServe fetches the start of the topic events.
+// refusesToServe fetches the start of the topic "events", and checks that the broker refuses.
 func (s *deployment) refusesToServe(names string) {
 	t := s.t
 	var log brokertest.Log
@@ -173,14 +172,12 @@ func TestNewerJournalOrProducerStateStopsThePartition(t *testing.T) {
 			rows := s.Int(futureRows)
 			var log brokertest.Log
 			b := s.Start(log.Collect)
-			brokertest.Eventually(
-				t,
-				"the broker names the version",
-				func() bool { return log.Has("partition is stopped", namesFuture) },
-			)
-			answer := brokertest.Do[*kmsg.ListOffsetsResponse](dial(t, b), &kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
+			brokertest.Eventually(t, "the broker names the version",
+				func() bool { return log.Has("partition is stopped", namesFuture) })
+			req := &kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
 				{Topic: "events", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: 1, Timestamp: -1}}},
-			}}).Topics[0].Partitions[0]
+			}}
+			answer := brokertest.Do[*kmsg.ListOffsetsResponse](dial(t, b), req).Topics[0].Partitions[0]
 			if answer.ErrorCode == 0 {
 				t.Errorf("the partition is served, up to offset %d", answer.Offset)
 			}
@@ -203,17 +200,10 @@ func TestNewerGroupSnapshotIsNotReadAndCostsNoOffsets(t *testing.T) {
 	for _, g := range f.Groups {
 		same(t, "the offsets of "+g.Name, r.offsets(g.Name), g.Offsets)
 		if g.Type != "" {
-			brokertest.Eventually(
-				t,
-				"the broker names the version",
-				func() bool { return log.Has("group="+g.Name, namesFuture) },
-			)
-			same(
-				t,
-				"the members of "+g.Name,
-				len(must(r.admin.DescribeGroups(t.Context(), g.Name))(t)[g.Name].Members),
-				0,
-			)
+			brokertest.Eventually(t, "the broker names the version",
+				func() bool { return log.Has("group="+g.Name, namesFuture) })
+			same(t, "the members of "+g.Name, len(must(r.admin.DescribeGroups(t.Context(), g.Name))(t)[g.Name].Members),
+				0)
 		}
 	}
 }

@@ -17,7 +17,8 @@ import (
 
 func TestBrokerCarriesOnFromAStoredCluster(t *testing.T) { eachFixture(t, checkStoredCluster) }
 
-// checkStoredCluster is an upgrade with a short pause: the open transaction and the groups' members go on.
+// checkStoredCluster acts as an upgrade with a short pause, after which the open transaction and the groups' members go
+// on.
 func checkStoredCluster(t *testing.T, f fixture) {
 	r := newReader(t, f.contents, f.load(t, time.Minute).Start())
 	r.checkCatalog()
@@ -38,19 +39,19 @@ func checkStoredCluster(t *testing.T, f fixture) {
 
 func (r reader) checkAppend(p *partition, end int64) {
 	record := &kgo.Record{Topic: p.Topic, Partition: p.Index, Key: []byte("new")}
-	ok(
-		r.t,
-		asAdmin(r.broker, kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(r.t.Context(), record).FirstErr(),
-	)
+	ok(r.t,
+		asAdmin(r.broker, kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(r.t.Context(), record).FirstErr())
 	same(r.t, "the offset of a new record in "+p.String(), record.Offset, end)
 }
 
-// The open transaction has timed out. The background jobs rewrite what they find, and lose nothing.
+// After years, the open transaction has timed out. The background jobs rewrite what they find, and must lose nothing.
 func TestBrokerOpensAClusterStoredYearsAgo(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
 		s := f.load(t, 10*year)
 		r := newReader(t, f.contents, s.Start(func(c *broker.Config) {
-			c.Log.CheckpointInterval, c.CompactionInterval, c.Groups.ExpiryInterval = 50*time.Millisecond, 20*time.Millisecond, 50*time.Millisecond
+			c.Log.CheckpointInterval = 50 * time.Millisecond
+			c.CompactionInterval = 20 * time.Millisecond
+			c.Groups.ExpiryInterval = 50 * time.Millisecond
 		}))
 		brokertest.Eventually(t, "the transaction is over, and the journal and the packs are in segments", func() bool {
 			return s.Int(`SELECT (SELECT count(*) FROM transaction_partitions) + (SELECT count(*) FROM journal) +
@@ -110,7 +111,8 @@ func (p printedPair) bytes() (key, value []byte) {
 }
 
 func (s *deployment) replay(p *partition, flags ...string) (records []storedRecord) {
-	for line := range strings.Lines(must(s.varve(append([]string{"replay", p.Topic, "--json", "--partition", strconv.Itoa(int(p.Index))}, flags...)...))(s.t)) {
+	args := append([]string{"replay", p.Topic, "--json", "--partition", strconv.Itoa(int(p.Index))}, flags...)
+	for line := range strings.Lines(must(s.varve(args...))(s.t)) {
 		var printed struct {
 			printedPair
 			Offset, Timestamp int64
@@ -138,17 +140,15 @@ func TestRestoreRebuildsFromAStoredBucket(t *testing.T) {
 		r.checkCatalog()
 		for _, p := range f.Partitions {
 			tiered, end := *p, p.Tiered+r.markers(p)
-			tiered.Records = slices.DeleteFunc(
-				slices.Clone(p.Records),
-				func(r storedRecord) bool { return r.Offset >= p.Tiered },
-			)
+			tiered.Records = slices.DeleteFunc(slices.Clone(p.Records),
+				func(r storedRecord) bool { return r.Offset >= p.Tiered })
 			r.checkLog(&tiered, end, end, aborted, open)
 			r.checkAppend(p, end)
 		}
 	})
 }
 
-// This fails if a released migration is edited, where a new one was needed.
+// This fails if someone edits a released migration instead of adding a new one.
 func TestAStoredSchemaMigratesToTodays(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
 		schema := func(s *deployment) []string {
@@ -157,7 +157,8 @@ func TestAStoredSchemaMigratesToTodays(t *testing.T) {
 SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable, column_default, collation_name)
   FROM information_schema.columns WHERE table_schema = 'public'
 UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'
-UNION SELECT conrelid::regclass || ' ' || pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = 'public'::regnamespace
+UNION SELECT conrelid::regclass || ' ' || pg_get_constraintdef(oid) FROM pg_constraint
+ WHERE connamespace = 'public'::regnamespace
 ORDER BY 1`)
 		}
 		same(t, "the schema", schema(f.load(t, time.Minute)), schema(newDeployment(t, t.TempDir())))

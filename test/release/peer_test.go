@@ -17,8 +17,8 @@ import (
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
-// The dialer here follows docs/format/peer.md and shares no code with the broker.
-// It stands for the first release during an upgrade, and for a later one that falls back.
+// The dialer here follows docs/format/peer.md and shares no code with the broker. It stands for the first release
+// during an upgrade, and for a later release that falls back to version 1.
 func TestPeerHandshakeOfVersion1(t *testing.T) {
 	t.Parallel()
 	s := newDeployment(t, t.TempDir())
@@ -43,11 +43,8 @@ func TestPeerHandshakeOfVersion1(t *testing.T) {
 		greeting := receive(38)
 		same(t, "the magic", string(greeting[:4]), "VPER")
 
-		hello := fmt.Appendf(
-			nil,
-			`{"to":%q,"listener":0,"host":"192.0.2.1","principal":"User:admin","unknown":true}`,
-			id,
-		)
+		hello := fmt.Appendf(nil, `{"to":%q,"listener":0,"host":"192.0.2.1","principal":"User:admin","unknown":true}`,
+			id)
 		proof := func(role string) []byte {
 			mac := hmac.New(sha256.New, secret)
 			mac.Write(slices.Concat([]byte(role), nonce, greeting[6:], hello))

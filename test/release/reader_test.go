@@ -33,7 +33,7 @@ func newReader(t *testing.T, c contents, b *brokertest.Broker) reader {
 
 func (p *partition) String() string { return fmt.Sprintf("%s/%d", p.Topic, p.Index) }
 
-// below returns the records before end, without those of the hidden fates.
+// below returns the records before end. It leaves out those whose Fate is one of hidden.
 func (p *partition) below(end int64, hidden ...string) (records []storedRecord) {
 	for _, r := range p.Records {
 		if r.Offset < end && !slices.Contains(hidden, r.Fate) {
@@ -90,8 +90,8 @@ func (r reader) read(p *partition, isolation kgo.IsolationLevel, end int64) (rec
 	return records
 }
 
-// checkLog expects the log to end at end, and a reader of committed records to
-// get as far as stable without those of the hidden fates.
+// checkLog checks that the log ends at end. A reader of committed records must get as far as stable, and see no record
+// whose Fate is one of hidden.
 func (r reader) checkLog(p *partition, end, stable int64, hidden ...string) {
 	t := r.t
 	brokertest.Eventually(t, fmt.Sprintf("%s is stable up to offset %d", p, stable), func() bool {
@@ -196,19 +196,13 @@ func (r reader) checkUsers() {
 	for _, u := range r.Users {
 		verifier := described[u.Name].CredInfos[0]
 		same(t, "a user", user{u.Name, u.Password, verifier.Mechanism.String(), verifier.Iterations}, u)
-		same(
-			t,
-			"the answer to a wrong password",
-			r.broker.Dial().TryLogin(u.Name, "wrong").ErrorCode,
-			kerr.SaslAuthenticationFailed.Code,
-		)
+		same(t, "the answer to a wrong password", r.broker.Dial().TryLogin(u.Name, "wrong").ErrorCode,
+			kerr.SaslAuthenticationFailed.Code)
 		client := r.broker.Client(kgo.SASL(u.login()))
 		for topic, want := range verdicts[u.Name] {
 			answer := must(
-				(&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(
-					t.Context(),
-					client,
-				),
+				(&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(t.Context(),
+					client),
 			)(
 				t,
 			)
@@ -229,15 +223,14 @@ func (r reader) checkACLs() {
 	for _, on := range answer.Resources {
 		for _, a := range on.ACLs {
 			acls = append(acls, acl{
-				a.Principal, a.Host, a.PermissionType.String(), a.Operation.String(), on.ResourceType.String(), on.ResourcePatternType.String(), on.ResourceName,
+				a.Principal, a.Host, a.PermissionType.String(), a.Operation.String(),
+				on.ResourceType.String(), on.ResourcePatternType.String(), on.ResourceName,
 			})
 		}
 	}
 	sorted := func(acls []acl) []acl {
-		return slices.SortedFunc(
-			slices.Values(acls),
-			func(a, b acl) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) },
-		)
+		return slices.SortedFunc(slices.Values(acls),
+			func(a, b acl) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 	}
 	same(r.t, "the ACLs", sorted(acls), sorted(r.ACLs))
 }
@@ -248,10 +241,8 @@ func (r reader) checkMembers() {
 	for _, g := range r.Groups {
 		switch g.Type {
 		case "classic":
-			synced := brokertest.Do[*kmsg.SyncGroupResponse](
-				r.conn,
-				&kmsg.SyncGroupRequest{Version: 2, Group: g.Name, MemberID: g.Member, Generation: g.Epoch},
-			)
+			synced := brokertest.Do[*kmsg.SyncGroupResponse](r.conn,
+				&kmsg.SyncGroupRequest{Version: 2, Group: g.Name, MemberID: g.Member, Generation: g.Epoch})
 			accepted(t, synced.ErrorCode)
 			same(t, "the assignment in "+g.Name, synced.MemberAssignment, g.Assignment)
 		case "consumer":
@@ -259,12 +250,8 @@ func (r reader) checkMembers() {
 			if described.State != "Stable" || len(described.Members) != 1 {
 				t.Fatalf("%s is %+v", g.Name, described)
 			}
-			same(
-				t,
-				"the assignment in "+g.Name,
-				described.Members[0].Assignment,
-				kadm.TopicsSet{"events": {0: {}, 1: {}}},
-			)
+			same(t, "the assignment in "+g.Name, described.Members[0].Assignment,
+				kadm.TopicsSet{"events": {0: {}, 1: {}}})
 			beat := brokertest.Do[*kmsg.ConsumerGroupHeartbeatResponse](
 				r.conn,
 				&kmsg.ConsumerGroupHeartbeatRequest{

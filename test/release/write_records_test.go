@@ -51,12 +51,8 @@ func (w *writer) produce(p *partition, records ...storedRecord) {
 }
 
 func (w *writer) produceIn(codec kgo.CompressionCodec, p *partition, records ...storedRecord) {
-	client := asAdmin(
-		w.broker,
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchCompression(codec),
-		kgo.ManualFlushing(),
-	)
+	client := asAdmin(w.broker, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(codec),
+		kgo.ManualFlushing())
 	defer client.Close()
 	promise := kgo.AbortingFirstErrPromise(client)
 	for _, r := range records {
@@ -78,7 +74,11 @@ func (w *writer) produceIn(codec kgo.CompressionCodec, p *partition, records ...
 }
 
 func (w *writer) produceEveryCodec(p *partition, label string) {
-	for i, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
+	codecs := []kgo.CompressionCodec{
+		kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(),
+		kgo.Lz4Compression(), kgo.ZstdCompression(),
+	}
+	for i, codec := range codecs {
 		// The client sends a batch uncompressed unless that makes it smaller.
 		value := strings.Repeat(fmt.Sprint(label, " in codec ", i, ". "), 6)
 		w.produceIn(codec, p, pair("first", value), pair("second", value))
@@ -128,14 +128,20 @@ func (w *writer) send(p *partition, from *producer, fate string, r storedRecord)
 	record := kmsg.Record{Key: r.Key, Value: r.Value}
 	record.Length = int32(len(record.AppendTo(nil)) - 1)
 	batch := (&kmsg.RecordBatch{
-		Magic: 2, Attributes: transactional, FirstTimestamp: r.Timestamp, MaxTimestamp: r.Timestamp, PartitionLeaderEpoch: -1,
-		ProducerID: from.Producer, ProducerEpoch: from.Epoch, FirstSequence: from.sequence, NumRecords: 1, Records: record.AppendTo(nil),
+		Magic:                2,
+		Attributes:           transactional,
+		FirstTimestamp:       r.Timestamp,
+		MaxTimestamp:         r.Timestamp,
+		PartitionLeaderEpoch: -1,
+		ProducerID:           from.Producer,
+		ProducerEpoch:        from.Epoch,
+		FirstSequence:        from.sequence,
+		NumRecords:           1,
+		Records:              record.AppendTo(nil),
 	}).AppendTo(nil)
 	binary.BigEndian.PutUint32(batch[lengthEnd-4:], uint32(len(batch)-lengthEnd))
-	binary.BigEndian.PutUint32(
-		batch[checksumAt:],
-		crc32.Checksum(batch[checksumEnd:], crc32.MakeTable(crc32.Castagnoli)),
-	)
+	binary.BigEndian.PutUint32(batch[checksumAt:],
+		crc32.Checksum(batch[checksumEnd:], crc32.MakeTable(crc32.Castagnoli)))
 	from.Batch, from.BatchOffset, from.sequence = batch, r.Offset, from.sequence+1
 	same(w.t, "the offset of a transactional record", from.sendBatch(w.t, w.conn), r.Offset)
 }
@@ -143,7 +149,9 @@ func (w *writer) send(p *partition, from *producer, fate string, r storedRecord)
 func (x transaction) sendBatch(t *testing.T, conn *brokertest.Conn) (offset int64) {
 	answer := brokertest.Do[*kmsg.ProduceResponse](conn, &kmsg.ProduceRequest{
 		Version: 8, TransactionID: &x.ID, Acks: -1, TimeoutMillis: 60_000,
-		Topics: []kmsg.ProduceRequestTopic{{Topic: x.Topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: x.Batch}}}},
+		Topics: []kmsg.ProduceRequestTopic{
+			{Topic: x.Topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: x.Batch}}},
+		},
 	}).Topics[0].Partitions[0]
 	accepted(t, answer.ErrorCode)
 	return answer.BaseOffset
@@ -184,10 +192,18 @@ func (w *writer) leaveOpen(p *partition) *producer {
 		Version: 1, TransactionalID: from.ID, ProducerID: from.Producer, ProducerEpoch: from.Epoch, Group: from.Group,
 	}).ErrorCode)
 	accepted(w.t, brokertest.Do[*kmsg.TxnOffsetCommitResponse](w.conn, &kmsg.TxnOffsetCommitRequest{
-		Version: 1, TransactionalID: from.ID, ProducerID: from.Producer, ProducerEpoch: from.Epoch, Group: from.Group, Generation: -1,
-		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: from.Pending.Topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
-			{Partition: from.Pending.Partition, Offset: from.Pending.Offset, Metadata: &from.Pending.Metadata},
-		}}},
+		Version:         1,
+		TransactionalID: from.ID,
+		ProducerID:      from.Producer,
+		ProducerEpoch:   from.Epoch,
+		Group:           from.Group,
+		Generation:      -1,
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{{
+			Topic: from.Pending.Topic,
+			Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
+				{Partition: from.Pending.Partition, Offset: from.Pending.Offset, Metadata: &from.Pending.Metadata},
+			},
+		}},
 	}).Topics[0].Partitions[0].ErrorCode)
 	w.Open = from.transaction
 	return from

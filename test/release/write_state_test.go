@@ -35,11 +35,14 @@ func (w *writer) addAccess() {
 	for _, a := range w.ACLs {
 		accepted(
 			t,
-			brokertest.Do[*kmsg.CreateACLsResponse](w.conn, &kmsg.CreateACLsRequest{Version: 1, Creations: []kmsg.CreateACLsRequestCreation{{
-				Principal: a.Principal, Host: a.Host, ResourceName: a.Name,
-				PermissionType: must(kmsg.ParseACLPermissionType(a.Permission))(t), Operation: must(kmsg.ParseACLOperation(a.Operation))(t),
-				ResourceType: must(kmsg.ParseACLResourceType(a.Resource))(t), ResourcePatternType: must(kmsg.ParseACLResourcePatternType(a.Pattern))(t),
-			}}}).Results[0].ErrorCode,
+			brokertest.Do[*kmsg.CreateACLsResponse](w.conn,
+				&kmsg.CreateACLsRequest{Version: 1, Creations: []kmsg.CreateACLsRequestCreation{{
+					Principal: a.Principal, Host: a.Host, ResourceName: a.Name,
+					PermissionType:      must(kmsg.ParseACLPermissionType(a.Permission))(t),
+					Operation:           must(kmsg.ParseACLOperation(a.Operation))(t),
+					ResourceType:        must(kmsg.ParseACLResourceType(a.Resource))(t),
+					ResourcePatternType: must(kmsg.ParseACLResourcePatternType(a.Pattern))(t),
+				}}}).Results[0].ErrorCode,
 		)
 	}
 
@@ -55,7 +58,9 @@ func (w *writer) addAccess() {
 		}
 		ok(
 			t,
-			must(w.admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{Entity: entity, Ops: []kadm.AlterClientQuotaOp{op}}}))(t)[0].Err,
+			must(w.admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{
+				{Entity: entity, Ops: []kadm.AlterClientQuotaOp{op}},
+			}))(t)[0].Err,
 		)
 		w.Quotas[quotaName(entity, op.Key)] = op.Value
 	}
@@ -66,13 +71,19 @@ func (w *writer) addGroups() {
 	const longestSession = 30 * 60 * 1000
 	t := w.t
 	joined := brokertest.Do[*kmsg.JoinGroupResponse](w.conn, &kmsg.JoinGroupRequest{
-		Version: 3, Group: "billing", SessionTimeoutMillis: longestSession, RebalanceTimeoutMillis: 60_000, ProtocolType: "consumer",
+		Version:                3,
+		Group:                  "billing",
+		SessionTimeoutMillis:   longestSession,
+		RebalanceTimeoutMillis: 60_000,
+		ProtocolType:           "consumer",
 		Protocols: []kmsg.JoinGroupRequestProtocol{
 			{Name: "range", Metadata: (&kmsg.ConsumerMemberMetadata{Topics: []string{"events"}}).AppendTo(nil)},
 		},
 	})
 	accepted(t, joined.ErrorCode)
-	assignment := (&kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "events", Partitions: []int32{0, 1}}}}).AppendTo(
+	assignment := (&kmsg.ConsumerMemberAssignment{
+		Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "events", Partitions: []int32{0, 1}}},
+	}).AppendTo(
 		nil,
 	)
 	accepted(t, brokertest.Do[*kmsg.SyncGroupResponse](w.conn, &kmsg.SyncGroupRequest{
@@ -92,10 +103,8 @@ func (w *writer) addGroups() {
 		acknowledged := len(beat.Topics) > 0
 		if beat.MemberEpoch = answer.MemberEpoch; answer.Assignment != nil && !acknowledged {
 			for _, topic := range answer.Assignment.Topics {
-				beat.Topics = append(
-					beat.Topics,
-					kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: topic.TopicID, Partitions: topic.Partitions},
-				)
+				beat.Topics = append(beat.Topics,
+					kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: topic.TopicID, Partitions: topic.Partitions})
 			}
 		}
 		return acknowledged
@@ -124,9 +133,12 @@ func (w *writer) addGroups() {
 		for _, o := range g.Offsets {
 			accepted(t, brokertest.Do[*kmsg.OffsetCommitResponse](w.conn, &kmsg.OffsetCommitRequest{
 				Version: 9, Group: g.Name, MemberID: g.Member, Generation: g.Epoch,
-				Topics: []kmsg.OffsetCommitRequestTopic{{Topic: o.Topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
-					{Partition: o.Partition, Offset: o.Offset, LeaderEpoch: -1, Metadata: &o.Metadata},
-				}}},
+				Topics: []kmsg.OffsetCommitRequestTopic{{
+					Topic: o.Topic,
+					Partitions: []kmsg.OffsetCommitRequestTopicPartition{
+						{Partition: o.Partition, Offset: o.Offset, LeaderEpoch: -1, Metadata: &o.Metadata},
+					},
+				}},
 			}).Topics[0].Partitions[0].ErrorCode)
 		}
 	}

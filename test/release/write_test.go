@@ -19,13 +19,10 @@ import (
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
-var newFixture = flag.String(
-	"write-fixture",
-	"",
-	"keep the fixture that TestWriteFixture writes as testdata/`NAME`, which must not exist",
-)
+var newFixture = flag.String("write-fixture", "",
+	"keep the fixture that TestWriteFixture writes as testdata/`NAME`, which must not exist")
 
-// It runs without the flag too, so that the writer still works when a release needs it.
+// This test runs without the flag too, so that the writer of fixtures still works when a release needs it.
 func TestWriteFixture(t *testing.T) {
 	t.Parallel()
 	folder := filepath.Join(t.TempDir(), "fixture")
@@ -36,7 +33,8 @@ func TestWriteFixture(t *testing.T) {
 	}
 }
 
-// keepFixture fails if anything is at to: a fixture is never written twice.
+// keepFixture copies a new fixture into testdata. It fails if anything is there already, since a fixture is never
+// rewritten.
 func keepFixture(from, to string) error {
 	if err := os.Mkdir(to, 0o755); err != nil {
 		return fmt.Errorf("a fixture is never replaced, so give this one a new name: %w", err)
@@ -69,7 +67,7 @@ func (w *writer) start(option brokertest.Option) {
 	w.conn, w.admin = dial(w.t, w.broker), kadm.NewClient(asAdmin(w.broker))
 }
 
-// writeFixture takes a cluster through four brokers' lives. The last ends in a crash.
+// writeFixture runs four brokers on a cluster, one after the other. The last one crashes.
 func writeFixture(t *testing.T, folder string) fixture {
 	w := &writer{
 		deployment: newDeployment(t, t.TempDir()),
@@ -77,23 +75,24 @@ func writeFixture(t *testing.T, folder string) fixture {
 	}
 	unchanged := func(*broker.Config) {}
 
-	// What the first writes ends up in segments of its own, compacted or cut short.
+	// What the first broker writes ends up in segments with objects of their own, which are then compacted or partly
+	// deleted.
 	w.start(unchanged)
 	w.ClusterID = must(w.admin.BrokerMetadata(t.Context()))(t).Cluster
 	events := w.createTopic("events", 2, map[string]string{"retention.ms": "-1"})
 	ledger := w.createTopic("ledger", 1, map[string]string{"retention.ms": "-1"})[0]
 	prices := w.createTopic("prices", 1, map[string]string{
-		"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": fmt.Sprint(century.Milliseconds()),
+		"cleanup.policy":            "compact",
+		"min.cleanable.dirty.ratio": "0.01",
+		"delete.retention.ms":       fmt.Sprint(century.Milliseconds()),
 	})[0]
 	w.createTopic("empty", 1, map[string]string{"max.message.bytes": "4096"})
 	w.produceEveryCodec(events[0], "drained")
 	w.produceEveryCodec(events[1], "drained")
 	w.produce(prices, pair("apple", "1"), pair("pear", "2"), pair("plum", "3"), pair("fig", "4"))
 	w.produce(prices, pair("apple", "5"), storedRecord{Key: []byte("plum")}, pair("quince", "6"))
-	prices.Records = slices.DeleteFunc(
-		prices.Records,
-		func(r storedRecord) bool { return r.Offset == 0 || r.Offset == 2 },
-	)
+	prices.Records = slices.DeleteFunc(prices.Records,
+		func(r storedRecord) bool { return r.Offset == 0 || r.Offset == 2 })
 	w.transact(ledger, "drained")
 	w.deleteRecords(events[1], 3)
 	w.broker.Stop()
@@ -105,7 +104,7 @@ func writeFixture(t *testing.T, folder string) fixture {
 	})
 	w.broker.Stop()
 
-	// What the next writes stays in a pack. All but the records is in its last catalog.
+	// What the next broker writes stays in a pack. Its last catalog holds everything but the records.
 	w.start(unchanged)
 	w.produceEveryCodec(events[0], "packed")
 	w.produce(
@@ -128,7 +127,7 @@ func writeFixture(t *testing.T, folder string) fixture {
 		p.Tiered = p.End
 	}
 
-	// What the last writes stays in the journal: a flush over the inline rate goes to an object.
+	// What the last broker writes stays in the journal. A flush that passes the inline rate goes to an object.
 	w.start(func(c *broker.Config) { c.Log.InlineRate = 64 << 10 })
 	w.produce(events[0], pair("inline", "in Postgres"))
 	w.produce(prices, pair("damson", "8"))
@@ -143,15 +142,19 @@ func writeFixture(t *testing.T, folder string) fixture {
 func (w *writer) save(folder string) fixture {
 	t := w.t
 	for what, query := range map[string]string{
-		"inline journal row": `journal WHERE data IS NOT NULL`, "journal object": `journal WHERE object_key IS NOT NULL`,
-		"packed segment": `segments WHERE object_key LIKE 'packs/%'`, "segment of its own": `segments WHERE object_key LIKE 'segments/%'`,
-		"compacted segment": `segments WHERE generation > 0`, "checkpointed abort": `aborts`, "pending offset": `transaction_offsets`,
+		"inline journal row": `journal WHERE data IS NOT NULL`,
+		"journal object":     `journal WHERE object_key IS NOT NULL`,
+		"packed segment":     `segments WHERE object_key LIKE 'packs/%'`,
+		"segment of its own": `segments WHERE object_key LIKE 'segments/%'`,
+		"compacted segment":  `segments WHERE generation > 0`,
+		"checkpointed abort": `aborts`,
+		"pending offset":     `transaction_offsets`,
 	} {
 		if w.Int(`SELECT count(*) FROM `+query) == 0 {
 			t.Fatalf("the fixture has no %s", what)
 		}
 	}
-	// A place begins with the host's name.
+	// A session's place begins with the host's name, which the fixture should not hold.
 	w.Exec(`UPDATE sessions SET place = regexp_replace(place, '^".*"', '"fixture"')`)
 	w.WrittenAt = time.Now().UTC()
 	ok(t, os.RemoveAll(filepath.Join(w.folder, ".uploads")))
@@ -159,11 +162,8 @@ func (w *writer) save(folder string) fixture {
 	ok(t, os.WriteFile(filepath.Join(folder, "database.sql"), []byte(w.dump()), 0o644))
 	ok(
 		t,
-		os.WriteFile(
-			filepath.Join(folder, "contents.json"),
-			append(must(json.MarshalIndent(w.contents, "", " "))(t), '\n'),
-			0o644,
-		),
+		os.WriteFile(filepath.Join(folder, "contents.json"),
+			append(must(json.MarshalIndent(w.contents, "", " "))(t), '\n'), 0o644),
 	)
 	return fixture{w.contents, folder}
 }

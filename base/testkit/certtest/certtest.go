@@ -48,15 +48,14 @@ func (ca *Identity) Issue(t testing.TB, name string) *Identity {
 	})
 }
 
-// Trust returns the settings of a client that trusts ca, and shows the identities given.
+// Trust returns the TLS settings of a client that trusts ca. The client presents the given identities as its
+// certificates.
 func (ca *Identity) Trust(shown ...*Identity) *tls.Config {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "localhost"}
 	config.RootCAs.AddCert(ca.Cert)
 	for _, id := range shown {
-		config.Certificates = append(
-			config.Certificates,
-			tls.Certificate{Certificate: [][]byte{id.Cert.Raw}, PrivateKey: id.Key},
-		)
+		config.Certificates = append(config.Certificates,
+			tls.Certificate{Certificate: [][]byte{id.Cert.Raw}, PrivateKey: id.Key})
 	}
 	return config
 }
@@ -81,7 +80,10 @@ func create(t testing.TB, issuer *Identity, template *x509.Certificate) *Identit
 		&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER},
 	)
 	return &Identity{
-		Cert: cert, Key: key, CertFile: WriteFile(t, "cert.pem", string(certPEM)), KeyFile: WriteFile(t, "key.pem", string(keyPEM)),
+		Cert:     cert,
+		Key:      key,
+		CertFile: WriteFile(t, "cert.pem", string(certPEM)),
+		KeyFile:  WriteFile(t, "key.pem", string(keyPEM)),
 		BothFile: WriteFile(t, "both.pem", string(keyPEM)+string(certPEM)),
 	}
 }

@@ -18,10 +18,10 @@ import (
 	"github.com/varvelog/varve/base/testkit/must"
 )
 
-// Audience is that of an Issuer's tokens.
+// Audience is the audience that an Issuer puts in its tokens.
 const Audience = "varve"
 
-// Issuer is an identity provider on loopback. URL is both its name and its JWKS.
+// Issuer is an OAuth identity provider on loopback. URL is its name in tokens, and also serves its public keys (JWKS).
 type Issuer struct {
 	URL string
 	t   testing.TB
@@ -69,7 +69,7 @@ func (i *Issuer) serveKeys(w http.ResponseWriter, _ *http.Request) {
 	}})
 }
 
-// Token returns a token for the user that is good for an hour, but for the claims given.
+// Token returns a signed token for the user that is valid for an hour. Overrides replace or add claims.
 func (i *Issuer) Token(user string, overrides map[string]any) string {
 	claims := jwt.MapClaims{
 		"iss": i.URL,

@@ -12,8 +12,8 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the generated parts of the manual")
 
-// Section fails the test unless page holds want between the lines
-// "<!-- generated: NAME -->" and "<!-- end -->". With -update it puts want there.
+// Section fails the test unless page holds want between the lines "<!-- generated: NAME -->" and "<!-- end -->". With
+// -update it puts want there.
 func Section(t testing.TB, page, name, want string) {
 	t.Helper()
 	text, err := os.ReadFile(page)

@@ -7,8 +7,9 @@ import (
 	"testing"
 )
 
-// Promised holds what users rely on to the lines of file. A line that offered
-// lacks always fails the test. A new one fails it until -update adds it.
+// Promised checks that everything which file promises to users, one item to a line, is still offered. A promised line
+// that is no longer offered always fails the test. A newly offered line fails it until -update adds the line to the
+// file.
 func Promised(t testing.TB, file string, offered []string) {
 	t.Helper()
 	text, err := os.ReadFile(file)
@@ -28,11 +29,8 @@ func Promised(t testing.TB, file string, offered []string) {
 			t.Fatal(err)
 		}
 	default:
-		t.Errorf(
-			"these are new; run this test with -update to promise them in %s:\n%s",
-			file,
-			strings.Join(added, "\n"),
-		)
+		t.Errorf("these are new; run this test with -update to promise them in %s:\n%s", file,
+			strings.Join(added, "\n"))
 	}
 }
 

@@ -52,8 +52,7 @@ func Parse(t testing.TB, resp *http.Response) Samples {
 	return samples
 }
 
-// Select returns the series of a name that have the labels, which are given as
-// names and values in turn.
+// Select returns the series of a name that have the labels, which are given as names and values in turn.
 func (s Samples) Select(name string, labels ...string) (found Samples) {
 	for _, sample := range s {
 		matches := string(sample.Metric[model.MetricNameLabel]) == name

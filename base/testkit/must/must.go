@@ -1,5 +1,4 @@
-// Package must has the checks that end a test. It imports nothing of Varve's, so
-// that any package's tests can use it.
+// Package must has the checks that end a test. It imports nothing of Varve's, so that any package's tests can use it.
 package must
 
 import (
@@ -9,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// Timeout is how long a test waits for what should happen at once.
+// Timeout is how long a test waits for something that must happen. It is long, so that a slow machine fails no test.
 const Timeout = time.Minute
 
 // Patience is Timeout.
@@ -40,7 +39,7 @@ func Equal[T any](t testing.TB, what string, want, got T) {
 	}
 }
 
-// Eventually waits for a state that announces itself by no event.
+// Eventually polls until holds reports true, and ends the test after Timeout. It is for states that no event announces.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(5 * time.Millisecond) {

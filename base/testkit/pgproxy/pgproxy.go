@@ -1,5 +1,5 @@
-// Package pgproxy stands between a test's broker and Postgres on loopback, to
-// hold chosen statements or their replies, lose them, or cut the broker off.
+// Package pgproxy is a proxy between a test's broker and Postgres. It can hold back chosen statements or their replies,
+// lose them, or disconnect the broker altogether.
 package pgproxy
 
 import (
@@ -126,7 +126,7 @@ func (t *Trap) Lose() {
 	t.open()
 }
 
-// pass waits for the trap, if any, and reports whether l may go on.
+// pass waits until the trap is opened, and reports whether the connection may go on. A nil trap lets everything pass.
 func (t *Trap) pass(l *link) bool {
 	if t == nil {
 		return true
@@ -155,7 +155,7 @@ func (p *Proxy) trapFor(sql string) *Trap {
 	return nil
 }
 
-// link is one connection.
+// link is one connection through the proxy.
 type link struct {
 	client, server net.Conn
 	replyTrap      atomic.Pointer[Trap]
@@ -198,8 +198,7 @@ func (l *link) pumpReplies() {
 	}
 }
 
-// pumpRequests follows the protocol far enough to know the text of each
-// statement that is run, prepared ones included.
+// pumpRequests follows the protocol far enough to know the text of each statement that is run, prepared ones included.
 func (p *Proxy) pumpRequests(l *link) {
 	in := bufio.NewReader(l.client)
 	prepared := map[string]string{}

@@ -1,6 +1,5 @@
-// Package brokertest runs real brokers inside a test's process, on the private
-// Postgres of pgtest and a file bucket. The package's TestMain must call
-// pgtest.Main.
+// Package brokertest runs real brokers inside a test's process, on the private Postgres of pgtest and a file bucket.
+// The package's TestMain must call pgtest.Main.
 package brokertest
 
 import (
@@ -27,7 +26,7 @@ const Timeout = must.Timeout
 // Patience is Timeout.
 const Patience = Timeout
 
-// Option changes a broker's flags.
+// Option changes a broker's configuration.
 type Option func(*broker.Config)
 
 // Cluster is a database and a bucket, and the options of its brokers.
@@ -80,7 +79,7 @@ func (c *Cluster) Start(options ...Option) *Broker {
 	return b
 }
 
-// TryStart is Start for a broker that may refuse to.
+// TryStart is Start for a broker that may refuse to start. It returns the broker's error.
 func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 	config := broker.Defaults()
 	config.PostgresURL = c.PostgresURL
@@ -126,7 +125,7 @@ func (c *Cluster) TryStart(options ...Option) (*Broker, error) {
 	}
 }
 
-// Stop is SIGTERM.
+// Stop shuts the broker down cleanly, as SIGTERM does.
 func (b *Broker) Stop() {
 	b.t.Helper()
 	if err := b.TryStop(); err != nil {
@@ -140,24 +139,23 @@ func (b *Broker) TryStop() error {
 	return b.wait()
 }
 
-// Wait returns why the broker ended by itself.
+// Wait waits for a broker that is expected to end by itself, and returns its error.
 func (b *Broker) Wait() error { return b.wait() }
 
-// Kill is kill -9. The broker's session lasts until its lease has run out.
+// Kill ends the broker at once, as kill -9 does. Its session lasts until its lease has run out.
 func (b *Broker) Kill() {
 	b.crash()
 	_ = b.wait()
 }
 
-// Crash is Kill, followed at once by the fence that the lease would lead to.
+// Crash kills the broker and fences its session, so that the test need not wait for the lease to run out.
 func (b *Broker) Crash() {
 	b.t.Helper()
 	b.Kill()
 	b.Exec(`UPDATE sessions SET fenced = true WHERE place LIKE '% ' || $1`, b.Addr)
 }
 
-// Restart starts a stopped or crashed broker again, at the same address and
-// with an empty disk.
+// Restart starts a stopped or crashed broker again, at the same address and with an empty disk.
 func (b *Broker) Restart() *Broker {
 	b.t.Helper()
 	sameAddress := func(c *broker.Config) { c.Listen = []string{b.Addr} }
@@ -194,7 +192,7 @@ func (c *Cluster) Int(sql string, args ...any) (n int64) {
 	return n
 }
 
-// Eventually waits for a state that announces itself by no event.
+// Eventually polls until holds reports true, and ends the test after Timeout.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	must.Eventually(t, what, holds)

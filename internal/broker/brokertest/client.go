@@ -49,7 +49,8 @@ func (c *Conn) Send(req kmsg.Request) {
 	if produce, ok := req.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {
 		c.sent++
 	}
-	if _, err := c.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, req, c.sent)); err != nil {
+	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID("test"))
+	if _, err := c.Write(formatter.AppendRequest(nil, req, c.sent)); err != nil {
 		c.t.Fatal(err)
 	}
 }

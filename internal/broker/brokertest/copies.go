@@ -18,8 +18,8 @@ func (c *Cluster) OnEmptyDatabase() *Cluster {
 	return &Cluster{PostgresURL: pgtest.URL(c.t), Bucket: c.Bucket, t: c.t, options: c.options}
 }
 
-// OnCopiedDatabase is OnEmptyDatabase with every row of one snapshot copied in.
-// As with logical replication, the sequences stay at their start.
+// OnCopiedDatabase is OnEmptyDatabase with every row of one snapshot copied in. As with logical replication, the
+// sequences stay at their start.
 func (c *Cluster) OnCopiedDatabase() *Cluster {
 	t, ctx := c.t, context.Background()
 	t.Helper()
@@ -44,8 +44,8 @@ func (c *Cluster) OnCopiedDatabase() *Cluster {
 	return copied
 }
 
-// SwapDatabases ends all connections to the two clusters' databases, and gives
-// each the other's name. Running brokers then find the other one at their URL.
+// SwapDatabases ends all connections to the two clusters' databases, and gives each the other's name. Running brokers
+// then find the other one at their URL.
 func (c *Cluster) SwapDatabases(other *Cluster) {
 	c.t.Helper()
 	name := func(c *Cluster) string { return must.Get(url.Parse(c.PostgresURL))(c.t).Path[1:] }
@@ -54,11 +54,8 @@ func (c *Cluster) SwapDatabases(other *Cluster) {
 		admin.Exec(`ALTER DATABASE ` + database + ` ALLOW_CONNECTIONS false`)
 	}
 	Eventually(c.t, "the end of all connections", func() bool {
-		return admin.Int(
-			`SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname IN ($1, $2)`,
-			a,
-			b,
-		) == 0
+		return admin.Int(`SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname IN ($1, $2)`, a,
+			b) == 0
 	})
 	admin.Exec(strings.NewReplacer("$A", a, "$B", b).Replace(`
 ALTER DATABASE $A RENAME TO $A_swap; ALTER DATABASE $B RENAME TO $A; ALTER DATABASE $A_swap RENAME TO $B;

@@ -16,8 +16,8 @@ import (
 // Admin is the super user of a Secured broker. Its password is rights.Password.
 const Admin = "admin"
 
-// Secured turns on ACLs, and has the listener speak a protocol such as SASL_SSL.
-// id is the broker's certificate, or nil.
+// Secured turns on ACLs, and has the listener speak a protocol such as SASL_SSL. id is the broker's certificate, or
+// nil.
 func Secured(protocol string, id *certtest.Identity) Option {
 	return func(c *broker.Config) {
 		c.Listen, c.Security.ACLs = []string{protocol + "://127.0.0.1:0"}, true
@@ -34,7 +34,7 @@ func Secured(protocol string, id *certtest.Identity) Option {
 	}
 }
 
-// Encrypt puts TLS under the connection.
+// Encrypt makes the connection speak TLS from here on.
 func (c *Conn) Encrypt(config *tls.Config) *Conn {
 	c.Conn = tls.Client(c.Conn, config)
 	return c

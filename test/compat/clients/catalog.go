@@ -35,7 +35,7 @@ type launcher func(ctx context.Context, command string, options, settings Settin
 func All() []Client {
 	codecs := []string{"gzip", "snappy", "lz4", "zstd"}
 	kip848 := Settings{"group.protocol": "consumer"}
-	// The client needs the other two only to log in with a token.
+	// The Java client needs Jackson and jose4j only to log in with a token.
 	java := installJava("JavaClient", []string{"current"}, kafka.Clients,
 		"com.fasterxml.jackson.core:jackson-databind:2.21.7", "org.bitbucket.b_c:jose4j:0.9.6")
 	oldJava := installJava("JavaClient", []string{"old"}, "org.apache.kafka:kafka-clients:1.0.1")

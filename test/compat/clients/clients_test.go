@@ -14,7 +14,7 @@ const recordsPerRound = 60
 // codecIDs gives the number that a record batch holds for each codec.
 var codecIDs = map[string]uint8{"": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 
-// TestClients takes each client through what a tutorial teaches.
+// TestClients takes each client through what a tutorial teaches: producing, consuming in a group, resuming and seeking.
 func TestClients(t *testing.T) { inSetups(t, testClients, haproxy) }
 
 func testClients(t *testing.T, cluster cluster) {
@@ -47,9 +47,8 @@ func (s *scenario) stored() []Record {
 	return records
 }
 
-// produce sends one round, and checks that the broker holds it once, in order,
-// and in the codec asked for: some clients drop compression without a word
-// when they dislike the broker's versions.
+// produce runs the producer once, and checks that the broker holds its records once, in order, and in the codec asked
+// for. The codec is checked because some clients silently drop compression when they dislike the broker's API versions.
 func (s *scenario) produce(t *testing.T, codec string) []Record {
 	t.Helper()
 	headers := fmt.Sprintf("round=%d,source=suite", len(s.rounds))
@@ -85,7 +84,7 @@ func (s *scenario) produce(t *testing.T, codec string) []Record {
 func (s *scenario) consumeInGroupOfTwo(t *testing.T) {
 	first, second := s.program.Consume(t, s.topic, s.group), s.program.Consume(t, s.topic, s.group)
 	for _, m := range s.awaitMembers(t, s.program.Client, s.group, first, second) {
-		// Spring numbers its threads after the id.
+		// Spring appends a thread number to the client id.
 		if !strings.HasPrefix(m.clientID, s.program.settings[s.program.ClientIDSetting]) {
 			t.Errorf("the client id setting did not reach the broker, which sees %q", m.clientID)
 		}
@@ -106,8 +105,8 @@ func (s *scenario) resumeAfterRestart(t *testing.T) {
 	s.finish(t, unread, s.program.Consume(t, s.topic, s.group))
 }
 
-// finish stops the consumers once they have read enough, and checks that they
-// read just what is wanted and committed it.
+// finish stops the consumers once they have read enough, and checks that they read just what is wanted and committed
+// it.
 func (s *scenario) finish(t *testing.T, want []Record, consumers ...*Process) {
 	t.Helper()
 	consumed := func() (records []Record) {
@@ -134,8 +133,8 @@ func (s *scenario) readToEnd(t *testing.T) {
 	requireEqual(t, "the whole topic", s.stored(), s.program.Read(t, s.topic))
 }
 
-// seekByTime picks the newest time of the last compressed round. That tends to
-// fall inside a batch in one partition, and between batches in others.
+// seekByTime reads from the newest timestamp among the last compressed records. That time tends to fall inside a batch
+// in one partition, and between batches in the others.
 func (s *scenario) seekByTime(t *testing.T) {
 	var since int64
 	for _, r := range s.rounds[len(s.rounds)-2] {

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// TestCompacted has every client read a topic that is mostly holes.
+// TestCompacted has every client read a topic from which key compaction has removed most offsets.
 func TestCompacted(t *testing.T) { inSetups(t, testCompacted, threeBrokers) }
 
 func testCompacted(t *testing.T, cluster cluster) {
@@ -36,7 +36,7 @@ func testCompacted(t *testing.T, cluster cluster) {
 				}
 				survivors = append(survivors, record)
 			case round%10 == 5 && i/partitions == keys/2:
-				// It stays alone in the middle of its batch.
+				// This key is never written again, so its record ends up alone in the middle of its batch.
 				record.Key = fmt.Appendf(nil, "only in round %d", round)
 				survivors = append(survivors, record)
 			}

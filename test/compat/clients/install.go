@@ -21,8 +21,8 @@ import (
 //go:embed programs/java programs/python/*.py programs/python/*.txt programs/kafkajs/*.js*
 var programs embed.FS
 
-// installSources copies a folder of programs/ to the cache and builds it there,
-// once for each version of the sources and of the recipe.
+// installSources copies a folder of programs/ to the cache and builds it there, once for each version of the sources
+// and of the recipe.
 func installSources(t testing.TB, folder, recipe string, build func(dir string) error) string {
 	t.Helper()
 	sources, err := fs.Sub(programs, path.Join("programs", folder))
@@ -38,7 +38,7 @@ func runIn(t testing.TB, dir, name string, args ...string) error {
 	return harness.RunCommand(cmd)
 }
 
-// arguments spells a run in the interface that all programs share.
+// arguments returns the command line for one run, in the form that all the programs share.
 func arguments(command string, options, settings Settings) []string {
 	return slices.Concat([]string{command}, options.pairs(""), settings.pairs("X."))
 }
@@ -77,17 +77,8 @@ func installPython(script string) func(testing.TB) launcher {
 			if err := runIn(t, dir, "python3", "-m", "venv", "venv"); err != nil {
 				return err
 			}
-			return runIn(
-				t,
-				dir,
-				"venv/bin/python",
-				"-m",
-				"pip",
-				"install",
-				"--no-deps",
-				"--requirement",
-				"requirements.txt",
-			)
+			return runIn(t, dir, "venv/bin/python", "-m", "pip", "install", "--no-deps",
+				"--requirement", "requirements.txt")
 		})
 		return launch(filepath.Join(dir, "venv/bin/python"), filepath.Join(dir, script))
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// installKcat needs no program of its own: it spells each command in kcat's flags.
+// installKcat needs no program of ours. It translates each command into kcat's own flags.
 func installKcat(t testing.TB) launcher {
 	kcat := harness.Program(t, "kcat")
 	return func(ctx context.Context, command string, options, settings Settings) *exec.Cmd {

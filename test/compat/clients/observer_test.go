@@ -18,7 +18,7 @@ import (
 
 const partitions = 4
 
-// observer sees one topic from the broker's side, apart from the client under test.
+// observer reads one topic with a client of its own, to show what the broker holds whatever the client under test says.
 type observer struct {
 	topic  string
 	client *kgo.Client
@@ -88,7 +88,7 @@ type member struct {
 	partitions []int32
 }
 
-// awaitMembers waits until n members share all partitions, with none idle.
+// awaitMembers waits until the group is stable and the consumers share all partitions, with no member idle.
 func (o *observer) awaitMembers(t *testing.T, client Client, group string, consumers ...*Process) []member {
 	t.Helper()
 	describe := o.classicMembers

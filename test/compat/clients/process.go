@@ -144,7 +144,7 @@ func (p *Process) Ask(t testing.TB, line string) string {
 	return p.lines(t)[answered]
 }
 
-// eventually polls until check finds nothing wrong, and else logs its last finding.
+// eventually polls until check returns nil. If the wait times out, it logs the last error.
 func eventually(t testing.TB, check func() error) {
 	t.Helper()
 	var finding error

@@ -12,10 +12,10 @@ import (
 	"testing"
 )
 
-// Settings are names with values. Those for a client go by that client's names.
+// Settings are names with values. A client's settings use the names that this client has for them.
 type Settings map[string]string
 
-// pairs leaves out empty values, so that they mean the default.
+// pairs returns the settings as name=value. It leaves out empty values, so that they mean the default.
 func (s Settings) pairs(prefix string) []string {
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(s)) {
@@ -62,8 +62,7 @@ type Program struct {
 	settings Settings
 }
 
-// Install installs the client if need be, and fails the test if it cannot.
-// Every run gets the settings.
+// Install installs the client if need be, and fails the test if it cannot. Every run gets the settings.
 func (c Client) Install(t testing.TB, brokers string, settings Settings) *Program {
 	t.Helper()
 	return &Program{Client: c, launch: c.install(t), brokers: brokers, settings: settings}
@@ -78,8 +77,8 @@ func (p *Program) start(t testing.TB, command string, options, extra Settings) *
 	return start(t, p.Name+" "+command, p.launch(t.Context(), command, options, settings))
 }
 
-// Produce sends lines, each a key, a tab and a value. An empty codec means no
-// compression. Every record gets the headers, given as in a Record.
+// Produce sends lines, each a key, a tab and a value. An empty codec means no compression. Every record gets the
+// headers, given as in a Record.
 func (p *Program) Produce(t testing.TB, topic, codec, headers string, lines []string) {
 	t.Helper()
 	process := p.start(t, "produce", Settings{"topic": topic, "codec": codec, "headers": headers}, nil)
@@ -87,8 +86,8 @@ func (p *Program) Produce(t testing.TB, topic, codec, headers string, lines []st
 	process.Stop(t)
 }
 
-// Consume joins a group and reads, from the earliest offset if the group has
-// none, until it is stopped. It commits as the client does by default.
+// Consume joins a group and reads, from the earliest offset if the group has none, until it is stopped. It commits as
+// the client does by default.
 func (p *Program) Consume(t testing.TB, topic, group string) *Process {
 	t.Helper()
 	process := p.start(t, "consume", Settings{"topic": topic, "group": group}, p.groupSettings)
@@ -96,8 +95,8 @@ func (p *Program) Consume(t testing.TB, topic, group string) *Process {
 	return process
 }
 
-// Read returns a topic's records, sorted by Sort. Sarama and kafka-go reach
-// the end only if a record, not a marker, holds each partition's last offset.
+// Read returns a topic's records, sorted by Sort. Sarama and kafka-go reach the end only if a record, not a marker,
+// holds each partition's last offset.
 func (p *Program) Read(t testing.TB, topic string) []Record {
 	t.Helper()
 	return p.read(t, Settings{"topic": topic})
@@ -109,8 +108,7 @@ func (p *Program) ReadSince(t testing.TB, topic string, millis int64) []Record {
 	return p.read(t, Settings{"topic": topic, "time": strconv.FormatInt(millis, 10)})
 }
 
-// ReadCommitted is Read at the isolation level read_committed, for a client
-// that has Transactions.
+// ReadCommitted is Read at the isolation level read_committed, for a client that has Transactions.
 func (p *Program) ReadCommitted(t testing.TB, topic string) []Record {
 	t.Helper()
 	return p.read(t, Settings{"topic": topic, "isolation": "read_committed"})
@@ -125,8 +123,8 @@ func (p *Program) read(t testing.TB, options Settings) []Record {
 	return records
 }
 
-// Transact starts a transactional producer. Ask it "begin", "commit", "abort"
-// or a line as for Produce; it answers "ok" or "fenced".
+// Transact starts a transactional producer. Ask it "begin", "commit", "abort" or a line as for Produce; it answers "ok"
+// or "fenced".
 func (p *Program) Transact(t testing.TB, topic, transactionalID string) *Process {
 	t.Helper()
 	return p.start(t, "transact", Settings{"topic": topic, "id": transactionalID}, nil)

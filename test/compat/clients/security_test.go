@@ -14,12 +14,15 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-const password = "sharp-pencil"
+const (
+	password     = "sharp-pencil"
+	oauthPackage = "org.apache.kafka.common.security.oauthbearer."
+)
 
 // securedCluster is two brokers that check ACLs. The observer uses their plain listener, as a super user.
 type securedCluster struct {
 	plain string
-	// direct and balanced ask for SASL over TLS, and mutual for a certificate.
+	// direct and balanced are listeners that ask for SASL over TLS. mutual asks for a client certificate.
 	direct, balanced, mutual string
 	ca                       *certtest.Identity
 	issuer                   *certtest.Issuer
@@ -38,14 +41,8 @@ func startSecured(t *testing.T) securedCluster {
 	for range 2 {
 		c.direct, c.mutual = harness.FreeAddr(t), harness.FreeAddr(t)
 		shared := harness.FreeAddr(t)
-		b := varve.NewBroker(
-			"--listen",
-			"SASL_SSL://"+c.direct,
-			"--listen",
-			"SSL://"+c.mutual,
-			"--listen",
-			"SASL_SSL://"+shared,
-		)
+		b := varve.NewBroker("--listen", "SASL_SSL://"+c.direct, "--listen", "SSL://"+c.mutual,
+			"--listen", "SASL_SSL://"+shared)
 		for _, addr := range []string{b.Addr, c.direct, c.mutual, balancer.Addr} {
 			b.Args = append(b.Args, "--advertise", strings.Replace(addr, "127.0.0.1", "localhost", 1))
 		}
@@ -67,7 +64,7 @@ func (c securedCluster) javaTLS(protocol string, more Settings) Settings {
 	return settings
 }
 
-// login spells a login over TLS in a client's own settings.
+// login returns the settings with which the named client logs in over TLS.
 func (c securedCluster) login(t *testing.T, client, mechanism, user string) Settings {
 	switch client {
 	case "java":
@@ -77,12 +74,8 @@ func (c securedCluster) login(t *testing.T, client, mechanism, user string) Sett
 		}
 		return c.javaTLS("SASL_SSL", Settings{
 			"sasl.mechanism": mechanism,
-			"sasl.jaas.config": fmt.Sprintf(
-				"org.apache.kafka.common.security.%s required username=%q password=%q;",
-				module,
-				user,
-				password,
-			),
+			"sasl.jaas.config": fmt.Sprintf("org.apache.kafka.common.security.%s required username=%q password=%q;",
+				module, user, password),
 		})
 	case "kafka-python":
 		return Settings{
@@ -96,12 +89,8 @@ func (c securedCluster) login(t *testing.T, client, mechanism, user string) Sett
 		}
 		return Settings{
 			"ssl": fmt.Sprintf(`{"ca":%q}`, ca),
-			"sasl": fmt.Sprintf(
-				`{"mechanism":%q,"username":%q,"password":%q}`,
-				strings.ToLower(mechanism),
-				user,
-				password,
-			),
+			"sasl": fmt.Sprintf(`{"mechanism":%q,"username":%q,"password":%q}`, strings.ToLower(mechanism), user,
+				password),
 		}
 	default:
 		return Settings{
@@ -113,11 +102,8 @@ func (c securedCluster) login(t *testing.T, client, mechanism, user string) Sett
 
 // manage has Kafka's own tools create the user ada, and let her and two other principals use the topics "open-*".
 func (c securedCluster) manage(t *testing.T) {
-	file := certtest.WriteFile(
-		t,
-		"admin.properties",
-		strings.Join(c.login(t, "java", "SCRAM-SHA-512", "admin").pairs(""), "\n"),
-	)
+	file := certtest.WriteFile(t, "admin.properties",
+		strings.Join(c.login(t, "java", "SCRAM-SHA-512", "admin").pairs(""), "\n"))
 	tool := func(t *testing.T, class string, args ...string) string {
 		return strings.Join(
 			RunTool(t, class, append(args, "--bootstrap-server", c.balanced, "--command-config", file)...),
@@ -127,43 +113,15 @@ func (c securedCluster) manage(t *testing.T) {
 	for _, mechanism := range []string{"SCRAM-SHA-256", "SCRAM-SHA-512"} {
 		tool(t, "ConfigCommand", "--alter", "--user", "ada", "--add-config", mechanism+"=[password="+password+"]")
 	}
-	tool(
-		t,
-		"AclCommand",
-		"--add",
-		"--allow-principal",
-		"User:ada",
-		"--allow-principal",
-		"User:CN=carol,O=Varve",
-		"--allow-principal",
-		"User:tom",
-		"--operation",
-		"Read",
-		"--operation",
-		"Write",
-		"--topic",
-		"open-",
-		"--resource-pattern-type",
-		"prefixed",
-	)
+	tool(t, "AclCommand", "--add", "--allow-principal", "User:ada", "--allow-principal", "User:CN=carol,O=Varve",
+		"--allow-principal", "User:tom", "--operation", "Read", "--operation", "Write", "--topic", "open-",
+		"--resource-pattern-type", "prefixed")
 	// KafkaJS reads only in a group.
 	tool(t, "AclCommand", "--add", "--allow-principal", "User:ada", "--operation", "Read", "--group", "*")
 	t.Run("tools", func(t *testing.T) {
 		t.Parallel()
-		tool(
-			t,
-			"AclCommand",
-			"--remove",
-			"--force",
-			"--allow-principal",
-			"User:tom",
-			"--operation",
-			"Read",
-			"--topic",
-			"open-",
-			"--resource-pattern-type",
-			"prefixed",
-		)
+		tool(t, "AclCommand", "--remove", "--force", "--allow-principal", "User:tom", "--operation", "Read",
+			"--topic", "open-", "--resource-pattern-type", "prefixed")
 		listed := tool(t, "AclCommand", "--list", "--topic", "open-1", "--resource-pattern-type", "match")
 		if strings.Count(listed, "principal=") != 5 ||
 			!strings.Contains(listed, "principal=User:tom, host=*, operation=WRITE") {
@@ -182,13 +140,11 @@ func TestLogins(t *testing.T) {
 	c := startSecured(t)
 	c.manage(t)
 	for _, client := range All() {
-		if !slices.Contains(
-			[]string{"java", "kcat", "kafka-python", "kafkajs", "franz-go", "sarama", "kafka-go"},
-			client.Name,
-		) {
+		if !slices.Contains([]string{"java", "kcat", "kafka-python", "kafkajs", "franz-go", "sarama", "kafka-go"},
+			client.Name) {
 			continue
 		}
-		// Each way in writes a record that the observer must see.
+		// The client writes one record through each way of logging in, and the observer must see it.
 		type way struct {
 			name, addr string
 			settings   Settings
@@ -207,15 +163,13 @@ func TestLogins(t *testing.T) {
 				way{
 					"certificate",
 					c.mutual,
-					c.javaTLS(
-						"SSL",
-						Settings{"ssl.keystore.type": "PEM", "ssl.keystore.location": c.ca.Issue(t, "carol").BothFile},
-					),
+					c.javaTLS("SSL",
+						Settings{"ssl.keystore.type": "PEM", "ssl.keystore.location": c.ca.Issue(t, "carol").BothFile}),
 				},
 				way{"token", c.balanced, c.javaTLS("SASL_SSL", Settings{
 					"sasl.mechanism": "OAUTHBEARER", "sasl.oauthbearer.token.endpoint.url": tokenURL,
-					"sasl.jaas.config":                  "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;",
-					"sasl.login.callback.handler.class": "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler",
+					"sasl.jaas.config":                  oauthPackage + "OAuthBearerLoginModule required;",
+					"sasl.login.callback.handler.class": oauthPackage + "OAuthBearerLoginCallbackHandler",
 				})},
 			)
 		}

@@ -36,11 +36,11 @@ var setups = map[string]func(*testing.T) cluster{
 	apacheKafka:  startKafka,
 }
 
-// cluster is a running set-up.
+// cluster is a running setup.
 type cluster struct {
 	addr    string
 	brokers []string
-	// firstSegment returns the stored bytes of a topic's first partition, if no other has any.
+	// firstSegment returns the stored bytes of a topic's first partition. No other partition may hold records.
 	firstSegment func(*testing.T, *observer) []byte
 }
 
@@ -63,7 +63,7 @@ func inSetups(t *testing.T, test func(*testing.T, cluster), names ...string) {
 }
 
 func startVarve(t *testing.T, options harness.Options) cluster {
-	// Short, so that clients meet checkpoints and compaction in the midst of their work.
+	// The intervals are short, so that checkpoints and compaction happen while the clients work.
 	options.Flags = append([]string{"--checkpoint-interval", "2s", "--compaction-interval", "1s"}, options.Flags...)
 	varve := harness.StartCluster(t, options)
 	var brokers []string
@@ -79,10 +79,8 @@ func startVarve(t *testing.T, options harness.Options) cluster {
 func firstObject(t *testing.T, store *harness.MinIO) []byte {
 	var keys []string
 	harness.Eventually(t, "a segment in the bucket", func() bool {
-		keys = slices.DeleteFunc(
-			store.Keys(segment.SegmentsFolder),
-			func(key string) bool { return path.Ext(key) != ".log" },
-		)
+		keys = slices.DeleteFunc(store.Keys(segment.SegmentsFolder),
+			func(key string) bool { return path.Ext(key) != ".log" })
 		return len(keys) > 0
 	})
 	object, err := store.Client.GetObject(t.Context(), harness.BucketName, keys[0], minio.GetObjectOptions{})
@@ -97,7 +95,7 @@ func firstObject(t *testing.T, store *harness.MinIO) []byte {
 	return data
 }
 
-// startKafka is the control: what fails here too is the suite's or a client's fault.
+// startKafka starts Apache Kafka as a control. A test that fails there too shows a fault of the suite or of a client.
 func startKafka(t *testing.T) cluster {
 	dir := t.TempDir()
 	server := kafka.Start(t, map[string]string{"log.dirs": dir, "log.cleaner.backoff.ms": "200"})

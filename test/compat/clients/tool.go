@@ -8,8 +8,8 @@ import (
 	"github.com/varvelog/varve/test/harness/kafka"
 )
 
-// StartTool starts one of Kafka's own tools. The class is named from within
-// org.apache.kafka.tools, as in "TopicCommand".
+// StartTool starts one of Kafka's own tools. The class is named from within org.apache.kafka.tools, as in
+// "TopicCommand".
 func StartTool(t testing.TB, class string, args ...string) *Process {
 	t.Helper()
 	classpath := kafka.Classpath(t, kafka.Tools, kafka.Logger)

@@ -56,8 +56,7 @@ func (c cluster) toolArgs(args string) []string {
 	return append([]string{"--bootstrap-server", c.addr}, strings.Fields(args)...)
 }
 
-// requireLines checks that exactly n lines match the pattern, in which a space
-// stands for any run of blanks.
+// requireLines checks that exactly n lines match the pattern, in which a space stands for any run of blanks.
 func requireLines(t *testing.T, lines []string, n int, pattern string) {
 	t.Helper()
 	re := regexp.MustCompile(strings.ReplaceAll(pattern, " ", `\s+`))
@@ -67,8 +66,8 @@ func requireLines(t *testing.T, lines []string, n int, pattern string) {
 	}
 }
 
-// hourly makes a topic whose first partition holds ten records, an hour apart
-// and in one batch, and returns the time of the first.
+// hourly makes a topic whose first partition holds ten records, an hour apart and in one batch, and returns the time of
+// the first.
 func hourly(t *testing.T, c cluster, topic string) (*observer, time.Time) {
 	t.Helper()
 	o := observe(t, c.addr, topic, nil)
@@ -193,12 +192,8 @@ func testGetOffsets(t *testing.T, c cluster) {
 		"max-timestamp": "measured:0:9",
 		strconv.FormatInt(first.Add(90*time.Minute).UnixMilli(), 10): "measured:0:2",
 	} {
-		requireEqual(
-			t,
-			"offset at "+when,
-			[]string{want},
-			c.run(t, "GetOffsetShell", "--topic-partitions measured:0 --time "+when),
-		)
+		requireEqual(t, "offset at "+when, []string{want},
+			c.run(t, "GetOffsetShell", "--topic-partitions measured:0 --time "+when))
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// TestTransactions has each transactional client commit, abort and be fenced,
-// and then read back only what was committed.
+// TestTransactions has each transactional client commit, abort and be fenced, and then read back only what was
+// committed.
 func TestTransactions(t *testing.T) { inSetups(t, testTransactions, threeBrokers, haproxy) }
 
 func testTransactions(t *testing.T, cluster cluster) {
@@ -52,17 +52,14 @@ func testTransactions(t *testing.T, cluster cluster) {
 
 			o.awaitMarkers(t)
 			log = append(log, o.endWithRecords(t, "kept: outside any transaction")...)
-			want := slices.DeleteFunc(
-				asPrinted(log),
-				func(r Record) bool { return strings.HasPrefix(r.Value, "dropped") },
-			)
+			want := slices.DeleteFunc(asPrinted(log),
+				func(r Record) bool { return strings.HasPrefix(r.Value, "dropped") })
 			requireEqual(t, "committed records", want, program.ReadCommitted(t, o.topic))
 		})
 	}
 }
 
-// awaitMarkers waits until no partition has an open transaction. A commit is
-// answered before its markers are written.
+// awaitMarkers waits until no partition has an open transaction. A commit is answered before its markers are written.
 func (o *observer) awaitMarkers(t *testing.T) {
 	t.Helper()
 	eventually(t, func() error {
@@ -83,8 +80,7 @@ func (o *observer) awaitMarkers(t *testing.T) {
 	})
 }
 
-// endWithRecords appends a record to each partition, for the clients that
-// cannot see a marker at its end.
+// endWithRecords appends a record to each partition, for the clients that cannot see a marker at its end.
 func (o *observer) endWithRecords(t *testing.T, value string) []*kgo.Record {
 	t.Helper()
 	for partition := range int32(partitions) {

@@ -72,7 +72,7 @@ func TestConnectorsSurviveRestarts(t *testing.T) {
 	w.Launch()
 	p.addLines("after the worker was killed")
 
-	// The last worker has nothing to go by but compacted topics in the bucket.
+	// Everything is stopped, so that the last worker can find its state only in compacted topics in the bucket.
 	w.Terminate()
 	w.Wait()
 	for _, topic := range []string{"connect-configs", "connect-offsets"} {
@@ -85,11 +85,8 @@ func TestConnectorsSurviveRestarts(t *testing.T) {
 }
 
 func compact(t *testing.T, cluster *harness.Cluster, admin *kadm.Client, topic string) {
-	altered, err := admin.AlterTopicConfigs(
-		harness.Context(t),
-		[]kadm.AlterConfig{{Name: "min.cleanable.dirty.ratio", Value: new("0")}},
-		topic,
-	)
+	altered, err := admin.AlterTopicConfigs(harness.Context(t),
+		[]kadm.AlterConfig{{Name: "min.cleanable.dirty.ratio", Value: new("0")}}, topic)
 	if err != nil || altered[0].Err != nil {
 		t.Fatalf("alter %s: %v, %v", topic, altered, err)
 	}
@@ -121,8 +118,8 @@ func requireConnectors(t *testing.T, w *worker, want map[string]map[string]strin
 	}
 }
 
-// addLines adds lines to the input, and requires every line so far once in the
-// topic and once in the output. A connector that lost its offset would repeat some.
+// addLines adds lines to the input, and requires every line so far once in the topic and once in the output. A
+// connector that lost its offset would repeat some.
 func (p *pipeline) addLines(when string) {
 	p.t.Helper()
 	file, err := os.OpenFile(p.input, os.O_WRONLY|os.O_APPEND, 0)
@@ -147,7 +144,7 @@ func (p *pipeline) addLines(when string) {
 		}
 		return compare(p.t, "the topic", lines, p.written)
 	})
-	// A sink delivers at least once, so only what it has committed is sure not to come again.
+	// A sink delivers at least once, so the test waits for its commit. Only then is it sure that no line comes again.
 	last := p.topic.Records()[len(p.written)-1].Offset
 	p.worker.Await("the sink "+when, func() error {
 		offsets, err := p.admin.FetchOffsets(p.t.Context(), "connect-sink")
@@ -165,7 +162,7 @@ func (p *pipeline) addLines(when string) {
 	}
 }
 
-// compare fails the test unless want starts with got, and returns an error while got is shorter.
+// compare fails the test if got is not a prefix of want, and returns an error while got is shorter.
 func compare(t *testing.T, what string, got, want []string) error {
 	t.Helper()
 	for i, item := range got {

@@ -47,17 +47,19 @@ func TestMirrorMakerMigrates(t *testing.T) {
 	old := kafka.Start(t, map[string]string{"log.retention.hours": "2160"})
 	cluster := startVarve(t, 1)
 	broker := cluster.Brokers[0]
-	producer := broker.Client(
-		kgo.SeedBrokers(old.Addr()),
-		kgo.TransactionalID("shop"),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-	)
+	producer := broker.Client(kgo.SeedBrokers(old.Addr()), kgo.TransactionalID("shop"),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	m := &migration{
-		t: t, producer: producer, kafka: kadm.NewClient(producer), varve: kadm.NewClient(broker.Client()), copy: broker.Follow(orders),
+		t:        t,
+		producer: producer,
+		kafka:    kadm.NewClient(producer),
+		varve:    kadm.NewClient(broker.Client()),
+		copy:     broker.Follow(orders),
 		mirror: newProgram(t, "MirrorMaker", kafka.Classpath(t, mirrorMaker, kafka.Logger),
 			"org.apache.kafka.connect.mirror.MirrorMaker", documentedProperties(t, old.Addr(), cluster.Bootstrap())),
 	}
-	if _, err := m.kafka.CreateTopic(harness.Context(t), orderPartitions, 1, map[string]*string{"retention.ms": new(orderRetention)}, orders); err != nil {
+	retention := map[string]*string{"retention.ms": new(orderRetention)}
+	if _, err := m.kafka.CreateTopic(harness.Context(t), orderPartitions, 1, retention, orders); err != nil {
 		t.Fatal(err)
 	}
 	// Varve does not take this setting, which must not stop the copy.
@@ -106,7 +108,8 @@ func documentedProperties(t *testing.T, kafkaAddr, varveAddr string) string {
 	}
 	_, rest, _ := strings.Cut(string(page), "```properties\n")
 	properties, _, _ := strings.Cut(rest, "```")
-	for example, addr := range map[string]string{"kafka.example.com:9092": kafkaAddr, "varve.example.com:9092": varveAddr} {
+	addresses := map[string]string{"kafka.example.com:9092": kafkaAddr, "varve.example.com:9092": varveAddr}
+	for example, addr := range addresses {
 		if !strings.Contains(properties, example) {
 			t.Fatalf("the properties in docs/how-to/migrating.md lack %s", example)
 		}
@@ -131,7 +134,9 @@ func (m *migration) transact(outcome kgo.TransactionEndTry) {
 		records = append(records, record)
 	}
 	ctx := harness.Context(m.t)
-	if err := errors.Join(m.producer.BeginTransaction(), m.producer.ProduceSync(ctx, records...).FirstErr(), m.producer.EndTransaction(ctx, outcome)); err != nil {
+	began := m.producer.BeginTransaction()
+	produced := m.producer.ProduceSync(ctx, records...).FirstErr()
+	if err := errors.Join(began, produced, m.producer.EndTransaction(ctx, outcome)); err != nil {
 		m.t.Fatal(err)
 	}
 	if outcome == kgo.TryCommit {
@@ -156,17 +161,15 @@ func (m *migration) awaitCopy(what string) {
 		var missing error
 		for partition := range int32(orderPartitions) {
 			got, want := inPartition(m.copy.Records(), partition), inPartition(m.original, partition)
-			missing = errors.Join(
-				missing,
-				compare(m.t, fmt.Sprint("partition ", partition), describe(got), describe(want)),
-			)
+			missing = errors.Join(missing,
+				compare(m.t, fmt.Sprint("partition ", partition), describe(got), describe(want)))
 		}
 		return missing
 	})
 }
 
-// awaitGroup waits until a group in Varve would resume after at least so many
-// records of each partition. Resuming after more than most would skip some.
+// awaitGroup waits until a group in Varve would resume after at least the given number of records of each partition. It
+// fails if the group would resume after more than most, because it would then skip records.
 func (m *migration) awaitGroup(group string, least, most int) {
 	m.t.Helper()
 	m.mirror.Await("the offsets of "+group, func() error {
@@ -177,22 +180,15 @@ func (m *migration) awaitGroup(group string, least, most int) {
 		for partition := range int32(orderPartitions) {
 			at := offsets[orders][partition].At
 			passed := len(
-				slices.DeleteFunc(
-					inPartition(m.copy.Records(), partition),
-					func(r *kgo.Record) bool { return r.Offset >= at },
-				),
+				slices.DeleteFunc(inPartition(m.copy.Records(), partition),
+					func(r *kgo.Record) bool { return r.Offset >= at }),
 			)
 			if passed > most {
 				m.t.Fatalf("%s resumes partition %d after %d records, but had read %d", group, partition, passed, most)
 			}
 			if passed < least {
-				return fmt.Errorf(
-					"it resumes partition %d at offset %d, after %d records, want %d",
-					partition,
-					at,
-					passed,
-					least,
-				)
+				return fmt.Errorf("it resumes partition %d at offset %d, after %d records, want %d", partition, at,
+					passed, least)
 			}
 		}
 		return nil
@@ -206,10 +202,8 @@ func inPartition(records []*kgo.Record, partition int32) []*kgo.Record {
 func describe(records []*kgo.Record) []string {
 	var texts []string
 	for _, r := range records {
-		texts = append(
-			texts,
-			fmt.Sprintf("%q=%q null=%t %q at %d", r.Key, r.Value, r.Value == nil, r.Headers, r.Timestamp.UnixMilli()),
-		)
+		texts = append(texts,
+			fmt.Sprintf("%q=%q null=%t %q at %d", r.Key, r.Value, r.Value == nil, r.Headers, r.Timestamp.UnixMilli()))
 	}
 	return texts
 }

@@ -39,7 +39,8 @@ consumer.heartbeat.interval.ms=1000
 
 func startVarve(t *testing.T, brokers int) *harness.Cluster {
 	return harness.StartCluster(t, harness.Options{Brokers: brokers, Flags: []string{
-		"--checkpoint-interval", "2s", "--compaction-interval", "1s", "--group-initial-delay", "0s", "--auto-create-topics=false",
+		"--checkpoint-interval", "2s", "--compaction-interval", "1s",
+		"--group-initial-delay", "0s", "--auto-create-topics=false",
 	}})
 }
 
@@ -77,12 +78,8 @@ func (w *worker) call(method, path string, body, reply any) error {
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(
-		harness.Context(w.t),
-		method,
-		"http://"+w.addr+path,
-		bytes.NewReader(payload),
-	)
+	request, err := http.NewRequestWithContext(harness.Context(w.t), method, "http://"+w.addr+path,
+		bytes.NewReader(payload))
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Where a batch's length and checksum fields end.
+// These are the positions at which a batch's length and checksum fields end.
 const (
 	lengthEnd = 12
 	crcEnd    = 21
@@ -20,7 +20,8 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// yesterday is too old to pass for a broker's clock and too young to expire.
+// yesterday is the timestamp of test records. It is too old to be mistaken for a broker's clock, and too young to
+// expire.
 var yesterday = time.Now().Add(-24 * time.Hour).UnixMilli()
 
 // batch is a record batch whose header and records a case may spoil.
@@ -30,8 +31,7 @@ type batch struct {
 	codec   kgo.CompressionCodec
 }
 
-// newBatch returns a sound batch with one keyed record for each value, a
-// millisecond apart.
+// newBatch returns a sound batch with one keyed record for each value, a millisecond apart.
 func newBatch(values ...string) *batch {
 	b := &batch{codec: kgo.NoCompression(), RecordBatch: kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1, Magic: 2, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
@@ -65,8 +65,7 @@ func (b *batch) with(change func(*batch)) *batch {
 	return b
 }
 
-// bytes encodes the batch with a true length and checksum. Bytes put in
-// Records follow the records.
+// bytes encodes the batch with a true length and checksum. Bytes put in Records follow the records.
 func (b *batch) bytes() []byte {
 	var body []byte
 	for _, r := range b.records {
@@ -87,8 +86,7 @@ func (b *batch) bytes() []byte {
 	return data
 }
 
-// sampleBatches fill offsets 0 to 6. Their times are out of order, and the
-// largest is at offset 4.
+// sampleBatches fill offsets 0 to 6. Their times are out of order, and the largest is at offset 4.
 func sampleBatches() []*batch {
 	return []*batch{
 		newBatch("a", "b", "c").at(yesterday + 100),

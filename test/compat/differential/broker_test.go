@@ -15,17 +15,16 @@ type versionRange struct{ min, max int16 }
 // broker is one of the two servers under comparison.
 type broker struct {
 	name, addr string
-	// loginAddr asks for SASL, and password is that of every principal.
+	// loginAddr is the listener that asks for SASL. Every principal has the same password.
 	loginAddr, password string
 	versions            map[kmsg.Key]versionRange
 	node                int32
 	clusterID           string
 
-	// sample has two partitions and is never changed. Partition 0 holds
-	// sampleBatches, and partition 1 is empty.
+	// sample has two partitions and is never changed. Partition 0 holds sampleBatches, and partition 1 is empty.
 	sample topic
 
-	// marker is an empty topic, one of whose settings settle counts in.
+	// marker is an empty topic. settle keeps a counter in one of its settings.
 	marker struct {
 		sync.Mutex
 		topic topic
@@ -54,7 +53,7 @@ func commonVersions(a, b *broker) map[kmsg.Key]versionRange {
 	return common
 }
 
-// chore returns a script for work that is no part of a case.
+// chore returns a script for preparations that belong to no case.
 func (b *broker) chore(t *testing.T, name string) *script {
 	return newScript(t, b, kmsg.ApiVersions, 0, name)
 }
@@ -79,9 +78,8 @@ func (b *broker) prepare(t *testing.T) {
 	s.awaitSuccess(initTransactor(s.name))
 }
 
-// settle returns once the broker shows every metadata change that has been
-// acknowledged. Kafka's controller answers before its broker has heard, but
-// changes arrive in order, so it is enough to make one more and see it arrive.
+// settle returns once the broker shows every metadata change that has been acknowledged. Kafka's controller answers
+// before its broker has heard, but changes arrive in order, so it is enough to make one more and see it arrive.
 func (b *broker) settle(t *testing.T) {
 	s := b.chore(t, "")
 	defer s.close()
@@ -105,7 +103,7 @@ func (b *broker) settle(t *testing.T) {
 	})
 }
 
-// topic names a topic both ways, since requests use either, by version.
+// topic holds both a topic's name and its id, since a request uses one or the other, depending on its version.
 type topic struct {
 	name string
 	id   [16]byte

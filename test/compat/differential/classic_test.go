@@ -22,13 +22,13 @@ func (s *script) newStaticMember(instance string) *member {
 	return m
 }
 
-// ghost is m under an id that the group has never seen.
+// ghost returns a copy of m with a member id that the group has never seen.
 func (m member) ghost() *member {
 	m.id = "ghost"
 	return &m
 }
 
-// at is m in another generation.
+// at returns a copy of m in another generation.
 func (m member) at(generation int32) *member {
 	m.generation = generation
 	return &m
@@ -40,10 +40,8 @@ func (m *member) join() *kmsg.JoinGroupRequest {
 	req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = 600_000, 600_000
 	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{"sample"}}
 	for _, name := range m.protocols {
-		req.Protocols = append(
-			req.Protocols,
-			kmsg.JoinGroupRequestProtocol{Name: name, Metadata: subscription.AppendTo(nil)},
-		)
+		req.Protocols = append(req.Protocols,
+			kmsg.JoinGroupRequestProtocol{Name: name, Metadata: subscription.AppendTo(nil)})
 	}
 	return req
 }
@@ -73,11 +71,13 @@ func (m *member) heartbeat() kmsg.Request {
 
 func (m *member) leave() *kmsg.LeaveGroupRequest {
 	return &kmsg.LeaveGroupRequest{
-		Group: m.group, MemberID: m.id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id, InstanceID: m.instance}},
+		Group:    m.group,
+		MemberID: m.id,
+		Members:  []kmsg.LeaveGroupRequestMember{{MemberID: m.id, InstanceID: m.instance}},
 	}
 }
 
-// introduce gets m its id, in the versions that hand one out before the join.
+// introduce gets m its member id, in the versions in which the broker hands one out before the join.
 func (s *script) introduce(m *member) *member {
 	if s.versionOf(kmsg.JoinGroup) >= 4 && m.instance == nil {
 		m.joined(s.try(m.join()))
@@ -94,8 +94,8 @@ func (s *script) stable(m *member) *member {
 	return m
 }
 
-// knock has m join a stable group, which then waits for its other members.
-// The returned function waits for m's answer.
+// knock has m ask to join a stable group, which then waits for its other members to join again. The returned function
+// waits for m's answer.
 func (s *script) knock(m *member) func() {
 	answered := s.askLater(s.introduce(m).join())
 	s.await("the rebalance to start", func() bool {

@@ -39,8 +39,8 @@ func metadata(topics ...string) *kmsg.MetadataRequest {
 	return req
 }
 
-// askAbout is ask for a request that lists the whole cluster, where other
-// cases are at work. keep drops from the response what is theirs.
+// askAbout is ask for a request that lists the whole cluster, in which other cases are running too. keep must remove
+// what belongs to them from the response.
 func askAbout[R kmsg.Response](s *script, req kmsg.Request, keep func(R)) {
 	conn := s.connection()
 	s.send(conn, req)
@@ -62,10 +62,8 @@ func metadataCases(c *cases) {
 	c.add("no topics", func(s *script) { s.ask(metadata()) }).since(1)
 	c.add("all topics", func(s *script) {
 		askAbout(s, kmsg.NewPtrMetadataRequest(), func(resp *kmsg.MetadataResponse) {
-			resp.Topics = slices.DeleteFunc(
-				resp.Topics,
-				func(t kmsg.MetadataResponseTopic) bool { return *t.Topic != s.sample().name },
-			)
+			resp.Topics = slices.DeleteFunc(resp.Topics,
+				func(t kmsg.MetadataResponseTopic) bool { return *t.Topic != s.sample().name })
 		})
 	})
 	c.add("topic named twice", func(s *script) { s.ask(metadata(s.sample().name, s.sample().name)) })
@@ -149,10 +147,8 @@ func describeLogDirsCases(c *cases) {
 	c.add("all topics", func(s *script) {
 		askAbout(s, kmsg.NewPtrDescribeLogDirsRequest(), func(resp *kmsg.DescribeLogDirsResponse) {
 			dir := &resp.Dirs[0]
-			dir.Topics = slices.DeleteFunc(
-				dir.Topics,
-				func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return t.Topic != "sample" },
-			)
+			dir.Topics = slices.DeleteFunc(dir.Topics,
+				func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return t.Topic != "sample" })
 		})
 	})
 }
@@ -183,10 +179,8 @@ func electLeadersCases(c *cases) {
 	add("unclean", 1).since(1)
 	c.add("all topics", func(s *script) {
 		askAbout(s, kmsg.NewPtrElectLeadersRequest(), func(resp *kmsg.ElectLeadersResponse) {
-			resp.Topics = slices.DeleteFunc(
-				resp.Topics,
-				func(t kmsg.ElectLeadersResponseTopic) bool { return t.Topic != "sample" },
-			)
+			resp.Topics = slices.DeleteFunc(resp.Topics,
+				func(t kmsg.ElectLeadersResponseTopic) bool { return t.Topic != "sample" })
 		})
 	})
 }

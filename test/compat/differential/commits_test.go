@@ -72,10 +72,8 @@ func offsetCommitCases(c *cases) {
 		s.ask(req)
 		s.ask(offsetFetch(s.name, s.sample()))
 	})
-	c.add(
-		"outsider to an active group",
-		func(s *script) { s.ask(offsetCommit(s.stable(s.newMember()).group, s.sample(), 1)) },
-	)
+	c.add("outsider to an active group",
+		func(s *script) { s.ask(offsetCommit(s.stable(s.newMember()).group, s.sample(), 1)) })
 	c.add("outsider to an emptied group", func(s *script) {
 		s.must(s.stable(s.newMember()).leave())
 		s.ask(offsetCommit(s.name, s.sample(), 1))
@@ -229,10 +227,8 @@ func describeGroupsCases(c *cases) {
 func listGroupsCases(c *cases) {
 	list := func(s *script, req *kmsg.ListGroupsRequest) {
 		askAbout(s, req, func(resp *kmsg.ListGroupsResponse) {
-			resp.Groups = slices.DeleteFunc(
-				resp.Groups,
-				func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != s.name },
-			)
+			resp.Groups = slices.DeleteFunc(resp.Groups,
+				func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != s.name })
 		})
 	}
 	inEachGroupState(c, func(s *script) { list(s, &kmsg.ListGroupsRequest{}) })

@@ -13,8 +13,8 @@ import (
 	"testing"
 )
 
-// tree is a response: each value is a string or a tree. Keys are ".Field" or
-// "(element)", so that joining them spells a path.
+// tree is a response: each value is a string or a tree. Keys are ".Field" or "(element)", so that joining them spells a
+// path.
 type tree map[string]any
 
 const (
@@ -37,8 +37,8 @@ func (t tree) failed() bool {
 
 type difference struct{ path, kafka, varve string }
 
-// compare lists the places where two trees differ. Where the outcome itself
-// differs, the fields beside it and under it are bound to, and are left out.
+// compare lists the places where two trees differ. Where the error codes differ, the fields beside and under them will
+// differ as well, so those are left out.
 func compare(path string, kafka, varve any) []difference {
 	k, kafkaIsTree := kafka.(tree)
 	v, varveIsTree := varve.(tree)
@@ -78,16 +78,15 @@ const (
 	differencesHeading = "\n## Differences from Apache Kafka\n"
 )
 
-// listed is one row of the page's table of differences.
+// listed is one row of the table of known differences in compatibility.md.
 type listed struct {
 	row                       string
 	cases, path, kafka, varve *regexp.Regexp
 	occurred                  atomic.Bool
 }
 
-// readListed parses rows of the form | cases | field | Kafka | Varve | why |.
-// Each of the first four cells holds one or more patterns in backquotes, in
-// which * stands for anything. A field is matched against the end of a path.
+// readListed parses rows of the form | cases | field | Kafka | Varve | why |. Each of the first four cells holds one or
+// more patterns in backquotes, in which * stands for anything. A field is matched against the end of a path.
 func readListed(t *testing.T) []*listed {
 	page, err := os.ReadFile(compatibilityPage)
 	if err != nil {

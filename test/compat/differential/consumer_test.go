@@ -24,14 +24,14 @@ func (s *script) newStaticConsumer(id, instance string) *consumer {
 	return &consumer{group: s.name, id: id, instance: &instance}
 }
 
-// at is c with another epoch.
+// at returns a copy of c with another epoch.
 func (c consumer) at(epoch int32) *consumer {
 	c.epoch = epoch
 	return &c
 }
 
-// join subscribes to the sample topic with the range assignor, whose choice of
-// partitions, unlike the uniform one's, is specified.
+// join subscribes to the sample topic with the range assignor, whose choice of partitions, unlike the uniform one's, is
+// specified.
 func (c *consumer) join() *heartbeatRequest {
 	req := c.at(0).heartbeat()
 	req.RebalanceTimeoutMillis, req.SubscribedTopicNames, req.ServerAssignor = 600_000, []string{"sample"}, new("range")
@@ -39,7 +39,7 @@ func (c *consumer) join() *heartbeatRequest {
 	return req
 }
 
-// heartbeat says that nothing has changed.
+// heartbeat returns a request that says that nothing has changed.
 func (c *consumer) heartbeat() *heartbeatRequest {
 	req := kmsg.NewPtrConsumerGroupHeartbeatRequest()
 	req.Group, req.MemberID, req.InstanceID, req.MemberEpoch = c.group, c.id, c.instance, c.epoch
@@ -60,10 +60,8 @@ func (c *consumer) heard(answer kmsg.Response) *consumer {
 	if resp.Assignment != nil {
 		c.owned = nil
 		for _, t := range resp.Assignment.Topics {
-			c.owned = append(
-				c.owned,
-				kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: slices.Clone(t.Partitions)},
-			)
+			c.owned = append(c.owned,
+				kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: slices.Clone(t.Partitions)})
 		}
 	}
 	return c

@@ -13,7 +13,7 @@ func deleteRecords(t topic, partition int32, offset int64) kmsg.Request {
 }
 
 func deleteRecordsCases(c *cases) {
-	// Each deletes from a copy of the sample, and compares what is left.
+	// Each case deletes from a copy of the sample topic, and compares what is left.
 	add := func(name string, offsets ...int64) {
 		c.add(name, func(s *script) {
 			t := s.topic()

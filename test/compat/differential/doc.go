@@ -1,5 +1,5 @@
-// Package differential sends the same scripted requests to Apache Kafka and to
-// Varve, at every version that both offer, and compares the answers.
+// Package differential sends the same scripted requests to Apache Kafka and to Varve, at every version that both offer,
+// and compares the answers.
 //
 // A case is a name and a function, added in the file of its API:
 //
@@ -7,7 +7,6 @@
 //		s.ask(fetch(s.missingTopic(), 0))
 //	}).since(13)
 //
-// The function runs once for each broker and version. Answers to s.ask are
-// compared; s.must only prepares. A difference fails the suite unless
-// docs/reference/compatibility.md lists it, and so does a listed one that does not occur.
+// The function runs once for each broker and version. Answers to s.ask are compared; s.must only prepares. A difference
+// fails the suite unless docs/reference/compatibility.md lists it, and so does a listed one that does not occur.
 package differential

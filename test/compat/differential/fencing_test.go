@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// askPatiently is ask for InitProducerId, which Kafka refuses with
-// CONCURRENT_TRANSACTIONS while it aborts, where Varve waits.
+// askPatiently is ask for InitProducerId. While an earlier transaction is being aborted, Kafka refuses the request with
+// CONCURRENT_TRANSACTIONS and Varve waits, so this repeats it until Kafka is done.
 func (s *script) askPatiently(req *kmsg.InitProducerIDRequest) {
 	s.await("the open transaction to be aborted", func() bool {
 		resp, body := s.exchange(req)

@@ -42,10 +42,8 @@ func fetchCases(c *cases) {
 	sample("partition limit inside the second batch", func(_ *request, p *partition) { p.PartitionMaxBytes = 120 })
 	sample("request limit below one batch", func(r *request, _ *partition) { r.MaxBytes = 1 })
 	sample("minimum not reached in time", func(r *request, _ *partition) { r.MinBytes, r.MaxWaitMillis = 1<<20, 20 })
-	sample(
-		"error ends the wait",
-		func(r *request, p *partition) { r.MinBytes, r.MaxWaitMillis, p.FetchOffset = 1, 1<<30, 99 },
-	)
+	sample("error ends the wait",
+		func(r *request, p *partition) { r.MinBytes, r.MaxWaitMillis, p.FetchOffset = 1, 1<<30, 99 })
 	sample("no topics", func(r *request, _ *partition) { r.Topics = nil })
 	sample("newer leader epoch", func(_ *request, p *partition) { p.CurrentLeaderEpoch = 99 }).since(9)
 	sample("new session", func(r *request, _ *partition) { r.SessionEpoch = 0 }).since(7)
@@ -87,7 +85,7 @@ func fetchCases(c *cases) {
 	})
 }
 
-// Times with a meaning of their own in ListOffsets.
+// These timestamps have a special meaning in ListOffsets.
 const (
 	latest                = -1
 	earliest              = -2
@@ -108,8 +106,8 @@ func listOffsets(t topic, timestamp int64) *kmsg.ListOffsetsRequest {
 }
 
 func listOffsetsCases(c *cases) {
-	// Each asks about the full partition and the empty one. A special time is
-	// also tried at the versions before its own.
+	// Each case asks about the full partition and the empty one. A special timestamp is also tried at the versions that
+	// came before it was defined.
 	at := func(name string, timestamp int64) {
 		c.add(name, func(s *script) {
 			req := listOffsets(s.sample(), timestamp)

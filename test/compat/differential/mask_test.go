@@ -15,9 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// masks turns responses into trees in which ids, addresses and clocks have
-// stand-ins. An id keeps its stand-in for the whole run, so the comparison
-// still sees whether two answers name the same thing.
+// masks turns responses into trees in which ids, addresses and times are replaced by placeholders. An id keeps its
+// placeholder for the whole run, so the comparison still sees whether two answers name the same thing.
 type masks struct {
 	broker *broker
 	ids    map[any]string
@@ -101,7 +100,7 @@ func (m *masks) value(field string, v reflect.Value) any {
 	}
 }
 
-// nullable names the lists and byte strings for which null is not empty.
+// nullable names the lists and byte strings for which null means something other than empty.
 var nullable = map[string]bool{
 	"RecordBatches": true, "AbortedTransactions": true, "MemberAssignment": true, "ProtocolMetadata": true,
 }
@@ -112,8 +111,8 @@ var keyFields = []string{
 	"TransactionalID",
 }
 
-// list keys elements by what they describe, since the protocol leaves their
-// order open. Elements with no such key, or the same one, go by position.
+// list turns a list into a tree whose keys say what each element describes, since the protocol leaves their order open.
+// Elements that have no such key, or share one, are keyed by position.
 func (m *masks) list(field string, v reflect.Value) tree {
 	t := tree{}
 	for i := range v.Len() {
@@ -143,7 +142,8 @@ func (m *masks) list(field string, v reflect.Value) tree {
 
 func (m *masks) text(field, s string) string {
 	host, _, _ := net.SplitHostPort(m.broker.addr)
-	// The cases choose short member ids; a broker's hold a UUID.
+	// The member ids that cases choose are short. Those that a broker generates hold a UUID, and so are longer than
+	// this.
 	const generatedLength = 20
 	switch {
 	case s == "":
@@ -192,8 +192,8 @@ func (m *masks) number(field string, n int64) string {
 	return strconv.FormatInt(n, 10)
 }
 
-// batches decodes record batches, which hold ids and clocks too. The protocol
-// lets an answer end in part of a batch, which clients drop; so does this.
+// batches decodes record batches, so that the ids and times in them are masked too. The protocol lets an answer end
+// with part of a batch. Clients drop that part, and so does this.
 func (m *masks) batches(data []byte) tree {
 	t := tree{}
 	for {

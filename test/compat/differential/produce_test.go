@@ -108,17 +108,14 @@ func misdirectedProduceCases(c *cases) {
 		req := produce(t, newBatch("a").bytes())
 		spoiled := newBatch("b").bytes()
 		spoiled[crcEnd-1]++
-		req.Topics[0].Partitions = append(
-			req.Topics[0].Partitions,
-			kmsg.ProduceRequestTopicPartition{Partition: 1, Records: spoiled},
-		)
+		req.Topics[0].Partitions = append(req.Topics[0].Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: 1, Records: spoiled})
 		s.ask(req)
 		s.ask(fetch(t, 0))
 	})
 }
 
-// malformedBatchCases aim at the sample topic: other cases would see anything
-// that got through.
+// malformedBatchCases send their batches to the shared sample topic, so other cases would notice one that was stored.
 func malformedBatchCases(c *cases) {
 	refused := func(name string, records []byte) {
 		c.add(name, func(s *script) { s.ask(produce(s.sample(), records)) })
@@ -192,17 +189,8 @@ func idempotenceCases(c *cases) {
 		})
 	}
 	sequence("retried batch", send{0, 0}, send{0, 2}, send{0, 0}, send{0, 2})
-	sequence(
-		"retry of the sixth last batch",
-		send{0, 0},
-		send{0, 2},
-		send{0, 4},
-		send{0, 6},
-		send{0, 8},
-		send{0, 10},
-		send{0, 2},
-		send{0, 0},
-	)
+	sequence("retry of the sixth last batch", send{0, 0}, send{0, 2}, send{0, 4}, send{0, 6}, send{0, 8}, send{0, 10},
+		send{0, 2}, send{0, 0})
 	sequence("gap in the sequence", send{0, 0}, send{0, 3}, send{0, 2})
 	sequence("overlapping sequence", send{0, 0}, send{0, 1})
 	sequence("older producer epoch", send{1, 0}, send{0, 2})

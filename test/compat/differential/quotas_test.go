@@ -18,7 +18,7 @@ func describeQuotas(strict bool, filters ...quotaFilter) kmsg.Request {
 	return &kmsg.DescribeClientQuotasRequest{Components: filters, Strict: strict}
 }
 
-// A quota is for a user named after the run, and so slows no other case.
+// Quotas are set for a user who is named after the run, so that they slow no other case.
 func ownUser(s *script) []quotaPart { return []quotaPart{{Type: "user", Name: &s.name}} }
 
 func ownUserFilter(s *script) quotaFilter { return quotaFilter{EntityType: "user", Match: &s.name} }
@@ -48,7 +48,9 @@ func alterClientQuotasCases(c *cases) {
 		s.ask(describeQuotas(true, ownUserFilter(s)))
 	})
 	for name, op := range map[string]quotaOp{
-		"unknown key": {Key: "unknown", Value: 1}, "zero": {Key: produceQuota.Key}, "fraction": {Key: produceQuota.Key, Value: 1.5},
+		"unknown key": {Key: "unknown", Value: 1},
+		"zero":        {Key: produceQuota.Key},
+		"fraction":    {Key: produceQuota.Key, Value: 1.5},
 	} {
 		c.add(name, func(s *script) { s.ask(alterQuota(ownUser(s), op)) })
 	}
@@ -66,25 +68,17 @@ func describeClientQuotasCases(c *cases) {
 		s.ask(describeQuotas(true, ownUserFilter(s)))
 		s.ask(describeQuotas(false, ownUserFilter(s)))
 		s.ask(
-			describeQuotas(
-				true,
-				ownUserFilter(s),
-				quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeDefault},
-			),
+			describeQuotas(true, ownUserFilter(s),
+				quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeDefault}),
 		)
 		s.ask(
-			describeQuotas(
-				true,
-				ownUserFilter(s),
-				quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeAny},
-			),
+			describeQuotas(true, ownUserFilter(s),
+				quotaFilter{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeAny}),
 		)
 		s.ask(describeQuotas(true, ownUserFilter(s), quotaFilter{EntityType: "client-id", Match: new("other")}))
 	})
-	c.add(
-		"unknown entity type",
-		func(s *script) { s.ask(describeQuotas(false, quotaFilter{EntityType: "unknown", Match: &s.name})) },
-	)
+	c.add("unknown entity type",
+		func(s *script) { s.ask(describeQuotas(false, quotaFilter{EntityType: "unknown", Match: &s.name})) })
 	c.add("repeated entity type", func(s *script) { s.ask(describeQuotas(false, ownUserFilter(s), ownUserFilter(s))) })
 	c.add("exact with no name", func(s *script) { s.ask(describeQuotas(false, quotaFilter{EntityType: "user"})) })
 }

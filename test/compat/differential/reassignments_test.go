@@ -4,7 +4,7 @@ package differential
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-// reassign with no replicas asks to cancel.
+// reassign returns a request to move a partition. With no replicas, it asks to cancel the move.
 func reassign(name string, partition int32, replicas ...int32) *kmsg.AlterPartitionAssignmentsRequest {
 	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	req.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{

@@ -11,18 +11,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// script is one run of a case: one broker, and one version of the API under
-// test. Every other API is spoken at the highest version that both offer.
+// script is one run of a case: one broker, and one version of the API under test. Every other API is spoken at the
+// highest version that both offer.
 type script struct {
 	t       *testing.T
 	broker  *broker
 	api     kmsg.Key
 	version int16
-	// name is the same on both brokers and belongs to this run alone. Its
-	// topics and groups are named after it.
+	// name is the same on both brokers and belongs to this run alone. Its topics and groups are named after it.
 	name string
 
-	// below keeps other APIs under a version, where a case needs an older protocol.
+	// below caps the versions of other APIs, for a case that needs an older protocol.
 	below map[kmsg.Key]int16
 
 	conn      *wire
@@ -88,8 +87,8 @@ func (s *script) await(what string, done func() bool) {
 	}
 }
 
-// askLater sends a request that will park, on a connection of its own. The
-// function that it returns waits for the answer and keeps it.
+// askLater sends a request that the broker will not answer at once, on a connection of its own. The function that it
+// returns waits for the answer and keeps it.
 func (s *script) askLater(req kmsg.Request) func() kmsg.Response {
 	conn := s.dial()
 	s.send(conn, req)

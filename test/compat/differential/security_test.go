@@ -13,8 +13,8 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// Both brokers check ACLs. Cases run as the anonymous principal, a super user,
-// unless they log in at a second listener as one of these.
+// Both brokers check ACLs. Cases run as the anonymous principal, who is a super user, unless they log in at the second
+// listener as one of these principals.
 var principals = map[string][]rights.Right{
 	"nobody": nil,
 	"describer": {
@@ -107,7 +107,9 @@ func denialCases(c *cases) {
 			s.logIn(user)
 			for _, t := range []topic{s.sample(), s.missingTopic()} {
 				s.ask(
-					rights.Cases(rights.Names{Topic: t.name, TopicID: t.id, Group: s.name, TransactionalID: s.name})[c.api].Request,
+					rights.Cases(rights.Names{
+						Topic: t.name, TopicID: t.id, Group: s.name, TransactionalID: s.name,
+					})[c.api].Request,
 				)
 			}
 		})
@@ -145,7 +147,8 @@ func saslAuthenticateCases(c *cases) {
 func (s *script) ownACLs() *kmsg.CreateACLsRequest {
 	read := rights.Right{Operation: access.Read, Resource: access.Topic}
 	acls := []kmsg.CreateACLsRequestCreation{read.Grant(s.name, s.name+"-orders"), read.Grant(s.name, s.name+"-")}
-	acls[1].ResourcePatternType, acls[1].PermissionType = kmsg.ACLResourcePatternTypePrefixed, kmsg.ACLPermissionTypeDeny
+	acls[1].ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed
+	acls[1].PermissionType = kmsg.ACLPermissionTypeDeny
 	return &kmsg.CreateACLsRequest{Creations: acls}
 }
 

@@ -74,8 +74,8 @@ var suite = map[kmsg.Key]func(*cases){
 	kmsg.AlterUserSCRAMCredentials:    alterCredentialsCases,
 }
 
-// kafkaProperties take the waiting out of Kafka's coordinators, so that
-// its answers do not depend on how fast a case runs.
+// kafkaProperties take the waiting out of Kafka's coordinators, so that its answers do not depend on how fast a case
+// runs.
 var kafkaProperties = map[string]string{
 	"group.coordinator.append.linger.ms":     "0",
 	"group.consumer.assignment.interval.ms":  "0",
@@ -84,7 +84,7 @@ var kafkaProperties = map[string]string{
 	"transaction.abort.timed.out.transaction.cleanup.interval.ms": "100",
 }
 
-// casesAtOnce hides the time that both brokers spend waiting for their disks.
+// casesAtOnce is how many cases run in parallel, since both brokers spend much time waiting for their disks.
 const casesAtOnce = 8
 
 type scenario struct {
@@ -98,8 +98,8 @@ type scenario struct {
 func (c *scenario) since(version int16) *scenario { c.versions.min = version; return c }
 func (c *scenario) until(version int16) *scenario { c.versions.max = version; return c }
 
-// alone keeps other cases from running meanwhile. Kafka checks transactional
-// writes in batches, and words a refusal for the version of the batch's first.
+// alone keeps other cases from running at the same time. Kafka verifies transactional writes in groups, and picks the
+// error code of a refusal by the version of the group's first request.
 func (c *scenario) alone() *scenario { c.solitary = true; return c }
 
 // cases collects the scenarios of one API.
@@ -174,7 +174,7 @@ func TestVarveAnswersAsKafkaDoes(t *testing.T) {
 	}
 	t.Logf("%d cases, %d runs, %d answers compared", finished.Load(), c.runs.Load(), c.answers.Load())
 
-	// Under -run, a row's cases may simply have been left out.
+	// Unused rows are reported only after a whole run, since -run may have left their cases out.
 	if finished.Load() == int64(len(scenarios)) {
 		for _, l := range c.listed {
 			if !l.occurred.Load() {
@@ -190,8 +190,7 @@ type comparison struct {
 	runs, answers atomic.Int64
 }
 
-// run plays a case at each of its versions, and reports each unlisted
-// difference once, with the versions that show it.
+// run plays a case at each of its versions, and reports each unlisted difference once, with the versions that show it.
 func (c *comparison) run(t *testing.T, sc *scenario, index int) {
 	offered, ok := c.varve.versions[sc.api]
 	first, last := max(offered.min, sc.versions.min), min(offered.max, sc.versions.max)
@@ -225,7 +224,7 @@ func (c *comparison) run(t *testing.T, sc *scenario, index int) {
 func play(t *testing.T, sc *scenario, b *broker, version int16, name string) []answer {
 	s := newScript(t, b, sc.api, version, name)
 	defer s.close()
-	// A case that indexes into an unexpected answer should fail alone.
+	// A case may panic by indexing into an unexpected answer. That should fail this case and no other.
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.fatalf("%v, after %v", cause, s.answers)

@@ -33,7 +33,7 @@ func createTopics(topics ...kmsg.CreateTopicsRequestTopic) *kmsg.CreateTopicsReq
 
 func createTopicsCases(c *cases) {
 	type spec = kmsg.CreateTopicsRequestTopic
-	// Each compares the answer, and then what exists.
+	// Each case compares the answer, and then which topics exist.
 	add := func(name string, change func(*spec)) {
 		c.add(name, func(s *script) {
 			t := newTopic(s.name, 1)

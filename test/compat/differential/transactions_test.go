@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// secondProtocol has the versions from which each API belongs to transactions
-// v2 (KIP-890), where partitions enrol themselves and each end bumps the epoch.
+// secondProtocol has the versions from which each API belongs to transactions v2 (KIP-890). In that protocol a write
+// adds its partition to the transaction, and the end of each transaction raises the producer's epoch.
 var secondProtocol = map[kmsg.Key]int16{kmsg.Produce: 12, kmsg.EndTxn: 5, kmsg.TxnOffsetCommit: 5}
 
 // transactor is a transactional producer. Its methods build its requests.
@@ -27,8 +27,8 @@ func initTransactor(id string) *kmsg.InitProducerIDRequest {
 	return req
 }
 
-// transactor starts a producer of the protocol that the version under test
-// belongs to, and holds the run's other requests to that protocol.
+// transactor starts a producer of the protocol that the version under test belongs to. The run's other requests then
+// keep to the versions of that protocol.
 func (s *script) transactor() *transactor {
 	since, differs := secondProtocol[s.api]
 	x := &transactor{id: s.name, implicit: differs && s.version >= since}
@@ -86,10 +86,8 @@ func (x *transactor) addOffsets(group string) kmsg.Request {
 
 func (x *transactor) produce(t topic, sequence int32) kmsg.Request {
 	const transactional = 0x10
-	req := produce(
-		t,
-		newBatch("a").from(x.producer, x.epoch, sequence).with(func(b *batch) { b.Attributes = transactional }).bytes(),
-	)
+	req := produce(t,
+		newBatch("a").from(x.producer, x.epoch, sequence).with(func(b *batch) { b.Attributes = transactional }).bytes())
 	req.TransactionID = &x.id
 	return req
 }
@@ -141,10 +139,8 @@ func transactorCases(c *cases, request func(*script, *transactor) kmsg.Request) 
 
 func addPartitionsCases(c *cases) {
 	transactorCases(c, func(s *script, x *transactor) kmsg.Request { return x.addPartitions(s.sample(), 0, 1) })
-	c.add(
-		"unknown partition beside a known one",
-		func(s *script) { s.ask(s.transactor().addPartitions(s.sample(), 1, 2)) },
-	)
+	c.add("unknown partition beside a known one",
+		func(s *script) { s.ask(s.transactor().addPartitions(s.sample(), 1, 2)) })
 }
 
 func addOffsetsCases(c *cases) {
@@ -161,7 +157,8 @@ func endTxnCases(c *cases) {
 			s.ask(fetchCommitted(t))
 			s.ask(x.end(commit))
 			s.completed()
-			// Postgres shows the marker's commit to the coordinator a moment before it tells the leader.
+			// The coordinator can see in Postgres that the marker is committed a moment before the partition's leader
+			// serves it.
 			s.await("the leader to serve the marker", func() bool {
 				return s.must(fetchCommitted(t)).(*kmsg.FetchResponse).Topics[0].Partitions[0].LastStableOffset > 0
 			})

@@ -19,11 +19,11 @@ const (
 	clientID      = "differential"
 )
 
-// errClosed is an answer in its own right: the broker hung up.
+// errClosed says that the broker closed the connection, which is compared like any other answer.
 var errClosed = errors.New("the broker closed the connection")
 
-// wire is a bare connection. A client library would retry, pick versions and
-// mend requests, which is what the cases must decide for themselves.
+// wire is a bare connection. A client library would retry, pick versions and mend requests, which is what the cases
+// must decide for themselves.
 type wire struct {
 	net.Conn
 	correlationID int32

@@ -54,19 +54,22 @@ func startKafka(t *testing.T) {
 		listeners = ",PLAIN://" + plainAddr + ",LOGIN://" + loginAddr
 	)
 	kafka.Start(t, map[string]string{
-		"listeners":                      "PLAINTEXT://$ADDR,CONTROLLER://$CONTROLLER" + listeners,
-		"advertised.listeners":           "PLAINTEXT://$ADDR" + listeners,
-		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,PLAIN:PLAINTEXT,LOGIN:SASL_PLAINTEXT",
-		"authorizer.class.name":          "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-		"super.users":                    superUsers,
-		"sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+		"listeners":            "PLAINTEXT://$ADDR,CONTROLLER://$CONTROLLER" + listeners,
+		"advertised.listeners": "PLAINTEXT://$ADDR" + listeners,
+		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT," +
+			"PLAIN:PLAINTEXT,LOGIN:SASL_PLAINTEXT",
+		"authorizer.class.name":   "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users":             superUsers,
+		"sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
 
-		"listener.name.login.plain.sasl.jaas.config":         modules + "plain.PlainLoginModule required user_" + plainUser.name + `="` + plainUser.password + `";`,
+		"listener.name.login.plain.sasl.jaas.config": modules + "plain.PlainLoginModule required user_" +
+			plainUser.name + `="` + plainUser.password + `";`,
 		"listener.name.login.scram-sha-256.sasl.jaas.config": modules + "scram.ScramLoginModule required;",
 		"listener.name.login.scram-sha-512.sasl.jaas.config": modules + "scram.ScramLoginModule required;",
-		"listener.name.login.oauthbearer.sasl.jaas.config":   modules + `oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="admin";`,
+		"listener.name.login.oauthbearer.sasl.jaas.config": modules + `oauthbearer.OAuthBearerLoginModule required ` +
+			`unsecuredLoginStringClaim_sub="admin";`,
 
-		// The default of both brokers, on which kafka-go's tests count.
+		// This is the default of both brokers, and kafka-go's tests depend on it.
 		"group.initial.rebalance.delay.ms": "3000",
 		// As in franz-go's own CI.
 		"group.share.delivery.count.limit":             "10",
@@ -79,10 +82,8 @@ func startKafka(t *testing.T) {
 func createUsers(t *testing.T) {
 	var upserts []kadm.UpsertSCRAM
 	for _, u := range []user{plainUser, scram256, scram512} {
-		upserts = append(
-			upserts,
-			kadm.UpsertSCRAM{User: u.name, Password: u.password, Mechanism: u.mechanism, Iterations: 4096},
-		)
+		upserts = append(upserts,
+			kadm.UpsertSCRAM{User: u.name, Password: u.password, Mechanism: u.mechanism, Iterations: 4096})
 	}
 	altered, err := kadm.NewClient(connect(t, plainAddr)).AlterUserSCRAMs(harness.Context(t), nil, upserts)
 	if err == nil {
@@ -91,11 +92,8 @@ func createUsers(t *testing.T) {
 	if err != nil {
 		t.Fatalf("create the users: %v", err)
 	}
-	client := connect(
-		t,
-		loginAddr,
-		kgo.SASL(scram.Auth{User: scram512.name, Pass: scram512.password}.AsSha512Mechanism()),
-	)
+	client := connect(t, loginAddr,
+		kgo.SASL(scram.Auth{User: scram512.name, Pass: scram512.password}.AsSha512Mechanism()))
 	harness.Eventually(t, "a login", func() bool { return client.Ping(t.Context()) == nil })
 }
 

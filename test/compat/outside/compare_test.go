@@ -41,7 +41,8 @@ func outcomeOf(outcomes map[string]string, name string) string {
 	return skipped
 }
 
-// notable returns the tests that fail anywhere or differ, less those that a subtest accounts for.
+// notable returns the tests that fail on either broker or differ between them. It leaves out a test whose outcome is
+// explained by one of its subtests.
 func (c comparison) notable() []string {
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(c)), func(name string) bool {
 		return c[name].kafka == c[name].varve && c[name].kafka != failed
@@ -55,30 +56,20 @@ func (c comparison) checkDifferences(t *testing.T, suite string) {
 	rows := readRows(t, suite)
 	for _, name := range c.notable() {
 		if !slices.ContainsFunc(rows, func(r row) bool { return r.covers(name, c[name]) }) {
-			t.Errorf(
-				"%s: %s on Kafka and %s on Varve, which %s does not list",
-				name,
-				c[name].kafka,
-				c[name].varve,
-				compatibilityPage,
-			)
+			t.Errorf("%s: %s on Kafka and %s on Varve, which %s does not list", name, c[name].kafka, c[name].varve,
+				compatibilityPage)
 		}
 	}
 }
 
-// checkManual holds the page to a whole run: Varve's counts, and no row for what does not occur.
-// What fails only on Kafka mostly loses a race there, so it and Kafka's counts may vary.
+// checkManual checks the page against a whole run: Varve's counts must match, and each row must describe something that
+// occurred. A test that fails only on Kafka has mostly lost a race there, so such rows and Kafka's counts may vary.
 func (c comparison) checkManual(t *testing.T, suite, version string) {
 	for _, r := range readRows(t, suite) {
 		occurs := slices.ContainsFunc(c.notable(), func(name string) bool { return r.covers(name, c[name]) })
 		if !occurs && r.pair != (pair{kafka: failed, varve: passed}) {
-			t.Errorf(
-				"%s lists %s as %s on Kafka and %s on Varve, which does not occur",
-				compatibilityPage,
-				r.pattern,
-				r.kafka,
-				r.varve,
-			)
+			t.Errorf("%s lists %s as %s on Kafka and %s on Varve, which does not occur", compatibilityPage, r.pattern,
+				r.kafka, r.varve)
 		}
 	}
 	kafka, varve := map[string]int{}, map[string]int{}
@@ -89,14 +80,8 @@ func (c comparison) checkManual(t *testing.T, suite, version string) {
 	line := func(broker string, count map[string]int) string {
 		return fmt.Sprintf("| on %s | %d | %d | %d |\n", broker, count[passed], count[failed], count[skipped])
 	}
-	table := fmt.Sprintf(
-		"| %s %s | Pass | Fail | Skip |\n| --- | --- | --- | --- |\n",
-		suite,
-		version,
-	) + line(
-		onVarve,
-		varve,
-	)
+	table := fmt.Sprintf("| %s %s | Pass | Fail | Skip |\n| --- | --- | --- | --- |\n", suite, version) + line(onVarve,
+		varve)
 	t.Log("\n" + table + line(onKafka, kafka))
 	if !strings.Contains(readSection(t, suite), table) {
 		t.Errorf("%s does not have these counts", compatibilityPage)

@@ -15,8 +15,8 @@ import (
 // batchVariable holds the path of a batch in the process that is to run it.
 const batchVariable = "OUTSIDE_TEST_BATCH"
 
-// runInNamespace has a copy of this process run the batch, as the same user,
-// in a new network namespace. Nothing can be downloaded from there.
+// runInNamespace has a copy of this process run the batch, as the same user, in a new network namespace. Nothing can be
+// downloaded from there.
 func runInNamespace(t *testing.T, b batch) {
 	self, err := os.Executable()
 	if err != nil {

@@ -16,11 +16,8 @@ import (
 )
 
 var (
-	logs = flag.String(
-		"logs",
-		"",
-		"a `folder` that keeps each test's output; a test whose output is there is not run again",
-	)
+	logs = flag.String("logs", "",
+		"a `folder` that keeps each test's output; a test whose output is there is not run again")
 	only = flag.String("only", "", "run only the top-level tests that match this `regexp`")
 )
 
@@ -41,16 +38,12 @@ func TestOutsideSuites(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			version, moduleDir := s.locate(t)
 			dir := filepath.Join(folder, s.name+"-"+version)
-			jobs := slices.DeleteFunc(
-				s.build(t, moduleDir, dir),
-				func(j job) bool { return !wanted.MatchString(j.Name) },
-			)
+			jobs := slices.DeleteFunc(s.build(t, moduleDir, dir),
+				func(j job) bool { return !wanted.MatchString(j.Name) })
 			outcomes := map[string]map[string]string{}
 			for _, broker := range []string{onKafka, onVarve} {
-				t.Run(
-					broker,
-					func(t *testing.T) { outcomes[broker] = s.outcomesOn(t, broker, jobs, filepath.Join(dir, broker)) },
-				)
+				t.Run(broker,
+					func(t *testing.T) { outcomes[broker] = s.outcomesOn(t, broker, jobs, filepath.Join(dir, broker)) })
 			}
 			// -run may have left a broker out.
 			if len(outcomes) == len(starters) {

@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	// testsAtOnce hides the time that the tests spend asleep.
+	// testsAtOnce is how many tests run in parallel, since they spend most of their time asleep.
 	testsAtOnce = 6
 	testTimeout = "150s"
-	// Kafka's controller answers before its broker has heard, and many tests race
-	// with that, so a test that fails there is tried again. Varve gets one try.
+	// Kafka's controller answers before its broker has heard, and many tests race with that, so a test that fails there
+	// is tried again. Varve gets one try.
 	kafkaTries    = 5
 	kafkaRetrying = 35 * time.Second
 )

@@ -25,12 +25,12 @@ import (
 type suite struct {
 	name, module string
 	packages     []string
-	// usesBroker matches the source of a declaration that names the broker.
-	// The tests that lead to none are unit tests, and are left out.
+	// usesBroker matches the source of a declaration that names the broker. A test that reaches no such declaration is
+	// a unit test, and is left out.
 	usesBroker *regexp.Regexp
 	// skip has values for -test.skip.
 	skip []string
-	// after names, for a test, another that must have run in its process.
+	// after maps a test to another test that must run before it in the same process.
 	after map[string]string
 	env   []string
 }
@@ -40,7 +40,7 @@ var suites = []suite{{
 	module:     "github.com/twmb/franz-go",
 	packages:   []string{"pkg/kgo"},
 	usesBroker: regexp.MustCompile(`"KGO_SEEDS"|\b(scram|oauth)Seeds\b`),
-	// The first skips its KIP-848 half unless some test has asked for the broker's versions.
+	// TestGroupSimple skips its KIP-848 half unless an earlier test has asked for the broker's versions.
 	after: map[string]string{"TestGroupSimple": "TestClient_ProduceLargeMessages"},
 	env: []string{
 		"KGO_SEEDS=" + plainAddr, "KGO_TEST_RF=1", "KGO_TEST_RECORDS=20000",
@@ -92,7 +92,8 @@ func (s suite) build(t *testing.T, moduleDir, into string) []job {
 	for _, pkg := range s.packages {
 		importPath := path.Join(s.module, pkg)
 		binary, dir := filepath.Join(into, path.Base(importPath)+".test"), filepath.Join(moduleDir, pkg)
-		if err := harness.RunCommand(harness.Command(t.Context(), "go", "test", "-c", "-vet=off", "-o", binary, importPath)); err != nil {
+		compile := harness.Command(t.Context(), "go", "test", "-c", "-vet=off", "-o", binary, importPath)
+		if err := harness.RunCommand(compile); err != nil {
 			t.Fatal(err)
 		}
 		tests := testsLeadingTo(s.usesBroker, declarations(t, dir))
@@ -111,8 +112,8 @@ func (s suite) build(t *testing.T, moduleDir, into string) []job {
 	return jobs
 }
 
-// declarations returns the source of each function, variable and constant in a
-// folder's test files. A method's source is added to that of its type.
+// declarations returns the source of each function, variable and constant in a folder's test files. A method's source
+// is added to that of its type.
 func declarations(t *testing.T, dir string) map[string]string {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -187,8 +188,6 @@ func testsLeadingTo(pattern *regexp.Regexp, sources map[string]string) []string 
 			pending = append(pending, users[name]...)
 		}
 	}
-	return slices.DeleteFunc(
-		slices.Sorted(maps.Keys(reached)),
-		func(name string) bool { return !strings.HasPrefix(name, "Test") },
-	)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(reached)),
+		func(name string) bool { return !strings.HasPrefix(name, "Test") })
 }

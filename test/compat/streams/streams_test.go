@@ -74,7 +74,7 @@ func (r *testCluster) rebuild(instance *kafka.Process) {
 	r.cluster.AwaitCompacted(changelog)
 	r.cluster.ReplaceBrokers()
 	instance.Launch()
-	// Every count goes on from its restored value, and these authors find their lines in a restored window.
+	// Every count must go on from its restored value, and these authors must be joined to lines in a restored window.
 	for range vocabulary {
 		r.text.addLine()
 	}
@@ -105,7 +105,8 @@ func startTestCluster(t *testing.T) *testCluster {
 	jars := kafka.Classpath(t, "org.apache.kafka:kafka-streams:"+kafka.Version, kafka.Logger)
 	r := &testCluster{t: t, classpath: kafka.Compile(t, "testdata", jars)}
 	r.cluster = harness.StartCluster(t, harness.Options{Brokers: 3, Flags: []string{
-		"--checkpoint-interval", "2s", "--compaction-interval", "1s", "--group-initial-delay", "0s", "--auto-create-topics=false",
+		"--checkpoint-interval", "2s", "--compaction-interval", "1s",
+		"--group-initial-delay", "0s", "--auto-create-topics=false",
 	}})
 	broker := r.cluster.Brokers[0]
 	for _, topic := range []string{"lines", "authors", "counts", "quotes"} {
@@ -118,14 +119,8 @@ func startTestCluster(t *testing.T) *testCluster {
 }
 
 func (r *testCluster) instance(name, stateDir string) *kafka.Process {
-	instance := kafka.NewProcess(
-		r.t,
-		"the "+name+" instance",
-		r.classpath,
-		"WordCount",
-		r.cluster.Bootstrap(),
-		stateDir,
-	)
+	instance := kafka.NewProcess(r.t, "the "+name+" instance", r.classpath, "WordCount", r.cluster.Bootstrap(),
+		stateDir)
 	// RocksDB unpacks its library there, and a killed JVM leaves it behind.
 	instance.Env = append(instance.Env, "ROCKSDB_SHAREDLIB_DIR="+r.t.TempDir())
 	return instance
@@ -134,7 +129,7 @@ func (r *testCluster) instance(name, stateDir string) *kafka.Process {
 // awaitProgress waits until input from after this call has reached every output partition.
 func (r *testCluster) awaitProgress(instance *kafka.Process, what string) {
 	r.t.Helper()
-	// Output carries the time of its line.
+	// An output record carries the timestamp of the input line that caused it.
 	since := time.Now()
 	instance.Await(what, func() error {
 		for _, output := range []*harness.Follower{r.counts, r.quotes} {
@@ -177,7 +172,7 @@ func (r *testCluster) killInTransaction(instance *kafka.Process) {
 	r.t.Helper()
 	instance.Await("an open transaction", func() error {
 		instance.Pause()
-		// The second look lets a commit that was on its way land.
+		// Looking twice gives a commit that was already on its way the time to land.
 		for range 2 {
 			time.Sleep(100 * time.Millisecond)
 			if !r.hasUncommittedCounts() {

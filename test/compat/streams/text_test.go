@@ -45,7 +45,7 @@ func wordsOf(line int) []string {
 	return words
 }
 
-// write adds lines in the background. Until stop returns, the model is not to be read.
+// write adds lines in the background. The model must not be read until stop has returned.
 func (x *text) write() (stop func()) {
 	ctx, cancel := context.WithCancel(x.t.Context())
 	var writer sync.WaitGroup
@@ -67,7 +67,7 @@ func (x *text) write() (stop func()) {
 	}
 }
 
-// addLine sends a line. Its author comes within the join's window, outside it, or not yet.
+// addLine sends a line. The record with its author is sent within the join's window, outside it, or later.
 func (x *text) addLine() {
 	line := len(x.lines)
 	x.lines = append(x.lines, time.Now())
@@ -96,7 +96,7 @@ func (x *text) send(topic string, line int, shift time.Duration, value string) {
 		Topic: topic, Key: []byte(strconv.Itoa(line)), Value: []byte(value),
 		Timestamp: x.lines[line].Add(shift),
 	}
-	// A record that is lost shows as output that never comes.
+	// No callback is needed, since a lost record shows up as output that never comes.
 	x.client.Produce(x.t.Context(), record, nil)
 }
 
@@ -128,13 +128,8 @@ func (x *text) compare(counts, quotes []*kgo.Record) error {
 		joined[id] = true
 	}
 	if want := len(x.lines) * len(wordsOf(0)); len(counts) < want || len(quotes) < len(x.quotes) {
-		return fmt.Errorf(
-			"%d of %d counts and %d of %d quotes have come",
-			len(counts),
-			want,
-			len(quotes),
-			len(x.quotes),
-		)
+		return fmt.Errorf("%d of %d counts and %d of %d quotes have come", len(counts), want, len(quotes),
+			len(x.quotes))
 	}
 	return nil
 }

@@ -1,6 +1,5 @@
-// Package kafka runs Apache Kafka and other Java programs for the integration
-// suites. It needs java and mvn on PATH, and keeps what it fetches in the
-// user's cache folder.
+// Package kafka runs Apache Kafka and other Java programs for the integration suites. It needs java and mvn on PATH,
+// and keeps what it fetches in the user's cache folder.
 package kafka
 
 import (
@@ -13,9 +12,8 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// Cached returns a folder in the user's cache that fill has filled. It calls
-// fill once for each name and content, also when test binaries run side by
-// side. The folder never moves, so it can hold a Python virtual environment.
+// Cached returns a folder in the user's cache that fill has filled. It calls fill once for each name and content, also
+// when test binaries run side by side. The folder never moves, so it can hold a Python virtual environment.
 func Cached(t testing.TB, name, content string, fill func(dir string) error) string {
 	t.Helper()
 	dir, err := cached(name, content, fill)

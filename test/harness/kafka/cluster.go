@@ -25,8 +25,8 @@ type Node struct {
 	DataDir string
 }
 
-// StartCluster starts nodes with Kafka's defaults, except that every node holds a replica, and
-// that a write needs two of them if there are two. Entries of props replace or add to that.
+// StartCluster starts nodes with Kafka's defaults, except that every node holds a replica, and that a write needs two
+// of them if there are two. Entries of props replace or add to that.
 func StartCluster(t testing.TB, nodes int, jvm JVM, props map[string]string) *Cluster {
 	t.Helper()
 	classpath := Classpath(t, Broker, Logger)
@@ -83,16 +83,8 @@ func newClusterID() string { return rand.Text()[:21] + "A" }
 
 func formatStorage(t testing.TB, classpath, clusterID, config string) {
 	t.Helper()
-	format := Java(
-		t.Context(),
-		classpath,
-		"kafka.tools.StorageTool",
-		"format",
-		"--cluster-id",
-		clusterID,
-		"--config",
-		config,
-	)
+	format := Java(t.Context(), classpath, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID,
+		"--config", config)
 	if err := harness.RunCommand(format); err != nil {
 		t.Fatal(err)
 	}

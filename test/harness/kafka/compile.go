@@ -10,8 +10,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// Compile builds the Java sources at the top of a folder against jars, and
-// returns a class path with the classes, the folder's other files and the jars.
+// Compile builds the Java sources at the top of a folder against jars, and returns a class path with the classes, the
+// folder's other files and the jars.
 func Compile(t testing.TB, folder, jars string) string {
 	t.Helper()
 	files := os.DirFS(folder)
@@ -30,8 +30,7 @@ func Compile(t testing.TB, folder, jars string) string {
 	return classes + string(filepath.ListSeparator) + jars
 }
 
-// CachedCopy is Cached for a build that runs in a copy of sources, once for each
-// version of them and of the recipe.
+// CachedCopy is Cached for a build that runs in a copy of sources, once for each version of them and of the recipe.
 func CachedCopy(t testing.TB, name, recipe string, sources fs.FS, build func(dir string) error) string {
 	t.Helper()
 	content := []string{recipe}

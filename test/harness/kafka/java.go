@@ -44,8 +44,8 @@ var (
 	}
 )
 
-// Classpath returns a Java class path that holds the artifacts, each given as
-// group:name:version, and all that they need at run time.
+// Classpath returns a Java class path that holds the artifacts, each given as group:name:version, and all that they
+// need at run time.
 func Classpath(t testing.TB, artifacts ...string) string {
 	t.Helper()
 	pom, err := pomFor(artifacts)
@@ -74,13 +74,9 @@ func pomFor(artifacts []string) (string, error) {
 		if len(parts) != 3 {
 			return "", fmt.Errorf("artifact %q is not group:name:version", artifact)
 		}
-		fmt.Fprintf(
-			&pom,
+		fmt.Fprintf(&pom,
 			"<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>\n",
-			parts[0],
-			parts[1],
-			parts[2],
-		)
+			parts[0], parts[1], parts[2])
 	}
 	pom.WriteString("</dependencies></project>\n")
 	return pom.String(), nil

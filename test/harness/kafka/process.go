@@ -7,7 +7,7 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// awaitTimeout is longer than the harness's, because a JVM on a busy machine takes minutes to start.
+// awaitTimeout is longer than harness.Timeout, because a JVM on a busy machine can take minutes to start.
 const awaitTimeout = 5 * time.Minute
 
 // Process is a Java program that a test starts, kills and starts again.
@@ -22,8 +22,8 @@ func NewProcess(t testing.TB, name, classpath, mainClass string, args ...string)
 	return &Process{Process: harness.NewProcess(t, name, cmd.Path, cmd.Args[1:]...), t: t}
 }
 
-// Await polls until check returns nil. It fails the test, with check's last
-// error, if the program exits first or takes too long.
+// Await polls until check returns nil. It fails the test, with check's last error, if the program exits first or takes
+// too long.
 func (p *Process) Await(what string, check func() error) {
 	p.t.Helper()
 	start := time.Now()

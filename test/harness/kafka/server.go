@@ -27,9 +27,8 @@ type Server struct {
 // Addr returns the host and port of the server's plaintext listener.
 func (s *Server) Addr() string { return s.addr }
 
-// Start starts Kafka on free loopback ports, waits until it serves, and stops
-// it when the test ends. Entries of props replace or add to its properties;
-// in them, $ADDR and $CONTROLLER stand for its two addresses.
+// Start starts Kafka on free loopback ports, waits until it serves, and stops it when the test ends. Entries of props
+// replace or add to its properties; in them, $ADDR and $CONTROLLER stand for its two addresses.
 func Start(t testing.TB, props map[string]string) *Server {
 	t.Helper()
 	classpath := Classpath(t, Broker, Logger)
@@ -92,8 +91,7 @@ func formatProperties(props map[string]string, addr, controller string) []byte {
 	return text
 }
 
-// awaitBrokers returns once the node lists so many brokers, which it does only
-// after the controller has unfenced them.
+// awaitBrokers returns once the node lists so many brokers, which it does only after the controller has unfenced them.
 func awaitBrokers(ctx context.Context, addr string, count int) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()

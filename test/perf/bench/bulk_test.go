@@ -16,9 +16,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// BenchmarkBulk passes 2 GiB through a broker with default flags, in and out
-// again. The produce time includes the checkpoints that run meanwhile, which
-// upload most of the bytes a second time.
+// BenchmarkBulk passes 2 GiB through a broker with default flags, in and out again. The produce time includes the
+// checkpoints that run meanwhile, which upload most of the bytes a second time.
 func BenchmarkBulk(b *testing.B) {
 	bulkBytes := harness.Size[int64](2<<30, 8<<20)
 	for _, partitions := range []int32{1, 16} {

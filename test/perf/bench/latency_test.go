@@ -19,9 +19,8 @@ const (
 	recordBytes = 1 << 10
 )
 
-// BenchmarkLightAcknowledgement sends single records, about 100 a second, with
-// the bucket 100 ms away. Each alternates with a bare commit of as many bytes on
-// the same Postgres, so that both see the same machine.
+// BenchmarkLightAcknowledgement sends single records, about 100 a second, with the bucket 100 ms away. Each alternates
+// with a bare commit of as many bytes on the same Postgres, so that both see the same machine.
 func BenchmarkLightAcknowledgement(b *testing.B) {
 	cluster := harness.StartCluster(b, harness.Options{Proxy: true, Flags: []string{"--checkpoint-interval", "2s"}})
 	cluster.Proxy.Delay(100*time.Millisecond, 100*time.Millisecond)

@@ -12,8 +12,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// BenchmarkBesideStalledConnections times a record's way to a consumer and back,
-// from the moment that 2,000 other connections have stalled.
+// BenchmarkBesideStalledConnections times a record's way to a consumer and back, from the moment that 2,000 other
+// connections have stalled.
 func BenchmarkBesideStalledConnections(b *testing.B) {
 	for _, size := range []int{recordBytes, 512 << 10} {
 		b.Run(fmt.Sprint(size>>10, "KiB"), func(b *testing.B) {

@@ -17,9 +17,9 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// BenchmarkShortLivedProducers has 20,000 idempotent producers each write once to
-// 100 partitions. It reports the broker's memory, the processor time of a
-// checkpoint after 15 more, and the memory of a broker that takes them all over.
+// BenchmarkShortLivedProducers has 20,000 idempotent producers each write once to 100 partitions. It reports the
+// broker's memory, the processor time of a checkpoint after 15 more, and the memory of a broker that takes them all
+// over.
 func BenchmarkShortLivedProducers(b *testing.B) {
 	const partitions, eachMinute = 100, 15
 	for b.Loop() {

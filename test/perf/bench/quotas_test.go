@@ -15,8 +15,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// BenchmarkQuotas has one client id write and read as fast as it may, and times
-// a neighbour's records before and meanwhile. One iteration takes 20 s.
+// BenchmarkQuotas has one client id write and read as fast as it may, and times a neighbour's records before and
+// meanwhile. One iteration takes 20 s.
 func BenchmarkQuotas(b *testing.B) {
 	const produceRate, fetchRate = 2 << 20, 1 << 20
 	second := harness.Size(time.Second, 20*time.Millisecond)
@@ -40,22 +40,16 @@ func BenchmarkQuotas(b *testing.B) {
 		for began := time.Now(); time.Since(began) < span; time.Sleep(10 * time.Millisecond) {
 			times = append(
 				times,
-				timeOf(
-					b,
-					func() error { return neighbour.ProduceSync(b.Context(), &kgo.Record{Value: value}).FirstErr() },
-				),
+				timeOf(b,
+					func() error { return neighbour.ProduceSync(b.Context(), &kgo.Record{Value: value}).FirstErr() }),
 			)
 		}
 		return times
 	}
 	alone := timeNeighbour(settling)
 
-	producer := broker.Client(
-		kgo.ClientID("greedy"),
-		kgo.DefaultProduceTopic(topic),
-		kgo.MaxBufferedRecords(256),
-		kgo.ProducerBatchCompression(kgo.NoCompression()),
-	)
+	producer := broker.Client(kgo.ClientID("greedy"), kgo.DefaultProduceTopic(topic), kgo.MaxBufferedRecords(256),
+		kgo.ProducerBatchCompression(kgo.NoCompression()))
 	consumer := broker.Client(kgo.ClientID("greedy"), kgo.ConsumeTopics(topic))
 	var produced, fetched atomic.Int64
 	var greedy sync.WaitGroup

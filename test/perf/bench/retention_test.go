@@ -28,11 +28,11 @@ func distantCluster(b *testing.B) *harness.Cluster {
 	return cluster
 }
 
-// BenchmarkColdReplay has one consumer with default settings read 4 GiB from
-// local disk, and again from the bucket through a broker that has just started.
+// BenchmarkColdReplay has one consumer with default settings read 4 GiB from local disk, and again from the bucket
+// through a broker that has just started.
 func BenchmarkColdReplay(b *testing.B) {
 	size := harness.Size[int64](4<<30, 8<<20)
-	// With the test's tiny heap, the collector would hold the consumer below the hot rate.
+	// The test's heap is tiny, so by default the garbage collector would run so often that it slowed the consumer down.
 	defer debug.SetGCPercent(debug.SetGCPercent(1600))
 	for _, partitions := range []int32{1, 16} {
 		b.Run(fmt.Sprintf("partitions=%d", partitions), func(b *testing.B) {
@@ -42,11 +42,8 @@ func BenchmarkColdReplay(b *testing.B) {
 			if err := produce(b, broker, topic, size); err != nil {
 				b.Fatal(err)
 			}
-			harness.Eventually(
-				b,
-				"the last checkpoint",
-				func() bool { return cluster.QueryInt(`SELECT count(*) FROM journal`) == 0 },
-			)
+			harness.Eventually(b, "the last checkpoint",
+				func() bool { return cluster.QueryInt(`SELECT count(*) FROM journal`) == 0 })
 			read := func() error { return consume(b, broker, topic, size) }
 			// The first read brings back what has left the page cache.
 			timeOf(b, read)
@@ -70,15 +67,15 @@ func BenchmarkColdReplay(b *testing.B) {
 	}
 }
 
-// BenchmarkManySegments times a start, and seeks to random offsets and times, in
-// a partition of a thousand segments and in one of a million.
+// BenchmarkManySegments times a start, and seeks to random offsets and times, in a partition of a thousand segments and
+// in one of a million.
 func BenchmarkManySegments(b *testing.B) {
 	const seeksPerStart = 10
 	starts := harness.Size(5, 1)
 	for _, segments := range harness.Size([]int64{1000, 1_000_000}, []int64{100}) {
 		b.Run(fmt.Sprintf("rows=%d", segments), func(b *testing.B) {
 			cluster := distantCluster(b)
-			// Merging would do away with the rows.
+			// Compaction is put off, because merging would replace the rows that the benchmark is about.
 			broker := cluster.AddBroker("--compaction-interval", "24h")
 			broker.CreateTopic(topic, 1)
 			broker.Stop()
@@ -91,14 +88,10 @@ func BenchmarkManySegments(b *testing.B) {
 					started = append(started, timeOf(b, func() error { broker.Start(); return nil }))
 					client := broker.Client()
 					for range seeksPerStart {
-						byOffset = append(
-							byOffset,
-							timeOf(b, func() error { return fetchAt(b, client, random.Int64N(segments)) }),
-						)
-						byTime = append(
-							byTime,
-							timeOf(b, func() error { return seekTime(b, client, firstTime, random.Int64N(segments)) }),
-						)
+						byOffset = append(byOffset,
+							timeOf(b, func() error { return fetchAt(b, client, random.Int64N(segments)) }))
+						byTime = append(byTime,
+							timeOf(b, func() error { return seekTime(b, client, firstTime, random.Int64N(segments)) }))
 					}
 					broker.Stop()
 				}
@@ -111,18 +104,15 @@ func BenchmarkManySegments(b *testing.B) {
 	}
 }
 
-// addSegments gives the only partition segments of one record each, a
-// millisecond apart and in one object. They are too small to need their indexes.
+// addSegments gives the only partition segments of one record each, a millisecond apart and in one object. They are too
+// small to need their indexes.
 func addSegments(b *testing.B, cluster *harness.Cluster, segments int64) (firstTime int64) {
 	const key = "segments/many.log"
 	firstTime = time.Now().Add(-time.Hour).UnixMilli()
 	var object []byte
 	for offset := range segments {
-		batch, err := record.Build(
-			record.None,
-			record.Anonymous(),
-			record.Entry{Value: []byte("v"), Timestamp: firstTime + offset},
-		)
+		batch, err := record.Build(record.None, record.Anonymous(),
+			record.Entry{Value: []byte("v"), Timestamp: firstTime + offset})
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -130,25 +120,25 @@ func addSegments(b *testing.B, cluster *harness.Cluster, segments int64) (firstT
 		object = append(object, batch...)
 	}
 	size := int64(len(object))
-	if _, err := cluster.MinIO.Client.PutObject(b.Context(), harness.BucketName, key, bytes.NewReader(object), size, minio.PutObjectOptions{}); err != nil {
+	body, options := bytes.NewReader(object), minio.PutObjectOptions{}
+	if _, err := cluster.MinIO.Client.PutObject(b.Context(), harness.BucketName, key, body, size, options); err != nil {
 		b.Fatal(err)
 	}
 	cluster.QueryInt(`
 WITH object AS (INSERT INTO objects (key, index_key, size) VALUES ($1, '', $2::bigint * $3::bigint)),
-     tiered AS (UPDATE partitions SET tiered_end = $2, stable_end = $2, max_timestamp = $4::bigint + $2 - 1 RETURNING id),
+     tiered AS (UPDATE partitions SET tiered_end = $2, stable_end = $2, max_timestamp = $4::bigint + $2 - 1
+                RETURNING id),
      added AS (INSERT INTO segments (partition_id, base_offset, end_offset, max_timestamp, timestamp_ceiling,
                                      object_key, position, size, index_position, index_size)
-               SELECT id, n, n + 1, $4 + n, $4 + n, $1, n * $3, $3, 0, 0 FROM tiered, generate_series(0, $2 - 1) n RETURNING 1)
+               SELECT id, n, n + 1, $4 + n, $4 + n, $1, n * $3, $3, 0, 0
+                 FROM tiered, generate_series(0, $2 - 1) n RETURNING 1)
 SELECT count(*) FROM added`, key, segments, size/segments, firstTime)
 	return firstTime
 }
 
 func fetchAt(b *testing.B, client *kgo.Client, offset int64) error {
-	described, err := client.RequestCachedMetadata(
-		b.Context(),
-		&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new(topic)}}},
-		time.Hour,
-	)
+	described, err := client.RequestCachedMetadata(b.Context(),
+		&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new(topic)}}}, time.Hour)
 	if err != nil {
 		return err
 	}
@@ -177,16 +167,13 @@ func seekTime(b *testing.B, client *kgo.Client, firstTime, offset int64) error {
 	return err
 }
 
-// BenchmarkKeyCompaction compacts a partition in which every other key has been
-// written twice, so that each segment of the first writes is rewritten.
+// BenchmarkKeyCompaction compacts a partition in which every other key has been written twice, so that each segment of
+// the first writes is rewritten.
 func BenchmarkKeyCompaction(b *testing.B) {
 	for _, keys := range harness.Size([]int{1_000_000, 10_000_000}, []int{1000}) {
 		b.Run(fmt.Sprintf("keys=%d", keys), func(b *testing.B) {
 			cluster := distantCluster(b)
-			writer, compactor := cluster.NewBroker(
-				"--compaction-interval",
-				"24h",
-			), cluster.NewBroker(
+			writer, compactor := cluster.NewBroker("--compaction-interval", "24h"), cluster.NewBroker(
 				"--compaction-interval",
 				"50ms",
 			)
@@ -217,23 +204,18 @@ func BenchmarkKeyCompaction(b *testing.B) {
 }
 
 func produceKeys(b *testing.B, broker *harness.Broker, name string, keys int) error {
-	producer := broker.Client(
-		kgo.DefaultProduceTopic(name),
-		kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.MaxBufferedRecords(500_000),
-	)
+	producer := broker.Client(kgo.DefaultProduceTopic(name), kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.MaxBufferedRecords(500_000))
 	defer producer.Close()
-	if _, err := kadm.NewClient(producer).CreateTopic(b.Context(), 1, 1, map[string]*string{"cleanup.policy": new("compact")}, name); err != nil {
+	compacted := map[string]*string{"cleanup.policy": new("compact")}
+	if _, err := kadm.NewClient(producer).CreateTopic(b.Context(), 1, 1, compacted, name); err != nil {
 		return err
 	}
 	value, outcome := noise(32), kgo.AbortingFirstErrPromise(producer)
 	for _, step := range []int{1, 2} {
 		for key := 0; key < keys; key += step {
-			producer.Produce(
-				b.Context(),
-				&kgo.Record{Key: fmt.Appendf(nil, "customer-%08d", key), Value: value},
-				outcome.Promise(),
-			)
+			producer.Produce(b.Context(), &kgo.Record{Key: fmt.Appendf(nil, "customer-%08d", key), Value: value},
+				outcome.Promise())
 		}
 	}
 	return outcome.Err()

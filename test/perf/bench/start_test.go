@@ -27,8 +27,8 @@ func BenchmarkDevFirstStart(b *testing.B) {
 	b.ReportMetric(percentileMillis(starts, 50), "ready-ms")
 }
 
-// BenchmarkServeAfterKill times a broker from kill -9, with the loss of its disk,
-// to its first acknowledgement. That covers the lease and the journal's replay.
+// BenchmarkServeAfterKill times a broker from kill -9, with the loss of its disk, to its first acknowledgement. That
+// covers the lease and the journal's replay.
 func BenchmarkServeAfterKill(b *testing.B) {
 	for _, journalMiB := range harness.Size([]int64{1, 200}, []int64{1}) {
 		b.Run(fmt.Sprintf("journal=%dMiB", journalMiB), func(b *testing.B) {

@@ -14,8 +14,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// BenchmarkManyTopics times requests that each name many topics, in a cluster that
-// has many already, with Postgres 2 ms away.
+// BenchmarkManyTopics times requests that each name many topics, in a cluster that has many already, with Postgres 2 ms
+// away.
 func BenchmarkManyTopics(b *testing.B) {
 	existing, created, deleted := harness.Size(10_000, 20), harness.Size(1000, 10), harness.Size(200, 2)
 	cluster := harness.StartServices(b, harness.Options{})

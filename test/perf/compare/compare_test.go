@@ -23,11 +23,8 @@ var (
 	runsFlag = flag.Int("runs", 0, "runs of each side; 5 with -full")
 	sizeFlag = flag.String("size", "", "`bytes` of a bulk run; 1GiB with -full")
 	soakFlag = flag.Duration("soak", 0, "length of the soak, which -full leaves out unless this is given")
-	warmFlag = flag.Duration(
-		"warm",
-		4*time.Minute,
-		"the longest that -full warms a Kafka whose JIT compilers stay busy",
-	)
+	warmFlag = flag.Duration("warm", 4*time.Minute,
+		"the longest that -full warms a Kafka whose JIT compilers stay busy")
 	varveOnly  = flag.Bool("varve-only", false, "leave Kafka out")
 	sidesFlag  = flag.String("sides", ".*", "a `regexp` for the whole names of the sides to run")
 	profileDir = flag.String("profile", "", "`folder` for CPU profiles of Varve's brokers")
@@ -35,15 +32,15 @@ var (
 	driverFlag = flag.String("driver", string(harness.DriverMinIO), "the bucket's driver: minio or s3")
 )
 
-// scale is all that differs between a measurement and a tiny run.
+// scale holds all the sizes that differ between a real measurement and a tiny run.
 type scale struct {
 	runs  int
 	bytes int64 // of a bulk run
-	// A paced run lasts span, and leaves out the warmup before that.
+	// A run at a fixed rate is measured for span, after a warmup that is not measured.
 	warmup, span time.Duration
 	// kafkaWarmup is the longest that Kafka is warmed at a time.
 	kafkaWarmup time.Duration
-	// interval is the brokers' --checkpoint-interval where a row waits for it.
+	// interval is the brokers' --checkpoint-interval, for the rows that wait for a checkpoint.
 	interval, soak     time.Duration
 	mostPartitions     int
 	brokerJVM, toolJVM kafka.JVM
@@ -51,7 +48,12 @@ type scale struct {
 
 var (
 	tinyScale = scale{
-		runs: 1, bytes: 8 << 20, warmup: 50 * time.Millisecond, span: 200 * time.Millisecond, interval: time.Second, soak: 3 * time.Second,
+		runs:           1,
+		bytes:          8 << 20,
+		warmup:         50 * time.Millisecond,
+		span:           200 * time.Millisecond,
+		interval:       time.Second,
+		soak:           3 * time.Second,
 		mostPartitions: 100, brokerJVM: kafka.LightJVM, toolJVM: kafka.LightJVM,
 	}
 	fullScale = scale{
@@ -77,7 +79,8 @@ func scaleFromFlags(t *testing.T) scale {
 		*driverFlag != string(harness.DriverMinIO)
 	if updating() && (!*full || tuning || s.runs < fullScale.runs || s.kafkaWarmup < time.Minute) {
 		t.Fatal(
-			"-update needs -full, at least 5 runs and a -warm of 1m, and none of -varve-only, -sides, -profile, -varve-flags and -driver",
+			"-update needs -full, at least 5 runs and a -warm of 1m, " +
+				"and none of -varve-only, -sides, -profile, -varve-flags and -driver",
 		)
 	}
 	return s
@@ -96,10 +99,8 @@ func TestCompare(t *testing.T) {
 	rowChosen, sideChosen := wholeName(t, *rowsFlag), wholeName(t, *sidesFlag)
 	ranAny := false
 	for _, s := range scenarios {
-		rows := slices.DeleteFunc(
-			slices.Clone(s.rows),
-			func(row string) bool { return !rowChosen(row) || row == "soak" && b.soak == 0 },
-		)
+		rows := slices.DeleteFunc(slices.Clone(s.rows),
+			func(row string) bool { return !rowChosen(row) || row == "soak" && b.soak == 0 })
 		sides := slices.DeleteFunc(slices.Clone(s.sides), func(side report.Side) bool {
 			return !sideChosen(string(side)) || side == report.Kafka && *varveOnly
 		})
@@ -125,7 +126,7 @@ func TestCompare(t *testing.T) {
 	}
 }
 
-// play runs a scenario on each side in turn, again and again.
+// play runs a scenario several times, taking the sides in turn.
 func (b *environment) play(s scenario, rows []string, sides []report.Side) report.Results {
 	kafkaNodes := 0
 	if slices.Contains(sides, report.Kafka) {

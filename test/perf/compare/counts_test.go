@@ -15,8 +15,8 @@ import (
 	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
-// These tests hold counts, never times. Where a slow machine may cost more requests, because
-// flushes and checkpoints also come by age, the bound grows with the time that has passed.
+// These tests check counts, never times. A slow machine may cause more requests, because flushes and checkpoints also
+// happen by age. Where that is so, the bound grows with the time that has passed.
 
 // countOn plays one run on Varve, and returns what it measured under the row "count".
 func countOn(t *testing.T, s scale, brokers int, play func(*trial)) map[report.Metric]report.Samples {
@@ -29,7 +29,7 @@ func TestBulkPutsFollowBytesAndNotPartitions(t *testing.T) {
 	const (
 		size       = 128 << 20
 		putsPerGiB = 300
-		// The journal may upload so often whatever the bytes.
+		// The journal may upload this often, however few bytes there are.
 		putsPerSecond, burst = 8, 16
 	)
 	s := tinyScale
@@ -84,8 +84,8 @@ func TestAnIdleClusterMakesNoRequest(t *testing.T) {
 	}
 }
 
-// allocations returns how many objects and bytes a broker allocates during work, less what it
-// does at rest in as long, which is its polling.
+// allocations returns how many objects and bytes a broker allocates during work. It subtracts what an idle broker
+// allocates in the same time, by polling.
 func allocations(t *testing.T, broker *harness.Broker, work func()) (objects, size float64) {
 	during := func(work func()) (objects, size, seconds float64) {
 		began, before := time.Now(), broker.Metrics()
@@ -110,20 +110,14 @@ func TestAllocationsFollowBatchesAndNotRecords(t *testing.T) {
 	for _, records := range []int{1, 1000} {
 		name := fmt.Sprint("batches-of-", records)
 		broker.CreateTopic(name, 1)
-		producer := broker.Client(
-			kgo.DefaultProduceTopic(name),
-			kgo.ManualFlushing(),
-			kgo.ProducerBatchCompression(kgo.NoCompression()),
-		)
+		producer := broker.Client(kgo.DefaultProduceTopic(name), kgo.ManualFlushing(),
+			kgo.ProducerBatchCompression(kgo.NoCompression()))
 		produce := func() {
 			for range batches {
 				answer := kgo.AbortingFirstErrPromise(producer)
 				for range records {
-					producer.Produce(
-						t.Context(),
-						kgo.SliceRecord(bytes.Repeat([]byte{'v'}, valueBytes)),
-						answer.Promise(),
-					)
+					producer.Produce(t.Context(), kgo.SliceRecord(bytes.Repeat([]byte{'v'}, valueBytes)),
+						answer.Promise())
 				}
 				if err := errors.Join(producer.Flush(harness.Context(t)), answer.Err()); err != nil {
 					t.Fatal(err)
@@ -145,7 +139,8 @@ func TestAllocationsFollowBatchesAndNotRecords(t *testing.T) {
 		for _, step := range []struct {
 			name string
 			work func()
-			// For each batch: so many objects, and so many bytes beside so many copies of its values.
+			// These are the limits for each batch: a number of objects, and a number of bytes on top of some copies of
+			// its values.
 			objects, bytes, copies float64
 		}{
 			{"produce", produce, 200, 16 << 10, 3},

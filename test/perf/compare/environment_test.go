@@ -22,7 +22,7 @@ import (
 	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
-// environment is what outlasts a run: one Postgres, and a Kafka whose JVMs stay warm.
+// environment is what all runs share: one Postgres, and a Kafka whose JVMs stay warm.
 type environment struct {
 	scale
 	t          *testing.T
@@ -34,7 +34,7 @@ type environment struct {
 }
 
 func newEnvironment(t *testing.T, s scale) *environment {
-	// The private server's smaller WAL is put back to Postgres's own default.
+	// The private server has a small WAL, so its size is set back to Postgres's own default.
 	b := &environment{scale: s, t: t, postgres: pgtest.StartServer(t, map[string]string{"max_wal_size": "1GB"})}
 	b.admin = connect(t, b.postgres.URL(t))
 	if query[string](t, b.admin, "SELECT current_setting('fsync') || current_setting('synchronous_commit')") != "onon" {
@@ -72,7 +72,7 @@ func (b *environment) keepKafka(nodes int) {
 	}
 	b.kafkaScope = newScope(b.t)
 	b.kafka = kafka.StartCluster(b.kafkaScope, nodes, b.brokerJVM, map[string]string{
-		// None of these acts inside a timed span. The first two let a deletion finish before the next run.
+		// None of these settings matters while a run is timed. The first two let a deletion finish before the next run.
 		"log.segment.delete.delay.ms":      "500",
 		"log.initial.task.delay.ms":        "500",
 		"group.initial.rebalance.delay.ms": "0",
@@ -90,8 +90,8 @@ func warmUp(r *trial) {
 	r.rehearse(r.newTopic(bulkPartitions))
 }
 
-// rehearse sends Kafka small requests until its compilers have little left to do. On few cores a
-// compiler at work would be measured as latency, and each new kind of work sets them going again.
+// rehearse sends Kafka small requests until its compilers have little left to do. On few cores a compiler at work would
+// be measured as latency, and each new kind of work sets them going again.
 func (r *trial) rehearse(topic *topic) {
 	const round, quietShare = 2 * time.Second, 0.05
 	began := time.Now()
@@ -104,7 +104,7 @@ func (r *trial) rehearse(topic *topic) {
 	}
 }
 
-// try plays one run, and returns once nothing of it is left to disturb the next.
+// try plays one run, and returns once nothing of it is left that could disturb the next.
 func (b *environment) try(side report.Side, brokers int, results report.Results, play func(*trial)) {
 	r := &trial{environment: b, t: newScope(b.t), side: side, brokers: brokers, results: results}
 	play(r)
@@ -113,7 +113,7 @@ func (b *environment) try(side report.Side, brokers int, results report.Results,
 	b.settle()
 }
 
-// settle writes back what is dirty, and gives Kafka's collector and compiler time to finish.
+// settle flushes dirty pages to disk, and gives Kafka's garbage collector and compiler time to finish.
 func (b *environment) settle() {
 	syscall.Sync()
 	if b.kafka == nil || b.kafkaWarmup == 0 {
@@ -149,12 +149,7 @@ func (b *environment) machine() string {
 		runtime.NumCPU(),
 		find(`model name\s*: (.*)`, readFile(b.t, "/proc/cpuinfo")),
 		kibibytes/(1<<20),
-		strings.Replace(
-			runtime.Version(),
-			"go",
-			"Go ",
-			1,
-		),
+		strings.Replace(runtime.Version(), "go", "Go ", 1),
 		find(`(\S+)`, query[string](b.t, b.admin, "SHOW server_version")),
 		find(`(\d{4}-\d\d-\d\d)`, version("minio")),
 		kafka.Version,
@@ -162,7 +157,7 @@ func (b *environment) machine() string {
 	)
 }
 
-// scope is a test whose cleanups can be run early: a subtest, without its lines of output.
+// scope is a test whose cleanups can be run early. It is like a subtest, but prints nothing.
 type scope struct {
 	testing.TB
 	cleanups []func()

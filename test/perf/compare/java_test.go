@@ -24,7 +24,7 @@ var (
 	consumerSummary = regexp.MustCompile(`(?m)^\d{4}-(?:[^,]*, ){4}(\d+), .*, ([\d.]+)$`)
 )
 
-// tool runs one of Kafka's own, and returns the numbers that summary finds in its output.
+// tool runs one of Kafka's own tools, and returns the numbers that summary finds in its output.
 func (r *trial) tool(class string, summary *regexp.Regexp, topic *topic, args ...any) (numbers []float64) {
 	args = append([]any{"--bootstrap-server", strings.Join(r.system.seeds(), ","), "--topic", topic.name}, args...)
 	jvm := append(kafka.JVM{"-Duser.language=en", "-Duser.country=US"}, r.toolJVM...)
@@ -70,7 +70,10 @@ func (r *trial) javaProduce(row string, topic *topic, records int64, args ...any
 		topic.records += records
 		r.system.checkpoint(topic)
 		return report.Figures{
-			report.Rate: got[0] * recordBytes / 1e6, report.AckP50: got[1], report.AckP99: got[2], report.Gigabytes: float64(records) * recordBytes / 1e9,
+			report.Rate:      got[0] * recordBytes / 1e6,
+			report.AckP50:    got[1],
+			report.AckP99:    got[2],
+			report.Gigabytes: float64(records) * recordBytes / 1e9,
 		}
 	})
 }
@@ -96,15 +99,8 @@ func javaBulk(r *trial) {
 		return
 	}
 	r.measure("java-consume", func() report.Figures {
-		got := r.tool(
-			"ConsumerPerformance",
-			consumerSummary,
-			topic,
-			"--num-records",
-			topic.records,
-			"--timeout",
-			60_000,
-		)
+		got := r.tool("ConsumerPerformance", consumerSummary, topic, "--num-records", topic.records,
+			"--timeout", 60_000)
 		if int64(got[0]) != topic.records {
 			r.t.Fatalf("%s gave back %v of %d records", r.side, got[0], topic.records)
 		}

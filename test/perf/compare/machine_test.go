@@ -95,7 +95,7 @@ func resetPeakRSS(t testing.TB, pid int) {
 	}
 }
 
-// eachFile passes over files that vanish meanwhile.
+// eachFile visits the files under a folder, and ignores those that vanish meanwhile.
 func eachFile(dir string, visit func(path string, size int64)) {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {

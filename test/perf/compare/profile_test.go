@@ -16,8 +16,8 @@ import (
 // A profile's length is fixed when it is asked for, so a run is covered by several short ones.
 const profileSeconds = 2
 
-// profile saves CPU profiles of Varve's brokers under -profile until stop is called.
-// go tool pprof adds up all the files that it is given.
+// profile saves CPU profiles of Varve's brokers under -profile until stop is called. go tool pprof adds up all the
+// files that it is given.
 func (r *trial) profile(row string) (stop func()) {
 	varve, ours := r.system.(*varveSystem)
 	if !ours || *profileDir == "" {

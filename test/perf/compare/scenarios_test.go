@@ -41,7 +41,7 @@ var (
 	varveSide = []report.Side{report.Varve}
 )
 
-// scenarios stand in an order that starts each Kafka once.
+// scenarios are ordered so that each size of Kafka cluster is started only once.
 var scenarios = []scenario{
 	{[]string{"latency"}, 3, delayed, 0, latency("latency")},
 	{[]string{"produce", "consume", "replay", "quiet-replay"}, 3, both, 0, bulk("")},
@@ -53,10 +53,8 @@ var scenarios = []scenario{
 	{[]string{"one-latency"}, 1, delayed, 0, latency("one-latency")},
 	{[]string{"one-produce", "one-consume", "one-replay"}, 1, direct, 0, bulk("one-")},
 	puts(1), puts(100), puts(10_000),
-	tenfold(
-		"data",
-		func(r *trial, times int) (int, []any) { return bulkPartitions, bulkFlags(r.bytes / 20 * int64(times)) },
-	),
+	tenfold("data",
+		func(r *trial, times int) (int, []any) { return bulkPartitions, bulkFlags(r.bytes / 20 * int64(times)) }),
 	tenfold("partitions", func(r *trial, times int) (int, []any) { return 100 * times, bulkFlags(r.bytes / 8) }),
 	tenfold("connections", func(r *trial, times int) (int, []any) {
 		return bulkPartitions, append(bulkFlags(r.bytes/8), "--producers", 10*times)
@@ -87,12 +85,15 @@ func rateOf(flow *bench.Flow) report.Figures {
 func latenciesOf(result bench.Result) report.Figures {
 	acknowledged, read := result.Produce.Latency, result.Consume.Latency
 	return report.Figures{
-		report.AckP50: acknowledged.P50, report.AckP99: acknowledged.P99, report.EndToEndP50: read.P50, report.EndToEndP99: read.P99,
-		report.Gigabytes: float64(result.Produce.Bytes) / 1e9,
+		report.AckP50:      acknowledged.P50,
+		report.AckP99:      acknowledged.P99,
+		report.EndToEndP50: read.P50,
+		report.EndToEndP99: read.P99,
+		report.Gigabytes:   float64(result.Produce.Bytes) / 1e9,
 	}
 }
 
-// produce times the acknowledgements, and then the checkpoint that they leave owing.
+// produce times the acknowledgements, and then the checkpoint that moves those records into segments.
 func (r *trial) produce(topic *topic, flags []any) report.Figures {
 	flow := r.bench(topic, flags...).Produce
 	acknowledged := time.Now()
@@ -128,19 +129,8 @@ func heavyLatency(r *trial) {
 	topic := r.newTopic(bulkPartitions)
 	r.measure("heavy-latency", func() report.Figures {
 		defer r.system.checkpoint(topic)
-		flow := r.bench(
-			topic,
-			"--rate",
-			heavyRate,
-			"--linger",
-			"5ms",
-			"--consumers",
-			0,
-			"--warmup",
-			r.warmup,
-			"--duration",
-			r.span,
-		).Produce
+		flow := r.bench(topic, "--rate", heavyRate, "--linger", "5ms", "--consumers", 0, "--warmup", r.warmup,
+			"--duration", r.span).Produce
 		figures := rateOf(flow)
 		figures[report.AckP50], figures[report.AckP99] = flow.Latency.P50, flow.Latency.P99
 		return figures
@@ -177,22 +167,13 @@ func quietBesideProduce(r *trial) {
 	r.quietBeside("quiet-produce", func() report.Figures { return r.produce(topic, bulkFlags(r.bytes/2)) })
 }
 
-// quietBeside times a quiet topic for as long as its neighbour works.
+// quietBeside times a topic with little traffic for as long as the work on another topic lasts.
 func (r *trial) quietBeside(row string, neighbour func() report.Figures) {
 	topic := r.newTopic(bulkPartitions)
 	r.rehearse(topic)
 	r.measure(row, func() report.Figures {
-		quiet := r.startBench(
-			topic,
-			"--rate",
-			quietRate,
-			"--warmup",
-			r.warmup,
-			"--duration",
-			"0s",
-			"--in-flight",
-			"8MiB",
-		)
+		quiet := r.startBench(topic, "--rate", quietRate, "--warmup", r.warmup, "--duration", "0s",
+			"--in-flight", "8MiB")
 		r.awaitRecords(topic, topic.records+int64(r.warmup.Seconds()*quietRate)+1)
 		loud := neighbour()
 		figures := latenciesOf(quiet.interrupt())
@@ -241,7 +222,8 @@ func trickleAndIdle(r *trial) {
 		r.measure("trickle", func() report.Figures {
 			store := r.system.(*varveSystem).store
 			before := store.Requests()[harness.Put]
-			// It runs a little over, so that each broker's checkpoint is inside, and is counted as one interval.
+			// The run lasts a little longer than an interval, so that it includes a checkpoint of each broker. It
+			// counts as one interval.
 			r.bench(topic, "--rate", trickleRate, "--duration", r.interval+r.span)
 			return report.Figures{
 				report.PutsPerMinute: float64(

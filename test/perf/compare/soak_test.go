@@ -15,13 +15,14 @@ import (
 
 const (
 	soakRate = 2000
-	// soakSamples shares no factor with the number of checkpoints, so samples meet every phase of one.
+	// soakSamples shares no factor with the number of checkpoints, so that the samples fall in every phase of a
+	// checkpoint.
 	soakSamples = 91
 )
 
-// soak writes and reads steadily with retention on. Its times are shares of its length, such that
-// every level should have stopped rising a third of the way in. At 30 minutes, checkpoints and
-// sweeps come at their default intervals.
+// soak writes and reads steadily with retention on. Its intervals are fractions of its length, chosen so that every
+// level should have stopped rising after a third of it. In a soak of 30 minutes, checkpoints and background jobs come
+// at their default intervals.
 func soak(r *trial) {
 	interval := min(r.soak/30, time.Minute)
 	r.start("--checkpoint-interval", interval.String(), "--compaction-interval", (interval / 2).String(),
@@ -68,7 +69,8 @@ func mean(samples []report.Figures, metric report.Metric) (mean float64) {
 	return mean
 }
 
-// levels returns what must not grow, over all brokers, each under the metric of its growth. Sizes are in MiB.
+// levels returns the quantities that must not grow, summed over all brokers. Each is keyed by the metric that reports
+// its growth. Sizes are in MiB.
 func (v *varveSystem) levels() report.Figures {
 	const mebibyte = 1 << 20
 	const tables = "SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_stat_user_tables"
@@ -82,7 +84,8 @@ func (v *varveSystem) levels() report.Figures {
 		levels[report.GoroutineGrowth] += metric(v.t, broker, "go_goroutines")
 		eachFile(broker.DataDir, func(_ string, size int64) { levels[report.DiskGrowth] += float64(size) / mebibyte })
 	}
-	for object := range v.store.Client.ListObjectsIter(v.t.Context(), harness.BucketName, minio.ListObjectsOptions{Recursive: true}) {
+	everything := minio.ListObjectsOptions{Recursive: true}
+	for object := range v.store.Client.ListObjectsIter(v.t.Context(), harness.BucketName, everything) {
 		if object.Err != nil {
 			v.t.Fatal(object.Err)
 		}

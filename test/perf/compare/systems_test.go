@@ -29,15 +29,15 @@ type system interface {
 	processes() []*harness.Process
 	// counters returns the running totals that only this kind of system has.
 	counters() report.Figures
-	// checkpoint returns once all that the brokers owe for a topic's records is done.
+	// checkpoint returns once the brokers have no work left to do for a topic's records.
 	checkpoint(topic *topic)
 	// chill makes the next read of every record come from the bucket, or from Kafka's disk.
 	chill()
-	// clear removes what would outlast the run's scope.
+	// clear removes whatever the run's cleanups would leave behind.
 	clear(topics []*topic)
 }
 
-// withClient lends a new client, which has no stale metadata and leaves no connection.
+// withClient calls a function with a new client, which has no stale metadata, and closes the client afterwards.
 func withClient(t testing.TB, s system, use func(*kgo.Client) error) {
 	t.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(s.seeds()...))
@@ -99,8 +99,7 @@ func (k kafkaSystem) clear(topics []*topic) {
 	}
 }
 
-// varveSystem is new brokers on a new database and a new MinIO, so that no run inherits
-// another's merges or garbage.
+// varveSystem is new brokers on a new database and a new MinIO, so that no run inherits another's merges or garbage.
 type varveSystem struct {
 	t          testing.TB
 	brokers    []*harness.Broker
@@ -132,12 +131,13 @@ func startVarve(t testing.TB, b *environment, brokers int, delayed bool, flags .
 		flags = append(flags, "--pprof")
 	}
 	flags = slices.Concat([]string{
-		"--postgres", postgresURL, "--bucket", harness.Driver(*driverFlag).URL(store, harness.BucketName), "--group-initial-delay", "0s",
+		"--postgres", postgresURL,
+		"--bucket", harness.Driver(*driverFlag).URL(store, harness.BucketName), "--group-initial-delay", "0s",
 	}, flags, strings.Fields(*varveFlags))
 	for range brokers {
 		v.brokers = append(v.brokers, harness.NewBroker(t, "serve", flags...))
 	}
-	// The first migrates the database, for which the others would wait in steps of a second.
+	// The first broker starts alone and migrates the database. The others would poll for that only once a second.
 	v.brokers[0].Start()
 	v.launch(v.brokers[1:])
 	return v
@@ -204,13 +204,13 @@ func (v *varveSystem) counters() report.Figures {
 		report.Puts: float64(
 			requests[harness.Put],
 		), report.Gets: float64(requests[harness.Get]), report.RequestsOfAllKinds: float64(all),
-		// Only a transaction that writes takes an id.
+		// Only a Postgres transaction that writes takes a transaction id, so the ids count the commits.
 		report.Commits: query[float64](v.t, v.database, "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::float8"),
 		report.WALMiB:  query[float64](v.t, v.database, "SELECT (pg_current_wal_lsn() - '0/0')::float8") / (1 << 20),
 	}
 }
 
-// checkpoint brings the next one forward, by closing the topic's segments.
+// checkpoint makes the next checkpoint come early, by closing the topic's segments.
 func (v *varveSystem) checkpoint(topic *topic) {
 	withClient(v.t, v, func(client *kgo.Client) error {
 		closeNow := []kadm.AlterConfig{{Name: "segment.ms", Value: new("1")}}
@@ -224,9 +224,11 @@ func (v *varveSystem) checkpoint(topic *topic) {
 }
 
 func (v *varveSystem) awaitUpload(topic *topic) {
-	const uploaded = "SELECT sum(tiered_end)::bigint FROM partitions JOIN topics ON topics.id = topic_id WHERE name = $1"
+	const uploaded = "SELECT sum(tiered_end)::bigint FROM partitions JOIN topics " +
+		"ON topics.id = topic_id WHERE name = $1"
 	harness.Eventually(v.t, "the last checkpoint", func() bool {
-		// Polling many rows too often would be counted as Varve's use of Postgres.
+		// The pause grows with the partitions, because polling many rows often would be counted as Varve's use of
+		// Postgres.
 		time.Sleep(time.Duration(topic.partitions) * 20 * time.Microsecond)
 		return query[int64](v.t, v.database, uploaded, topic.name) >= topic.records
 	})

@@ -43,7 +43,8 @@ type topic struct {
 	records    int64
 }
 
-// start brings up the side's cluster. The first topic does so if the scenario has no flags for Varve.
+// start starts the side's cluster. A scenario calls it only to give Varve flags. Otherwise its first topic starts the
+// cluster.
 func (r *trial) start(flags ...string) {
 	if r.side == report.Kafka {
 		r.system = kafkaSystem{r.t, r.kafka}
@@ -63,8 +64,8 @@ func (r *trial) wants(row string) bool {
 	return wanted
 }
 
-// newTopic returns a topic in which each partition has taken a record, so that its leader
-// serves and Kafka's followers are fetching. Settings are NAME=VALUE.
+// newTopic returns a topic in which each partition has taken a record, so that its leader serves and Kafka's followers
+// are fetching. Settings are NAME=VALUE.
 func (r *trial) newTopic(partitions int, settings ...string) *topic {
 	if r.system == nil {
 		r.start()
@@ -98,7 +99,7 @@ func (r *trial) newTopic(partitions int, settings ...string) *topic {
 	return created
 }
 
-// measure records what work returns and what it cost, if the row is wanted.
+// measure records what work returns and what resources it used, if the row is wanted.
 func (r *trial) measure(row string, work func() report.Figures) {
 	if !r.wants(row) {
 		work()

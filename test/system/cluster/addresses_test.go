@@ -29,8 +29,8 @@ func requireRefusalToStart(t *testing.T, broker *harness.Broker, advice string) 
 	}
 }
 
-// Each broker has an address of its own on its first listener. Their second
-// addresses all lead to one of them, as a load balancer may.
+// Each broker has an address of its own on its first listener. Their second addresses all lead to one of them, as a
+// load balancer may.
 func TestListenersAnswerWithTheirOwnAddresses(t *testing.T) {
 	t.Parallel()
 	const partitions = 6
@@ -75,7 +75,7 @@ func TestBadInput(t *testing.T) {
 	c := harness.StartCluster(t, harness.Options{})
 	running := c.Brokers[0]
 
-	// A broker of another cluster differs from a peer in its secret alone.
+	// The only thing that tells a broker of another cluster from a peer is the peer secret.
 	stranger, err := net.Dial("tcp", running.PeerAddr)
 	if err != nil {
 		t.Fatal(err)
@@ -106,7 +106,7 @@ func TestBadInput(t *testing.T) {
 func TestClustersThatStartTogetherDoNotShareAPrefix(t *testing.T) {
 	t.Parallel()
 	c := harness.StartServices(t, harness.Options{Proxy: true})
-	// Each finds the prefix empty before the other has marked it.
+	// PUTs are delayed, so that each cluster finds the prefix empty before the other has written its marker.
 	c.Proxy.Delay(time.Second, 0)
 	first, second := c.NewBroker(), c.NewBroker("--postgres", c.Postgres.URL(t))
 	first.Launch()

@@ -24,7 +24,8 @@ func awaitSpread(t testing.TB, c *harness.Cluster, brokers int) {
 		time.Sleep(80 * time.Millisecond) // Each query costs a connection.
 		return c.QueryInt(`
 SELECT (count(*) = $1 AND max(led) - min(led) <= 1 AND NOT bool_or(fenced))::int
-  FROM (SELECT leader, count(*) AS led FROM partitions GROUP BY leader) shares JOIN sessions ON id = leader`, brokers) == 1
+  FROM (SELECT leader, count(*) AS led FROM partitions GROUP BY leader) shares
+  JOIN sessions ON id = leader`, brokers) == 1
 	})
 }
 
@@ -58,10 +59,8 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 		lease      = 3 * time.Second
 		epochsSQL  = `SELECT (SELECT sum(leader_epoch) FROM partitions) + (SELECT sum(leader_epoch) FROM group_shards)`
 	)
-	c := harness.StartCluster(
-		t,
-		harness.Options{Brokers: 3, OneAddress: oneAddress, Flags: []string{"--lease", lease.String()}},
-	)
+	c := harness.StartCluster(t,
+		harness.Options{Brokers: 3, OneAddress: oneAddress, Flags: []string{"--lease", lease.String()}})
 	c.Brokers[0].CreateTopic("events", partitions)
 	client := c.Brokers[0].Client(byHand(), kgo.SeedBrokers(c.Seeds()...))
 	produceToEach(t, client, "events", partitions)
@@ -79,11 +78,8 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 	const sent = 2
 	acknowledged := make(chan error, sent)
 	send := func(client *kgo.Client, partition int32) {
-		client.Produce(
-			t.Context(),
-			&kgo.Record{Topic: "events", Partition: partition},
-			func(_ *kgo.Record, err error) { acknowledged <- err },
-		)
+		client.Produce(t.Context(), &kgo.Record{Topic: "events", Partition: partition},
+			func(_ *kgo.Record, err error) { acknowledged <- err })
 	}
 	send(client, 0)
 	for _, broker := range c.Brokers {
@@ -92,7 +88,7 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 			t.Errorf("a broker logged %d errors for one outage, want 1", n)
 		}
 	}
-	// This client is refused, which sends it round the brokers for metadata.
+	// This client is refused, which makes it ask the brokers for metadata one after the other.
 	send(late, 1)
 	time.Sleep(lease)
 	if len(acknowledged) > 0 {
@@ -106,7 +102,7 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 		}
 	}
 
-	// No broker fences another in its first lease, so look after the second.
+	// No broker fences another during its first lease after the outage, so the test looks after the second.
 	harness.Eventually(t, "two leases to pass", func() bool {
 		return c.QueryInt(
 			`SELECT count(*) FROM sessions WHERE fenced OR lease_expires > pg_postmaster_start_time() + $1::interval`,

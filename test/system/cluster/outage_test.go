@@ -14,8 +14,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// longestWait writes 5 MB/s across a topic for that long, and returns the longest
-// that a record took from when it was due until a consumer had it.
+// longestWait writes 5 MB/s across a topic for that long, and returns the longest that a record took from when it was
+// due until a consumer had it.
 func longestWait(
 	t testing.TB,
 	c *harness.Cluster,
@@ -38,11 +38,8 @@ func longestWait(
 		for i := range count {
 			due := began.Add(time.Duration(i) * interval)
 			time.Sleep(time.Until(due))
-			producer.Produce(
-				ctx,
-				&kgo.Record{Topic: topic, Partition: int32(i % partitions), Value: value, Timestamp: due},
-				nil,
-			)
+			producer.Produce(ctx,
+				&kgo.Record{Topic: topic, Partition: int32(i % partitions), Value: value, Timestamp: due}, nil)
 		}
 	})
 	for read := 0; read < count; {
@@ -69,16 +66,13 @@ func TestBucketOutageIsRiddenOutAndLoggedOnce(t *testing.T) {
 		t.Errorf("the outage was logged %d times, want once", n)
 	}
 	c.Proxy.SetDown(false)
-	harness.Eventually(
-		t,
-		"checkpoints to catch up",
-		func() bool { return c.QueryInt(`SELECT count(*) FROM journal`) == 0 },
-	)
+	harness.Eventually(t, "checkpoints to catch up",
+		func() bool { return c.QueryInt(`SELECT count(*) FROM journal`) == 0 })
 	requireLog(t, broker, "the service works again")
 }
 
-// BenchmarkBucketOutage reports the longest wait of a record in a minute with no
-// bucket, which either refuses each request or answers none.
+// BenchmarkBucketOutage reports the longest wait of a record in a minute with no bucket, which either refuses each
+// request or answers none.
 func BenchmarkBucketOutage(b *testing.B) {
 	for name, cut := range map[string]func(*harness.Cluster){
 		"refusing": func(c *harness.Cluster) { c.Proxy.SetDown(true) },
@@ -88,10 +82,8 @@ func BenchmarkBucketOutage(b *testing.B) {
 			var longest time.Duration
 			for b.Loop() {
 				// Checkpoints must fall due within the outage.
-				c := harness.StartCluster(
-					b,
-					harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", "10s"}},
-				)
+				c := harness.StartCluster(b,
+					harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", "10s"}})
 				c.Brokers[0].CreateTopic("events", 12)
 				cut(c)
 				longest = max(longest, longestWait(b, c, "events", 12, harness.Size(time.Minute, time.Second)))

@@ -11,19 +11,17 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// BenchmarkTenThousandPartitions reports how long they take to be created and to
-// outlive a broker, the memory that they need, and what they ask of an idle bucket.
+// BenchmarkTenThousandPartitions reports how long they take to be created and to outlive a broker, the memory that they
+// need, and what they ask of an idle bucket.
 func BenchmarkTenThousandPartitions(b *testing.B) {
 	partitions, second := harness.Size[int32](10_000, 10), harness.Size(time.Second, 10*time.Millisecond)
 	interval := 60 * second
 	for b.Loop() {
-		c := harness.StartCluster(
-			b,
-			harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", interval.String()}},
-		)
+		c := harness.StartCluster(b,
+			harness.Options{Brokers: 3, Proxy: true, Flags: []string{"--checkpoint-interval", interval.String()}})
 		producer := c.Brokers[0].Client(byHand())
 		admin := kadm.NewClient(c.Brokers[0].Client())
-		// awaitServing waits until each partition gives its end, which is that of so many records.
+		// awaitServing waits until each partition reports the end offset that follows so many records.
 		awaitServing := func(records int64) {
 			harness.Eventually(b, "every partition to serve", func() bool {
 				ends, _ := admin.ListEndOffsets(harness.Context(b), "wide")
@@ -54,7 +52,7 @@ func BenchmarkTenThousandPartitions(b *testing.B) {
 		c.Brokers[2].Start()
 		awaitSpread(b, c, 3)
 
-		// Idle begins with the last checkpoint, and lasts longer than any interval of the defaults.
+		// The idle time begins with the last checkpoint, and lasts longer than any default interval.
 		harness.Eventually(b, "the last checkpoint", func() bool {
 			time.Sleep(second)
 			return c.QueryInt(`SELECT count(*) FROM partitions WHERE tiered_end < $1`, rounds) == 0

@@ -14,8 +14,8 @@ import (
 	"github.com/varvelog/varve/test/harness/kafka"
 )
 
-// BenchmarkProduceStall reports the longest that the Java client waits for an
-// acknowledgement while each of three brokers in turn is restarted or killed.
+// BenchmarkProduceStall reports the longest that the Java client waits for an acknowledgement while each of three
+// brokers in turn is restarted or killed.
 func BenchmarkProduceStall(b *testing.B) {
 	pause := harness.Size(5*time.Second, 0)
 	for _, mode := range harness.Size(addressModes, addressModes[:1]) {
@@ -59,13 +59,8 @@ type javaLoad struct {
 }
 
 func startJavaLoad(b *testing.B, bootstrap, topic string) *javaLoad {
-	cmd := kafka.Java(
-		b.Context(),
-		kafka.Classpath(b, kafka.Logger, kafka.Clients),
-		"testdata/Load.java",
-		bootstrap,
-		topic,
-	)
+	cmd := kafka.Java(b.Context(), kafka.Classpath(b, kafka.Logger, kafka.Clients), "testdata/Load.java", bootstrap,
+		topic)
 	log, err := os.CreateTemp(b.TempDir(), "log")
 	if err != nil {
 		b.Fatal(err)

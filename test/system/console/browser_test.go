@@ -28,8 +28,8 @@ const wide, narrow = 1200, 360
 
 type step = chromedp.Action[chromedp.Void]
 
-// browser is one tab on one broker's console. A script error, a breach of the
-// security policy, a dialog or a request to anywhere else fails the test.
+// browser is one tab on one broker's console. A script error, a breach of the security policy, a dialog or a request to
+// anywhere else fails the test.
 type browser struct {
 	t      *testing.T
 	ctx    context.Context
@@ -46,13 +46,10 @@ func openBrowser(t *testing.T, broker *harness.Broker) *browser {
 		chromedp.ExecPath(harness.Program(t, "chromium")),
 		chromedp.DisableGPU,
 		chromedp.StartTimeout(harness.Timeout),
-		chromedp.Flag(
-			"disable-quic",
-			true,
-		),
+		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("hide-scrollbars", true),
-		// Chromium's own services cannot so much as look up a name.
+		// Chromium's own background services must not reach the network, or even look up a name.
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 	)
 	if os.Geteuid() == 0 {
@@ -182,19 +179,17 @@ func (b *browser) wantCount(selector string, want int) {
 // awaitText waits for the page to change by itself.
 func (b *browser) awaitText(selector, part string) {
 	b.t.Helper()
-	harness.Eventually(
-		b.t,
-		fmt.Sprintf("%s to show %q", selector, part),
-		func() bool { return strings.Contains(b.text(selector), part) },
-	)
+	harness.Eventually(b.t, fmt.Sprintf("%s to show %q", selector, part),
+		func() bool { return strings.Contains(b.text(selector), part) })
 }
 
-// look requires that the page fits a phone and a desk without scrolling sideways.
+// look checks that the page fits both a phone and a desktop screen without scrolling sideways.
 func (b *browser) look(name string) {
 	b.t.Helper()
 	for _, width := range []int64{narrow, wide} {
 		run(b, chromedp.EmulateViewport(width, 800))
-		const overflowing = `[document.documentElement, ...document.querySelectorAll(".card")].some(e => e.scrollWidth > e.clientWidth)`
+		const overflowing = `[document.documentElement, ...document.querySelectorAll(".card")]` +
+			`.some(e => e.scrollWidth > e.clientWidth)`
 		if run(b, chromedp.Evaluate[bool](overflowing)) {
 			b.t.Errorf("%s is wider than %d pixels", name, width)
 		}
@@ -210,7 +205,8 @@ func (b *browser) look(name string) {
 func (b *browser) prefer(scheme string) {
 	b.t.Helper()
 	features := []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}
-	if _, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features}); err != nil {
+	media := emulation.SetEmulatedMediaParams{Features: features}
+	if _, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, media); err != nil {
 		b.t.Fatal(err)
 	}
 }
@@ -220,7 +216,8 @@ func (b *browser) shoot(name string) {
 	if *shots == "" {
 		return
 	}
-	if err := os.WriteFile(filepath.Join(*shots, name+".png"), run(b, chromedp.FullScreenshot(100)), 0o644); err != nil {
+	screenshot := run(b, chromedp.FullScreenshot(100))
+	if err := os.WriteFile(filepath.Join(*shots, name+".png"), screenshot, 0o644); err != nil {
 		b.t.Fatal(err)
 	}
 }

@@ -25,7 +25,9 @@ type tour struct {
 
 func TestEveryPage(t *testing.T) {
 	cluster := harness.StartCluster(t, harness.Options{
-		Brokers: 3, OneAddress: true, Flags: []string{"--checkpoint-interval", "4s", "--group-initial-delay", "0s", "--lease", "10s"},
+		Brokers:    3,
+		OneAddress: true,
+		Flags:      []string{"--checkpoint-interval", "4s", "--group-initial-delay", "0s", "--lease", "10s"},
 	})
 	client := cluster.Brokers[0].Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	tour := tour{openBrowser(t, cluster.Brokers[1]), cluster, client}
@@ -99,13 +101,12 @@ func (r tour) oddRecords() {
 	r.wantCount("#nothing", 0)
 	// The keyboard opens a record.
 	run(r.browser, chromedp.SendKeys(chromedp.CSS("[data-offset='5'] summary"), kb.Enter))
-	r.wantText(
-		"[data-offset='5'] pre",
-		"{\n  \"id\": 12345678901234567890,\n  \"note\": \"<b>bold</b>\",\n  \"tags\": [],",
-	)
+	r.wantText("[data-offset='5'] pre",
+		"{\n  \"id\": 12345678901234567890,\n  \"note\": \"<b>bold</b>\",\n  \"tags\": [],")
 	run(r.browser, chromedp.Evaluate[chromedp.Void](`document.querySelectorAll("details").forEach(d => d.open = true)`))
 	r.wantText("[data-offset='4'] .whole", "</pre>"+markup, "Header "+markup)
-	r.wantText("[data-offset='3'] pre", "pay ⟨U+202E⟩eulav⟨U+202C⟩ now⟨U+0007⟩, or later\nשלום, 世界 🌍")
+	r.wantText("[data-offset='3'] pre",
+		"pay ⟨U+202E⟩eulav⟨U+202C⟩ now⟨U+0007⟩, or later\nשלום, 世界 🌍")
 	r.wantText("[data-offset='2'] pre", "00 00 00 00 2a 10 41 64", "Ada King")
 	r.wantText("[data-offset='1'] summary", "null")
 	r.wantText("[data-offset='0']", "Cut short: this is the first 4 KiB of 879 KiB")
@@ -123,10 +124,8 @@ func (r tour) seekAndFollow() {
 	})
 	run(r.browser, chromedp.Click(chromedp.CSS("#live")))
 	r.wantText("#live", "Paused")
-	offsets := run(
-		r.browser,
-		chromedp.Evaluate[[]int](`[...document.querySelectorAll("li")].map(li => +li.dataset.offset)`),
-	)
+	offsets := run(r.browser,
+		chromedp.Evaluate[[]int](`[...document.querySelectorAll("li")].map(li => +li.dataset.offset)`))
 	for i, offset := range offsets {
 		if offset != offsets[0]-i {
 			r.t.Fatalf("following gave the offsets %v", offsets)
@@ -190,11 +189,8 @@ func (r tour) busyPages() {
 	run(r.browser, chromedp.Focus(chromedp.CSS(".brokers a")))
 	const line = `document.querySelector("polyline.produced").getAttribute("points")`
 	before := run(r.browser, chromedp.Evaluate[string](line))
-	harness.Eventually(
-		r.t,
-		"the chart to move",
-		func() bool { return run(r.browser, chromedp.Evaluate[string](line)) != before },
-	)
+	harness.Eventually(r.t, "the chart to move",
+		func() bool { return run(r.browser, chromedp.Evaluate[string](line)) != before })
 	r.load(200, chromedp.KeyEvent(kb.Enter))
 	r.wantText("main", "Broker 1", "orders / ")
 	r.look("broker-busy")
@@ -248,13 +244,8 @@ func (r tour) thousands() {
 
 func TestLoginAndLostDatabase(t *testing.T) {
 	cluster := harness.StartServices(t, harness.Options{})
-	broker := cluster.AddBroker(
-		"--listen",
-		"SASL_PLAINTEXT://"+harness.FreeAddr(t),
-		"--admin-password",
-		"open sesame",
-		"--acls",
-	)
+	broker := cluster.AddBroker("--listen", "SASL_PLAINTEXT://"+harness.FreeAddr(t), "--admin-password", "open sesame",
+		"--acls")
 	b := openBrowser(t, broker)
 	b.open("/topics?filter=a", 401)
 	b.look("login")

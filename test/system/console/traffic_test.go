@@ -50,16 +50,9 @@ func order(n int) *kgo.Record {
 	// The partitions are of unequal sizes, as real ones are.
 	partition := []int32{0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 6, 6, 6, 6, 7, 7}[rand.N(24)]
 	customer := fmt.Sprintf("customer-%03d", rand.N(1000))
-	return &kgo.Record{Topic: "orders", Partition: partition, Key: []byte(customer), Value: fmt.Appendf(
-		nil,
-		`{"order":%d,"customer":%q,"paid":%t,"items":[{"sku":"A-%d","count":%d}],"total":%.2f}`,
-		n,
-		customer,
-		n%3 > 0,
-		rand.N(9000),
-		1+rand.N(4),
-		200*rand.Float64(),
-	)}
+	return &kgo.Record{Topic: "orders", Partition: partition, Key: []byte(customer), Value: fmt.Appendf(nil,
+		`{"order":%d,"customer":%q,"paid":%t,"items":[{"sku":"A-%d","count":%d}],"total":%.2f}`, n, customer, n%3 > 0,
+		rand.N(9000), 1+rand.N(4), 200*rand.Float64())}
 }
 
 // keepBusy produces and consumes orders until the test ends.

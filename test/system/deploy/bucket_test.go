@@ -29,17 +29,8 @@ func userWith(t *testing.T, server *harness.MinIO, name, policy string) []string
 		"HOME=" + folder,
 		fmt.Sprintf("MC_HOST_store=http://%s:%s@%s", harness.AccessKey, harness.SecretKey, server.Addr),
 	}
-	run(
-		t,
-		admin,
-		"mc",
-		"admin",
-		"policy",
-		"create",
-		"store",
-		name,
-		writeFile(t, filepath.Join(folder, "policy.json"), policy),
-	)
+	run(t, admin, "mc", "admin", "policy", "create", "store", name,
+		writeFile(t, filepath.Join(folder, "policy.json"), policy))
 	run(t, admin, "mc", "admin", "user", "add", "store", name, name+"-secret")
 	run(t, admin, "mc", "admin", "policy", "attach", "store", name, "--user", name)
 	return []string{"AWS_ACCESS_KEY_ID=" + name, "AWS_SECRET_ACCESS_KEY=" + name + "-secret"}
@@ -53,18 +44,8 @@ func shippedPolicy(t *testing.T, prefix string) string {
 // warnings runs "varve check", and returns its warnings as lines, and its failure.
 func warnings(t *testing.T, variables []string, postgres, bucket string) (lines []string, failure error) {
 	t.Helper()
-	stdout, failure := attempt(
-		t,
-		variables,
-		harness.Binary(t),
-		"check",
-		"--deep",
-		"--json",
-		"--postgres",
-		postgres,
-		"--bucket",
-		bucket,
-	)
+	stdout, failure := attempt(t, variables, harness.Binary(t), "check", "--deep", "--json", "--postgres", postgres,
+		"--bucket", bucket)
 	var report checker.Report
 	if json.Unmarshal([]byte(stdout), &report) != nil || len(report.Damage) > 0 {
 		t.Fatalf("varve check: %v", failure)
@@ -78,7 +59,8 @@ func warnings(t *testing.T, variables []string, postgres, bucket string) (lines 
 func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 	t.Parallel()
 	services := harness.StartServices(t, harness.Options{Flags: []string{
-		"--journal-inline-rate", "0", "--checkpoint-interval", "200ms", "--compaction-interval", "100ms", "--gc-grace", "0s",
+		"--journal-inline-rate", "0", "--checkpoint-interval", "200ms",
+		"--compaction-interval", "100ms", "--gc-grace", "0s",
 	}})
 	for _, driver := range drivers {
 		prefix := "by-" + string(driver)
@@ -92,10 +74,7 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 
 		services.PostgresURL, services.BucketURL = services.Postgres.URL(
 			t,
-		), driver.URL(
-			services.MinIO.Addr,
-			"varve/elsewhere",
-		)
+		), driver.URL(services.MinIO.Addr, "varve/elsewhere")
 		trespasser := start()
 		trespasser.Wait()
 		mentions(t, trespasser.Log(), "access is denied")
@@ -104,10 +83,8 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 		broker := start()
 		broker.WaitReady()
 		topic := passRecords(t, broker.Addr, 1)
-		broker.WaitUntil(
-			"to delete its journal",
-			func() bool { return len(services.MinIO.Keys(prefix+"/journal/")) == 0 },
-		)
+		broker.WaitUntil("to delete its journal",
+			func() bool { return len(services.MinIO.Keys(prefix+"/journal/")) == 0 })
 		if lines, err := warnings(t, user, services.PostgresURL, services.BucketURL); err != nil || len(lines) > 0 {
 			t.Errorf("varve check on %s: %q, %v", driver, lines, err)
 		}
@@ -117,12 +94,8 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 		run(t, user, harness.Binary(t), "restore", "--postgres", services.PostgresURL, "--bucket", services.BucketURL)
 		broker = start()
 		broker.WaitReady()
-		mentions(
-			t,
-			run(t, nil, harness.Binary(t), "consume", topic, "--brokers", broker.Addr),
-			"for partition 0",
-			"for partition 5",
-		)
+		mentions(t, run(t, nil, harness.Binary(t), "consume", topic, "--brokers", broker.Addr), "for partition 0",
+			"for partition 5")
 		broker.Stop()
 	}
 }
@@ -139,10 +112,8 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 			t,
 			xml.Unmarshal(
 				[]byte(
-					"<LifecycleConfiguration><Rule>"+strings.Join(
-						rules,
-						"</Rule><Rule>",
-					)+"</Rule></LifecycleConfiguration>",
+					"<LifecycleConfiguration><Rule>"+strings.Join(rules,
+						"</Rule><Rule>")+"</Rule></LifecycleConfiguration>",
 				),
 				config,
 			),
@@ -173,34 +144,17 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 		"<ID>all</ID>"+on+expires,
 		"<ID>above</ID>"+on+under("te")+"<Expiration><Date>2099-01-01T00:00:00Z</Date></Expiration>",
 		"<ID>inside</ID>"+on+under("team/log/segments/")+expires,
-		"<ID>large</ID>"+on+"<Filter><And><Prefix>team/</Prefix><ObjectSizeGreaterThan>9</ObjectSizeGreaterThan></And></Filter>"+expires,
+		"<ID>large</ID>"+on+"<Filter><And><Prefix>team/</Prefix>"+
+			"<ObjectSizeGreaterThan>9</ObjectSizeGreaterThan></And></Filter>"+expires,
 	)
-	expect(
-		nil,
-		true,
-		`expiry: the lifecycle rule "all"`,
-		`expiry: the lifecycle rule "above"`,
-		`expiry: the lifecycle rule "inside"`,
-		`expiry: the lifecycle rule "large"`,
-	)
-	_, err := attempt(
-		t,
-		nil,
-		harness.Binary(t),
-		"check",
-		"--postgres",
-		services.PostgresURL,
-		"--bucket",
-		services.BucketURL,
-	)
+	expect(nil, true, `expiry: the lifecycle rule "all"`, `expiry: the lifecycle rule "above"`,
+		`expiry: the lifecycle rule "inside"`, `expiry: the lifecycle rule "large"`)
+	_, err := attempt(t, nil, harness.Binary(t), "check", "--postgres", services.PostgresURL,
+		"--bucket", services.BucketURL)
 	mentions(t, err, "WARNING", `"inside"`, "will lose records")
 
-	blind := strings.Replace(
-		shippedPolicy(t, "team/log"),
-		`"s3:GetLifecycleConfiguration", "s3:GetBucketVersioning"`,
-		`"s3:ListBucket"`,
-		1,
-	)
+	blind := strings.Replace(shippedPolicy(t, "team/log"), `"s3:GetLifecycleConfiguration", "s3:GetBucketVersioning"`,
+		`"s3:ListBucket"`, 1)
 	blindUser := userWith(t, services.MinIO, "blind", blind)
 	const unread = "unchecked: these credentials may not read the bucket's "
 	expect(blindUser, true, unread+"lifecycle rules", "expiry: a lifecycle rule deletes", unread+"versioning")
@@ -211,7 +165,8 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 	setRules("<ID>neighbour</ID>" + on + under("other/") + expires)
 	expect(nil, false, "versioning: deleted records stay readable and billed until")
 	setRules(
-		"<ID>old</ID>" + on + "<NoncurrentVersionExpiration><NoncurrentDays>7</NoncurrentDays></NoncurrentVersionExpiration>",
+		"<ID>old</ID>" + on +
+			"<NoncurrentVersionExpiration><NoncurrentDays>7</NoncurrentDays></NoncurrentVersionExpiration>",
 	)
 	expect(nil, false, "versioning: deleted records stay readable and billed for 7 days")
 }
@@ -219,10 +174,8 @@ func TestCheckReportsLifecycleRulesAndVersioning(t *testing.T) {
 func TestKMSKeyAndStorageClassOnMinIO(t *testing.T) {
 	server := harness.StartMinIO(t)
 	server.Stop()
-	server.Env = append(
-		server.Env,
-		"MINIO_KMS_SECRET_KEY=varve-key:"+base64.StdEncoding.EncodeToString(make([]byte, 32)),
-	)
+	server.Env = append(server.Env,
+		"MINIO_KMS_SECRET_KEY=varve-key:"+base64.StdEncoding.EncodeToString(make([]byte, 32)))
 	server.Start()
 	for _, variable := range harness.Env() {
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
@@ -230,10 +183,8 @@ func TestKMSKeyAndStorageClassOnMinIO(t *testing.T) {
 		}
 	}
 	for _, driver := range drivers {
-		b, err := bucket.Open(
-			t.Context(),
-			driver.URL(server.Addr, harness.BucketName)+"&kms-key=varve-key&storage-class=reduced_redundancy",
-		)
+		b, err := bucket.Open(t.Context(),
+			driver.URL(server.Addr, harness.BucketName)+"&kms-key=varve-key&storage-class=reduced_redundancy")
 		check(t, err)
 		key, part := string(driver), make([]byte, 4)
 		check(t, b.Put(t.Context(), key, bucket.BytesBody([]byte("one year's layer"))))
@@ -282,6 +233,6 @@ func TestABrokerRefusesABucketThatWouldLoseItsRecords(t *testing.T) {
 		Rules: []lifecycle.Rule{{ID: "tidy", Status: "Enabled", Expiration: lifecycle.Expiration{Days: 30}}},
 	}))
 	refuses(nil, `the lifecycle rule "tidy" deletes`)
-	// The store's word on the marker gives the rule away.
+	// This user may not read the lifecycle rules, but what the store says about the marker object reveals the rule.
 	refuses(blind, "tidy")
 }

@@ -120,7 +120,15 @@ func render(t *testing.T, values string) map[string][]object {
 func TestChartRendersItsObjects(t *testing.T) {
 	t.Parallel()
 	objects := render(t, "")
-	for kind, count := range map[string]int{"Deployment": 1, "Service": 2, "ServiceAccount": 1, "PodDisruptionBudget": 1, "HorizontalPodAutoscaler": 0, "Secret": 0} {
+	counts := map[string]int{
+		"Deployment":              1,
+		"Service":                 2,
+		"ServiceAccount":          1,
+		"PodDisruptionBudget":     1,
+		"HorizontalPodAutoscaler": 0,
+		"Secret":                  0,
+	}
+	for kind, count := range counts {
 		if len(objects[kind]) != count {
 			t.Fatalf("%d of %s, want %d", len(objects[kind]), kind, count)
 		}
@@ -142,7 +150,8 @@ func TestChartRendersItsObjects(t *testing.T) {
 		len(objects["Service"]) != 1 {
 		t.Errorf("with an autoscaler and no load balancer: %+v", objects)
 	}
-	if replicas := render(t, "replicas: 0\nflags:\npodLabels:\npodAnnotations:\nresources:")["Deployment"][0].Spec.Replicas; *replicas != 0 {
+	emptied := render(t, "replicas: 0\nflags:\npodLabels:\npodAnnotations:\nresources:")
+	if replicas := emptied["Deployment"][0].Spec.Replicas; *replicas != 0 {
 		t.Errorf("replicas: 0 gave %d", *replicas)
 	}
 }
@@ -173,7 +182,8 @@ func TestChartKeepsValuesAsText(t *testing.T) {
 		got = append(got, expand(variable.Value, variables))
 	}
 	for _, want := range []string{
-		"--super-user=User:CN=ada,O=" + odd, "--oauth-issuer=" + odd, "--max-connections=1000000", "--auto-create-topics=false",
+		"--super-user=User:CN=ada,O=" + odd, "--oauth-issuer=" + odd,
+		"--max-connections=1000000", "--auto-create-topics=false",
 		"--proxy-protocol-from=a", "--proxy-protocol-from=b", "s3://events/$(POD_IP)",
 	} {
 		if !slices.Contains(got, want) {
@@ -188,14 +198,8 @@ func TestChartKeepsValuesAsText(t *testing.T) {
 func TestChartRefusesBadValuesByName(t *testing.T) {
 	t.Parallel()
 	_, err := attempt(t, noCluster, "helm", "template", "events", shipped(t, "deploy/helm/varve"))
-	mentions(
-		t,
-		err,
-		"image.repository",
-		"postgres.secretName is required",
-		"bucket.url is required",
-		"loadBalancer.host is required",
-	)
+	mentions(t, err, "image.repository", "postgres.secretName is required", "bucket.url is required",
+		"loadBalancer.host is required")
 
 	for values, want := range map[string]string{
 		"replica: 2":       "'replica' not allowed",
@@ -203,14 +207,15 @@ func TestChartRefusesBadValuesByName(t *testing.T) {
 		"bucket: {url: }":  "bucket.url is required",
 		"replicas: many":   "replicas",
 		"tls: {secret: a}": "'secret' not allowed",
-		"postgres: {secretName: 'postgres://u:hunter2@db'}":     "not the URL itself",
-		"bucket: {url: 'file:///data'}":                         "bucket.url must be",
-		"bucket: {url: 's3://u:hunter2@events'}":                "bucket.url must not hold credentials",
-		"bucket: {url: 'minio://store:9000/events'}":            "bucket.secretName is required",
-		"bucket: {url: 's3://events?ca=/a', caConfigMap: ca}":   "bucket.caConfigMap and the ca option",
-		"bucket: {secretName: keys}":                            "bucket.secretName would override the role",
-		"serviceAccount: {create: false}":                       "serviceAccount.name is required",
-		"serviceAccount: {create: false, name: mine}":           "serviceAccount.annotations need serviceAccount.create",
+		"postgres: {secretName: 'postgres://u:hunter2@db'}":   "not the URL itself",
+		"bucket: {url: 'file:///data'}":                       "bucket.url must be",
+		"bucket: {url: 's3://u:hunter2@events'}":              "bucket.url must not hold credentials",
+		"bucket: {url: 'minio://store:9000/events'}":          "bucket.secretName is required",
+		"bucket: {url: 's3://events?ca=/a', caConfigMap: ca}": "bucket.caConfigMap and the ca option",
+		"bucket: {secretName: keys}":                          "bucket.secretName would override the role",
+		"serviceAccount: {create: false}":                     "serviceAccount.name is required",
+		"serviceAccount: {create: false, name: mine}": "serviceAccount.annotations need " +
+			"serviceAccount.create",
 		"loadBalancer: {enabled: false}":                        "loadBalancer.host is set",
 		"loadBalancer: {host: 10.0.0.1}":                        "loadBalancer.host must be a DNS name",
 		"loadBalancer: {host: 'kafka.example.com:9092'}":        "loadBalancer.host must be a DNS name",

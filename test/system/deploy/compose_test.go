@@ -13,7 +13,7 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// handOver is the grace period that docs/how-to/cluster.md asks for.
+// handOver is the time that the manual says to give a broker for shutting down.
 const handOver = 45 * time.Second
 
 func TestComposeFilesKeepTheRules(t *testing.T) {
@@ -40,13 +40,8 @@ func TestComposeFilesKeepTheRules(t *testing.T) {
 				// Docker would mount a new, empty folder in place of a missing file.
 				info, err := os.Stat(volume.Source)
 				if err != nil || info.IsDir() || strings.HasSuffix(volume.Source, ".sh") && info.Mode()&0o100 == 0 {
-					t.Errorf(
-						"%s: %s mounts %s, which is no file, or a script that cannot run (%v)",
-						file,
-						name,
-						volume.Source,
-						err,
-					)
+					t.Errorf("%s: %s mounts %s, which is no file, or a script that cannot run (%v)", file, name,
+						volume.Source, err)
 				}
 			}
 		}
@@ -63,8 +58,8 @@ func bringUp(s *stack) []string {
 	return []string{s.published("9092"), asName(s.address("kafka", nil, "19092"))}
 }
 
-// passRecordsInCompose also requires that brokers are listed as "localhost" in just that case,
-// the only one that musl finds.
+// passRecordsInCompose also checks that brokers are listed as "localhost" in lower case, the only spelling that musl
+// resolves.
 func passRecordsInCompose(t *testing.T, addr string, brokers int) string {
 	t.Helper()
 	return passRecordsVia(t, addr, brokers, func(told string) bool { return strings.HasPrefix(told, "localhost:") })
@@ -100,17 +95,13 @@ func TestComposeOnMinIO(t *testing.T) {
 		check(t, err)
 	}
 
-	// It also comes back from having no broker at all, whose name then does not resolve.
+	// HAProxy must also recover from having no broker at all, when the brokers' name does not resolve.
 	s.stop(added)
 	harness.Eventually(t, "HAProxy to be unhealthy", func() bool { return !s.healthy(s.containers["kafka"][0]) })
 	s.start("broker")
 	s.awaitHealthy(s.containers["kafka"][0])
-	mentions(
-		t,
-		run(t, nil, harness.Binary(t), "consume", topic, "--brokers", listeners[0]),
-		"for partition 0",
-		"for partition 5",
-	)
+	mentions(t, run(t, nil, harness.Binary(t), "consume", topic, "--brokers", listeners[0]), "for partition 0",
+		"for partition 5")
 
 	if status := s.start("bucket").Wait(); status != 0 {
 		t.Errorf("the bucket's set-up exits with %d when it runs again", status)

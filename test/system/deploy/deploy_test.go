@@ -1,8 +1,8 @@
 //go:build integration
 
-// Package deploy_test tries what Varve ships for deployment, as far as that can be done with no
-// container engine. It reads the real files, and runs their programs as local processes with only
-// addresses and paths changed. It needs Linux, where all of 127.0.0.0/8 is loopback.
+// Package deploy_test tries what Varve ships for deployment, as far as that can be done with no container engine. It
+// reads the real files, and runs their programs as local processes with only addresses and paths changed. It needs
+// Linux, where all of 127.0.0.0/8 is loopback.
 package deploy_test
 
 import (
@@ -84,7 +84,7 @@ var (
 // newIP returns a loopback address for one container, on which it can have its real ports.
 func newIP() string { return subnet + strconv.Itoa(int(hostCount.Add(1))) }
 
-// asName turns an address on 127.0.0.1 into one that brokers can share.
+// asName replaces 127.0.0.1 with localhost, because brokers can share an address only if it has a host name.
 func asName(addr string) string { return strings.Replace(addr, "127.0.0.1:", "localhost:", 1) }
 
 func newClient(t *testing.T, addr string, options ...kgo.Opt) *kgo.Client {
@@ -101,21 +101,8 @@ func newClient(t *testing.T, addr string, options ...kgo.Opt) *kgo.Client {
 // consoleStatus asks the console at url for its first page, as a browser that knows it as host would.
 func consoleStatus(t *testing.T, url, host string) string {
 	t.Helper()
-	return run(
-		t,
-		nil,
-		"curl",
-		"-sS",
-		"--noproxy",
-		"*",
-		"--output",
-		os.DevNull,
-		"--write-out",
-		"%{http_code}",
-		"--header",
-		"Host: "+host+":9180",
-		url,
-	)
+	return run(t, nil, "curl", "-sS", "--noproxy", "*", "--output", os.DevNull, "--write-out", "%{http_code}",
+		"--header", "Host: "+host+":9180", url)
 }
 
 // consoleAnswersTo checks that the console at url answers to these names, and not to a stranger's.
@@ -131,15 +118,15 @@ func consoleAnswersTo(t *testing.T, url string, hosts ...string) {
 	}
 }
 
-// passRecords writes a record to each partition of a new topic, and reads them back.
-// The cluster must have that many brokers, and tell the client of no address but addr.
+// passRecords writes a record to each partition of a new topic, and reads them back. The cluster must have that many
+// brokers, and tell the client of no address but addr.
 func passRecords(t *testing.T, addr string, brokers int, options ...kgo.Opt) (topic string) {
 	t.Helper()
 	return passRecordsVia(t, addr, brokers, func(told string) bool { return strings.EqualFold(told, addr) }, options...)
 }
 
-// passRecordsVia is passRecords for a cluster that may tell the client of any address that is allowed.
-// No two brokers may be listed with the same string, on which librdkafka stalls.
+// passRecordsVia is passRecords for a cluster that may tell the client of any address that is allowed. No two brokers
+// may be listed with the same string, on which librdkafka stalls.
 func passRecordsVia(t *testing.T, addr string, brokers int, allowed func(string) bool, options ...kgo.Opt) string {
 	t.Helper()
 	const partitions = 6

@@ -22,19 +22,8 @@ func runsDev(t *testing.T, binary string) {
 	})
 	addr := harness.FreeAddr(t)
 	dev := &harness.Broker{HTTPAddr: harness.FreeAddr(t)}
-	dev.Process = harness.NewProcess(
-		t,
-		"varve dev",
-		"env",
-		"--chdir",
-		folder,
-		binary,
-		"dev",
-		"--listen",
-		addr,
-		"--http",
-		dev.HTTPAddr,
-	)
+	dev.Process = harness.NewProcess(t, "varve dev", "env", "--chdir", folder, binary, "dev", "--listen", addr,
+		"--http", dev.HTTPAddr)
 	dev.Start()
 	brokers := []string{"VARVE_BROKERS=" + addr}
 	run(t, brokers, binary, "produce", "greetings", "--create", writeFile(t, filepath.Join(folder, "input"), "hello\n"))
@@ -59,13 +48,8 @@ func TestArchive(t *testing.T) {
 
 	name, folder := "varve-"+version+"-"+runtime.GOOS+"-"+runtime.GOARCH, filepath.Join(dist, version)
 	mentions(t, run(t, nil, "env", "--chdir", folder, "sha256sum", "--check", "SHA256SUMS"), name+".tar.gz: OK")
-	mentions(
-		t,
-		run(t, nil, "tar", "-C", dist, "-xvzf", filepath.Join(folder, name+".tar.gz")),
-		"/LICENSE",
-		"/docs/reference/cli.md",
-		"/systemd/varve.service",
-	)
+	mentions(t, run(t, nil, "tar", "-C", dist, "-xvzf", filepath.Join(folder, name+".tar.gz")), "/LICENSE",
+		"/docs/reference/cli.md", "/systemd/varve.service")
 	binary := filepath.Join(dist, name, "varve")
 	mentions(t, run(t, nil, binary, "version"), version)
 	runsDev(t, binary)
@@ -82,18 +66,11 @@ func TestGoInstallFromAClone(t *testing.T) {
 
 func TestSystemdUnit(t *testing.T) {
 	t.Parallel()
-	unit := strings.ReplaceAll(
-		readFile(t, shipped(t, "deploy/systemd/varve.service")),
-		"/usr/local/bin/varve",
-		harness.Binary(t),
-	)
-	// It only warns of a line that it does not understand.
-	verify := harness.Command(
-		t.Context(),
-		harness.Program(t, "systemd-analyze"),
-		"verify",
-		writeFile(t, filepath.Join(t.TempDir(), "varve.service"), unit),
-	)
+	unit := strings.ReplaceAll(readFile(t, shipped(t, "deploy/systemd/varve.service")), "/usr/local/bin/varve",
+		harness.Binary(t))
+	// systemd-analyze only warns of a line that it does not understand, so its output is checked too.
+	verify := harness.Command(t.Context(), harness.Program(t, "systemd-analyze"), "verify",
+		writeFile(t, filepath.Join(t.TempDir(), "varve.service"), unit))
 	output, err := verify.CombinedOutput()
 	if err != nil || regexp.MustCompile(`varve\.service:\d`).Match(output) {
 		t.Errorf("systemd-analyze verify: %v\n%s", err, output)
@@ -106,7 +83,8 @@ func TestSystemdUnit(t *testing.T) {
 	relocate := strings.NewReplacer("0.0.0.0", ip, "/var/cache/"+setting("CacheDirectory"), t.TempDir()).Replace
 	line := strings.Fields(setting("ExecStart"))
 	broker := &harness.Broker{Process: harness.NewProcess(t, "the unit", line[0], line[1:]...), HTTPAddr: ip + ":9180"}
-	for variable := range strings.Lines(setting("Environment") + "\n" + readFile(t, shipped(t, "deploy/systemd/varve.env"))) {
+	environmentFile := readFile(t, shipped(t, "deploy/systemd/varve.env"))
+	for variable := range strings.Lines(setting("Environment") + "\n" + environmentFile) {
 		if variable = strings.TrimSpace(variable); variable != "" && variable[0] != '#' {
 			broker.Env = append(broker.Env, relocate(variable))
 		}

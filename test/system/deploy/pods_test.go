@@ -30,7 +30,7 @@ const externalHost = "kafka.example.com"
 
 var reference = regexp.MustCompile(`\$\$|\$\(\w+\)`)
 
-// expand does to an argument or a variable what Kubernetes does.
+// expand fills in the references to variables in an argument or a value, as Kubernetes does.
 func expand(text string, variables map[string]string) string {
 	return reference.ReplaceAllStringFunc(text, func(found string) string {
 		if found == "$$" {
@@ -46,7 +46,7 @@ type release struct {
 	deployment object
 	// stored are the Secrets and ConfigMaps, by name and key.
 	stored map[string]map[string]string
-	// listeners are what stands for each Service's name and Kafka port.
+	// listeners has the local address that stands for each Service's name and Kafka port.
 	listeners map[string]string
 	pods      []*harness.Process
 	// ips are the pods' addresses.
@@ -79,14 +79,8 @@ func install(t *testing.T, values string, stored map[string]map[string]string) *
 			fmt.Fprintf(&config, " server %[1]s %[1]s:%d\n", ip, r.port(port.TargetPort))
 		}
 	}
-	balancer := harness.NewProcess(
-		t,
-		"the Services",
-		harness.Program(t, "haproxy"),
-		"-db",
-		"-f",
-		writeFile(t, filepath.Join(t.TempDir(), "cfg"), config.String()),
-	)
+	balancer := harness.NewProcess(t, "the Services", harness.Program(t, "haproxy"), "-db", "-f",
+		writeFile(t, filepath.Join(t.TempDir(), "cfg"), config.String()))
 	balancer.Launch()
 	for _, ip := range r.ips {
 		r.startPod(ip)
@@ -226,10 +220,8 @@ func TestChartOnMinIO(t *testing.T) {
 	services, stored := chartServices(t, harness.Options{})
 	r := install(
 		t,
-		withoutRole+fmt.Sprintf(
-			"bucket: {url: %q, secretName: keys}\nflags: {console-host: [varve.example.com]}",
-			services.BucketURL,
-		),
+		withoutRole+fmt.Sprintf("bucket: {url: %q, secretName: keys}\nflags: {console-host: [varve.example.com]}",
+			services.BucketURL),
 		stored,
 	)
 	consoleAnswersTo(t, fmt.Sprintf("http://%s:%d", r.ips[0], r.port("http")),
@@ -255,10 +247,7 @@ func TestChartWithLoginsOnS3BehindAPrivateAuthority(t *testing.T) {
 	store.TLS = authority.Trust(server)
 	store.StartTLS()
 	t.Cleanup(store.Close)
-	stored["tls"], stored["ca"], stored["admin"] = keyPair(
-		t,
-		server,
-	), map[string]string{
+	stored["tls"], stored["ca"], stored["admin"] = keyPair(t, server), map[string]string{
 		"ca.crt": readFile(t, authority.CertFile),
 	}, map[string]string{
 		"word": "sesame\n",
@@ -287,10 +276,7 @@ func TestChartWithClientCertificates(t *testing.T) {
 	t.Parallel()
 	services, stored := chartServices(t, harness.Options{Driver: harness.DriverS3})
 	authority := certtest.NewAuthority(t)
-	stored["tls"], stored["ca"] = keyPair(
-		t,
-		authority.Issue(t, "server"),
-	), map[string]string{
+	stored["tls"], stored["ca"] = keyPair(t, authority.Issue(t, "server")), map[string]string{
 		"ca.crt": readFile(t, authority.CertFile),
 	}
 	r := install(t, withoutRole+fmt.Sprintf(`

@@ -26,10 +26,8 @@ func asPlainOwner(t *testing.T, database string) string {
 	conn, err := pgx.Connect(t.Context(), database)
 	check(t, err)
 	defer conn.Close(t.Context())
-	_, err = conn.Exec(
-		t.Context(),
-		"CREATE ROLE plain LOGIN PASSWORD 'secret'; ALTER DATABASE "+parsed.Path[1:]+" OWNER TO plain",
-	)
+	_, err = conn.Exec(t.Context(),
+		"CREATE ROLE plain LOGIN PASSWORD 'secret'; ALTER DATABASE "+parsed.Path[1:]+" OWNER TO plain")
 	check(t, err)
 	parsed.User = url.UserPassword("plain", "secret")
 	return parsed.String()
@@ -55,13 +53,11 @@ unix_socket_dir =
 auth_type = scram-sha-256
 auth_file = %s
 %s
-`, direct.Port(), pooled.Port(), writeFile(t, filepath.Join(folder, "users"), fmt.Sprintf("%q %q\n", direct.User.Username(), password)), strings.Join(settings, "\n"))
-	pooler := harness.NewProcess(
-		t,
-		"pgbouncer",
-		harness.Program(t, "pgbouncer"),
-		writeFile(t, filepath.Join(folder, "pgbouncer.ini"), config),
-	)
+`, direct.Port(), pooled.Port(),
+		writeFile(t, filepath.Join(folder, "users"), fmt.Sprintf("%q %q\n", direct.User.Username(), password)),
+		strings.Join(settings, "\n"))
+	pooler := harness.NewProcess(t, "pgbouncer", harness.Program(t, "pgbouncer"),
+		writeFile(t, filepath.Join(folder, "pgbouncer.ini"), config))
 	if os.Getuid() == 0 {
 		const nobody = 65534 // PgBouncer refuses to run as root.
 		pooler.User = &syscall.Credential{Uid: nobody, Gid: nobody}
@@ -83,24 +79,18 @@ func TestPgBouncerInSessionMode(t *testing.T) {
 	services.Balancer.Start(frozen, survivor)
 	topic := passRecords(t, services.Balancer.Addr, 2)
 
-	// A fencer finds a frozen broker's backends by their name, which the pooler must pass on.
+	// A broker that fences another finds that one's Postgres backends by their application name, so the pooler must
+	// pass it on.
 	const named = `SELECT count(DISTINCT application_name) FROM pg_stat_activity WHERE application_name LIKE 'varve %'`
 	if brokers := services.QueryInt(named); brokers != 2 {
 		t.Errorf("Postgres sees the names of %d brokers", brokers)
 	}
 	frozen.Pause()
-	harness.Eventually(
-		t,
-		"the fence",
-		func() bool { return services.QueryInt(`SELECT count(*) FROM sessions WHERE NOT fenced`) == 1 },
-	)
+	harness.Eventually(t, "the fence",
+		func() bool { return services.QueryInt(`SELECT count(*) FROM sessions WHERE NOT fenced`) == 1 })
 	frozen.Kill()
-	mentions(
-		t,
-		run(t, nil, harness.Binary(t), "consume", topic, "--brokers", services.Balancer.Addr),
-		"for partition 0",
-		"for partition 5",
-	)
+	mentions(t, run(t, nil, harness.Binary(t), "consume", topic, "--brokers", services.Balancer.Addr),
+		"for partition 0", "for partition 5")
 	survivor.Stop()
 	run(t, nil, harness.Binary(t), "check", "--postgres", services.PostgresURL, "--bucket", services.BucketURL)
 }
@@ -110,13 +100,8 @@ func TestPgBouncerInTransactionModeIsRefused(t *testing.T) {
 	services := harness.StartServices(t, harness.Options{})
 	direct := asPlainOwner(t, services.PostgresURL)
 	for _, backends := range []string{"server_round_robin = 0", "server_round_robin = 1"} {
-		services.PostgresURL = behindPgBouncer(
-			t,
-			direct,
-			"pool_mode = transaction",
-			backends,
-			"ignore_startup_parameters = default_transaction_read_only",
-		)
+		services.PostgresURL = behindPgBouncer(t, direct, "pool_mode = transaction", backends,
+			"ignore_startup_parameters = default_transaction_read_only")
 		// Two transactions at once leave the pooler two backends to choose from.
 		first, second := inTransaction(t, services.PostgresURL), inTransaction(t, services.PostgresURL)
 		check(t, errors.Join(first.Commit(t.Context()), second.Commit(t.Context())))
@@ -125,16 +110,8 @@ func TestPgBouncerInTransactionModeIsRefused(t *testing.T) {
 		broker.Launch()
 		harness.Eventually(t, "the broker's exit", func() bool { return !broker.Running() })
 		mentions(t, broker.Log(), "a pooler in transaction or statement mode", "pool_mode = session")
-		_, err := attempt(
-			t,
-			nil,
-			harness.Binary(t),
-			"check",
-			"--postgres",
-			services.PostgresURL,
-			"--bucket",
-			services.BucketURL,
-		)
+		_, err := attempt(t, nil, harness.Binary(t), "check", "--postgres", services.PostgresURL,
+			"--bucket", services.BucketURL)
 		mentions(t, err, "pool_mode = session")
 	}
 }

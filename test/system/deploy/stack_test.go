@@ -48,18 +48,8 @@ type service struct {
 func readCompose(t *testing.T, file string) map[string]service {
 	var project struct{ Services map[string]service }
 	noEngine := []string{"DOCKER_HOST=unix://" + filepath.Join(t.TempDir(), "none"), "DOCKER_CONFIG=" + t.TempDir()}
-	config := run(
-		t,
-		noEngine,
-		"docker-compose",
-		"--file",
-		shipped(t, file),
-		"--profile",
-		"*",
-		"config",
-		"--format",
-		"json",
-	)
+	config := run(t, noEngine, "docker-compose", "--file", shipped(t, file), "--profile", "*", "config",
+		"--format", "json")
 	check(t, json.Unmarshal([]byte(config), &project))
 	return project.Services
 }
@@ -183,7 +173,8 @@ func (s *stack) startPostgres(c *container, spec service) {
 	check(t, err)
 	defer conn.Close(t.Context())
 	for _, statement := range []string{
-		fmt.Sprintf("ALTER ROLE %s PASSWORD '%s'", spec.Environment["POSTGRES_USER"], spec.Environment["POSTGRES_PASSWORD"]),
+		fmt.Sprintf("ALTER ROLE %s PASSWORD '%s'",
+			spec.Environment["POSTGRES_USER"], spec.Environment["POSTGRES_PASSWORD"]),
 		"CREATE DATABASE " + spec.Environment["POSTGRES_DB"],
 	} {
 		_, err := conn.Exec(t.Context(), statement)
@@ -278,8 +269,8 @@ func (s *stack) number(text string) int { return must.Get(strconv.Atoi(text))(s.
 // portRuns counts the runs of ports that freePorts has tried.
 var portRuns atomic.Int32
 
-// freePorts returns the first address of a run of free ports, long enough for a range in a Compose file.
-// The runs lie below the ports that the harness gives out.
+// freePorts returns the first address of a run of free ports, long enough for a range in a Compose file. The runs lie
+// below the ports that the harness gives out.
 func freePorts(t *testing.T) string {
 	const length, lowest, runs = 16, 2000, 400
 	for range runs {
@@ -304,7 +295,7 @@ func (s *stack) relocateAll(c *container, texts []string) []string {
 	return moved
 }
 
-// address returns where a port of a service is: of c, or else of its first container.
+// address returns the local address of a service's port, on the container c, or on the service's first container.
 func (s *stack) address(name string, c *container, port string) string {
 	key := name + ":" + port
 	if s.ports[key] == "" && strings.HasPrefix(s.services[name].Image, "haproxy:") {
@@ -319,7 +310,7 @@ func (s *stack) address(name string, c *container, port string) string {
 	return cmp.Or(c, s.containers[name][0]).ip + ":" + port
 }
 
-// published returns what stands for a port of the host.
+// published returns the local address that stands for a published port of the host.
 func (s *stack) published(port string) string {
 	for name, spec := range s.services {
 		for _, mapping := range spec.Ports {

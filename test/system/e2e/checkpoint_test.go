@@ -16,21 +16,13 @@ import (
 func TestCheckpointMovesTheLogIntoSegments(t *testing.T) {
 	for _, driver := range []harness.Driver{harness.DriverMinIO, harness.DriverS3} {
 		t.Run(string(driver), func(t *testing.T) {
-			cluster := harness.StartServices(
-				t,
-				harness.Options{Driver: driver, Flags: []string{"--journal-inline-rate", "0", "--lease", "1s"}},
-			)
+			cluster := harness.StartServices(t,
+				harness.Options{Driver: driver, Flags: []string{"--journal-inline-rate", "0", "--lease", "1s"}})
 			journalRows := func() int64 { return cluster.QueryInt("SELECT count(*) FROM journal") }
 
 			// The first broker checkpoints only when it shuts down.
-			first := cluster.AddBroker(
-				"--checkpoint-interval",
-				"1h",
-				"--gc-grace",
-				"1h",
-				"--compaction-interval",
-				"200ms",
-			)
+			first := cluster.AddBroker("--checkpoint-interval", "1h", "--gc-grace", "1h",
+				"--compaction-interval", "200ms")
 			large, small := newLedger(first, "large", 1, 16_000), newLedger(first, "small", 5, 200)
 			large.fill(t, first, 5000)
 			small.fill(t, first, 100)
@@ -49,21 +41,13 @@ func TestCheckpointMovesTheLogIntoSegments(t *testing.T) {
 			}
 
 			// The second checkpoints by age, and its grace period is short.
-			second := cluster.AddBroker(
-				"--checkpoint-interval",
-				"500ms",
-				"--gc-grace",
-				"1s",
-				"--compaction-interval",
-				"200ms",
-			)
+			second := cluster.AddBroker("--checkpoint-interval", "500ms", "--gc-grace", "1s",
+				"--compaction-interval", "200ms")
 			large.fill(t, second, 500)
 			small.fill(t, second, 100)
 			second.WaitUntil("to drop the journal's rows", func() bool { return journalRows() == 0 })
-			second.WaitUntil(
-				"to delete the journal's objects",
-				func() bool { return len(cluster.MinIO.Keys("journal/")) == 0 },
-			)
+			second.WaitUntil("to delete the journal's objects",
+				func() bool { return len(cluster.MinIO.Keys("journal/")) == 0 })
 
 			second.Kill()
 			second.Start()
@@ -105,16 +89,8 @@ func checkSearchByTime(t *testing.T, broker *harness.Broker, log *ledger) {
 			}
 			for partition, got := range found[log.topic] {
 				if got.Offset != want || got.Timestamp != at {
-					t.Errorf(
-						"%s/%d at time %d: offset %d of time %d, want %d of %d",
-						log.topic,
-						partition,
-						asked,
-						got.Offset,
-						got.Timestamp,
-						want,
-						at,
-					)
+					t.Errorf("%s/%d at time %d: offset %d of time %d, want %d of %d", log.topic, partition, asked,
+						got.Offset, got.Timestamp, want, at)
 				}
 			}
 		}

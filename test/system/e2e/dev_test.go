@@ -79,15 +79,8 @@ func checkText(t *testing.T, broker *harness.Broker, when string, want []byte) {
 	for same < min(len(got), len(want)) && got[same] == want[same] {
 		same++
 	}
-	t.Fatalf(
-		"%s kcat read %d bytes, want %d; from byte %d it read %.80q, want %.80q",
-		when,
-		len(got),
-		len(want),
-		same,
-		got[same:],
-		want[same:],
-	)
+	t.Fatalf("%s kcat read %d bytes, want %d; from byte %d it read %.80q, want %.80q", when, len(got), len(want), same,
+		got[same:], want[same:])
 }
 
 // goSourceLines returns at least size bytes of the Go source tree, less the lines that kcat does not send.

@@ -14,8 +14,8 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// A producer and a consumer run while the broker loses its process and its disk
-// again and again. Checkpoints are frequent, so that kills land in those too.
+// A producer and a consumer run while the broker loses its process and its disk again and again. Checkpoints are
+// frequent, so that kills land in those too.
 func TestKillsLoseNothingAcknowledged(t *testing.T) {
 	for route, inlineRate := range map[string]string{"inline": "1GiB", "bucket": "0"} {
 		t.Run(route, func(t *testing.T) {
@@ -37,12 +37,8 @@ func TestKillsLoseNothingAcknowledged(t *testing.T) {
 			log.verify(t, broker)
 
 			uploads := cluster.Proxy.Count(harness.Put, "journal/")
-			t.Logf(
-				"%d records, %d journal uploads, %d packs and indexes",
-				log.acknowledged.Load(),
-				uploads,
-				cluster.Proxy.Count(harness.Put, "packs/"),
-			)
+			t.Logf("%d records, %d journal uploads, %d packs and indexes", log.acknowledged.Load(), uploads,
+				cluster.Proxy.Count(harness.Put, "packs/"))
 			if (uploads > 0) != (route == "bucket") {
 				t.Errorf("the %s route made %d journal uploads", route, uploads)
 			}
@@ -53,7 +49,7 @@ func TestKillsLoseNothingAcknowledged(t *testing.T) {
 func killRepeatedly(t *testing.T, broker *harness.Broker, log *ledger, kills int) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range kills {
-		// More than the producer buffers, so some of them were sent to this process first.
+		// The goal is more than the producer buffers, so some of these records were first sent to this broker process.
 		goal := log.acknowledged.Load() + 2100 + random.Int64N(2000)
 		broker.WaitUntil("to acknowledge more records", func() bool {
 			log.checkAcknowledgements(t)
@@ -64,8 +60,8 @@ func killRepeatedly(t *testing.T, broker *harness.Broker, log *ledger, kills int
 	}
 }
 
-// startTraffic produces in small bursts and follows the tail. The function that
-// it returns waits until every record has been acknowledged and read.
+// startTraffic produces in small bursts and follows the tail. The function that it returns waits until every record has
+// been acknowledged and read.
 func startTraffic(t *testing.T, broker *harness.Broker, log *ledger) (stop func()) {
 	producer, follower := newProducer(broker), log.newReader(broker)
 	running, cancel := context.WithCancel(t.Context())
@@ -91,7 +87,7 @@ func startTraffic(t *testing.T, broker *harness.Broker, log *ledger) (stop func(
 	t.Cleanup(func() { _ = traffic.Wait() })
 	return func() {
 		cancel()
-		// Flushing first also frees a send that waits for room.
+		// Flushing first also unblocks a send that is waiting for space in the producer's buffer.
 		log.flush(t, producer)
 		if err := traffic.Wait(); err != nil {
 			t.Fatalf("the consumer at the tail: %v", err)

@@ -23,9 +23,9 @@ import (
 // firstTimestamp is recent, so that retention leaves the records alone.
 var firstTimestamp = time.Now().Add(-time.Hour).Truncate(time.Second)
 
-// ledger is a topic whose every record follows from its partition and offset.
-// With one producer and no loss, duplicate or reordering, a partition's nth
-// record is acknowledged at offset n and read back there.
+// ledger is a topic in which each record's contents follow from its partition and offset. It has one producer, so
+// unless a record is lost, repeated or reordered, a partition's nth record is acknowledged at offset n and read back
+// there.
 type ledger struct {
 	topic         string
 	maxValueBytes int
@@ -142,12 +142,8 @@ func (r *reader) poll(ctx context.Context) error {
 		want := r.ledger.record(got.Partition, offset)
 		if got.Offset != offset || !bytes.Equal(got.Key, want.Key) || !bytes.Equal(got.Value, want.Value) ||
 			!got.Timestamp.Equal(want.Timestamp) {
-			return fmt.Errorf(
-				"read record %s at offset %d where %s belongs, or its content differs",
-				got.Key,
-				got.Offset,
-				want.Key,
-			)
+			return fmt.Errorf("read record %s at offset %d where %s belongs, or its content differs", got.Key,
+				got.Offset, want.Key)
 		}
 		r.next[got.Partition]++
 		r.read++

@@ -12,7 +12,8 @@ import (
 
 const wrongPassword = "wrong-password-that-must-not-leak"
 
-// checkRefusal runs a broker that must fail with one line, which holds some words and no secret.
+// checkRefusal runs a broker that must fail with one line of output. That line must hold the given words, and no
+// secret.
 func checkRefusal(t *testing.T, broker *harness.Broker, secrets []string, words ...string) {
 	t.Helper()
 	broker.Launch()
@@ -58,26 +59,58 @@ func TestServeRefusesToStart(t *testing.T) {
 	log.fill(t, running, 10)
 
 	for name, tc := range map[string]struct{ flags, env, words []string }{
-		"malformed Postgres URL": {flags: postgresWith(postgres.Host, "127.0.0.1:port"), words: []string{"Postgres URL", "postgres://"}},
-		"no Postgres there":      {flags: postgresWith(postgres.Host, nowhere), words: []string{"cannot reach Postgres", nowhere}},
-		"wrong password":         {flags: postgresWith(password, wrongPassword), words: []string{"refused the login", "password"}},
-		"missing database":       {flags: postgresWith(postgres.Path+"?", "/absent?"), words: []string{`no database "absent"`, "create"}},
+		"malformed Postgres URL": {
+			flags: postgresWith(postgres.Host, "127.0.0.1:port"), words: []string{"Postgres URL", "postgres://"},
+		},
+		"no Postgres there": {
+			flags: postgresWith(postgres.Host, nowhere), words: []string{"cannot reach Postgres", nowhere},
+		},
+		"wrong password": {
+			flags: postgresWith(password, wrongPassword), words: []string{"refused the login", "password"},
+		},
+		"missing database": {
+			flags: postgresWith(postgres.Path+"?", "/absent?"), words: []string{`no database "absent"`, "create"},
+		},
 
 		"unknown bucket option": {flags: bucket(cluster.BucketURL + "&ssl=false"), words: []string{`"ssl"`, "tls"}},
-		"no store there":        {flags: bucket(harness.DriverMinIO.URL(nowhere, "varve")), words: []string{"cannot reach " + nowhere}},
-		"store without TLS":     {flags: bucket("minio://" + store + "/varve"), words: []string{"tls=false"}},
-		"missing minio bucket":  {flags: bucket(harness.DriverMinIO.URL(store, "absent")), words: []string{`no bucket named "absent"`, "create"}},
-		"missing s3 bucket":     {flags: bucket(harness.DriverS3.URL(store, "absent")), words: []string{`no bucket named "absent"`, "create"}},
-		"refused minio secret":  {env: wrongSecret, words: []string{"refused the credentials", "AWS_SECRET_ACCESS_KEY"}},
-		"refused s3 secret":     {env: wrongSecret, flags: bucket(harness.DriverS3.URL(store, "varve")), words: []string{"refused the credentials"}},
-		"no credentials":        {env: []string{"AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY="}, words: []string{"no credentials", "AWS_ACCESS_KEY_ID"}},
+		"no store there": {
+			flags: bucket(harness.DriverMinIO.URL(nowhere, "varve")), words: []string{"cannot reach " + nowhere},
+		},
+		"store without TLS": {flags: bucket("minio://" + store + "/varve"), words: []string{"tls=false"}},
+		"missing minio bucket": {
+			flags: bucket(harness.DriverMinIO.URL(store, "absent")),
+			words: []string{`no bucket named "absent"`, "create"},
+		},
+		"missing s3 bucket": {
+			flags: bucket(harness.DriverS3.URL(store, "absent")), words: []string{`no bucket named "absent"`, "create"},
+		},
+		"refused minio secret": {env: wrongSecret, words: []string{"refused the credentials", "AWS_SECRET_ACCESS_KEY"}},
+		"refused s3 secret": {
+			env:   wrongSecret,
+			flags: bucket(harness.DriverS3.URL(store, "varve")),
+			words: []string{"refused the credentials"},
+		},
+		"no credentials": {
+			env:   []string{"AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY="},
+			words: []string{"no credentials", "AWS_ACCESS_KEY_ID"},
+		},
 
-		"bucket of another database": {flags: []string{"--postgres", cluster.Postgres.URL(t)}, words: []string{"another database", "prefix"}},
-		"database of another bucket": {flags: bucket(harness.DriverMinIO.URL(store, "varve/elsewhere")), words: []string{"--bucket"}},
+		"bucket of another database": {
+			flags: []string{"--postgres", cluster.Postgres.URL(t)}, words: []string{"another database", "prefix"},
+		},
+		"database of another bucket": {
+			flags: bucket(harness.DriverMinIO.URL(store, "varve/elsewhere")), words: []string{"--bucket"},
+		},
 
-		"Kafka port in use":  {flags: []string{"--listen", running.Addr}, words: []string{running.Addr, "in use", "--listen"}},
-		"HTTP port in use":   {flags: []string{"--http", running.HTTPAddr}, words: []string{running.HTTPAddr, "in use", "--http"}},
-		"data folder in use": {flags: []string{"--data-dir", running.DataDir}, words: []string{running.DataDir, "in use", "--data-dir"}},
+		"Kafka port in use": {
+			flags: []string{"--listen", running.Addr}, words: []string{running.Addr, "in use", "--listen"},
+		},
+		"HTTP port in use": {
+			flags: []string{"--http", running.HTTPAddr}, words: []string{running.HTTPAddr, "in use", "--http"},
+		},
+		"data folder in use": {
+			flags: []string{"--data-dir", running.DataDir}, words: []string{running.DataDir, "in use", "--data-dir"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			broker := serve(t, tc.flags...)
@@ -98,14 +131,8 @@ func TestServeRefusesToStart(t *testing.T) {
 
 func TestDevRefusesAFolderInUse(t *testing.T) {
 	running := harness.StartDev(t)
-	checkRefusal(
-		t,
-		harness.NewBroker(t, "dev", "--data-dir", running.DataDir),
-		nil,
-		running.DataDir,
-		"in use",
-		"--data-dir",
-	)
+	checkRefusal(t, harness.NewBroker(t, "dev", "--data-dir", running.DataDir), nil, running.DataDir, "in use",
+		"--data-dir")
 
 	log := newLedger(running, "bystander", 1, 100)
 	log.fill(t, running, 10)

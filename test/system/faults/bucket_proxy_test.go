@@ -89,7 +89,8 @@ func anyRequest(*http.Request) bool { return true }
 
 func isPut(r *http.Request) bool { return r.Method == http.MethodPut }
 
-// isTransfer spares listings, without which no checkpoint gets as far as a PUT.
+// isTransfer picks the PUTs and GETs of objects. It spares listings, since a checkpoint must list before it gets to a
+// PUT.
 func isTransfer(r *http.Request) bool {
 	return isPut(r) || r.Method == http.MethodGet && !r.URL.Query().Has("list-type")
 }

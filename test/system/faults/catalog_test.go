@@ -14,7 +14,7 @@ import (
 	"github.com/varvelog/varve/test/harness"
 )
 
-// fault breaks a whole cluster, makes sure that the damage was felt, and heals it.
+// fault is one way to break a cluster. inject breaks it, makes sure that the damage had an effect, and heals it.
 type fault struct {
 	name   string
 	inject func(*testCluster)
@@ -40,7 +40,7 @@ var catalog = []fault{
 	{"damaged-hot-segment", damageHotSegments},
 }
 
-// kill loses a machine and its disk, with commits on their way to or from Postgres.
+// kill kills a broker and deletes its disk, while commits are on their way to or from Postgres.
 func kill(r *testCluster) {
 	n, inReplies := r.anyNode(), r.coin()
 	n.postgres.set(holdIf(func(c chunk) bool { return c.isReply == inReplies }))
@@ -83,8 +83,8 @@ func cutFromPostgres(r *testCluster) {
 	comeBackUnaware(r, n, func() {})
 }
 
-// comeBackUnaware returns a deposed broker in the worst order: its writes reach
-// Postgres before the news of its fence reaches it.
+// comeBackUnaware lets a fenced broker continue in the worst order: its writes reach Postgres before it learns that it
+// has been fenced.
 func comeBackUnaware(r *testCluster, n *node, wake func()) {
 	n.postgres.set(holdIf(func(c chunk) bool { return c.ofLease }))
 	wake()
@@ -99,12 +99,12 @@ func rollingRestart(r *testCluster) {
 	}
 }
 
-// scale goes down to one broker and up again, two at a time.
+// scale stops two of the three brokers at once, and starts them again.
 func scale(r *testCluster) {
 	restartTogether(r, r.shuffledNodes()[1:])
 }
 
-// stopAll leaves nothing but the database and the bucket.
+// stopAll stops every broker, so that nothing is left but the database and the bucket.
 func stopAll(r *testCluster) { restartTogether(r, r.nodes) }
 
 func restartTogether(r *testCluster, nodes []*node) {
@@ -133,7 +133,7 @@ SELECT count(*) FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS j(
 	}
 }
 
-// cutFromPeers isolates every broker, or stops only what is passed on to one.
+// cutFromPeers breaks the connections between all brokers, or only those that forward requests to one of them.
 func cutFromPeers(r *testCluster) {
 	nodes, silently := r.shuffledNodes(), r.coin()
 	if r.coin() {
@@ -156,8 +156,8 @@ func crashPostgres(r *testCluster) {
 	r.primary.Restart()
 }
 
-// failOver loses a primary that has commits which its standby never got. Brokers
-// that hang up on those commits make them visible, and must not trust them.
+// failOver loses a primary that has commits which its standby never got. A broker that disconnects while such a commit
+// waits for the standby makes the commit visible on the primary, and must not trust it.
 func failOver(r *testCluster) {
 	r.replication.set(always(hold))
 	r.linger(300 * time.Millisecond)
@@ -179,8 +179,7 @@ func failOver(r *testCluster) {
 	r.standby = r.primary.StartStandby(r.replication.addr)
 }
 
-// loseCommitReplies drops some of the answers that say that a write has
-// committed, while partitions and groups move.
+// loseCommitReplies drops some of the answers that say that a write has committed, while partitions and groups move.
 func loseCommitReplies(r *testCluster) {
 	var lost atomic.Int64
 	lossy := func(c chunk) verdict {
@@ -205,7 +204,8 @@ func loseCommitReplies(r *testCluster) {
 	leaver.Start()
 }
 
-// troubleBucket may also lose a broker meanwhile, so that a takeover meets the trouble.
+// troubleBucket applies a fault to the nodes' requests to the bucket. It may also kill a broker meanwhile, so that a
+// takeover meets the fault.
 func troubleBucket(r *testCluster, m bucketFault, nodes ...*node) {
 	harmed := func() (count int64) {
 		for _, n := range nodes {
@@ -239,18 +239,18 @@ func (n *node) logsAgain(text string) func() bool {
 func fillDisk(r *testCluster) {
 	n := r.anyNode()
 	refused := n.logsAgain(`service="local disk" error=`)
-	// Less than a batch, so that each write is cut short.
+	// The limit is less than a batch, so that each write stops partway.
 	restore := n.LimitFileSize(50)
 	r.await("the disk to refuse a write", refused)
 	r.linger(1500 * time.Millisecond)
 	restore()
 }
 
-// damageHotSegments spoils a broker's files until it finds that one of them held
-// records that are in no segment yet.
+// damageHotSegments spoils a broker's files until it finds that one of them held records that are in no segment yet.
 func damageHotSegments(r *testCluster) {
 	n, truncate := r.anyNode(), r.coin()
-	// How long it takes varies, so this must not draw on the schedule's numbers.
+	// The amount of noise needed varies from run to run, so it has a source of its own. Otherwise a seed would not fix
+	// the rest of the schedule.
 	noise := rand.NewChaCha8([32]byte{byte(r.random.Uint32())})
 	noticed := n.logsAgain("rebuilding a partition")
 	r.await("damage to be noticed", func() bool {

@@ -43,8 +43,10 @@ func startChurn(r *testCluster) workload {
 	client := r.newClient(kgo.ProducerLinger(0))
 	r.t.Cleanup(client.Close)
 	for topic, settings := range map[string]map[string]*string{
-		compactedTopic: {"cleanup.policy": new("compact"), "min.cleanable.dirty.ratio": new("0"), "delete.retention.ms": new("2000")},
-		expiringTopic:  {"retention.ms": new("3000")},
+		compactedTopic: {
+			"cleanup.policy": new("compact"), "min.cleanable.dirty.ratio": new("0"), "delete.retention.ms": new("2000"),
+		},
+		expiringTopic: {"retention.ms": new("3000")},
 	} {
 		if _, err := kadm.NewClient(client).CreateTopic(harness.Context(r.t), 1, 1, settings, topic); err != nil {
 			r.t.Fatal(err)
@@ -67,7 +69,8 @@ func (c *churn) write(client *kgo.Client) error {
 	if n%7 != 6 {
 		record.Value = []byte(strconv.Itoa(n))
 	}
-	if err := client.ProduceSync(c.testCluster.t.Context(), record, &kgo.Record{Topic: expiringTopic}).FirstErr(); err != nil {
+	expiring := &kgo.Record{Topic: expiringTopic}
+	if err := client.ProduceSync(c.testCluster.t.Context(), record, expiring).FirstErr(); err != nil {
 		return err
 	}
 	apply(c.latest, record)
@@ -122,27 +125,15 @@ SELECT count(*) FROM partitions p JOIN topics t ON t.id = p.topic_id
 
 // requireNoDamage runs `varve check --deep` beside the brokers and their jobs.
 func requireNoDamage(r *testCluster) {
-	cmd := harness.Command(
-		harness.Context(r.t),
-		harness.Binary(r.t),
-		"check",
-		"--deep",
-		"--json",
-		"--postgres",
-		r.postgresURL(r.primary.Addr()),
-		"--bucket",
-		harness.DriverMinIO.URL(r.cluster.MinIO.Addr, harness.BucketName),
-	)
+	cmd := harness.Command(harness.Context(r.t), harness.Binary(r.t), "check", "--deep", "--json",
+		"--postgres", r.postgresURL(r.primary.Addr()),
+		"--bucket", harness.DriverMinIO.URL(r.cluster.MinIO.Addr, harness.BucketName))
 	cmd.Env, cmd.Stderr = harness.Env(), r.t.Output()
 	out, err := cmd.Output()
 	var report check.Report
 	if err := errors.Join(err, json.Unmarshal(out, &report)); err != nil || report.VerifiedBytes == 0 {
 		r.t.Fatalf("varve check --deep: %v\n%s", err, out)
 	}
-	r.t.Logf(
-		"varve check --deep: %d objects, %d bytes verified, %d orphans",
-		report.Objects,
-		report.VerifiedBytes,
-		len(report.Orphans),
-	)
+	r.t.Logf("varve check --deep: %d objects, %d bytes verified, %d orphans", report.Objects, report.VerifiedBytes,
+		len(report.Orphans))
 }

@@ -20,14 +20,14 @@ import (
 
 const brokerCount = 3
 
-// brokerFlags make everything happen often under a light load:
-// checkpoints, both journal routes, evictions, reads from the bucket, deletions.
+// brokerFlags make everything happen often under a light load: checkpoints, both journal routes, evictions, reads from
+// the bucket, deletions.
 var brokerFlags = []string{
 	"--checkpoint-interval", "1500ms", "--journal-inline-rate", "1MiB",
 	"--disk-budget", "8MiB", "--cache-size", "2MiB", "--compaction-interval", "1s", "--gc-grace", "3s",
 }
 
-// The testCluster's Postgres runs without fsync.
+// trustStorage is needed because Postgres runs without fsync here.
 const trustStorage = "--trust-postgres-storage"
 
 // setup is what differs between runs.
@@ -52,7 +52,7 @@ type node struct {
 	bucket *bucketProxy
 }
 
-// testCluster is a cluster that faults can reach into. Its methods belong on the test's goroutine.
+// testCluster is a cluster whose every connection a fault can break. Only the test's goroutine may call its methods.
 type testCluster struct {
 	t       *testing.T
 	setup   setup
@@ -64,7 +64,7 @@ type testCluster struct {
 	replication      *link
 	firstPrimary     string
 	conn             *pgx.Conn
-	// inlineRows counts the sightings of journal rows that hold their bytes.
+	// inlineRows adds up the inline journal rows that were seen after each fault.
 	inlineRows int64
 }
 
@@ -98,12 +98,8 @@ func startTestCluster(t *testing.T, s setup) *testCluster {
 			bucket:   startBucketProxy(t, c.MinIO.Addr),
 		}
 		driver := []harness.Driver{harness.DriverMinIO, harness.DriverS3}[i%2]
-		n.Broker = c.NewBroker(
-			"--postgres",
-			r.postgresURL(n.postgres.addr),
-			"--bucket",
-			driver.URL(n.bucket.addr, harness.BucketName),
-		)
+		n.Broker = c.NewBroker("--postgres", r.postgresURL(n.postgres.addr),
+			"--bucket", driver.URL(n.bucket.addr, harness.BucketName))
 		n.peers = startLink(t, n.PeerAddr)
 		n.Args, n.PipeLog = append(n.Args, "--peer-advertise", n.peers.addr), true
 		if s.binary != "" {
@@ -199,7 +195,7 @@ func (r *testCluster) newClient(options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(r.cluster.Seeds()...),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
 		kgo.MetadataMinAge(200 * time.Millisecond),
-		// Or a broker that is killed during a connection's first request fails all buffered records.
+		// Without this, a broker that is killed during a connection's first request would fail all buffered records.
 		kgo.AlwaysRetryEOF(),
 	}, options...)...)
 	if err != nil {

@@ -25,8 +25,7 @@ var (
 	logsFlag   = flag.String("logs", "", "a folder for the brokers' whole logs")
 )
 
-// workload is a set of clients with a checker of its own. It runs from its start
-// until finish, or until the test ends.
+// workload is a set of clients with a checker of its own. It runs from its start until finish, or until the test ends.
 type workload interface {
 	// mark returns a function that says which client has made no progress since the call.
 	mark() func() error
@@ -41,8 +40,8 @@ var workloads = []func(*testCluster) workload{startStream, startChurn, startTran
 // finalChecks run on a whole cluster, once the workloads have finished.
 var finalChecks = []func(*testCluster){requireBothRoutes, requireNoDamage}
 
-// setupFor lets a seed alone name a run. Odd seeds go through HAProxy, and every
-// fifth keeps record bytes out of Postgres.
+// setupFor derives the setup from the seed, so that the seed alone is enough to repeat a run. Odd seeds go through
+// HAProxy, and every fifth keeps record bytes out of Postgres.
 func setupFor(seed uint64) setup {
 	return setup{seed: seed, oneAddress: seed%2 == 1, noInline: seed%5 == 0}
 }
@@ -73,7 +72,7 @@ func named(t *testing.T, names ...string) []fault {
 	return kinds
 }
 
-// schedule deals from a shuffled deck, so that every kind comes before any comes again.
+// schedule returns count faults in a random order, in which every kind comes once before any comes again.
 func schedule(seed uint64, kinds []fault, count int) []fault {
 	random := rand.New(rand.NewPCG(seed, 0))
 	var faults []fault
@@ -85,7 +84,7 @@ func schedule(seed uint64, kinds []fault, count int) []fault {
 	return faults[:count]
 }
 
-// run is a testCluster under its workloads.
+// run is a cluster with its workloads running.
 type run struct {
 	*testCluster
 	workloads []workload

@@ -30,7 +30,7 @@ type member struct {
 	holds map[int32]*holding
 }
 
-// holding is a partition from its assignment to a member until that ends.
+// holding is one member's ownership of a partition, from the assignment until it is revoked or lost.
 type holding struct {
 	since history.Moment
 	// reading is nil until the first record.
@@ -103,7 +103,7 @@ func (m *member) note(records []*kgo.Record) {
 			continue
 		}
 		if held.reading == nil {
-			// Where a member starts is what it was told of the committed offset.
+			// The offset at which a member starts shows which committed offset the broker gave it.
 			m.history.FoundOffset(e.Place, held.since)
 			held.reading = m.history.BeginReading(m.name, e.Place)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/varvelog/varve/test/system/faults/history"
 )
 
-// mutant is Varve with one rule taken out, and the fault that the rule is there for.
+// mutant is Varve with one safety rule taken out, together with the fault that the rule protects against.
 type mutant struct {
 	file, rule, without string
 	fault               string
@@ -39,10 +39,11 @@ var mutants = map[string]mutant{
 	},
 }
 
-// TestCheckerCatchesMutants shows that a clean run of TestFaults means something.
+// TestCheckerCatchesMutants checks that the harness finds the damage that each mutant does. Without it, a clean run of
+// TestFaults could mean that the checks are blind.
 func TestCheckerCatchesMutants(t *testing.T) {
 	t.Parallel()
-	// One fault does not always catch a write at the wrong moment.
+	// A single fault does not always hit a write at the moment that exposes the mutant.
 	const attempts = 50
 	for name, m := range mutants {
 		t.Run(name, func(t *testing.T) {
@@ -61,7 +62,7 @@ func TestCheckerCatchesMutants(t *testing.T) {
 	}
 }
 
-// build leaves the checkout alone, so that no such switch has to live in the product.
+// build compiles the mutant through an overlay. The checkout stays as it is, and the product needs no switch for tests.
 func (m mutant) build(t *testing.T) string {
 	dir, original := t.TempDir(), filepath.Join(harness.Checkout(t), m.file)
 	source, err := os.ReadFile(original)
@@ -71,37 +72,20 @@ func (m mutant) build(t *testing.T) string {
 	if n := strings.Count(string(source), m.rule); n != 1 {
 		t.Fatalf("%s has %q %d times, want once: fit the mutant to the code", m.file, m.rule, n)
 	}
-	patched, overlay, binary := filepath.Join(
-		dir,
-		"patched.go",
-	), filepath.Join(
-		dir,
-		"overlay.json",
-	), filepath.Join(
-		dir,
-		"varve",
-	)
+	patched, overlay, binary := filepath.Join(dir, "patched.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir,
+		"varve")
 	replacements, err := json.Marshal(map[string]any{"Replace": map[string]string{original: patched}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	for path, content := range map[string]string{patched: strings.Replace(string(source), m.rule, m.without, 1), overlay: string(replacements)} {
+	mutated := strings.Replace(string(source), m.rule, m.without, 1)
+	for path, content := range map[string]string{patched: mutated, overlay: string(replacements)} {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	build := harness.Command(
-		t.Context(),
-		"go",
-		"build",
-		"-buildvcs=false",
-		"-ldflags=-s -w",
-		"-overlay",
-		overlay,
-		"-o",
-		binary,
-		"github.com/varvelog/varve/cmd/varve",
-	)
+	build := harness.Command(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlay, "-o",
+		binary, "github.com/varvelog/varve/cmd/varve")
 	if err := harness.RunCommand(build); err != nil {
 		t.Fatal(err)
 	}

@@ -25,8 +25,8 @@ const (
 	streamPartitions = 6
 )
 
-// stream is the workload of one plain topic: idempotent producers on both journal
-// routes, a consumer at the tail, others that replay, and a group that commits.
+// stream is the workload of one plain topic: idempotent producers on both journal routes, a consumer at the tail,
+// others that replay, and a group that commits.
 type stream struct {
 	testCluster *testCluster
 	history     history.History
@@ -65,7 +65,7 @@ func startStream(r *testCluster) workload {
 
 	s.startProducer(sending, "light-a", 100, 60*time.Millisecond)
 	s.startProducer(sending, "light-b", 100, 110*time.Millisecond)
-	// More than the inline budget can ever hold at once, so it goes to the bucket.
+	// These records are larger than the inline budget can ever hold, so their flushes go to the bucket.
 	s.startProducer(sending, "heavy", 270<<10, 900*time.Millisecond)
 	s.running.Go(func() { s.tail(all) })
 	s.running.Go(func() { s.replay(all) })
@@ -151,10 +151,7 @@ func (s *stream) read(ctx context.Context, reader string, from []history.Place, 
 	for _, place := range from {
 		offsets[place.Partition], readings[place.Partition] = kgo.NewOffset().
 			At(place.Offset),
-			s.history.BeginReading(
-				reader,
-				place,
-			)
+			s.history.BeginReading(reader, place)
 	}
 	client := s.testCluster.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{streamTopic: offsets}),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.FetchMaxWait(500*time.Millisecond))
@@ -190,12 +187,8 @@ func (s *stream) replay(ctx context.Context) {
 		partition := rand.Int32N(streamPartitions)
 		if end := s.acknowledged.get()[partition]; end > 0 {
 			from := history.Place{Partition: partition, Offset: rand.Int64N(end)}
-			s.read(
-				ctx,
-				"a replay",
-				[]history.Place{from},
-				func(e history.Entry) bool { return e.Offset+1 < min(end, from.Offset+40) },
-			)
+			s.read(ctx, "a replay", []history.Place{from},
+				func(e history.Entry) bool { return e.Offset+1 < min(end, from.Offset+40) })
 		}
 	}
 }
@@ -205,7 +198,7 @@ func (s *stream) lookUp(ctx context.Context) {
 	admin := kadm.NewClient(s.testCluster.newClient())
 	defer admin.Close()
 	for wake.Sleep(ctx, 500*time.Millisecond) {
-		// Failures are the faults' doing. What counts is that answers are right.
+		// Requests may fail because of the faults. What matters is that the answers which do come are right.
 		_, _ = s.findEnds(ctx, admin)
 		_ = s.findGroupOffsets(ctx, admin)
 	}
@@ -224,18 +217,18 @@ func (s *stream) findEnds(ctx context.Context, admin *kadm.Client) (total int64,
 }
 
 func (s *stream) mark() func() error {
-	// What is acknowledged by now may have been written before the fault healed.
+	// A record that is acknowledged by now may have been written before the fault healed, so only later ones show
+	// progress.
 	before := s.acknowledged.get()
 	return func() error {
-		for who, f := range map[string]*frontier{"producers": &s.acknowledged, "tail consumer": &s.tailed, "group": &s.committed} {
+		frontiers := map[string]*frontier{
+			"producers": &s.acknowledged, "tail consumer": &s.tailed, "group": &s.committed,
+		}
+		for who, f := range frontiers {
 			for partition, end := range f.get() {
 				if end <= before[partition] {
-					return fmt.Errorf(
-						"the %s did not pass offset %d of partition %d",
-						who,
-						before[partition],
-						partition,
-					)
+					return fmt.Errorf("the %s did not pass offset %d of partition %d", who, before[partition],
+						partition)
 				}
 			}
 		}

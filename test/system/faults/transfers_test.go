@@ -27,14 +27,14 @@ const (
 	ledgerPartitions = 3
 
 	transferPause = 100 * time.Millisecond
-	// ordersPerTeller last for well over an hour.
+	// ordersPerTeller is enough orders to last for well over an hour.
 	ordersPerTeller = 50_000
 	// A step that takes longer makes its teller start again, as an application would.
 	stepTimeout = 15 * time.Second
 )
 
-// transfers is the transactional workload. A teller of each protocol consumes
-// orders, and for each writes two records and commits its offset, all or nothing.
+// transfers is the transactional workload. It runs one teller for each transaction protocol. A teller is a client that
+// consumes orders, and for each writes two records and commits its offset, all in one transaction.
 type transfers struct {
 	testCluster *testCluster
 	history     *history.Transfers
@@ -44,7 +44,7 @@ type transfers struct {
 	running sync.WaitGroup
 }
 
-// teller's name is its transactional id and its group.
+// teller is one transactional client. Its name is both its transactional id and its group.
 type teller struct {
 	*transfers
 	name string
@@ -110,14 +110,8 @@ func (t *teller) newClient(ctx context.Context) *kgo.Client {
 		versions = kversion.Stable()
 		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 5) // The last that names topics.
 	}
-	return t.testCluster.newClient(
-		kgo.WithContext(ctx),
-		kgo.MaxVersions(versions),
-		kgo.TransactionalID(t.name),
-		kgo.TransactionTimeout(5*time.Second),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerLinger(0),
-	)
+	return t.testCluster.newClient(kgo.WithContext(ctx), kgo.MaxVersions(versions), kgo.TransactionalID(t.name),
+		kgo.TransactionTimeout(5*time.Second), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
 }
 
 // resume fences the teller's earlier client, and returns its next order.
@@ -146,14 +140,14 @@ func (t *teller) resume(ctx context.Context, client *kgo.Client) (int64, error) 
 	return max(found.Offset, 0), nil
 }
 
-// work is the life of one client, which any error ends.
+// work runs one of the teller's clients, until any error ends it.
 func (t *teller) work(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watchdog := time.AfterFunc(stepTimeout, cancel)
 	defer watchdog.Stop()
 	client := t.newClient(ctx)
-	// Only closing fails the records that are in flight; the context does not.
+	// Records in flight fail only when the client is closed, not when the context ends.
 	closeClient := sync.OnceFunc(client.Close)
 	defer closeClient()
 	defer context.AfterFunc(ctx, closeClient)()
@@ -236,7 +230,10 @@ func (t *teller) sendOffset(ctx context.Context, client *kgo.Client, offset int6
 	commit := kmsg.TxnOffsetCommitRequest{
 		TransactionalID: t.name, ProducerID: id, ProducerEpoch: epoch, Group: t.name, Generation: -1,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{{
-			Topic: ordersTopic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Partition: t.orders, Offset: offset, LeaderEpoch: -1}},
+			Topic: ordersTopic,
+			Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
+				{Partition: t.orders, Offset: offset, LeaderEpoch: -1},
+			},
 		}},
 	}
 	resp, err := commit.RequestWith(ctx, client)
@@ -246,14 +243,11 @@ func (t *teller) sendOffset(ctx context.Context, client *kgo.Client, offset int6
 	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
 }
 
-// read gives visit the ledger's committed records, until ctx ends or each
-// partition has shown the empty record that closes it, which it reports.
+// read passes the ledger's committed records to visit. It ends when ctx does, or when each partition has shown the
+// empty record that marks its end, and reports whether those were all seen.
 func (w *transfers) read(ctx context.Context, visit func(history.Leg)) bool {
-	client := w.testCluster.newClient(
-		kgo.ConsumeTopics(ledgerTopic),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.FetchMaxWait(300*time.Millisecond),
-	)
+	client := w.testCluster.newClient(kgo.ConsumeTopics(ledgerTopic), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxWait(300*time.Millisecond))
 	defer client.Close()
 	open := ledgerPartitions
 	for open > 0 && ctx.Err() == nil {

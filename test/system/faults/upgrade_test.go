@@ -13,8 +13,8 @@ import (
 
 var fromFlag = flag.String("from", "6915473", "the commit of the release to upgrade from")
 
-// TestUpgrade replaces the brokers of the last release one at a time, under
-// load. While the two versions run side by side, either may be killed.
+// TestUpgrade replaces the brokers of the last release one at a time, under load. While the two versions run side by
+// side, either may be killed.
 func TestUpgrade(t *testing.T) {
 	released := buildRelease(t)
 	for _, seed := range []uint64{1, 2} {
@@ -28,7 +28,8 @@ func TestUpgrade(t *testing.T) {
 					n.Program, n.Args = harness.Binary(t), append(n.Args, trustStorage)
 					n.Start()
 				}}
-				for _, f := range append([]fault{upgrade}, schedule(seed, named(t, "kill", "freeze", "rolling-restart"), 3)...) {
+				following := schedule(seed, named(t, "kill", "freeze", "rolling-restart"), 3)
+				for _, f := range append([]fault{upgrade}, following...) {
 					run.suffer(f)
 					run.requireNoViolation()
 				}
@@ -38,7 +39,7 @@ func TestUpgrade(t *testing.T) {
 	}
 }
 
-// buildRelease needs the repository's history.
+// buildRelease builds the release that -from names. It needs the repository's history.
 func buildRelease(t *testing.T) string {
 	dir := t.TempDir()
 	archive, binary := filepath.Join(dir, "source.tar"), filepath.Join(dir, "varve")

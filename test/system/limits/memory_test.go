@@ -28,8 +28,7 @@ import (
 
 const memoryCap = 1 << 30
 
-// TestABrokerOutlivesBadClientsWithinItsMemory keeps each kind of client
-// connected while the next arrives.
+// TestABrokerOutlivesBadClientsWithinItsMemory keeps each kind of client connected while the next arrives.
 func TestABrokerOutlivesBadClientsWithinItsMemory(t *testing.T) {
 	b := harness.StartDev(t, "--lease", "30s")
 	// The kernel refuses the broker any writable memory beyond this.
@@ -53,10 +52,8 @@ func TestABrokerOutlivesBadClientsWithinItsMemory(t *testing.T) {
 		{"compression bombs", sendBombs, "batch-size"},
 	} {
 		phase.run(t, b)
-		b.WaitUntil(
-			"to name the limit "+phase.limit,
-			func() bool { return strings.Contains(b.Log(), "limit="+phase.limit) },
-		)
+		b.WaitUntil("to name the limit "+phase.limit,
+			func() bool { return strings.Contains(b.Log(), "limit="+phase.limit) })
 		roundTrip(t, client, 3)
 		t.Logf("after %s the peak is %d MiB", phase.name, b.PeakRSS()>>20)
 	}
@@ -68,7 +65,7 @@ func TestABrokerOutlivesBadClientsWithinItsMemory(t *testing.T) {
 	}
 }
 
-// roundTrip writes records that are large enough to need shared room, and reads them back.
+// roundTrip writes records that are large enough to need the shared memory pool, and reads them back.
 func roundTrip(t *testing.T, client *kgo.Client, records int) {
 	t.Helper()
 	ctx, value := harness.Context(t), make([]byte, 900<<10)
@@ -107,11 +104,8 @@ func sendHugeArrays(t *testing.T, b *harness.Broker) {
 	// Each topic has an empty name and one unknown tag, which kmsg would decode into 400 bytes.
 	const topics = 1_000_000
 	metadata := harness.Frame(&kmsg.MetadataRequest{Version: 9})
-	metadata = slices.Concat(
-		binary.AppendUvarint(metadata[:len(metadata)-5], topics+1),
-		bytes.Repeat([]byte{1, 1, 9, 0}, topics),
-		make([]byte, 4),
-	)
+	metadata = slices.Concat(binary.AppendUvarint(metadata[:len(metadata)-5], topics+1),
+		bytes.Repeat([]byte{1, 1, 9, 0}, topics), make([]byte, 4))
 	produce := harness.Frame(&kmsg.ProduceRequest{Version: 9})
 	produce = append(binary.AppendUvarint(produce[:len(produce)-2], 8*topics), make([]byte, 8*topics)...)
 	for _, frame := range [][]byte{metadata, produce} {
@@ -154,7 +148,7 @@ func produceOf(batch []byte) []byte {
 	}})
 }
 
-// rawSnappy returns a batch of one block that is 20 times its size, and is no records.
+// rawSnappy returns a batch of one Snappy block, which expands to 20 times its size and holds no valid records.
 func rawSnappy() []byte {
 	batch := kmsg.RecordBatch{
 		Magic:      2,

@@ -24,7 +24,8 @@ func startBalancer(t *testing.T, b *harness.Broker, source, option string) strin
 	bind, path := harness.FreeAddr(t), filepath.Join(t.TempDir(), "haproxy.cfg")
 	config := fmt.Appendf(
 		nil,
-		"global\n maxconn 100\nlisten kafka\n mode tcp\n bind %s\n timeout connect 1m\n timeout client 5m\n timeout server 5m\n"+
+		"global\n maxconn 100\nlisten kafka\n mode tcp\n bind %s\n"+
+			" timeout connect 1m\n timeout client 5m\n timeout server 5m\n"+
 			" server broker %s source %s %s\n",
 		bind,
 		b.Addr,
@@ -58,16 +59,8 @@ func sendFrom(t *testing.T, source, address string, req kmsg.Request) net.Conn {
 }
 
 func TestBehindHAProxyTheBrokerSeesTheRealClient(t *testing.T) {
-	b := harness.StartDev(
-		t,
-		"--lease",
-		"30s",
-		"--proxy-protocol-from",
-		balancerSource,
-		"--max-connections-per-address",
-		"2",
-		"--acls",
-	)
+	b := harness.StartDev(t, "--lease", "30s", "--proxy-protocol-from", balancerSource,
+		"--max-connections-per-address", "2", "--acls")
 	logs := func(text string) {
 		t.Helper()
 		b.WaitUntil("to log "+text, func() bool { return strings.Contains(b.Log(), text) })
@@ -78,21 +71,14 @@ func TestBehindHAProxyTheBrokerSeesTheRealClient(t *testing.T) {
 		PermissionType: kmsg.ACLPermissionTypeAny,
 	}
 	for i, option := range []string{"send-proxy", "send-proxy-v2"} {
-		address, greedy, modest := startBalancer(
-			t,
-			b,
-			balancerSource,
-			option,
-		), fmt.Sprint(
-			"127.0.1.",
-			i+1,
-		), fmt.Sprint(
+		address, greedy, modest := startBalancer(t, b, balancerSource, option), fmt.Sprint("127.0.1.", i+1), fmt.Sprint(
 			"127.0.2.",
 			i+1,
 		)
 		for _, source := range []string{greedy, greedy, modest} {
 			resp := new(kmsg.DescribeACLsResponse)
-			if receive(t, sendFrom(t, source, address, describe), resp); resp.ErrorCode != kerr.ClusterAuthorizationFailed.Code {
+			receive(t, sendFrom(t, source, address, describe), resp)
+			if resp.ErrorCode != kerr.ClusterAuthorizationFailed.Code {
 				t.Fatalf("%s: error code %d", option, resp.ErrorCode)
 			}
 		}

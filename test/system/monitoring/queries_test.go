@@ -12,8 +12,8 @@ import (
 	"github.com/varvelog/varve/base/testkit/metricstest"
 )
 
-// These read the PromQL that the files use. Any word that they do not know is
-// taken for a metric, so new syntax fails the test and is not passed over.
+// These patterns parse the PromQL that the files use. Any word that they do not know is taken for a metric, so new
+// syntax fails the test instead of being skipped.
 var (
 	grouping = regexp.MustCompile(`\b(?:by|without|on|ignoring|group_left|group_right) *\(([^)]*)\)`)
 	selector = regexp.MustCompile(`\b([a-zA-Z_]\w*)(\{[^}]*\})?( *\()?`)
@@ -22,7 +22,7 @@ var (
 	keywords = []string{"and", "or", "unless", "offset", "bool"}
 )
 
-// unserved lists what a query names and no sample has: metrics, labels and their values.
+// unserved lists the metrics, labels and label values that a query names but no sample has.
 func unserved(q query, samples metricstest.Samples) (missing []string) {
 	// Prometheus adds these labels, and the metric up.
 	labels := map[string]bool{"job": true, "instance": true}
@@ -31,7 +31,8 @@ func unserved(q query, samples metricstest.Samples) (missing []string) {
 		named = append(named, captures(`(\w+)`, list[1])...)
 	}
 	selectors := 0
-	for _, s := range selector.FindAllStringSubmatch(window.ReplaceAllString(grouping.ReplaceAllString(q.expr, ""), ""), -1) {
+	bare := window.ReplaceAllString(grouping.ReplaceAllString(q.expr, ""), "")
+	for _, s := range selector.FindAllStringSubmatch(bare, -1) {
 		name, matchers, isCall := s[1], s[2], s[3] != ""
 		if isCall || slices.Contains(keywords, name) || name == "up" {
 			continue

@@ -1,6 +1,5 @@
-// Package monitoring_test holds the dashboard, the alert rules and their manual
-// to what running brokers serve. The tests with the integration build tag also
-// need promtool and prometheus.
+// Package monitoring_test checks the dashboard, the alert rules and their manual against what running brokers serve.
+// The tests with the integration build tag also need promtool and prometheus.
 package monitoring_test
 
 import (
@@ -28,8 +27,8 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
 type brokers []*brokertest.Broker
 
-// startBusy returns two brokers at one address that have each kind of series
-// which begins with an event: traffic, a forwarded request, an error, a limit and a lag.
+// startBusy returns two brokers that share one address. Some series appear only after their first event, so it causes
+// one of each: traffic, a forwarded request, an error, a limit and consumer lag.
 func startBusy(t *testing.T) brokers {
 	t.Helper()
 	cluster := brokertest.NewCluster(t)

@@ -47,8 +47,8 @@ var rules = []func(*History, report){
 	(*History).checkComplaints,
 }
 
-// Check returns the first few violations of each kind. It may be called at any
-// time: only the search for lost records waits for Finish.
+// Check returns the first few violations of each kind. It may be called at any time: only the search for lost records
+// waits for Finish.
 func (h *History) Check() []Violation {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -64,7 +64,7 @@ func (h *History) Check() []Violation {
 	return found
 }
 
-// claims yields all that clients were told of where records are, and who was told.
+// claims yields every statement about a record's position that a client was given, along with who was given it.
 func (h *History) claims(yield func(Entry, string) bool) {
 	for _, a := range h.acknowledgements {
 		if !yield(a.Entry, "its producer") {
@@ -108,7 +108,8 @@ func (h *History) checkPlaces(broken report) {
 		partition int32
 	}
 	last := map[stream]int{}
-	for _, place := range slices.SortedFunc(maps.Keys(ids), func(a, b Place) int { return cmp.Compare(a.Offset, b.Offset) }) {
+	byOffset := func(a, b Place) int { return cmp.Compare(a.Offset, b.Offset) }
+	for _, place := range slices.SortedFunc(maps.Keys(ids), byOffset) {
 		id := ids[place]
 		s := stream{id.Producer, place.Partition}
 		if before, seen := last[s]; seen && id.Serial < before {
@@ -143,8 +144,8 @@ func (h *History) checkReadings(broken report) {
 	}
 }
 
-// checkGroupOffsets treats each offset as a register. A lookup must find the last
-// commit acknowledged before it began, or one that may have landed after that.
+// checkGroupOffsets checks that no committed offset is lost. A lookup must find the last commit that was acknowledged
+// before the lookup began, or a commit that may have taken effect after that one.
 func (h *History) checkGroupOffsets(broken report) {
 	byPlace, acknowledged := map[Place][]*commit{}, map[int32][]*commit{}
 	for _, c := range h.commits {
@@ -171,7 +172,8 @@ func (h *History) checkGroupOffsets(broken report) {
 
 func (h *History) checkEnds(broken report) {
 	ends, unseen := map[int32]int64{}, h.acknowledgements
-	for _, l := range slices.SortedFunc(slices.Values(h.endLookups), func(a, b lookup) int { return cmp.Compare(a.began, b.began) }) {
+	byBeginning := func(a, b lookup) int { return cmp.Compare(a.began, b.began) }
+	for _, l := range slices.SortedFunc(slices.Values(h.endLookups), byBeginning) {
 		for ; len(unseen) > 0 && unseen[0].at < l.began; unseen = unseen[1:] {
 			ends[unseen[0].Partition] = max(ends[unseen[0].Partition], unseen[0].Offset+1)
 		}

@@ -38,15 +38,21 @@ func TestCheck(t *testing.T) {
 			h.FoundEnd(Place{0, 3}, h.Now())
 			h.Finish([]Entry{a, b, c})
 		}},
-		"a stored record that was never acknowledged": {events: func(h *History) { acknowledge(h, a); h.Finish([]Entry{a, b}) }},
+		"a stored record that was never acknowledged": {
+			events: func(h *History) { acknowledge(h, a); h.Finish([]Entry{a, b}) },
+		},
 		"an acknowledged record is gone": {
 			func(h *History) { acknowledge(h, a, b); h.Finish([]Entry{a}) }, []Kind{Lost},
 		},
-		"the whole log is gone":      {func(h *History) { acknowledge(h, a); h.Finish(nil) }, []Kind{Lost}},
-		"a consumed record is gone":  {func(h *History) { read(h, 0, a, b); h.Finish([]Entry{a}) }, []Kind{Lost}},
-		"a retry is stored again":    {func(h *History) { h.Finish([]Entry{a, entry(0, 1)}) }, []Kind{Repeated}},
-		"two records change places":  {func(h *History) { acknowledge(h, entry(1, 0), entry(0, 1)) }, []Kind{Reordered}},
-		"an offset is given twice":   {func(h *History) { acknowledge(h, a); read(h, 0, entry(1, 0)) }, []Kind{TwoRecords}},
+		"the whole log is gone":     {func(h *History) { acknowledge(h, a); h.Finish(nil) }, []Kind{Lost}},
+		"a consumed record is gone": {func(h *History) { read(h, 0, a, b); h.Finish([]Entry{a}) }, []Kind{Lost}},
+		"a retry is stored again":   {func(h *History) { h.Finish([]Entry{a, entry(0, 1)}) }, []Kind{Repeated}},
+		"two records change places": {
+			func(h *History) { acknowledge(h, entry(1, 0), entry(0, 1)) }, []Kind{Reordered},
+		},
+		"an offset is given twice": {
+			func(h *History) { acknowledge(h, a); read(h, 0, entry(1, 0)) }, []Kind{TwoRecords},
+		},
 		"a record that nobody sent":  {func(h *History) { read(h, 0, entry(9, 0)) }, []Kind{Invented}},
 		"a record in another place":  {func(h *History) { acknowledge(h, Entry{a.ID, Place{1, 0}}) }, []Kind{Invented}},
 		"a consumer skips":           {func(h *History) { read(h, 0, a, c) }, []Kind{Skipped}},
@@ -54,7 +60,8 @@ func TestCheck(t *testing.T) {
 		"a consumer rewinds":         {func(h *History) { read(h, 0, a, b, a) }, []Kind{Rewound}},
 		"a client gives up":          {func(h *History) { h.Complain("out of range") }, []Kind{ClientError}},
 		"an older offset comes back": {
-			func(h *History) { commitOffset(h, 1); commitOffset(h, 2); h.FoundOffset(Place{0, 1}, h.Now()) }, []Kind{OffsetLost},
+			func(h *History) { commitOffset(h, 1); commitOffset(h, 2); h.FoundOffset(Place{0, 1}, h.Now()) },
+			[]Kind{OffsetLost},
 		},
 		"the offset is forgotten": {
 			func(h *History) { commitOffset(h, 1); h.FoundOffset(Place{0, 0}, h.Now()) }, []Kind{OffsetLost},
@@ -69,13 +76,17 @@ func TestCheck(t *testing.T) {
 			h.FoundOffset(Place{0, 1}, began)
 			h.FoundOffset(Place{0, 2}, began)
 		}},
-		"a commit in flight shows": {events: func(h *History) { h.Committing(Place{0, 1}); h.FoundOffset(Place{0, 1}, h.Now()) }},
+		"a commit in flight shows": {
+			events: func(h *History) { h.Committing(Place{0, 1}); h.FoundOffset(Place{0, 1}, h.Now()) },
+		},
 		"an unanswered commit lands late": {events: func(h *History) {
 			h.Committing(Place{0, 1})(true, true)
 			commitOffset(h, 2)
 			h.FoundOffset(Place{0, 1}, h.Now())
 		}},
-		"the end is stale": {func(h *History) { acknowledge(h, a, b); h.FoundEnd(Place{0, 1}, h.Now()) }, []Kind{StaleEnd}},
+		"the end is stale": {
+			func(h *History) { acknowledge(h, a, b); h.FoundEnd(Place{0, 1}, h.Now()) }, []Kind{StaleEnd},
+		},
 		"a lookup of the end overlaps a write": {events: func(h *History) {
 			began := h.Now()
 			acknowledge(h, a)

@@ -1,5 +1,5 @@
-// Package history records what the clients of one topic did and saw, and checks
-// it against Varve's guarantees. It knows nothing of brokers, clients or faults.
+// Package history records what the clients of one topic did and saw, and checks it against Varve's guarantees. It knows
+// nothing of brokers, clients or faults.
 package history
 
 import (
@@ -44,7 +44,7 @@ type commit struct {
 	ended Moment
 }
 
-// lookup is an answer to a question that was asked no earlier than began.
+// lookup is an offset that a broker gave, in answer to a request that was sent no earlier than began.
 type lookup struct {
 	Place
 	began Moment
@@ -96,7 +96,7 @@ func (h *History) record(change func()) {
 	change()
 }
 
-// Sent comes before a record is handed to its producer.
+// Sent notes a record. It must be called before the record is handed to its producer.
 func (h *History) Sent(id ID, partition int32) {
 	h.record(func() {
 		if h.sent == nil {
@@ -121,7 +121,8 @@ func (h *History) BeginReading(reader string, from Place) *Reading {
 // Saw notes the next record that the consumer was given.
 func (r *Reading) Saw(e Entry) { r.history.record(func() { r.entries = append(r.entries, e) }) }
 
-// Committing comes before a group's offset is sent. Call what it returns with the outcome.
+// Committing notes a commit of a group's offset, and must be called before the commit is sent. The caller passes the
+// outcome to the function that it returns.
 func (h *History) Committing(at Place) (end func(acknowledged, unanswered bool)) {
 	c := &commit{Place: at, unanswered: true}
 	h.record(func() { c.began, h.commits = h.tick(), append(h.commits, c) })

@@ -15,9 +15,8 @@ const (
 // LegsPerTransfer is how many records a transaction writes: a debit and a credit.
 const LegsPerTransfer = 2
 
-// Transfer is one transaction. It consumes its teller's order at an offset,
-// writes its legs, and commits the next offset. An order that is tried again is
-// another transfer.
+// Transfer is one transaction of a teller, which is a transactional client. It consumes the teller's order at an
+// offset, writes two records (its legs), and commits the next offset. An order that is tried again is another transfer.
 type Transfer struct {
 	ID
 	Order int64
@@ -31,8 +30,7 @@ type Leg struct {
 	Side int
 }
 
-// Transfers is what tellers did and what readers of committed records saw. It is
-// safe for concurrent use.
+// Transfers is what tellers did and what readers of committed records saw. It is safe for concurrent use.
 type Transfers struct {
 	mu sync.Mutex
 	// asked holds the transfers whose commit was asked for, and whether it was acknowledged.
@@ -69,7 +67,7 @@ func (h *Transfers) Begin(teller string, order int64) Transfer {
 	return Transfer{ID{teller, h.begun}, order}
 }
 
-// Committing comes before a commit is asked for. From then on it may happen.
+// Committing must be called before a commit is asked for. From then on the transfer may take effect.
 func (h *Transfers) Committing(t Transfer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -102,8 +100,7 @@ func (h *Transfers) Saw(leg Leg) {
 	h.seen[leg] = true
 }
 
-// Finish takes all committed records and the tellers' offsets, as read once no
-// transaction is open.
+// Finish takes all committed records and the tellers' offsets, as read once no transaction is open.
 func (h *Transfers) Finish(log []Leg, offsets map[string]int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

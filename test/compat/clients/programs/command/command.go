@@ -1,7 +1,6 @@
 //go:build integration
 
-// Package command is the command line, input and output that the client
-// programs in Go share.
+// Package command is the command line, input and output that the client programs in Go share.
 package command
 
 import (

@@ -9,8 +9,8 @@ import (
 	"os"
 )
 
-// Settings are the extra client settings. The Go clients have no settings in
-// text of their own, so these go by librdkafka's names.
+// Settings are the extra client settings. The Go clients are configured in code and have no names for their settings,
+// so these use librdkafka's names.
 type Settings struct {
 	ClientID  string
 	TLS       *tls.Config // Nil means plaintext.
@@ -30,7 +30,7 @@ func (s *Settings) set(name, value string) error {
 	case "sasl.password":
 		s.Password = value
 	case "security.protocol":
-		// The certificate authority and the mechanism imply it.
+		// The protocol follows from whether a certificate authority and a mechanism are set.
 	case "ssl.ca.location":
 		pem, err := os.ReadFile(value)
 		if err != nil {
