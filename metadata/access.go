@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -11,17 +13,16 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// AccessStore keeps users, ACLs, quotas, console logins and the security that the cluster requires.
+// AccessStore keeps users, ACLs, quotas, and the security that the cluster requires of its brokers.
 type AccessStore struct{ *connections }
 
-// maxAccessRows bounds the ACLs, and the credentials: every broker holds them all.
+// maxAccessRows bounds each of ACLs, credentials and quotas, because every broker holds them all in memory.
 const maxAccessRows = 100_000
 
 // ErrAccessFull means that a change would pass the limit on ACLs or credentials.
 var ErrAccessFull = fmt.Errorf("a cluster holds at most %d ACLs, and as many credentials and quotas", maxAccessRows)
 
-// Read returns every ACL and credential, as of one moment that no failover
-// can take back.
+// Read returns every ACL, credential and quota, as of one moment that no failover can take back.
 func (s AccessStore) Read(ctx context.Context) (state access.State, err error) {
 	err = pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 		if _, err = tx.Exec(ctx, lockClusterSQL); err == nil {
@@ -29,32 +30,22 @@ func (s AccessStore) Read(ctx context.Context) (state access.State, err error) {
 		}
 		return err
 	})
-	if err != nil {
-		return access.State{}, fmt.Errorf("read the users and ACLs: %w", err)
-	}
-	return state, nil
+	return state, wrap(err, "read the users and ACLs")
 }
 
 func readAccess(ctx context.Context, tx pgx.Tx) (state access.State, err error) {
 	var batch pgx.Batch
-	batch.Queue(`
-SELECT resource, name, pattern, principal, host, operation, permission
-  FROM acls ORDER BY 1, 2, 3, 4, 5, 6, 7`).Query(func(rows pgx.Rows) (err error) {
-		state.ACLs, err = pgx.AppendRows(state.ACLs, rows, pgx.RowToStructByPos[access.ACL])
-		return err
-	})
-	batch.Queue(`
-SELECT user_name, mechanism, iterations, salt, stored_key, server_key, user_created
-  FROM credentials ORDER BY 1, 2`).Query(func(rows pgx.Rows) (err error) {
-		state.Credentials, err = pgx.AppendRows(state.Credentials, rows, pgx.RowToStructByPos[access.Credential])
-		for _, c := range state.Credentials {
-			err = cmp.Or(err, c.CheckMechanism())
-		}
-		return err
-	})
-	queueReadQuotas(&batch, &state.Quotas)
-	batch.Queue(`SELECT required FROM cluster`).QueryRow(func(row pgx.Row) error { return row.Scan(&state.Required) })
+	queueRows(&batch, &state.ACLs, pgx.RowToStructByPos[access.ACL], `
+SELECT resource, name, pattern, principal, host, operation, permission FROM acls ORDER BY 1, 2, 3, 4, 5, 6, 7`)
+	queueRows(&batch, &state.Credentials, pgx.RowToStructByPos[access.Credential], `
+SELECT user_name, mechanism, iterations, salt, stored_key, server_key, user_created FROM credentials ORDER BY 1, 2`)
+	queueRows(&batch, &state.Quotas, pgx.RowToStructByPos[access.Quota], `
+SELECT user_kind, user_name, client_kind, client_id, key, rate FROM quotas ORDER BY 1, 2, 3, 4, 5`)
+	queueRow(&batch, []any{&state.Required}, `SELECT required FROM cluster`)
 	err = tx.SendBatch(ctx, &batch).Close()
+	for _, c := range state.Credentials {
+		err = cmp.Or(err, c.CheckMechanism())
+	}
 	return state, err
 }
 
@@ -67,8 +58,7 @@ func restoreAccess(ctx context.Context, tx pgx.Tx, c model.CatalogContents) erro
 	return writeAccess(ctx, tx, model.AccessChange{Put: c.State})
 }
 
-// Change makes the change that decide returns for the current state. No
-// other change comes in between.
+// Change makes the change that decide returns for the current state. No other change comes in between.
 func (s AccessStore) Change(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		state, err := readAccess(ctx, tx)
@@ -78,7 +68,7 @@ func (s AccessStore) Change(ctx context.Context, decide func(*access.Policy) mod
 		policy := access.NewPolicy(state)
 		change := decide(policy)
 		if change.IsEmpty() {
-			return nil // It still commits: the standby may lack an earlier attempt.
+			return nil // This still commits, because the standby may lack an earlier attempt at the same change.
 		}
 		for i, c := range change.Put.Credentials {
 			created, exists := policy.UserCreated(c.User)
@@ -89,13 +79,11 @@ func (s AccessStore) Change(ctx context.Context, decide func(*access.Policy) mod
 		}
 		return writeAccess(ctx, tx, change)
 	})
-	if err != nil {
-		return fmt.Errorf("change the users and ACLs: %w", err)
-	}
-	return nil
+	return wrap(err, "change the users and ACLs")
 }
 
-const aclRowsSQL = `SELECT * FROM unnest($1::smallint[], $2::text[], $3::smallint[], $4::text[], $5::text[], $6::smallint[], $7::smallint[])`
+const aclRowsSQL = `SELECT * FROM
+unnest($1::smallint[], $2::text[], $3::smallint[], $4::text[], $5::text[], $6::smallint[], $7::smallint[])`
 
 func aclColumns(acls []access.ACL) []any {
 	return []any{
@@ -111,7 +99,8 @@ func aclColumns(acls []access.ACL) []any {
 
 func writeAccess(ctx context.Context, tx pgx.Tx, change model.AccessChange) error {
 	var batch pgx.Batch
-	batch.Queue(`DELETE FROM acls WHERE (resource, name, pattern, principal, host, operation, permission) IN (`+aclRowsSQL+`)`,
+	batch.Queue(`
+DELETE FROM acls WHERE (resource, name, pattern, principal, host, operation, permission) IN (`+aclRowsSQL+`)`,
 		aclColumns(change.Drop.ACLs)...)
 	batch.Queue(`INSERT INTO acls `+aclRowsSQL+` ON CONFLICT DO NOTHING`, aclColumns(change.Put.ACLs)...)
 	for _, c := range change.Drop.Credentials {
@@ -129,11 +118,9 @@ INSERT INTO credentials VALUES ($1, $2, $3, $4, $5, $6, $7)
 	}
 	queueWriteQuotas(&batch, change.Drop.Quotas, change.Put.Quotas)
 	var rows int64
-	batch.Queue(`
+	queueRow(&batch, []any{&rows}, `
 UPDATE cluster SET access_version = layout_version
-RETURNING greatest((SELECT count(*) FROM acls), (SELECT count(*) FROM credentials), (SELECT count(*) FROM quotas))`).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&rows)
-	})
+RETURNING greatest((SELECT count(*) FROM acls), (SELECT count(*) FROM credentials), (SELECT count(*) FROM quotas))`)
 	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 		return err
 	}
@@ -141,4 +128,63 @@ RETURNING greatest((SELECT count(*) FROM acls), (SELECT count(*) FROM credential
 		return ErrAccessFull
 	}
 	return nil
+}
+
+const quotaRowsSQL = `
+unnest($1::smallint[], $2::text[], $3::smallint[], $4::text[], $5::text[], $6::bigint[]) q(uk, u, ck, c, key, rate)`
+
+func quotaColumns(quotas []access.Quota) []any {
+	return []any{
+		column(quotas, func(q access.Quota) int16 { return int16(q.UserKind) }),
+		column(quotas, func(q access.Quota) string { return q.User }),
+		column(quotas, func(q access.Quota) int16 { return int16(q.ClientKind) }),
+		column(quotas, func(q access.Quota) string { return q.ClientID }),
+		column(quotas, func(q access.Quota) string { return q.Key }),
+		column(quotas, func(q access.Quota) int64 { return q.Rate }),
+	}
+}
+
+func queueWriteQuotas(batch *pgx.Batch, drop, put []access.Quota) {
+	batch.Queue(`
+DELETE FROM quotas
+ WHERE (user_kind, user_name, client_kind, client_id, key) IN (SELECT uk, u, ck, c, key FROM `+quotaRowsSQL+`)`,
+		quotaColumns(drop)...)
+	batch.Queue(`
+INSERT INTO quotas SELECT * FROM `+quotaRowsSQL+`
+    ON CONFLICT (user_kind, user_name, client_kind, client_id, key) DO UPDATE SET rate = excluded.rate`,
+		quotaColumns(put)...)
+}
+
+// Require refuses a broker that enforces less than the cluster requires. If it enforces more, the cluster requires that
+// of every broker that starts later.
+func (s AccessStore) Require(ctx context.Context, broker access.Requirements) error {
+	var names, flags []string
+	err := s.Change(ctx, func(policy *access.Policy) (change model.AccessChange) {
+		required := policy.Requirements()
+		if names, flags = required.Unmet(broker); len(names) > 0 {
+			return change
+		}
+		// A requirement that was only inferred from the presence of ACLs is recorded too. Otherwise it would end when
+		// the last ACL is deleted.
+		recorded := cmp.Or(policy.Required, &access.Requirements{})
+		if raised := required.RaisedTo(broker); !reflect.DeepEqual(raised, *recorded) {
+			change.Put.Required = &raised
+		}
+		return change
+	})
+	if err == nil && len(names) > 0 {
+		return fmt.Errorf("%w: start it with %s; or, to change that on purpose, first run "+
+			"'varve cluster stop-requiring %s'",
+			model.ErrLessSecure, strings.Join(flags, ", and "), strings.Join(names, " "))
+	}
+	return err
+}
+
+// StopRequiring drops the requirements of those names, and returns those that are left.
+func (s AccessStore) StopRequiring(ctx context.Context, names ...string) (left access.Requirements, err error) {
+	err = s.Change(ctx, func(policy *access.Policy) model.AccessChange {
+		left = policy.Requirements().Without(names...)
+		return model.AccessChange{Put: access.State{Required: &left}}
+	})
+	return left, err
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// ConsoleLoginStore keeps the logins to the web console.
+// ConsoleLoginStore keeps the logins to the web console, so that one can be ended on every broker at once.
 type ConsoleLoginStore struct{ *connections }
 
-// Add records a login and returns its id. It also drops the logins that have run out.
+// Add records a login and returns its id. It also deletes the logins that have expired, and those of the principal
+// beyond model.MaxConsoleLogins.
 func (s ConsoleLoginStore) Add(ctx context.Context, principal string, expires time.Time) (uuid.UUID, error) {
 	id := uuid.New()
 	var batch pgx.Batch
@@ -35,18 +36,13 @@ DELETE FROM console_logins WHERE id IN (
 // Exists reports whether a login has not been ended.
 func (s ConsoleLoginStore) Exists(ctx context.Context, id uuid.UUID) (found bool, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM console_logins WHERE id = $1)`, id).Scan(&found)
-	if err != nil {
-		return false, fmt.Errorf("look up a login to the console: %w", err)
-	}
-	return found, nil
+	return found, wrap(err, "look up a login to the console")
 }
 
-// End returns once no failover can bring the login back.
+// End deletes a login, and returns once no failover can bring it back.
 func (s ConsoleLoginStore) End(ctx context.Context, id uuid.UUID) error {
 	var batch pgx.Batch
 	batch.Queue(`DELETE FROM console_logins WHERE id = $1`, id)
-	if err := s.readDurably(ctx, &batch); err != nil {
-		return fmt.Errorf("end a login to the console: %w", err)
-	}
-	return nil
+	err := s.readDurably(ctx, &batch)
+	return wrap(err, "end a login to the console")
 }

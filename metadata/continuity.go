@@ -13,31 +13,30 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// This file is how a running broker notices that Postgres is no longer the
-// database that it wrote to: it came back empty, from a snapshot, or as a
-// standby that was behind. Each of those ends the session as a fence does.
-// Before the broker opens another, it finds out which it was.
+// This file is how a running broker notices that Postgres has lost what it confirmed: it came back empty, from a
+// snapshot, or as a standby that was behind. Each of those ends the session as a fence does. The broker then finds out,
+// with the IdentityStore, which it was before it opens another session.
 
 const (
 	// verifyTimeout bounds the checks that all new connections wait for.
 	verifyTimeout = 10 * time.Second
-	// A session's row is kept for days after its last renewal. One that is
-	// missing sooner than this has been lost.
+	// sessionRowLifetime is far less than the days for which a session's row is kept after its last renewal. A row that
+	// is missing sooner than this has been lost.
 	sessionRowLifetime = time.Hour
 )
 
 // serverRunSQL differs after any restart or replacement of the server or the database.
 const serverRunSQL = `
-concat(extract(epoch FROM pg_postmaster_start_time()), ' ', (SELECT oid FROM pg_database WHERE datname = current_database()))`
+concat(extract(epoch FROM pg_postmaster_start_time()), ' ',
+       (SELECT oid FROM pg_database WHERE datname = current_database()))`
 
-// continuity is what a session knows of the database's past.
+// continuity is what Postgres has confirmed to a session, and must therefore still have.
 type continuity struct {
 	commits, renewals, journalID, renewedAtMs atomic.Int64
 	// newestSerial is Registration.NewestSerial.
 	newestSerial func(context.Context) (model.BucketSerial, error)
 
-	// verified names the run of the Postgres server that was last found to have
-	// all of that past.
+	// verified is the result of serverRunSQL for the server that was last found to have all of that.
 	verified  atomic.Value
 	verifying sync.Mutex
 }
@@ -45,14 +44,14 @@ type continuity struct {
 // Progress returns what Postgres has confirmed so far.
 func (s *Session) Progress() model.Progress {
 	return model.Progress{
-		Session: s.id, Commits: s.past.commits.Load(), Renewals: s.past.renewals.Load(),
+		Session: s.db.id, Commits: s.past.commits.Load(), Renewals: s.past.renewals.Load(),
 		RenewedAt: time.UnixMilli(s.past.renewedAtMs.Load()),
 	}
 }
 
-// verifyServer runs on each new connection before any other statement does. A
-// database can go back in time only when its server starts or is replaced, so
-// the checks are made once for each run of a server.
+// verifyServer returns model.ErrFenced if a new connection leads to a server that lacks some of the session's commits
+// or renewals, or the bucket's newest serial. It runs before any other statement on the connection. A database can go
+// back in time only when its server starts or is replaced, so the checks are made once for each run of a server.
 func (s *Session) verifyServer(ctx context.Context, conn *pgx.Conn, serverRun string) error {
 	s.past.verifying.Lock()
 	defer s.past.verifying.Unlock()
@@ -63,7 +62,7 @@ func (s *Session) verifyServer(ctx context.Context, conn *pgx.Conn, serverRun st
 	defer cancel()
 	progress := s.Progress()
 	err := conn.QueryRow(ctx, `SELECT FROM sessions WHERE id = $1 AND commit_number >= $2 AND renewals >= $3`,
-		s.id, progress.Commits, progress.Renewals).Scan()
+		s.db.id, progress.Commits, progress.Renewals).Scan()
 	if err == nil && s.past.newestSerial != nil {
 		var serial model.BucketSerial
 		if serial, err = s.past.newestSerial(ctx); err != nil {
@@ -83,7 +82,8 @@ func (s *Session) verifyServer(ctx context.Context, conn *pgx.Conn, serverRun st
 	return nil
 }
 
-// fencedIfGone is for a statement that finds its row for as long as the session lasts.
+// fencedIfGone turns a missing row, table or column into model.ErrFenced. It is for statements that find their row for
+// as long as the session lasts.
 func fencedIfGone(err error) error {
 	state := sqlState(err)
 	if errors.Is(err, pgx.ErrNoRows) || state == stateUndefinedTable || state == stateUndefinedColumn {
@@ -92,9 +92,8 @@ func fencedIfGone(err error) error {
 	return err
 }
 
-// RequireProgress returns ErrLostCommits if the database lacks some of what it
-// confirmed to an earlier session. It records that, so that no other broker
-// gives the lost offsets out again, and neither does this one after a restart.
+// RequireProgress returns model.ErrLostCommits if the database lacks some of what it confirmed to an earlier session.
+// It records the loss, so that no broker, this one included, gives the lost offsets out again.
 func (s IdentityStore) RequireProgress(ctx context.Context, p model.Progress) error {
 	// The loss must be recorded in the server that showed it.
 	conn, err := s.pool.Acquire(ctx)

@@ -1,15 +1,16 @@
-// Package metadata is Varve's state in Postgres: all SQL and the migrations.
+// Package metadata is Varve's state in Postgres. It has all the SQL, and the migrations.
 //
-// Postgres is the only arbiter. A write that must not come from a deposed
-// broker locks the row that it tests, in its own transaction. After an error
-// that is not one of this package's sentinels, a write may or may not have
-// happened. Offset ranges are half-open.
+// Start with stores.go. It lists the stores, one for each subject, and a store's methods are in the file that is named
+// after it. A Database holds the connections that the stores share. A Session is a broker's lease, without which it may
+// lead nothing. The types that the stores take and return are in package model.
+//
+// Postgres is the only arbiter between brokers. A write that must not come from a fenced broker, or from a former
+// leader, locks the row that it tests in the same transaction. After an error that is not one of the sentinels of
+// package model, a write may or may not have committed: see RepeatUntilKnown. Offset ranges are half-open.
 package metadata
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"sync/atomic"
 	"time"
@@ -28,10 +29,9 @@ const (
 	poolSize       = 8
 )
 
-// The timeouts keep a frozen broker from holding locks, and others from waiting
-// on them for ever. An acknowledgement needs a commit that is flushed on the
-// standby too. Setting that on every connection, even where it is the default,
-// keeps a reload of the server's configuration from changing it.
+// connectionSettingsSQL runs on each new connection. The timeouts keep a frozen broker from holding locks, and others
+// from waiting on them for ever. An acknowledgement needs a commit that is flushed on the standby too, so
+// synchronous_commit is set even where it is the default: a reload of the server's configuration cannot then change it.
 const connectionSettingsSQL = `
 SELECT ` + serverRunSQL + `,
        ARRAY[set_config('lock_timeout', '5s', false),
@@ -50,9 +50,10 @@ type Database struct {
 	Stores
 }
 
-// connections is what all the stores of one Database share. The id of its session is given to its backends, so that
-// a broker which fences the session can end them.
+// connections is what all the stores of one Database share.
 type connections struct {
+	// id is that of the session, even before it is opened. It is part of the name of each backend, so that a broker
+	// which fences the session can end them.
 	id       model.SessionID
 	config   *pgxpool.Config
 	pool     *pgxpool.Pool
@@ -61,28 +62,27 @@ type connections struct {
 	counters metrics.Postgres
 	// session is nil until OpenSession.
 	session atomic.Pointer[Session]
-	// firstServerRun names the run of the server that the first connection reached.
+	// firstServerRun is what serverRunSQL returned on the first connection.
 	firstServerRun atomic.Value
 	// passwordRefused says that the server refused the password of the last new connection.
 	passwordRefused atomic.Bool
 }
 
-// Open connects to the database, migrates it, and checks that its schema admits
-// this binary.
+// Open connects to the database, migrates it, and checks that its schema admits this binary.
 func Open(ctx context.Context, url string) (*Database, error) {
 	return OpenMetered(ctx, url, metrics.Postgres{})
 }
 
-// OpenMetered is Open for a store whose statements are timed and counted.
+// OpenMetered is Open for a database whose statements are timed and counted.
 func OpenMetered(ctx context.Context, url string, counters metrics.Postgres) (*Database, error) {
 	s, err := configure(url)
 	if err != nil {
 		return nil, err
 	}
 	s.counters = counters
-	// A name, or the first of several hosts, can lead to a standby. A connection to it would last.
+	// A host name, or the first of several hosts, can lead to a standby. The pool would keep such a connection.
 	s.config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	// This comes first, since a migration would leave its lock with a shared backend.
+	// This check comes first, because a migration would leave its advisory lock with a shared backend.
 	if err := refuseSharedBackends(ctx, s.config.ConnConfig); err != nil {
 		return nil, explain(s.config.ConnConfig, err)
 	}
@@ -95,7 +95,7 @@ func OpenMetered(ctx context.Context, url string, counters metrics.Postgres) (*D
 	return s, nil
 }
 
-// OpenReadOnly connects to the database as it is. Postgres refuses the store's writes.
+// OpenReadOnly connects to the database without migrating it. Postgres refuses every write through it.
 func OpenReadOnly(ctx context.Context, url string) (*Database, error) {
 	s, err := configure(url)
 	if err != nil {
@@ -111,7 +111,7 @@ func OpenReadOnly(ctx context.Context, url string) (*Database, error) {
 	return s, nil
 }
 
-// configure returns a store that has no connections yet.
+// configure returns a Database that has no connections yet.
 func configure(url string) (*Database, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
@@ -145,21 +145,12 @@ func configure(url string) (*Database, error) {
 	return s, nil
 }
 
-// rereadSecrets takes the password file and the certificates as they are now,
-// since they may have been rotated. If they cannot be read, the first ones stay.
+// rereadSecrets reads the password file and the certificates again, since they may have been rotated. If they cannot be
+// read, the ones from the start stay in use.
 func rereadSecrets(url string, config *pgx.ConnConfig) {
 	if current, err := pgconn.ParseConfig(url); err == nil {
 		config.Password, config.TLSConfig, config.Fallbacks = current.Password, current.TLSConfig, current.Fallbacks
 	}
-}
-
-// connect opens a connection that belongs to no pool.
-func (s *connections) connect(ctx context.Context) (*pgx.Conn, error) {
-	config := s.config.ConnConfig.Copy()
-	if err := s.config.BeforeConnect(ctx, config); err != nil {
-		return nil, err
-	}
-	return pgx.ConnectConfig(ctx, config)
 }
 
 // prepareConnection runs on each new connection of a pool, before anything else does.
@@ -171,7 +162,7 @@ func (s *connections) prepareConnection(ctx context.Context, conn *pgx.Conn) err
 	}
 	s.firstServerRun.CompareAndSwap(nil, serverRun)
 	if s.readOnly {
-		// As a parameter of the connection, this would fail a URL's target_session_attrs=read-write.
+		// If this were a parameter of the connection, a URL with target_session_attrs=read-write would not connect.
 		_, err := conn.Exec(ctx, `SET default_transaction_read_only = on`)
 		return err
 	}
@@ -181,21 +172,10 @@ func (s *connections) prepareConnection(ctx context.Context, conn *pgx.Conn) err
 	return nil
 }
 
-var errEncoding = errors.New("create the database with TEMPLATE template0 ENCODING 'UTF8', so that it can hold any user's name")
-
-// requireUnicode admits SQL_ASCII too, which keeps bytes as they come.
-func requireUnicode(_ context.Context, conn *pgconn.PgConn) error {
-	if encoding := conn.ParameterStatus("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
-		return fmt.Errorf("its encoding is %s: %w", encoding, errEncoding)
-	}
-	return nil
-}
-
 // Close waits for calls in flight and closes the connections.
 func (s *Database) Close() { s.pool.Close() }
 
-// LocalIP returns the address from which this machine reaches Postgres, or nil
-// if it does so through a Unix socket.
+// LocalIP returns the address from which this machine reaches Postgres, or nil if it does so through a Unix socket.
 func (s *Database) LocalIP(ctx context.Context) (ip net.IP, err error) {
 	err = s.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		if local, ok := conn.Conn().PgConn().Conn().LocalAddr().(*net.TCPAddr); ok {
@@ -216,12 +196,3 @@ func (s *connections) newPool(size int32, counters *metrics.Statements) (*pgxpoo
 }
 
 func applicationName(id model.SessionID) string { return "varve " + id.String() }
-
-// column picks one field of every item, to pass many rows as parallel arrays.
-func column[T, V any](items []T, field func(T) V) []V {
-	values := make([]V, len(items))
-	for i, item := range items {
-		values[i] = field(item)
-	}
-	return values
-}

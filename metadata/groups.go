@@ -11,11 +11,12 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// GroupStore keeps the state of consumer groups, and commits their offsets.
+// GroupStore keeps the state of consumer groups. Only the leader of a group's shard may change it.
 type GroupStore struct{ *connections }
 
-// A move updates the shard's row, so it either waits for this statement or
-// makes it skip that shard.
+// writeGroupsSQL first locks the shards that are still at the writer's epoch, and stores only what belongs to those. A
+// move updates the shard's row, so it either waits for this statement or makes it skip that shard. Each row records the
+// epoch and the number of its write, so that a statement which was delayed cannot overwrite a later one.
 const writeGroupsSQL = `
 WITH held AS MATERIALIZED (
     SELECT id, leader_epoch AS epoch FROM group_shards
@@ -35,10 +36,12 @@ WITH held AS MATERIALIZED (
      WHERE (old.shard_epoch, old.write_number) <= (excluded.shard_epoch, excluded.write_number)
 ), committed AS (
     INSERT INTO group_offsets AS old
-           (group_id, topic_id, partition, committed_offset, leader_epoch, metadata, expires_at, shard_epoch, write_number)
+           (group_id, topic_id, partition, committed_offset, leader_epoch, metadata, expires_at,
+            shard_epoch, write_number)
     SELECT c.group_id, c.topic_id, c.partition, c.committed_offset, c.leader_epoch, c.metadata,
            now() + nullif(c.retention_ms, 0) * interval '1 millisecond', c.epoch, $1
-      FROM unnest($10, $11, $12::bytea[], $13::uuid[], $14::int[], $15::bigint[], $16::int[], $17::bytea[], $18::bigint[])
+      FROM unnest($10, $11, $12::bytea[], $13::uuid[], $14::int[], $15::bigint[], $16::int[], $17::bytea[],
+                  $18::bigint[])
            AS c(shard, epoch, group_id, topic_id, partition, committed_offset, leader_epoch, metadata, retention_ms)
       JOIN topics t ON t.id = c.topic_id AND t.deleted_at IS NULL
      WHERE (c.shard, c.epoch) IN (TABLE held)
@@ -51,9 +54,9 @@ WITH held AS MATERIALIZED (
 )
 TABLE held`
 
-// Write stores group states and offsets, and returns the epoch of each
-// shard whose part was stored. The others have moved. Offsets of deleted topics
-// are dropped. It is safe to repeat.
+// Write stores the state of groups and their offset commits. It takes both so that they cost one statement. It returns
+// the epoch of each shard whose part was stored; the other shards have moved. Offsets of deleted topics are dropped. It
+// is safe to repeat.
 func (s GroupStore) Write(ctx context.Context, w model.GroupWrite) (map[int64]int32, error) {
 	rows, _ := s.pool.Query(ctx, writeGroupsSQL, w.Number,
 		column(w.Groups, func(g model.SavedGroup) int64 { return g.Shard.ID }),
@@ -73,12 +76,7 @@ func (s GroupStore) Write(ctx context.Context, w model.GroupWrite) (map[int64]in
 		column(w.Commits, func(c model.OffsetCommit) int32 { return c.LeaderEpoch }),
 		column(w.Commits, func(c model.OffsetCommit) []byte { return []byte(c.Metadata) }),
 		column(w.Commits, func(c model.OffsetCommit) int64 { return c.Retention.Milliseconds() }))
-	held := map[int64]int32{}
-	var shard model.Leadership
-	_, err := pgx.ForEachRow(rows, []any{&shard.ID, &shard.Epoch}, func() error {
-		held[shard.ID] = shard.Epoch
-		return nil
-	})
+	held, err := collectMap[int64, int32](rows)
 	if err != nil {
 		return nil, fmt.Errorf("store %d groups and %d offsets: %w", len(w.Groups), len(w.Commits), err)
 	}
@@ -93,21 +91,16 @@ func scanGroup(row pgx.CollectableRow) (model.Group, error) {
 	return g, err
 }
 
-// LoadShard returns the stored state of a shard's groups. Once the shard's new
-// epoch has committed, no earlier leader can add to it.
+// LoadShard returns the stored state of a shard's groups, for its new leader. Once the shard's new epoch has committed,
+// no earlier leader can change that state.
 func (s GroupStore) LoadShard(ctx context.Context, shard int64) ([]model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE shard = $1`, shard)
 	groups, err := pgx.CollectRows(rows, scanGroup)
-	if err != nil {
-		return nil, fmt.Errorf("load group shard %d: %w", shard, err)
-	}
-	return groups, nil
+	return groups, wrap(err, "load group shard %d", shard)
 }
 
-// liveOffsetsSQL leaves out the offsets of deleted topics, whose rows go later.
-const liveOffsetsSQL = `group_offsets o JOIN topics t ON t.id = o.topic_id AND t.deleted_at IS NULL`
-
-// Read returns one group, or ErrUnknownGroup.
+// Read returns one group, or model.ErrUnknownGroup. A group exists if it has state, or offsets that are committed or
+// staged.
 func (s GroupStore) Read(ctx context.Context, id string) (model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `
 SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE id = $1
@@ -119,10 +112,7 @@ SELECT $1, '', '', '', NULL WHERE EXISTS (SELECT FROM `+liveOffsetsSQL+` WHERE o
 	if errors.Is(err, pgx.ErrNoRows) {
 		return model.Group{}, model.ErrUnknownGroup
 	}
-	if err != nil {
-		return model.Group{}, fmt.Errorf("read group %q: %w", id, err)
-	}
-	return g, nil
+	return g, wrap(err, "read group %q", id)
 }
 
 // List returns every group of the cluster, in the order of their ids and without snapshots.
@@ -132,28 +122,32 @@ SELECT id, coalesce(kind, ''), coalesce(protocol_type, ''), coalesce(state, ''),
   FROM groups FULL JOIN (SELECT DISTINCT o.group_id AS id FROM `+liveOffsetsSQL+`) committed USING (id)
  ORDER BY id`)
 	groups, err := pgx.CollectRows(rows, scanGroup)
-	if err != nil {
-		return nil, fmt.Errorf("list groups: %w", err)
-	}
-	return groups, nil
+	return groups, wrap(err, "list groups")
 }
 
-// Every deletion starts with heldSQL, spares rows that fail earlierSQL, and ends
-// by selecting one value from held, so that no row means a lost shard.
+// Every deletion of groups or offsets is built from these. Its first arguments are the fields of a model.ShardWrite.
 const (
-	heldSQL    = `WITH held AS MATERIALIZED (SELECT FROM group_shards WHERE id = $1 AND leader_epoch = $2 FOR SHARE)`
+	// heldSQL begins the statement, and locks the shard if it is still at the writer's epoch. The statement ends by
+	// selecting one value from held, so it returns no row if the shard has moved.
+	heldSQL = `WITH held AS MATERIALIZED (SELECT FROM group_shards WHERE id = $1 AND leader_epoch = $2 FOR SHARE)`
+	// earlierSQL selects the rows that were written before the deletion, which may itself have been delayed.
 	earlierSQL = `EXISTS (TABLE held) AND (shard_epoch, write_number) <= ($2, $3::bigint)`
 )
 
-func (s *connections) deleteInShard(ctx context.Context, w model.ShardWrite, result any, sql string, args ...any) error {
-	err := s.pool.QueryRow(ctx, heldSQL+sql, append([]any{w.Shard.ID, w.Shard.Epoch, w.Number}, args...)...).Scan(result)
+// deleteInShard runs heldSQL followed by sql, and scans the value that it selects into result.
+func (s *connections) deleteInShard(
+	ctx context.Context, w model.ShardWrite, result any, sql string, args ...any,
+) error {
+	args = append([]any{w.Shard.ID, w.Shard.Epoch, w.Number}, args...)
+	return shardDeletionError(w, s.pool.QueryRow(ctx, heldSQL+sql, args...).Scan(result))
+}
+
+// shardDeletionError returns model.ErrFenced for a deletion that found its shard moved.
+func shardDeletionError(w model.ShardWrite, err error) error {
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = model.ErrFenced
 	}
-	if err != nil {
-		return fmt.Errorf("delete from group shard %d: %w", w.Shard.ID, err)
-	}
-	return nil
+	return wrap(err, "delete from group shard %d", w.Shard.ID)
 }
 
 // Delete removes a group and its offsets, staged ones too, and reports whether there were any.
@@ -164,9 +158,10 @@ func (s GroupStore) Delete(ctx context.Context, w model.ShardWrite, id string) (
 SELECT EXISTS (TABLE state) OR EXISTS (TABLE offsets) FROM held`, []byte(id))
 }
 
-// DeleteUnused removes up to limit groups that have no offsets and have
-// been empty for idle, and returns their ids.
-func (s GroupStore) DeleteUnused(ctx context.Context, w model.ShardWrite, idle time.Duration, limit int) ([]string, error) {
+// DeleteUnused removes up to limit groups that have no offsets and have been empty for idle, and returns their ids.
+func (s GroupStore) DeleteUnused(
+	ctx context.Context, w model.ShardWrite, idle time.Duration, limit int,
+) ([]string, error) {
 	var ids [][]byte
 	err := s.deleteInShard(ctx, w, &ids, `,
      gone AS (DELETE FROM groups WHERE `+earlierSQL+` AND id IN (
@@ -177,4 +172,12 @@ func (s GroupStore) DeleteUnused(ctx context.Context, w model.ShardWrite, idle t
               RETURNING id)
 SELECT ARRAY(TABLE gone) FROM held`, idle, limit)
 	return column(ids, func(id []byte) string { return string(id) }), err
+}
+
+// BytesOutside returns the size of the stored state of the groups that are in none of the shards.
+func (s GroupStore) BytesOutside(ctx context.Context, shards []int64) (n int64, err error) {
+	err = s.pool.QueryRow(ctx, `
+SELECT coalesce(sum(octet_length(id) + octet_length(snapshot)), 0) FROM groups WHERE shard <> ALL($1)`,
+		shards).Scan(&n)
+	return n, wrap(err, "add up the groups' state")
 }

@@ -2,43 +2,45 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// LeaderStore reads which session leads each partition and group shard, and moves them.
+// LeaderStore moves the leadership of partitions and group shards from one session to another.
 type LeaderStore struct{ *connections }
 
-// A seat moves only when its leader lets go of it or is fenced. A fence is for
-// good, so reading it without a lock is safe.
+// movableSQL lets a leadership move only if it is still at the move's epoch, and either its leader asks for the move or
+// is fenced. A fence is never undone, so it is safe to read without a lock.
 const movableSQL = `
   FROM unnest($1::bigint[], $2::int[], $3::uuid[]) AS m(id, epoch, target)
- WHERE seat.id = m.id AND seat.leader_epoch = m.epoch
-   AND (seat.leader = $4 OR NOT EXISTS (SELECT FROM sessions WHERE id = seat.leader AND NOT fenced))`
+ WHERE led.id = m.id AND led.leader_epoch = m.epoch
+   AND (led.leader = $4 OR NOT EXISTS (SELECT FROM sessions WHERE id = led.leader AND NOT fenced))`
 
-const newLeaderSQL = `leader = nullif(m.target, '00000000-0000-0000-0000-000000000000'), leader_epoch = seat.leader_epoch + 1`
+const newLeaderSQL = `
+leader = nullif(m.target, ` + nobodySQL + `), leader_epoch = led.leader_epoch + 1`
 
 const movePartitionsSQL = `
-WITH moved AS (UPDATE partitions seat SET ` + newLeaderSQL + movableSQL + ` RETURNING topic_id)
+WITH moved AS (UPDATE partitions led SET ` + newLeaderSQL + movableSQL + ` RETURNING topic_id)
 UPDATE topics SET layout_version = $5 WHERE id IN (TABLE moved)`
 
-const moveShardsSQL = `UPDATE group_shards seat SET layout_version = $5, ` + newLeaderSQL + movableSQL
+const moveShardsSQL = `UPDATE group_shards led SET layout_version = $5, ` + newLeaderSQL + movableSQL
 
-// MovePartitions applies those of moves that are still allowed. The session
-// must have stopped serving the ones that it leads.
+// MovePartitions applies those of moves that are still allowed, and ignores the rest, so it is safe to repeat. The
+// session must have stopped serving the partitions that it gives away.
 func (s LeaderStore) MovePartitions(ctx context.Context, moves []model.Move) error {
 	return s.move(ctx, lockPartitionsSQL, movePartitionsSQL, moves)
 }
 
 // MoveShards is MovePartitions for group shards.
 func (s LeaderStore) MoveShards(ctx context.Context, moves []model.Move) error {
-	return s.move(ctx, `SELECT FROM group_shards WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`, moveShardsSQL, moves)
+	const lockShardsSQL = `SELECT FROM group_shards WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`
+	return s.move(ctx, lockShardsSQL, moveShardsSQL, moves)
 }
 
-// Whoever changes many partition rows locks them in this order first.
+// lockPartitionsSQL comes first in every transaction that changes many partition rows. Since all lock them in one
+// order, none deadlock.
 const lockPartitionsSQL = `SELECT FROM partitions WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`
 
 func (s LeaderStore) move(ctx context.Context, lockSQL, moveSQL string, moves []model.Move) error {
@@ -51,14 +53,11 @@ func (s LeaderStore) move(ctx context.Context, lockSQL, moveSQL string, moves []
 		batch.Queue(moveSQL, ids, epochs, targets, s.id, version)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	if err != nil {
-		return fmt.Errorf("move %d seats: %w", len(moves), err)
-	}
-	return nil
+	return wrap(err, "move %d leaderships", len(moves))
 }
 
-// RecordHandovers lets the next leaders skip most of the journal, and notice if
-// its tail is missing. A takeover is correct without it.
+// RecordHandovers stores where the logs of released partitions end. The next leaders can then skip most of the journal,
+// and notice if its tail is missing. A takeover is correct without it.
 func (s LeaderStore) RecordHandovers(ctx context.Context, handovers []model.Handover) error {
 	ids := column(handovers, func(h model.Handover) int64 { return h.Partition })
 	var batch pgx.Batch
@@ -73,8 +72,6 @@ UPDATE partitions p
 		column(handovers, func(h model.Handover) int32 { return h.Epoch }),
 		column(handovers, func(h model.Handover) int64 { return h.LogEndOffset }),
 		column(handovers, func(h model.Handover) int64 { return h.ReplayFrom }))
-	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return fmt.Errorf("record the end of %d partitions: %w", len(handovers), err)
-	}
-	return nil
+	err := s.pool.SendBatch(ctx, &batch).Close()
+	return wrap(err, "record the end of %d partitions", len(handovers))
 }

@@ -19,16 +19,17 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// A migration that waits for a table's lock holds up every statement that comes
-// after it, journal commits included. So it waits only briefly, and tries again.
+// A migration that waits for a table's lock holds up every statement that comes after it, journal commits included. So
+// it waits only briefly, and tries again.
 const (
 	migrationLockSQL  = `SET lock_timeout = '250ms'`
 	migrationPause    = time.Second
 	migrationAttempts = 60
 )
 
-// migrate uses its own connection, free of the other timeouts. Brokers that
-// start together take turns through an advisory lock.
+// migrate applies the migrations that the database lacks, and checks that its schema admits this binary. It uses a
+// connection of its own, which lacks the usual timeouts. Brokers that start together take turns through an advisory
+// lock.
 func migrate(ctx context.Context, config pgx.ConnConfig) error {
 	db := stdlib.OpenDB(config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, migrationLockSQL)
@@ -68,13 +69,16 @@ func applyMigrations(ctx context.Context, provider *goose.Provider) error {
 			return err
 		}
 		if attempt == migrationAttempts || !wake.Sleep(ctx, migrationPause) {
-			return fmt.Errorf("a long transaction, such as that of pg_dump, is using its tables: start again after it (%w)", err)
+			return fmt.Errorf("a long transaction, such as that of pg_dump, is using its tables: "+
+				"start again after it (%w)", err)
 		}
 	}
 }
 
 const minMigrationSQL = `SELECT min_migration FROM cluster`
 
+// admitsThisBinary returns model.ErrSchemaTooNew if the row of minMigrationSQL asks for a migration that this binary
+// does not have.
 func admitsThisBinary(minMigration pgx.Row) error {
 	files, err := migrations.ReadDir("migrations")
 	if err != nil {

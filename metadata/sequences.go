@@ -2,21 +2,20 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// Logical replication copies rows and leaves sequences at their start. A journal
-// row that then gets a low id lies below its partition's replay_from, where the
+// This file repairs the sequences of Postgres after a move by logical replication, which copies rows but leaves
+// sequences at their start. A journal row that then got a low id would lie below its partition's replay_from, where the
 // next leader does not look for it.
 
-// A repaired sequence goes on this far above the highest id in use. That clears
-// ids which running brokers remember, and any that they take during the repair.
+// sequenceLeap is how far above the highest id in use a repaired sequence goes on. That clears the ids which running
+// brokers remember, and any that they take during the repair.
 const sequenceLeap = 1 << 32
 
-// sequenceNeedsSQL gives, for each sequence, the next id that it would hand out
-// and the lowest that it safely may. $1 is a journal id that is known to be used.
+// sequenceNeedsSQL gives, for each sequence, the next id that it would hand out and the lowest that it safely may. $1
+// is a journal id that is known to be used.
 const sequenceNeedsSQL = `
 SELECT 'journal_ids' AS name, (SELECT last_value + is_called::int FROM journal_ids) AS next,
        greatest($1::bigint + 1, (SELECT max(id) + 1 FROM journal), (SELECT max(replay_from) FROM partitions)) AS needed
@@ -24,11 +23,12 @@ UNION ALL
 SELECT 'partitions_id_seq', (SELECT last_value + is_called::int FROM partitions_id_seq),
        greatest((SELECT max(id) FROM partitions), (SELECT last_partition FROM catalog)) + 1`
 
-// The table of migrations has a sequence too, which the next migration uses.
+// repairMigrationIDsSQL repairs the sequence of the table of migrations, which the next migration uses.
 const repairMigrationIDsSQL = `
 SELECT setval(s, max(id)) FROM varve_migrations, CAST(pg_get_serial_sequence('varve_migrations', 'id') AS regclass) s
  GROUP BY s HAVING max(id) > coalesce(pg_sequence_last_value(s), 0)`
 
+// querier is a pool or a single connection.
 type querier interface {
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 	Begin(ctx context.Context) (pgx.Tx, error)
@@ -42,10 +42,7 @@ func (s IdentityStore) SequencesBehind(ctx context.Context) ([]string, error) {
 func sequencesBehind(ctx context.Context, db querier, journalID int64) ([]string, error) {
 	rows, _ := db.Query(ctx, `SELECT name FROM (`+sequenceNeedsSQL+`) s WHERE next < needed`, journalID)
 	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if err != nil {
-		return nil, fmt.Errorf("look at the sequences: %w", err)
-	}
-	return names, nil
+	return names, wrap(err, "look at the sequences")
 }
 
 // RepairSequences moves each sequence that is behind above the ids in use.
@@ -70,8 +67,5 @@ UPDATE partitions SET replay_from = 0 WHERE id IN (SELECT id FROM partitions ORD
 			journalID, int64(sequenceLeap))
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	if err != nil {
-		return fmt.Errorf("repair the sequences %v: %w", behind, err)
-	}
-	return nil
+	return wrap(err, "repair the sequences %v", behind)
 }

@@ -14,27 +14,29 @@ import (
 
 // Registration is what a broker says about itself when it opens a session.
 type Registration struct {
-	// Place is the same each time that one broker starts, and differs between brokers.
+	// Place identifies a broker across restarts: it is the same each time that one broker starts, and differs between
+	// brokers.
 	Place string
 	// Addresses are the advertised HOST:PORT of each listener, in order.
 	Addresses   []string
 	PeerAddress string
 	Lease       time.Duration
-	// Settings are those on which brokers must agree.
+	// Settings are those of its flags that other brokers need to know.
 	Settings *model.BrokerSettings
 	// RequireDurable ends the session if fsync or full_page_writes is turned off.
 	RequireDurable bool
-	// NewestSerial, if set, returns the newest serial that the bucket is known to
-	// have. It is called after an outage of Postgres, and must not use the store.
-	// An error from it ends the session.
+	// NewestSerial, if set, returns the newest serial that the bucket is known to have. It is called after an outage of
+	// Postgres, while new connections wait for it, so it must not use the Database. An error ends the session.
 	NewestSerial func(context.Context) (model.BucketSerial, error)
 }
 
-// Session is a broker's right to lead. The lease, the journal and the fencing of
-// others each have a connection of their own, so that a busy pool delays none.
+// Session is one life of a broker in the cluster: a row with a lease, which the broker renews until it ends the session
+// or another broker fences it. Partitions and group shards are led by sessions.
 type Session struct {
 	*Database
-	lease       time.Duration
+	db    *connections
+	lease time.Duration
+	// Renewals, journal commits and fences each have a connection of their own, so that a busy pool delays none.
 	leaseConn   *pgxpool.Pool
 	journalConn *pgxpool.Pool
 	fenceConn   *pgxpool.Pool
@@ -43,7 +45,7 @@ type Session struct {
 	past           continuity
 }
 
-// OpenSession starts the store's session. Others see it only after Join.
+// OpenSession starts the database's one session. Other brokers see it only after Join.
 func (s *Database) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
 	var serverRun string
 	err := s.pool.QueryRow(ctx, `
@@ -55,10 +57,10 @@ RETURNING `+serverRunSQL,
 		return nil, fmt.Errorf("open a session: %w", err)
 	}
 	if s.firstServerRun.Load() != serverRun {
-		// What the caller has verified, it may have verified on another server.
+		// The caller's checks of the database may have run on the server that has gone.
 		return nil, errors.New("open a session: Postgres restarted or failed over meanwhile")
 	}
-	session := &Session{Database: s, lease: reg.Lease, requireDurable: reg.RequireDurable}
+	session := &Session{Database: s, db: s.connections, lease: reg.Lease, requireDurable: reg.RequireDurable}
 	session.past.newestSerial = reg.NewestSerial
 	session.past.verified.Store(serverRun)
 	session.past.renewedAtMs.Store(time.Now().UnixMilli())
@@ -79,7 +81,7 @@ RETURNING `+serverRunSQL,
 }
 
 // ID returns the session's id.
-func (s *Session) ID() model.SessionID { return s.id }
+func (s *Session) ID() model.SessionID { return s.db.id }
 
 // Lease returns how long one renewal lasts.
 func (s *Session) Lease() time.Duration { return s.lease }
@@ -91,24 +93,24 @@ func (s *Session) Disconnect() {
 	s.fenceConn.Close()
 }
 
-// Renew extends the lease, even a lapsed one, unless the session is fenced. It
-// also publishes how many bytes a second the broker would like to commit inline.
+// Renew extends the lease, even a lapsed one, unless the session is fenced. It also publishes how many bytes a second
+// the broker would like to commit inline.
 //
-// It returns ErrFenced too if the database has lost commits or is no longer
-// durable, or if the password has changed. A new session then meets the cause.
+// It also returns model.ErrFenced if the database has lost commits or is no longer durable, or if the password has
+// changed. The broker then finds the cause when it tries to open a new session.
 func (s *Session) Renew(ctx context.Context, inlineDemand int64) (model.Renewal, error) {
-	if s.passwordRefused.Load() {
+	if s.db.passwordRefused.Load() {
 		return model.Renewal{}, errors.Join(model.ErrFenced, model.ErrLoginRefused)
 	}
 	var r model.Renewal
 	var renewals int64
 	var unsafeSettings []string
 	confirmed := s.Progress()
-	err := s.leaseConn.QueryRow(ctx, renewSQL, s.id, s.lease, inlineDemand, confirmed.Commits, confirmed.Renewals).
+	err := s.leaseConn.QueryRow(ctx, renewSQL, s.db.id, s.lease, inlineDemand, confirmed.Commits, confirmed.Renewals).
 		Scan(&r.At, &r.Lapsed, &renewals, &unsafeSettings)
 	if err != nil {
-		// The cluster may be restored into another database during the outage, so
-		// the next connection compares this one with the bucket again.
+		// The cluster may be restored into another database during the outage, so the next connection compares this one
+		// with the bucket again.
 		s.past.verified.Store("")
 		return model.Renewal{}, fmt.Errorf("renew the lease: %w", fencedIfGone(err))
 	}
@@ -122,16 +124,17 @@ func (s *Session) Renew(ctx context.Context, inlineDemand int64) (model.Renewal,
 
 const renewSQL = `
 UPDATE sessions
-   SET lease_expires = clock_timestamp() + $2, inline_demand = $3, renewals = renewals + 1, renewed_in = ` + databaseSQL + `
+   SET lease_expires = clock_timestamp() + $2, inline_demand = $3, renewals = renewals + 1,
+       renewed_in = ` + databaseSQL + `
  WHERE id = $1 AND NOT fenced AND commit_number >= $4 AND renewals >= $5
    AND (SELECT lost_commits FROM cluster) IS NULL
 RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.lease_expires < now() AND o.id <> $1),
           renewals, ` + unsafeSettingsSQL
 
-// Fence ends another session for good, if its lease had run out at lapsedAt and
-// has not been renewed since. It reports whether it did.
+// Fence ends another session for good, if its lease had run out at lapsedAt and has not been renewed since. It reports
+// whether it did.
 func (s *Session) Fence(ctx context.Context, other model.SessionID, lapsedAt time.Time) (bool, error) {
-	// A frozen broker may hold the lock on its own row, or on others.
+	// Its backends are ended first, because a frozen broker may hold the lock on its own row, or on others.
 	_, err := s.fenceConn.Exec(ctx, `
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
  WHERE starts_with(application_name, $1) AND usename = current_user
@@ -148,26 +151,18 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 	return tag.RowsAffected() == 1, nil
 }
 
-// Predecessors returns the lease expiry of each older unfenced session in this
-// session's place: usually the same broker, killed a moment ago.
+// Predecessors returns, for each older unfenced session with the same Registration.Place, when its lease expires. Such
+// a session is usually that of the same broker, killed a moment ago.
 func (s *Session) Predecessors(ctx context.Context) (map[model.SessionID]time.Time, error) {
-	rows, _ := s.pool.Query(ctx, `
+	rows, _ := s.db.pool.Query(ctx, `
 SELECT o.id, o.lease_expires FROM sessions me JOIN sessions o USING (place)
- WHERE me.id = $1 AND NOT o.fenced AND o.opened_at < me.opened_at`, s.id)
-	found := map[model.SessionID]time.Time{}
-	var id model.SessionID
-	var expires time.Time
-	_, err := pgx.ForEachRow(rows, []any{&id, &expires}, func() error {
-		found[id] = expires
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("look for earlier sessions: %w", err)
-	}
-	return found, nil
+ WHERE me.id = $1 AND NOT o.fenced AND o.opened_at < me.opened_at`, s.db.id)
+	found, err := collectMap[model.SessionID, time.Time](rows)
+	return found, wrap(err, "look for earlier sessions")
 }
 
-// The id that this place had last is best for clients; else the lowest free one.
+// joinSQL prefers the node id that the same broker had last, which clients already know. Otherwise it takes the lowest
+// free one.
 const joinSQL = `
 WITH taken AS (SELECT node_id FROM sessions WHERE NOT fenced AND node_id IS NOT NULL)
 UPDATE sessions me SET node_id = coalesce(
@@ -183,10 +178,10 @@ RETURNING node_id`
 func (s *Session) Join(ctx context.Context) (int32, error) {
 	for {
 		var nodeID int32
-		err := s.pool.QueryRow(ctx, joinSQL, s.id).Scan(&nodeID)
+		err := s.db.pool.QueryRow(ctx, joinSQL, s.db.id).Scan(&nodeID)
 		switch {
 		case err == nil:
-			s.hint(ctx)
+			s.db.notify(ctx, layoutChannel)
 			return nodeID, nil
 		case errors.Is(err, pgx.ErrNoRows):
 			return 0, model.ErrFenced
@@ -196,26 +191,63 @@ func (s *Session) Join(ctx context.Context) (int32, error) {
 	}
 }
 
-// Drain says that the broker is leaving, so that nothing more is placed on it.
+// Drain tells the cluster that the broker is shutting down, so that its leaderships move away and it gets no new ones.
 func (s *Session) Drain(ctx context.Context) error {
-	if _, err := s.pool.Exec(ctx, `UPDATE sessions SET draining = true WHERE id = $1`, s.id); err != nil {
+	if _, err := s.db.pool.Exec(ctx, `UPDATE sessions SET draining = true WHERE id = $1`, s.db.id); err != nil {
 		return fmt.Errorf("mark the session as leaving: %w", err)
 	}
-	s.hint(ctx)
+	s.db.notify(ctx, layoutChannel)
 	return nil
 }
 
 // End fences the session itself, so that others need not wait out its lease.
 func (s *Session) End(ctx context.Context) error {
-	if _, err := s.pool.Exec(ctx, `UPDATE sessions SET fenced = true WHERE id = $1`, s.id); err != nil {
+	if _, err := s.db.pool.Exec(ctx, `UPDATE sessions SET fenced = true WHERE id = $1`, s.db.id); err != nil {
 		return fmt.Errorf("end the session: %w", err)
 	}
-	s.hint(ctx)
+	s.db.notify(ctx, layoutChannel)
 	return nil
 }
 
-// requireUnfenced holds off a fence until tx ends. Call it last: it holds off
-// the session's journal commits too.
+// Reconnect drops the connections. After a failover they may lead to the old primary, which still answers reads, but
+// with stale data.
+func (s *Session) Reconnect() {
+	s.db.pool.Reset()
+	s.journalConn.Reset()
+	s.fenceConn.Reset()
+}
+
+// EndUnlessLast ends the session if another broker is running, and reports whether it did. Brokers take turns at this,
+// so of any number that stop together exactly one is told that it is the last.
+func (s *Session) EndUnlessLast(ctx context.Context) (ended bool, err error) {
+	var batch pgx.Batch
+	batch.Queue(`SELECT FROM cluster FOR NO KEY UPDATE`)
+	queueRow(&batch, []any{&ended}, `
+WITH ended AS (
+    UPDATE sessions SET fenced = true
+     WHERE id = $1 AND EXISTS (SELECT FROM sessions s
+                                WHERE id <> $1 AND NOT fenced AND node_id IS NOT NULL AND lease_expires > now()
+                                  AND `+connectedSQL+`)
+    RETURNING id
+)
+SELECT EXISTS (TABLE ended)`, s.db.id)
+	if err := s.db.pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return false, fmt.Errorf("look for other brokers: %w", err)
+	}
+	if ended {
+		s.db.notify(ctx, layoutChannel)
+	}
+	return ended, nil
+}
+
+// connectedSQL says whether the broker of the session s has a connection to this database. A pooler may add the
+// client's address to the name.
+const connectedSQL = `
+EXISTS (SELECT FROM pg_stat_activity
+         WHERE datname = current_database() AND starts_with(application_name, 'varve ' || s.id))`
+
+// requireUnfenced returns model.ErrFenced if the session is fenced, and otherwise keeps it from being fenced until tx
+// ends. Call it last in tx, because its lock also holds up the session's journal commits.
 func (s *connections) requireUnfenced(ctx context.Context, tx pgx.Tx) error {
 	tag, err := tx.Exec(ctx, `SELECT FROM sessions WHERE id = $1 AND NOT fenced FOR SHARE`, s.id)
 	if err == nil && tag.RowsAffected() == 0 {
@@ -223,3 +255,8 @@ func (s *connections) requireUnfenced(ctx context.Context, tx pgx.Tx) error {
 	}
 	return err
 }
+
+// longestGraceSQL is the longest of $1 and the --gc-grace of every running broker. Each broker counts on an
+// unreferenced object staying that long for its own reads.
+const longestGraceSQL = `greatest($1::interval,
+    (SELECT max((settings->>'gc_grace_ns')::bigint) / 1000 * interval '1 microsecond' FROM sessions WHERE NOT fenced))`

@@ -2,13 +2,9 @@ package metadata
 
 import (
 	"context"
-	"fmt"
-
-	"github.com/jackc/pgx/v5"
 )
 
-// A journal row outlives the checkpoint of one of its partitions, so only the
-// ranges above the tiered end count.
+// A journal row outlives the checkpoint of one of its partitions, so only the ranges above the tiered end count.
 const partitionSizesSQL = `
 SELECT id, sum(size)::bigint FROM (
     SELECT partition_id id, size FROM segments WHERE partition_id = ANY ($1)
@@ -19,18 +15,10 @@ SELECT id, sum(size)::bigint FROM (
      WHERE p.id = ANY ($1) AND r.end_offset > p.tiered_end
 ) stored GROUP BY id`
 
-// PartitionSizes returns the bytes of records that each partition has, in
-// segments and in the journal. Empty partitions are left out.
+// PartitionSizes returns the bytes of records that each partition has, in segments and in the journal. Empty partitions
+// are left out.
 func (s StatisticsStore) PartitionSizes(ctx context.Context, partitions []int64) (map[int64]int64, error) {
-	sizes := map[int64]int64{}
-	var id, size int64
 	rows, _ := s.pool.Query(ctx, partitionSizesSQL, partitions)
-	_, err := pgx.ForEachRow(rows, []any{&id, &size}, func() error {
-		sizes[id] = size
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read partition sizes: %w", err)
-	}
-	return sizes, nil
+	sizes, err := collectMap[int64, int64](rows)
+	return sizes, wrap(err, "read partition sizes")
 }

@@ -6,21 +6,22 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// A commit that is cancelled while it waits for the standby becomes visible, and
-// a failover can still take it back. awaitStandbySQL is for reads that must not
-// act on one: locking a row writes to the log, so a transaction that does it ends
-// only once the standby has all that it saw. This lock holds up deletions alone.
+// awaitStandbySQL ends a read whose result a failover must not take back.
+//
+// A commit that is cancelled while it waits for the standby becomes visible on the primary, although the standby may
+// lack it. Locking a row writes to the write-ahead log, so a transaction that does so ends only once the standby has
+// everything that it saw. This is the weakest row lock: it holds up only deletions.
 const awaitStandbySQL = `FOR KEY SHARE`
 
+// lockClusterSQL makes its transaction wait for the standby, whichever rows that has read.
 const lockClusterSQL = `SELECT FROM cluster ` + awaitStandbySQL
 
 // queryDurable returns rows that no failover can take back, at the price of a commit.
-func queryDurable[T any](ctx context.Context, s *connections, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+func queryDurable[T any](
+	ctx context.Context, s *connections, scan pgx.RowToFunc[T], sql string, args ...any,
+) (found []T, err error) {
 	var batch pgx.Batch
-	batch.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
-		found, err = pgx.CollectRows(rows, scan)
-		return err
-	})
+	queueRows(&batch, &found, scan, sql, args...)
 	err = s.readDurably(ctx, &batch)
 	return found, err
 }
@@ -29,12 +30,4 @@ func queryDurable[T any](ctx context.Context, s *connections, scan pgx.RowToFunc
 func (s *connections) readDurably(ctx context.Context, reads *pgx.Batch) error {
 	reads.Queue(lockClusterSQL)
 	return s.pool.SendBatch(ctx, reads).Close()
-}
-
-// Reconnect drops the connections, which after a failover may lead to the old
-// primary. That still answers reads, with what is no longer true.
-func (s *Session) Reconnect() {
-	s.pool.Reset()
-	s.journalConn.Reset()
-	s.fenceConn.Reset()
 }

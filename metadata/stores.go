@@ -1,7 +1,8 @@
 package metadata
 
-// Stores has one small store for each subject. A part of the broker is given the stores that it uses, and not
-// this whole set.
+// Stores has one small store for each subject. A part of the broker is given the stores that it uses, and not this
+// whole set. A store writes its own subject's tables. It touches those of another only where one statement or
+// transaction must cover both.
 type Stores struct {
 	Topics        TopicStore
 	Layout        LayoutStore

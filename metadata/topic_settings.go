@@ -13,12 +13,11 @@ const storeSettingsSQL = `
 UPDATE topics t SET overrides = n.overrides, default_retention_ms = n.default_retention_ms, layout_version = $4
   FROM unnest($1::uuid[], $2::jsonb[], $3::bigint[]) AS n(id, overrides, default_retention_ms) WHERE t.id = n.id`
 
-// AlterSettings changes the settings of distinct live topics in one transaction,
-// and returns an error or nil for each. A topic that loses its override of
-// retention.ms takes defaultRetentionMs.
-func (s TopicStore) AlterSettings(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
+// AlterSettings changes the settings of live topics. A topic that loses its override of retention.ms takes defaultMs.
+func (s TopicStore) AlterSettings(ctx context.Context, changes []model.SettingsChange, defaultMs int64) []error {
+	ids := column(changes, func(c model.SettingsChange) model.TopicID { return c.Topic })
 	return s.changeTopics(ctx, "alter", len(changes), func(tx pgx.Tx, version int64, refusals []error) error {
-		current, err := readSettings(ctx, tx, column(changes, func(c model.SettingsChange) model.TopicID { return c.Topic }))
+		current, err := readSettings(ctx, tx, ids)
 		if err != nil {
 			return err
 		}
@@ -33,7 +32,7 @@ func (s TopicStore) AlterSettings(ctx context.Context, changes []model.SettingsC
 			var overrides map[string]string
 			if overrides, refusals[i] = change.Edit(stored.Overrides()); refusals[i] == nil {
 				topics = append(topics, change.Topic)
-				edited = append(edited, topicconfig.Store(overrides, stored.DefaultRetention(defaultRetentionMs)))
+				edited = append(edited, topicconfig.Store(overrides, stored.DefaultRetention(defaultMs)))
 			}
 		}
 		_, err = tx.Exec(ctx, storeSettingsSQL, topics,
@@ -43,9 +42,9 @@ func (s TopicStore) AlterSettings(ctx context.Context, changes []model.SettingsC
 	})
 }
 
-func readSettings(ctx context.Context, tx pgx.Tx, topics []model.TopicID) (map[model.TopicID]topicconfig.Stored, error) {
+func readSettings(ctx context.Context, tx pgx.Tx, ids []model.TopicID) (map[model.TopicID]topicconfig.Stored, error) {
 	rows, _ := tx.Query(ctx, `
-SELECT id, overrides, default_retention_ms FROM topics WHERE id = ANY($1) AND deleted_at IS NULL`, topics)
+SELECT id, overrides, default_retention_ms FROM topics WHERE id = ANY($1) AND deleted_at IS NULL`, ids)
 	defer rows.Close()
 	settings := map[model.TopicID]topicconfig.Stored{}
 	for rows.Next() {
@@ -59,8 +58,7 @@ SELECT id, overrides, default_retention_ms FROM topics WHERE id = ANY($1) AND de
 	return settings, rows.Err()
 }
 
-// SetReplicationFactors gives each of some distinct live topics its factor, in
-// one transaction, and returns an error or nil for each.
+// SetReplicationFactors records the replication factor that is reported for each live topic.
 func (s TopicStore) SetReplicationFactors(ctx context.Context, topics []model.TopicID, factors []int16) []error {
 	return s.updateLiveTopics(ctx, "reassign", topics, `
 UPDATE topics t SET layout_version = $1, replication_factor = n.factor

@@ -11,18 +11,17 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// TopicStore creates, changes and deletes topics.
+// TopicStore creates, changes and deletes topics. Brokers read them through the LayoutStore.
+//
+// Each method changes many distinct topics in one transaction, whose round trips do not depend on their number. It
+// returns an error or nil for each topic, and a topic that is refused does not hold back the others.
 type TopicStore struct{ *connections }
-
-// The methods here change many distinct topics in one transaction, whose round
-// trips do not depend on their number. Each returns an error or nil for each
-// topic, and a topic that is refused does not hold back the others.
 
 // errAllRefused rolls back a change of the layout that has changed nothing.
 var errAllRefused = errors.New("every topic was refused")
 
-// changeTopics is changeLayout for count topics. change fills in the refusals.
-func (s *connections) changeTopics(
+// changeTopics is changeLayout for count topics. change sets refusals[i] for each topic that it leaves alone.
+func (s TopicStore) changeTopics(
 	ctx context.Context, verb string, count int, change func(tx pgx.Tx, version int64, refusals []error) error,
 ) []error {
 	if count == 0 {
@@ -42,8 +41,9 @@ func (s *connections) changeTopics(
 	return refusals
 }
 
-// A leader that has not yet heard of a deletion would acknowledge records sent
-// to the name, so the name stays taken until each has released or been fenced.
+// takenNamesSQL finds the names that are in use, and says of each whether its topic is live. A leader that has not yet
+// heard of a deletion would acknowledge records sent to the name. So the name of a deleted topic stays taken until each
+// of its leaders has released its partition or been fenced.
 const takenNamesSQL = `
 SELECT name, true FROM topics WHERE name = ANY($1) AND deleted_at IS NULL
  UNION ALL
@@ -60,14 +60,14 @@ SELECT id, name, overrides, default_retention_ms, nullif(factor, 0), $6
 // Create adds topics.
 func (s TopicStore) Create(ctx context.Context, topics []model.NewTopic) []error {
 	return s.changeTopics(ctx, "create", len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
-		taken, room, err := readNamesAndRoom(ctx, tx, topics)
+		taken, capacity, err := readNamesAndCapacity(ctx, tx, topics)
 		if err != nil {
 			return err
 		}
 		var accepted []model.NewTopic
 		for i, t := range topics {
 			if refusals[i] = taken[t.Name]; refusals[i] == nil {
-				refusals[i] = room.take(1, len(t.Leaders))
+				refusals[i] = capacity.take(1, len(t.Leaders))
 			}
 			if refusals[i] == nil {
 				accepted = append(accepted, t)
@@ -87,13 +87,16 @@ func (s TopicStore) Create(ctx context.Context, topics []model.NewTopic) []error
 	})
 }
 
-// readNamesAndRoom returns the refusal for each name that is taken.
-func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []model.NewTopic) (map[string]error, *topicRoom, error) {
+// readNamesAndCapacity returns the refusal for each name that is taken, and how much the cluster may still grow.
+func readNamesAndCapacity(
+	ctx context.Context, tx pgx.Tx, topics []model.NewTopic,
+) (map[string]error, *topicCapacity, error) {
 	partitions := 0
 	for _, t := range topics {
 		partitions += len(t.Leaders)
 	}
-	names, taken := column(topics, func(t model.NewTopic) string { return t.Name }), map[string]error{}
+	names := column(topics, func(t model.NewTopic) string { return t.Name })
+	taken := map[string]error{}
 	var batch pgx.Batch
 	batch.Queue(takenNamesSQL, names).Query(func(rows pgx.Rows) error {
 		var name string
@@ -108,47 +111,47 @@ func readNamesAndRoom(ctx context.Context, tx pgx.Tx, topics []model.NewTopic) (
 		})
 		return err
 	})
-	room := queueTopicRoom(&batch, len(topics), partitions)
-	return taken, room, tx.SendBatch(ctx, &batch).Close()
+	capacity := queueTopicCapacity(&batch, len(topics), partitions)
+	return taken, capacity, tx.SendBatch(ctx, &batch).Close()
 }
 
-// topicRoom is how many more topics and partitions the cluster may have.
-type topicRoom struct{ topics, partitions int }
+// topicCapacity is how many more topics and partitions the cluster may have.
+type topicCapacity struct{ topics, partitions int }
 
-// The highest id bounds the number of partitions, and so of topics. That spares
-// the count unless the request could reach a limit.
-const topicRoomSQL = `
+// topicCapacitySQL counts topics and partitions only if the request could reach a limit. Otherwise it goes by the
+// highest partition id, which is an upper bound on both.
+const topicCapacitySQL = `
 SELECT $3 - CASE WHEN made + $1 <= $3 THEN made ELSE (SELECT count(*) FROM topics WHERE deleted_at IS NULL) END,
        $4 - CASE WHEN made + $2 <= $4 THEN made
                  ELSE (SELECT count(*) FROM partitions JOIN topics t ON t.id = topic_id WHERE t.deleted_at IS NULL) END
   FROM (SELECT coalesce(max(id), 0) made FROM partitions) p`
 
-// queueTopicRoom returns a room that is filled in when the batch is sent. It is
-// exact for up to the given numbers, since changes of the layout take turns.
-func queueTopicRoom(batch *pgx.Batch, topics, partitions int) *topicRoom {
-	room := new(topicRoom)
-	batch.Queue(topicRoomSQL, topics, partitions, model.MaxTopics, model.MaxPartitions).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&room.topics, &room.partitions)
-	})
-	return room
+// queueTopicCapacity returns a capacity that is filled in when the batch is sent. It is exact for requests of up to the
+// given size, and stays so because changes of the layout take turns.
+func queueTopicCapacity(batch *pgx.Batch, topics, partitions int) *topicCapacity {
+	c := new(topicCapacity)
+	queueRow(batch, []any{&c.topics, &c.partitions},
+		topicCapacitySQL, topics, partitions, model.MaxTopics, model.MaxPartitions)
+	return c
 }
 
-func (r *topicRoom) take(topics, partitions int) error {
+func (r *topicCapacity) take(topics, partitions int) error {
 	switch {
 	case topics > r.topics:
 		return model.ErrTooManyTopics
 	case partitions > r.partitions:
 		return model.ErrTooManyPartitions
 	}
-	r.topics, r.partitions = r.topics-topics, r.partitions-partitions
+	r.topics -= topics
+	r.partitions -= partitions
 	return nil
 }
 
-// Where the name is reused, a producer may carry its sequence numbers over from
-// the deleted topic, so every producer that exists counts as forgotten.
+// insertPartitionsSQL adds empty partitions. If the topic reuses the name of a deleted one, a producer may carry its
+// sequence numbers over from that. So every producer that exists then counts as forgotten, and may start at any number.
 const insertPartitionsSQL = `
 INSERT INTO partitions (topic_id, index, leader, replay_from, forgotten_below)
-SELECT topic, index, nullif(leader, '00000000-0000-0000-0000-000000000000'),
+SELECT topic, index, nullif(leader, ` + nobodySQL + `),
        (SELECT last_value FROM journal_ids),
        (SELECT coalesce(max(next_id), 0) FROM producer_ids
          WHERE EXISTS (SELECT FROM topics old
@@ -160,7 +163,9 @@ func queuePartitions(batch *pgx.Batch, growths []model.Growth) {
 	var indexes []int
 	for _, g := range growths {
 		for i, leader := range g.Leaders {
-			topics, indexes, leaders = append(topics, g.Topic), append(indexes, g.Current+i), append(leaders, leader)
+			topics = append(topics, g.Topic)
+			indexes = append(indexes, g.Current+i)
+			leaders = append(leaders, leader)
 		}
 	}
 	batch.Queue(insertPartitionsSQL, topics, indexes, leaders)
@@ -181,11 +186,8 @@ func (s TopicStore) AddPartitions(ctx context.Context, growths []model.Growth) [
 	return s.changeTopics(ctx, "grow", len(growths), func(tx pgx.Tx, version int64, refusals []error) error {
 		var counts []*int
 		var reads pgx.Batch
-		reads.Queue(partitionCountsSQL, column(growths, topicOf)).Query(func(rows pgx.Rows) (err error) {
-			counts, err = pgx.CollectRows(rows, pgx.RowTo[*int])
-			return err
-		})
-		room := queueTopicRoom(&reads, 0, added)
+		queueRows(&reads, &counts, pgx.RowTo[*int], partitionCountsSQL, column(growths, topicOf))
+		capacity := queueTopicCapacity(&reads, 0, added)
 		if err := tx.SendBatch(ctx, &reads).Close(); err != nil {
 			return err
 		}
@@ -197,7 +199,7 @@ func (s TopicStore) AddPartitions(ctx context.Context, growths []model.Growth) [
 			case *counts[i] != g.Current:
 				refusals[i] = model.ErrPartitionCount
 			default:
-				refusals[i] = room.take(0, len(g.Leaders))
+				refusals[i] = capacity.take(0, len(g.Leaders))
 			}
 			if refusals[i] == nil {
 				accepted = append(accepted, g)
@@ -210,16 +212,18 @@ func (s TopicStore) AddPartitions(ctx context.Context, growths []model.Growth) [
 	})
 }
 
-// Delete marks live topics as deleted. Their leaders then release them,
-// and their rows and objects go in the background.
+// Delete marks live topics as deleted. Their leaders then release them, and their rows and objects go in the
+// background.
 func (s TopicStore) Delete(ctx context.Context, topics []model.TopicID) []error {
 	return s.updateLiveTopics(ctx, "delete", topics, `
 UPDATE topics SET layout_version = $1, deleted_at = now() WHERE id = ANY($2) AND deleted_at IS NULL RETURNING id`)
 }
 
-// updateLiveTopics runs an update that takes the layout's version, the topics'
-// ids and then args. It refuses the topics whose ids the update does not return.
-func (s TopicStore) updateLiveTopics(ctx context.Context, verb string, topics []model.TopicID, sql string, args ...any) []error {
+// updateLiveTopics runs an update that takes the layout's version, the topics' ids and then args. It refuses the topics
+// whose ids the update does not return.
+func (s TopicStore) updateLiveTopics(
+	ctx context.Context, verb string, topics []model.TopicID, sql string, args ...any,
+) []error {
 	return s.changeTopics(ctx, verb, len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
 		updated := map[model.TopicID]bool{}
 		var id model.TopicID

@@ -11,7 +11,7 @@ import (
 	"github.com/varvelog/varve/base/metrics"
 )
 
-// tracer times the statements of one pool.
+// tracer times the statements of one pool, and counts their errors. pgx calls its methods.
 type tracer struct{ counters *metrics.Statements }
 
 type beganKey struct{}

@@ -10,9 +10,10 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// TransactionStore keeps transactions and hands out producer ids.
+// TransactionStore keeps transactions, with the markers that they still need, and hands out producer ids.
 type TransactionStore struct{ *connections }
 
+// livePartitionsSQL leaves out a transaction's partitions of deleted topics, which need no marker.
 const livePartitionsSQL = `transaction_partitions tp
        JOIN partitions p ON p.id = tp.partition_id JOIN topics ON topics.id = p.topic_id AND topics.deleted_at IS NULL`
 
@@ -22,7 +23,7 @@ SELECT id, version, producer_id, producer_epoch, previous_id, previous_epoch, ti
        ARRAY(SELECT tp.partition_id FROM ` + livePartitionsSQL + ` WHERE tp.transaction_id = t.id)
   FROM transactions t `
 
-func (s TransactionStore) queryTransactions(ctx context.Context, where string, args ...any) ([]model.Transaction, error) {
+func (s TransactionStore) query(ctx context.Context, where string, args ...any) ([]model.Transaction, error) {
 	rows, _ := s.pool.Query(ctx, selectTransactionsSQL+where, args...)
 	found, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t model.Transaction, err error) {
 		var id []byte
@@ -31,39 +32,38 @@ func (s TransactionStore) queryTransactions(ctx context.Context, where string, a
 		t.ID = string(id)
 		return t, err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("read transactions: %w", err)
-	}
-	return found, nil
+	return found, wrap(err, "read transactions")
 }
 
-// Read returns the id's row, or one of version 0 if it has none.
+// Read returns the row of a transactional id, or one with version 0 if it has none.
 func (s TransactionStore) Read(ctx context.Context, id string) (model.Transaction, error) {
-	found, err := s.queryTransactions(ctx, `WHERE id = $1`, []byte(id))
+	found, err := s.query(ctx, `WHERE id = $1`, []byte(id))
 	if len(found) == 0 {
-		return model.Transaction{ID: id, Producer: model.NoProducer, Previous: model.NoProducer, Phase: model.PhaseEmpty, StartedAt: -1}, err
+		none := model.NoProducer
+		return model.Transaction{ID: id, Producer: none, Previous: none, Phase: model.PhaseEmpty, StartedAt: -1}, err
 	}
 	return found[0], nil
 }
 
 // ListAfter returns up to limit rows whose ids follow after, in order.
 func (s TransactionStore) ListAfter(ctx context.Context, after string, limit int) ([]model.Transaction, error) {
-	return s.queryTransactions(ctx, `WHERE id > $1 ORDER BY id LIMIT $2`, []byte(after), limit)
+	return s.query(ctx, `WHERE id > $1 ORDER BY id LIMIT $2`, []byte(after), limit)
 }
 
-// Overdue returns up to limit that have been open past their timeout.
+// Overdue returns up to limit transactions that have been open past their timeout.
 func (s TransactionStore) Overdue(ctx context.Context, limit int) ([]model.Transaction, error) {
-	return s.queryTransactions(ctx,
-		`WHERE phase = 'ongoing' AND started_at + timeout_ms * interval '1 ms' < now() LIMIT $1`, limit)
+	return s.query(ctx, `WHERE phase = 'ongoing' AND started_at + timeout_ms * interval '1 ms' < now() LIMIT $1`, limit)
 }
 
-// Whatever follows reads saved, so it happens only if the version matched. Each
-// change to the other tables replaces the version, so the snapshot is then current.
-// It is random, since a count would repeat those that a failover has taken back.
+// saveTransactionSQL begins each statement that changes a transaction, and is the compare-and-swap on its version. The
+// rest of the statement reads saved, so it acts only if the version matched. Every change to the transaction's other
+// tables replaces the version too, so a match also means that the statement's snapshot of them is current. Versions are
+// random, because a counter would repeat the values that a failover has taken back.
 const saveTransactionSQL = `
 WITH saved AS (
     UPDATE transactions
-       SET version = 2 + (random() * 1e18)::bigint, producer_id = $3, producer_epoch = $4, previous_id = $5, previous_epoch = $6,
+       SET version = 2 + (random() * 1e18)::bigint,
+           producer_id = $3, producer_epoch = $4, previous_id = $5, previous_epoch = $6,
            timeout_ms = $7, phase = $8, serial = $9, has_offsets = $10, updated_at = now(),
            started_at = CASE WHEN $8 = 'empty' THEN NULL WHEN serial <> $9 THEN now() ELSE started_at END
      WHERE id = $1 AND version = $2
@@ -75,7 +75,8 @@ const extendTransactionSQL = saveTransactionSQL + `, partitions_added AS (
     SELECT partition_id, $3, $9, id FROM saved, unnest($11::bigint[]) partition_id
     ON CONFLICT DO NOTHING
 ), offsets_added AS (
-    INSERT INTO transaction_offsets (transaction_id, group_id, topic_id, partition, committed_offset, leader_epoch, metadata)
+    INSERT INTO transaction_offsets
+           (transaction_id, group_id, topic_id, partition, committed_offset, leader_epoch, metadata)
     SELECT DISTINCT ON (o.topic_id, o.partition) id, $12, o.topic_id, o.partition, o.committed, o.epoch, o.metadata
       FROM saved, unnest($13::uuid[], $14::int[], $15::bigint[], $16::int[], $17::bytea[])
            WITH ORDINALITY AS o(topic_id, partition, committed, epoch, metadata, n)
@@ -85,8 +86,8 @@ const extendTransactionSQL = saveTransactionSQL + `, partitions_added AS (
 )
 SELECT FROM saved`
 
-// The decision, the debt of the markers and the consumer offsets commit together.
-// As in Kafka, a staged offset does not replace one that was written after it.
+// decideTransactionSQL commits or aborts a transaction. The decision, the markers that leaders then owe, and the
+// consumer offsets all commit together. As in Kafka, a staged offset does not replace one that was written after it.
 const decideTransactionSQL = saveTransactionSQL + `, owed AS (
     UPDATE transaction_partitions SET commits = ($8 = 'committed'), marker_epoch = $11
      WHERE transaction_id = (TABLE saved) AND commits IS NULL
@@ -101,8 +102,8 @@ const decideTransactionSQL = saveTransactionSQL + `, owed AS (
       FROM pending JOIN topics ON topics.id = topic_id AND deleted_at IS NULL
      WHERE $8 = 'committed' ORDER BY group_id, topic_id, partition
     ON CONFLICT (group_id, topic_id, partition) DO UPDATE
-    SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata,
-        committed_at = now(), expires_at = NULL,
+    SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch,
+        metadata = excluded.metadata, committed_at = now(), expires_at = NULL,
         shard_epoch = excluded.shard_epoch, write_number = excluded.write_number,
         staging_number = excluded.staging_number
     WHERE (old.shard_epoch, old.write_number, old.staging_number)
@@ -111,10 +112,12 @@ const decideTransactionSQL = saveTransactionSQL + `, owed AS (
 SELECT FROM saved`
 
 const createTransactionSQL = `
-INSERT INTO transactions (id, version, producer_id, producer_epoch, previous_id, previous_epoch, timeout_ms, phase, serial, has_offsets)
+INSERT INTO transactions
+       (id, version, producer_id, producer_epoch, previous_id, previous_epoch, timeout_ms, phase, serial, has_offsets)
 VALUES ($1, $2 + 1, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING`
 
-// Save makes the change in one statement, or returns ErrTransactionChanged.
+// Save makes the change in one statement. It returns model.ErrTransactionChanged if the row is no longer at the version
+// that was read.
 func (s TransactionStore) Save(ctx context.Context, c model.TransactionChange) error {
 	args := []any{
 		[]byte(c.ID), c.Version, c.Producer.ID, c.Producer.Epoch, c.Previous.ID, c.Previous.Epoch,
@@ -132,7 +135,7 @@ func (s TransactionStore) Save(ctx context.Context, c model.TransactionChange) e
 			column(c.AddOffsets, func(o model.GroupOffset) int32 { return o.LeaderEpoch }),
 			column(c.AddOffsets, func(o model.GroupOffset) []byte { return []byte(o.Metadata) }))
 	default:
-		if err := s.checkRoomForTransaction(ctx); err != nil {
+		if err := s.checkIDLimit(ctx); err != nil {
 			return err
 		}
 	}
@@ -146,9 +149,10 @@ func (s TransactionStore) Save(ctx context.Context, c model.TransactionChange) e
 	return nil
 }
 
-func (s TransactionStore) checkRoomForTransaction(ctx context.Context) error {
+func (s TransactionStore) checkIDLimit(ctx context.Context) error {
 	var estimate float32
-	if err := s.pool.QueryRow(ctx, `SELECT reltuples FROM pg_class WHERE oid = 'transactions'::regclass`).Scan(&estimate); err != nil {
+	err := s.pool.QueryRow(ctx, `SELECT reltuples FROM pg_class WHERE oid = 'transactions'::regclass`).Scan(&estimate)
+	if err != nil {
 		return fmt.Errorf("count the transactional ids: %w", err)
 	}
 	if estimate >= model.MaxTransactionalIDs {
@@ -157,33 +161,28 @@ func (s TransactionStore) checkRoomForTransaction(ctx context.Context) error {
 	return nil
 }
 
-// PartitionNames returns the names of those of the partitions that exist, in order.
+// PartitionNames returns the topic and index of those of a transaction's partitions that still exist, in order.
 func (s TransactionStore) PartitionNames(ctx context.Context, ids []int64) ([]model.TopicPartition, error) {
 	rows, _ := s.pool.Query(ctx, `
-SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id WHERE p.id = ANY($1) ORDER BY name, index`, ids)
+SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id
+ WHERE p.id = ANY($1) ORDER BY name, index`, ids)
 	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.TopicPartition])
-	if err != nil {
-		return nil, fmt.Errorf("read a transaction's partitions: %w", err)
-	}
-	return found, nil
+	return found, wrap(err, "read a transaction's partitions")
 }
 
-// UnstableOffsets returns the partitions in which an open transaction holds an
-// offset of the group.
+// UnstableOffsets returns the partitions for which an open transaction has staged an offset of the group.
 func (s TransactionStore) UnstableOffsets(ctx context.Context, group string) ([]model.TopicPartition, error) {
 	found, err := queryDurable(ctx, s.connections, pgx.RowToStructByPos[model.TopicPartition], `
-SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND deleted_at IS NULL WHERE group_id = $1`, []byte(group))
-	if err != nil {
-		return nil, fmt.Errorf("read the offsets that transactions hold: %w", err)
-	}
-	return found, nil
+SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND deleted_at IS NULL WHERE group_id = $1`,
+		[]byte(group))
+	return found, wrap(err, "read the offsets that transactions hold")
 }
 
-// Expire forgets up to limit ids that have been complete and unused
-// for idle, and as many rows that deleted topics have left behind.
+// Expire forgets up to limit ids that have been complete and unused for idle, and as many rows that deleted topics have
+// left behind.
 func (s TransactionStore) Expire(ctx context.Context, idle time.Duration, limit int) error {
 	_, err := s.pool.Exec(ctx, `
-WITH stray AS (
+WITH of_deleted_topics AS (
     DELETE FROM transaction_partitions WHERE (partition_id, producer_id) IN (
         SELECT partition_id, producer_id FROM transaction_partitions
          WHERE NOT EXISTS (SELECT FROM partitions WHERE id = partition_id) LIMIT $2 FOR UPDATE SKIP LOCKED)
@@ -193,8 +192,33 @@ DELETE FROM transactions WHERE id IN (
      WHERE phase <> 'ongoing' AND updated_at < now() - $1::interval
        AND NOT EXISTS (SELECT FROM transaction_partitions WHERE transaction_id = t.id)
      LIMIT $2 FOR UPDATE SKIP LOCKED)`, idle, limit)
-	if err != nil {
-		return fmt.Errorf("expire transactional ids: %w", err)
-	}
-	return nil
+	return wrap(err, "expire transactional ids")
+}
+
+// NewProducerID returns an id that no producer has had.
+func (s TransactionStore) NewProducerID(ctx context.Context) (int64, error) {
+	var id int64
+	err := s.pool.QueryRow(ctx, `UPDATE producer_ids SET next_id = next_id + 1 RETURNING next_id - 1`).Scan(&id)
+	return id, wrap(err, "allocate a producer id")
+}
+
+const markerChannel = "varve_markers"
+
+// OwedMarkers returns up to limit markers that the partitions which this session leads still lack. A failover cannot
+// take back the decisions behind them.
+func (s TransactionStore) OwedMarkers(ctx context.Context, limit int) ([]model.OwedMarker, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT tp.partition_id, tp.producer_id, tp.serial, tp.marker_epoch, tp.commits FROM `+livePartitionsSQL+`
+ WHERE tp.commits IS NOT NULL AND p.leader = $1 LIMIT $2 `+awaitStandbySQL+` OF tp SKIP LOCKED`, s.id, limit)
+	owed, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.OwedMarker])
+	return owed, wrap(err, "look for owed transaction markers")
+}
+
+// NotifyMarkers tells the other brokers that they may owe markers.
+func (s TransactionStore) NotifyMarkers(ctx context.Context) { s.notify(ctx, markerChannel) }
+
+// ListenForMarkers calls notified after a broker's NotifyMarkers, until ctx ends. It can miss one, so the caller must
+// also poll.
+func (s TransactionStore) ListenForMarkers(ctx context.Context, notified func()) {
+	s.listen(ctx, markerChannel, notified)
 }

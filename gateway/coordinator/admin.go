@@ -12,13 +12,13 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// query runs a read of Postgres on a client's behalf.
+// query reads Postgres for a client, and turns a failure into an error that the client can be given.
 func query[T any](ctx context.Context, c *Coordinator, read func(context.Context) (T, error)) (T, error) {
 	var none T
 	if !c.member.Leased() {
 		return none, ErrNotCoordinator
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	result, err := read(ctx)
 	switch {
@@ -35,7 +35,7 @@ func (c *Coordinator) read(ctx context.Context, groupID string) (model.Group, er
 	return query(ctx, c, func(ctx context.Context) (model.Group, error) { return c.groups.Read(ctx, groupID) })
 }
 
-// inspect shows a group to look: the live one if this broker has it, and else the stored one.
+// inspect calls look with a group: the one in memory if this broker serves it, and otherwise a copy from Postgres.
 func (c *Coordinator) inspect(ctx context.Context, groupID string, look func(machine)) error {
 	if len(groupID) > group.MaxIDBytes {
 		return group.ErrInvalidID
@@ -50,6 +50,7 @@ func (c *Coordinator) inspect(ctx context.Context, groupID string, look func(mac
 	return err
 }
 
+// show calls look with the group, under the shard's lock, and reports whether the group is in memory.
 func (s *shard) show(groupID string, look func(machine)) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,7 +61,7 @@ func (s *shard) show(groupID string, look func(machine)) bool {
 	return m != nil
 }
 
-// Description describes a group under the one protocol that it has.
+// Description describes a group. The field for the group's protocol is set, and the other is nil.
 type Description struct {
 	Classic  *classic.Description
 	Consumer *consumer.Description
@@ -99,7 +100,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 			ProtocolType: g.ProtocolType,
 			State:        cmp.Or(group.State(g.State), group.Empty),
 		}
-		// A change that Describe shows already may still be on its way to Postgres.
+		// Describe answers from memory, which may be ahead of Postgres. The list must agree with it.
 		c.shards[model.ShardOf(g.ID)].show(g.ID, func(m machine) {
 			summaries[i] = Summary{ID: g.ID, Kind: kindOf(m), ProtocolType: m.ProtocolType(), State: m.State()}
 		})
@@ -110,15 +111,15 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 // Delete removes an empty group and its offsets.
 func (c *Coordinator) Delete(ctx context.Context, groupID string) error {
 	var inMemory, inPostgres bool
-	err := c.change(ctx, groupID, func(s *shard) (receipt, error) {
+	err := c.change(ctx, groupID, func(s *shard) (queuedWrite, error) {
 		if e := s.groups[groupID]; e != nil {
 			if state := e.machine.State(); state != group.Empty {
-				return receipt{}, fmt.Errorf("%w: it is in state %s", group.ErrNotEmpty, state)
+				return queuedWrite{}, fmt.Errorf("%w: it is in state %s", group.ErrNotEmpty, state)
 			}
 			s.forget(e)
 			inMemory = true
 		}
-		return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) (err error) {
+		return c.writer.do(s.leadership, func(ctx context.Context, w model.ShardWrite) (err error) {
 			inPostgres, err = c.groups.Delete(ctx, w, groupID)
 			return err
 		}), nil

@@ -30,10 +30,10 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 // node is a cluster member that runs a coordinator and nothing else.
 type node struct {
 	*Coordinator
-	t       *testing.T
-	sweeper *cluster.Balancer
-	admin   *cluster.Admin
-	session *metadata.Session
+	t        *testing.T
+	balancer *cluster.Balancer
+	admin    *cluster.Admin
+	session  *metadata.Session
 }
 
 func ok(t *testing.T, err error) {
@@ -65,7 +65,7 @@ func start(t *testing.T, url string, lease time.Duration, config Config) *node {
 	n := &node{Coordinator: New(member, store.Groups, store.Offsets, config, log), t: t}
 	n.admin = cluster.NewAdmin(member, store.Topics, store.Access)
 	n.session = session
-	n.sweeper = cluster.NewShardBalancer(member, store.Leaders, n)
+	n.balancer = cluster.NewShardBalancer(member, store.Leaders, n)
 	var running sync.WaitGroup
 	t.Cleanup(func() {
 		cancel()
@@ -80,9 +80,9 @@ func start(t *testing.T, url string, lease time.Duration, config Config) *node {
 	})
 	ok(t, member.Join(ctx))
 	running.Go(func() { n.Run(ctx) })
-	running.Go(func() { n.sweeper.Run(ctx) })
+	running.Go(func() { n.balancer.Run(ctx) })
 	ok(t, member.AwaitLease(ctx))
-	ok(t, n.sweeper.AwaitPlaced(ctx))
+	ok(t, n.balancer.AwaitPlaced(ctx))
 	return n
 }
 
@@ -156,7 +156,7 @@ func TestAMoveCausesNoRebalance(t *testing.T) {
 
 	next := start(t, url, time.Minute, testConfig())
 	ok(t, old.session.Drain(ctx))
-	ok(t, old.sweeper.AwaitHandedOver(ctx))
+	ok(t, old.balancer.AwaitHandedOver(ctx))
 
 	is(t, <-parked, ErrNotCoordinator)
 	is(t, old.Heartbeat(ctx, "classic", who.Identity, who.Generation), ErrNotCoordinator)
@@ -212,7 +212,7 @@ func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 	ok(t, err)
 	ok(t, n.Commit(t.Context(), "warm", outsider, []model.GroupOffset{offset}, 0))
 	must.Eventually(t, "all shards were loaded", func() bool {
-		return !n.shards[model.GroupShards-1].awaits(n.member.View().Shards[model.GroupShards-1])
+		return !n.shards[model.GroupShards-1].needsLoad(n.member.View().Shards[model.GroupShards-1])
 	})
 
 	unlock := lockRows(t, url, `SELECT FROM group_shards FOR UPDATE`)

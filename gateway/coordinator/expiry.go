@@ -10,8 +10,8 @@ import (
 
 const expiryPage = 1000
 
-// expireOffsets removes old offsets, and then the groups that are left with
-// nothing. What a pass misses, the next one finds.
+// expireOffsets regularly removes old offsets, and then the groups that have neither members nor offsets. A pass that
+// fails is not repeated, since the next one finds what it missed.
 func (c *Coordinator) expireOffsets(ctx context.Context) {
 	for wake.Sleep(ctx, c.config.ExpiryInterval) {
 		for from, more := "", true; more && ctx.Err() == nil; {
@@ -25,6 +25,7 @@ func (c *Coordinator) expireOffsets(ctx context.Context) {
 	}
 }
 
+// expirePage expires the offsets of up to expiryPage groups, whose ids are from or higher, and says where to go on.
 func (c *Coordinator) expirePage(ctx context.Context, from string) (next string, more bool) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
@@ -42,18 +43,18 @@ func (c *Coordinator) expirePage(ctx context.Context, from string) (next string,
 	return next, len(ids) == expiryPage
 }
 
-// expireGroup spares the topics that the group's members consume, and all of
-// them while that is unclear.
-func (c *Coordinator) expireGroup(id string) receipt {
+// expireGroup queues the removal of a group's old offsets, except in the topics that its members consume. It removes
+// none while the group rebalances, or if it cannot tell which topics those are.
+func (c *Coordinator) expireGroup(id string) queuedWrite {
 	s := &c.shards[model.ShardOf(id)]
 	if !s.lockIfServing() {
-		return receipt{}
+		return queuedWrite{}
 	}
 	defer s.mu.Unlock()
 	m := s.machine(id)
 	subscribed, known := c.subscriptions(m)
 	if !known || (m != nil && m.State() != group.Empty && m.State() != group.Stable) {
-		return receipt{}
+		return queuedWrite{}
 	}
 	var keep []model.TopicID
 	for name := range subscribed {
@@ -61,25 +62,25 @@ func (c *Coordinator) expireGroup(id string) receipt {
 			keep = append(keep, topic.ID)
 		}
 	}
-	return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
+	return c.writer.do(s.leadership, func(ctx context.Context, w model.ShardWrite) error {
 		return c.offsets.Expire(ctx, w, id, c.config.OffsetRetention, keep)
 	})
 }
 
-func (c *Coordinator) deleteUnusedGroups(s *shard) receipt {
+func (c *Coordinator) deleteUnusedGroups(s *shard) queuedWrite {
 	if !s.lockIfServing() {
-		return receipt{}
+		return queuedWrite{}
 	}
 	defer s.mu.Unlock()
-	return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
+	return c.writer.do(s.leadership, func(ctx context.Context, w model.ShardWrite) error {
 		ids, err := c.groups.DeleteUnused(ctx, w, c.config.ExpiryInterval, maxGroupsPerShard)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, id := range ids {
-			// One that has been joined meanwhile is stored again by its next write.
+			// A group that a member has joined meanwhile stays in memory, and its next write stores it again.
 			if e := s.groups[id]; e != nil && e.machine.State() == group.Empty {
 				e.stored = false
-				s.settle(e)
+				s.afterChange(e)
 			}
 		}
 		return err

@@ -13,31 +13,36 @@ import (
 	"github.com/varvelog/varve/gateway/group/consumer"
 )
 
-// changeMembers is change for the requests of members, whose group must have a name.
-func (c *Coordinator) changeMembers(ctx context.Context, groupID string, f func(*shard) (receipt, error)) error {
+// changeMembers is change for the requests of members. They need a group id, whereas offsets can be committed under an
+// empty one.
+func (c *Coordinator) changeMembers(ctx context.Context, groupID string, f func(*shard) (queuedWrite, error)) error {
 	if groupID == "" {
 		return group.ErrInvalidID
 	}
 	return c.change(ctx, groupID, f)
 }
 
-// exchange lets ask hand a ticket to a classic group, and waits for the reply.
-func (c *Coordinator) exchange(ctx context.Context, groupID string, find func(*shard) (*classic.Group, error), ask func(*classic.Group, classic.Ticket)) (classic.Reply, error) {
+// exchange passes a join or a sync to a classic group, and waits for the reply, which may depend on other members. find
+// returns the group, and ask makes the request under a new ticket.
+func (c *Coordinator) exchange(
+	ctx context.Context, groupID string,
+	find func(*shard) (*classic.Group, error), ask func(*classic.Group, classic.Ticket),
+) (classic.Reply, error) {
 	answered := make(chan answer, 1)
-	err := c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+	err := c.changeMembers(ctx, groupID, func(s *shard) (queuedWrite, error) {
 		g, err := find(s)
 		if err != nil {
-			return receipt{}, err
+			return queuedWrite{}, err
 		}
 		ask(g, s.park(answered))
-		// A refused join leaves a new machine untouched, and must not replace the old one.
+		// A new group that has no deadline has refused its first join. It must not replace the group that is there.
 		if s.machine(groupID) != machine(g) && g.NextDeadline().IsZero() {
 			refusal := g.Replies()[0]
 			delete(s.parked, refusal.Ticket)
-			return receipt{}, refusal.Err
+			return queuedWrite{}, refusal.Err
 		}
-		s.settle(s.install(groupID, g))
-		return receipt{}, nil
+		s.afterChange(s.install(groupID, g))
+		return queuedWrite{}, nil
 	})
 	if err != nil {
 		return classic.Reply{}, err
@@ -67,7 +72,7 @@ func (c *Coordinator) Join(ctx context.Context, groupID string, req classic.Join
 		if m != nil && m.State() != group.Empty {
 			return nil, group.ErrInconsistentProtocol
 		}
-		return classic.New(c.config.Settings), s.vacant(groupID)
+		return classic.New(c.config.Settings), s.checkGroupLimit(groupID)
 	}, func(g *classic.Group, ticket classic.Ticket) { g.Join(time.Now(), ticket, req) })
 	return reply.Join, err
 }
@@ -92,33 +97,35 @@ func (c *Coordinator) Sync(ctx context.Context, groupID string, req classic.Sync
 
 // Heartbeat renews the session of a classic member.
 func (c *Coordinator) Heartbeat(ctx context.Context, groupID string, id group.Identity, generation int32) error {
-	return c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+	return c.changeMembers(ctx, groupID, func(s *shard) (queuedWrite, error) {
 		g, err := s.classic(groupID)
 		if err != nil {
-			return receipt{}, err
+			return queuedWrite{}, err
 		}
-		return receipt{}, g.Heartbeat(time.Now(), id, generation)
+		return queuedWrite{}, g.Heartbeat(time.Now(), id, generation)
 	})
 }
 
 // Leave removes members of either protocol, and returns an outcome for each.
 func (c *Coordinator) Leave(ctx context.Context, groupID string, ids []group.Identity) ([]error, error) {
 	var outcomes []error
-	err := c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+	err := c.changeMembers(ctx, groupID, func(s *shard) (queuedWrite, error) {
 		e := s.groups[groupID]
 		if e == nil {
 			outcomes = slices.Repeat([]error{group.ErrUnknownMember}, len(ids))
-			return receipt{}, nil
+			return queuedWrite{}, nil
 		}
 		outcomes = e.machine.Leave(time.Now(), ids)
-		return s.settle(e), nil
+		return s.afterChange(e), nil
 	})
 	return outcomes, err
 }
 
-// ConsumerHeartbeat serves a member of a consumer-protocol group. An empty
-// classic group takes that protocol when one joins.
-func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, groupID string, h consumer.Heartbeat) (consumer.Result, error) {
+// ConsumerHeartbeat serves a member of a consumer-protocol group. An empty classic group changes to that protocol when
+// such a member joins.
+func (c *Coordinator) ConsumerHeartbeat(
+	ctx context.Context, groupID string, h consumer.Heartbeat,
+) (consumer.Result, error) {
 	if err := h.Validate(); err != nil {
 		return consumer.Result{}, err
 	}
@@ -126,15 +133,15 @@ func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, groupID string, h c
 		return consumer.Result{}, err
 	}
 	var result consumer.Result
-	err := c.changeMembers(ctx, groupID, func(s *shard) (receipt, error) {
+	err := c.changeMembers(ctx, groupID, func(s *shard) (queuedWrite, error) {
 		g, err := c.consumerGroup(s, groupID, h.Epoch == consumer.JoinEpoch)
 		if err != nil {
-			return receipt{}, err
+			return queuedWrite{}, err
 		}
-		if result, err = g.Heartbeat(time.Now(), c.catalog(), h); err != nil {
-			return receipt{}, err
+		if result, err = g.Heartbeat(time.Now(), c.topicSet(), h); err != nil {
+			return queuedWrite{}, err
 		}
-		return s.settle(s.install(groupID, g)), nil
+		return s.afterChange(s.install(groupID, g)), nil
 	})
 	return result, err
 }
@@ -145,16 +152,17 @@ func (c *Coordinator) consumerGroup(s *shard, groupID string, joining bool) (*co
 		return g, nil
 	}
 	if m != nil && m.State() != group.Empty {
-		return nil, fmt.Errorf("%w: it has members of the classic protocol, and can change only when empty", group.ErrNotFound)
+		return nil, fmt.Errorf("%w: it has members of the classic protocol, and can change only when empty",
+			group.ErrNotFound)
 	}
 	if !joining {
 		return nil, group.ErrNotFound
 	}
-	return consumer.New(c.config.Settings), s.vacant(groupID)
+	return consumer.New(c.config.Settings), s.checkGroupLimit(groupID)
 }
 
-// AwaitServing returns once this broker serves the group, or says why it does
-// not. A request that follows is then taken into the group at once.
+// AwaitServing returns once this broker serves the group, or says why it does not. A request that follows reaches the
+// group without waiting for its shard to load.
 func (c *Coordinator) AwaitServing(ctx context.Context, groupID string) error {
-	return c.changeMembers(ctx, groupID, func(*shard) (receipt, error) { return receipt{}, nil })
+	return c.changeMembers(ctx, groupID, func(*shard) (queuedWrite, error) { return queuedWrite{}, nil })
 }

@@ -17,28 +17,36 @@ func partitionOf(o model.GroupOffset) group.Partition {
 }
 
 // Commit returns once the offsets are stored. A retention of zero means the cluster's.
-func (c *Coordinator) Commit(ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset, retention time.Duration) error {
-	return c.ifMayCommit(ctx, groupID, who, offsets, func(s *shard) receipt {
+func (c *Coordinator) Commit(
+	ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset, retention time.Duration,
+) error {
+	return c.ifMayCommit(ctx, groupID, who, offsets, func(s *shard) queuedWrite {
 		if len(offsets) == 0 {
-			return receipt{}
+			return queuedWrite{}
 		}
-		return c.writer.commit(s.seat, groupID, offsets, retention)
+		return c.writer.commit(s.leadership, groupID, offsets, retention)
 	})
 }
 
-// CheckCommit says whether who may commit the offsets, and stores nothing. It
-// returns group.ErrNotFound for a generation of a group that does not exist.
-func (c *Coordinator) CheckCommit(ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset) error {
-	return c.ifMayCommit(ctx, groupID, who, offsets, func(*shard) receipt { return receipt{} })
+// CheckCommit says whether who may commit the offsets, and stores nothing. It is for offsets that a transaction will
+// store. It returns group.ErrNotFound if who claims a generation of a group that does not exist.
+func (c *Coordinator) CheckCommit(
+	ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset,
+) error {
+	return c.ifMayCommit(ctx, groupID, who, offsets, func(*shard) queuedWrite { return queuedWrite{} })
 }
 
-func (c *Coordinator) ifMayCommit(ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset, then func(*shard) receipt) error {
+// ifMayCommit checks a commit, and if it is allowed calls then under the same lock and waits for its write.
+func (c *Coordinator) ifMayCommit(
+	ctx context.Context, groupID string, who group.Committer, offsets []model.GroupOffset,
+	then func(*shard) queuedWrite,
+) error {
 	if err := c.admitOffsets(ctx, groupID, offsets); err != nil {
 		return err
 	}
-	err := c.change(ctx, groupID, func(s *shard) (receipt, error) {
+	err := c.change(ctx, groupID, func(s *shard) (queuedWrite, error) {
 		if err := checkCommit(s.machine(groupID), who, offsets); err != nil {
-			return receipt{}, err
+			return queuedWrite{}, err
 		}
 		return then(s), nil
 	})
@@ -69,8 +77,8 @@ func checkCommit(m machine, who group.Committer, offsets []model.GroupOffset) er
 	return nil
 }
 
-// CheckFetch says whether a member of a consumer-protocol group may read its
-// offsets. Other groups admit anyone. Any broker can answer.
+// CheckFetch says whether a member of a consumer-protocol group may read its offsets. Other groups admit anyone. Any
+// broker can answer.
 func (c *Coordinator) CheckFetch(ctx context.Context, groupID, memberID string, epoch int32) error {
 	var refusal error
 	err := c.inspect(ctx, groupID, func(m machine) {
@@ -84,8 +92,7 @@ func (c *Coordinator) CheckFetch(ctx context.Context, groupID, memberID string, 
 	return refusal
 }
 
-// Fetch returns the offsets of each query, ordered by topic name and partition.
-// Any broker can answer.
+// Fetch returns the offsets of each query, ordered by topic name and partition. Any broker can answer.
 func (c *Coordinator) Fetch(ctx context.Context, queries ...model.OffsetQuery) ([][]model.FetchedOffset, error) {
 	return query(ctx, c, func(ctx context.Context) ([][]model.FetchedOffset, error) {
 		return c.offsets.Fetch(ctx, queries...)
@@ -98,14 +105,16 @@ func (c *Coordinator) subscriptions(m machine) (map[string]bool, bool) {
 	case *classic.Group:
 		return g.Subscriptions()
 	case *consumer.Group:
-		return g.Subscriptions(c.catalog()), true
+		return g.Subscriptions(c.topicSet()), true
 	}
 	return nil, true
 }
 
-// DeleteOffsets removes the offsets at the partitions given, except in topics
-// that the group is subscribed to. It returns the names of all such topics.
-func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []model.FetchedOffset) (map[string]bool, error) {
+// DeleteOffsets removes the offsets at the partitions given, except in topics that the group is subscribed to. It
+// returns the names of all such topics.
+func (c *Coordinator) DeleteOffsets(
+	ctx context.Context, groupID string, at []model.FetchedOffset,
+) (map[string]bool, error) {
 	if groupID == "" {
 		return nil, group.ErrInvalidID
 	}
@@ -113,10 +122,10 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []mo
 		return nil, err
 	}
 	var subscribed map[string]bool
-	err := c.change(ctx, groupID, func(s *shard) (receipt, error) {
+	err := c.change(ctx, groupID, func(s *shard) (queuedWrite, error) {
 		var known bool
 		if subscribed, known = c.subscriptions(s.machine(groupID)); !known {
-			return receipt{}, fmt.Errorf("%w, whose subscriptions cannot be read", group.ErrNotEmpty)
+			return queuedWrite{}, fmt.Errorf("%w, whose subscriptions cannot be read", group.ErrNotEmpty)
 		}
 		var unused []model.GroupOffset
 		for _, o := range at {
@@ -124,7 +133,7 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, at []mo
 				unused = append(unused, o.GroupOffset)
 			}
 		}
-		return c.writer.do(s.seat, func(ctx context.Context, w model.ShardWrite) error {
+		return c.writer.do(s.leadership, func(ctx context.Context, w model.ShardWrite) error {
 			return c.offsets.Delete(ctx, w, groupID, unused)
 		}), nil
 	})

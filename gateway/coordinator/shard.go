@@ -15,13 +15,13 @@ import (
 // Kind names a group's protocol.
 type Kind string
 
-// These are stored, and are what Kafka calls a group's type.
+// These are what Kafka calls a group's type. They are stored in Postgres.
 const (
 	Classic  Kind = "classic"
 	Consumer Kind = "consumer"
 )
 
-// machine is a *classic.Group or a *consumer.Group.
+// machine is the state machine of one group: a *classic.Group or a *consumer.Group.
 type machine interface {
 	State() group.State
 	ProtocolType() string
@@ -41,7 +41,7 @@ func kindOf(m machine) Kind {
 	return Classic
 }
 
-// restore never fails: a group that cannot be read starts empty, which costs
+// restore rebuilds a group from its stored state. It never fails: a group that cannot be read starts empty, which costs
 // its members a rebalance and none of their offsets.
 func (c *Coordinator) restore(stored model.Group) machine {
 	var m machine
@@ -67,33 +67,36 @@ func (c *Coordinator) restore(stored model.Group) machine {
 type entry struct {
 	id      string
 	machine machine
-	// queued is the revision that written covers.
+	// queued is the machine's revision when its last write was queued, and written is that write.
 	queued  uint64
-	written receipt
-	// stored is false while there is nothing in Postgres to keep the entry for.
+	written queuedWrite
+	// stored says that the group has a row in Postgres, or soon will. An entry without one is dropped as soon as it has
+	// no deadline.
 	stored bool
-	// bytes is its part of the shard's.
+	// bytes is what the entry contributes to shard.bytes.
 	bytes int64
 }
 
-// answer is a reply that may leave once its write has committed.
+// answer is a reply that may be sent to the client once its write has committed.
 type answer struct {
 	classic.Reply
-	written receipt
+	written queuedWrite
 }
 
-// shard holds the groups of one seat.
+// shard holds the groups of one group shard, while this broker leads it.
 type shard struct {
 	writer *writer
 	// bytes adds up the groups in memory. It changes only under the lock.
 	bytes atomic.Int64
 
-	mu            sync.Mutex
-	seat          model.Leadership
+	mu         sync.Mutex
+	leadership model.Leadership
+	// releasedEpoch is the highest epoch at which the shard must not be served.
 	releasedEpoch int32
 	groups        map[string]*entry // nil unless serving
-	// due is no later than each group's next deadline.
-	due     map[*entry]time.Time
+	// due has, for each group with a deadline, a time that is no later than that deadline.
+	due map[*entry]time.Time
+	// parked has the joins and syncs that wait for their reply, and tickets is the last ticket given to one.
 	parked  map[classic.Ticket]chan<- answer
 	tickets classic.Ticket
 }
@@ -107,27 +110,28 @@ func (s *shard) lockIfServing() bool {
 	return true
 }
 
-// awaits reports whether the seat has been neither loaded nor released.
-func (s *shard) awaits(seat model.Leadership) bool {
+// needsLoad reports whether the shard has been neither loaded nor released under that leadership.
+func (s *shard) needsLoad(leadership model.Leadership) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return seat.Epoch > s.releasedEpoch && (s.groups == nil || s.seat != seat)
+	return leadership.Epoch > s.releasedEpoch && (s.groups == nil || s.leadership != leadership)
 }
 
-func (s *shard) serve(seat model.Leadership, machines map[string]machine) {
-	s.release(seat.Epoch - 1)
+// serve begins to serve the groups that were loaded, unless the leadership has been released meanwhile.
+func (s *shard) serve(leadership model.Leadership, machines map[string]machine) {
+	s.release(leadership.Epoch - 1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if seat.Epoch <= s.releasedEpoch {
+	if leadership.Epoch <= s.releasedEpoch {
 		return
 	}
-	s.seat = seat
+	s.leadership = leadership
 	s.groups = make(map[string]*entry, len(machines))
 	s.due = map[*entry]time.Time{}
 	s.parked = map[classic.Ticket]chan<- answer{}
 	for id, m := range machines {
 		s.groups[id] = &entry{id: id, machine: m, queued: m.Revision(), stored: true}
-		s.settle(s.groups[id])
+		s.afterChange(s.groups[id])
 	}
 }
 
@@ -136,7 +140,7 @@ func (s *shard) release(epoch int32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.releasedEpoch = max(s.releasedEpoch, epoch)
-	if s.seat.Epoch > epoch {
+	if s.leadership.Epoch > epoch {
 		return
 	}
 	for _, parked := range s.parked {
@@ -154,8 +158,8 @@ func (s *shard) machine(id string) machine {
 	return nil
 }
 
-// vacant says whether a new machine may be installed for the group.
-func (s *shard) vacant(id string) error {
+// checkGroupLimit refuses a group that is not in memory if the shard is full.
+func (s *shard) checkGroupLimit(id string) error {
 	if s.groups[id] == nil && len(s.groups) >= maxGroupsPerShard {
 		return ErrTooManyGroups
 	}
@@ -186,12 +190,13 @@ func (s *shard) forget(e *entry) {
 	delete(s.due, e)
 }
 
-// settle follows every call that may have changed a machine: it queues the
-// write, passes on the replies, and notes the next deadline.
-func (s *shard) settle(e *entry) receipt {
+// afterChange must follow every call that may have changed a machine. It queues the write, passes on the replies, and
+// notes the next deadline. It returns the write that a reply to the call must wait for.
+func (s *shard) afterChange(e *entry) queuedWrite {
 	s.resize(e, int64(len(e.id))+e.machine.Bytes())
 	if revision := e.machine.Revision(); revision != e.queued {
-		e.queued, e.stored = revision, true
+		e.queued = revision
+		e.stored = true
 		e.written = s.writer.save(s, e)
 	}
 	if g, ok := e.machine.(*classic.Group); ok {
@@ -211,7 +216,7 @@ func (s *shard) settle(e *entry) receipt {
 	return e.written
 }
 
-// park returns a ticket whose answer will be sent to a channel with room for it.
+// park returns a ticket whose answer will be sent to answered, which must be buffered.
 func (s *shard) park(answered chan<- answer) classic.Ticket {
 	s.tickets++
 	s.parked[s.tickets] = answered
@@ -223,5 +228,11 @@ func (s *shard) snapshot(e *entry) model.Group {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := e.machine
-	return model.Group{ID: e.id, Kind: string(kindOf(m)), ProtocolType: m.ProtocolType(), State: string(m.State()), Snapshot: m.Snapshot()}
+	return model.Group{
+		ID:           e.id,
+		Kind:         string(kindOf(m)),
+		ProtocolType: m.ProtocolType(),
+		State:        string(m.State()),
+		Snapshot:     m.Snapshot(),
+	}
 }

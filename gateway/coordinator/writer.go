@@ -22,9 +22,9 @@ const (
 	maxQueuedBatches = 256
 )
 
-// writer stores changes in the order in which they were made, so a partition's
-// next owner hears of it only after the last owner's commits are in. Whatever
-// arrives during one statement shares the next.
+// writer stores the changes of all groups in Postgres, in the order in which they were made. A consumer therefore hears
+// that it has been assigned a partition only after the last consumer's commits are stored. The changes that arrive
+// during one statement share the next.
 type writer struct {
 	store    metadata.GroupStore
 	postgres *outage.Reporter
@@ -41,13 +41,14 @@ type offsetKey struct {
 	partition group.Partition
 }
 
+// dirtyGroup is a group whose state has to be stored. Its snapshot is taken only when the write begins.
 type dirtyGroup struct {
-	shard *shard
-	seat  model.Leadership
-	entry *entry
+	shard      *shard
+	leadership model.Leadership
+	entry      *entry
 }
 
-// A batch holds groups and commits, or else one job.
+// batch is one step of the writer. It holds groups and commits, or else one job, which is a statement of its own.
 type batch struct {
 	groups  map[string]dirtyGroup
 	commits map[offsetKey]model.OffsetCommit
@@ -56,32 +57,32 @@ type batch struct {
 	offsetBytes int64
 
 	done chan struct{}
-	// held has the epochs of the shards that were still ours. Read it after done.
-	held map[int64]int32
+	// led has the epochs of the shards that this broker still led when the batch was stored. Read it after done.
+	led map[int64]int32
 }
 
-// A receipt stands for a queued write. The zero value stands for none.
-type receipt struct {
-	batch   *batch
-	seat    model.Leadership
-	stopped <-chan struct{}
+// queuedWrite lets a request wait for a write. The zero value stands for no write.
+type queuedWrite struct {
+	batch      *batch
+	leadership model.Leadership
+	stopped    <-chan struct{}
 }
 
-// wait returns nil once the write has committed.
-func (r receipt) wait(ctx context.Context) error {
-	if r.batch == nil {
+// wait returns nil once the write has committed, and ErrNotCoordinator if the shard had moved.
+func (q queuedWrite) wait(ctx context.Context) error {
+	if q.batch == nil {
 		return nil
 	}
 	select {
-	case <-r.batch.done:
-	case <-r.stopped:
+	case <-q.batch.done:
+	case <-q.stopped:
 		return ErrNotCoordinator
 	case <-ctx.Done():
 		return errUnavailable
-	case <-time.After(patience):
+	case <-time.After(requestTimeout):
 		return errUnavailable
 	}
-	if epoch, ok := r.batch.held[r.seat.ID]; !ok || epoch != r.seat.Epoch {
+	if epoch, ok := q.batch.led[q.leadership.ID]; !ok || epoch != q.leadership.Epoch {
 		return ErrNotCoordinator
 	}
 	return nil
@@ -110,57 +111,60 @@ func (b *batch) full() bool {
 	return b.job != nil || len(b.groups)+len(b.commits) >= maxBatchRows || b.offsetBytes >= maxCommitBytes
 }
 
-// add lets fill write to the last batch, if that has room, or else to a new one.
-func (w *writer) add(seat model.Leadership, fill func(*batch)) receipt {
+// add lets fill write to the last batch, or to a new one if that is full.
+func (w *writer) add(leadership model.Leadership, fill func(*batch)) queuedWrite {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if n := len(w.queue); n == 0 || w.queue[n-1].full() {
 		b := newBatch()
-		b.groups, b.commits = map[string]dirtyGroup{}, map[offsetKey]model.OffsetCommit{}
+		b.groups = map[string]dirtyGroup{}
+		b.commits = map[offsetKey]model.OffsetCommit{}
 		w.queue = append(w.queue, b)
 		w.work.Notify()
 	}
 	b := w.queue[len(w.queue)-1]
 	fill(b)
-	return receipt{batch: b, seat: seat, stopped: w.stopped}
+	return queuedWrite{batch: b, leadership: leadership, stopped: w.stopped}
 }
 
-func newBatch() *batch { return &batch{done: make(chan struct{}), held: map[int64]int32{}} }
+func newBatch() *batch { return &batch{done: make(chan struct{}), led: map[int64]int32{}} }
 
-func (w *writer) save(s *shard, e *entry) receipt {
-	return w.add(s.seat, func(b *batch) { b.groups[e.id] = dirtyGroup{shard: s, seat: s.seat, entry: e} })
+func (w *writer) save(s *shard, e *entry) queuedWrite {
+	dirty := dirtyGroup{shard: s, leadership: s.leadership, entry: e}
+	return w.add(s.leadership, func(b *batch) { b.groups[e.id] = dirty })
 }
 
-func (w *writer) commit(seat model.Leadership, groupID string, offsets []model.GroupOffset, retention time.Duration) receipt {
-	return w.add(seat, func(b *batch) {
+func (w *writer) commit(
+	leadership model.Leadership, groupID string, offsets []model.GroupOffset, retention time.Duration,
+) queuedWrite {
+	return w.add(leadership, func(b *batch) {
 		b.offsetBytes += model.OffsetBytes(groupID, offsets)
 		for _, o := range offsets {
-			b.commits[offsetKey{groupID, partitionOf(o)}] = model.OffsetCommit{GroupOffset: o, Group: groupID, Shard: seat, Retention: retention}
+			commit := model.OffsetCommit{GroupOffset: o, Group: groupID, Shard: leadership, Retention: retention}
+			b.commits[offsetKey{groupID, partitionOf(o)}] = commit
 		}
 	})
 }
 
-// do queues a statement of its own, which must be safe to repeat.
-func (w *writer) do(seat model.Leadership, statement func(context.Context, model.ShardWrite) error) receipt {
+// do queues a statement of its own. It must be safe to repeat, and return model.ErrFenced if the shard has moved.
+func (w *writer) do(leadership model.Leadership, statement func(context.Context, model.ShardWrite) error) queuedWrite {
 	b := newBatch()
 	b.job = func(ctx context.Context, number int64) error {
-		err := statement(ctx, model.ShardWrite{Shard: seat, Number: number})
+		err := statement(ctx, model.ShardWrite{Shard: leadership, Number: number})
 		if err == nil {
-			b.held[seat.ID] = seat.Epoch
-		} else if !errors.Is(err, model.ErrFenced) {
-			return err
+			b.led[leadership.ID] = leadership.Epoch
 		}
-		return nil
+		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.queue = append(w.queue, b)
 	w.work.Notify()
-	return receipt{batch: b, seat: seat, stopped: w.stopped}
+	return queuedWrite{batch: b, leadership: leadership, stopped: w.stopped}
 }
 
-// drain returns once everything queued so far has been written.
-func (w *writer) drain(ctx context.Context) error {
+// awaitQueued returns once everything queued so far has been written.
+func (w *writer) awaitQueued(ctx context.Context) error {
 	last := w.do(model.Leadership{}, func(context.Context, model.ShardWrite) error { return nil })
 	select {
 	case <-last.batch.done:
@@ -183,7 +187,8 @@ func (w *writer) next() *batch {
 	return b
 }
 
-// run repeats a batch until it succeeds, since memory is already ahead of it.
+// run writes the batches in order. It repeats each until its outcome is known, since the groups in memory have already
+// changed.
 func (w *writer) run(ctx context.Context) {
 	defer close(w.stopped)
 	for ctx.Err() == nil {
@@ -195,42 +200,45 @@ func (w *writer) run(ctx context.Context) {
 			}
 			continue
 		}
-		for err := w.write(ctx, b); err != nil; err = w.write(ctx, b) {
-			w.postgres.Failed(err)
-			if !wake.Sleep(ctx, retryInterval) {
-				return
-			}
+		write := func(ctx context.Context) error { return w.write(ctx, b) }
+		err := metadata.RepeatUntilKnown(ctx, w.postgres, statementTimeout, write)
+		if err != nil && !errors.Is(err, model.ErrFenced) {
+			return
 		}
-		b.groups, b.commits, b.job = nil, nil, nil // receipts outlive them
+		b.groups, b.commits, b.job = nil, nil, nil // A queuedWrite may keep the batch for long.
 		close(b.done)
 	}
 }
 
 func (w *writer) write(ctx context.Context, b *batch) error {
-	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
-	defer cancel()
 	w.number++
 	if b.job != nil {
 		return b.job(ctx, w.number)
 	}
-	clear(b.held)
+	clear(b.led)
 	commits := slices.Collect(maps.Values(b.commits))
 	for dirty := slices.Collect(maps.Values(b.groups)); len(dirty)+len(commits) > 0; commits = nil {
 		write := model.GroupWrite{Number: w.number, Commits: commits}
 		for size := 0; len(dirty) > 0 && size < maxSnapshotBytes; dirty = dirty[1:] {
 			g := dirty[0].shard.snapshot(dirty[0].entry)
-			write.Groups = append(write.Groups, model.SavedGroup{Group: g, Shard: dirty[0].seat, Empty: g.State == string(group.Empty)})
+			saved := model.SavedGroup{Group: g, Shard: dirty[0].leadership, Empty: g.State == string(group.Empty)}
+			write.Groups = append(write.Groups, saved)
 			size += len(g.Snapshot)
 		}
-		held, err := w.store.Write(ctx, write)
+		led, err := w.store.Write(ctx, write)
+		if errors.Is(err, model.ErrFenced) {
+			// This comes from the check of a new connection, and says nothing about the shards. The batch must not be skipped, so
+			// it is repeated until the session has ended.
+			return errUnavailable
+		}
 		if err != nil {
 			return err
 		}
-		// A shard counts as held only if the last statement that touched it says so.
+		// A shard counts as led only if the last statement that touched it says so.
 		for _, g := range write.Groups {
-			delete(b.held, g.Shard.ID)
+			delete(b.led, g.Shard.ID)
 		}
-		maps.Copy(b.held, held)
+		maps.Copy(b.led, led)
 	}
 	return nil
 }

@@ -2,7 +2,7 @@ package group
 
 import "errors"
 
-// Refusals. A request that is refused leaves the group as it was.
+// These errors refuse a request, and leave the group as it was.
 var (
 	ErrInvalidID            = errors.New("the group id is empty or too long")
 	ErrNotFound             = errors.New("no such group")

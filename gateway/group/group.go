@@ -1,7 +1,5 @@
-// Package group holds what the two group protocols share: settings, limits,
-// identities and errors. The rules themselves are pure state machines in the
-// sub-packages classic and consumer, which take the time as an argument and
-// do no I/O.
+// Package group holds what the two group protocols share: settings, limits, identities and errors. The rules themselves
+// are pure state machines in the sub-packages classic and consumer, which take the time as an argument and do no I/O.
 package group
 
 import (
@@ -14,14 +12,14 @@ import (
 const (
 	// MaxIDBytes bounds a group id, which has to fit a Postgres index entry.
 	MaxIDBytes = 1024
-	// MaxNameBytes bounds instance ids, racks, protocol names and the like, which
-	// every version of a description must be able to carry.
+	// MaxNameBytes bounds instance ids, racks, protocol names and the like, which every version of a description must
+	// be able to carry.
 	MaxNameBytes = 1024
 	// MaxMembers bounds a group, counting member ids that were handed out and not yet used.
 	MaxMembers = 2000
-	// MaxMemberBytes bounds what one member says about itself: ids, protocols and subscription.
+	// MaxMemberBytes bounds one member's ids, protocols and subscription together.
 	MaxMemberBytes = 1 << 20
-	// MaxGroupBytes bounds the sum of that over a group and, apart, a generation's assignments.
+	// MaxGroupBytes bounds the sum of those over a group. It separately bounds the assignments of a generation.
 	MaxGroupBytes = 32 << 20
 	// MaxProtocols bounds the assignors that a classic member offers.
 	MaxProtocols = 64
@@ -31,7 +29,7 @@ const (
 	MaxOffsetMetadataBytes = 4096
 )
 
-// MemberOverheadBytes is about what a member takes in memory besides what it says about itself.
+// MemberOverheadBytes is about what a member takes in memory besides what MaxMemberBytes counts.
 const MemberOverheadBytes = 512
 
 // Settings are the timings of both protocols.
@@ -40,15 +38,15 @@ type Settings struct {
 	InitialDelay time.Duration
 	// MinSessionTimeout and MaxSessionTimeout bound what a classic member may ask for.
 	MinSessionTimeout, MaxSessionTimeout time.Duration
-	// SessionTimeout is the session of every member of a consumer-protocol group.
+	// SessionTimeout is the session timeout of every member of a consumer-protocol group.
 	SessionTimeout time.Duration
-	// HeartbeatInterval is asked of such a member while its group is stable,
-	// and ReconcileInterval while partitions are changing hands.
+	// HeartbeatInterval is how often such a member sends heartbeats once it has its target assignment, and
+	// ReconcileInterval how often until then.
 	HeartbeatInterval, ReconcileInterval time.Duration
 }
 
-// DefaultSettings returns Kafka's timeouts. The heartbeat intervals are shorter
-// than its 5 s, since they set the pace of a rebalance and cost no I/O.
+// DefaultSettings returns Kafka's timeouts. The heartbeat intervals are shorter than Kafka's 5 s, since they set the
+// pace of a rebalance and cost no I/O.
 func DefaultSettings() Settings {
 	return Settings{
 		InitialDelay:      3 * time.Second,
@@ -81,16 +79,16 @@ type Identity struct {
 	InstanceID string
 }
 
-// Find returns the member that id names, from a group's members by member id and
-// by instance id. An instance that another member now holds is fenced.
+// Find returns the member that id names, given a group's members by member id and by instance id. It returns
+// ErrFencedInstance if another member has taken over the instance id.
 func Find[M any](id Identity, members, static map[string]*M) (*M, error) {
 	m := members[id.MemberID]
 	if id.InstanceID != "" {
-		holder := static[id.InstanceID]
-		if holder == nil {
+		current := static[id.InstanceID]
+		if current == nil {
 			return nil, ErrUnknownMember
 		}
-		if holder != m {
+		if current != m {
 			return nil, ErrFencedInstance
 		}
 	}
@@ -106,15 +104,14 @@ type Client struct {
 	Host string
 }
 
-// Committer is whoever asks to commit offsets. One from outside the group has
-// no identity and a negative generation.
+// Committer is whoever asks to commit offsets. One from outside the group has no identity and a negative generation.
 type Committer struct {
 	Identity
 	// Generation is the member epoch in a consumer-protocol group.
 	Generation int32
 	// Transactional commits may come from outside a group that has members.
 	Transactional bool
-	// PredatesEpochs marks a request version from before KIP-848.
+	// PredatesEpochs says that the request's version is from before KIP-848, and so cannot carry a member epoch.
 	PredatesEpochs bool
 }
 
@@ -164,7 +161,7 @@ func Earliest(a, b time.Time) time.Time {
 	return a
 }
 
-// Due reports whether a deadline has been reached. The zero time never is.
+// Due reports whether a deadline has been reached. The zero time means never.
 func Due(deadline, now time.Time) bool {
 	return !deadline.IsZero() && !now.Before(deadline)
 }

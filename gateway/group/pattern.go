@@ -6,11 +6,11 @@ import (
 	"regexp/syntax"
 )
 
-// maxPatternSize keeps a short pattern such as "a{1000}b{1000}..." from
-// compiling to a hundred megabytes.
+// maxPatternSize keeps a short pattern such as "a{1000}b{1000}..." from compiling to a hundred megabytes.
 const maxPatternSize = 2 * MaxPatternBytes
 
-// CompilePattern compiles a client's RE2 pattern to prefer the longest match.
+// CompilePattern compiles a client's RE2 pattern, within limits on its size. The result prefers the longest match, so a
+// caller can tell whether it matches a whole name.
 func CompilePattern(source string) (*regexp.Regexp, error) {
 	if len(source) > MaxPatternBytes {
 		return nil, fmt.Errorf("%w: it is longer than %d bytes", ErrInvalidPattern, MaxPatternBytes)

@@ -1,3 +1,8 @@
+// Package transactions is the transaction coordinator. A transaction is a row in Postgres that is changed by
+// compare-and-swap, so any broker can coordinate any of them.
+//
+// Start with coordinator.go, which has the requests. rules.go decides, with pure functions, what each one changes.
+// background.go writes the markers, and aborts what has timed out.
 package transactions
 
 import (
@@ -18,34 +23,34 @@ const MaxTimeout = 15 * time.Minute
 // MaxIDBytes lets a transactional id and a group id share one index entry.
 const MaxIDBytes = 1024
 
-// ErrOutOfTouch means that the broker's lease ran out during a request. Its
-// client may have gone on through another broker, so it changes nothing.
+// ErrOutOfTouch means that the broker's lease ran out during a request. The client may have carried on through another
+// broker since, so the request changes nothing.
 var ErrOutOfTouch = errors.New("the broker has lost touch with Postgres")
 
 const (
-	// A request waits this long for the last transaction's markers. That is
-	// quicker than a client's own pause before it asks again.
+	// finishWait is how long a request waits for the markers of the producer's last transaction. Waiting here is
+	// quicker than the client's own pause before it asks again.
 	finishWait     = 3 * time.Second
 	maxFinishPause = 50 * time.Millisecond
 )
 
-// Coordinator is one session's part in transactions: it serves requests, writes
-// the markers that its partitions owe, and aborts what has timed out.
+// Coordinator is one session's part in transactions: it serves requests, writes the markers that its partitions owe,
+// and aborts what has timed out.
 type Coordinator struct {
 	member *cluster.Member
 	store  metadata.TransactionStore
 	log    *tiering.Log
-	// owing wakes this broker's marker loop, and decided those of the others.
+	// owing wakes the loop that writes this broker's markers. decided wakes the loop that notifies the other brokers.
 	owing, decided wake.Signal
 }
 
-// New returns a coordinator whose transactions finish only once it runs.
+// New returns a coordinator. It can serve requests at once, but writes markers only while Run runs.
 func New(member *cluster.Member, store metadata.TransactionStore, log *tiering.Log) *Coordinator {
 	return &Coordinator{member: member, store: store, log: log, owing: wake.NewSignal(), decided: wake.NewSignal()}
 }
 
-// apply reads the id's row and saves what decide makes of it, until no other
-// change comes between. It returns the row as it then is.
+// apply reads the id's row and saves the change that decide returns for it. It starts again if someone else has changed
+// the row in between. It returns the row as it is afterwards.
 func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (model.Transaction, error) {
 	began := time.Now()
 	for {
@@ -84,9 +89,11 @@ func (c *Coordinator) save(ctx context.Context, next *change) (err error) {
 	return err
 }
 
-// InitProducer fences the id's earlier producers, aborts what they left open,
-// and returns the new one. claimed is who the caller was, or NoProducer.
-func (c *Coordinator) InitProducer(ctx context.Context, id string, claimed model.Producer, timeoutMs int32) (model.Producer, error) {
+// InitProducer fences the id's earlier producers, aborts what they left open, and returns the new producer. claimed is
+// the producer that the caller says it was, or model.NoProducer.
+func (c *Coordinator) InitProducer(
+	ctx context.Context, id string, claimed model.Producer, timeoutMs int32,
+) (model.Producer, error) {
 	for {
 		var again bool
 		t, err := c.apply(ctx, id, func(t model.Transaction) (next *change, err error) {
@@ -102,8 +109,8 @@ func (c *Coordinator) InitProducer(ctx context.Context, id string, claimed model
 	}
 }
 
-// Enrol makes sure that e is in the producer's open transaction, and returns
-// that transaction's serial.
+// Enrol adds partitions or consumer offsets to the producer's open transaction, unless they are in it already, and
+// returns that transaction's serial.
 func (c *Coordinator) Enrol(ctx context.Context, id string, p model.Producer, e Enrolment) (tiering.Serial, error) {
 	t, err := c.apply(ctx, id, pinned(p, func(t model.Transaction) (*change, error) { return enrol(t, p, e) }))
 	if err != nil {
@@ -112,8 +119,8 @@ func (c *Coordinator) Enrol(ctx context.Context, id string, p model.Producer, e 
 	return t.Serial, nil
 }
 
-// End decides the transaction, with its consumer offsets. The markers follow.
-// With bump, the producer goes on as the one returned.
+// End commits or aborts the transaction, together with its consumer offsets. The markers are written afterwards. With
+// bump, which is transactions v2, the producer must go on with the id and epoch that are returned.
 func (c *Coordinator) End(ctx context.Context, id string, p model.Producer, commit, bump bool) (model.Producer, error) {
 	end := endClassic
 	if bump {

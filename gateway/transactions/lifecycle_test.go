@@ -19,7 +19,7 @@ import (
 
 func TestTimeoutSurvivesARestart(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, p protocol) {
-		r := newRig(t)
+		r := newFixture(t)
 		vanished, other := r.producer("vanished", p), r.producer("other", p)
 		vanished.write("t", "never")
 		vanished.sendOffset(5)
@@ -39,7 +39,7 @@ func TestTimeoutSurvivesARestart(t *testing.T) {
 
 func TestRequireStableWithholdsPendingOffsets(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, p protocol) {
-		r := newRig(t)
+		r := newFixture(t)
 		x := r.producer("x", p)
 		x.sendOffset(4)
 		x.sendOffset(5)
@@ -56,7 +56,7 @@ func TestRequireStableWithholdsPendingOffsets(t *testing.T) {
 
 func TestTopicDeletedInsideATransaction(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, p protocol) {
-		r := newRig(t)
+		r := newFixture(t)
 		r.create("kept", nil)
 		x := r.producer("x", p)
 		x.write("t", "lost with its topic")
@@ -79,7 +79,7 @@ func TestTopicDeletedInsideATransaction(t *testing.T) {
 }
 
 func TestOnlyIdleIDsExpire(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	idle, open := r.producer("idle", v2), r.producer("open", v2)
 	idle.write("t", "a")
 	idle.finish(true)
@@ -106,7 +106,7 @@ func TestOnlyIdleIDsExpire(t *testing.T) {
 }
 
 func TestLastEpochGivesWayToANewProducerID(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	x := r.producer("x", v2)
 	first := x.id
 	x.epoch = math.MaxInt16 - 1
@@ -123,7 +123,7 @@ func TestLastEpochGivesWayToANewProducerID(t *testing.T) {
 }
 
 func TestBadInputGetsKafkasCodeAtEachVersionAndChangesNothing(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("other", nil)
 	zombie := r.producer("x", classic)
 	x := r.producer("x", classic)
@@ -180,7 +180,7 @@ func TestBadInputGetsKafkasCodeAtEachVersionAndChangesNothing(t *testing.T) {
 }
 
 func TestLongestIDOfAnyBytesCommitsForTheLongestGroup(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	noise := make([]byte, transactions.MaxIDBytes)
 	_, _ = rand.Read(noise)
 	x := r.producer("\x00\xff"+string(noise[2:]), v2)
@@ -195,7 +195,7 @@ func TestLongestIDOfAnyBytesCommitsForTheLongestGroup(t *testing.T) {
 func TestAbortsHoldThroughMergingAndKeyCompaction(t *testing.T) {
 	for policy, want := range map[string][]string{"delete": {"a=1", "b=1", "b=2"}, "compact": {"a=1", "b=2"}} {
 		t.Run(policy, func(t *testing.T) {
-			r := newRig(t, func(c *broker.Config) {
+			r := newFixture(t, func(c *broker.Config) {
 				c.Log.CheckpointInterval, c.CompactionInterval = 10*time.Millisecond, 50*time.Millisecond
 			})
 			r.create("table", map[string]*string{"cleanup.policy": &policy, "min.cleanable.dirty.ratio": new("0")})

@@ -14,7 +14,7 @@ import (
 // The races under a partition's append lock are tested in package tiering.
 
 func TestRaceDelayedEndTxnMeetsTheNextTransaction(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	x := r.producer("x", v2)
 	x.write("t", "first")
 	delayed := x.endRequest(true)
@@ -27,8 +27,8 @@ func TestRaceDelayedEndTxnMeetsTheNextTransaction(t *testing.T) {
 
 // In the classic protocol only the serial tells the two transactions apart.
 func TestRaceEndTxnStallsInABrokerWhileItsClientGoesOn(t *testing.T) {
-	r := newRig(t)
-	elsewhere := &rig{Broker: r.Start(), t: t}
+	r := newFixture(t)
+	elsewhere := &fixture{Broker: r.Start(), t: t}
 	elsewhere.conn = elsewhere.Dial()
 	x := elsewhere.producer("x", classic)
 	elsewhere.must(x.announceRequest())
@@ -45,7 +45,7 @@ func TestRaceEndTxnStallsInABrokerWhileItsClientGoesOn(t *testing.T) {
 
 // A read that stalls for a whole lease may find the client's next transaction.
 func TestRaceLeaseRunsOutWhileEndTxnReads(t *testing.T) {
-	r := newRig(t, func(config *broker.Config) { config.Lease = 2 * time.Second })
+	r := newFixture(t, func(config *broker.Config) { config.Lease = 2 * time.Second })
 	x := r.producer("x", classic)
 	r.must(x.announceRequest())
 	read := r.postgres.HoldStatement("FROM transactions t WHERE id = $1")
@@ -66,7 +66,7 @@ func TestRaceLeaseRunsOutWhileEndTxnReads(t *testing.T) {
 }
 
 func TestRaceTwoLeadersEachClearTheLastButOnePartition(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.create("u", nil)
 	r.Start()
 	brokertest.Eventually(t, "each broker leads a topic", func() bool {
@@ -92,7 +92,7 @@ CREATE TRIGGER meet AFTER DELETE ON transaction_partitions FOR EACH ROW EXECUTE 
 }
 
 func TestRaceGroupChangesWhileOffsetsBecomePending(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	x := r.producer("x", v2)
 	heartbeat := kmsg.NewPtrConsumerGroupHeartbeatRequest()
 	heartbeat.Version, heartbeat.Group, heartbeat.MemberID, heartbeat.RebalanceTimeoutMillis = 1, "g", "member", 60_000

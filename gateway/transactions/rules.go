@@ -1,8 +1,3 @@
-// Package transactions coordinates transactions. Each is a row in Postgres that
-// is changed by compare-and-swap, so any broker can coordinate any of them.
-//
-// The rules in this file are pure. Each takes the row as it was read, and
-// returns the change to make, or nil if the row already says what was asked.
 package transactions
 
 import (
@@ -13,7 +8,7 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// Refusals. None of them changes anything.
+// These errors refuse a request, and leave the transaction as it was.
 var (
 	ErrWrongProducer = errors.New("the producer id is not that of the transactional id")
 	ErrFenced        = errors.New("a newer epoch of the producer has fenced this one")
@@ -22,18 +17,20 @@ var (
 	ErrFinishing     = errors.New("the previous transaction is still being finished")
 )
 
-// The highest epoch is kept for the marker that fences the one below it.
+// lastEpoch is the highest epoch that a producer is given. The one above it is kept for the markers that fence it.
 const lastEpoch = math.MaxInt16 - 1
 
-// newProducer stands in a change for a producer id that is yet to be allocated.
+// newProducer, in a change, asks for a producer id to be allocated before the change is saved.
 var newProducer = model.Producer{ID: -1, Epoch: 0}
 
 type change = model.TransactionChange
 
+// A rule is pure. It takes a transaction's row as it was read, and returns the change to save. It returns no change if
+// it refuses the request, or if there is nothing to write.
 type rule func(model.Transaction) (*change, error)
 
-// pinned keeps a request of p to the open transaction that it first met. In the
-// classic protocol, nothing else keeps one that lost a race out of the next.
+// pinned ties a request of producer p to the open transaction that it first saw. Without it, a request of the classic
+// protocol that lost a race and is applied again could land in the producer's next transaction.
 func pinned(p model.Producer, r rule) rule {
 	var met int64
 	return func(t model.Transaction) (*change, error) {
@@ -47,10 +44,11 @@ func pinned(p model.Producer, r rule) rule {
 	}
 }
 
-// confirm saves the row as it is. A change whose writer was cut off can be read
-// before the standby has it, and only a write waits for the standby.
+// confirm returns a change that saves the row as it is, for a request whose work is already done. The earlier write may
+// be visible although the standby lacks it, and only another write waits for the standby.
 func confirm(t model.Transaction) *change { return &change{Transaction: t} }
 
+// finishing reports whether the transaction is decided but still lacks some of its markers.
 func finishing(t model.Transaction) bool {
 	return t.Phase != model.PhaseOngoing && len(t.Partitions) > 0
 }
@@ -69,17 +67,18 @@ func decision(commit bool) model.Phase {
 	return model.PhaseAborted
 }
 
-// decideAndBump ends the transaction with markers that fence its epoch. previous
-// is who may ask for the same again.
+// decideAndBump ends the transaction and raises the epoch, so that its markers fence the producer's present one.
+// previous is the producer that may repeat the request.
 func decideAndBump(t model.Transaction, commit bool, previous model.Producer) *change {
 	c := &change{Transaction: t, Decides: true, MarkerEpoch: t.Producer.Epoch + 1}
-	c.Phase, c.Producer, c.Previous = decision(commit), successor(t.Producer), previous
+	c.Phase = decision(commit)
+	c.Producer = successor(t.Producer)
+	c.Previous = previous
 	return c
 }
 
-// initProducer gives the id a new epoch. claimed is who the caller says it was
-// (KIP-360), or NoProducer. An open transaction is aborted first, and then the
-// rule must be applied again, as again says.
+// initProducer gives the id a new epoch. claimed is who the caller says it was (KIP-360), or model.NoProducer. If a
+// transaction is open, the change only aborts it, and again says that the rule must then be applied once more.
 func initProducer(t model.Transaction, claimed model.Producer, timeoutMs int32) (c *change, again bool, err error) {
 	anonymous := claimed == model.NoProducer || t.Version == 0
 	switch {
@@ -91,12 +90,15 @@ func initProducer(t model.Transaction, claimed model.Producer, timeoutMs int32) 
 		return decideAndBump(t, false, claimed), true, nil
 	}
 	c = &change{Transaction: t}
-	c.Phase, c.TimeoutMs, c.HasOffsets = model.PhaseEmpty, timeoutMs, false
+	c.Phase = model.PhaseEmpty
+	c.TimeoutMs = timeoutMs
+	c.HasOffsets = false
 	switch {
 	case t.Version == 0:
 		c.Producer = newProducer
 	case anonymous || claimed == t.Producer:
-		c.Producer, c.Previous = successor(t.Producer), claimed
+		c.Producer = successor(t.Producer)
+		c.Previous = claimed
 	}
 	return c, false, nil
 }
@@ -111,19 +113,19 @@ func checkProducer(t model.Transaction, p model.Producer) error {
 	return nil
 }
 
-// Enrolment is what a producer wants in its transaction.
+// Enrolment is what a producer wants to add to its transaction.
 type Enrolment struct {
 	Partitions []int64
-	// Offsets announces consumer offsets, and Pending are some of Group's.
+	// Offsets says that the transaction will have consumer offsets. Pending are offsets of Group to stage in it.
 	Offsets bool
 	Group   string
 	Pending []model.GroupOffset
-	// MustBeAnnounced is the classic protocol's write: it is refused unless an
-	// earlier request has added what it needs.
+	// MustBeAnnounced is set for a Produce or TxnOffsetCommit of the classic protocol. That is refused unless an
+	// earlier AddPartitionsToTxn or AddOffsetsToTxn has added what it needs.
 	MustBeAnnounced bool
 }
 
-// enrol begins a transaction if none is open.
+// enrol adds e to the open transaction, and begins one if none is open.
 func enrol(t model.Transaction, p model.Producer, e Enrolment) (*change, error) {
 	if err := checkProducer(t, p); err != nil {
 		return nil, err
@@ -146,14 +148,17 @@ func enrol(t model.Transaction, p model.Producer, e Enrolment) (*change, error) 
 	}
 	c := &change{Transaction: t, AddPartitions: missing, Group: e.Group, AddOffsets: e.Pending}
 	if t.Phase != model.PhaseOngoing {
-		c.Phase, c.Serial, c.HasOffsets, c.Previous = model.PhaseOngoing, t.Serial+1, false, model.NoProducer
+		c.Phase = model.PhaseOngoing
+		c.Serial++
+		c.HasOffsets = false
+		c.Previous = model.NoProducer
 	}
 	c.HasOffsets = c.HasOffsets || e.Offsets
 	return c, nil
 }
 
-// endClassic keeps the epoch, so it cannot tell a delayed request from one for
-// the next transaction.
+// endClassic ends a transaction and keeps the epoch. As in Kafka, it therefore cannot tell a delayed request from one
+// for the next transaction.
 func endClassic(t model.Transaction, p model.Producer, commit bool) (*change, error) {
 	switch err := checkProducer(t, p); {
 	case err != nil:
@@ -168,7 +173,7 @@ func endClassic(t model.Transaction, p model.Producer, commit bool) (*change, er
 	return c, nil
 }
 
-// endAndBump is transactions v2 (KIP-890): each transaction has its own epoch.
+// endAndBump ends a transaction of protocol v2 (KIP-890), in which each transaction has its own epoch.
 func endAndBump(t model.Transaction, p model.Producer, commit bool) (*change, error) {
 	if p == t.Previous && p != model.NoProducer {
 		switch {

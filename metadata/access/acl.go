@@ -1,5 +1,6 @@
-// Package access is Kafka's model of who may do what: ACLs, and the verifiers of
-// users' passwords. It is pure. The numbers are Kafka's, and they are stored.
+// Package access is Kafka's model of who may do what: ACLs, users' credentials and quotas, and the security that a
+// cluster requires of its brokers. It is pure. Start with Policy, which answers every question about them. The numbers
+// of the constants are Kafka's, and they are stored.
 package access
 
 import (
@@ -106,7 +107,8 @@ func (a ACL) Validate() error {
 	case strings.Contains(a.Host, "/") && badNetwork != nil:
 		return fmt.Errorf("host %.80q is not a network such as 10.0.0.0/8", a.Host)
 	}
-	return errors.Join(checkText("resource name", a.Name, MaxNameBytes), validatePrincipal(a.Principal), checkText("host", a.Host, maxHostBytes))
+	return errors.Join(checkText("resource name", a.Name, MaxNameBytes), validatePrincipal(a.Principal),
+		checkText("host", a.Host, maxHostBytes))
 }
 
 // validatePrincipal says why text is not a principal.
@@ -162,6 +164,7 @@ func (f Filter) Selects(a ACL) bool {
 	if f.Pattern == Match {
 		named = f.Name == nil || a.covers(*f.Name)
 	}
-	return named && (f.Resource == Any || f.Resource == a.Resource) && is(f.Principal, a.Principal) && is(f.Host, a.Host) &&
+	return named && (f.Resource == Any || f.Resource == a.Resource) &&
+		is(f.Principal, a.Principal) && is(f.Host, a.Host) &&
 		(f.Operation == Any || f.Operation == a.Operation) && (f.Permission == Any || f.Permission == a.Permission)
 }

@@ -63,14 +63,14 @@ func (m Mechanism) SaltPassword(password string, salt []byte, iterations int32) 
 // NewSalt returns a random salt.
 func NewSalt() []byte { return saltFrom(SHA256.digest([]byte(rand.Text()))) }
 
-// saltFrom gives salts the form that Kafka's tools do, 130 bits in base 36, so
-// that a decoy's does not stand out.
+// saltFrom gives salts the form that Kafka's tools do, 130 bits in base 36, so that the salt of a Decoy looks like any
+// other.
 func saltFrom(sum []byte) []byte {
 	bits := new(big.Int).SetBytes(sum[:17])
 	return bits.Rsh(bits, 6).Append(nil, 36)
 }
 
-// Credential can check a user's password, and cannot stand in for it.
+// Credential is what is stored of a user's password. It is enough to check a login, but not to log in.
 type Credential struct {
 	User       string    `json:"user"`
 	Mechanism  Mechanism `json:"mechanism"`
@@ -78,16 +78,17 @@ type Credential struct {
 	Salt       []byte    `json:"salt"`
 	StoredKey  []byte    `json:"stored_key"`
 	ServerKey  []byte    `json:"server_key"`
-	// UserCreated tells the user from an earlier one of the same name. The database
-	// sets it. No connection outlasts a restore, so the catalog leaves it out.
+	// UserCreated tells this user from an earlier one of the same name, so that the earlier user's connections can be
+	// closed. The store sets it. No connection outlasts a restore, so the catalog leaves it out.
 	UserCreated int64 `json:"-"`
 }
 
-// CheckMechanism refuses a stored verifier that a later release wrote, which
-// would otherwise be taken for SCRAM-SHA-512.
+// CheckMechanism refuses a stored verifier that a later release wrote, which would otherwise be taken for
+// SCRAM-SHA-512.
 func (c Credential) CheckMechanism() error {
 	if !slices.Contains(Mechanisms, c.Mechanism) {
-		return fmt.Errorf("the verifier of user %q has SCRAM mechanism %d, and this Varve reads mechanisms 1 and 2", c.User, c.Mechanism)
+		return fmt.Errorf("the verifier of user %q has SCRAM mechanism %d, and this Varve reads mechanisms 1 and 2",
+			c.User, c.Mechanism)
 	}
 	return nil
 }
@@ -127,8 +128,8 @@ func CredentialsFor(user, password string) ([]Credential, error) {
 	return credentials, nil
 }
 
-// Decoy returns a credential that accepts nothing, for a user who does not
-// exist. Like a real one, it has the same salt each time and on every broker.
+// Decoy returns a credential that accepts nothing, so that a login does not reveal that a user does not exist. Like a
+// real credential, it has the same salt each time and on every broker.
 func Decoy(user string, m Mechanism, secret []byte) Credential {
 	return Credential{User: user, Mechanism: m, Iterations: MinIterations, Salt: saltFrom(m.mac(secret, "decoy "+user))}
 }
@@ -140,7 +141,7 @@ func (c Credential) AcceptsPassword(password string) bool {
 	return err == nil && hmac.Equal(m.digest(m.mac(salted, "Client Key")), c.StoredKey)
 }
 
-// AcceptsProof checks a client's proof over an exchange, and returns the server's.
+// AcceptsProof checks a client's proof over the messages of a SCRAM exchange, and returns the server's signature.
 func (c Credential) AcceptsProof(exchange string, proof []byte) (signature []byte, ok bool) {
 	m := c.Mechanism
 	clientKey := m.mac(c.StoredKey, exchange)

@@ -14,17 +14,18 @@ type State struct {
 	Required *Requirements `json:"required,omitempty"`
 }
 
-// Subject is who asks.
+// Subject is the client whose request is being checked.
 type Subject struct {
 	Principal string
 	Address   netip.Addr
 }
 
-// Policy is a State, indexed. It is never changed, so it needs no lock.
+// Policy is a State with indexes for looking things up. It is never changed, so it needs no lock.
 type Policy struct {
 	State
 	rules map[ruleKey][]rule
-	// prefixLengths are those of the prefixed names, in rising order.
+	// prefixLengths are the lengths of the names of prefixed ACLs, in rising order. Only those prefixes of a resource's
+	// name need to be looked up.
 	prefixLengths []int
 	users         map[string][]Credential
 	rates         map[quotaKey]int64
@@ -38,13 +39,18 @@ type ruleKey struct {
 
 type rule struct {
 	*ACL
-	// network is not valid, and holds no address, if the host is neither an address nor a network.
+	// network is the ACL's host. If that is neither an address nor a network, it contains no address.
 	network netip.Prefix
 }
 
 // NewPolicy indexes state.
 func NewPolicy(state State) *Policy {
-	p := &Policy{State: state, rules: map[ruleKey][]rule{}, users: map[string][]Credential{}, rates: map[quotaKey]int64{}}
+	p := &Policy{
+		State: state,
+		rules: map[ruleKey][]rule{},
+		users: map[string][]Credential{},
+		rates: map[quotaKey]int64{},
+	}
 	for i, a := range state.ACLs {
 		key := ruleKey{a.Resource, a.Pattern, a.Name, a.Principal}
 		p.rules[key] = append(p.rules[key], rule{&state.ACLs[i], networkOf(a.Host)})
@@ -103,7 +109,8 @@ func (p *Policy) Allows(who Subject, op Operation, resource Resource, name strin
 	return allowed && !denied
 }
 
-// grants holds the implications, which apply to what is allowed and not to what is denied.
+// grants reports whether being allowed one operation allows another, as Read allows Describe. A denial implies no
+// others.
 func grants(held, wanted Operation) bool {
 	return held == wanted || held == All ||
 		wanted == Describe && (held == Read || held == Write || held == Delete || held == Alter) ||
@@ -116,7 +123,8 @@ func (p *Policy) AllowsSome(who Subject, op Operation, resource Resource) bool {
 		if a.Resource != resource || a.Permission != Allow || a.Principal != who.Principal && a.Principal != Everyone {
 			return false
 		}
-		// No ACL holds a NUL, so only a denial of the whole pattern covers these names.
+		// Try one name that the ACL covers. No ACL contains a NUL, so a name with one is denied only if everything that
+		// the ACL covers is.
 		name := a.Name
 		if a.Pattern == Prefixed {
 			name += "\x00"

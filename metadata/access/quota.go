@@ -1,6 +1,6 @@
 package access
 
-// The keys of the quotas that Varve keeps, in bytes a second on each broker.
+// These are the keys of the quotas that Varve enforces, in bytes a second on each broker.
 const (
 	ProduceRate = "producer_byte_rate"
 	FetchRate   = "consumer_byte_rate"
@@ -36,17 +36,21 @@ type quotaKey struct {
 	key string
 }
 
-// QuotaFor returns the rate that applies by Kafka's precedence, or 0, and who
-// share it: a part that the quota's entity lacks does not tell clients apart.
+// QuotaFor returns the rate that applies to a client by Kafka's order of precedence, or 0 if none does. All clients
+// that get the same sharers share that rate. For example, a quota that names no client id is shared by all of a user's
+// client ids.
 func (p *Policy) QuotaFor(key, user, clientID string) (rate int64, sharers Entity) {
 	if len(p.rates) == 0 {
 		return 0, Entity{}
 	}
 	for userKind := Named; userKind >= Absent; userKind-- {
 		for clientKind := Named; clientKind >= Absent; clientKind-- {
-			entity := Entity{userKind, nameIf(userKind == Named, user), clientKind, nameIf(clientKind == Named, clientID)}
+			entity := Entity{UserKind: userKind, ClientKind: clientKind}
+			entity.User = nameIf(userKind == Named, user)
+			entity.ClientID = nameIf(clientKind == Named, clientID)
 			if rate := p.rates[quotaKey{entity, key}]; rate > 0 {
-				entity.User, entity.ClientID = nameIf(userKind != Absent, user), nameIf(clientKind != Absent, clientID)
+				entity.User = nameIf(userKind != Absent, user)
+				entity.ClientID = nameIf(clientKind != Absent, clientID)
 				return rate, entity
 			}
 		}

@@ -6,20 +6,18 @@ import (
 	"slices"
 )
 
-// Requirements are what a broker enforces, and what a cluster demands of every
-// broker that starts. The zero value demands nothing. The JSON is stored in the
-// database and in the catalog.
+// Requirements are what a broker enforces, and what a cluster demands of every broker that starts. The zero value
+// demands nothing. The JSON is stored in the database and in the catalog.
 type Requirements struct {
 	ACLs bool `json:"acls,omitempty"`
-	// WithoutLogin, if set, says that some listener checks who its clients are,
-	// and how many others do not. WithoutTLS says the same of TLS. They count
-	// listeners and do not name them, so that one can be added, moved or removed.
+	// WithoutLogin is set if some listener makes its clients log in, and is the number of listeners that do not.
+	// WithoutTLS says the same of TLS. Listeners are counted and not named, so that one can be added, moved or removed.
 	WithoutLogin *int `json:"without_login,omitempty"`
 	WithoutTLS   *int `json:"without_tls,omitempty"`
 	PeerTLS      bool `json:"peer_tls,omitempty"`
 
-	// The rest decide which principal a certificate or a token stands for. A
-	// broker that takes none leaves them empty, and so admits nobody by mistake.
+	// CertificateNames and Tokens decide which principal a certificate or a token stands for. A broker that accepts
+	// neither may leave them empty, since it cannot mistake one client for another.
 	CertificateNames string     `json:"certificate_names,omitempty"`
 	Tokens           TokenRules `json:"tokens,omitzero"`
 }
@@ -37,8 +35,8 @@ type TokenRules struct {
 	UserClaim string `json:"user_claim"`
 }
 
-// Requirements returns what the cluster demands. The first release recorded
-// nothing, but it stored ACLs only for brokers that checked them.
+// Requirements returns what the cluster demands. The first release recorded nothing, but it stored ACLs only for
+// brokers that checked them.
 func (s State) Requirements() Requirements {
 	if s.Required == nil {
 		return Requirements{ACLs: len(s.ACLs) > 0}
@@ -67,7 +65,8 @@ var requirements = []requirement{
 		name: "logins",
 		met:  func(r, b Requirements) bool { return noMoreThan(r.WithoutLogin, b.WithoutLogin) },
 		flags: func(r Requirements) string {
-			return "a login (SASL_SSL://, SASL_PLAINTEXT://, or SSL:// with --tls-client-ca) on " + listenersBut(*r.WithoutLogin)
+			return "a login (SASL_SSL://, SASL_PLAINTEXT://, or SSL:// with --tls-client-ca) on " +
+				listenersBut(*r.WithoutLogin)
 		},
 		clear: func(r *Requirements) { r.WithoutLogin = nil },
 	},
@@ -125,12 +124,12 @@ func RequirementNames() []string {
 	return names
 }
 
-// Unmet returns the names of the requirements that a broker falls short of, and
-// the flags that it needs for each.
+// Unmet returns the names of the requirements that a broker falls short of, and the flags that it needs for each.
 func (r Requirements) Unmet(broker Requirements) (names, flags []string) {
 	for _, part := range requirements {
 		if !part.met(r, broker) {
-			names, flags = append(names, part.name), append(flags, part.flags(r))
+			names = append(names, part.name)
+			flags = append(flags, part.flags(r))
 		}
 	}
 	return names, flags

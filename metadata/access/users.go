@@ -8,8 +8,7 @@ const Anonymous = "User:ANONYMOUS"
 // PrincipalOf returns the principal of a user.
 func PrincipalOf(user string) string { return "User:" + user }
 
-// UserCreated returns what tells the present user of a name from earlier ones,
-// and false if there is no such user.
+// UserCreated returns the Credential.UserCreated of the present user of a name, and false if there is no such user.
 func (p *Policy) UserCreated(user string) (created int64, exists bool) {
 	held := p.users[user]
 	for _, c := range held {
@@ -19,8 +18,7 @@ func (p *Policy) UserCreated(user string) (created int64, exists bool) {
 	return created, len(held) > 0
 }
 
-// DeletedUsers returns the users that have no credential left once those of
-// drop have gone and those of put have come.
+// DeletedUsers returns the users that would have no credential left after a change that drops and puts these.
 func (p *Policy) DeletedUsers(drop, put []Credential) (users []string) {
 	left := map[string][]Credential{}
 	for _, dropped := range drop {
@@ -41,15 +39,14 @@ func (p *Policy) DeletedUsers(drop, put []Credential) (users []string) {
 	return users
 }
 
-// ACLsLeftBy returns the ACLs that go when users are deleted. Where a token or a
-// certificate can carry the same name, denials stay, so that a deletion gives
-// nobody more rights.
+// ACLsLeftBy returns the ACLs that should be deleted along with some users. If a token or a certificate could carry the
+// same name, denials are kept, so that deleting a user gives nobody more rights.
 func (p *Policy) ACLsLeftBy(users []string) (acls []ACL) {
 	principals := map[string]bool{}
 	for _, user := range users {
 		principals[PrincipalOf(user)] = true
 	}
-	// A user may have been given one of these names, but their ACLs are not that user's.
+	// A user can be named "*" or "ANONYMOUS", but the ACLs of those principals do not belong to that user.
 	delete(principals, Everyone)
 	delete(principals, Anonymous)
 	required := p.Requirements()

@@ -6,9 +6,8 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// ShareInlineRate publishes how many bytes a second this broker would like to
-// commit inline, and returns its share of the cluster's budget. That is the lowest
-// that any broker was given, so Postgres gets no more than each of them allows.
+// ShareInlineRate publishes how many bytes a second this broker would like to commit inline, and returns its share of
+// the cluster's budget. If brokers were started with different budgets, the lowest counts.
 func (m *Member) ShareInlineRate(budget, demand int64) int64 {
 	m.inlineDemand.Store(demand)
 	brokers := m.View().Brokers
@@ -20,16 +19,15 @@ func (m *Member) ShareInlineRate(budget, demand int64) int64 {
 	return inlineShare(budget, m.ID(), demand, brokers)
 }
 
-// inlineShare divides budget so that small demands are met in full and large
-// ones get equal parts of the rest. Demands count with room to grow, and what
-// nobody wants is spread evenly.
+// inlineShare divides budget so that small demands are met in full and large ones get equal parts of the rest. Each
+// demand is raised by a margin for growth, and what nobody wants is spread evenly.
 func inlineShare(budget int64, self model.SessionID, demand int64, brokers []model.Broker) int64 {
-	withRoom := func(demand int64) int64 { return demand + demand/2 + budget/int64(8*max(len(brokers), 1)) }
-	mine := withRoom(demand)
+	withMargin := func(demand int64) int64 { return demand + demand/2 + budget/int64(8*max(len(brokers), 1)) }
+	mine := withMargin(demand)
 	wants := []int64{mine}
 	for _, b := range brokers {
 		if b.Session != self {
-			wants = append(wants, withRoom(b.InlineDemand))
+			wants = append(wants, withMargin(b.InlineDemand))
 		}
 	}
 	slices.Sort(wants)

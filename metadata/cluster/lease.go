@@ -3,35 +3,29 @@ package cluster
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// renewalsPerLease also sets how soon after its end a lease is fenced.
+// renewalsPerLease is how often a lease is renewed in its own length. Each renewal also looks for lapsed leases, so
+// this sets how soon one is fenced.
 const renewalsPerLease = 12
 
-// Giving up on a statement closes its connection, and a new one costs a slow
-// database more than the statement did. So this is long even if the lease is not.
+// leaseStatementTimeout is long even if the lease is short. Giving up on a statement closes its connection, and a new
+// one costs a slow database more than the statement did.
 const leaseStatementTimeout = 5 * time.Second
 
-type leaseState struct {
-	// goodUntil is counted from before the last renewal was sent.
-	goodUntil atomic.Pointer[time.Time]
-	// lapses carries renewals that found other leases lapsed, when the fencer is free.
-	lapses chan model.Renewal
-}
-
-// Leased reports whether the lease is good by the local clock. A broker without
-// one keeps its state but sends clients elsewhere. Writes never rely on it.
+// Leased reports whether the lease is still running by the local clock. A broker without a lease keeps its state but
+// sends clients elsewhere. The safety of a write never depends on it.
 func (m *Member) Leased() bool {
-	until := m.lease.goodUntil.Load()
+	until := m.leasedUntil.Load()
 	return until != nil && time.Now().Before(*until)
 }
 
-// AwaitLease returns once the lease is good.
+// AwaitLease returns once Leased is true.
 func (m *Member) AwaitLease(ctx context.Context) error {
 	for !m.Leased() {
 		if !wake.Sleep(ctx, 5*time.Millisecond) {
@@ -41,6 +35,9 @@ func (m *Member) AwaitLease(ctx context.Context) error {
 	return nil
 }
 
+// keepLease renews the lease until ctx ends or the session is fenced. It has other brokers fenced only after this one
+// has been in touch with Postgres for a whole lease. After an outage of Postgres, they therefore all have time to
+// renew.
 func (m *Member) keepLease(ctx context.Context) error {
 	lease := m.session.Lease()
 	var inTouchSince, lastRenewed time.Time
@@ -62,8 +59,8 @@ func (m *Member) keepLease(ctx context.Context) error {
 				broken = false
 			}
 			m.Postgres.Worked()
-			m.lease.goodUntil.Store(new(began.Add(lease)))
-			// After a break, others need a whole lease to show that they live.
+			m.leasedUntil.Store(new(began.Add(lease)))
+			// A long gap between renewals, or a slow renewal, counts as an outage.
 			if time.Since(lastRenewed) > lease/2 {
 				inTouchSince = began
 			}
@@ -74,7 +71,7 @@ func (m *Member) keepLease(ctx context.Context) error {
 			renewal.Lapsed = m.withoutLongerLeases(renewal.Lapsed, time.Since(inTouchSince))
 			if time.Since(inTouchSince) >= lease && len(renewal.Lapsed) > 0 {
 				select {
-				case m.lease.lapses <- renewal:
+				case m.lapses <- renewal:
 				default:
 				}
 			}
@@ -91,12 +88,12 @@ func (m *Member) renew(ctx context.Context) (model.Renewal, error) {
 	return m.session.Renew(ctx, m.inlineDemand.Load())
 }
 
-// fenceLapsed runs beside the renewals, so that a slow fence cannot cost this
-// broker its own lease.
+// fenceLapsed fences the sessions that keepLease has found lapsed. It has a goroutine of its own, so that a slow fence
+// cannot cost this broker its own lease.
 func (m *Member) fenceLapsed(ctx context.Context) {
 	for {
 		select {
-		case renewal := <-m.lease.lapses:
+		case renewal := <-m.lapses:
 			m.fence(ctx, renewal)
 		case <-ctx.Done():
 			return
@@ -116,7 +113,17 @@ func (m *Member) fence(ctx context.Context, renewal model.Renewal) {
 		if fenced {
 			m.log.Info("fenced a session whose lease ran out", "session", id)
 			m.OnFence()
-			m.poke.Notify()
+			m.readNow.Notify()
 		}
 	}
+}
+
+// withoutLongerLeases removes from lapsed the brokers whose own lease is longer than this one has been in touch with
+// Postgres. They renew less often, so after a restart of Postgres they may not have tried yet.
+func (m *Member) withoutLongerLeases(lapsed []model.SessionID, inTouch time.Duration) []model.SessionID {
+	view := m.View()
+	return slices.DeleteFunc(lapsed, func(id model.SessionID) bool {
+		b := view.Broker(id)
+		return b != nil && b.Settings != nil && b.Settings.Lease > inTouch
+	})
 }

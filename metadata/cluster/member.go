@@ -1,6 +1,8 @@
-// Package cluster makes a session a member of the cluster. It keeps the lease,
-// fences the dead, follows the layout, and moves seats to where placement wants
-// them. docs/internals/architecture.md explains the model.
+// Package cluster makes a broker's session a member of the cluster. Start with Member, which renews the lease, fences
+// the brokers whose leases have run out, and keeps a View of the cluster up to date. Two types are built on it: a
+// Balancer moves leaderships to where placement wants them, and an Admin changes topics, users and ACLs.
+//
+// docs/internals/architecture.md explains sessions and leaders.
 package cluster
 
 import (
@@ -8,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -28,33 +30,33 @@ const (
 	readTimeout  = 5 * time.Second
 )
 
-// Member is one session's part in the cluster.
+// Member keeps one session's lease, and its view of the cluster.
 type Member struct {
 	session *metadata.Session
 	layout  metadata.LayoutStore
 	access  metadata.AccessStore
 	log     *slog.Logger
-	// Postgres reports the state of the database, once for all who use it.
+	// Postgres logs an outage of the database once, however many parts of the broker report it.
 	Postgres *outage.Reporter
 	// OnFence is called for each session that this one fences. Set it before Run.
 	OnFence func()
 
-	lease        leaseState
+	// leasedUntil is counted from before the last renewal was sent, so it is never later than the database's.
+	leasedUntil atomic.Pointer[time.Time]
+	// lapses passes the renewals that found other leases lapsed to fenceLapsed, whenever that is not busy.
+	lapses       chan model.Renewal
 	inlineDemand atomic.Int64
 	nodeID       atomic.Int32
 
 	view    atomic.Pointer[View]
 	changed wake.Broadcast
-	poke    wake.Signal
+	readNow wake.Signal
 	stopped chan struct{}
-
-	reads struct {
-		sync.Mutex
-		// next is the read that has not begun yet.
-		next *layoutRead
-	}
+	// nextRead is the read of the layout that has not begun yet.
+	nextRead atomic.Pointer[layoutRead]
 }
 
+// layoutRead is one read of the layout, which any number of callers can wait for.
 type layoutRead struct {
 	done chan struct{}
 	view *View
@@ -62,7 +64,9 @@ type layoutRead struct {
 }
 
 // NewMember returns a member that does nothing until Run.
-func NewMember(session *metadata.Session, layout metadata.LayoutStore, access metadata.AccessStore, log *slog.Logger) *Member {
+func NewMember(
+	session *metadata.Session, layout metadata.LayoutStore, access metadata.AccessStore, log *slog.Logger,
+) *Member {
 	m := &Member{
 		session:  session,
 		layout:   layout,
@@ -70,37 +74,28 @@ func NewMember(session *metadata.Session, layout metadata.LayoutStore, access me
 		log:      log,
 		Postgres: outage.NewReporter(log, "postgres"),
 		OnFence:  func() {},
-		lease:    leaseState{lapses: make(chan model.Renewal)},
-		poke:     wake.NewSignal(),
+		lapses:   make(chan model.Renewal),
+		readNow:  wake.NewSignal(),
 		stopped:  make(chan struct{}),
 	}
 	m.view.Store(emptyView())
-	m.reads.next = &layoutRead{done: make(chan struct{})}
+	m.nextRead.Store(&layoutRead{done: make(chan struct{})})
 	return m
 }
 
-// Run keeps the lease and the view until ctx ends. It returns
-// metadata.ErrFenced if the session is fenced.
+// Run keeps the lease and the view until ctx ends. It returns model.ErrFenced if the session is fenced.
 func (m *Member) Run(ctx context.Context) error {
 	defer close(m.stopped)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return m.keepLease(ctx) })
 	g.Go(func() error { m.fenceLapsed(ctx); return nil })
 	g.Go(func() error { return m.followLayout(ctx) })
-	g.Go(func() error {
-		for ctx.Err() == nil {
-			// Hints only shorten the poll, which reports any trouble.
-			_ = m.layout.ListenForChanges(ctx, m.poke.Notify)
-			wake.Sleep(ctx, time.Second)
-		}
-		return nil
-	})
+	g.Go(func() error { m.layout.ListenForChanges(ctx, m.readNow.Notify); return nil })
 	return g.Wait()
 }
 
-// Join makes the running member a broker. It first waits out an earlier session
-// in the same place, so that a restarted broker keeps its node id and clients
-// never see two ids at one address.
+// Join makes the running member a broker, with a node id. If this broker was killed a moment ago, it first waits until
+// its earlier session is fenced. The broker then keeps its node id, and clients never see two ids at one address.
 func (m *Member) Join(ctx context.Context) error {
 	first, err := m.session.Predecessors(ctx)
 	if err != nil {
@@ -119,7 +114,7 @@ func (m *Member) Join(ctx context.Context) error {
 		}
 		waiting = false
 		for id, expires := range current {
-			// One that renews its lease is another broker, and is alive.
+			// A session that goes on renewing its lease belongs to another broker, and is not waited for.
 			waiting = waiting || !expires.After(first[id].Add(m.session.Lease()/2))
 		}
 	}
@@ -144,21 +139,19 @@ func (m *Member) NodeID() int32 { return m.nodeID.Load() }
 // View returns the latest view, which may be a poll or more behind.
 func (m *Member) View() *View { return m.view.Load() }
 
-// Watch returns the latest view, and a channel that closes when there is a
-// newer one.
+// Watch returns the latest view, and a channel that closes when there is a newer one.
 func (m *Member) Watch() (*View, <-chan struct{}) {
 	changed := m.changed.Next()
 	return m.view.Load(), changed
 }
 
-// Refresh returns a view that was read after the call began. Concurrent calls
-// share one read. It is also the ownership check: if it succeeds, the session
-// was unfenced, so whatever it has not released was still its own.
+// Refresh returns a view that was read after the call began. Concurrent calls share one read.
+//
+// It is also how a broker checks that it has not been fenced. If Refresh succeeds, the session still led everything
+// that it had not released, at some moment after the call began.
 func (m *Member) Refresh(ctx context.Context) (*View, error) {
-	m.reads.Lock()
-	read := m.reads.next
-	m.reads.Unlock()
-	m.poke.Notify()
+	read := m.nextRead.Load()
+	m.readNow.Notify()
 	select {
 	case <-read.done:
 		return read.view, read.err
@@ -169,6 +162,38 @@ func (m *Member) Refresh(ctx context.Context) (*View, error) {
 	}
 }
 
+// await returns once done holds for the latest view.
+func (m *Member) await(ctx context.Context, done func(*View) bool) error {
+	for {
+		view, changed := m.Watch()
+		if done(view) {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Follow calls apply with the latest view, and again after each change of it, until ctx ends. If apply fails, it is
+// called again after retry.
+func (m *Member) Follow(ctx context.Context, retry time.Duration, apply func(context.Context, *View) error) {
+	for ctx.Err() == nil {
+		view, changed := m.Watch()
+		if apply(ctx, view) != nil {
+			wake.Sleep(ctx, retry)
+			continue
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// followLayout reads the layout at each poll, and sooner when it is asked to.
 func (m *Member) followLayout(ctx context.Context) error {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
@@ -177,13 +202,9 @@ func (m *Member) followLayout(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-poll.C:
-		case <-m.poke:
+		case <-m.readNow:
 		}
-		m.reads.Lock()
-		read := m.reads.next
-		m.reads.next = &layoutRead{done: make(chan struct{})}
-		m.reads.Unlock()
-
+		read := m.nextRead.Swap(&layoutRead{done: make(chan struct{})})
 		read.view, read.err = m.readLayout(ctx)
 		close(read.done)
 		if errors.Is(read.err, model.ErrFenced) {
@@ -209,8 +230,13 @@ func (m *Member) readLayout(ctx context.Context) (*View, error) {
 	if joined && view.Broker(m.ID()) == nil {
 		return nil, model.ErrFenced
 	}
-	if err := m.followAccess(ctx, old, view, change.AccessVersion); err != nil {
-		return nil, err
+	if view.accessVersion != old.accessVersion {
+		// This may read a later version than the view says, which at worst costs one more read.
+		state, err := m.access.Read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		view.Access = access.NewPolicy(state)
 	}
 	m.view.Store(view)
 	if changed {

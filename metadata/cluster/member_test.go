@@ -22,9 +22,9 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
 
-const patience = time.Minute
+const longLease = time.Minute
 
-// testMember sweeps partitions that need no releasing.
+// testMember balances partitions that need no releasing.
 type testMember struct {
 	*Member
 	*Admin
@@ -57,7 +57,7 @@ func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember
 }
 
 func (m testMember) leads(count int) func() bool {
-	return func() bool { return loadsOf([]model.SessionID{m.ID()}, m.View().partitionSeats()...)[0] == count }
+	return func() bool { return loadsOf([]model.SessionID{m.ID()}, m.View().partitionSets()...)[0] == count }
 }
 
 func createTopic(t *testing.T, m testMember, name string, partitions int) *model.Topic {
@@ -68,7 +68,7 @@ func createTopic(t *testing.T, m testMember, name string, partitions int) *model
 	return m.View().Topic(name)
 }
 
-func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
+func TestLeadershipsFollowMembersWithNoNotifications(t *testing.T) {
 	t.Parallel()
 	url := pgtest.URL(t)
 	deaf := func() *pgproxy.Proxy {
@@ -76,9 +76,9 @@ func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
 		postgres.HoldStatement("LISTEN")
 		return postgres
 	}
-	first := join(t, deaf(), patience)
+	first := join(t, deaf(), longLease)
 	topic := createTopic(t, first, "spread", 4)
-	second := join(t, deaf(), patience)
+	second := join(t, deaf(), longLease)
 	must.Eventually(t, "the new member has its share", second.leads(2))
 	must.Succeed(t, first.session.Drain(t.Context()))
 	must.Eventually(t, "the leaving member has handed over", second.leads(4))
@@ -86,7 +86,7 @@ func TestSeatsFollowMembersWithNoNotifications(t *testing.T) {
 	must.Eventually(t, "the topic has gone", second.leads(0))
 }
 
-func TestSilentMemberIsFencedAndLosesItsSeats(t *testing.T) {
+func TestSilentMemberIsFencedAndLosesItsLeaderships(t *testing.T) {
 	t.Parallel()
 	url := pgtest.URL(t)
 	silent := join(t, pgproxy.Start(t, url), 500*time.Millisecond)
@@ -134,7 +134,7 @@ func TestPostgresRestartMovesNothing(t *testing.T) {
 
 func TestRaceOwnershipCheckThatBeganBeforeTheRequest(t *testing.T) {
 	t.Parallel()
-	m := join(t, pgproxy.Start(t, pgtest.URL(t)), patience)
+	m := join(t, pgproxy.Start(t, pgtest.URL(t)), longLease)
 	stale := m.postgres.HoldReply("access_version FROM cluster")
 	stale.Await()
 	must.Succeed(t, m.session.End(t.Context()))

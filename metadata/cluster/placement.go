@@ -7,21 +7,21 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// place returns the moves that spread seats evenly over brokers. It moves as
-// few as it can, and among those prefers the ones that also spread each family,
-// which is a topic's partitions. It is pure, so all brokers plan alike.
-func place(brokers []model.SessionID, families [][]model.Leadership) []model.Move {
+// place returns the moves that spread leaderships evenly over brokers. A set is the partitions of one topic, or all
+// group shards. place moves as few as it can, and among those prefers the moves that also spread each set evenly. It is
+// pure, so brokers with the same view make the same plan.
+func place(brokers []model.SessionID, sets [][]model.Leadership) []model.Move {
 	if len(brokers) == 0 {
 		return nil
 	}
-	p := newPlan(brokers, families)
-	p.shed()
-	p.fill()
+	p := newPlan(brokers, sets)
+	p.unassignSurplus()
+	p.assignLeaderless()
 	var moves []model.Move
-	for f, family := range families {
-		for s, seat := range family {
-			if to := brokers[p.owners[f][s]]; to != seat.Leader {
-				moves = append(moves, model.Move{ID: seat.ID, Epoch: seat.Epoch, To: to})
+	for i, set := range sets {
+		for l, leadership := range set {
+			if to := brokers[p.leaders[i][l]]; to != leadership.Leader {
+				moves = append(moves, model.Move{ID: leadership.ID, Epoch: leadership.Epoch, To: to})
 			}
 		}
 	}
@@ -30,31 +30,31 @@ func place(brokers []model.SessionID, families [][]model.Leadership) []model.Mov
 
 const nobody = -1
 
-// plan names brokers by their position.
+// plan is a placement in the making. It names a broker by its position in the list of brokers.
 type plan struct {
-	owners [][]int // by family and seat
-	held   [][]int // by family and broker
-	// spare is each broker's quota less its load.
+	leaders [][]int // the planned leader, by set and position in the set
+	led     [][]int // how many leaderships are planned, by set and broker
+	// spare is how many more leaderships each broker should have. It is negative for one that has too many.
 	spare []int
 }
 
-func newPlan(brokers []model.SessionID, families [][]model.Leadership) *plan {
-	p := &plan{owners: make([][]int, len(families)), held: make([][]int, len(families)), spare: make([]int, len(brokers))}
+func newPlan(brokers []model.SessionID, sets [][]model.Leadership) *plan {
+	p := &plan{leaders: make([][]int, len(sets)), led: make([][]int, len(sets)), spare: make([]int, len(brokers))}
 	loads := make([]int, len(brokers))
 	total := 0
-	for f, family := range families {
-		p.owners[f], p.held[f] = make([]int, len(family)), make([]int, len(brokers))
-		for s, seat := range family {
-			owner := slices.Index(brokers, seat.Leader)
-			p.owners[f][s] = owner
-			if owner != nobody {
-				p.held[f][owner]++
-				loads[owner]++
+	for i, set := range sets {
+		p.leaders[i], p.led[i] = make([]int, len(set)), make([]int, len(brokers))
+		for l, leadership := range set {
+			leader := slices.Index(brokers, leadership.Leader)
+			p.leaders[i][l] = leader
+			if leader != nobody {
+				p.led[i][leader]++
+				loads[leader]++
 			}
 		}
-		total += len(family)
+		total += len(set)
 	}
-	// The fullest brokers get the quotas that are rounded up.
+	// Where the total does not divide evenly, the brokers that lead most already get the larger shares.
 	byLoad := make([]int, len(brokers))
 	for b := range byLoad {
 		byLoad[b] = b
@@ -69,20 +69,20 @@ func newPlan(brokers []model.SessionID, families [][]model.Leadership) *plan {
 	return p
 }
 
-// shed takes seats from brokers above their quota: first those beyond a fair
-// part of their family, then any.
-func (p *plan) shed() {
+// unassignSurplus takes leaderships from the brokers that have too many: first from the sets of which they lead more
+// than a fair part, and then from any.
+func (p *plan) unassignSurplus() {
 	brokers := len(p.spare)
 	for _, keep := range []func(size int) int{
 		func(size int) int { return (size + brokers - 1) / brokers },
 		func(size int) int { return size / brokers },
 		func(int) int { return 0 },
 	} {
-		for f, owners := range p.owners {
-			for s, b := range slices.Backward(owners) {
-				if b != nobody && p.spare[b] < 0 && p.held[f][b] > keep(len(owners)) {
-					owners[s] = nobody
-					p.held[f][b]--
+		for i, leaders := range p.leaders {
+			for l, b := range slices.Backward(leaders) {
+				if b != nobody && p.spare[b] < 0 && p.led[i][b] > keep(len(leaders)) {
+					leaders[l] = nobody
+					p.led[i][b]--
 					p.spare[b]++
 				}
 			}
@@ -90,35 +90,36 @@ func (p *plan) shed() {
 	}
 }
 
-// fill gives each free seat to the broker with room that has the least of its
-// family.
-func (p *plan) fill() {
-	for f, owners := range p.owners {
-		for s := range owners {
-			if owners[s] != nobody {
+// assignLeaderless gives each leadership that has no leader to a broker that is below its share. Of those, it picks the
+// one that leads the fewest of the same set.
+func (p *plan) assignLeaderless() {
+	for i, leaders := range p.leaders {
+		for l := range leaders {
+			if leaders[l] != nobody {
 				continue
 			}
 			best := nobody
 			for b, spare := range p.spare {
-				if spare > 0 && (best == nobody || cmp.Or(p.held[f][b]-p.held[f][best], p.spare[best]-spare) < 0) {
+				if spare > 0 && (best == nobody || cmp.Or(p.led[i][b]-p.led[i][best], p.spare[best]-spare) < 0) {
 					best = b
 				}
 			}
-			owners[s] = best
-			p.held[f][best]++
+			leaders[l] = best
+			p.led[i][best]++
 			p.spare[best]--
 		}
 	}
 }
 
-func (v *View) partitionSeats() [][]model.Leadership {
+// partitionSets returns the leaderships of each live topic.
+func (v *View) partitionSets() [][]model.Leadership {
 	topics := v.Topics()
-	families := make([][]model.Leadership, len(topics))
+	sets := make([][]model.Leadership, len(topics))
 	for i, t := range topics {
-		families[i] = make([]model.Leadership, len(t.Partitions))
+		sets[i] = make([]model.Leadership, len(t.Partitions))
 		for j, p := range t.Partitions {
-			families[i][j] = p.Leadership
+			sets[i][j] = p.Leadership
 		}
 	}
-	return families
+	return sets
 }

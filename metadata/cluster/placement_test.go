@@ -18,28 +18,28 @@ func sessions(count int) []model.SessionID {
 	return ids
 }
 
-// randomLayout has seats led by brokers, and by a session that has gone.
-func randomLayout(random *rand.Rand) (brokers []model.SessionID, families [][]model.Leadership) {
+// randomLayout has leaderships led by brokers, and by a session that has gone.
+func randomLayout(random *rand.Rand) (brokers []model.SessionID, sets [][]model.Leadership) {
 	all := sessions(2 + random.IntN(6))
 	leaders := all[:1+random.IntN(len(all))]
 	var id int64
 	for range random.IntN(6) {
-		family := make([]model.Leadership, 1+random.IntN(12))
-		for i := range family {
+		set := make([]model.Leadership, 1+random.IntN(12))
+		for i := range set {
 			id++
-			family[i] = model.Leadership{ID: id, Leader: leaders[random.IntN(len(leaders))]}
+			set[i] = model.Leadership{ID: id, Leader: leaders[random.IntN(len(leaders))]}
 		}
-		families = append(families, family)
+		sets = append(sets, set)
 	}
-	return all[1:], families
+	return all[1:], sets
 }
 
-// applyMoves applies the moves of seats whose leader passes from.
-func applyMoves(families [][]model.Leadership, moves []model.Move, from func(model.SessionID) bool) (moved int) {
-	for _, family := range families {
-		for i, seat := range family {
-			if m := slices.IndexFunc(moves, func(m model.Move) bool { return m.ID == seat.ID }); m >= 0 && from(seat.Leader) {
-				family[i].Leader = moves[m].To
+// applyMoves applies the moves of leaderships whose leader passes from.
+func applyMoves(sets [][]model.Leadership, moves []model.Move, from func(model.SessionID) bool) (moved int) {
+	for _, set := range sets {
+		for i, leadership := range set {
+			if m := slices.IndexFunc(moves, func(m model.Move) bool { return m.ID == leadership.ID }); m >= 0 && from(leadership.Leader) {
+				set[i].Leader = moves[m].To
 				moved++
 			}
 		}
@@ -49,10 +49,10 @@ func applyMoves(families [][]model.Leadership, moves []model.Move, from func(mod
 
 func anyone(model.SessionID) bool { return true }
 
-func loadsOf(brokers []model.SessionID, families ...[]model.Leadership) []int {
+func loadsOf(brokers []model.SessionID, sets ...[]model.Leadership) []int {
 	loads := make([]int, len(brokers))
-	for _, seat := range slices.Concat(families...) {
-		if b := slices.Index(brokers, seat.Leader); b >= 0 {
+	for _, leadership := range slices.Concat(sets...) {
+		if b := slices.Index(brokers, leadership.Leader); b >= 0 {
 			loads[b]++
 		}
 	}
@@ -62,18 +62,18 @@ func loadsOf(brokers []model.SessionID, families ...[]model.Leadership) []int {
 
 func TestPlacementIsEvenWithTheFewestMoves(t *testing.T) {
 	for seed := range uint64(seeds) {
-		brokers, families := randomLayout(rand.New(rand.NewPCG(seed, 0)))
-		before, total := loadsOf(brokers, families...), len(slices.Concat(families...))
-		moved := applyMoves(families, place(brokers, families), anyone)
-		after := loadsOf(brokers, families...)
+		brokers, sets := randomLayout(rand.New(rand.NewPCG(seed, 0)))
+		before, total := loadsOf(brokers, sets...), len(slices.Concat(sets...))
+		moved := applyMoves(sets, place(brokers, sets), anyone)
+		after := loadsOf(brokers, sets...)
 		placed, couldStay := 0, 0
 		for i := range after {
 			placed, couldStay = placed+after[i], couldStay+min(before[i], after[i])
 		}
 		if placed != total || slices.Max(after)-slices.Min(after) > 1 || moved != total-couldStay {
-			t.Fatalf("seed %d: %d moves took %d seats from %v to %v", seed, moved, total, before, after)
+			t.Fatalf("seed %d: %d moves took %d leaderships from %v to %v", seed, moved, total, before, after)
 		}
-		if again := place(brokers, families); len(again) > 0 {
+		if again := place(brokers, sets); len(again) > 0 {
 			t.Fatalf("seed %d: an even layout has moves %v", seed, again)
 		}
 	}
@@ -82,11 +82,11 @@ func TestPlacementIsEvenWithTheFewestMoves(t *testing.T) {
 func TestPlacementConvergesWhenEachBrokerMovesItsOwn(t *testing.T) {
 	for seed := range uint64(seeds) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		brokers, families := randomLayout(random)
-		planned, moved := len(place(brokers, families)), 0
-		for moves := place(brokers, families); len(moves) > 0 && moved <= planned; moves = place(brokers, families) {
+		brokers, sets := randomLayout(random)
+		planned, moved := len(place(brokers, sets)), 0
+		for moves := place(brokers, sets); len(moves) > 0 && moved <= planned; moves = place(brokers, sets) {
 			mover := sessions(len(brokers) + 1)[random.IntN(len(brokers)+1)]
-			moved += applyMoves(families, moves, func(leader model.SessionID) bool { return leader == mover })
+			moved += applyMoves(sets, moves, func(leader model.SessionID) bool { return leader == mover })
 		}
 		if moved != planned {
 			t.Fatalf("seed %d: a plan of %d moves took %d or more", seed, planned, moved)
@@ -96,14 +96,14 @@ func TestPlacementConvergesWhenEachBrokerMovesItsOwn(t *testing.T) {
 
 func TestNewBrokerTakesItsPartOfEachTopic(t *testing.T) {
 	brokers := sessions(3)
-	families := make([][]model.Leadership, 4)
+	sets := make([][]model.Leadership, 4)
 	for id := range int64(4 * 6) {
-		families[id/6] = append(families[id/6], model.Leadership{ID: id})
+		sets[id/6] = append(sets[id/6], model.Leadership{ID: id})
 	}
 	for count := 1; count <= len(brokers); count++ {
-		applyMoves(families, place(brokers[:count], families), anyone)
-		for _, family := range families {
-			if loads := loadsOf(brokers[:count], family); slices.Min(loads) != slices.Max(loads) {
+		applyMoves(sets, place(brokers[:count], sets), anyone)
+		for _, set := range sets {
+			if loads := loadsOf(brokers[:count], set); slices.Min(loads) != slices.Max(loads) {
 				t.Errorf("%d brokers share a topic as %v", count, loads)
 			}
 		}

@@ -15,7 +15,7 @@ type View struct {
 	Brokers []model.Broker
 	// Shards are the group shards, by id.
 	Shards []model.Leadership
-	// Access is the users and ACLs.
+	// Access is the users, ACLs and quotas.
 	Access        *access.Policy
 	accessVersion int64
 	*topicSet
@@ -24,7 +24,7 @@ type View struct {
 // topicSet is shared by successive views until a topic changes.
 type topicSet struct {
 	version int64
-	// byID also holds deleted topics, until their leaders have let go.
+	// byID also holds deleted topics, until their leaders have released them.
 	byID   map[model.TopicID]*model.Topic
 	byName map[string]*model.Topic
 	sorted []*model.Topic
@@ -38,8 +38,8 @@ func emptyView() *View {
 	}
 }
 
-// with returns the set after some topics have changed. It sorts only those, and
-// copies the rest in the order that they have.
+// with returns a copy of the set in which some topics have changed. Only the changed names are sorted; they are then
+// merged with the rest, which are in order already.
 func (s *topicSet) with(version int64, changed []*model.Topic) *topicSet {
 	next := &topicSet{version: version, byID: maps.Clone(s.byID), byName: maps.Clone(s.byName)}
 	names := make([]string, len(changed))
@@ -47,7 +47,7 @@ func (s *topicSet) with(version int64, changed []*model.Topic) *topicSet {
 		next.byID[t.ID], names[i] = t, t.Name
 		if !t.Deleted {
 			next.byName[t.Name] = t
-		} else if holder := next.byName[t.Name]; holder != nil && holder.ID == t.ID {
+		} else if named := next.byName[t.Name]; named != nil && named.ID == t.ID {
 			delete(next.byName, t.Name)
 		}
 	}
@@ -70,10 +70,12 @@ func (s *topicSet) with(version int64, changed []*model.Topic) *topicSet {
 	return next
 }
 
-// apply returns the view after change, and whether it differs in more than the
-// brokers' demand.
+// apply returns the view after change, and whether it differs in more than the brokers' inline demand. It keeps the old
+// Access, which the caller replaces if the version has changed.
 func (v *View) apply(change model.LayoutChange) (*View, bool) {
-	next := &View{Brokers: change.Brokers, Shards: v.Shards, topicSet: v.topicSet}
+	next := new(*v)
+	next.Brokers = change.Brokers
+	next.accessVersion = change.AccessVersion
 	if change.Version == v.version && len(change.Topics) == 0 && len(change.Shards) == 0 {
 		return next, !slices.EqualFunc(v.Brokers, next.Brokers, func(a, b model.Broker) bool {
 			return a.Session == b.Session && a.Draining == b.Draining && a.Lapsed == b.Lapsed
@@ -121,9 +123,9 @@ func (v *View) Broker(session model.SessionID) *model.Broker {
 	return nil
 }
 
-// staying returns the sessions that seats may be placed on. A lapsed broker
-// keeps its share until it is fenced, so that a database restart moves nothing.
-func (v *View) staying() []model.SessionID {
+// eligibleLeaders returns the brokers that are not shutting down. One whose lease has lapsed stays eligible until it is
+// fenced, so that a restart of Postgres moves nothing.
+func (v *View) eligibleLeaders() []model.SessionID {
 	var sessions []model.SessionID
 	for _, b := range v.Brokers {
 		if !b.Draining {

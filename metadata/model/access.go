@@ -6,11 +6,12 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// AccessChange is made whole or not at all. What it drops goes first.
+// AccessChange is a change of users, ACLs, quotas or required security. It is made whole or not at all, and Drop is
+// applied before Put.
 type AccessChange struct {
-	// Put adds ACLs, adds or replaces credentials, and replaces the requirements if it has any.
+	// Put adds ACLs, adds or replaces credentials and quotas, and replaces the requirements if it has any.
 	Put access.State
-	// Drop names credentials by user and mechanism alone.
+	// Drop removes ACLs, quotas and credentials. It names a credential by user and mechanism alone.
 	Drop access.State
 	// DeletedUsers are those that Drop leaves with no credential. Their logins to the console end.
 	DeletedUsers []string

@@ -2,15 +2,15 @@ package model
 
 import "time"
 
-// PartitionStatistics says where a partition's records are: in the bucket from Start to
-// TieredEnd, and hot from there to End, which is the committed end.
+// PartitionStatistics says where a partition's records are: in the bucket from LogStart to TieredEnd, and in hot
+// segments from there to HighWatermark.
 type PartitionStatistics struct {
 	LogStart, TieredEnd, HighWatermark int64
 	BucketBytes, HotBytes              int64
 }
 
-// BucketStatistics is what the bucket holds for the log, not counting the journal's
-// objects or those that await deletion.
+// BucketStatistics is how much the bucket holds for the log. It leaves out the journal's objects, and those that await
+// deletion.
 type BucketStatistics struct {
 	// Objects counts data objects, and Bytes includes their indexes.
 	Objects, Bytes int64
@@ -18,7 +18,7 @@ type BucketStatistics struct {
 	ByTopic map[TopicID]int64
 }
 
-// Usage is what brokers moved, and what they asked of the bucket.
+// Usage counts the traffic of brokers, and their requests to the bucket.
 type Usage struct {
 	ProducedBytes, ProducedRecords, FetchedBytes int64
 	Puts, Gets, Lists, Deletes                   int64
@@ -26,13 +26,18 @@ type Usage struct {
 
 // Plus returns the sum of u and times v.
 func (u Usage) Plus(v Usage, times int64) Usage {
-	return Usage{
-		u.ProducedBytes + times*v.ProducedBytes, u.ProducedRecords + times*v.ProducedRecords, u.FetchedBytes + times*v.FetchedBytes,
-		u.Puts + times*v.Puts, u.Gets + times*v.Gets, u.Lists + times*v.Lists, u.Deletes + times*v.Deletes,
-	}
+	u.ProducedBytes += times * v.ProducedBytes
+	u.ProducedRecords += times * v.ProducedRecords
+	u.FetchedBytes += times * v.FetchedBytes
+	u.Puts += times * v.Puts
+	u.Gets += times * v.Gets
+	u.Lists += times * v.Lists
+	u.Deletes += times * v.Deletes
+	return u
 }
 
-// UsageRing is how finely usage is kept, and for how many periods.
+// UsageRing describes a fixed number of rows that keep a broker's usage, one for each period. The newest period
+// overwrites the oldest.
 type UsageRing struct {
 	Period  time.Duration
 	Periods int

@@ -5,24 +5,11 @@ import (
 	"fmt"
 )
 
-// TransactionPartition names one partition's part in one transaction.
-type TransactionPartition struct {
-	Partition  int64
-	ProducerID int64
-	Serial     int64
-}
-
-// OwedMarker is a marker that a partition's leader has yet to write.
-type OwedMarker struct {
-	TransactionPartition
-	ProducerEpoch int16
-	Commits       bool
-}
-
-// ErrTransactionChanged means that the row is no longer the one that was read.
+// ErrTransactionChanged means that someone else has changed the transaction since it was read.
 var ErrTransactionChanged = errors.New("the transaction has changed")
 
-// maxTransactionalIDs is held against Postgres's own estimate, which costs no scan.
+// MaxTransactionalIDs bounds the transactional ids. It is compared with Postgres's own estimate of their number, which
+// costs no scan.
 const MaxTransactionalIDs = 1_000_000
 
 // ErrTooManyTransactions refuses a new transactional id until unused ones have expired.
@@ -31,7 +18,7 @@ var ErrTooManyTransactions = fmt.Errorf("a cluster holds about %d transactional 
 // Phase is the stored state of a transactional id.
 type Phase string
 
-// A decided transaction is complete once it has no partitions left.
+// There is no phase for a complete transaction: it is one that is committed or aborted, with no partitions left.
 const (
 	PhaseEmpty     Phase = "empty"
 	PhaseOngoing   Phase = "ongoing"
@@ -51,15 +38,16 @@ var NoProducer = Producer{ID: -1, Epoch: -1}
 // Transaction is a transactional id and its latest transaction.
 type Transaction struct {
 	ID string
-	// Version is 0 if the id has no row.
+	// Version changes with each write. It is 0 if the id has no row.
 	Version  int64
 	Producer Producer
-	// Previous may repeat the request that last raised the epoch.
+	// Previous is the producer whose request last raised the epoch. It may repeat that request if the reply was lost.
 	Previous  Producer
 	TimeoutMs int32
 	Phase     Phase
-	Serial    int64
-	// HasOffsets says that consumer offsets have been announced.
+	// Serial numbers the transactions of the id.
+	Serial int64
+	// HasOffsets says that the producer has added consumer offsets to the transaction, or announced that it will.
 	HasOffsets bool
 	// StartedAt is in Unix milliseconds, or -1.
 	StartedAt int64
@@ -75,13 +63,22 @@ type TransactionChange struct {
 	AddPartitions []int64
 	Group         string
 	AddOffsets    []GroupOffset
-	// Decides says that the phase has just left ongoing, with markers of that epoch.
+	// Decides says that this change commits or aborts the transaction. Its markers then carry MarkerEpoch.
+	//
 	Decides     bool
 	MarkerEpoch int16
 }
 
-// TopicPartition names a partition as clients do.
-type TopicPartition struct {
-	Topic     string
-	Partition int32
+// TransactionPartition names one partition's part in one transaction.
+type TransactionPartition struct {
+	Partition  int64
+	ProducerID int64
+	Serial     int64
+}
+
+// OwedMarker is a marker that a partition's leader has yet to write.
+type OwedMarker struct {
+	TransactionPartition
+	ProducerEpoch int16
+	Commits       bool
 }

@@ -1,6 +1,8 @@
-// Package topicconfig holds the rules for topic names and topic settings:
-// which settings exist, which values are legal, and what a topic's stored
-// overrides mean. It does no I/O.
+// Package topicconfig holds the rules for topic names and topic settings: which settings exist, which values are legal,
+// and what a topic's stored overrides mean. It does no I/O.
+//
+// Start with table.go, which lists every setting. A setting that Varve honours also has a field in Config, which
+// Resolve fills in.
 package topicconfig
 
 import (
@@ -32,8 +34,8 @@ type Config struct {
 	MinInSyncReplicas int // No write depends on it. It sizes the replica lists that tools see.
 }
 
-// Resolve lays a topic's stored values over the defaults. It ignores names and
-// values that Validate would refuse, since a newer broker may have stored them.
+// Resolve lays a topic's stored values over the defaults. It ignores names and values that Validate would refuse, since
+// a newer broker may have stored them.
 func Resolve(stored map[string]string) Config {
 	text := func(name string) string { return byName[name].Value(stored) }
 	// Value returns only well-formed text, so parsing cannot fail.
@@ -62,8 +64,8 @@ func Resolve(stored map[string]string) Config {
 	}
 }
 
-// Validate checks a topic's whole set of overrides. The error names the first
-// bad setting, in alphabetical order, and the cause.
+// Validate checks a topic's whole set of overrides. The error names the first bad setting, in alphabetical order, and
+// the cause.
 func Validate(overrides map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		setting, err := Lookup(name)

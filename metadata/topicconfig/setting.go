@@ -30,8 +30,8 @@ const (
 	Honoured Support = iota + 1
 	// NoEffect settings are checked, stored and reported, and change nothing.
 	NoEffect
-	// Refused settings promise something that Varve does not do. They take
-	// only their default, so that a topic's full description can be copied.
+	// Refused settings promise something that Varve does not do. They take only their default, so that a topic's full
+	// description can be copied.
 	Refused
 )
 
@@ -67,7 +67,7 @@ func Lookup(name string) (Setting, error) {
 	return s, nil
 }
 
-// Documentation is Doc for a reader who does not have Support beside it.
+// Documentation returns Doc, after a sentence that says so if Varve does not honour the setting.
 func (s Setting) Documentation() string {
 	switch s.Support {
 	case NoEffect:
@@ -79,8 +79,7 @@ func (s Setting) Documentation() string {
 	}
 }
 
-// Value returns the setting's value for a topic with these overrides, in
-// canonical form.
+// Value returns the setting's value for a topic with these overrides, in canonical form.
 func (s Setting) Value(overrides map[string]string) string {
 	if text, ok := overrides[s.Name]; ok {
 		if value, err := s.canonical(text); err == nil {
@@ -90,8 +89,8 @@ func (s Setting) Value(overrides map[string]string) string {
 	return s.Default
 }
 
-// Append returns a list setting's value with the given comma-separated items
-// added at the end, unless they are there already.
+// Append returns a list setting's value with the given comma-separated items added at the end, unless they are there
+// already.
 func (s Setting) Append(overrides map[string]string, items string) string {
 	return strings.Join(splitList(strings.Trim(s.Value(overrides)+","+items, ",")), ",")
 }

@@ -11,23 +11,22 @@ const Forever = -1
 
 const (
 	retentionSetting = "retention.ms"
-	// unstatedRetentionMs applies to stored settings that lack retention.ms. Only
-	// the first release stores those, and this was its default.
+	// unstatedRetentionMs applies to stored settings that lack retention.ms. Only the first release stores those, and
+	// this was its default.
 	unstatedRetentionMs = 7 * 24 * 60 * 60 * 1000
 )
 
-// Stored is a topic's settings as Postgres and the catalog hold them. The
-// cluster's default retention is written into the topic, so that the broker
-// that expires records needs no flag, and no flag can shorten a topic later.
+// Stored is a topic's settings as Postgres and the catalog hold them. The cluster's default retention is copied into
+// each topic. The broker that expires its records therefore needs no flag, and changing the flag later cannot shorten
+// the retention of a topic that exists.
 type Stored struct {
 	// Values are the topic's overrides, and retention.ms even if it is a default.
 	Values map[string]string
-	// DefaultRetentionMs equals retention.ms if that is a default.
+	// DefaultRetentionMs equals retention.ms if the topic took that from the cluster's default.
 	DefaultRetentionMs *int64
 }
 
-// Store returns what to store for a topic with these overrides. The default
-// applies if they lack retention.ms.
+// Store returns what to store for a topic with these overrides. The default applies if they lack retention.ms.
 func Store(overrides map[string]string, defaultRetentionMs int64) Stored {
 	stored := Stored{Values: map[string]string{}}
 	maps.Copy(stored.Values, overrides)
@@ -48,8 +47,8 @@ func (s Stored) Overrides() map[string]string {
 	return overrides
 }
 
-// DefaultRetention returns the retention.ms that the topic has without an
-// override: the default that it took before, or else the cluster's present one.
+// DefaultRetention returns the retention.ms that the topic has without an override: the default that it took before, or
+// else the cluster's present one.
 func (s Stored) DefaultRetention(clusterDefaultMs int64) int64 {
 	if s.hasDefaultRetention() {
 		return retentionOf(s.Values)
@@ -71,8 +70,7 @@ func retentionOf(stored map[string]string) int64 {
 	return ms
 }
 
-// Settings lists every topic setting, sorted by name, with the given default
-// for retention.ms.
+// Settings lists every topic setting, sorted by name, with the given default for retention.ms.
 func Settings(defaultRetentionMs int64) []Setting {
 	list := slices.Clone(settings)
 	retention := slices.IndexFunc(list, func(s Setting) bool { return s.Name == retentionSetting })

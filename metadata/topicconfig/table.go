@@ -7,13 +7,14 @@ const maxMessageBytesLimit = 64 << 20
 
 const maxLong = "9223372036854775807"
 
-// settings has every public topic setting of Apache Kafka 4.4, with Kafka's
-// type and default, sorted by name. Only the default of retention.ms differs.
+// settings has every public topic setting of Apache Kafka 4.4, with Kafka's type and default, sorted by name. Only the
+// default of retention.ms differs.
 var settings = []Setting{
 	{
 		Name: "cleanup.policy", Type: List, Default: "delete", Support: Honoured,
 		values: cleanupPolicies, BrokerName: "log.cleanup.policy",
-		Doc: "What happens to old records: delete drops them by age or size, compact keeps the last of each key, and an empty list keeps everything.",
+		Doc: "What happens to old records: delete drops them by age or size, compact keeps the last of each key, " +
+			"and an empty list keeps everything.",
 	},
 	{
 		Name: "compression.gzip.level", Type: Int, Default: "-1", Support: NoEffect,

@@ -1,6 +1,5 @@
-// Package assignor shares partitions among the members of a consumer-protocol
-// group (KIP-848). Both assignors are deterministic, and sticky: they leave a
-// partition where it is unless balance needs it elsewhere.
+// Package assignor shares partitions among the members of a consumer-protocol group (KIP-848). Both assignors are
+// deterministic, and sticky: they leave a partition where it is unless balance needs it elsewhere.
 package assignor
 
 import (
@@ -25,8 +24,8 @@ type Member struct {
 	Current []group.Partition
 }
 
-// Func returns a sorted share for each member, in the order of members. Every
-// partition of a subscribed topic goes to exactly one subscriber.
+// Func returns a sorted share for each member, in the order of members. Every partition of a subscribed topic goes to
+// exactly one subscriber.
 type Func func(members []Member) [][]group.Partition
 
 // Default names the assignor of a group whose members ask for none.
@@ -93,8 +92,8 @@ func currentOwners(members []Member) owners {
 	return o
 }
 
-// seat returns the position, among the pool's subscribers, of the partition's owner.
-func (o owners) seat(p *pool, partition group.Partition) (int, bool) {
+// ownerPosition returns the position of the partition's owner among the pool's subscribers, if it is one of them.
+func (o owners) ownerPosition(p *pool, partition group.Partition) (int, bool) {
 	owner, ok := o[partition]
 	if !ok {
 		return 0, false

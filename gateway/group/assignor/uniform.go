@@ -7,95 +7,97 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 )
 
-// assignUniform evens out the number of partitions that members hold, over all
-// topics: nobody keeps a partition that a member with two fewer could take.
+// assignUniform evens out the number of partitions that members hold, over all topics: nobody keeps a partition that a
+// member with two fewer could take.
 func assignUniform(members []Member) [][]group.Partition {
 	current := currentOwners(members)
 	load := make([]int, len(members))
-	var deals []*deal
+	var assignments []*poolAssignment
 	for _, p := range pools(members, false) {
-		deals = append(deals, keepCurrent(p, current, load))
+		assignments = append(assignments, keepCurrent(p, current, load))
 	}
 	// Topics with few subscribers go first, as they leave the least choice.
-	slices.SortStableFunc(deals, func(a, b *deal) int { return cmp.Compare(len(a.subscribers), len(b.subscribers)) })
-	for _, d := range deals {
-		for _, partition := range d.free {
-			d.give(d.lightest(), partition)
+	slices.SortStableFunc(assignments, func(x, y *poolAssignment) int {
+		return cmp.Compare(len(x.subscribers), len(y.subscribers))
+	})
+	for _, a := range assignments {
+		for _, partition := range a.free {
+			a.give(a.leastLoaded(), partition)
 		}
 	}
 	// Each move lowers the sum of the squared loads, so this ends.
 	for moved := true; moved; {
 		moved = false
-		for _, d := range deals {
-			for d.moveOne() {
+		for _, a := range assignments {
+			for a.moveOne() {
 				moved = true
 			}
 		}
 	}
 	shares := make([][]group.Partition, len(members))
-	for _, d := range deals {
-		for seat, i := range d.subscribers {
-			shares[i] = append(shares[i], d.held[seat]...)
+	for _, a := range assignments {
+		for pos, i := range a.subscribers {
+			shares[i] = append(shares[i], a.held[pos]...)
 		}
 	}
 	return sorted(shares)
 }
 
-// A deal is one pool being shared out. A seat is a position among its subscribers.
-type deal struct {
+// poolAssignment is one pool while it is being shared out. A pos is a position among its subscribers.
+type poolAssignment struct {
 	*pool
-	held [][]group.Partition // by seat
+	held [][]group.Partition // by pos
 	free []group.Partition
-	load []int // by member, shared by all deals
+	load []int // by member, shared by all assignments
 }
 
-func keepCurrent(p *pool, current owners, load []int) *deal {
-	d := &deal{pool: p, held: make([][]group.Partition, len(p.subscribers)), load: load}
+func keepCurrent(p *pool, current owners, load []int) *poolAssignment {
+	a := &poolAssignment{pool: p, held: make([][]group.Partition, len(p.subscribers)), load: load}
 	for _, t := range p.topics {
 		for index := range t.Partitions {
 			partition := group.Partition{Topic: t.ID, Index: index}
-			if seat, ok := current.seat(p, partition); ok {
-				d.give(seat, partition)
+			if pos, ok := current.ownerPosition(p, partition); ok {
+				a.give(pos, partition)
 			} else {
-				d.free = append(d.free, partition)
+				a.free = append(a.free, partition)
 			}
 		}
 	}
-	return d
+	return a
 }
 
-func (d *deal) loadAt(seat int) int { return d.load[d.subscribers[seat]] }
+func (a *poolAssignment) loadAt(pos int) int { return a.load[a.subscribers[pos]] }
 
-func (d *deal) give(seat int, partition group.Partition) {
-	d.held[seat] = append(d.held[seat], partition)
-	d.load[d.subscribers[seat]]++
+func (a *poolAssignment) give(pos int, partition group.Partition) {
+	a.held[pos] = append(a.held[pos], partition)
+	a.load[a.subscribers[pos]]++
 }
 
-func (d *deal) lightest() int {
+func (a *poolAssignment) leastLoaded() int {
 	best := 0
-	for seat := range d.subscribers {
-		if d.loadAt(seat) < d.loadAt(best) {
-			best = seat
+	for pos := range a.subscribers {
+		if a.loadAt(pos) < a.loadAt(best) {
+			best = pos
 		}
 	}
 	return best
 }
 
-// moveOne passes a partition from the heaviest holder to the lightest subscriber, if that helps.
-func (d *deal) moveOne() bool {
-	to := d.lightest()
+// moveOne passes a partition from the most loaded subscriber that has one to the least loaded, if that helps.
+func (a *poolAssignment) moveOne() bool {
+	to := a.leastLoaded()
 	from := to
-	for seat, held := range d.held {
-		if len(held) > 0 && d.loadAt(seat) > d.loadAt(from) {
-			from = seat
+	for pos, held := range a.held {
+		if len(held) > 0 && a.loadAt(pos) > a.loadAt(from) {
+			from = pos
 		}
 	}
-	if d.loadAt(from)-d.loadAt(to) < 2 {
+	if a.loadAt(from)-a.loadAt(to) < 2 {
 		return false
 	}
-	last := len(d.held[from]) - 1
-	d.give(to, d.held[from][last])
-	d.held[from] = d.held[from][:last]
-	d.load[d.subscribers[from]]--
+	last := len(a.held[from]) - 1
+	a.give(to, a.held[from][last])
+	a.held[from] = a.held[from][:last]
+	a.load[a.subscribers[from]]--
 	return true
 }

@@ -14,8 +14,8 @@ type Member struct {
 	Assignment []byte
 }
 
-// Description is a group as administrators see it. The protocol and the
-// members' metadata are given only while the group is stable.
+// Description is a group as administrators see it. The protocol and the members' metadata are given only while the
+// group is stable.
 type Description struct {
 	State        group.State
 	ProtocolType string
@@ -47,8 +47,8 @@ func (g *Group) describeMembers(withMetadata bool) []Member {
 	return members
 }
 
-// Subscriptions returns the names of the topics that the members consume. It
-// reports false if there are members whose protocol does not tell.
+// Subscriptions returns the names of the topics that the members consume. It reports false if it cannot tell, because
+// they are not consumers or their metadata cannot be read.
 func (g *Group) Subscriptions() (map[string]bool, bool) {
 	if len(g.members) > 0 && g.protocolType != group.ConsumerProtocolType {
 		return nil, false

@@ -1,10 +1,11 @@
-// Package classic is the state machine of Kafka's classic group protocol, in
-// which members join, one of them assigns, and all sync. Protocol bytes are
-// opaque, so eager and cooperative consumers, Connect and others are all alike.
+// Package classic is the state machine of Kafka's classic group protocol. A rebalance has two phases: all members join
+// (join.go), and then their leader computes the assignments and all sync to get theirs (rebalance.go). The members'
+// metadata and assignments are opaque bytes, so eager and cooperative consumers, Kafka Connect and others all work
+// alike.
 //
-// A Group is not safe for concurrent use. Joins and syncs are answered through
-// Replies, at once or after a later call. The owner must store a Snapshot
-// whenever Revision has changed, before it passes those replies on.
+// A Group is not safe for concurrent use. A join or a sync may have to wait for other members, and is then said to be
+// parked. So each comes with a Ticket, and its answer appears in Replies, at once or after a later call. Whenever
+// Revision has changed, the caller must store a Snapshot before it passes those replies on.
 package classic
 
 import (
@@ -17,7 +18,7 @@ import (
 // Ticket pairs a join or a sync with its reply. Zero is not a ticket.
 type Ticket uint64
 
-// Reply answers one ticket. Join or Sync is filled, after the request.
+// Reply answers one ticket. Join or Sync is filled in, whichever the request was.
 type Reply struct {
 	Ticket Ticket
 	Err    error
@@ -25,7 +26,7 @@ type Reply struct {
 	Sync   SyncResult
 }
 
-// Protocol is one way of assigning that a member offers, with its input to it.
+// Protocol is an assignor that a member offers, with the member's input to it.
 type Protocol struct {
 	Name     string
 	Metadata []byte
@@ -67,14 +68,14 @@ type Group struct {
 	protocol     string
 	leader       *member
 
-	members  []*member // oldest first
-	byID     map[string]*member
-	static   map[string]*member
-	promised map[string]time.Time // ids handed out but not yet used, with their deadlines
-	offers   map[string]int       // how many members offer each protocol
-	bytes    int
+	members    []*member // oldest first
+	byID       map[string]*member
+	static     map[string]*member
+	pendingIDs map[string]time.Time // ids handed out but not yet used, with their deadlines
+	offers     map[string]int       // how many members offer each protocol
+	bytes      int
 
-	phaseDeadline time.Time // when the join or sync phase stops waiting for stragglers
+	phaseDeadline time.Time // when the join or sync phase stops waiting for late members
 	delayUntil    time.Time // set while the first rebalance waits for more members
 
 	revision uint64
@@ -84,12 +85,12 @@ type Group struct {
 // New returns an empty group.
 func New(settings group.Settings) *Group {
 	return &Group{
-		settings: settings,
-		state:    group.Empty,
-		byID:     map[string]*member{},
-		static:   map[string]*member{},
-		promised: map[string]time.Time{},
-		offers:   map[string]int{},
+		settings:   settings,
+		state:      group.Empty,
+		byID:       map[string]*member{},
+		static:     map[string]*member{},
+		pendingIDs: map[string]time.Time{},
+		offers:     map[string]int{},
 	}
 }
 
@@ -181,4 +182,13 @@ func (g *Group) refuseParked(m *member, err error) {
 		}
 	}
 	m.joining, m.syncing = 0, 0
+}
+
+// Bytes returns about how much memory the group's members take.
+func (g *Group) Bytes() int64 {
+	n := g.bytes + len(g.protocolType) + (len(g.members)+len(g.pendingIDs))*group.MemberOverheadBytes
+	for _, m := range g.members {
+		n += len(m.assignment)
+	}
+	return int64(n)
 }

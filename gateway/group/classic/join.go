@@ -13,7 +13,7 @@ import (
 // maxIDPrefixBytes keeps a member id within a Kafka string whatever the client id is.
 const maxIDPrefixBytes = 255
 
-// JoinRequest asks for a place in the next generation.
+// JoinRequest asks to be a member of the next generation.
 type JoinRequest struct {
 	group.Identity
 	Client           group.Client
@@ -55,7 +55,8 @@ func (g *Group) join(now time.Time, ticket Ticket, req JoinRequest) error {
 		return fmt.Errorf("%w: more than %d protocols", group.ErrTooLarge, group.MaxProtocols)
 	}
 	longName := func(p Protocol) bool { return len(p.Name) > group.MaxNameBytes }
-	if max(len(req.InstanceID), len(req.ProtocolType)) > group.MaxNameBytes || slices.ContainsFunc(req.Protocols, longName) {
+	if max(len(req.InstanceID), len(req.ProtocolType)) > group.MaxNameBytes ||
+		slices.ContainsFunc(req.Protocols, longName) {
 		return fmt.Errorf("%w: a name is longer than %d bytes", group.ErrTooLarge, group.MaxNameBytes)
 	}
 	req.Protocols = distinctCopy(req.Protocols)
@@ -65,7 +66,7 @@ func (g *Group) join(now time.Time, ticket Ticket, req JoinRequest) error {
 	if req.MemberID == "" {
 		return g.joinWithoutID(now, ticket, req)
 	}
-	if _, ok := g.promised[req.MemberID]; ok && req.InstanceID == "" {
+	if _, ok := g.pendingIDs[req.MemberID]; ok && req.InstanceID == "" {
 		return g.admit(now, ticket, req)
 	}
 	m, err := g.find(req.Identity)
@@ -76,8 +77,8 @@ func (g *Group) join(now time.Time, ticket Ticket, req JoinRequest) error {
 	if err := g.checkSize(m, req); err != nil {
 		return err
 	}
-	// A leader rejoins a stable group when it sees that the assignment is out
-	// of date. Any other repeat means that a reply was lost.
+	// A leader rejoins a stable group when it sees that the assignment is out of date. Any other repeat means that a
+	// reply was lost.
 	repeat := g.state == group.CompletingRebalance || (g.state == group.Stable && m != g.leader)
 	if repeat && slices.EqualFunc(m.protocols, req.Protocols, equalProtocols) {
 		m.renew(now)
@@ -100,7 +101,7 @@ func (g *Group) joinWithoutID(now time.Time, ticket Ticket, req JoinRequest) err
 	if m := g.static[req.InstanceID]; m != nil {
 		return g.replaceStatic(now, ticket, m, req)
 	}
-	if len(g.members)+len(g.promised) >= group.MaxMembers {
+	if len(g.members)+len(g.pendingIDs) >= group.MaxMembers {
 		return group.ErrFull
 	}
 	if req.InstanceID != "" || !req.ConfirmsID {
@@ -109,8 +110,9 @@ func (g *Group) joinWithoutID(now time.Time, ticket Ticket, req JoinRequest) err
 	if err := g.checkSize(nil, req); err != nil {
 		return err
 	}
-	g.promised[req.MemberID] = now.Add(req.SessionTimeout)
-	g.replies = append(g.replies, Reply{Ticket: ticket, Err: group.ErrMemberIDRequired, Join: JoinResult{MemberID: req.MemberID}})
+	g.pendingIDs[req.MemberID] = now.Add(req.SessionTimeout)
+	result := JoinResult{MemberID: req.MemberID}
+	g.replies = append(g.replies, Reply{Ticket: ticket, Err: group.ErrMemberIDRequired, Join: result})
 	return nil
 }
 
@@ -118,9 +120,9 @@ func (g *Group) admit(now time.Time, ticket Ticket, req JoinRequest) error {
 	if err := g.checkSize(nil, req); err != nil {
 		return err
 	}
-	delete(g.promised, req.MemberID)
+	delete(g.pendingIDs, req.MemberID)
 	m := &member{newcomer: true, joining: ticket}
-	m.adopt(req)
+	m.setFrom(req)
 	g.add(m)
 	g.protocolType = req.ProtocolType
 	if g.settings.InitialDelay > 0 && (g.state == group.Empty || !g.delayUntil.IsZero()) {
@@ -130,9 +132,9 @@ func (g *Group) admit(now time.Time, ticket Ticket, req JoinRequest) error {
 	return nil
 }
 
-// replaceStatic gives a restarted static member its predecessor's place. A
-// stable group goes on as it is. In the sync phase the leader may be assigning
-// to the old id, so the group starts over.
+// replaceStatic lets a restarted static member take over from its earlier self, under a new member id. A stable group
+// needs no rebalance for that. In the sync phase the leader may be assigning to the old id, so the group rebalances
+// again.
 func (g *Group) replaceStatic(now time.Time, ticket Ticket, m *member, req JoinRequest) error {
 	if err := g.checkSize(m, req); err != nil {
 		return err
@@ -152,7 +154,7 @@ func (g *Group) replaceStatic(now time.Time, ticket Ticket, m *member, req JoinR
 		if req.CanSkipAssignment {
 			result.SkipAssignment = true
 		} else {
-			// An older client would assign in vain if it knew that it leads.
+			// An older client is not told that it leads, or it would compute assignments that are ignored.
 			result.Leader, result.Members = oldID, nil
 		}
 	}
@@ -160,14 +162,17 @@ func (g *Group) replaceStatic(now time.Time, ticket Ticket, m *member, req JoinR
 	return nil
 }
 
-func (m *member) adopt(req JoinRequest) {
-	m.Identity, m.client, m.protocols = req.Identity, req.Client, req.Protocols
-	m.sessionTimeout, m.rebalanceTimeout = req.SessionTimeout, max(req.RebalanceTimeout, 0)
+func (m *member) setFrom(req JoinRequest) {
+	m.Identity = req.Identity
+	m.client = req.Client
+	m.protocols = req.Protocols
+	m.sessionTimeout = req.SessionTimeout
+	m.rebalanceTimeout = max(req.RebalanceTimeout, 0)
 }
 
 func (g *Group) update(m *member, req JoinRequest) {
 	g.unindex(m)
-	m.adopt(req)
+	m.setFrom(req)
 	g.index(m)
 }
 
@@ -223,4 +228,9 @@ func (g *Group) joinResult(m *member) JoinResult {
 		result.Members = g.describeMembers(true)
 	}
 	return result
+}
+
+// Bytes returns about the most that the request can add to Group.Bytes.
+func (r JoinRequest) Bytes() int64 {
+	return int64(memberBytes(r.Identity, r.Client, r.Protocols) + group.MemberOverheadBytes)
 }

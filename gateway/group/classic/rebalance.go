@@ -9,7 +9,7 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 )
 
-// rebalance opens the join phase, unless it is open, and closes it if nobody is missing.
+// rebalance opens the join phase, unless it is open, and closes it again if every member has already joined.
 func (g *Group) rebalance(now time.Time) {
 	if g.state != group.PreparingRebalance {
 		for _, m := range g.members {
@@ -27,10 +27,10 @@ func (g *Group) rebalance(now time.Time) {
 func (g *Group) enter(now time.Time, state group.State) {
 	g.state = state
 	g.revision++
-	g.startPhaseClock(now)
+	g.resetPhaseDeadline(now)
 }
 
-func (g *Group) startPhaseClock(now time.Time) {
+func (g *Group) resetPhaseDeadline(now time.Time) {
 	g.phaseDeadline = time.Time{}
 	if g.state != group.PreparingRebalance && g.state != group.CompletingRebalance {
 		return
@@ -46,15 +46,15 @@ func (g *Group) closeJoinPhaseIfReady(now time.Time) {
 	if g.state != group.PreparingRebalance {
 		return
 	}
-	waiting := len(g.promised) > 0 || !g.delayUntil.IsZero() ||
+	waiting := len(g.pendingIDs) > 0 || !g.delayUntil.IsZero() ||
 		slices.ContainsFunc(g.members, func(m *member) bool { return m.joining == 0 })
 	if !waiting || len(g.members) == 0 {
 		g.closeJoinPhase(now)
 	}
 }
 
-// closeJoinPhase starts the next generation. Static members that have not
-// rejoined keep their place until their sessions end.
+// closeJoinPhase starts the next generation. Members that have not rejoined are removed, except static ones, which stay
+// until their sessions time out.
 func (g *Group) closeJoinPhase(now time.Time) {
 	g.delayUntil = time.Time{}
 	g.removeIf(func(m *member) bool { return m.joining == 0 && m.InstanceID == "" })
@@ -67,7 +67,7 @@ func (g *Group) closeJoinPhase(now time.Time) {
 	if g.leader == nil || g.leader.joining == 0 {
 		i := slices.IndexFunc(g.members, func(m *member) bool { return m.joining != 0 })
 		if i < 0 {
-			g.startPhaseClock(now)
+			g.resetPhaseDeadline(now)
 			return
 		}
 		g.leader = g.members[i]
@@ -76,7 +76,9 @@ func (g *Group) closeJoinPhase(now time.Time) {
 	g.protocol = g.electProtocol()
 	g.enter(now, group.CompletingRebalance)
 	for _, m := range g.members {
-		m.assignment, m.newcomer, m.owesSync = nil, false, true
+		m.assignment = nil
+		m.newcomer = false
+		m.owesSync = true
 	}
 	for _, m := range g.members {
 		if m.joining != 0 {
@@ -87,8 +89,8 @@ func (g *Group) closeJoinPhase(now time.Time) {
 	}
 }
 
-// electProtocol lets each member vote for its favourite among the protocols
-// that all offer. A tie goes to the first to reach that many votes.
+// electProtocol lets each member vote for its favourite among the protocols that all offer. A tie goes to the first to
+// reach that many votes.
 func (g *Group) electProtocol() string {
 	votes := map[string]int{}
 	winner, most := "", 0
@@ -129,7 +131,8 @@ func (g *Group) sync(now time.Time, ticket Ticket, req SyncRequest) error {
 	if err != nil {
 		return err
 	}
-	if (req.ProtocolType != nil && *req.ProtocolType != g.protocolType) || (req.Protocol != nil && *req.Protocol != g.protocol) {
+	if (req.ProtocolType != nil && *req.ProtocolType != g.protocolType) ||
+		(req.Protocol != nil && *req.Protocol != g.protocol) {
 		return group.ErrInconsistentProtocol
 	}
 	if g.state == group.PreparingRebalance {
@@ -156,7 +159,8 @@ func (g *Group) sync(now time.Time, ticket Ticket, req SyncRequest) error {
 	return nil
 }
 
-// assign makes the group stable. The phase clock runs on, for members that have yet to sync.
+// assign records the leader's assignments, which makes the group stable. The phase's deadline still applies to the
+// members that have yet to sync.
 func (g *Group) assign(assignments map[string][]byte) error {
 	size := 0
 	for _, m := range g.members {
@@ -171,4 +175,12 @@ func (g *Group) assign(assignments map[string][]byte) error {
 	g.state = group.Stable
 	g.revision++
 	return nil
+}
+
+// Bytes returns the most that the request can add to Group.Bytes.
+func (r SyncRequest) Bytes() (n int64) {
+	for _, assignment := range r.Assignments {
+		n += int64(len(assignment))
+	}
+	return n
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 )
 
-// Heartbeat renews a member's session. In the join phase it does so too, and
-// returns ErrRebalancing to call the member in.
+// Heartbeat renews a member's session. In the join phase it also returns group.ErrRebalancing, which tells the member
+// to join again.
 func (g *Group) Heartbeat(now time.Time, id group.Identity, generation int32) error {
 	m, err := g.findCurrent(id, generation)
 	if err != nil {
@@ -21,14 +21,14 @@ func (g *Group) Heartbeat(now time.Time, id group.Identity, generation int32) er
 	return nil
 }
 
-// Leave removes members, in one rebalance, and returns an outcome for each.
-// An instance id alone is enough to name a static member.
+// Leave removes members, in one rebalance, and returns an outcome for each. An instance id alone is enough to name a
+// static member.
 func (g *Group) Leave(now time.Time, ids []group.Identity) []error {
 	errs := make([]error, len(ids))
 	leaving := map[*member]bool{}
 	for i, id := range ids {
-		if _, ok := g.promised[id.MemberID]; ok {
-			delete(g.promised, id.MemberID)
+		if _, ok := g.pendingIDs[id.MemberID]; ok {
+			delete(g.pendingIDs, id.MemberID)
 			continue
 		}
 		if m := g.static[id.InstanceID]; m != nil && id.MemberID == "" {
@@ -49,8 +49,8 @@ func (g *Group) Leave(now time.Time, ids []group.Identity) []error {
 	return errs
 }
 
-// CheckCommit says whether offsets may be committed. The join phase allows it,
-// as that is when members commit what they are about to give up.
+// CheckCommit says whether offsets may be committed. The join phase allows it, as that is when members commit what they
+// are about to give up.
 func (g *Group) CheckCommit(now time.Time, c group.Committer) error {
 	if (c.Generation < 0 && g.state == group.Empty) || (c.Outsider() && c.Transactional) {
 		return nil
@@ -66,10 +66,10 @@ func (g *Group) CheckCommit(now time.Time, c group.Committer) error {
 	return nil
 }
 
-// Expire applies every timeout that is due. A member whose request is parked
-// cannot send heartbeats, so its session does not run.
+// Expire applies every timeout that is due. A member whose request is parked cannot send heartbeats, so its session
+// does not time out.
 func (g *Group) Expire(now time.Time) {
-	maps.DeleteFunc(g.promised, func(_ string, deadline time.Time) bool { return group.Due(deadline, now) })
+	maps.DeleteFunc(g.pendingIDs, func(_ string, deadline time.Time) bool { return group.Due(deadline, now) })
 	if group.Due(g.delayUntil, now) {
 		g.delayUntil = time.Time{}
 	}
@@ -91,7 +91,7 @@ func (g *Group) Expire(now time.Time) {
 // NextDeadline returns when Expire next has work, or the zero time.
 func (g *Group) NextDeadline() time.Time {
 	next := group.Earliest(g.phaseDeadline, g.delayUntil)
-	for _, deadline := range g.promised {
+	for _, deadline := range g.pendingIDs {
 		next = group.Earliest(next, deadline)
 	}
 	for _, m := range g.members {
@@ -102,16 +102,16 @@ func (g *Group) NextDeadline() time.Time {
 	return next
 }
 
-// Resume restarts the clocks after a time in which members could not reach the group.
+// Resume restarts the timeouts after a time in which members could not reach the group.
 func (g *Group) Resume(now time.Time) {
 	for _, m := range g.members {
 		m.renew(now)
 	}
-	g.startPhaseClock(now)
+	g.resetPhaseDeadline(now)
 }
 
-// Interrupt answers every parked request with err. Members stay, and are
-// expected to ask again, except newcomers, which may not know their ids.
+// Interrupt answers every parked request with err. The members stay in the group and are expected to ask again.
+// Newcomers are removed, because they may not know their ids.
 func (g *Group) Interrupt(now time.Time, err error) {
 	for _, m := range g.members {
 		if m.parked() {

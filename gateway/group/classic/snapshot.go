@@ -10,11 +10,11 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 )
 
-// The layout is specified in docs/format/groups.md.
+// snapshotVersion is that of the format in docs/format/groups.md.
 const snapshotVersion = 1
 
-// Snapshot encodes what another coordinator needs in order to carry on.
-// Newcomers are left out: they may not know their ids, and so would be waited for in vain.
+// Snapshot encodes what another coordinator needs in order to carry on. Newcomers are left out: they may not know their
+// ids, so a rebalance would wait for them in vain.
 func (g *Group) Snapshot() []byte {
 	members := slices.DeleteFunc(slices.Clone(g.members), func(m *member) bool { return m.newcomer })
 	b := kbin.AppendInt8(nil, snapshotVersion)
@@ -40,11 +40,12 @@ func (g *Group) Snapshot() []byte {
 	return b
 }
 
-// Restore rebuilds a group, which keeps parts of snapshot. Every session starts afresh at now.
+// Restore rebuilds a group, which goes on referring to the bytes of snapshot. Every session starts afresh at now.
 func Restore(now time.Time, settings group.Settings, snapshot []byte) (*Group, error) {
 	r := kbin.Reader{Src: snapshot}
 	if version := r.Int8(); version != snapshotVersion {
-		return nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", group.ErrBadSnapshot, version, snapshotVersion)
+		return nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d",
+			group.ErrBadSnapshot, version, snapshotVersion)
 	}
 	g := New(settings)
 	g.state = group.State(r.CompactString())
@@ -66,15 +67,17 @@ func Restore(now time.Time, settings group.Settings, snapshot []byte) (*Group, e
 		m.assignment = r.CompactBytes()
 		g.add(m)
 	}
-	if !r.Ok() || len(r.Src) > 0 || !g.coherent() {
+	if !r.Ok() || len(r.Src) > 0 || !g.valid() {
 		return nil, group.ErrBadSnapshot
 	}
 	g.Resume(now)
 	return g, nil
 }
 
-func (g *Group) coherent() bool {
-	if len(g.byID) != len(g.members) || (len(g.members) > 0 && !slices.ContainsFunc(g.members[0].protocols, g.shared)) {
+// valid reports whether a restored group is in a state that the rules could have produced.
+func (g *Group) valid() bool {
+	if len(g.byID) != len(g.members) ||
+		(len(g.members) > 0 && !slices.ContainsFunc(g.members[0].protocols, g.shared)) {
 		return false
 	}
 	switch g.state {

@@ -29,8 +29,8 @@ func orders(indexes ...int32) []group.Partition {
 	return partitions
 }
 
-func (c *Catalog) with(name string, id byte, partitions int32) *Catalog {
-	next := &Catalog{Topics: map[string]assignor.Topic{}}
+func (c *TopicSet) with(name string, id byte, partitions int32) *TopicSet {
+	next := &TopicSet{Topics: map[string]assignor.Topic{}}
 	maps.Copy(next.Topics, c.Topics)
 	next.Topics[name] = assignor.Topic{ID: group.TopicID{id}, Partitions: partitions}
 	return next
@@ -52,12 +52,12 @@ func static(h Heartbeat) Heartbeat {
 type scene struct {
 	*Group
 	t      *testing.T
-	topics *Catalog
+	topics *TopicSet
 }
 
 // alone returns a group whose static member "a" has both partitions of "orders", at epoch 2.
 func alone(t *testing.T) *scene {
-	s := &scene{Group: New(group.DefaultSettings()), t: t, topics: new(Catalog).with("orders", 1, 2)}
+	s := &scene{Group: New(group.DefaultSettings()), t: t, topics: new(TopicSet).with("orders", 1, 2)}
 	s.want(static(join("a")), 2, orders(0, 1))
 	return s
 }

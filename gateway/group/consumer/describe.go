@@ -23,7 +23,7 @@ type Member struct {
 // Description is a group as administrators see it.
 type Description struct {
 	State group.State
-	// Epoch is ahead of TargetEpoch from a member's departure until another's heartbeat.
+	// Epoch is ahead of TargetEpoch when a member has left, until the next heartbeat computes a new target.
 	Epoch, TargetEpoch int32
 	Assignor           string
 	Members            []Member
@@ -31,7 +31,8 @@ type Description struct {
 
 // Describe returns the group's present state.
 func (g *Group) Describe() Description {
-	d := Description{State: g.State(), Epoch: g.epoch, TargetEpoch: g.epoch, Assignor: cmp.Or(g.assignor, assignor.Default)}
+	d := Description{State: g.State(), Epoch: g.epoch, TargetEpoch: g.epoch}
+	d.Assignor = cmp.Or(g.assignor, assignor.Default)
 	if g.outdated {
 		d.Epoch++
 	}

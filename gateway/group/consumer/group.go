@@ -1,10 +1,10 @@
-// Package consumer is the state machine of the consumer group protocol
-// (KIP-848). The coordinator computes a target share for each member, and walks
-// each toward it in its heartbeats. A partition is handed on only once its
-// owner has reported it gone, or has been removed.
+// Package consumer is the state machine of the consumer group protocol (KIP-848). The coordinator computes a target
+// assignment for each member (target.go), and moves the member toward it step by step, in the answers to its heartbeats
+// (heartbeat.go). A partition goes to its next owner only once the last one has reported giving it up, or has been
+// removed.
 //
-// A Group is not safe for concurrent use. The owner must store a Snapshot
-// whenever Revision has changed, before it answers a heartbeat.
+// A Group is not safe for concurrent use. Whenever Revision has changed, the caller must store a Snapshot before it
+// answers a heartbeat.
 package consumer
 
 import (
@@ -19,7 +19,7 @@ import (
 const (
 	JoinEpoch  = 0
 	LeaveEpoch = -1
-	// PauseEpoch is a static member's leave: its share waits for it for a session.
+	// PauseEpoch is how a static member leaves. Its partitions are kept for it for one session timeout.
 	PauseEpoch = -2
 )
 
@@ -30,7 +30,7 @@ func (g grants) sorted() []group.Partition {
 	return slices.SortedFunc(maps.Keys(g), group.Partition.Compare)
 }
 
-// profile is what a member says about itself.
+// profile is what a member's heartbeats say about it.
 type profile struct {
 	group.Identity
 	client           group.Client
@@ -55,7 +55,7 @@ type member struct {
 	previousEpoch int32             // still accepted, in case the reply that raised it was lost
 	target        []group.Partition // sorted
 	assigned      grants
-	revoking      grants // told to go, and not yet reported gone
+	revoking      grants // the member has been told to give these up, and has not yet confirmed it
 
 	deadline       time.Time
 	revokeDeadline time.Time
@@ -74,7 +74,8 @@ type Group struct {
 	owners  map[group.Partition]*member // of assigned and revoking partitions
 	bytes   int
 
-	catalog  *Catalog
+	// topicSet is the one that the group last looked at.
+	topicSet *TopicSet
 	patterns map[string]*pattern
 	// outdated means that members have changed since the target was computed.
 	outdated bool
@@ -102,14 +103,15 @@ func (g *Group) State() group.State {
 		return group.Reconciling
 	}
 	for _, m := range g.members {
-		if !g.settled(m) {
+		if !g.reconciled(m) {
 			return group.Reconciling
 		}
 	}
 	return group.Stable
 }
 
-func (g *Group) settled(m *member) bool {
+// reconciled reports whether the member has reached its target.
+func (g *Group) reconciled(m *member) bool {
 	return m.epoch == g.epoch && len(m.revoking) == 0 && len(m.assigned) == len(m.target)
 }
 
@@ -159,4 +161,12 @@ func (g *Group) sortedMembers() []*member {
 		members = append(members, g.members[id])
 	}
 	return members
+}
+
+// partitionBytes is about what a partition takes in a target, a member's grants and the map of owners.
+const partitionBytes = 96
+
+// Bytes returns about how much memory the group's members take.
+func (g *Group) Bytes() int64 {
+	return int64(g.bytes + len(g.members)*group.MemberOverheadBytes + len(g.owners)*partitionBytes)
 }

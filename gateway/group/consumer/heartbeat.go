@@ -10,8 +10,7 @@ import (
 	"github.com/varvelog/varve/gateway/group/assignor"
 )
 
-// Heartbeat is a member's only request. Fields that are nil, and a negative
-// RebalanceTimeout, mean "as before".
+// Heartbeat is a member's only request. Fields that are nil, and a negative RebalanceTimeout, mean "as before".
 type Heartbeat struct {
 	group.Identity
 	Epoch            int32
@@ -60,7 +59,7 @@ func (h Heartbeat) complete() bool {
 }
 
 // Heartbeat joins, renews, reconciles or removes a member, given the topics that exist.
-func (g *Group) Heartbeat(now time.Time, catalog *Catalog, h Heartbeat) (Result, error) {
+func (g *Group) Heartbeat(now time.Time, topicSet *TopicSet, h Heartbeat) (Result, error) {
 	if err := h.Validate(); err != nil {
 		return Result{}, err
 	}
@@ -76,11 +75,11 @@ func (g *Group) Heartbeat(now time.Time, catalog *Catalog, h Heartbeat) (Result,
 	}
 	missedAnswer := h.Epoch != m.epoch
 	m.deadline = now.Add(g.settings.SessionTimeout)
-	g.retarget(catalog)
+	g.retarget(topicSet)
 	changed := g.reconcile(now, m, h)
 
 	result := Result{Epoch: m.epoch, Interval: g.settings.HeartbeatInterval}
-	if !g.settled(m) {
+	if !g.reconciled(m) {
 		result.Interval = g.settings.ReconcileInterval
 	}
 	if changed || h.complete() || missedAnswer {
@@ -89,7 +88,7 @@ func (g *Group) Heartbeat(now time.Time, catalog *Catalog, h Heartbeat) (Result,
 	return result, nil
 }
 
-// identify returns the member that speaks. A new one is not yet part of the group.
+// identify returns the member that sent the heartbeat. A new member is returned without being added to the group.
 func (g *Group) identify(h Heartbeat) (*member, error) {
 	if h.Epoch == JoinEpoch {
 		return g.identifyJoiner(h.Identity)
@@ -99,19 +98,20 @@ func (g *Group) identify(h Heartbeat) (*member, error) {
 		return m, err
 	}
 	unassigned := func(p group.Partition) bool { _, ok := m.assigned[p]; return !ok }
-	if m.epoch == PauseEpoch || h.Epoch != m.previousEpoch || h.Owned == nil || slices.ContainsFunc(h.Owned, unassigned) {
+	if m.epoch == PauseEpoch || h.Epoch != m.previousEpoch ||
+		h.Owned == nil || slices.ContainsFunc(h.Owned, unassigned) {
 		return nil, fmt.Errorf("%w: its epoch is %d, not %d", group.ErrFencedEpoch, m.epoch, h.Epoch)
 	}
 	return m, nil
 }
 
 func (g *Group) identifyJoiner(id group.Identity) (*member, error) {
-	known, holder := g.members[id.MemberID], g.static[id.InstanceID]
+	known, static := g.members[id.MemberID], g.static[id.InstanceID]
 	switch {
-	case holder != nil && holder != known && (holder.epoch != PauseEpoch || known != nil):
+	case static != nil && static != known && (static.epoch != PauseEpoch || known != nil):
 		return nil, group.ErrUnreleasedInstance
-	case holder != nil:
-		return holder, nil
+	case static != nil:
+		return static, nil
 	case known != nil:
 		return known, nil
 	case len(g.members) >= group.MaxMembers:
@@ -124,12 +124,15 @@ func (g *Group) identifyJoiner(id group.Identity) (*member, error) {
 func (g *Group) updateProfile(m *member, h Heartbeat) error {
 	next := m.with(h)
 	admitted := m.MemberID != ""
-	retarget := !admitted || next.pattern != m.pattern || next.assignor != m.assignor || !slices.Equal(next.topicNames, m.topicNames)
-	if !retarget && next.Identity == m.Identity && next.client == m.client && next.rack == m.rack && next.rebalanceTimeout == m.rebalanceTimeout {
+	retarget := !admitted || next.pattern != m.pattern || next.assignor != m.assignor ||
+		!slices.Equal(next.topicNames, m.topicNames)
+	if !retarget && next.Identity == m.Identity && next.client == m.client && next.rack == m.rack &&
+		next.rebalanceTimeout == m.rebalanceTimeout {
 		return nil
 	}
 	longName := func(name string) bool { return len(name) > group.MaxNameBytes }
-	if longName(next.MemberID) || longName(next.InstanceID) || longName(next.rack) || slices.ContainsFunc(next.topicNames, longName) {
+	if longName(next.MemberID) || longName(next.InstanceID) || longName(next.rack) ||
+		slices.ContainsFunc(next.topicNames, longName) {
 		return fmt.Errorf("%w: a name is longer than %d bytes", group.ErrTooLarge, group.MaxNameBytes)
 	}
 	size := next.bytes()
@@ -155,7 +158,7 @@ func (g *Group) updateProfile(m *member, h Heartbeat) error {
 func (p *profile) with(h Heartbeat) profile {
 	next := *p
 	if h.Epoch == JoinEpoch {
-		next = profile{} // a join says everything
+		next = profile{} // A join does not inherit the fields that it leaves out.
 	}
 	next.Identity = group.Identity{MemberID: h.MemberID, InstanceID: cmp.Or(h.InstanceID, p.InstanceID)}
 	next.client = h.Client
@@ -171,10 +174,10 @@ func (p *profile) with(h Heartbeat) profile {
 	return next
 }
 
-// reconcile takes the member as far toward its target as is safe, and reports
-// whether its assignment changed. It keeps its epoch while it has partitions to give up.
+// reconcile takes the member as far toward its target as is safe, and reports whether its assignment changed. The
+// member stays at its epoch for as long as it has partitions to give up.
 func (g *Group) reconcile(now time.Time, m *member, h Heartbeat) (changed bool) {
-	if g.settled(m) {
+	if g.reconciled(m) {
 		return false
 	}
 	stillRevoking := func() bool {
@@ -209,7 +212,7 @@ func (g *Group) reconcile(now time.Time, m *member, h Heartbeat) (changed bool) 
 	return changed
 }
 
-// advance moves the member to the group's epoch and grants the free part of its target.
+// advance moves the member to the group's epoch, and assigns it those partitions of its target that nobody owns.
 func (g *Group) advance(m *member, knownEpoch int32) (granted bool) {
 	if m.epoch != g.epoch {
 		m.previousEpoch, m.epoch = knownEpoch, g.epoch
@@ -238,4 +241,17 @@ func (g *Group) leave(now time.Time, h Heartbeat) error {
 	m.deadline = now.Add(g.settings.SessionTimeout)
 	g.revision++
 	return nil
+}
+
+// Bytes returns about the most that the heartbeat can add to Group.Bytes, apart from partitions. That is 0 unless it
+// gives a subscription.
+func (h Heartbeat) Bytes() int64 {
+	if h.Epoch < JoinEpoch || h.TopicNames == nil && h.Pattern == nil {
+		return 0
+	}
+	said := profile{Identity: h.Identity, client: h.Client, topicNames: h.TopicNames}
+	if h.Pattern != nil {
+		said.pattern = *h.Pattern
+	}
+	return int64(said.bytes() + group.MemberOverheadBytes)
 }

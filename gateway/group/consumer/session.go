@@ -6,9 +6,9 @@ import (
 	"github.com/varvelog/varve/gateway/group"
 )
 
-// CheckCommit says whether offsets may be committed for the partitions. An
-// older epoch is good for those that the member has held since then (KIP-1251),
-// so a commit does not fail just because it crossed a heartbeat.
+// CheckCommit says whether offsets may be committed for the partitions. An older member epoch is accepted for
+// partitions that the member has owned since that epoch (KIP-1251), so a commit does not fail just because a heartbeat
+// overtook it.
 func (g *Group) CheckCommit(c group.Committer, partitions []group.Partition) error {
 	if (c.Generation < 0 && len(g.members) == 0) || (c.Outsider() && c.Transactional) {
 		return nil
@@ -48,8 +48,8 @@ func (g *Group) CheckFetch(memberID string, epoch int32) error {
 	return nil
 }
 
-// Leave removes members on an administrator's word, and returns an outcome for
-// each. An instance id alone is enough to name a static member.
+// Leave removes members at an administrator's request, and returns an outcome for each. An instance id alone is enough
+// to name a static member.
 func (g *Group) Leave(_ time.Time, ids []group.Identity) []error {
 	errs := make([]error, len(ids))
 	for i, id := range ids {
@@ -64,8 +64,8 @@ func (g *Group) Leave(_ time.Time, ids []group.Identity) []error {
 	return errs
 }
 
-// Expire removes the members that have fallen silent, or have clung to a
-// revoked partition for their whole rebalance timeout.
+// Expire removes the members whose session has timed out, and those that have not given up a revoked partition within
+// their rebalance timeout.
 func (g *Group) Expire(now time.Time) {
 	for _, m := range g.members {
 		if group.Due(m.deadline, now) || group.Due(m.revokeDeadline, now) {
@@ -83,7 +83,7 @@ func (g *Group) NextDeadline() time.Time {
 	return next
 }
 
-// Resume restarts the clocks after a time in which members could not reach the group.
+// Resume restarts the timeouts after a time in which members could not reach the group.
 func (g *Group) Resume(now time.Time) {
 	for _, m := range g.members {
 		m.deadline = now.Add(g.settings.SessionTimeout)

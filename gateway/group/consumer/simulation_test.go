@@ -26,14 +26,14 @@ type simClient struct {
 }
 
 type simulation struct {
-	t       *testing.T
-	rng     *rand.Rand
-	faulty  bool
-	now     time.Time
-	g       *Group
-	catalog *Catalog
-	clients []*simClient
-	starts  int
+	t        *testing.T
+	rng      *rand.Rand
+	faulty   bool
+	now      time.Time
+	g        *Group
+	topicSet *TopicSet
+	clients  []*simClient
+	starts   int
 	// stored is taken only when the revision moves, as the coordinator does it.
 	stored   []byte
 	revision uint64
@@ -43,7 +43,7 @@ func TestSeededRunsKeepOneOwnerAndSettle(t *testing.T) {
 	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := &simulation{t: t, rng: rand.New(rand.NewPCG(seed, 0)), faulty: true, now: t0, g: New(group.DefaultSettings())}
-			s.catalog, s.stored = new(Catalog).with("a", 1, 4).with("b", 2, 4), s.g.Snapshot()
+			s.topicSet, s.stored = new(TopicSet).with("a", 1, 4).with("b", 2, 4), s.g.Snapshot()
 			for _, instance := range []string{"one", "two", "", "", ""} {
 				c := &simClient{Identity: group.Identity{InstanceID: instance}}
 				s.start(c)
@@ -54,12 +54,12 @@ func TestSeededRunsKeepOneOwnerAndSettle(t *testing.T) {
 			s.start(s.clients[4])
 			s.clients[4].topics = []string{"a", "b"}
 			s.run(2 * time.Minute)
-			settled := s.g.epoch
+			reconciled := s.g.epoch
 			s.moveCoordinator()
 			s.run(time.Minute)
-			want := int(s.catalog.Topics["a"].Partitions + s.catalog.Topics["b"].Partitions)
-			if owned := s.checkOwners(); s.g.State() != group.Stable || s.g.epoch != settled || owned != want {
-				t.Errorf("%d of %d partitions owned, settled at epoch %d, then %+v", owned, want, settled, s.g.Describe())
+			want := int(s.topicSet.Topics["a"].Partitions + s.topicSet.Topics["b"].Partitions)
+			if owned := s.checkOwners(); s.g.State() != group.Stable || s.g.epoch != reconciled || owned != want {
+				t.Errorf("%d of %d partitions owned, reconciled at epoch %d, then %+v", owned, want, reconciled, s.g.Describe())
 			}
 		})
 	}
@@ -98,9 +98,9 @@ func (s *simulation) run(d time.Duration) {
 		case s.fault(20):
 			s.moveCoordinator()
 		case s.fault(100):
-			s.catalog = s.catalog.with("a", 1, s.catalog.Topics["a"].Partitions+1)
+			s.topicSet = s.topicSet.with("a", 1, s.topicSet.Topics["a"].Partitions+1)
 		case s.fault(100):
-			s.catalog = s.catalog.with("b", s.catalog.Topics["b"].ID[0]+1, 4) // deleted and made again
+			s.topicSet = s.topicSet.with("b", s.topicSet.Topics["b"].ID[0]+1, 4) // deleted and made again
 		}
 	}
 }
@@ -126,7 +126,7 @@ func (s *simulation) disturb(c *simClient) {
 			h.Epoch = PauseEpoch
 		}
 		if !s.fault(3) {
-			_, _ = s.g.Heartbeat(s.now, s.catalog, h) // a client that is closing ignores the answer
+			_, _ = s.g.Heartbeat(s.now, s.topicSet, h) // a client that is closing ignores the answer
 		}
 	case s.fault(100):
 		c.asleepUntil = s.now.Add(time.Duration(s.rng.IntN(70)) * time.Second)
@@ -149,7 +149,7 @@ func (s *simulation) act(c *simClient) {
 	if c.sendAll || c.sendOwned {
 		h.Owned = append([]group.Partition{}, c.owned...)
 	}
-	result, err := s.g.Heartbeat(s.now, s.catalog, h)
+	result, err := s.g.Heartbeat(s.now, s.topicSet, h)
 	c.sendAll, c.sendOwned = false, false
 	switch {
 	case s.fault(8):

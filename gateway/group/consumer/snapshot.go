@@ -10,7 +10,7 @@ import (
 	"github.com/varvelog/varve/gateway/group/assignor"
 )
 
-// The layout is specified in docs/format/groups.md.
+// snapshotVersion is that of the format in docs/format/groups.md.
 const snapshotVersion = 1
 
 // Snapshot encodes what another coordinator needs in order to carry on.
@@ -22,8 +22,8 @@ func (g *Group) Snapshot() []byte {
 	b = kbin.AppendInt64(b, int64(g.topicsDigest))
 	b = kbin.AppendCompactArrayLen(b, len(g.members))
 	for _, m := range g.sortedMembers() {
-		for _, s := range []string{m.MemberID, m.InstanceID, m.client.ID, m.client.Host, m.rack, m.pattern, m.assignor} {
-			b = kbin.AppendCompactString(b, s)
+		for _, s := range m.storedStrings() {
+			b = kbin.AppendCompactString(b, *s)
 		}
 		b = kbin.AppendCompactArrayLen(b, len(m.topicNames))
 		for _, name := range m.topicNames {
@@ -37,6 +37,11 @@ func (g *Group) Snapshot() []byte {
 		b = appendPartitions(b, m.revoking.sorted(), m.revoking)
 	}
 	return b
+}
+
+// storedStrings returns the fields with which a member begins in a snapshot, in order.
+func (m *member) storedStrings() [7]*string {
+	return [...]*string{&m.MemberID, &m.InstanceID, &m.client.ID, &m.client.Host, &m.rack, &m.pattern, &m.assignor}
 }
 
 // appendPartitions writes sorted partitions, topic by topic, each with its epoch or 0.
@@ -70,10 +75,14 @@ func readPartitions(r *kbin.Reader) grants {
 func Restore(now time.Time, settings group.Settings, snapshot []byte) (*Group, error) {
 	r := &kbin.Reader{Src: snapshot}
 	if version := r.Int8(); version != snapshotVersion {
-		return nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d", group.ErrBadSnapshot, version, snapshotVersion)
+		return nil, fmt.Errorf("%w: it has format version %d, and this Varve reads version %d",
+			group.ErrBadSnapshot, version, snapshotVersion)
 	}
 	g := New(settings)
-	g.epoch, g.outdated, g.assignor, g.topicsDigest = r.Int32(), r.Bool(), r.CompactString(), uint64(r.Int64())
+	g.epoch = r.Int32()
+	g.outdated = r.Bool()
+	g.assignor = r.CompactString()
+	g.topicsDigest = uint64(r.Int64())
 	for range r.CompactArrayLen() {
 		m := readMember(r)
 		if g.compile(m.pattern) != nil || (m.assignor != "" && assignor.Named(m.assignor) == nil) {
@@ -95,7 +104,7 @@ func Restore(now time.Time, settings group.Settings, snapshot []byte) (*Group, e
 
 func readMember(r *kbin.Reader) *member {
 	m := &member{}
-	for _, s := range []*string{&m.MemberID, &m.InstanceID, &m.client.ID, &m.client.Host, &m.rack, &m.pattern, &m.assignor} {
+	for _, s := range m.storedStrings() {
 		*s = r.CompactString()
 	}
 	for range r.CompactArrayLen() {

@@ -11,16 +11,16 @@ import (
 	"github.com/varvelog/varve/gateway/group/assignor"
 )
 
-// Catalog lists the topics that exist. It is never changed: a group looks at
-// the topics again only when it is given another Catalog.
-type Catalog struct {
+// TopicSet lists the topics that exist. It is never changed: a group looks at the topics again only when it is given
+// another TopicSet.
+type TopicSet struct {
 	Topics map[string]assignor.Topic
 }
 
 // A pattern is compiled and matched once for all the members that use it.
 type pattern struct {
 	expr      *regexp.Regexp
-	matchedIn *Catalog
+	matchedIn *TopicSet
 	names     []string
 }
 
@@ -37,10 +37,10 @@ func (g *Group) compile(source string) error {
 }
 
 // match returns the topics whose whole name the pattern matches.
-func (p *pattern) match(catalog *Catalog) []string {
-	if p.matchedIn != catalog {
-		p.matchedIn, p.names = catalog, nil
-		for name := range catalog.Topics {
+func (p *pattern) match(topicSet *TopicSet) []string {
+	if p.matchedIn != topicSet {
+		p.matchedIn, p.names = topicSet, nil
+		for name := range topicSet.Topics {
 			if at := p.expr.FindStringIndex(name); at != nil && at[0] == 0 && at[1] == len(name) {
 				p.names = append(p.names, name)
 			}
@@ -50,20 +50,20 @@ func (p *pattern) match(catalog *Catalog) []string {
 }
 
 // subscription returns the sorted names that the member subscribes to, by name or by pattern.
-func (g *Group) subscription(m *member, catalog *Catalog) []string {
+func (g *Group) subscription(m *member, topicSet *TopicSet) []string {
 	if m.pattern == "" {
 		return m.topicNames
 	}
-	names := slices.Concat(m.topicNames, g.patterns[m.pattern].match(catalog))
+	names := slices.Concat(m.topicNames, g.patterns[m.pattern].match(topicSet))
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
 // Subscriptions returns the names of the topics that the members consume.
-func (g *Group) Subscriptions(catalog *Catalog) map[string]bool {
+func (g *Group) Subscriptions(topicSet *TopicSet) map[string]bool {
 	names := map[string]bool{}
 	for _, m := range g.members {
-		for _, name := range g.subscription(m, catalog) {
+		for _, name := range g.subscription(m, topicSet) {
 			names[name] = true
 		}
 	}
@@ -71,12 +71,12 @@ func (g *Group) Subscriptions(catalog *Catalog) map[string]bool {
 }
 
 // retarget computes a new target, in a new epoch, if members or their topics have changed.
-func (g *Group) retarget(catalog *Catalog) {
-	if !g.outdated && catalog == g.catalog {
+func (g *Group) retarget(topicSet *TopicSet) {
+	if !g.outdated && topicSet == g.topicSet {
 		return
 	}
-	g.catalog = catalog
-	digest := digestTopics(g.Subscriptions(catalog), catalog)
+	g.topicSet = topicSet
+	digest := digestTopics(g.Subscriptions(topicSet), topicSet)
 	if !g.outdated && digest == g.topicsDigest {
 		return
 	}
@@ -86,8 +86,8 @@ func (g *Group) retarget(catalog *Catalog) {
 	for i, m := range members {
 		inUse[m.pattern] = true
 		input[i].Current = m.target
-		for _, name := range g.subscription(m, catalog) {
-			if topic, ok := catalog.Topics[name]; ok {
+		for _, name := range g.subscription(m, topicSet) {
+			if topic, ok := topicSet.Topics[name]; ok {
 				input[i].Topics = append(input[i].Topics, topic)
 			}
 		}
@@ -102,10 +102,10 @@ func (g *Group) retarget(catalog *Catalog) {
 	g.revision++
 }
 
-func digestTopics(names map[string]bool, catalog *Catalog) uint64 {
+func digestTopics(names map[string]bool, topicSet *TopicSet) uint64 {
 	digest := fnv.New64a()
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		if topic, ok := catalog.Topics[name]; ok {
+		if topic, ok := topicSet.Topics[name]; ok {
 			digest.Write(binary.BigEndian.AppendUint32(topic.ID[:], uint32(topic.Partitions)))
 		}
 	}

@@ -29,39 +29,39 @@ func inBothProtocols(t *testing.T, test func(*testing.T, protocol)) {
 	t.Run("v2", func(t *testing.T) { test(t, v2) })
 }
 
-// rig is a broker whose statements a test can hold, with a topic "t" of one partition.
-type rig struct {
+// fixture is a broker whose statements a test can hold, with a topic "t" of one partition.
+type fixture struct {
 	*brokertest.Broker
 	t        *testing.T
 	postgres *pgproxy.Proxy
 	conn     *brokertest.Conn
 }
 
-func newRig(t *testing.T, options ...brokertest.Option) *rig {
+func newFixture(t *testing.T, options ...brokertest.Option) *fixture {
 	t.Parallel()
 	c := brokertest.NewCluster(t, options...)
-	r := &rig{t: t, postgres: pgproxy.Start(t, c.PostgresURL)}
+	r := &fixture{t: t, postgres: pgproxy.Start(t, c.PostgresURL)}
 	r.Broker = c.Start(func(config *broker.Config) { config.PostgresURL = r.postgres.URL })
 	r.conn = r.Dial()
 	r.create("t", nil)
 	return r
 }
 
-func (r *rig) create(topic string, settings map[string]*string) {
+func (r *fixture) create(topic string, settings map[string]*string) {
 	r.t.Helper()
 	if _, err := kadm.NewClient(r.Client()).CreateTopic(r.t.Context(), 1, -1, settings, topic); err != nil {
 		r.t.Fatal(err)
 	}
 }
 
-func (r *rig) crashAndRestart() {
+func (r *fixture) crashAndRestart() {
 	r.Crash()
 	r.Broker = r.Restart()
 	r.conn = r.Dial()
 }
 
 // code sends a request that names at most one partition, and returns its outcome.
-func (r *rig) code(req kmsg.Request) int16 {
+func (r *fixture) code(req kmsg.Request) int16 {
 	r.t.Helper()
 	return codeOf(brokertest.Do[kmsg.Response](r.conn, req))
 }
@@ -84,7 +84,7 @@ func codeOf(resp kmsg.Response) int16 {
 }
 
 // must repeats a request while its answer is one that clients retry.
-func (r *rig) must(req kmsg.Request) (resp kmsg.Response) {
+func (r *fixture) must(req kmsg.Request) (resp kmsg.Response) {
 	r.t.Helper()
 	brokertest.Eventually(r.t, kmsg.NameForKey(req.Key())+" succeeds", func() bool {
 		resp = brokertest.Do[kmsg.Response](r.conn, req)
@@ -97,7 +97,7 @@ func (r *rig) must(req kmsg.Request) (resp kmsg.Response) {
 	return resp
 }
 
-func (r *rig) refuses(what string, req kmsg.Request, want *kerr.Error) {
+func (r *fixture) refuses(what string, req kmsg.Request, want *kerr.Error) {
 	r.t.Helper()
 	if got := r.code(req); got != want.Code {
 		r.t.Errorf("%s, %s v%d: got %v, want %s", what, kmsg.NameForKey(req.Key()), req.GetVersion(), kerr.ErrorForCode(got), want.Message)
@@ -105,7 +105,7 @@ func (r *rig) refuses(what string, req kmsg.Request, want *kerr.Error) {
 }
 
 // later sends a request on a connection of its own, and returns a wait for its outcome.
-func (r *rig) later(req kmsg.Request) func() int16 {
+func (r *fixture) later(req kmsg.Request) func() int16 {
 	conn := r.Dial()
 	conn.Send(req)
 	return func() int16 {
@@ -117,7 +117,7 @@ func (r *rig) later(req kmsg.Request) func() int16 {
 	}
 }
 
-func (r *rig) fetch(topic string, offset int64, maxBytes int32) *kmsg.FetchResponseTopicPartition {
+func (r *fixture) fetch(topic string, offset int64, maxBytes int32) *kmsg.FetchResponseTopicPartition {
 	req, p := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 	p.FetchOffset, p.PartitionMaxBytes = offset, maxBytes
 	req.Version, req.IsolationLevel = 11, 1
@@ -128,7 +128,7 @@ func (r *rig) fetch(topic string, offset int64, maxBytes int32) *kmsg.FetchRespo
 // expect waits until no transaction is open in the topic, and checks its
 // committed values. It reads a batch at a time, so no fetch holds both an
 // aborted record and its marker.
-func (r *rig) expect(topic string, want ...string) {
+func (r *fixture) expect(topic string, want ...string) {
 	r.t.Helper()
 	var got []string
 	var offset int64
@@ -148,33 +148,33 @@ func (r *rig) expect(topic string, want ...string) {
 }
 
 // offset returns the position of the group "g" in the topic "t".
-func (r *rig) offset(stable bool) (int64, error) {
+func (r *fixture) offset(stable bool) (int64, error) {
 	p := brokertest.Do[*kmsg.OffsetFetchResponse](r.conn, &kmsg.OffsetFetchRequest{
 		Version: 7, Group: "g", RequireStable: stable, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "t", Partitions: []int32{0}}},
 	}).Topics[0].Partitions[0]
 	return p.Offset, kerr.ErrorForCode(p.ErrorCode)
 }
 
-func (r *rig) expectOffset(stable bool, want int64, wantErr error) {
+func (r *fixture) expectOffset(stable bool, want int64, wantErr error) {
 	r.t.Helper()
 	if got, err := r.offset(stable); got != want || !errors.Is(err, wantErr) {
 		r.t.Errorf("with require_stable %t the offset is %d, %v, want %d, %v", stable, got, err, want, wantErr)
 	}
 }
 
-func (r *rig) state(id string) string {
+func (r *fixture) state(id string) string {
 	req := &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}
 	return brokertest.Do[*kmsg.DescribeTransactionsResponse](r.conn, req).TransactionStates[0].State
 }
 
-func (r *rig) awaitState(id, want string) {
+func (r *fixture) awaitState(id, want string) {
 	r.t.Helper()
 	brokertest.Eventually(r.t, id+" is "+want, func() bool { return r.state(id) == want })
 }
 
 // producer builds requests by hand. Those of its methods that return nothing send them too.
 type producer struct {
-	*rig
+	*fixture
 	protocol
 	name      string
 	id        int64
@@ -186,7 +186,7 @@ func initRequest(name string) *kmsg.InitProducerIDRequest {
 	return &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: &name, TransactionTimeoutMillis: 600_000, ProducerID: -1, ProducerEpoch: -1}
 }
 
-func (r *rig) producer(name string, p protocol) *producer {
+func (r *fixture) producer(name string, p protocol) *producer {
 	r.t.Helper()
 	resp := r.must(initRequest(name)).(*kmsg.InitProducerIDResponse)
 	return &producer{r, p, name, resp.ProducerID, resp.ProducerEpoch, map[string]int32{}}
@@ -251,4 +251,6 @@ func (p *producer) finish(commit bool) {
 }
 
 // overrun makes the open transactions older than their timeouts.
-func (r *rig) overrun() { r.Exec(`UPDATE transactions SET started_at = started_at - interval '601 s'`) }
+func (r *fixture) overrun() {
+	r.Exec(`UPDATE transactions SET started_at = started_at - interval '601 s'`)
+}

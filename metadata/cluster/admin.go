@@ -9,23 +9,24 @@ import (
 
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// Admin changes topics, users and ACLs for clients.
+// Admin changes topics, users and ACLs. When one of its methods succeeds, the member's view already shows the change,
+// and other brokers follow within a poll.
+//
+// The methods for topics change many distinct topics together, and return an error or nil for each.
 type Admin struct {
 	member *Member
 	topics metadata.TopicStore
 	access metadata.AccessStore
 }
 
-// NewAdmin returns an Admin whose changes show in the member's view by the time that they return.
+// NewAdmin returns an Admin that refreshes the view of member.
 func NewAdmin(member *Member, topics metadata.TopicStore, access metadata.AccessStore) *Admin {
 	return &Admin{member: member, topics: topics, access: access}
 }
-
-// The methods here change many distinct topics together, and return an error or
-// nil for each. The view shows each change that has succeeded.
 
 const (
 	// partitionsPerChange bounds what one transaction adds, unless one topic asks for more.
@@ -34,14 +35,13 @@ const (
 	deletionPoll = 20 * time.Millisecond
 )
 
-// TopicSpec is a topic to create. The member chooses its Leaders.
+// TopicSpec is a topic to create. The Admin chooses its Leaders.
 type TopicSpec struct {
 	model.NewTopic
 	Partitions int
 }
 
-// CreateTopics creates topics with leaders. If a name is still being deleted,
-// it waits for that until ctx ends.
+// CreateTopics creates topics with leaders. If a name is still being deleted, it waits for that until ctx ends.
 func (a *Admin) CreateTopics(ctx context.Context, specs []TopicSpec) []error {
 	errs := make([]error, len(specs))
 	pending := make([]int, len(specs))
@@ -93,9 +93,8 @@ func (a *Admin) AddPartitions(ctx context.Context, growths []Growth) []error {
 	})
 }
 
-// withLeaders chooses leaders for the given numbers of new partitions, one number
-// a topic. It calls change for one run of topics after another, with the place
-// of the run's first topic.
+// withLeaders chooses leaders for new partitions, of which topic i gets counts[i]. It splits the topics into runs of
+// about partitionsPerChange partitions, and calls change for each run, with the index of its first topic.
 func (a *Admin) withLeaders(
 	ctx context.Context, counts []int, change func(first int, leaders [][]model.SessionID) []error,
 ) (errs []error) {
@@ -112,20 +111,21 @@ func (a *Admin) withLeaders(
 	return errs
 }
 
-// leadersFor picks leaders for the given numbers of new partitions, one number a
-// topic, in a way that leaves placement nothing to move.
+// leadersFor picks leaders for new partitions, of which topic i gets counts[i], so that placement has nothing to move
+// afterwards.
 func (v *View) leadersFor(counts []int) [][]model.SessionID {
-	families, total := v.partitionSeats(), 0
+	sets, total := v.partitionSets(), 0
 	for _, count := range counts {
-		// Negative ids mark the new seats, and give their order.
+		// Negative ids mark the new partitions, and give their order.
 		fresh := make([]model.Leadership, count)
 		for i := range fresh {
 			fresh[i].ID = int64(-1 - total - i)
 		}
-		families, total = append(families, fresh), total+count
+		sets = append(sets, fresh)
+		total += count
 	}
 	all := make([]model.SessionID, total)
-	for _, move := range place(v.staying(), families) {
+	for _, move := range place(v.eligibleLeaders(), sets) {
 		if move.ID < 0 {
 			all[-1-move.ID] = move.To
 		}
@@ -137,8 +137,7 @@ func (v *View) leadersFor(counts []int) [][]model.SessionID {
 	return leaders
 }
 
-// refreshAfter reads the view after a change. If it cannot, the topics that were
-// changed get that error.
+// refreshAfter reads the view after a change. If it cannot, the topics that were changed get that error.
 func (a *Admin) refreshAfter(ctx context.Context, errs []error) []error {
 	if len(errs) == 0 {
 		return nil
@@ -150,8 +149,7 @@ func (a *Admin) refreshAfter(ctx context.Context, errs []error) []error {
 	return errs
 }
 
-// AlterTopics changes topics' settings. A topic that loses its override of
-// retention.ms takes defaultRetentionMs.
+// AlterTopics changes topics' settings. A topic that loses its override of retention.ms takes defaultRetentionMs.
 func (a *Admin) AlterTopics(ctx context.Context, changes []model.SettingsChange, defaultRetentionMs int64) []error {
 	return a.refreshAfter(ctx, a.topics.AlterSettings(ctx, changes, defaultRetentionMs))
 }
@@ -161,28 +159,22 @@ func (a *Admin) SetReplicationFactors(ctx context.Context, topics []model.TopicI
 	return a.refreshAfter(ctx, a.topics.SetReplicationFactors(ctx, topics, factors))
 }
 
-// DeleteTopics deletes topics, and waits until ctx ends for their leaders to stop
-// accepting records.
+// DeleteTopics deletes topics, and waits until ctx ends for their leaders to stop accepting records.
 func (a *Admin) DeleteTopics(ctx context.Context, topics []model.TopicID) []error {
 	errs := a.refreshAfter(ctx, a.topics.Delete(ctx, topics))
 	for i, id := range topics {
 		if errs[i] == nil {
-			errs[i] = a.awaitLeaderless(ctx, id)
+			errs[i] = a.member.await(ctx, func(v *View) bool { return v.byID[id] == nil || !v.hasLeader(v.byID[id]) })
 		}
 	}
 	return errs
 }
 
-func (a *Admin) awaitLeaderless(ctx context.Context, id model.TopicID) error {
-	for {
-		view, changed := a.member.Watch()
-		if t := view.byID[id]; t == nil || !view.hasLeader(t) {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+// ChangeAccess makes the change of users, ACLs or quotas that decide returns for their current state.
+func (a *Admin) ChangeAccess(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
+	if err := a.access.Change(ctx, decide); err != nil {
+		return err
 	}
+	_, err := a.member.Refresh(ctx)
+	return err
 }

@@ -1,0 +1,166 @@
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/varvelog/varve/base/metrics"
+	"github.com/varvelog/varve/metadata/model"
+)
+
+// StatisticsStore adds up the tables of the other subjects for the metrics, the console and DescribeLogDirs. It changes
+// nothing but the record of usage.
+type StatisticsStore struct{ *connections }
+
+// A journal row outlives the checkpoint of one of its partitions, so only its ranges above the tiered end count as hot.
+const partitionStatisticsSQL = `
+WITH asked AS (
+    SELECT id, log_start, tiered_end FROM partitions JOIN unnest($1::bigint[]) AS id USING (id)
+), hot AS (
+    SELECT p.id, max(r.end_offset) end_offset, sum(r.size) size
+      FROM journal j, unnest(j.partition_ids, j.end_offsets, j.sizes) AS r(partition_id, end_offset, size)
+      JOIN asked p ON p.id = r.partition_id
+     WHERE r.end_offset > p.tiered_end
+     GROUP BY p.id
+)
+SELECT id, log_start, greatest(log_start, tiered_end), greatest(log_start, tiered_end, hot.end_offset),
+       CASE WHEN $2 THEN (SELECT coalesce(sum(size), 0)::bigint FROM segments WHERE partition_id = id) ELSE 0 END,
+       CASE WHEN $2 THEN coalesce(hot.size, 0) ELSE 0 END
+  FROM asked LEFT JOIN hot USING (id)`
+
+// ReadPartitions returns the statistics of distinct partitions, by their ids, whoever leads them. Unless withBytes is
+// set, it reads no segments and leaves the sizes at zero.
+func (s StatisticsStore) ReadPartitions(
+	ctx context.Context, partitions []int64, withBytes bool,
+) (map[int64]model.PartitionStatistics, error) {
+	found := make(map[int64]model.PartitionStatistics, len(partitions))
+	if len(partitions) == 0 {
+		return found, nil
+	}
+	var id int64
+	var t model.PartitionStatistics
+	rows, _ := s.pool.Query(ctx, partitionStatisticsSQL, partitions, withBytes)
+	columns := []any{&id, &t.LogStart, &t.TieredEnd, &t.HighWatermark, &t.BucketBytes, &t.HotBytes}
+	_, err := pgx.ForEachRow(rows, columns, func() error {
+		found[id] = t
+		return nil
+	})
+	return found, wrap(err, "read where partitions' records are")
+}
+
+// ReadBucket adds up every object and segment.
+func (s StatisticsStore) ReadBucket(ctx context.Context) (model.BucketStatistics, error) {
+	stored := model.BucketStatistics{ByTopic: map[model.TopicID]int64{}}
+	var batch pgx.Batch
+	queueRow(&batch, []any{&stored.Objects, &stored.Bytes},
+		`SELECT count(*), coalesce(sum(size), 0)::bigint FROM objects`)
+	batch.Queue(`
+SELECT topic_id, sum(size)::bigint, sum(index_size)::bigint
+  FROM segments JOIN partitions ON id = partition_id GROUP BY topic_id`).Query(func(rows pgx.Rows) error {
+		var topic model.TopicID
+		var size, indexSize int64
+		_, err := pgx.ForEachRow(rows, []any{&topic, &size, &indexSize}, func() error {
+			stored.ByTopic[topic] = size
+			stored.Bytes += indexSize
+			return nil
+		})
+		return err
+	})
+	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return model.BucketStatistics{}, fmt.Errorf("add up the bucket's objects: %w", err)
+	}
+	return stored, nil
+}
+
+// largestLagsSQL returns the $1 largest lags of a group in a topic, each with the number and the sum of all lags. A log
+// ends with its last journal range, or else with its checkpoint, and one statement sees both at one moment. The lag in
+// a partition follows the same rule as lag.Of.
+const largestLagsSQL = `
+WITH journal_ends AS (` + journalEndsSQL + `
+), lags AS (
+    SELECT o.group_id, t.name,
+           sum(greatest(0, greatest(p.tiered_end, e.end_offset) - greatest(o.committed_offset, p.log_start)))::bigint
+           AS lag
+      FROM ` + liveOffsetsSQL + `
+      JOIN partitions p ON p.topic_id = o.topic_id AND p.index = o.partition
+      LEFT JOIN journal_ends e ON e.id = p.id
+     WHERE o.committed_offset >= 0 GROUP BY 1, 2
+)
+SELECT group_id, name, lag, count(*) OVER (), (sum(lag) OVER ())::bigint
+  FROM lags ORDER BY lag DESC, group_id, name LIMIT $1`
+
+const housekeepingSQL = `
+SELECT (SELECT count(*) FROM surveys v JOIN partitions p ON p.id = v.partition_id
+          JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL WHERE v.due_at <= now()),
+       (SELECT count(*) FROM garbage WHERE queued_at < now() - ` + longestGraceSQL + `),
+       (SELECT coalesce(sum(size), 0)::bigint FROM objects)`
+
+// TakeCensus reads the figures of the whole cluster. Garbage older than grace is overdue.
+func (s StatisticsStore) TakeCensus(ctx context.Context, grace time.Duration) (metrics.Census, error) {
+	var census metrics.Census
+	var batch pgx.Batch
+	batch.Queue(largestLagsSQL, metrics.MaxLags).Query(func(rows pgx.Rows) error {
+		var group []byte
+		var topic string
+		var lag, pairs, total, listed int64
+		_, err := pgx.ForEachRow(rows, []any{&group, &topic, &lag, &pairs, &total}, func() error {
+			census.Lags = append(census.Lags, metrics.Lag{Group: string(group), Topic: topic, Offsets: lag})
+			listed += lag
+			return nil
+		})
+		census.OtherLags = pairs - int64(len(census.Lags))
+		census.OtherLag = total - listed
+		return err
+	})
+	queueRow(&batch, []any{&census.CompactionBacklog, &census.OverdueGarbage, &census.StoredBytes},
+		housekeepingSQL, grace)
+	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return metrics.Census{}, fmt.Errorf("take a census of the cluster: %w", err)
+	}
+	return census, nil
+}
+
+// addUsageSQL adds to one position of a ring. If the position still holds an earlier period, the sums start afresh.
+const addUsageSQL = `
+INSERT INTO usage AS u VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+ON CONFLICT (node_id, seconds, position) DO UPDATE SET
+       starts = $4,
+       produced_bytes   = $6  + u.produced_bytes   * (u.starts = $4)::int,
+       produced_records = $7  + u.produced_records * (u.starts = $4)::int,
+       fetched_bytes    = $8  + u.fetched_bytes    * (u.starts = $4)::int,
+       puts             = $9  + u.puts             * (u.starts = $4)::int,
+       gets             = $10 + u.gets             * (u.starts = $4)::int,
+       lists            = $11 + u.lists            * (u.starts = $4)::int,
+       deletes          = $12 + u.deletes          * (u.starts = $4)::int`
+
+// AddUsage adds to a broker's usage in the periods, one of each ring, that include the instant at.
+func (s StatisticsStore) AddUsage(ctx context.Context, node int32, at time.Time, u model.Usage) error {
+	var batch pgx.Batch
+	for _, ring := range []model.UsageRing{model.RecentUsage, model.HourlyUsage} {
+		seconds := int64(ring.Period.Seconds())
+		batch.Queue(addUsageSQL, node, seconds, at.Unix()/seconds%int64(ring.Periods), at.Truncate(ring.Period), at,
+			u.ProducedBytes, u.ProducedRecords, u.FetchedBytes, u.Puts, u.Gets, u.Lists, u.Deletes)
+	}
+	err := s.pool.SendBatch(ctx, &batch).Close()
+	return wrap(err, "record usage")
+}
+
+// ReadUsage returns the periods of a ring that start at or after from.
+func (s StatisticsStore) ReadUsage(
+	ctx context.Context, ring model.UsageRing, from time.Time,
+) (history model.UsageHistory, err error) {
+	var began *time.Time
+	var batch pgx.Batch
+	queueRow(&batch, []any{&began}, `SELECT min(first_used) FROM usage`)
+	queueRows(&batch, &history.Periods, pgx.RowToStructByPos[model.UsagePeriod], `
+SELECT node_id, starts, produced_bytes, produced_records, fetched_bytes, puts, gets, lists, deletes
+  FROM usage WHERE seconds = $1 AND starts >= $2`, int64(ring.Period.Seconds()), from)
+	err = s.pool.SendBatch(ctx, &batch).Close()
+	if began != nil {
+		history.Began = *began
+	}
+	return history, wrap(err, "read usage")
+}
