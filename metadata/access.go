@@ -30,7 +30,7 @@ func (s AccessStore) Read(ctx context.Context) (state access.State, err error) {
 		}
 		return err
 	})
-	return state, wrap(err, "read the users and ACLs")
+	return state, failedTo("read the users and ACLs", err)
 }
 
 func readAccess(ctx context.Context, tx pgx.Tx) (state access.State, err error) {
@@ -79,7 +79,7 @@ func (s AccessStore) Change(ctx context.Context, decide func(*access.Policy) mod
 		}
 		return writeAccess(ctx, tx, change)
 	})
-	return wrap(err, "change the users and ACLs")
+	return failedTo("change the users and ACLs", err)
 }
 
 const aclRowsSQL = `SELECT * FROM

@@ -36,13 +36,12 @@ DELETE FROM console_logins WHERE id IN (
 // Exists reports whether a login has not been ended.
 func (s ConsoleLoginStore) Exists(ctx context.Context, id uuid.UUID) (found bool, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM console_logins WHERE id = $1)`, id).Scan(&found)
-	return found, wrap(err, "look up a login to the console")
+	return found, failedTo("look up a login to the console", err)
 }
 
 // End deletes a login, and returns once no failover can bring it back.
 func (s ConsoleLoginStore) End(ctx context.Context, id uuid.UUID) error {
 	var batch pgx.Batch
 	batch.Queue(`DELETE FROM console_logins WHERE id = $1`, id)
-	err := s.readDurably(ctx, &batch)
-	return wrap(err, "end a login to the console")
+	return failedTo("end a login to the console", s.readDurably(ctx, &batch))
 }

@@ -96,7 +96,7 @@ func scanGroup(row pgx.CollectableRow) (model.Group, error) {
 func (s GroupStore) LoadShard(ctx context.Context, shard int64) ([]model.Group, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id, kind, protocol_type, state, snapshot FROM groups WHERE shard = $1`, shard)
 	groups, err := pgx.CollectRows(rows, scanGroup)
-	return groups, wrap(err, "load group shard %d", shard)
+	return groups, failedTo(fmt.Sprintf("load group shard %d", shard), err)
 }
 
 // Read returns one group, or model.ErrUnknownGroup. A group exists if it has state, or offsets that are committed or
@@ -112,7 +112,7 @@ SELECT $1, '', '', '', NULL WHERE EXISTS (SELECT FROM `+liveOffsetsSQL+` WHERE o
 	if errors.Is(err, pgx.ErrNoRows) {
 		return model.Group{}, model.ErrUnknownGroup
 	}
-	return g, wrap(err, "read group %q", id)
+	return g, failedTo(fmt.Sprintf("read group %q", id), err)
 }
 
 // List returns every group of the cluster, in the order of their ids and without snapshots.
@@ -122,7 +122,7 @@ SELECT id, coalesce(kind, ''), coalesce(protocol_type, ''), coalesce(state, ''),
   FROM groups FULL JOIN (SELECT DISTINCT o.group_id AS id FROM `+liveOffsetsSQL+`) committed USING (id)
  ORDER BY id`)
 	groups, err := pgx.CollectRows(rows, scanGroup)
-	return groups, wrap(err, "list groups")
+	return groups, failedTo("list groups", err)
 }
 
 // Every deletion of groups or offsets is built from these. Its first arguments are the fields of a model.ShardWrite.
@@ -147,7 +147,7 @@ func shardDeletionError(w model.ShardWrite, err error) error {
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = model.ErrFenced
 	}
-	return wrap(err, "delete from group shard %d", w.Shard.ID)
+	return failedTo(fmt.Sprintf("delete from group shard %d", w.Shard.ID), err)
 }
 
 // Delete removes a group and its offsets, staged ones too, and reports whether there were any.
@@ -179,5 +179,5 @@ func (s GroupStore) BytesOutside(ctx context.Context, shards []int64) (n int64, 
 	err = s.pool.QueryRow(ctx, `
 SELECT coalesce(sum(octet_length(id) + octet_length(snapshot)), 0) FROM groups WHERE shard <> ALL($1)`,
 		shards).Scan(&n)
-	return n, wrap(err, "add up the groups' state")
+	return n, failedTo("add up the groups' state", err)
 }

@@ -78,12 +78,16 @@ func (f *groupFixture) wantOffsets(want ...int64) {
 	f.t.Helper()
 	offsets, err := f.Offsets.Fetch(f.t.Context(), model.OffsetQuery{Group: oddGroup})
 	f.ok(err)
-	if got := column(offsets[0], func(o model.FetchedOffset) int64 { return o.Offset }); !cmp.Equal(got, append([]int64{}, want...)) {
+	if got := column(offsets[0], func(o model.FetchedOffset) int64 { return o.Offset }); !cmp.Equal(
+		got,
+		append([]int64{}, want...),
+	) {
 		f.t.Fatalf("offsets = %v, want %v", got, want)
 	}
 }
 
 func TestGroupsAndOffsetsKeepAnyBytes(t *testing.T) {
+	t.Parallel()
 	f := newGroupFixture(t)
 	w := f.write(1, 7, "Stable")
 	f.store(w)
@@ -92,8 +96,14 @@ func TestGroupsAndOffsetsKeepAnyBytes(t *testing.T) {
 	if diff := cmp.Diff([]model.Group{w.Groups[0].Group}, groups); diff != "" {
 		t.Error(diff)
 	}
-	offsets, err := f.Offsets.Fetch(t.Context(),
-		model.OffsetQuery{Group: "other"}, model.OffsetQuery{Group: oddGroup, Topics: []string{"orders", "\x00"}}, model.OffsetQuery{Group: oddGroup, Topics: []string{}})
+	offsets, err := f.Offsets.Fetch(
+		t.Context(),
+		model.OffsetQuery{
+			Group: "other",
+		},
+		model.OffsetQuery{Group: oddGroup, Topics: []string{"orders", "\x00"}},
+		model.OffsetQuery{Group: oddGroup, Topics: []string{}},
+	)
 	f.ok(err)
 	if diff := cmp.Diff([][]model.FetchedOffset{{}, {{GroupOffset: w.Commits[0].GroupOffset, TopicName: "orders"}}, {}}, offsets); diff != "" {
 		t.Error(diff)
@@ -101,6 +111,7 @@ func TestGroupsAndOffsetsKeepAnyBytes(t *testing.T) {
 }
 
 func TestAGroupWriteWaitsForAMoveAndLoses(t *testing.T) {
+	t.Parallel()
 	f := newGroupFixture(t)
 	f.store(f.write(1, 7, "Stable"))
 	move, err := f.pool.Begin(t.Context())
@@ -123,7 +134,10 @@ SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() A
 	if held := <-result; len(held) != 0 {
 		t.Errorf("a deposed leader held %v", held)
 	}
-	if _, err := f.Groups.Delete(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup); !errors.Is(err, model.ErrFenced) {
+	if _, err := f.Groups.Delete(t.Context(), model.ShardWrite{Shard: f.shard, Number: 3}, oddGroup); !errors.Is(
+		err,
+		model.ErrFenced,
+	) {
 		t.Errorf("a deposed leader's deletion: %v", err)
 	}
 	f.wantOffsets(7)
@@ -133,6 +147,7 @@ SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() A
 }
 
 func TestALateGroupWriteChangesNothing(t *testing.T) {
+	t.Parallel()
 	f := newGroupFixture(t)
 	f.store(f.write(5, 7, "Stable"))
 	f.store(f.write(4, 6, "Empty"))
@@ -150,6 +165,7 @@ func TestALateGroupWriteChangesNothing(t *testing.T) {
 }
 
 func TestOffsetsGoWithTheirTopic(t *testing.T) {
+	t.Parallel()
 	f := newGroupFixture(t)
 	w := f.write(1, 7, "Empty")
 	w.Groups = nil
@@ -167,6 +183,7 @@ func TestOffsetsGoWithTheirTopic(t *testing.T) {
 }
 
 func TestOffsetRetention(t *testing.T) {
+	t.Parallel()
 	const oldCommit, oldGroup = `UPDATE group_offsets SET committed_at = now() - interval '2h';`, `UPDATE groups SET empty_since = now() - interval '2h';`
 	for name, tc := range map[string]struct {
 		age        string

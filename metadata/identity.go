@@ -16,20 +16,19 @@ type IdentityStore struct{ *connections }
 func (s IdentityStore) Read(ctx context.Context) (id model.Identity, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT id, incarnation, bucket_bound, peer_secret FROM cluster`).
 		Scan(&id.ClusterID, &id.Incarnation, &id.BucketBound, &id.PeerSecret)
-	return id, wrap(err, "read the cluster's identity")
+	return id, failedTo("read the cluster's identity", err)
 }
 
 // BindBucket records that the bucket holds this cluster's marker, so that a broker given an empty prefix by mistake
 // refuses to start.
 func (s IdentityStore) BindBucket(ctx context.Context) error {
-	_, err := s.pool.Exec(ctx, `UPDATE cluster SET bucket_bound = true`)
-	return wrap(err, "bind the bucket")
+	return s.exec(ctx, "bind the bucket", `UPDATE cluster SET bucket_bound = true`)
 }
 
 // HoldsCluster reports whether a broker or a restore has ever set this database up.
 func (s IdentityStore) HoldsCluster(ctx context.Context) (holds bool, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT to_regclass('varve_migrations') IS NOT NULL`).Scan(&holds)
-	return holds, wrap(err, "look at the database")
+	return holds, failedTo("look at the database", err)
 }
 
 // databaseSQL gives a name that tells this database from its copies. A dump or logical replication writes each row
@@ -41,12 +40,10 @@ const databaseSQL = `concat((SELECT oid FROM pg_database WHERE datname = current
 // OpenedSessions returns the sessions that are not fenced.
 func (s IdentityStore) OpenedSessions(ctx context.Context) ([]model.OpenedSession, error) {
 	// `varve check` also reads databases whose schema lacks renewed_in.
-	rows, _ := s.pool.Query(ctx, `
+	return queryStructs[model.OpenedSession](ctx, s.connections, "list the sessions", `
 SELECT id, place, peer_address, draining, pg_is_in_recovery() OR `+connectedSQL+`,
        coalesce(to_jsonb(s) ->> 'renewed_in' <> `+databaseSQL+`, false)
   FROM sessions s WHERE NOT fenced ORDER BY opened_at`)
-	sessions, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.OpenedSession])
-	return sessions, wrap(err, "list the sessions")
 }
 
 // adoptPartitionsSQL gives each partition a leader epoch that no client has seen, and a restore point. The restore
@@ -76,5 +73,5 @@ func (s IdentityStore) Adopt(ctx context.Context, incarnation int64) error {
 		batch.Queue(`UPDATE cluster SET incarnation = $1, lost_commits = NULL`, incarnation)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	return wrap(err, "adopt the database")
+	return failedTo("adopt the database", err)
 }

@@ -61,7 +61,7 @@ SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), in
 		batch.Queue(`SELECT FROM cluster WHERE layout_version <> $1 `+awaitStandbySQL, since)
 	}
 	err = s.pool.SendBatch(ctx, &batch).Close()
-	return change, wrap(err, "read the cluster's layout")
+	return change, failedTo("read the cluster's layout", err)
 }
 
 func scanTopic(row pgx.CollectableRow) (*model.Topic, error) {

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -53,7 +54,7 @@ func (s LeaderStore) move(ctx context.Context, lockSQL, moveSQL string, moves []
 		batch.Queue(moveSQL, ids, epochs, targets, s.id, version)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	return wrap(err, "move %d leaderships", len(moves))
+	return failedTo(fmt.Sprintf("move %d leaderships", len(moves)), err)
 }
 
 // RecordHandovers stores where the logs of released partitions end. The next leaders can then skip most of the journal,
@@ -73,5 +74,5 @@ UPDATE partitions p
 		column(handovers, func(h model.Handover) int64 { return h.LogEndOffset }),
 		column(handovers, func(h model.Handover) int64 { return h.ReplayFrom }))
 	err := s.pool.SendBatch(ctx, &batch).Close()
-	return wrap(err, "record the end of %d partitions", len(handovers))
+	return failedTo(fmt.Sprintf("record the end of %d partitions", len(handovers)), err)
 }

@@ -3,8 +3,6 @@ package metadata
 import (
 	"context"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -16,12 +14,10 @@ SELECT r.id, max(r.end_offset) AS end_offset
 // UncheckpointedPartitions returns the live partitions that have records in the journal alone, or lack the marker of a
 // transaction that has been decided.
 func (s CheckpointStore) UncheckpointedPartitions(ctx context.Context) ([]model.Leadership, error) {
-	rows, _ := s.pool.Query(ctx, `
+	return queryStructs[model.Leadership](ctx, s.connections, "look for records that are not in the bucket", `
 SELECT p.id, coalesce(p.leader, `+nobodySQL+`), p.leader_epoch
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
   LEFT JOIN (`+journalEndsSQL+`) j ON j.id = p.id
  WHERE p.tiered_end < j.end_offset
     OR p.id IN (SELECT partition_id FROM transaction_partitions WHERE commits IS NOT NULL)`)
-	partitions, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Leadership])
-	return partitions, wrap(err, "look for records that are not in the bucket")
 }

@@ -15,6 +15,7 @@ import (
 )
 
 func TestAMigrationThatWaitsForALockLetsOthersPass(t *testing.T) {
+	t.Parallel()
 	ctx, url := t.Context(), pgtest.URL(t)
 	connect := func() *pgx.Conn {
 		conn := must.Get(pgx.Connect(ctx, url))(t)
@@ -23,7 +24,11 @@ func TestAMigrationThatWaitsForALockLetsOthersPass(t *testing.T) {
 	}
 	db := must.Get(sql.Open("pgx", url))(t)
 	defer db.Close()
-	released := must.Get(goose.NewProvider(goose.DialectPostgres, db, os.DirFS("migrations"), goose.WithTableName("varve_migrations")))(t)
+	released := must.Get(
+		goose.NewProvider(goose.DialectPostgres, db, os.DirFS("migrations"), goose.WithTableName("varve_migrations")),
+	)(
+		t,
+	)
 	must.Get(released.UpTo(ctx, 8))(t)
 	dump, broker := connect(), connect()
 	must.Get(dump.Exec(ctx, `BEGIN; LOCK sessions IN ACCESS SHARE MODE`))(t)
@@ -37,7 +42,9 @@ func TestAMigrationThatWaitsForALockLetsOthersPass(t *testing.T) {
 		}
 	})
 	must.Eventually(t, "the migration's wait", func() bool {
-		return broker.QueryRow(ctx, `SELECT FROM pg_locks WHERE NOT granted AND relation = 'sessions'::regclass`).Scan() == nil
+		return broker.QueryRow(ctx, `SELECT FROM pg_locks WHERE NOT granted AND relation = 'sessions'::regclass`).
+			Scan() ==
+			nil
 	})
 	must.Get(broker.Exec(ctx, `SET lock_timeout = '30s'; UPDATE sessions SET draining = draining`))(t)
 	must.Get(dump.Exec(ctx, `COMMIT`))(t)

@@ -37,6 +37,7 @@ func (s OffsetStore) Fetch(ctx context.Context, queries ...model.OffsetQuery) ([
 		if q.Topics != nil {
 			filter = column(q.Topics, func(name string) []byte { return []byte(name) })
 		}
+		found[i] = []model.FetchedOffset{}
 		queueRows(&batch, &found[i], scanFetchedOffset, fetchOffsetsSQL, []byte(q.Group), filter)
 	}
 	if err := s.readDurably(ctx, &batch); err != nil {
@@ -130,7 +131,7 @@ func (s OffsetStore) StoredBytes(ctx context.Context) (n int64, err error) {
 SELECT coalesce(sum($1 + octet_length(group_id) + octet_length(metadata)), 0)
   FROM (SELECT o.group_id, o.metadata FROM `+liveOffsetsSQL+`
         UNION ALL SELECT group_id, metadata FROM transaction_offsets) offsets`, model.OffsetOverheadBytes).Scan(&n)
-	return n, wrap(err, "add up the group offsets")
+	return n, failedTo("add up the group offsets", err)
 }
 
 // WouldGrow reports whether a commit adds an offset to the group, or lengthens the metadata of one. Metadata of up to

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -42,7 +43,7 @@ func (s IdentityStore) SequencesBehind(ctx context.Context) ([]string, error) {
 func sequencesBehind(ctx context.Context, db querier, journalID int64) ([]string, error) {
 	rows, _ := db.Query(ctx, `SELECT name FROM (`+sequenceNeedsSQL+`) s WHERE next < needed`, journalID)
 	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	return names, wrap(err, "look at the sequences")
+	return names, failedTo("look at the sequences", err)
 }
 
 // RepairSequences moves each sequence that is behind above the ids in use.
@@ -67,5 +68,5 @@ UPDATE partitions SET replay_from = 0 WHERE id IN (SELECT id FROM partitions ORD
 			journalID, int64(sequenceLeap))
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	return wrap(err, "repair the sequences %v", behind)
+	return failedTo(fmt.Sprintf("repair the sequences %v", behind), err)
 }

@@ -158,7 +158,7 @@ func (s *Session) Predecessors(ctx context.Context) (map[model.SessionID]time.Ti
 SELECT o.id, o.lease_expires FROM sessions me JOIN sessions o USING (place)
  WHERE me.id = $1 AND NOT o.fenced AND o.opened_at < me.opened_at`, s.db.id)
 	found, err := collectMap[model.SessionID, time.Time](rows)
-	return found, wrap(err, "look for earlier sessions")
+	return found, failedTo("look for earlier sessions", err)
 }
 
 // joinSQL prefers the node id that the same broker had last, which clients already know. Otherwise it takes the lowest
@@ -193,20 +193,21 @@ func (s *Session) Join(ctx context.Context) (int32, error) {
 
 // Drain tells the cluster that the broker is shutting down, so that its leaderships move away and it gets no new ones.
 func (s *Session) Drain(ctx context.Context) error {
-	if _, err := s.db.pool.Exec(ctx, `UPDATE sessions SET draining = true WHERE id = $1`, s.db.id); err != nil {
-		return fmt.Errorf("mark the session as leaving: %w", err)
-	}
-	s.db.notify(ctx, layoutChannel)
-	return nil
+	return s.update(ctx, "mark the session as leaving", `UPDATE sessions SET draining = true WHERE id = $1`)
 }
 
 // End fences the session itself, so that others need not wait out its lease.
 func (s *Session) End(ctx context.Context) error {
-	if _, err := s.db.pool.Exec(ctx, `UPDATE sessions SET fenced = true WHERE id = $1`, s.db.id); err != nil {
-		return fmt.Errorf("end the session: %w", err)
+	return s.update(ctx, "end the session", `UPDATE sessions SET fenced = true WHERE id = $1`)
+}
+
+// update changes the session's row, and tells the other brokers.
+func (s *Session) update(ctx context.Context, action, sql string) error {
+	err := s.db.exec(ctx, action, sql, s.db.id)
+	if err == nil {
+		s.db.notify(ctx, layoutChannel)
 	}
-	s.db.notify(ctx, layoutChannel)
-	return nil
+	return err
 }
 
 // Reconnect drops the connections. After a failover they may lead to the old primary, which still answers reads, but

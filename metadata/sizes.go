@@ -20,5 +20,5 @@ SELECT id, sum(size)::bigint FROM (
 func (s StatisticsStore) PartitionSizes(ctx context.Context, partitions []int64) (map[int64]int64, error) {
 	rows, _ := s.pool.Query(ctx, partitionSizesSQL, partitions)
 	sizes, err := collectMap[int64, int64](rows)
-	return sizes, wrap(err, "read partition sizes")
+	return sizes, failedTo("read partition sizes", err)
 }

@@ -16,6 +16,7 @@ import (
 
 // Each case commits something that the standby never gets, and then reads it.
 func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
+	t.Parallel()
 	ctx := t.Context()
 	url := pgtest.StartServer(t, map[string]string{"fsync": "off"}).URL(t)
 	store, err := Open(ctx, url)
@@ -26,7 +27,12 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 	f.ok(err)
 	defer session.Disconnect()
 	f.createOrders(store, []model.SessionID{session.ID()})
-	f.ok(store.Transactions.Save(ctx, model.TransactionChange{Transaction: model.Transaction{ID: "x", Phase: model.PhaseOngoing}}))
+	f.ok(
+		store.Transactions.Save(
+			ctx,
+			model.TransactionChange{Transaction: model.Transaction{ID: "x", Phase: model.PhaseOngoing}},
+		),
+	)
 	layout, err := store.Layout.Read(ctx, 0)
 	f.ok(err)
 
@@ -41,7 +47,10 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		var runner sync.WaitGroup
 		runner.Go(func() { _ = run(running); cancel() })
 		for !waiting && running.Err() == nil {
-			f.ok(cutOff.QueryRow(ctx, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`).Scan(&waiting))
+			f.ok(
+				cutOff.QueryRow(ctx, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`).
+					Scan(&waiting),
+			)
 		}
 		runner.Wait()
 		return waiting
@@ -57,7 +66,7 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		},
 		`INSERT INTO transaction_partitions (partition_id, producer_id, serial, transaction_id, commits, marker_epoch)
 		 SELECT id, 1, 1, 'x', true, 0 FROM partitions`: func(ctx context.Context) error {
-			_, err := session.Transactions.OwedMarkers(ctx, 10)
+			_, err := store.Transactions.OwedMarkers(ctx, 10)
 			return err
 		},
 	} {
@@ -89,6 +98,7 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 }
 
 func TestRaceFailoverTakesBackATransactionsVersion(t *testing.T) {
+	t.Parallel()
 	f := newGroupFixture(t)
 	save := func(row model.Transaction) model.Transaction {
 		f.ok(f.Transactions.Save(t.Context(), model.TransactionChange{Transaction: row}))
@@ -102,7 +112,10 @@ func TestRaceFailoverTakesBackATransactionsVersion(t *testing.T) {
 	f.exec(`UPDATE transactions SET version = (SELECT version FROM standby)`)
 	save(replicated)
 
-	if err := f.Transactions.Save(t.Context(), model.TransactionChange{Transaction: takenBack}); !errors.Is(err, model.ErrTransactionChanged) {
+	if err := f.Transactions.Save(t.Context(), model.TransactionChange{Transaction: takenBack}); !errors.Is(
+		err,
+		model.ErrTransactionChanged,
+	) {
 		t.Errorf("a change to a row that the failover took back: %v", err)
 	}
 }

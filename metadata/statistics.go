@@ -48,7 +48,7 @@ func (s StatisticsStore) ReadPartitions(
 		found[id] = t
 		return nil
 	})
-	return found, wrap(err, "read where partitions' records are")
+	return found, failedTo("read where partitions' records are", err)
 }
 
 // ReadBucket adds up every object and segment.
@@ -144,8 +144,7 @@ func (s StatisticsStore) AddUsage(ctx context.Context, node int32, at time.Time,
 		batch.Queue(addUsageSQL, node, seconds, at.Unix()/seconds%int64(ring.Periods), at.Truncate(ring.Period), at,
 			u.ProducedBytes, u.ProducedRecords, u.FetchedBytes, u.Puts, u.Gets, u.Lists, u.Deletes)
 	}
-	err := s.pool.SendBatch(ctx, &batch).Close()
-	return wrap(err, "record usage")
+	return failedTo("record usage", s.pool.SendBatch(ctx, &batch).Close())
 }
 
 // ReadUsage returns the periods of a ring that start at or after from.
@@ -162,5 +161,5 @@ SELECT node_id, starts, produced_bytes, produced_records, fetched_bytes, puts, g
 	if began != nil {
 		history.Began = *began
 	}
-	return history, wrap(err, "read usage")
+	return history, failedTo("read usage", err)
 }

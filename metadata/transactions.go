@@ -32,7 +32,7 @@ func (s TransactionStore) query(ctx context.Context, where string, args ...any) 
 		t.ID = string(id)
 		return t, err
 	})
-	return found, wrap(err, "read transactions")
+	return found, failedTo("read transactions", err)
 }
 
 // Read returns the row of a transactional id, or one with version 0 if it has none.
@@ -163,25 +163,23 @@ func (s TransactionStore) checkIDLimit(ctx context.Context) error {
 
 // PartitionNames returns the topic and index of those of a transaction's partitions that still exist, in order.
 func (s TransactionStore) PartitionNames(ctx context.Context, ids []int64) ([]model.TopicPartition, error) {
-	rows, _ := s.pool.Query(ctx, `
+	return queryStructs[model.TopicPartition](ctx, s.connections, "read a transaction's partitions", `
 SELECT name, index FROM partitions p JOIN topics t ON t.id = topic_id
  WHERE p.id = ANY($1) ORDER BY name, index`, ids)
-	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.TopicPartition])
-	return found, wrap(err, "read a transaction's partitions")
 }
 
 // UnstableOffsets returns the partitions for which an open transaction has staged an offset of the group.
 func (s TransactionStore) UnstableOffsets(ctx context.Context, group string) ([]model.TopicPartition, error) {
 	found, err := queryDurable(ctx, s.connections, pgx.RowToStructByPos[model.TopicPartition], `
-SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND deleted_at IS NULL WHERE group_id = $1`,
-		[]byte(group))
-	return found, wrap(err, "read the offsets that transactions hold")
+SELECT name, partition FROM transaction_offsets JOIN topics ON id = topic_id AND deleted_at IS NULL
+ WHERE group_id = $1`, []byte(group))
+	return found, failedTo("read the offsets that transactions hold", err)
 }
 
 // Expire forgets up to limit ids that have been complete and unused for idle, and as many rows that deleted topics have
 // left behind.
 func (s TransactionStore) Expire(ctx context.Context, idle time.Duration, limit int) error {
-	_, err := s.pool.Exec(ctx, `
+	return s.exec(ctx, "expire transactional ids", `
 WITH of_deleted_topics AS (
     DELETE FROM transaction_partitions WHERE (partition_id, producer_id) IN (
         SELECT partition_id, producer_id FROM transaction_partitions
@@ -192,14 +190,13 @@ DELETE FROM transactions WHERE id IN (
      WHERE phase <> 'ongoing' AND updated_at < now() - $1::interval
        AND NOT EXISTS (SELECT FROM transaction_partitions WHERE transaction_id = t.id)
      LIMIT $2 FOR UPDATE SKIP LOCKED)`, idle, limit)
-	return wrap(err, "expire transactional ids")
 }
 
 // NewProducerID returns an id that no producer has had.
 func (s TransactionStore) NewProducerID(ctx context.Context) (int64, error) {
 	var id int64
 	err := s.pool.QueryRow(ctx, `UPDATE producer_ids SET next_id = next_id + 1 RETURNING next_id - 1`).Scan(&id)
-	return id, wrap(err, "allocate a producer id")
+	return id, failedTo("allocate a producer id", err)
 }
 
 const markerChannel = "varve_markers"
@@ -207,11 +204,9 @@ const markerChannel = "varve_markers"
 // OwedMarkers returns up to limit markers that the partitions which this session leads still lack. A failover cannot
 // take back the decisions behind them.
 func (s TransactionStore) OwedMarkers(ctx context.Context, limit int) ([]model.OwedMarker, error) {
-	rows, _ := s.pool.Query(ctx, `
+	return queryStructs[model.OwedMarker](ctx, s.connections, "look for owed transaction markers", `
 SELECT tp.partition_id, tp.producer_id, tp.serial, tp.marker_epoch, tp.commits FROM `+livePartitionsSQL+`
  WHERE tp.commits IS NOT NULL AND p.leader = $1 LIMIT $2 `+awaitStandbySQL+` OF tp SKIP LOCKED`, s.id, limit)
-	owed, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.OwedMarker])
-	return owed, wrap(err, "look for owed transaction markers")
 }
 
 // NotifyMarkers tells the other brokers that they may owe markers.

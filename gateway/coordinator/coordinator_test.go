@@ -21,6 +21,7 @@ import (
 	"github.com/varvelog/varve/gateway/group/consumer"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/metadatatest"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
@@ -86,7 +87,7 @@ func start(t *testing.T, url string, lease time.Duration, config Config) *node {
 	return n
 }
 
-func startAlone(t *testing.T) *node { return start(t, pgtest.URL(t), time.Minute, testConfig()) }
+func startAlone(t *testing.T) *node { return start(t, metadatatest.URL(t), time.Minute, testConfig()) }
 
 func (n *node) topic(name string) model.GroupOffset {
 	spec := cluster.TopicSpec{Partitions: 2}
@@ -107,7 +108,15 @@ func (n *node) formClassic(id string, session time.Duration) group.Committer {
 	joined, err := n.Join(n.t.Context(), id, joinRequest(session))
 	ok(n.t, err)
 	who := group.Identity{MemberID: joined.MemberID}
-	_, err = n.Sync(n.t.Context(), id, classic.SyncRequest{Identity: who, Generation: joined.Generation, Assignments: map[string][]byte{who.MemberID: {1}}})
+	_, err = n.Sync(
+		n.t.Context(),
+		id,
+		classic.SyncRequest{
+			Identity:    who,
+			Generation:  joined.Generation,
+			Assignments: map[string][]byte{who.MemberID: {1}},
+		},
+	)
 	ok(n.t, err)
 	return group.Committer{Identity: who, Generation: joined.Generation}
 }
@@ -119,7 +128,11 @@ func (n *node) parkJoin(id string) <-chan error {
 		_, err := n.Join(n.t.Context(), id, joinRequest(time.Minute))
 		outcome <- err
 	}()
-	must.Eventually(n.t, "the join was parked", func() bool { return n.describe(id).Classic.State == group.PreparingRebalance })
+	must.Eventually(
+		n.t,
+		"the join was parked",
+		func() bool { return n.describe(id).Classic.State == group.PreparingRebalance },
+	)
 	return outcome
 }
 
@@ -139,11 +152,16 @@ func (n *node) offsets(id string) int { return len(n.stored(id)) }
 
 var (
 	outsider     = group.Committer{Generation: -1}
-	consumerJoin = consumer.Heartbeat{Identity: group.Identity{MemberID: "m"}, TopicNames: []string{"orders"}, Owned: []group.Partition{}}
+	consumerJoin = consumer.Heartbeat{
+		Identity:   group.Identity{MemberID: "m"},
+		TopicNames: []string{"orders"},
+		Owned:      []group.Partition{},
+	}
 )
 
 func TestAMoveCausesNoRebalance(t *testing.T) {
-	ctx, url := t.Context(), pgtest.URL(t)
+	t.Parallel()
+	ctx, url := t.Context(), metadatatest.URL(t)
 	old := start(t, url, time.Minute, testConfig())
 	offset := old.topic("orders")
 	who := old.formClassic("classic", time.Minute)
@@ -162,12 +180,17 @@ func TestAMoveCausesNoRebalance(t *testing.T) {
 	is(t, old.Heartbeat(ctx, "classic", who.Identity, who.Generation), ErrNotCoordinator)
 	is(t, old.Commit(ctx, "classic", who, []model.GroupOffset{offset}, 0), ErrNotCoordinator)
 	ok(t, next.Heartbeat(ctx, "classic", who.Identity, who.Generation))
-	beat, err := next.ConsumerHeartbeat(ctx, "consumer", consumer.Heartbeat{Identity: consumerJoin.Identity, Epoch: joined.Epoch, RebalanceTimeout: -1})
+	beat, err := next.ConsumerHeartbeat(
+		ctx,
+		"consumer",
+		consumer.Heartbeat{Identity: consumerJoin.Identity, Epoch: joined.Epoch, RebalanceTimeout: -1},
+	)
 	if err != nil || beat.Epoch != joined.Epoch || beat.Assignment != nil {
 		t.Errorf("heartbeat after the move: %+v, %v", beat, err)
 	}
 	for _, n := range []*node{old, next} {
-		if diff := cmp.Diff(before, []Description{n.describe("classic"), n.describe("consumer")}); diff != "" || n.offsets("classic") != 1 {
+		if diff := cmp.Diff(before, []Description{n.describe("classic"), n.describe("consumer")}); diff != "" ||
+			n.offsets("classic") != 1 {
 			t.Errorf("%d offsets; %s", n.offsets("classic"), diff)
 		}
 		is(t, n.CheckFetch(ctx, "consumer", "m", joined.Epoch+1), group.ErrStaleEpoch)
@@ -184,7 +207,8 @@ func lockRows(t *testing.T, url, sql string) (unlock func()) {
 }
 
 func TestTheListAgreesWithADescriptionWhileAWriteWaits(t *testing.T) {
-	url := pgtest.URL(t)
+	t.Parallel()
+	url := metadatatest.URL(t)
 	n := start(t, url, time.Minute, testConfig())
 	who := n.formClassic("g", time.Minute)
 
@@ -205,7 +229,8 @@ func TestTheListAgreesWithADescriptionWhileAWriteWaits(t *testing.T) {
 }
 
 func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
-	url := pgtest.URL(t)
+	t.Parallel()
+	url := metadatatest.URL(t)
 	n := start(t, url, time.Minute, testConfig())
 	offset := n.topic("orders")
 	joined, err := n.Join(t.Context(), "g", joinRequest(time.Minute))
@@ -219,7 +244,11 @@ func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 	const commits = 20
 	replies := make(chan error, commits+1)
 	go func() {
-		_, err := n.Sync(t.Context(), "g", classic.SyncRequest{Identity: group.Identity{MemberID: joined.MemberID}, Generation: 1})
+		_, err := n.Sync(
+			t.Context(),
+			"g",
+			classic.SyncRequest{Identity: group.Identity{MemberID: joined.MemberID}, Generation: 1},
+		)
 		replies <- err
 	}()
 	queued := func(batches, rows int) func() bool {
@@ -245,8 +274,9 @@ func TestRepliesWaitForPostgresAndCommitsShareAStatement(t *testing.T) {
 }
 
 func TestALapsedLeaseRefusesAndThenResumes(t *testing.T) {
+	t.Parallel()
 	const session = 3 * time.Second
-	ctx, url := t.Context(), pgtest.URL(t)
+	ctx, url := t.Context(), metadatatest.URL(t)
 	n := start(t, url, 1500*time.Millisecond, testConfig())
 	n.formClassic("rebalancing", time.Minute)
 	parked := n.parkJoin("rebalancing")
@@ -272,6 +302,7 @@ func TestALapsedLeaseRefusesAndThenResumes(t *testing.T) {
 }
 
 func TestASilentMemberExpires(t *testing.T) {
+	t.Parallel()
 	n := startAlone(t)
 	_, err := n.Join(t.Context(), "g", joinRequest(50*time.Millisecond))
 	ok(t, err)
@@ -283,6 +314,7 @@ func TestASilentMemberExpires(t *testing.T) {
 }
 
 func TestAGroupChangesProtocolOnlyWhenEmpty(t *testing.T) {
+	t.Parallel()
 	ctx, n := t.Context(), startAlone(t)
 	who := n.formClassic("g", time.Minute)
 	ok(t, n.Commit(ctx, "g", who, []model.GroupOffset{n.topic("orders")}, 0))
@@ -295,7 +327,11 @@ func TestAGroupChangesProtocolOnlyWhenEmpty(t *testing.T) {
 	ok(t, err)
 	_, err = n.Join(ctx, "g", joinRequest(time.Minute))
 	is(t, err, group.ErrInconsistentProtocol)
-	_, err = n.ConsumerHeartbeat(ctx, "g", consumer.Heartbeat{Identity: consumerJoin.Identity, Epoch: consumer.LeaveEpoch})
+	_, err = n.ConsumerHeartbeat(
+		ctx,
+		"g",
+		consumer.Heartbeat{Identity: consumerJoin.Identity, Epoch: consumer.LeaveEpoch},
+	)
 	ok(t, err)
 
 	_, err = n.Join(ctx, "g", joinRequest(time.Hour))
@@ -310,14 +346,19 @@ func TestAGroupChangesProtocolOnlyWhenEmpty(t *testing.T) {
 }
 
 func TestExpirySparesLiveSubscriptions(t *testing.T) {
+	t.Parallel()
 	ctx, config := t.Context(), testConfig()
 	config.OffsetRetention, config.ExpiryInterval = time.Millisecond, 20*time.Millisecond
-	n := start(t, pgtest.URL(t), time.Minute, config)
+	n := start(t, metadatatest.URL(t), time.Minute, config)
 	offsets := []model.GroupOffset{n.topic("orders"), n.topic("other")}
 	who := n.formClassic("g", time.Minute)
 	ok(t, n.Commit(ctx, "g", who, offsets, 0))
 	ok(t, n.Commit(ctx, "standalone", outsider, offsets, 0))
-	must.Eventually(t, "the unused offsets expired", func() bool { return n.offsets("standalone") == 0 && n.offsets("g") < 2 })
+	must.Eventually(
+		t,
+		"the unused offsets expired",
+		func() bool { return n.offsets("standalone") == 0 && n.offsets("g") < 2 },
+	)
 	if left := n.stored("g"); len(left) != 1 || left[0].TopicName != "orders" {
 		t.Fatalf("left %+v", left)
 	}
@@ -330,6 +371,7 @@ func TestExpirySparesLiveSubscriptions(t *testing.T) {
 }
 
 func TestCheckCommitStoresNothing(t *testing.T) {
+	t.Parallel()
 	ctx, n := t.Context(), startAlone(t)
 	offsets := []model.GroupOffset{n.topic("orders")}
 	who := n.formClassic("g", time.Minute)
@@ -344,6 +386,7 @@ func TestCheckCommitStoresNothing(t *testing.T) {
 }
 
 func TestGroupLimit(t *testing.T) {
+	t.Parallel()
 	n := startAlone(t)
 	s, err := n.lock(t.Context(), "g")
 	ok(t, err)

@@ -8,17 +8,18 @@ import (
 	"time"
 
 	"github.com/varvelog/varve/base/testkit/must"
-	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/gateway/group"
 	"github.com/varvelog/varve/gateway/group/classic"
 	"github.com/varvelog/varve/gateway/group/consumer"
+	"github.com/varvelog/varve/metadata/metadatatest"
 	"github.com/varvelog/varve/metadata/model"
 )
 
 func TestOffsetsAreBoundedInBytes(t *testing.T) {
+	t.Parallel()
 	config := testConfig()
 	config.MaxOffsetBytes = 64 << 10
-	n := start(t, pgtest.URL(t), time.Minute, config)
+	n := start(t, metadatatest.URL(t), time.Minute, config)
 	ctx, outsider, offset := t.Context(), group.Committer{Generation: -1}, n.topic("orders")
 	commit := func(id string, metadataBytes int) error {
 		offset.Metadata = strings.Repeat("m", metadataBytes)
@@ -51,9 +52,10 @@ func largeJoin(memberID string) classic.JoinRequest {
 }
 
 func TestMembersAreBoundedInBytes(t *testing.T) {
+	t.Parallel()
 	config := testConfig()
 	config.MaxGroupStateBytes = 350 << 10
-	n, ctx := start(t, pgtest.URL(t), time.Minute, config), t.Context()
+	n, ctx := start(t, metadatatest.URL(t), time.Minute, config), t.Context()
 	var members []classic.JoinResult
 	for i := range 3 {
 		members = append(members, must.Get(n.Join(ctx, fmt.Sprint(i), largeJoin("")))(t))
@@ -80,7 +82,8 @@ func TestMembersAreBoundedInBytes(t *testing.T) {
 }
 
 func TestMembersOnOtherBrokersCountTowardTheLimit(t *testing.T) {
-	config, url := testConfig(), pgtest.URL(t)
+	t.Parallel()
+	config, url := testConfig(), metadatatest.URL(t)
 	config.MaxGroupStateBytes = 150 << 10
 	first, second := start(t, url, time.Minute, config), start(t, url, time.Minute, config)
 	groupOf := func(n *node) (id string) {

@@ -58,7 +58,12 @@ func TestOnlyCommittedRecordsAreReadWhereverTheyLie(t *testing.T) {
 			t.Parallel()
 			b := brokertest.Start(t)
 			newProducer := func() *kgo.Client {
-				return b.Client(kgo.TransactionalID("ledger"), kgo.MaxVersions(versions), kgo.DefaultProduceTopic("t"), kgo.AllowAutoTopicCreation())
+				return b.Client(
+					kgo.TransactionalID("ledger"),
+					kgo.MaxVersions(versions),
+					kgo.DefaultProduceTopic("t"),
+					kgo.AllowAutoTopicCreation(),
+				)
 			}
 			zombie := newProducer()
 			transact(t, zombie, "first", kgo.TryCommit)
@@ -71,7 +76,10 @@ func TestOnlyCommittedRecordsAreReadWhereverTheyLie(t *testing.T) {
 			}
 
 			check := func(where string) {
-				if got, want := committedUpTo(t, b, "t", "last"), []string{"first", "second", "last"}; !slices.Equal(got, want) {
+				if got, want := committedUpTo(t, b, "t", "last"), []string{"first", "second", "last"}; !slices.Equal(
+					got,
+					want,
+				) {
 					t.Errorf("%s: read %q, want %q", where, got, want)
 				}
 			}

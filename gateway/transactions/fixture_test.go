@@ -100,7 +100,14 @@ func (r *fixture) must(req kmsg.Request) (resp kmsg.Response) {
 func (r *fixture) refuses(what string, req kmsg.Request, want *kerr.Error) {
 	r.t.Helper()
 	if got := r.code(req); got != want.Code {
-		r.t.Errorf("%s, %s v%d: got %v, want %s", what, kmsg.NameForKey(req.Key()), req.GetVersion(), kerr.ErrorForCode(got), want.Message)
+		r.t.Errorf(
+			"%s, %s v%d: got %v, want %s",
+			what,
+			kmsg.NameForKey(req.Key()),
+			req.GetVersion(),
+			kerr.ErrorForCode(got),
+			want.Message,
+		)
 	}
 }
 
@@ -183,7 +190,13 @@ type producer struct {
 }
 
 func initRequest(name string) *kmsg.InitProducerIDRequest {
-	return &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: &name, TransactionTimeoutMillis: 600_000, ProducerID: -1, ProducerEpoch: -1}
+	return &kmsg.InitProducerIDRequest{
+		Version:                  4,
+		TransactionalID:          &name,
+		TransactionTimeoutMillis: 600_000,
+		ProducerID:               -1,
+		ProducerEpoch:            -1,
+	}
 }
 
 func (r *fixture) producer(name string, p protocol) *producer {
@@ -202,27 +215,45 @@ func (p *producer) addRequest(topic string) kmsg.Request {
 // writeRequest's key is the value up to any "=".
 func (p *producer) writeRequest(topic, value string) kmsg.Request {
 	key, _, _ := strings.Cut(value, "=")
-	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: p.id, Epoch: p.epoch, Sequence: p.sequences[topic]},
-		recordtest.Item{Key: []byte(key), Value: []byte(value), Timestamp: time.Now().UnixMilli()})
+	batch := recordtest.Build(
+		recordtest.Spec{Transactional: true, ProducerID: p.id, Epoch: p.epoch, Sequence: p.sequences[topic]},
+		recordtest.Item{Key: []byte(key), Value: []byte(value), Timestamp: time.Now().UnixMilli()},
+	)
 	return &kmsg.ProduceRequest{
 		Version: p.produce, TransactionID: &p.name, Acks: -1,
-		Topics: []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}}},
+		Topics: []kmsg.ProduceRequestTopic{
+			{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}},
+		},
 	}
 }
 
 func (p *producer) announceRequest() kmsg.Request {
-	return &kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: p.name, ProducerID: p.id, ProducerEpoch: p.epoch, Group: "g"}
+	return &kmsg.AddOffsetsToTxnRequest{
+		Version:         3,
+		TransactionalID: p.name,
+		ProducerID:      p.id,
+		ProducerEpoch:   p.epoch,
+		Group:           "g",
+	}
 }
 
 func (p *producer) offsetRequest(offset int64) kmsg.Request {
 	return &kmsg.TxnOffsetCommitRequest{
 		Version: p.offsets, TransactionalID: p.name, ProducerID: p.id, ProducerEpoch: p.epoch, Group: "g", Generation: -1,
-		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset}}}},
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{
+			{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset}}},
+		},
 	}
 }
 
 func (p *producer) endRequest(commit bool) kmsg.Request {
-	return &kmsg.EndTxnRequest{Version: p.end, TransactionalID: p.name, ProducerID: p.id, ProducerEpoch: p.epoch, Commit: commit}
+	return &kmsg.EndTxnRequest{
+		Version:         p.end,
+		TransactionalID: p.name,
+		ProducerID:      p.id,
+		ProducerEpoch:   p.epoch,
+		Commit:          commit,
+	}
 }
 
 func (p *producer) write(topic, value string) {

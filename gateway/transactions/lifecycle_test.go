@@ -27,13 +27,21 @@ func TestTimeoutSurvivesARestart(t *testing.T) {
 		other.finish(true)
 		r.crashAndRestart()
 		if got := r.fetch("t", 0, 1); got.LastStableOffset != 0 || r.state("vanished") != "Ongoing" {
-			t.Fatalf("before its timeout the transaction is %s, and the stable offset %d", r.state("vanished"), got.LastStableOffset)
+			t.Fatalf(
+				"before its timeout the transaction is %s, and the stable offset %d",
+				r.state("vanished"),
+				got.LastStableOffset,
+			)
 		}
 		r.overrun()
 		r.expect("t", "kept")
 		r.expectOffset(true, -1, nil)
 		r.refuses("after the timeout", vanished.writeRequest("t", "late"), kerr.InvalidProducerEpoch)
-		r.refuses("after the timeout", vanished.endRequest(true), map[protocol]*kerr.Error{classic: kerr.ProducerFenced, v2: kerr.InvalidTxnState}[p])
+		r.refuses(
+			"after the timeout",
+			vanished.endRequest(true),
+			map[protocol]*kerr.Error{classic: kerr.ProducerFenced, v2: kerr.InvalidTxnState}[p],
+		)
 	})
 }
 
@@ -200,7 +208,11 @@ func TestAbortsHoldThroughMergingAndKeyCompaction(t *testing.T) {
 			})
 			r.create("table", map[string]*string{"cleanup.policy": &policy, "min.cleanable.dirty.ratio": new("0")})
 			tiered := func() {
-				brokertest.Eventually(t, "all is in the bucket", func() bool { return r.Int(`SELECT count(*) FROM journal`) == 0 })
+				brokertest.Eventually(
+					t,
+					"all is in the bucket",
+					func() bool { return r.Int(`SELECT count(*) FROM journal`) == 0 },
+				)
 			}
 			slow, quick := r.producer("slow", classic), r.producer("quick", v2)
 			for _, value := range []string{"a=1", "b=1", "b=2"} {
@@ -218,7 +230,9 @@ func TestAbortsHoldThroughMergingAndKeyCompaction(t *testing.T) {
 			}
 			r.awaitState("quick", "CompleteAbort")
 			brokertest.Eventually(t, "the first segment is rewritten", func() bool {
-				r.Exec(`WITH due AS (UPDATE surveys SET due_at = now()) UPDATE segments SET written_at = written_at - interval '1 hour'`)
+				r.Exec(
+					`WITH due AS (UPDATE surveys SET due_at = now()) UPDATE segments SET written_at = written_at - interval '1 hour'`,
+				)
 				return r.Int(`SELECT count(*) FROM segments WHERE base_offset = 0 AND end_offset > 10`) == 1 &&
 					(policy == "delete" || r.Int(`SELECT count(*) FROM cleanings`) > 0)
 			})

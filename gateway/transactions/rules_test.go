@@ -13,7 +13,14 @@ func at(epoch int16) model.Producer { return model.Producer{ID: 7, Epoch: epoch}
 
 // row is producer 7's third transaction.
 func row(phase model.Phase, epoch int16, partitions ...int64) model.Transaction {
-	return model.Transaction{Version: 1, Producer: at(epoch), Previous: model.NoProducer, Phase: phase, Serial: 3, Partitions: partitions}
+	return model.Transaction{
+		Version:    1,
+		Producer:   at(epoch),
+		Previous:   model.NoProducer,
+		Phase:      phase,
+		Serial:     3,
+		Partitions: partitions,
+	}
 }
 
 func after(previous int16, t model.Transaction) model.Transaction {
@@ -37,7 +44,11 @@ func describe(c *change) string {
 
 func TestRules(t *testing.T) {
 	const empty, ongoing, committed, aborted = model.PhaseEmpty, model.PhaseOngoing, model.PhaseCommitted, model.PhaseAborted
-	unknown, nobody := model.Transaction{Producer: model.NoProducer, Previous: model.NoProducer, Phase: empty}, model.NoProducer
+	unknown, nobody := model.Transaction{
+		Producer: model.NoProducer,
+		Previous: model.NoProducer,
+		Phase:    empty,
+	}, model.NoProducer
 	rotated := after(lastEpoch, row(committed, 0))
 	rotated.Producer.ID = 8
 	start := func(claimed model.Producer) rule {
@@ -99,7 +110,8 @@ func TestRules(t *testing.T) {
 		"v2: last epoch, repeated": {rotated, v2(lastEpoch, true), "committed #3 by {8 0} after {7 32766}"},
 	} {
 		next, err := c.rule(c.row)
-		if want, refused := c.want.(error); refused && (!errors.Is(err, want) || next != nil) || !refused && (err != nil || describe(next) != c.want) {
+		if want, refused := c.want.(error); refused && (!errors.Is(err, want) || next != nil) ||
+			!refused && (err != nil || describe(next) != c.want) {
 			t.Errorf("%s: got %s and %v, want %v", name, describe(next), err, c.want)
 		}
 	}

@@ -26,7 +26,8 @@ func (p *Policy) DeletedUsers(drop, put []Credential) (users []string) {
 		if !seen {
 			held = slices.Clone(p.users[dropped.User])
 		}
-		left[dropped.User] = slices.DeleteFunc(held, func(c Credential) bool { return c.Mechanism == dropped.Mechanism })
+		isDropped := func(c Credential) bool { return c.Mechanism == dropped.Mechanism }
+		left[dropped.User] = slices.DeleteFunc(held, isDropped)
 	}
 	for _, c := range put {
 		delete(left, c.User)

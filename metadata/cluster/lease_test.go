@@ -6,15 +6,15 @@ import (
 
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/base/testkit/pgproxy"
-	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/metadatatest"
 	"github.com/varvelog/varve/metadata/model"
 )
 
 func TestABrokerWithALongerLeaseIsGivenAllOfItAfterAnOutage(t *testing.T) {
 	t.Parallel()
 	const short = 500 * time.Millisecond
-	url := pgtest.URL(t)
+	url := metadatatest.URL(t)
 	// Each row has lapsed and is not renewed, as when Postgres has just come back.
 	lapsed := func(place string, lease time.Duration) model.SessionID {
 		store, err := metadata.Open(t.Context(), url)
@@ -31,7 +31,11 @@ func TestABrokerWithALongerLeaseIsGivenAllOfItAfterAnOutage(t *testing.T) {
 	patient, hasty := lapsed("patient", time.Hour), lapsed("hasty", short)
 
 	m := join(t, pgproxy.Start(t, url), short)
-	must.Eventually(t, "the broker with the short lease is fenced", func() bool { return m.View().Broker(hasty) == nil })
+	must.Eventually(
+		t,
+		"the broker with the short lease is fenced",
+		func() bool { return m.View().Broker(hasty) == nil },
+	)
 	view, err := m.Refresh(t.Context())
 	must.Succeed(t, err)
 	if view.Broker(patient) == nil {

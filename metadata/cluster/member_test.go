@@ -16,6 +16,7 @@ import (
 	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/metadatatest"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
@@ -70,7 +71,7 @@ func createTopic(t *testing.T, m testMember, name string, partitions int) *model
 
 func TestLeadershipsFollowMembersWithNoNotifications(t *testing.T) {
 	t.Parallel()
-	url := pgtest.URL(t)
+	url := metadatatest.URL(t)
 	deaf := func() *pgproxy.Proxy {
 		postgres := pgproxy.Start(t, url)
 		postgres.HoldStatement("LISTEN")
@@ -88,7 +89,7 @@ func TestLeadershipsFollowMembersWithNoNotifications(t *testing.T) {
 
 func TestSilentMemberIsFencedAndLosesItsLeaderships(t *testing.T) {
 	t.Parallel()
-	url := pgtest.URL(t)
+	url := metadatatest.URL(t)
 	silent := join(t, pgproxy.Start(t, url), 500*time.Millisecond)
 	createTopic(t, silent, "orphaned", 2)
 	silent.postgres.SetDown(true)
@@ -134,7 +135,7 @@ func TestPostgresRestartMovesNothing(t *testing.T) {
 
 func TestRaceOwnershipCheckThatBeganBeforeTheRequest(t *testing.T) {
 	t.Parallel()
-	m := join(t, pgproxy.Start(t, pgtest.URL(t)), longLease)
+	m := join(t, pgproxy.Start(t, metadatatest.URL(t)), longLease)
 	stale := m.postgres.HoldReply("access_version FROM cluster")
 	stale.Await()
 	must.Succeed(t, m.session.End(t.Context()))

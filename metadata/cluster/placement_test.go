@@ -5,10 +5,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/metadata/model"
 )
 
-const seeds = 500
+const fixedSeeds = 500
 
 func sessions(count int) []model.SessionID {
 	ids := make([]model.SessionID, count)
@@ -38,7 +39,8 @@ func randomLayout(random *rand.Rand) (brokers []model.SessionID, sets [][]model.
 func applyMoves(sets [][]model.Leadership, moves []model.Move, from func(model.SessionID) bool) (moved int) {
 	for _, set := range sets {
 		for i, leadership := range set {
-			if m := slices.IndexFunc(moves, func(m model.Move) bool { return m.ID == leadership.ID }); m >= 0 && from(leadership.Leader) {
+			if m := slices.IndexFunc(moves, func(m model.Move) bool { return m.ID == leadership.ID }); m >= 0 &&
+				from(leadership.Leader) {
 				set[i].Leader = moves[m].To
 				moved++
 			}
@@ -61,7 +63,7 @@ func loadsOf(brokers []model.SessionID, sets ...[]model.Leadership) []int {
 }
 
 func TestPlacementIsEvenWithTheFewestMoves(t *testing.T) {
-	for seed := range uint64(seeds) {
+	seeds.Run(t, fixedSeeds, func(t *testing.T, seed uint64) {
 		brokers, sets := randomLayout(rand.New(rand.NewPCG(seed, 0)))
 		before, total := loadsOf(brokers, sets...), len(slices.Concat(sets...))
 		moved := applyMoves(sets, place(brokers, sets), anyone)
@@ -71,16 +73,16 @@ func TestPlacementIsEvenWithTheFewestMoves(t *testing.T) {
 			placed, couldStay = placed+after[i], couldStay+min(before[i], after[i])
 		}
 		if placed != total || slices.Max(after)-slices.Min(after) > 1 || moved != total-couldStay {
-			t.Fatalf("seed %d: %d moves took %d leaderships from %v to %v", seed, moved, total, before, after)
+			t.Fatalf("%d moves took %d leaderships from %v to %v", moved, total, before, after)
 		}
 		if again := place(brokers, sets); len(again) > 0 {
-			t.Fatalf("seed %d: an even layout has moves %v", seed, again)
+			t.Fatalf("an even layout has moves %v", again)
 		}
-	}
+	})
 }
 
 func TestPlacementConvergesWhenEachBrokerMovesItsOwn(t *testing.T) {
-	for seed := range uint64(seeds) {
+	seeds.Run(t, fixedSeeds, func(t *testing.T, seed uint64) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		brokers, sets := randomLayout(random)
 		planned, moved := len(place(brokers, sets)), 0
@@ -89,9 +91,9 @@ func TestPlacementConvergesWhenEachBrokerMovesItsOwn(t *testing.T) {
 			moved += applyMoves(sets, moves, func(leader model.SessionID) bool { return leader == mover })
 		}
 		if moved != planned {
-			t.Fatalf("seed %d: a plan of %d moves took %d or more", seed, planned, moved)
+			t.Fatalf("a plan of %d moves took %d or more", planned, moved)
 		}
-	}
+	})
 }
 
 func TestNewBrokerTakesItsPartOfEachTopic(t *testing.T) {
@@ -111,7 +113,7 @@ func TestNewBrokerTakesItsPartOfEachTopic(t *testing.T) {
 }
 
 func TestInlineSharesKeepTheBudgetAndMeetSmallDemands(t *testing.T) {
-	for seed := range uint64(seeds) {
+	seeds.Run(t, fixedSeeds, func(t *testing.T, seed uint64) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		budget := random.Int64N(3) * random.Int64N(16<<20)
 		var brokers []model.Broker
@@ -122,11 +124,11 @@ func TestInlineSharesKeepTheBudgetAndMeetSmallDemands(t *testing.T) {
 		for _, b := range brokers {
 			share := inlineShare(budget, b.Session, b.InlineDemand, brokers)
 			if total += share; share < min(b.InlineDemand, budget/count) || share < budget/(8*count) {
-				t.Fatalf("seed %d: a demand of %d got %d of %d among %d", seed, b.InlineDemand, share, budget, count)
+				t.Fatalf("a demand of %d got %d of %d among %d", b.InlineDemand, share, budget, count)
 			}
 		}
 		if total > budget || total < budget-count {
-			t.Fatalf("seed %d: the shares of %d add up to %d", seed, budget, total)
+			t.Fatalf("the shares of %d add up to %d", budget, total)
 		}
-	}
+	})
 }

@@ -17,7 +17,8 @@ func ValidateName(topic string) error {
 	}
 	for _, r := range topic {
 		if !legalInName(r) {
-			return fmt.Errorf("topic name %.80q contains %q: use only ASCII letters, digits, '.', '_' and '-'", topic, r)
+			return fmt.Errorf("topic name %.80q contains %q: use only ASCII letters, digits, '.', '_' and '-'",
+				topic, r)
 		}
 	}
 	if len(topic) > maxNameLength {

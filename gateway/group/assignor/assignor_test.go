@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/gateway/group"
 )
 
@@ -83,7 +84,7 @@ func TestAJoinMovesOnlyTheNewcomersShare(t *testing.T) {
 }
 
 func TestRandomSubscriptions(t *testing.T) {
-	for seed := range uint64(60) {
+	seeds.Run(t, 60, func(t *testing.T, seed uint64) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		name := []string{"uniform", "range"}[seed%2]
 		topics := []Topic{topic(1, 1), topic(2, 6), topic(3, 6), topic(4, 13)}
@@ -92,25 +93,25 @@ func TestRandomSubscriptions(t *testing.T) {
 			m := &members[rng.IntN(len(members))]
 			m.Topics = slices.DeleteFunc(slices.Clone(topics), func(Topic) bool { return rng.IntN(3) == 0 })
 			shares := Named(name)(members)
-			checkShares(t, seed, name == "uniform", members, shares)
+			checkShares(t, name == "uniform", members, shares)
 			for i := range members {
 				members[i].Current = shares[i]
 			}
 			if diff := cmp.Diff(shares, Named(name)(members)); diff != "" {
-				t.Fatalf("seed %d: %s moved partitions for no reason: %s", seed, name, diff)
+				t.Fatalf("%s moved partitions for no reason: %s", name, diff)
 			}
 		}
-	}
+	})
 }
 
-func checkShares(t *testing.T, seed uint64, balanced bool, members []Member, shares [][]group.Partition) {
+func checkShares(t *testing.T, balanced bool, members []Member, shares [][]group.Partition) {
 	t.Helper()
 	owner := map[group.Partition]int{}
 	for i, share := range shares {
 		for _, p := range share {
 			_, taken := owner[p]
 			if taken || !slices.ContainsFunc(members[i].Topics, func(t Topic) bool { return t.ID == p.Topic }) {
-				t.Fatalf("seed %d: member %d must not have %v", seed, i, p)
+				t.Fatalf("member %d must not have %v", i, p)
 			}
 			owner[p] = i
 		}
@@ -120,7 +121,12 @@ func checkShares(t *testing.T, seed uint64, balanced bool, members []Member, sha
 			for index := range topic.Partitions {
 				o, ok := owner[group.Partition{Topic: topic.ID, Index: index}]
 				if !ok || (balanced && len(shares[o]) > len(shares[i])+1) {
-					t.Fatalf("seed %d: partition %d of topic %d is unassigned or misplaced in %v", seed, index, topic.ID[0], sizes(shares))
+					t.Fatalf(
+						"partition %d of topic %d is unassigned or misplaced in %v",
+						index,
+						topic.ID[0],
+						sizes(shares),
+					)
 				}
 			}
 		}

@@ -145,7 +145,10 @@ func TestCommitsFromOutside(t *testing.T) {
 	s.is(s.CheckCommit(t0, group.Committer{Generation: -1}), nil)
 	s = in(t, group.CompletingRebalance)
 	s.is(s.CheckCommit(t0, group.Committer{Generation: -1, Transactional: true}), nil)
-	s.is(s.CheckCommit(t0, group.Committer{Identity: id("a"), Generation: 1, Transactional: true}), group.ErrStaleGeneration)
+	s.is(
+		s.CheckCommit(t0, group.Committer{Identity: id("a"), Generation: 1, Transactional: true}),
+		group.ErrStaleGeneration,
+	)
 }
 
 func TestRefusedJoinsChangeNothing(t *testing.T) {
@@ -200,7 +203,9 @@ func TestInitialDelayRunsFromTheLastJoin(t *testing.T) {
 	s.pass(2 * time.Second)
 	s.want(a, errParked)
 	s.pass(time.Second)
-	if leader, follower := s.want(a, nil).Join, s.want(b, nil).Join; len(leader.Members) != 2 || follower.Members != nil || follower.Generation != 1 {
+	if leader, follower := s.want(a, nil).Join, s.want(b, nil).Join; len(leader.Members) != 2 ||
+		follower.Members != nil ||
+		follower.Generation != 1 {
 		t.Errorf("leader got %+v, follower %+v", leader, follower)
 	}
 }
@@ -258,7 +263,8 @@ func TestSyncPhaseDropsALeaderThatNeverAssigns(t *testing.T) {
 func TestStaticMemberReturns(t *testing.T) {
 	s := in(t, group.Stable)
 	got := s.want(s.join(static("a", "2")), nil).Join
-	if got.MemberID != "a-2" || got.Leader != "a-n" || got.Generation != 2 || string(s.Describe().Members[0].Assignment) != "A" {
+	if got.MemberID != "a-2" || got.Leader != "a-n" || got.Generation != 2 ||
+		string(s.Describe().Members[0].Assignment) != "A" {
 		t.Errorf("got %+v in %+v", got, s.Describe())
 	}
 	s.is(s.Heartbeat(s.now, group.Identity{MemberID: "a-n", InstanceID: "a"}, 2), group.ErrFencedInstance)

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/gateway/group"
 )
 
@@ -50,30 +51,36 @@ type simulation struct {
 }
 
 func TestSeededRunsKeepOneOwnerAndSettle(t *testing.T) {
-	for seed := range uint64(150) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			settings := group.DefaultSettings()
-			settings.InitialDelay *= time.Duration(seed % 3)
-			s := &simulation{t: t, rng: rand.New(rand.NewPCG(seed, 0)), cooperative: seed%2 == 0, faulty: true, now: t0, g: New(settings)}
-			s.stored = s.g.Snapshot()
-			for i := range 5 {
-				s.clients = append(s.clients, &simClient{})
-				if i < 2 {
-					s.clients[i].InstanceID = fmt.Sprint("instance", i)
-				}
+	seeds.Run(t, 150, func(t *testing.T, seed uint64) {
+		settings := group.DefaultSettings()
+		settings.InitialDelay *= time.Duration(seed % 3)
+		s := &simulation{
+			t:           t,
+			rng:         rand.New(rand.NewPCG(seed, 0)),
+			cooperative: seed%2 == 0,
+			faulty:      true,
+			now:         t0,
+			g:           New(settings),
+		}
+		s.stored = s.g.Snapshot()
+		for i := range 5 {
+			s.clients = append(s.clients, &simClient{})
+			if i < 2 {
+				s.clients[i].InstanceID = fmt.Sprint("instance", i)
 			}
-			s.run(10 * time.Minute)
-			s.faulty = false
-			s.clients[0].step = mustJoin
-			s.run(3 * time.Minute)
-			settled := s.g.generation
-			s.moveCoordinator()
-			s.run(time.Minute)
-			if owned := s.checkOwners(); s.g.State() != group.Stable || s.g.generation != settled || owned != simPartitions {
-				t.Errorf("%d partitions owned, settled at generation %d, then %+v", owned, settled, s.g.Describe())
-			}
-		})
-	}
+		}
+		s.run(10 * time.Minute)
+		s.faulty = false
+		s.clients[0].step = mustJoin
+		s.run(3 * time.Minute)
+		settled := s.g.generation
+		s.moveCoordinator()
+		s.run(time.Minute)
+		if owned := s.checkOwners(); s.g.State() != group.Stable || s.g.generation != settled ||
+			owned != simPartitions {
+			t.Errorf("%d partitions owned, settled at generation %d, then %+v", owned, settled, s.g.Describe())
+		}
+	})
 }
 
 func (s *simulation) fault(oneIn int) bool { return s.faulty && s.rng.IntN(oneIn) == 0 }
@@ -147,7 +154,11 @@ func (s *simulation) act(c *simClient) {
 	s.tickets++
 	c.waitingFor = s.tickets
 	if c.step == mustSync {
-		s.g.Sync(s.now, s.tickets, SyncRequest{Identity: c.Identity, Generation: c.joined.Generation, Assignments: assign(c.joined)})
+		s.g.Sync(
+			s.now,
+			s.tickets,
+			SyncRequest{Identity: c.Identity, Generation: c.joined.Generation, Assignments: assign(c.joined)},
+		)
 		return
 	}
 	if !s.cooperative {
@@ -164,7 +175,10 @@ func assign(joined JoinResult) map[string][]byte {
 	assignments := map[string][]byte{}
 	for p := byte(0); p < simPartitions && len(joined.Members) > 0; p++ {
 		to := joined.Members[int(p)%len(joined.Members)].MemberID
-		if !slices.ContainsFunc(joined.Members, func(m Member) bool { return m.MemberID != to && slices.Contains(m.Metadata, p) }) {
+		if !slices.ContainsFunc(
+			joined.Members,
+			func(m Member) bool { return m.MemberID != to && slices.Contains(m.Metadata, p) },
+		) {
 			assignments[to] = append(assignments[to], p)
 		}
 	}
@@ -216,7 +230,10 @@ func (s *simulation) checkOwners() int {
 	var owners [simPartitions]*simClient
 	n := 0
 	for _, c := range s.clients {
-		if s.g.CheckCommit(s.now, group.Committer{Identity: c.Identity, Generation: c.ownedIn, Transactional: true}) != nil {
+		if s.g.CheckCommit(
+			s.now,
+			group.Committer{Identity: c.Identity, Generation: c.ownedIn, Transactional: true},
+		) != nil {
 			continue
 		}
 		for _, p := range c.owned {

@@ -37,7 +37,12 @@ func (c *TopicSet) with(name string, id byte, partitions int32) *TopicSet {
 }
 
 func join(id string) Heartbeat {
-	return Heartbeat{Identity: group.Identity{MemberID: id}, RebalanceTimeout: rebalanceTimeout, TopicNames: []string{"orders"}, Owned: orders()}
+	return Heartbeat{
+		Identity:         group.Identity{MemberID: id},
+		RebalanceTimeout: rebalanceTimeout,
+		TopicNames:       []string{"orders"},
+		Owned:            orders(),
+	}
 }
 
 func beat(id string, epoch int32, owned []group.Partition) Heartbeat {

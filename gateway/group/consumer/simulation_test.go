@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/gateway/group"
 )
 
@@ -40,29 +41,39 @@ type simulation struct {
 }
 
 func TestSeededRunsKeepOneOwnerAndSettle(t *testing.T) {
-	for seed := range uint64(100) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			s := &simulation{t: t, rng: rand.New(rand.NewPCG(seed, 0)), faulty: true, now: t0, g: New(group.DefaultSettings())}
-			s.topicSet, s.stored = new(TopicSet).with("a", 1, 4).with("b", 2, 4), s.g.Snapshot()
-			for _, instance := range []string{"one", "two", "", "", ""} {
-				c := &simClient{Identity: group.Identity{InstanceID: instance}}
-				s.start(c)
-				s.clients = append(s.clients, c)
-			}
-			s.run(6 * time.Minute)
-			s.faulty = false
-			s.start(s.clients[4])
-			s.clients[4].topics = []string{"a", "b"}
-			s.run(2 * time.Minute)
-			reconciled := s.g.epoch
-			s.moveCoordinator()
-			s.run(time.Minute)
-			want := int(s.topicSet.Topics["a"].Partitions + s.topicSet.Topics["b"].Partitions)
-			if owned := s.checkOwners(); s.g.State() != group.Stable || s.g.epoch != reconciled || owned != want {
-				t.Errorf("%d of %d partitions owned, reconciled at epoch %d, then %+v", owned, want, reconciled, s.g.Describe())
-			}
-		})
-	}
+	seeds.Run(t, 100, func(t *testing.T, seed uint64) {
+		s := &simulation{
+			t:      t,
+			rng:    rand.New(rand.NewPCG(seed, 0)),
+			faulty: true,
+			now:    t0,
+			g:      New(group.DefaultSettings()),
+		}
+		s.topicSet, s.stored = new(TopicSet).with("a", 1, 4).with("b", 2, 4), s.g.Snapshot()
+		for _, instance := range []string{"one", "two", "", "", ""} {
+			c := &simClient{Identity: group.Identity{InstanceID: instance}}
+			s.start(c)
+			s.clients = append(s.clients, c)
+		}
+		s.run(6 * time.Minute)
+		s.faulty = false
+		s.start(s.clients[4])
+		s.clients[4].topics = []string{"a", "b"}
+		s.run(2 * time.Minute)
+		reconciled := s.g.epoch
+		s.moveCoordinator()
+		s.run(time.Minute)
+		want := int(s.topicSet.Topics["a"].Partitions + s.topicSet.Topics["b"].Partitions)
+		if owned := s.checkOwners(); s.g.State() != group.Stable || s.g.epoch != reconciled || owned != want {
+			t.Errorf(
+				"%d of %d partitions owned, reconciled at epoch %d, then %+v",
+				owned,
+				want,
+				reconciled,
+				s.g.Describe(),
+			)
+		}
+	})
 }
 
 func (s *simulation) fault(oneIn int) bool { return s.faulty && s.rng.IntN(oneIn) == 0 }

@@ -51,14 +51,19 @@ func TestNamesSurviveTheServersDefaults(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer store.Close()
-			quota := access.Quota{Entity: access.Entity{UserKind: access.Named, User: "Ада"}, Key: access.FetchRate, Rate: 1}
+			quota := access.Quota{
+				Entity: access.Entity{UserKind: access.Named, User: "Ада"},
+				Key:    access.FetchRate,
+				Rate:   1,
+			}
 			err = store.Access.Change(t.Context(), func(*access.Policy) model.AccessChange {
 				return model.AccessChange{Put: access.State{Quotas: []access.Quota{quota}}}
 			})
 			if err != nil {
 				t.Fatal(err)
 			}
-			if state, err := store.Access.Read(t.Context()); err != nil || len(state.Quotas) != 1 || state.Quotas[0] != quota {
+			if state, err := store.Access.Read(t.Context()); err != nil || len(state.Quotas) != 1 ||
+				state.Quotas[0] != quota {
 				t.Errorf("read %+v, %v", state.Quotas, err)
 			}
 		})
