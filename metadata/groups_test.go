@@ -105,7 +105,8 @@ func TestGroupsAndOffsetsKeepAnyBytes(t *testing.T) {
 		model.OffsetQuery{Group: oddGroup, Topics: []string{}},
 	)
 	f.ok(err)
-	if diff := cmp.Diff([][]model.FetchedOffset{{}, {{GroupOffset: w.Commits[0].GroupOffset, TopicName: "orders"}}, {}}, offsets); diff != "" {
+	wanted := [][]model.FetchedOffset{{}, {{GroupOffset: w.Commits[0].GroupOffset, TopicName: "orders"}}, {}}
+	if diff := cmp.Diff(wanted, offsets); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -128,7 +129,8 @@ func TestAGroupWriteWaitsForAMoveAndLoses(t *testing.T) {
 	}()
 	for blocked := false; !blocked && len(result) == 0; {
 		f.ok(f.pool.QueryRow(t.Context(), `
-SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock')`).Scan(&blocked))
+SELECT EXISTS (SELECT FROM pg_stat_activity
+ WHERE datname = current_database() AND wait_event_type = 'Lock')`).Scan(&blocked))
 	}
 	f.ok(move.Commit(t.Context()))
 	if held := <-result; len(held) != 0 {
@@ -184,7 +186,8 @@ func TestOffsetsGoWithTheirTopic(t *testing.T) {
 
 func TestOffsetRetention(t *testing.T) {
 	t.Parallel()
-	const oldCommit, oldGroup = `UPDATE group_offsets SET committed_at = now() - interval '2h';`, `UPDATE groups SET empty_since = now() - interval '2h';`
+	const oldCommit = `UPDATE group_offsets SET committed_at = now() - interval '2h';`
+	const oldGroup = `UPDATE groups SET empty_since = now() - interval '2h';`
 	for name, tc := range map[string]struct {
 		age        string
 		keep, gone bool
@@ -195,7 +198,9 @@ func TestOffsetRetention(t *testing.T) {
 		"old commit, no members":   {age: oldCommit + `DELETE FROM groups`, gone: true},
 		"subscribed":               {age: oldCommit + oldGroup, keep: true},
 		"own retention, passed":    {age: `UPDATE group_offsets SET expires_at = now()`, gone: true},
-		"own retention, longer":    {age: oldCommit + oldGroup + `UPDATE group_offsets SET expires_at = now() + interval '1h'`},
+		"own retention, longer": {
+			age: oldCommit + oldGroup + `UPDATE group_offsets SET expires_at = now() + interval '1h'`,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newGroupFixture(t)

@@ -48,7 +48,8 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 		runner.Go(func() { _ = run(running); cancel() })
 		for !waiting && running.Err() == nil {
 			f.ok(
-				cutOff.QueryRow(ctx, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`).
+				cutOff.QueryRow(ctx, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity
+ WHERE wait_event = 'SyncRep'`).
 					Scan(&waiting),
 			)
 		}
@@ -84,9 +85,15 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 			_, err := store.Offsets.Fetch(ctx, model.OffsetQuery{Group: "g"})
 			return err
 		},
-		"UnstableOffsets": func(ctx context.Context) error { _, err := store.Transactions.UnstableOffsets(ctx, "g"); return err },
-		"PartitionStates": func(ctx context.Context) error { _, err := store.Compaction.PartitionStates(ctx, nil); return err },
-		"ReadAccess":      func(ctx context.Context) error { _, err := store.Access.Read(ctx); return err },
+		"UnstableOffsets": func(ctx context.Context) error {
+			_, err := store.Transactions.UnstableOffsets(ctx, "g")
+			return err
+		},
+		"PartitionStates": func(ctx context.Context) error {
+			_, err := store.Compaction.PartitionStates(ctx, nil)
+			return err
+		},
+		"ReadAccess": func(ctx context.Context) error { _, err := store.Access.Read(ctx); return err },
 		"ChangeAccess": func(ctx context.Context) error {
 			return store.Access.Change(ctx, func(*access.Policy) model.AccessChange { return model.AccessChange{} })
 		},

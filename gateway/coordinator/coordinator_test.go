@@ -217,7 +217,8 @@ func TestTheListAgreesWithADescriptionWhileAWriteWaits(t *testing.T) {
 	listed, err := n.List(t.Context())
 	unlock()
 	ok(t, err)
-	if diff := cmp.Diff([]Summary{{ID: "g", Kind: Classic, ProtocolType: "consumer", State: group.PreparingRebalance}}, listed); diff != "" {
+	wanted := []Summary{{ID: "g", Kind: Classic, ProtocolType: "consumer", State: group.PreparingRebalance}}
+	if diff := cmp.Diff(wanted, listed); diff != "" {
 		t.Error(diff)
 	}
 

@@ -53,7 +53,8 @@ func committedUpTo(t *testing.T, b *brokertest.Broker, topic, last string) (valu
 }
 
 func TestOnlyCommittedRecordsAreReadWhereverTheyLie(t *testing.T) {
-	for protocol, versions := range map[string]*kversion.Versions{"classic": kversion.V3_6_0(), "v2": kversion.Stable()} {
+	protocols := map[string]*kversion.Versions{"classic": kversion.V3_6_0(), "v2": kversion.Stable()}
+	for protocol, versions := range protocols {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
 			b := brokertest.Start(t)

@@ -157,7 +157,8 @@ func (r *fixture) expect(topic string, want ...string) {
 // offset returns the position of the group "g" in the topic "t".
 func (r *fixture) offset(stable bool) (int64, error) {
 	p := brokertest.Do[*kmsg.OffsetFetchResponse](r.conn, &kmsg.OffsetFetchRequest{
-		Version: 7, Group: "g", RequireStable: stable, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "t", Partitions: []int32{0}}},
+		Version: 7, Group: "g", RequireStable: stable,
+		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "t", Partitions: []int32{0}}},
 	}).Topics[0].Partitions[0]
 	return p.Offset, kerr.ErrorForCode(p.ErrorCode)
 }
@@ -239,7 +240,8 @@ func (p *producer) announceRequest() kmsg.Request {
 
 func (p *producer) offsetRequest(offset int64) kmsg.Request {
 	return &kmsg.TxnOffsetCommitRequest{
-		Version: p.offsets, TransactionalID: p.name, ProducerID: p.id, ProducerEpoch: p.epoch, Group: "g", Generation: -1,
+		Version: p.offsets, TransactionalID: p.name, ProducerID: p.id, ProducerEpoch: p.epoch,
+		Group: "g", Generation: -1,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{
 			{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset}}},
 		},

@@ -231,7 +231,8 @@ func TestAbortsHoldThroughMergingAndKeyCompaction(t *testing.T) {
 			r.awaitState("quick", "CompleteAbort")
 			brokertest.Eventually(t, "the first segment is rewritten", func() bool {
 				r.Exec(
-					`WITH due AS (UPDATE surveys SET due_at = now()) UPDATE segments SET written_at = written_at - interval '1 hour'`,
+					`WITH due AS (UPDATE surveys SET due_at = now())
+UPDATE segments SET written_at = written_at - interval '1 hour'`,
 				)
 				return r.Int(`SELECT count(*) FROM segments WHERE base_offset = 0 AND end_offset > 10`) == 1 &&
 					(policy == "delete" || r.Int(`SELECT count(*) FROM cleanings`) > 0)

@@ -36,10 +36,12 @@ func TestShareSizes(t *testing.T) {
 	}{
 		"uniform leaves a spare member idle": {assignUniform, subscribers(3, topic(1, 2)), []int{1, 1, 0}},
 		"uniform balances across topics":     {assignUniform, subscribers(2, a, b), []int{3, 3}},
-		"uniform with unlike subscriptions":  {assignUniform, []Member{{Topics: []Topic{a, b}}, {Topics: []Topic{a}}}, []int{3, 3}},
-		"uniform without a subscription":     {assignUniform, []Member{{}, {Topics: []Topic{a}}}, []int{0, 3}},
-		"range balances topic by topic":      {assignRange, subscribers(2, a, b), []int{4, 2}},
-		"range leaves a spare member idle":   {assignRange, subscribers(3, topic(1, 2)), []int{1, 1, 0}},
+		"uniform with unlike subscriptions": {
+			assignUniform, []Member{{Topics: []Topic{a, b}}, {Topics: []Topic{a}}}, []int{3, 3},
+		},
+		"uniform without a subscription":   {assignUniform, []Member{{}, {Topics: []Topic{a}}}, []int{0, 3}},
+		"range balances topic by topic":    {assignRange, subscribers(2, a, b), []int{4, 2}},
+		"range leaves a spare member idle": {assignRange, subscribers(3, topic(1, 2)), []int{1, 1, 0}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got := sizes(tc.assign(tc.members)); !slices.Equal(got, tc.want) {

@@ -124,13 +124,15 @@ func TestHeartbeatAndCommitByPhase(t *testing.T) {
 		generation        int32
 		heartbeat, commit error
 	}{
-		"stable":           {group.Stable, id("b"), 2, nil, nil},
-		"join phase":       {group.PreparingRebalance, id("b"), 2, group.ErrRebalancing, nil},
-		"sync phase":       {group.CompletingRebalance, id("b"), 2, nil, group.ErrRebalancing},
-		"old generation":   {group.Stable, id("b"), 1, group.ErrStaleGeneration, group.ErrStaleGeneration},
-		"stranger":         {group.Stable, id("x"), 2, group.ErrUnknownMember, group.ErrUnknownMember},
-		"outsider":         {group.Stable, group.Identity{}, -1, group.ErrUnknownMember, group.ErrUnknownMember},
-		"other's instance": {group.Stable, group.Identity{MemberID: "b-n", InstanceID: "a"}, 2, group.ErrFencedInstance, group.ErrFencedInstance},
+		"stable":         {group.Stable, id("b"), 2, nil, nil},
+		"join phase":     {group.PreparingRebalance, id("b"), 2, group.ErrRebalancing, nil},
+		"sync phase":     {group.CompletingRebalance, id("b"), 2, nil, group.ErrRebalancing},
+		"old generation": {group.Stable, id("b"), 1, group.ErrStaleGeneration, group.ErrStaleGeneration},
+		"stranger":       {group.Stable, id("x"), 2, group.ErrUnknownMember, group.ErrUnknownMember},
+		"outsider":       {group.Stable, group.Identity{}, -1, group.ErrUnknownMember, group.ErrUnknownMember},
+		"other's instance": {
+			group.Stable, group.Identity{MemberID: "b-n", InstanceID: "a"}, 2, group.ErrFencedInstance, group.ErrFencedInstance,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := in(t, tc.state)
@@ -162,8 +164,12 @@ func TestRefusedJoinsChangeNothing(t *testing.T) {
 		"other protocol": {func(r *JoinRequest) { r.Protocols[0].Name = "sticky" }, group.ErrInconsistentProtocol},
 		"no protocol":    {func(r *JoinRequest) { r.Protocols = nil }, group.ErrInconsistentProtocol},
 		"invented id":    {func(r *JoinRequest) { r.MemberID = "x" }, group.ErrUnknownMember},
-		"huge metadata":  {func(r *JoinRequest) { r.Protocols[0].Metadata = make([]byte, group.MaxMemberBytes) }, group.ErrTooLarge},
-		"many protocols": {func(r *JoinRequest) { r.Protocols = slices.Repeat(r.Protocols, group.MaxProtocols+1) }, group.ErrTooLarge},
+		"huge metadata": {
+			func(r *JoinRequest) { r.Protocols[0].Metadata = make([]byte, group.MaxMemberBytes) }, group.ErrTooLarge,
+		},
+		"many protocols": {
+			func(r *JoinRequest) { r.Protocols = slices.Repeat(r.Protocols, group.MaxProtocols+1) }, group.ErrTooLarge,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := in(t, group.Stable)
@@ -216,7 +222,11 @@ func TestRejoinOfAStableGroup(t *testing.T) {
 	for name, tc := range map[string]struct {
 		req  JoinRequest
 		want error
-	}{"unchanged follower": {again("b"), nil}, "changed follower": {changed, errParked}, "leader": {again("a"), errParked}} {
+	}{
+		"unchanged follower": {again("b"), nil},
+		"changed follower":   {changed, errParked},
+		"leader":             {again("a"), errParked},
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := in(t, group.Stable)
 			s.want(s.join(tc.req), tc.want)

@@ -112,15 +112,21 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"dynamic pause":         {beat("a", PauseEpoch, nil), group.ErrInvalidRequest},
 		"unknown assignor":      {edit(func(h *Heartbeat) { h.Assignor = new("sticky") }), group.ErrUnknownAssignor},
 		"bad pattern":           {edit(func(h *Heartbeat) { h.Pattern = new("a(?=b)") }), group.ErrInvalidPattern},
-		"long pattern":          {edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a", group.MaxPatternBytes+1)) }), group.ErrInvalidPattern},
-		"explosive pattern":     {edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a{1000}b{1000}", 100)) }), group.ErrInvalidPattern},
-		"huge subscription":     {edit(func(h *Heartbeat) { h.TopicNames[0] = strings.Repeat("a", group.MaxMemberBytes) }), group.ErrTooLarge},
-		"instance in use":       {static(join("b")), group.ErrUnreleasedInstance},
-		"other's instance":      {static(beat("b", 2, nil)), group.ErrFencedInstance},
-		"stranger":              {beat("b", 2, nil), group.ErrUnknownMember},
-		"stranger leaves":       {beat("b", LeaveEpoch, nil), group.ErrUnknownMember},
-		"epoch ahead":           {beat("a", 3, orders()), group.ErrFencedEpoch},
-		"epoch never held":      {beat("a", 1, orders()), group.ErrFencedEpoch},
+		"long pattern": {
+			edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a", group.MaxPatternBytes+1)) }), group.ErrInvalidPattern,
+		},
+		"explosive pattern": {
+			edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a{1000}b{1000}", 100)) }), group.ErrInvalidPattern,
+		},
+		"huge subscription": {
+			edit(func(h *Heartbeat) { h.TopicNames[0] = strings.Repeat("a", group.MaxMemberBytes) }), group.ErrTooLarge,
+		},
+		"instance in use":  {static(join("b")), group.ErrUnreleasedInstance},
+		"other's instance": {static(beat("b", 2, nil)), group.ErrFencedInstance},
+		"stranger":         {beat("b", 2, nil), group.ErrUnknownMember},
+		"stranger leaves":  {beat("b", LeaveEpoch, nil), group.ErrUnknownMember},
+		"epoch ahead":      {beat("a", 3, orders()), group.ErrFencedEpoch},
+		"epoch never held": {beat("a", 1, orders()), group.ErrFencedEpoch},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := alone(t)
@@ -162,11 +168,13 @@ func TestCommitEpochs(t *testing.T) {
 		index int32
 		want  error
 	}{
-		"current":                {group.Committer{Identity: a, Generation: 3}, 2, nil},
-		"older, held since":      {group.Committer{Identity: a, Generation: 2}, 0, nil},
-		"older, granted later":   {group.Committer{Identity: a, Generation: 2}, 2, group.ErrStaleEpoch},
-		"ahead":                  {group.Committer{Identity: a, Generation: 4}, 0, group.ErrStaleEpoch},
-		"old request version":    {group.Committer{Identity: a, Generation: 3, PredatesEpochs: true}, 0, group.ErrNeedsEpochs},
+		"current":              {group.Committer{Identity: a, Generation: 3}, 2, nil},
+		"older, held since":    {group.Committer{Identity: a, Generation: 2}, 0, nil},
+		"older, granted later": {group.Committer{Identity: a, Generation: 2}, 2, group.ErrStaleEpoch},
+		"ahead":                {group.Committer{Identity: a, Generation: 4}, 0, group.ErrStaleEpoch},
+		"old request version": {
+			group.Committer{Identity: a, Generation: 3, PredatesEpochs: true}, 0, group.ErrNeedsEpochs,
+		},
 		"outsider":               {group.Committer{Generation: -1}, 0, group.ErrUnknownMember},
 		"outsider's transaction": {group.Committer{Generation: -1, Transactional: true}, 0, nil},
 	} {
