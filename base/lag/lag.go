@@ -1,6 +1,6 @@
 // Package lag is the one rule by which the console, the command line and the
 // metrics say how far a group is behind. The metrics add up every group inside
-// Postgres, so metadata/census.go has the same rule in SQL.
+// Postgres, so metadata/statistics.go has the same rule in SQL.
 package lag
 
 // Of returns how many offsets a group has yet to read in a partition that holds

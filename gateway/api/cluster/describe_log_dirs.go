@@ -58,7 +58,7 @@ func (h *Handlers) storedSizes(
 			ids = append(ids, p.ID)
 		}
 	}
-	sizes, err := h.Statistics.PartitionSizes(ctx, ids)
+	statistics, err := h.Statistics.ReadPartitions(ctx, ids, true)
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +66,9 @@ func (h *Handlers) storedSizes(
 	for _, t := range share.View.Topics() {
 		described := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.Name}
 		for _, p := range chosen[t.Name] {
+			size := statistics[p.ID].BucketBytes + statistics[p.ID].HotBytes
 			described.Partitions = append(described.Partitions,
-				kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: p.Index, Size: sizes[p.ID]})
+				kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: p.Index, Size: size})
 		}
 		if len(described.Partitions) > 0 {
 			topics = append(topics, described)

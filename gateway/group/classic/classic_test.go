@@ -131,7 +131,10 @@ func TestHeartbeatAndCommitByPhase(t *testing.T) {
 		"stranger":       {group.Stable, id("x"), 2, group.ErrUnknownMember, group.ErrUnknownMember},
 		"outsider":       {group.Stable, group.Identity{}, -1, group.ErrUnknownMember, group.ErrUnknownMember},
 		"other's instance": {
-			group.Stable, group.Identity{MemberID: "b-n", InstanceID: "a"}, 2, group.ErrFencedInstance, group.ErrFencedInstance,
+			group.Stable,
+			group.Identity{MemberID: "b-n", InstanceID: "a"},
+			2,
+			group.ErrFencedInstance, group.ErrFencedInstance,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -113,10 +113,12 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"unknown assignor":      {edit(func(h *Heartbeat) { h.Assignor = new("sticky") }), group.ErrUnknownAssignor},
 		"bad pattern":           {edit(func(h *Heartbeat) { h.Pattern = new("a(?=b)") }), group.ErrInvalidPattern},
 		"long pattern": {
-			edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a", group.MaxPatternBytes+1)) }), group.ErrInvalidPattern,
+			edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a", group.MaxPatternBytes+1)) }),
+			group.ErrInvalidPattern,
 		},
 		"explosive pattern": {
-			edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a{1000}b{1000}", 100)) }), group.ErrInvalidPattern,
+			edit(func(h *Heartbeat) { h.Pattern = new(strings.Repeat("a{1000}b{1000}", 100)) }),
+			group.ErrInvalidPattern,
 		},
 		"huge subscription": {
 			edit(func(h *Heartbeat) { h.TopicNames[0] = strings.Repeat("a", group.MaxMemberBytes) }), group.ErrTooLarge,

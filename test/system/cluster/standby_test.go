@@ -4,9 +4,11 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
 )
@@ -26,9 +28,10 @@ func TestAStandbyIsPassedOver(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	listening, stop := context.WithCancel(ctx)
+	listening, stop := context.WithTimeout(ctx, must.Timeout)
 	defer stop()
-	if err := store.Layout.ListenForChanges(listening, stop); listening.Err() == nil {
-		t.Errorf("cannot listen for hints: %v", err)
+	store.Layout.ListenForChanges(listening, stop)
+	if !errors.Is(listening.Err(), context.Canceled) {
+		t.Error("cannot listen for changes")
 	}
 }
