@@ -14,6 +14,7 @@ linters:
     - fatcontext
     - forbidigo
     - gochecknoinits
+    - lll
     - misspell
     - modernize
     - nilnesserr
@@ -25,98 +26,115 @@ linters:
   settings:
     depguard:
       rules:
-        # Layers, which share record, metrics and four small packages of plumbing. Tests may import upward, to wire real parts together.
-        record:
-          files: ["**/internal/record/**", "!$test"]
+        # A top-level folder imports only those below it, as docs/internals/code.md lists them. Tests and their helpers
+        # may import upward, to put real parts together.
+        base:
+          files: ["${base-path}/base/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
-          allow: [github.com/varvelog/varve/internal/record]
+          allow:
+            - github.com/varvelog/varve/base
           deny:
-            - { pkg: github.com/varvelog/varve, desc: the record format depends on nothing else }
+            - { pkg: github.com/varvelog/varve, desc: base imports no other folder }
         metadata:
           files: ["${base-path}/metadata/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
-            - github.com/varvelog/varve/base/bufpool
-            - github.com/varvelog/varve/base/tasks
-            - github.com/varvelog/varve/base/metrics
-            - github.com/varvelog/varve/base/outage
-            - github.com/varvelog/varve/base/record
-            - github.com/varvelog/varve/base/wake
+            - github.com/varvelog/varve/base
             - github.com/varvelog/varve/metadata
           deny:
-            - { pkg: github.com/varvelog/varve, desc: metadata is the lowest layer }
+            - { pkg: github.com/varvelog/varve, desc: metadata imports only base }
         tiering:
           files: ["${base-path}/tiering/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
-            - github.com/varvelog/varve/base/bufpool
-            - github.com/varvelog/varve/base/tasks
-            - github.com/varvelog/varve/base/metrics
-            - github.com/varvelog/varve/base/outage
-            - github.com/varvelog/varve/base/record
-            - github.com/varvelog/varve/base/wake
+            - github.com/varvelog/varve/base
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
           deny:
-            - { pkg: github.com/varvelog/varve, desc: tiering stands on metadata alone }
+            - { pkg: github.com/varvelog/varve, desc: tiering imports only metadata and base }
         compaction:
           files: ["${base-path}/compaction/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
-            - github.com/varvelog/varve/compaction
-            - github.com/varvelog/varve/base/memory
-            - github.com/varvelog/varve/base/bufpool
-            - github.com/varvelog/varve/base/tasks
-            - github.com/varvelog/varve/base/metrics
-            - github.com/varvelog/varve/base/outage
-            - github.com/varvelog/varve/base/record
-            - github.com/varvelog/varve/base/wake
+            - github.com/varvelog/varve/base
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
+            - github.com/varvelog/varve/compaction
           deny:
-            - { pkg: github.com/varvelog/varve, desc: compaction stands on tiering and metadata alone }
+            - { pkg: github.com/varvelog/varve, desc: "compaction imports only tiering, metadata and base" }
         gateway:
           files: ["${base-path}/gateway/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
-            - github.com/varvelog/varve/gateway
-            - github.com/varvelog/varve/base/memory
-            - github.com/varvelog/varve/base/lag
-            - github.com/varvelog/varve/base/bufpool
-            - github.com/varvelog/varve/base/tasks
-            - github.com/varvelog/varve/base/metrics
-            - github.com/varvelog/varve/base/outage
-            - github.com/varvelog/varve/base/record
-            - github.com/varvelog/varve/base/wake
+            - github.com/varvelog/varve/base
             - github.com/varvelog/varve/metadata
             - github.com/varvelog/varve/tiering
+            - github.com/varvelog/varve/gateway
           deny:
-            - { pkg: github.com/varvelog/varve, desc: gateway stands on tiering and metadata alone }
-        console:
-          files: ["**/internal/console/**", "!$test"]
+            - { pkg: github.com/varvelog/varve, desc: "gateway imports only tiering, metadata and base" }
+        main:
+          files: ["${base-path}/cmd/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           allow:
-            - github.com/varvelog/varve/gateway$
-            - github.com/varvelog/varve/base/quantity
-            - github.com/varvelog/varve/base/record$
-            - github.com/varvelog/varve/metadata$
+            - github.com/varvelog/varve/internal/cli
           deny:
-            - { pkg: github.com/varvelog/varve, desc: the console stands on gateway and metadata alone }
-        broker:
-          files: ["**/internal/broker/**", "!$test", "!**/*test/*.go"]
+            - { pkg: github.com/varvelog/varve, desc: main only starts the command line }
+
+        # Lines inside the folders.
+        record:
+          files: ["${base-path}/base/record/**", "!$test", "!**/*test/*.go"]
+          list-mode: lax
+          allow:
+            - github.com/varvelog/varve/base/record
           deny:
-            - { pkg: github.com/varvelog/varve/cmd, desc: the command line calls the broker }
-            - { pkg: github.com/varvelog/varve/internal/client, desc: the command line calls the broker }
+            - { pkg: github.com/varvelog/varve, desc: the record format depends on nothing else }
+        pure:
+          files:
+            - ${base-path}/metadata/model/**
+            - ${base-path}/metadata/access/**
+            - ${base-path}/metadata/topicconfig/**
+            - ${base-path}/tiering/segment/**
+            - ${base-path}/tiering/producers/**
+            - ${base-path}/compaction/plan/**
+            - ${base-path}/gateway/group/**
+            - "!$test"
+          deny:
+            - { pkg: github.com/jackc, desc: this code needs no database }
+            - { pkg: github.com/varvelog/varve/metadata$, desc: "this code needs no database, so import metadata/model" }
+        without-leader:
+          files: ["${base-path}/tiering/*/**", "${base-path}/compaction/**", "${base-path}/internal/recovery/**", "!$test"]
+          deny:
+            - { pkg: github.com/varvelog/varve/tiering$, desc: this code works without a leader's Log }
+        handlers:
+          files: ["${base-path}/gateway/*/**", "!$test"]
+          deny:
+            - { pkg: github.com/varvelog/varve/gateway$, desc: "a part is given what it uses, and not the server" }
+        console:
+          files: ["${base-path}/internal/console/**", "!$test", "!**/*test/*.go"]
+          list-mode: lax
+          allow:
+            - github.com/varvelog/varve/base
+            - github.com/varvelog/varve/gateway/auth
+            - github.com/varvelog/varve/gateway/inspect
+            - github.com/varvelog/varve/metadata/access
+            - github.com/varvelog/varve/metadata/model
+          deny:
+            - { pkg: github.com/varvelog/varve, desc: the console sees the cluster only through gateway/inspect }
+        below-the-command-line:
+          files: ["${base-path}/internal/broker/**", "${base-path}/internal/recovery/**", "!$test", "!**/*test/*.go"]
+          deny:
+            - { pkg: github.com/varvelog/varve/internal/cli$, desc: the command line calls this code }
+            - { pkg: github.com/varvelog/varve/internal/client, desc: the command line calls this code }
             - { pkg: github.com/urfave/cli, desc: flags belong to the command line }
         test-code:
-          files: ["$all", "!$test", "!**/*test/*.go", "!${base-path}/test/**", "!**/internal/testkit/**"]
+          files: ["$all", "!$test", "!**/*test/*.go", "!${base-path}/test/**", "!${base-path}/base/testkit/**", "!**/brokertest/**"]
           deny:
             - { pkg: github.com/varvelog/varve/internal/testkit, desc: only tests use the test kit }
             - { pkg: github.com/varvelog/varve/test, desc: only tests use the suites' code }
 
         # Each outside system is known to one folder.
         sql:
-          files: ["$all", "!$test", "!${base-path}/metadata/**", "!${base-path}/test/**", "!**/internal/testkit/**"]
+          files: ["$all", "!$test", "!${base-path}/metadata/**", "!${base-path}/test/**", "!${base-path}/base/testkit/**", "!**/brokertest/**"]
           deny:
             - { pkg: database/sql, desc: only metadata knows SQL }
             - { pkg: github.com/jackc, desc: only metadata knows SQL }
@@ -131,11 +149,11 @@ linters:
             - $all
             - "!$test"
             - "!${base-path}/gateway/**"
-            - "!${base-path}/cmd/**"
+            - "!${base-path}/internal/cli/**"
             - "!${base-path}/test/**"
             - "!**/internal/bench/**"
             - "!**/internal/client/**"
-            - "!**/internal/testkit/**"
+            - "!**/brokertest/**"
             - "!**/*test/*.go"
           deny:
             - { pkg: github.com/IBM/sarama, desc: only gateway and the command line know Kafka's requests }
@@ -151,6 +169,9 @@ linters:
       forbid:
         - pattern: ^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$
           msg: pure code takes now as an argument
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -172,7 +193,7 @@ linters:
     generated: lax
     rules:
       - linters: [forbidigo] # the pure code
-        path-except: ^(gateway/group/|compaction/plan|internal/record/)
+        path-except: ^(gateway/group/|compaction/plan/|base/record/)
       - linters: [forbidigo]
         path: _test\.go$
       - linters: [errcheck]
