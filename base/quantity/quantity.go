@@ -1,5 +1,5 @@
-// Package quantity reads sizes, durations and times as people type them.
-// What could mean two things is refused, with the reason.
+// Package quantity reads sizes, durations and times as people type them. What could mean two things is refused, with
+// the reason.
 package quantity
 
 import (
@@ -14,15 +14,15 @@ import (
 	"github.com/xhit/go-str2duration/v2"
 )
 
-// groupedDigits is the one use of commas that cannot be a decimal mark.
+// groupedDigits matches a number such as 1,048,576, whose commas cannot be decimal marks.
 var groupedDigits = regexp.MustCompile(`^\d{1,3}(,\d{3})+$`)
 
-// ParseSize reads a number of bytes, such as 1048576, 16MiB or "16 mb".
-// MB is 1,000,000 bytes and MiB is 1,048,576.
+// ParseSize reads a number of bytes, such as 1048576, 16MiB or "16 mb". MB is 1,000,000 bytes and MiB is 1,048,576.
 func ParseSize(text string) (int64, error) {
-	compact := withoutSpaces(text)
+	compact := strings.Join(strings.Fields(text), "") // This also joins digits that are grouped by spaces.
 	if strings.Contains(compact, ",") && !groupedDigits.MatchString(compact) {
-		return 0, fmt.Errorf("size %q has a comma, which could mean decimals or thousands; write 1.5MB or 1500kB", text)
+		return 0, fmt.Errorf("size %q has a comma, which could mean decimals or thousands; "+
+			"write 1.5MB or 1500kB", text)
 	}
 	size, err := humanize.ParseBytes(compact)
 	if err != nil || size > math.MaxInt64 {
@@ -57,7 +57,8 @@ func ParseDuration(text string) (time.Duration, error) {
 		return word
 	})
 	if months {
-		return 0, fmt.Errorf("the M in %q could mean minutes or months; write m for minutes, or a number of days such as 30d", text)
+		return 0, fmt.Errorf("the M in %q could mean minutes or months; "+
+			"write m for minutes, or a number of days such as 30d", text)
 	}
 	d, err := str2duration.ParseDuration(unitSpaces.ReplaceAllString(short, "$1"))
 	if err != nil || d < 0 {
@@ -65,6 +66,3 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	return d, nil
 }
-
-// withoutSpaces also joins digits that are grouped by spaces.
-func withoutSpaces(text string) string { return strings.Join(strings.Fields(text), "") }

@@ -6,7 +6,12 @@ import (
 	"time"
 )
 
-func check[T comparable](t *testing.T, parse func(string) (T, error), accepted map[string]T, refused map[string]string) {
+func check[T comparable](
+	t *testing.T,
+	parse func(string) (T, error),
+	accepted map[string]T,
+	refused map[string]string,
+) {
 	t.Helper()
 	for text, want := range accepted {
 		if got, err := parse(text); err != nil || got != want {

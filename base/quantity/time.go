@@ -9,7 +9,8 @@ import (
 )
 
 // TimeHelp describes what ParseTime reads, for the help of a flag.
-const TimeHelp = `2026-03-01T09:30:00+01:00, "2026-03-01 08:30" or 2026-03-01 (UTC unless a zone is given), today, yesterday, "2h ago", or epoch milliseconds`
+const TimeHelp = `2026-03-01T09:30:00+01:00, "2026-03-01 08:30" or 2026-03-01 ` +
+	`(UTC unless a zone is given), today, yesterday, "2h ago", or epoch milliseconds`
 
 // Epoch milliseconds have 12 or 13 digits from 1973 to 2286.
 const minEpochMs, maxEpochMs = 100_000_000_000, 9_999_999_999_999

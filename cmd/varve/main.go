@@ -13,7 +13,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// The first signal asks for a clean end. After that signals are no longer caught, so a second one kills the process.
+	// The first signal asks for a clean end. Signals are then no longer caught, so a second one kills.
 	context.AfterFunc(ctx, stop)
 	if err := cli.Run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "varve:", err)

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// alarm sleeps to within microseconds. Go's own timers wait in epoll, which counts in
-// milliseconds, and that error would be added to every latency.
+// alarm sleeps to within microseconds. Go's own timers wait in epoll, which counts in milliseconds, and that error
+// would be added to every latency.
 type alarm struct {
 	descriptor int
 	file       *os.File
@@ -24,7 +24,8 @@ func newAlarm() (*alarm, error) {
 
 // sleep needs a duration above zero.
 func (a *alarm) sleep(d time.Duration) error {
-	if err := unix.TimerfdSettime(a.descriptor, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil); err != nil {
+	timer := &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
+	if err := unix.TimerfdSettime(a.descriptor, 0, timer, nil); err != nil {
 		return os.NewSyscallError("timerfd_settime", err)
 	}
 	var expirations [8]byte

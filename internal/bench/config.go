@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/base/quantity"
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/internal/client"
 )
 
@@ -17,22 +18,20 @@ const (
 	maxBatchBytes = 64 << 20
 	maxInFlight   = 4 << 30
 	maxLinger     = time.Minute
-	// batchOverhead is room for the framing of a batch with one record.
+	// batchOverhead is an upper bound of the bytes that a batch adds to its only record.
 	batchOverhead = 512
 )
 
-var codecs = map[string]kgo.CompressionCodec{
-	"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
-	"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
-}
-
 // Config describes a run. Errors name its fields by their flags.
 type Config struct {
-	Endpoint client.Endpoint
-	// Topic must exist.
-	Topic string
-	// Producers and Consumers are numbers of clients, each with connections of its own. Without
-	// producers, the consumers read what the topic already holds.
+	Cluster *client.Client
+	// Topic must exist, unless Create is set. With Temporary, the run makes a topic of its own and then deletes it.
+	Topic             string
+	Create, Temporary bool
+	// Partitions, if it is not nil, is the number that the topic must have, or is created with.
+	Partitions *int
+	// Producers and Consumers are numbers of clients, each with connections of its own. Without producers, the
+	// consumers read what the topic already holds.
 	Producers, Consumers int
 
 	// Rate is records a second over all producers, or 0 for as many as the cluster takes.
@@ -55,9 +54,9 @@ type Config struct {
 	Progress func(Result)
 }
 
-// Validate reports the first setting that no run could follow.
-func (c Config) Validate() error {
-	_, knownCodec := codecs[c.Compression]
+// validate reports the first setting that no run could follow.
+func (c Config) validate() error {
+	_, codecErr := record.ParseCodec(c.Compression)
 	switch {
 	case min(c.Producers, c.Consumers) < 0 || max(c.Producers, c.Consumers) > maxClients:
 		return fmt.Errorf("--producers and --consumers must be from 0 to %d", maxClients)
@@ -83,8 +82,14 @@ func (c Config) Validate() error {
 		return errors.New("--in-flight must hold at least one record for each producer")
 	case c.Linger < 0 || c.Linger > maxLinger:
 		return fmt.Errorf("--linger must be from 0s to %v", quantity.Duration(maxLinger))
-	case !knownCodec:
+	case codecErr != nil:
 		return fmt.Errorf("--compression must be none, gzip, snappy, lz4 or zstd, and not %.40q", c.Compression)
+	case c.Temporary && c.Producers == 0:
+		return errors.New("--producers 0 reads an existing topic; write 'varve bench TOPIC --producers 0'")
 	}
 	return nil
+}
+
+func (c Config) connect(options ...kgo.Opt) (*kgo.Client, error) {
+	return c.Cluster.NewKgoClient(append(options, kgo.ClientID("varve-bench"))...)
 }

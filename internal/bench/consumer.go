@@ -27,15 +27,16 @@ type reading struct {
 
 func newConsumer(r *run, index int, ours map[uint64]bool) (*consumer, error) {
 	c := &consumer{run: r, partitions: map[int32]*reading{}}
-	for i := index; i < len(r.spans); i += r.Consumers {
-		from := r.spans[i].end
+	for p := int32(index); int(p) < len(r.spans); p += int32(r.Consumers) {
+		from := r.spans[p].End
 		if r.Producers == 0 {
-			from = r.spans[i].start
+			from = r.spans[p].Start
 		}
-		c.partitions[int32(i)] = &reading{verifier{partition: int32(i), whole: from == 0, ours: ours}, from}
+		c.partitions[p] = &reading{verifier{partition: p, whole: from == 0, ours: ours}, from}
 	}
 	var err error
-	c.client, err = r.connect(kgo.FetchMaxWait(fetchWait), kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset()))
+	c.client, err = r.connect(
+		kgo.FetchMaxWait(fetchWait), kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset()))
 	return c, err
 }
 

@@ -10,11 +10,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/wake"
+	"github.com/varvelog/varve/internal/client"
 )
 
 const (
-	// At high rates, the records that fall due within shortestSleep go together.
+	// shortestSleep is the least pause. At high rates, the records that fall due within it are sent together.
 	shortestSleep = 200 * time.Microsecond
 	// longestSleep bounds how late a slow producer notices the end of the run.
 	longestSleep = 100 * time.Millisecond
@@ -22,7 +24,8 @@ const (
 	maxSlots = 1 << 20
 )
 
-// slot is a record with random bytes of its own, sent again and again under new stamps.
+// slot is a record that is sent again and again, so that sending allocates nothing. Only the stamp at the end of its
+// random bytes changes. The number of slots limits the records in flight.
 type slot struct {
 	record   kgo.Record
 	noise    uint32
@@ -36,7 +39,7 @@ type producer struct {
 	index  int64
 	id     uint64
 	client *kgo.Client
-	// spare is the sender's own stock of slots.
+	// spare holds the slots that can be sent. Only the sending goroutine uses it, and refills it from free.
 	spare    []*slot
 	sent     int64
 	returned wake.Signal
@@ -49,13 +52,16 @@ type producer struct {
 }
 
 func newProducer(ctx context.Context, r *run, index int, id uint64) (*producer, error) {
+	codec, err := record.ParseCodec(r.Compression)
+	if err != nil {
+		return nil, err
+	}
 	p := &producer{run: r, index: int64(index), id: id, returned: wake.NewSignal(), ends: make([]int64, len(r.spans))}
 	p.fillSlots()
-	var err error
 	p.client, err = r.connect(
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(r.Linger),
-		kgo.ProducerBatchMaxBytes(int32(r.BatchBytes)), kgo.ProducerBatchCompression(codecs[r.Compression]),
-		kgo.MaxBufferedRecords(math.MaxInt32), // the slots are the bound
+		kgo.ProducerBatchMaxBytes(int32(r.BatchBytes)), kgo.ProducerBatchCompression(client.Codecs[codec]),
+		kgo.MaxBufferedRecords(math.MaxInt32), // The number of slots is the bound.
 		kgo.StopProducerOnDataLossDetected())
 	if err != nil {
 		return nil, err
@@ -91,7 +97,7 @@ func (p *producer) fillSlots() {
 	}
 }
 
-// send produces until the run's limits or stop, then waits for the answers. ctx abandons them.
+// send produces until the run reaches a limit or stop ends. It then waits for the answers, unless ctx ends.
 func (p *producer) send(ctx, stop context.Context) error {
 	alarm, err := newAlarm()
 	if err != nil {
@@ -114,7 +120,7 @@ func (p *producer) send(ctx, stop context.Context) error {
 				return err
 			}
 		case len(p.spare) == 0:
-			p.restock(stop)
+			p.reclaimSlots(stop)
 		default:
 			p.sendOne(due)
 		}
@@ -129,14 +135,15 @@ func (p *producer) sendOne(due time.Duration) {
 	partition := int32((p.sent + p.index) % partitions)
 	s.due = due
 	s.record = kgo.Record{Topic: p.Topic, Partition: partition, Value: s.record.Value, Timestamp: p.began.Add(due)}
-	stamp{producer: p.id, sequence: p.sent / partitions, due: int64(due), partition: partition}.put(s.record.Value, s.noise)
+	next := stamp{producer: p.id, sequence: p.sent / partitions, due: int64(due), partition: partition}
+	next.put(s.record.Value, s.noise)
 	p.sent++
 	p.awaited.Add(1)
 	p.client.Produce(context.Background(), &s.record, s.answered)
 }
 
-// restock takes back the slots that have been answered, or waits until there may be some.
-func (p *producer) restock(stop context.Context) {
+// reclaimSlots takes back the slots that have been answered, or waits until there may be some.
+func (p *producer) reclaimSlots(stop context.Context) {
 	p.mu.Lock()
 	p.spare, p.free = p.free, p.spare
 	p.mu.Unlock()

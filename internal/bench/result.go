@@ -15,7 +15,7 @@ type Result struct {
 	Consume *Flow `json:"consume,omitempty"`
 	// Unverified counts the records read that varve bench did not write.
 	Unverified int64 `json:"unverified_records"`
-	// CPUSeconds is the generator's own, without its preparations.
+	// CPUSeconds is the processor time that the load generator used, not counting its preparations.
 	CPUSeconds float64 `json:"cpu_seconds"`
 }
 
@@ -46,7 +46,7 @@ type tally struct {
 	latencies                  histogram
 }
 
-// sum returns nil for no clients.
+// sum adds up the clients' tallies. The flow is nil if there are none.
 func sum(tallies []*tally) (flow *Flow, unverified int64) {
 	if len(tallies) == 0 {
 		return nil, 0
@@ -63,7 +63,8 @@ func sum(tallies []*tally) (flow *Flow, unverified int64) {
 		t.mu.Unlock()
 	}
 	if flow.Seconds > 0 {
-		flow.RecordsPerSecond, flow.MBPerSecond = float64(flow.Records)/flow.Seconds, float64(flow.Bytes)/1e6/flow.Seconds
+		flow.RecordsPerSecond = float64(flow.Records) / flow.Seconds
+		flow.MBPerSecond = float64(flow.Bytes) / 1e6 / flow.Seconds
 	}
 	flow.Latency = latencies.latency()
 	return flow, unverified

@@ -1,14 +1,17 @@
-// Package bench is the load generator of varve bench. It works on any Kafka cluster, times each
-// record from when it was due, and checks that what it reads is what it wrote.
+// Package bench is the load generator of varve bench. It works on any Kafka cluster, times each record from when it was
+// due, and checks that what it reads is what it wrote. Start at Run.
 package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/varvelog/varve/internal/client"
 )
 
 const watchEvery = 250 * time.Millisecond
@@ -16,7 +19,8 @@ const watchEvery = 250 * time.Millisecond
 // run is what the clients of one Run share.
 type run struct {
 	Config
-	spans     []span
+	// spans is what each partition held before the run.
+	spans     map[int32]client.Span
 	producers []*producer
 	consumers []*consumer
 	began     time.Time
@@ -24,18 +28,30 @@ type run struct {
 	// stop ends the run in good order, and fail abandons it.
 	stop func()
 	fail func(error)
-	// awaited counts the records without an answer and the consumers short of their end.
+	// awaited counts what the run is waiting for: records without an answer, and consumers that have more to read.
 	awaited atomic.Int64
-	// taken counts the records read towards Records, where there is no producer to do so.
+	// taken counts the records read, so that a run without producers can stop at Records.
 	taken atomic.Int64
 }
 
-// Run puts the load on the cluster. When ctx ends it stops sending, and still waits for
-// and checks what it has sent.
-func Run(ctx context.Context, config Config) (Result, error) {
-	if err := config.Validate(); err != nil {
+// Run puts the load on the cluster. When ctx ends it stops sending, and still waits for and checks what it has sent.
+func Run(ctx context.Context, config Config) (_ Result, err error) {
+	if err := config.validate(); err != nil {
 		return Result{}, err
 	}
+	if config.Temporary {
+		config.Topic = fmt.Sprintf("varve-bench-%08x", rand.Uint32())
+	}
+	if err := config.ensureTopic(ctx); err != nil {
+		return Result{}, err
+	}
+	if config.Temporary {
+		defer func() {
+			topics := []string{config.Topic}
+			err = errors.Join(err, config.Cluster.DeleteTopics(context.WithoutCancel(ctx), topics, func(string) {}))
+		}()
+	}
+	// alive ends when the run fails. going also ends when the run should stop sending.
 	alive, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer fail(nil)
 	going, stop := context.WithCancel(alive)
@@ -47,7 +63,8 @@ func Run(ctx context.Context, config Config) (Result, error) {
 		return Result{}, err
 	}
 
-	r.began, r.cpuBefore = time.Now(), cpuTime()
+	r.began = time.Now()
+	r.cpuBefore = cpuTime()
 	finished := make(chan struct{})
 	go func() {
 		defer close(finished)
@@ -62,11 +79,12 @@ func Run(ctx context.Context, config Config) (Result, error) {
 }
 
 func (r *run) prepare(ctx context.Context) (err error) {
-	if r.spans, err = r.awaitSpans(ctx); err != nil {
+	if r.spans, err = r.Cluster.Spans(ctx, r.Topic); err != nil {
 		return err
 	}
 	if r.Consumers > len(r.spans) {
-		return fmt.Errorf("--consumers is %d, but topic %q has only %d partitions to share", r.Consumers, r.Topic, len(r.spans))
+		return fmt.Errorf("--consumers is %d, but topic %q has only %d partitions to share",
+			r.Consumers, r.Topic, len(r.spans))
 	}
 	ours := map[uint64]bool{}
 	for i := range r.Producers {
@@ -74,7 +92,8 @@ func (r *run) prepare(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		r.producers, ours[p.id] = append(r.producers, p), true
+		r.producers = append(r.producers, p)
+		ours[p.id] = true
 	}
 	for i := range r.Consumers {
 		c, err := newConsumer(r, i, ours)
@@ -100,9 +119,9 @@ func (r *run) elapsed() time.Duration { return time.Since(r.began) }
 // each runs work for all clients at once, and returns a function that waits for them.
 func each[Client any](r *run, clients []Client, work func(Client) error) (wait func()) {
 	var working sync.WaitGroup
-	for _, client := range clients {
+	for _, c := range clients {
 		working.Go(func() {
-			if err := work(client); err != nil {
+			if err := work(c); err != nil {
 				r.fail(err)
 			}
 		})
@@ -116,7 +135,7 @@ func (r *run) readExisting(going context.Context) {
 	}
 	ends := make([]int64, len(r.spans))
 	for i, held := range r.spans {
-		ends[i] = held.end
+		ends[i] = held.End
 	}
 	each(r, r.consumers, func(c *consumer) error {
 		c.assign()
@@ -157,7 +176,7 @@ func (r *run) writeAndRead(alive, going context.Context) {
 	})()
 }
 
-// watch reports progress until finished, and fails a run that makes none.
+// watch reports progress until finished is closed, and fails a run that makes none for Timeout.
 func (r *run) watch(finished <-chan struct{}) {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()

@@ -27,8 +27,13 @@ func newTopic(t *testing.T, broker *brokertest.Broker, name string, partitions i
 	if _, err := kadm.NewClient(broker.Client()).CreateTopic(t.Context(), partitions, 1, nil, name); err != nil {
 		t.Fatal(err)
 	}
+	cluster, err := client.Connect(t.Context(), client.Config{Brokers: broker.Addr, Timeout: brokertest.Timeout})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(cluster.Close)
 	return Config{
-		Endpoint: client.Endpoint{Brokers: []string{broker.Addr}}, Topic: name, Producers: 1, Consumers: 1,
+		Cluster: cluster, Topic: name, Producers: 1, Consumers: 1,
 		RecordBytes: 1 << 10, BatchBytes: 1 << 20, InFlightBytes: 1 << 20, Compression: "none", Timeout: brokertest.Patience,
 	}
 }
@@ -43,11 +48,13 @@ func mustRun(ctx context.Context, t *testing.T, config Config) Result {
 }
 
 func TestEveryRecordIsReadOnceHoweverTheWorkIsShared(t *testing.T) {
+	t.Parallel()
 	config := newTopic(t, brokertest.Start(t), "shared", 5)
 	config.Producers, config.Consumers, config.Records, config.InFlightBytes = 3, 2, 1003, 64<<10
 	for range 2 {
 		got := mustRun(t.Context(), t, config)
-		if got.Produce.Records != 1003 || got.Consume.Records != 1003 || got.Consume.Bytes != 1003<<10 || got.Consume.Latency == nil {
+		if got.Produce.Records != 1003 || got.Consume.Records != 1003 || got.Consume.Bytes != 1003<<10 ||
+			got.Consume.Latency == nil {
 			t.Fatalf("produced %+v and consumed %+v, want 1003 records each, timed", got.Produce, got.Consume)
 		}
 	}
@@ -62,6 +69,7 @@ func TestEveryRecordIsReadOnceHoweverTheWorkIsShared(t *testing.T) {
 }
 
 func TestARateSendsWhatFallsDueAndNothingEarly(t *testing.T) {
+	t.Parallel()
 	config := newTopic(t, brokertest.Start(t), "paced", 2)
 	config.Producers, config.Rate, config.Duration = 3, 1000, 300*time.Millisecond
 	if got := mustRun(t.Context(), t, config).Produce; got.Records != 300 || got.Seconds < 0.299 {
@@ -92,6 +100,7 @@ func TestAStallCountsAgainstEveryRecordThatFellDueInIt(t *testing.T) {
 }
 
 func TestARunWithoutAnswersGivesUp(t *testing.T) {
+	t.Parallel()
 	broker := brokertest.Start(t)
 	config := newTopic(t, broker, "lost", 1)
 	config.Rate, config.Timeout = 100, 3*time.Second
@@ -120,6 +129,7 @@ func written(t *testing.T, broker *brokertest.Broker) (values [][]byte) {
 }
 
 func TestValuesDoNotCompress(t *testing.T) {
+	t.Parallel()
 	all := slices.Concat(written(t, brokertest.Start(t))...)
 	encoder, err := zstd.NewWriter(nil)
 	if err != nil {
@@ -131,6 +141,7 @@ func TestValuesDoNotCompress(t *testing.T) {
 }
 
 func TestADamagedCopyOfATopicFails(t *testing.T) {
+	t.Parallel()
 	broker := brokertest.Start(t)
 	values := written(t, broker)
 	changed := bytes.Clone(values[50])

@@ -5,8 +5,7 @@ import (
 	"hash/crc32"
 )
 
-// A value is random bytes and then a stamp, so that any later run can check it. The stamp is,
-// in little-endian order:
+// A value is random bytes and then a stamp, so that any later run can check it. The stamp is, in little-endian order:
 //
 //	producer 8 | sequence 8 | due 8 | partition 4 | magic 4 | CRC-32C of all before it 4
 //
@@ -23,7 +22,7 @@ type stamp struct {
 	producer uint64 // random, so that runs can share a topic
 	sequence int64  // from 0, for each producer and partition
 	due      int64  // nanoseconds after the start of its run
-	// partition is stamped since a record in the wrong one could still be in sequence.
+	// partition is in the stamp because a record in the wrong partition could still be in sequence.
 	partition int32
 }
 

@@ -55,7 +55,8 @@ func (v *verifier) check(offset int64, value []byte) (s stamp, stamped bool, err
 // finish checks that the last of a producer's acknowledged records has been read.
 func (v *verifier) finish(producer uint64, acknowledged int64) error {
 	if read := v.next[producer]; read < acknowledged {
-		return fmt.Errorf("partition %d: %w: %d were acknowledged and %d read", v.partition, errLost, acknowledged, read)
+		return fmt.Errorf("partition %d: %w: %d were acknowledged and %d read",
+			v.partition, errLost, acknowledged, read)
 	}
 	return nil
 }

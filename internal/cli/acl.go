@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/urfave/cli/v2"
@@ -19,69 +18,74 @@ func aclCommand() *cli.Command {
 		Usage:   "add, list and delete the rules of who may do what",
 		Subcommands: []*cli.Command{
 			aclSubcommand(&cli.Command{
-				Name: "add", Usage: "allow or deny operations to a principal", ArgsUsage: "PRINCIPAL",
-				Description: withExamples("A bare name means User:NAME, and '*' everyone. Each operation is added for each resource.",
+				Name:      "add",
+				Usage:     "allow or deny operations to a principal",
+				ArgsUsage: "PRINCIPAL",
+				Description: withExamples(
+					"A bare name means User:NAME, and '*' everyone. Each operation is added for each resource.",
 					"varve acl add billing --operation write --topic invoices",
 					"varve acl add reports --operation read --topic 'sales.*' --group reports",
 					"varve acl add '*' --deny --operation all --topic '*' --host 10.9.0.0/16"),
-			}, oneOperand, (*client.Client).CreateACLs),
+			}, (*client.Client).CreateACLs),
 			aclSubcommand(&cli.Command{
-				Name: "list", Aliases: []string{"ls"}, Usage: "list ACLs", ArgsUsage: "[PRINCIPAL]",
-				Description: withExamples("A resource selects every ACL that applies to it.", "varve acl list", "varve acl list --topic sales.eu"),
-			}, operands{0, 1}, (*client.Client).ListACLs),
+				Name:      "list",
+				Aliases:   []string{"ls"},
+				Usage:     "list ACLs",
+				ArgsUsage: "[PRINCIPAL]",
+				Description: withExamples("A resource selects every ACL that applies to it.",
+					"varve acl list", "varve acl list --topic sales.eu"),
+			}, (*client.Client).ListACLs),
 			aclSubcommand(&cli.Command{
-				Name: "delete", Usage: "delete ACLs, and show which", ArgsUsage: "[PRINCIPAL]",
+				Name:      "delete",
+				Usage:     "delete ACLs, and show which",
+				ArgsUsage: "[PRINCIPAL]",
 				Description: withExamples("A resource selects the ACLs that were added with exactly that name.",
 					"varve acl delete billing", "varve acl delete reports --topic 'sales.*'"),
-			}, operands{0, 1}, (*client.Client).DeleteACLs),
+			}, (*client.Client).DeleteACLs),
 		},
 	}
 }
 
-var aclResourceFlags = map[string]kmsg.ACLResourceType{
-	"topic": kmsg.ACLResourceTypeTopic, "group": kmsg.ACLResourceTypeGroup, "transactional-id": kmsg.ACLResourceTypeTransactionalId,
-}
+type aclAction func(*client.Client, context.Context, client.ACLSelection) ([]client.ACL, error)
 
-func aclSubcommand(
-	command *cli.Command, takes operands, act func(*client.Client, context.Context, client.ACLSelection) ([]client.ACL, error),
-) *cli.Command {
-	// Not VARVE_GROUP and the like: a variable set for another command must not widen a grant.
-	variable := func(name string) []string {
-		return []string{"VARVE_ACL_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))}
-	}
-	resource := func(name string) cli.Flag {
-		return &cli.GenericFlag{Name: name, EnvVars: variable(name), Value: new(repeated), Usage: "a `NAME`, a PREFIX* or *; may be repeated"}
-	}
-	toggle := func(name, usage string) cli.Flag {
-		return &cli.BoolFlag{Name: name, EnvVars: variable(name), Usage: usage, DisableDefaultText: true}
-	}
+// aclSubcommand completes a command that selects ACLs by flags, acts on them and prints them.
+func aclSubcommand(command *cli.Command, act aclAction) *cli.Command {
+	const resourceUsage = "a `NAME`, a PREFIX* or *; may be repeated"
+	var topics, groups, transactionalIDs repeated
 	command.Flags = []cli.Flag{
-		&cli.StringSliceFlag{Name: "operation", EnvVars: variable("operation"), Usage: "`NAMES` such as read, write, create, delete, alter, describe, alter-configs or all"},
-		resource("topic"), resource("group"), resource("transactional-id"),
-		toggle("cluster", "the cluster itself"),
-		&cli.StringFlag{Name: "host", EnvVars: variable("host"), DefaultText: "any", Usage: "the client's IP `ADDRESS`, or a network such as 10.0.0.0/8"},
-		toggle("allow", "ACLs that allow, which is what add makes unless told otherwise"),
-		toggle("deny", "ACLs that deny, which win over any that allow"),
-		jsonFlag(),
+		listFlag("operation", "`NAMES` such as read, write, create, delete, alter, describe, alter-configs or all"),
+		customVar(&topics, "topic", resourceUsage),
+		customVar(&groups, "group", resourceUsage),
+		customVar(&transactionalIDs, "transactional-id", resourceUsage),
+		switchFlag("cluster", "the cluster itself"),
+		byDefault("any", textFlag("host", "the client's IP `ADDRESS`, or a network such as 10.0.0.0/8")),
+		switchFlag("allow", "ACLs that allow, which is what add makes unless told otherwise"),
+		switchFlag("deny", "ACLs that deny, which win over any that allow"),
 	}
-	return clientCommand(command, takes, func(c *cli.Context, cluster *client.Client) error {
+	// These flags have variables of their own, so that a VARVE_GROUP meant for another command cannot widen a grant.
+	for _, flag := range command.Flags {
+		setVariable(flag, variablePrefix+"ACL_")
+	}
+	command.Flags = append(command.Flags, jsonFlag())
+	return clientCommand(command, func(c *cli.Context, cluster *client.Client) error {
 		selection := client.ACLSelection{
-			Principal: c.Args().First(), Host: c.String("host"), Operations: c.StringSlice("operation"),
-			Allow: c.Bool("allow"), Deny: c.Bool("deny"), Resources: map[kmsg.ACLResourceType][]string{},
+			Principal:  c.Args().First(),
+			Host:       c.String("host"),
+			Operations: c.StringSlice("operation"),
+			Allow:      c.Bool("allow"),
+			Deny:       c.Bool("deny"),
 		}
+		selection.Add(kmsg.ACLResourceTypeTopic, topics...)
+		selection.Add(kmsg.ACLResourceTypeGroup, groups...)
+		if c.Bool("cluster") {
+			selection.Add(kmsg.ACLResourceTypeCluster, access.ClusterName)
+		}
+		selection.Add(kmsg.ACLResourceTypeTransactionalId, transactionalIDs...)
 		if selection.Allow && selection.Deny {
 			return errors.New("--allow and --deny exclude each other; keep one")
 		}
 		if c.Args().Present() && selection.Principal == "" {
 			return errors.New("the principal is empty")
-		}
-		for flag, kind := range aclResourceFlags {
-			if names := *c.Generic(flag).(*repeated); len(names) > 0 {
-				selection.Resources[kind] = names
-			}
-		}
-		if c.Bool("cluster") {
-			selection.Resources[kmsg.ACLResourceTypeCluster] = []string{access.ClusterName}
 		}
 		acls, err := act(cluster, c.Context, selection)
 		if err != nil {

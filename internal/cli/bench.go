@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"context"
-	"crypto/rand"
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -19,102 +17,62 @@ import (
 	"github.com/varvelog/varve/internal/client"
 )
 
-const (
-	benchDuration   = 10 * time.Second
-	benchPartitions = 12
-	// benchGCPercent spends memory to keep the generator's collector out of the measurement.
-	benchGCPercent = 400
-)
-
 func benchCommand() *cli.Command {
-	config := bench.Config{RecordBytes: 1 << 10, BatchBytes: 1 << 20, InFlightBytes: 64 << 20}
-	size := func(name string, value *int64, usage string) cli.Flag {
-		return &cli.GenericFlag{Name: name, Value: (*quantity.Size)(value), Usage: usage}
-	}
+	config := bench.Config{RecordBytes: 1 << 10, BatchBytes: 1 << 20, InFlightBytes: 64 << 20, Compression: "none"}
 	return clientCommand(&cli.Command{
 		Name:      "bench",
 		Usage:     "measure the rate and latency of any Kafka cluster",
 		ArgsUsage: "[TOPIC]",
-		Description: withExamples("It writes random records, reads them back and checks them. Without TOPIC, it creates one and deletes it afterwards.",
+		Description: withExamples("It writes random records, reads them back and checks them. "+
+			"Without TOPIC, it creates one and deletes it afterwards.",
 			"varve bench --rate 1000 --warmup 1s",
 			"varve bench load --create --records 1000000 --consumers 0",
 			"varve bench load --producers 0 --json"),
 		Flags: []cli.Flag{
-			&cli.Int64Flag{Name: "rate", Base: 10, Destination: &config.Rate, DefaultText: "flat out", Usage: "send `N` records a second in all"},
-			&cli.Int64Flag{Name: "records", Base: 10, Destination: &config.Records, DefaultText: "no limit", Usage: "stop after `N` records"},
-			&cli.GenericFlag{
-				Name: "duration", Value: (*quantity.Duration)(&config.Duration), Usage: "stop after this `DURATION`; 0s is no limit",
-				DefaultText: "10s, unless there is --records or no producer",
-			},
-			&cli.GenericFlag{Name: "warmup", Value: (*quantity.Duration)(&config.Warmup), Usage: "leave the first `DURATION` out of the latencies"},
-			size("record-size", &config.RecordBytes, "`SIZE` of each value"),
-			&cli.IntFlag{Name: "partitions", Aliases: []string{"p"}, Base: 10, Value: benchPartitions, Usage: "`N` partitions, for a topic that it creates"},
-			&cli.IntFlag{Name: "producers", Base: 10, Value: 1, Destination: &config.Producers, Usage: "`N` producers; with 0, it reads what TOPIC holds"},
-			&cli.IntFlag{Name: "consumers", Base: 10, Value: 1, Destination: &config.Consumers, Usage: "`N` consumers, which share the partitions; with 0, it only writes"},
-			size("batch-size", &config.BatchBytes, "largest `SIZE` of a batch"),
-			size("in-flight", &config.InFlightBytes, "`SIZE` of all the records that may await an acknowledgement"),
-			&cli.GenericFlag{Name: "linger", Value: (*quantity.Duration)(&config.Linger), Usage: "`DURATION` for which a batch waits to fill"},
-			&cli.StringFlag{Name: "compression", Value: "none", Destination: &config.Compression, Usage: "`CODEC`: none, gzip, snappy, lz4 or zstd"},
+			numberFlag("rate", "flat out", "send `N` records a second in all"),
+			numberFlag("records", "no limit", "stop after `N` records"),
+			byDefault("10s, unless there is --records or no producer",
+				durationVar(&config.Duration, "duration", "stop after this `DURATION`; 0s is no limit")),
+			durationVar(&config.Warmup, "warmup", "leave the first `DURATION` out of the latencies"),
+			sizeVar(&config.RecordBytes, "record-size", "`SIZE` of each value"),
+			short("p", numberFlag("partitions", fmt.Sprint(bench.DefaultPartitions),
+				"`N` partitions, for a topic that it creates")),
+			numberFlag("producers", "1", "`N` producers; with 0, it reads what TOPIC holds"),
+			numberFlag("consumers", "1", "`N` consumers, which share the partitions; with 0, it only writes"),
+			sizeVar(&config.BatchBytes, "batch-size", "largest `SIZE` of a batch"),
+			sizeVar(&config.InFlightBytes, "in-flight", "`SIZE` of all the records that may await an acknowledgement"),
+			durationVar(&config.Linger, "linger", "`DURATION` for which a batch waits to fill"),
+			textVar(&config.Compression, "compression", compressionUsage),
 			switchFlag("create", "create TOPIC if it does not exist"),
 			jsonFlag(),
 		},
-	}, operands{0, 1}, func(c *cli.Context, cluster *client.Client) error {
-		config.Endpoint, config.Topic = cluster.Endpoint(), c.Args().First()
+	}, func(c *cli.Context, cluster *client.Client) error {
+		config.Cluster = cluster
+		config.Topic = c.Args().First()
+		config.Temporary = !c.Args().Present()
+		config.Create = c.Bool("create")
+		config.Partitions = optionalInt(c, "partitions")
+		config.Producers = *cmp.Or(optionalInt(c, "producers"), new(1))
+		config.Consumers = *cmp.Or(optionalInt(c, "consumers"), new(1))
+		config.Rate = c.Int64("rate")
+		config.Records = c.Int64("records")
 		config.Timeout = time.Duration(*c.Generic("timeout").(*quantity.Duration))
 		if !c.IsSet("duration") && config.Records == 0 && config.Producers > 0 {
-			config.Duration = benchDuration
+			config.Duration = 10 * time.Second
 		}
-		if err := config.Validate(); err != nil {
-			return err
-		}
-		if c.Args().Present() {
-			if err := findBenchTopic(c, cluster, config.Topic); err != nil {
-				return err
-			}
-			return runBench(c, config)
-		}
-		if config.Producers == 0 {
-			return errors.New("--producers 0 reads an existing topic; write 'varve bench TOPIC --producers 0'")
-		}
-		config.Topic = "varve-bench-" + strings.ToLower(rand.Text()[:8])
-		topic := client.NewTopic{Name: config.Topic, Partitions: new(c.Int("partitions"))}
-		if err := cluster.CreateTopic(c.Context, topic); err != nil {
-			return err
-		}
-		err := runBench(c, config)
-		return errors.Join(err, cluster.DeleteTopics(context.WithoutCancel(c.Context), []string{config.Topic}, func(string) {}))
+		return runBench(c, config)
 	})
-}
-
-// findBenchTopic makes sure that a topic named by the user exists as the flags describe it.
-func findBenchTopic(c *cli.Context, cluster *client.Client, name string) error {
-	topics, err := cluster.ListTopics(c.Context)
-	if err != nil {
-		return err
-	}
-	var known []string
-	for _, topic := range topics {
-		if topic.Name != name {
-			known = append(known, topic.Name)
-			continue
-		}
-		if c.IsSet("partitions") && c.Int("partitions") != topic.Partitions {
-			return fmt.Errorf("topic %q has %d partitions, and --partitions says %d", name, topic.Partitions, c.Int("partitions"))
-		}
-		return nil
-	}
-	if !c.Bool("create") {
-		return client.UnknownTopic(name, known, "add --create, or leave the name out")
-	}
-	return cluster.CreateTopic(c.Context, client.NewTopic{Name: name, Partitions: new(c.Int("partitions"))})
 }
 
 func runBench(c *cli.Context, config bench.Config) error {
 	if os.Getenv("GOGC") == "" {
-		defer debug.SetGCPercent(debug.SetGCPercent(benchGCPercent))
+		// Spend memory, so that the load generator's own garbage collection stays out of the measurement.
+		defer debug.SetGCPercent(debug.SetGCPercent(400))
 	}
 	if isTerminal(c.App.ErrWriter) {
-		config.Progress = func(sofar bench.Result) { _, _ = io.WriteString(c.App.ErrWriter, clearLine+benchProgress(sofar)) }
+		config.Progress = func(sofar bench.Result) {
+			_, _ = io.WriteString(c.App.ErrWriter, clearLine+benchProgress(sofar))
+		}
 	}
 	result, err := bench.Run(c.Context, config)
 	if config.Progress != nil {
@@ -124,7 +82,8 @@ func runBench(c *cli.Context, config bench.Config) error {
 		return err
 	}
 	if read := result.Consume; read != nil && result.Unverified > 0 {
-		say(c, "Of %s records read, %s are not from varve bench, and were not checked.", humanize.Comma(read.Records), humanize.Comma(result.Unverified))
+		say(c, "Of %s records read, %s are not from varve bench, and were not checked.",
+			humanize.Comma(read.Records), humanize.Comma(result.Unverified))
 	} else if read != nil && read.Records > 0 {
 		say(c, "Every record read was intact, in order and there once.")
 	}
@@ -139,18 +98,18 @@ func benchRow(p *page, name string, flow *bench.Flow) {
 	if flow == nil {
 		return
 	}
-	cells := []any{name, flow.Records, fmt.Sprintf("%.2f", flow.Seconds), fmt.Sprintf("%.0f", flow.RecordsPerSecond), fmt.Sprintf("%.2f", flow.MBPerSecond)}
-	if flow.Latency == nil {
-		p.row(append(cells, "", "", "", "", "")...)
-		return
-	}
-	for _, millis := range []float64{flow.Latency.P50, flow.Latency.P90, flow.Latency.P99, flow.Latency.P999, flow.Latency.Max} {
-		cells = append(cells, fmt.Sprintf("%.2f", millis))
+	decimal := func(number float64) string { return fmt.Sprintf("%.2f", number) }
+	perSecond := fmt.Sprintf("%.0f", flow.RecordsPerSecond)
+	cells := []any{name, flow.Records, decimal(flow.Seconds), perSecond, decimal(flow.MBPerSecond)}
+	if l := flow.Latency; l != nil {
+		cells = append(cells, decimal(l.P50), decimal(l.P90), decimal(l.P99), decimal(l.P999), decimal(l.Max))
+	} else {
+		cells = append(cells, "", "", "", "", "")
 	}
 	p.row(cells...)
 }
 
-// benchProgress fits a terminal of 80 columns.
+// benchProgress returns the line of progress, which fits a terminal of 80 columns.
 func benchProgress(sofar bench.Result) string {
 	var seconds float64
 	var line strings.Builder

@@ -11,12 +11,16 @@ import (
 )
 
 func TestBenchLeavesOnlyATopicThatWasNamed(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	lines := strings.Split(term.do("bench --records 500"), "\n")
 	if len(lines) != 4 || strings.Fields(lines[1])[1] != "500" || strings.Fields(lines[2])[1] != "500" {
 		t.Errorf("the table is %q, want 500 records each way", lines)
 	}
-	wrote := decoded[bench.Result](term, "bench load --create --partitions 3 --records 90 --record-size 100 --consumers 0 --compression lz4")
+	wrote := decoded[bench.Result](
+		term,
+		"bench load --create --partitions 3 --records 90 --record-size 100 --consumers 0 --compression lz4",
+	)
 	read := decoded[bench.Result](term, "bench load --producers 0 --consumers 3")
 	same(t, "bytes written and read", []int64{wrote.Produce.Bytes, read.Consume.Bytes}, []int64{9000, 9000})
 	term.prints("topic list", "TOPIC PARTITIONS load 3")
@@ -38,11 +42,21 @@ func TestBenchLeavesOnlyATopicThatWasNamed(t *testing.T) {
 }
 
 func TestBenchLogsInOverTLS(t *testing.T) {
+	t.Parallel()
 	ca := certtest.NewAuthority(t)
 	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")))}
-	line := "bench --records 20 --tls-ca " + ca.CertFile + " --user admin --password-file " + certtest.WriteFile(t, "password", rights.Password)
+	line := "bench --records 20 --tls-ca " + ca.CertFile + " --user admin --password-file " + certtest.WriteFile(
+		t,
+		"password",
+		rights.Password,
+	)
 	for _, mechanism := range []string{"plain", "scram-sha-512"} {
-		same(t, "records read with "+mechanism, decoded[bench.Result](term, line+" --sasl-mechanism "+mechanism).Consume.Records, 20)
+		same(
+			t,
+			"records read with "+mechanism,
+			decoded[bench.Result](term, line+" --sasl-mechanism "+mechanism).Consume.Records,
+			20,
+		)
 	}
 }
 

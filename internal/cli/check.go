@@ -13,54 +13,54 @@ import (
 	"github.com/varvelog/varve/internal/recovery/bucketcheck"
 	"github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
 )
 
 func checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "check",
 		Usage: "compare the database with the bucket, changing neither",
-		Description: withExamples("Fails on a database that is not the bucket's own, missing objects, gaps, overlaps and lifecycle rules that lose records.\n"+
+		Description: withExamples("Fails on a database that is not the bucket's own, missing objects, gaps, "+
+			"overlaps and lifecycle rules that lose records.\n"+
 			"Orphans and versioning are listed, but are not damage. Brokers may be running.",
 			"varve check --postgres postgres://varve@db/varve --bucket 's3://events/varve?region=eu-west-1'",
 			"varve check --deep --json"),
-		Flags: []cli.Flag{postgresFlag("the database"), bucketFlag(), switchFlag("deep", "also read every index and batch, and verify their checksums"), jsonFlag()},
-		Action: func(c *cli.Context) error {
-			if err := onlyFlags(c); err != nil {
-				return err
-			}
-			if c.String("postgres") == "" {
-				return errors.New("check needs --postgres and --bucket; see 'varve check --help'")
-			}
-			b, err := openBucket(c)
-			if err != nil {
-				return err
-			}
-			store, err := metadata.OpenReadOnly(c.Context, c.String("postgres"))
-			if err != nil {
-				return err
-			}
-			defer store.Close()
-			report, err := check.Run(c.Context, store, b, c.Bool("deep"))
-			if err != nil {
-				return err
-			}
-			if err := show(c, report, func(p *page) { drawCheck(p, report) }); err != nil {
-				return err
-			}
-			if len(report.Damage) > 0 {
-				return fmt.Errorf("found damage in %s", english.Plural(len(report.Damage), "place", ""))
-			}
-			if slices.ContainsFunc(report.Warnings, bucketcheck.Warning.LosesRecords) {
-				return errors.New("a lifecycle rule of the bucket will lose records; remove it, or keep it off this prefix")
-			}
-			return nil
+		Flags: []cli.Flag{
+			postgresFlag("the database"),
+			bucketFlag(),
+			switchFlag("deep", "also read every index and batch, and verify their checksums"),
+			jsonFlag(),
 		},
+		Action: recoveryAction("--postgres and --bucket; see 'varve check --help'", runCheck),
 	}
+}
+
+func runCheck(c *cli.Context, b bucket.Bucket) error {
+	store, err := metadata.OpenReadOnly(c.Context, c.String("postgres"))
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	report, err := check.Run(c.Context, store, b, c.Bool("deep"))
+	if err != nil {
+		return err
+	}
+	if err := show(c, report, func(p *page) { drawCheck(p, report) }); err != nil {
+		return err
+	}
+	if len(report.Damage) > 0 {
+		return fmt.Errorf("found damage in %s", english.Plural(len(report.Damage), "place", ""))
+	}
+	if slices.ContainsFunc(report.Warnings, bucketcheck.Warning.LosesRecords) {
+		return errors.New("a lifecycle rule of the bucket will lose records; remove it, or keep it off this prefix")
+	}
+	return nil
 }
 
 func drawCheck(p *page, report check.Report) {
 	p.table("OBJECTS", "SIZE", "VERIFIED", "DAMAGE", "ORPHANS")
-	p.row(report.Objects, humanize.IBytes(uint64(report.Bytes)), humanize.IBytes(uint64(report.VerifiedBytes)), len(report.Damage), len(report.Orphans))
+	p.row(report.Objects, humanize.IBytes(uint64(report.Bytes)), humanize.IBytes(uint64(report.VerifiedBytes)),
+		len(report.Damage), len(report.Orphans))
 	if len(report.Orphans) > 0 {
 		p.table("ORPHAN", "SIZE", "WRITTEN")
 	}

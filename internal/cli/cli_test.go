@@ -31,18 +31,27 @@ func newTerminal(t *testing.T) terminal { return terminal{t, brokertest.Start(t)
 // parsing lets one command at a time read its flags, since the library's --help flag is a global.
 var parsing sync.Mutex
 
-// run splits line at spaces, and puts --brokers last, where people tend to.
-func (term terminal) run(ctx context.Context, line string, stdin io.Reader, stdout io.Writer) error {
+// runInParallel is Run for tests that run at the same time.
+func runInParallel(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
 	parsing.Lock()
 	parsed := sync.OnceFunc(parsing.Unlock)
 	defer parsed()
 	list := commands()
 	for _, command := range list {
-		if len(command.Subcommands) == 0 {
-			command.Before = func(*cli.Context) error { parsed(); return nil }
+		leaves := command.Subcommands
+		if len(leaves) == 0 {
+			leaves = []*cli.Command{command}
+		}
+		for _, leaf := range leaves {
+			leaf.Before = func(*cli.Context) error { parsed(); return nil }
 		}
 	}
-	return runCommands(ctx, list, append(strings.Fields(line), "--brokers", term.broker.Addr), stdin, stdout, io.Discard)
+	return runCommands(ctx, list, args, stdin, stdout, stderr)
+}
+
+// run splits line at spaces, and puts --brokers last, where people tend to.
+func (term terminal) run(ctx context.Context, line string, stdin io.Reader, stdout io.Writer) error {
+	return runInParallel(ctx, append(strings.Fields(line), "--brokers", term.broker.Addr), stdin, stdout, io.Discard)
 }
 
 func (term terminal) try(input, line string) (output string, err error) {

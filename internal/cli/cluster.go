@@ -8,7 +8,8 @@ import (
 
 func clusterCommand() *cli.Command {
 	return &cli.Command{
-		Name: "cluster", Usage: "describe the cluster, or lower the security that it requires",
+		Name:        "cluster",
+		Usage:       "describe the cluster, or lower the security that it requires",
 		Subcommands: []*cli.Command{clusterDescribeCommand(), stopRequiringCommand()},
 	}
 }
@@ -19,7 +20,7 @@ func clusterDescribeCommand() *cli.Command {
 		Usage:       "show the brokers and how many partitions each leads",
 		Description: withExamples("", "varve cluster describe --brokers varve.example.com:9092"),
 		Flags:       []cli.Flag{jsonFlag()},
-	}, noOperands, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		overview, err := cluster.DescribeCluster(c.Context)
 		if err != nil {
 			return err

@@ -13,7 +13,7 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// stopRequiringCommand goes to the database, since it is needed when no broker will start.
+// stopRequiringCommand works on the database and not through a broker, because it is needed when no broker will start.
 func stopRequiringCommand() *cli.Command {
 	known := strings.Join(access.RequirementNames(), ", ")
 	return &cli.Command{
@@ -26,7 +26,7 @@ func stopRequiringCommand() *cli.Command {
 			"varve cluster stop-requiring logins tls --dev .varve"),
 		Flags: []cli.Flag{
 			postgresFlag("the database"),
-			&cli.StringFlag{Name: "dev", Usage: "the data `DIR` of a stopped 'varve dev', in place of --postgres"},
+			textFlag("dev", "the data `DIR` of a stopped 'varve dev', in place of --postgres"),
 		},
 		Action: func(c *cli.Context) error {
 			names := strings.FieldsFunc(strings.ToLower(strings.Join(c.Args().Slice(), " ")), func(r rune) bool {
@@ -44,12 +44,14 @@ func stopRequiringCommand() *cli.Command {
 			case c.String("postgres") != "":
 				return lower(c.String("postgres"))
 			}
-			return fmt.Errorf("stop-requiring needs --postgres, or --dev for 'varve dev'; see '%s --help'", c.Command.HelpName)
+			return fmt.Errorf("stop-requiring needs --postgres, or --dev for 'varve dev'; see '%s --help'",
+				c.Command.HelpName)
 		},
 	}
 }
 
-// requireCluster keeps a mistaken URL from getting Varve's tables, and a report of success.
+// requireCluster fails unless the database holds a cluster. Opening a mistaken URL for writing would create Varve's
+// tables there, and the command would then report success.
 func requireCluster(c *cli.Context, url string) error {
 	store, err := metadata.OpenReadOnly(c.Context, url)
 	if err != nil {

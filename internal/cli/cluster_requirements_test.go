@@ -24,6 +24,7 @@ func stopRequiringSays(t *testing.T, args ...string) (string, error) {
 }
 
 func TestStopRequiringLowersOnlyWhatItNames(t *testing.T) {
+	t.Parallel()
 	secured := brokertest.Secured("SASL_PLAINTEXT", nil)
 	withoutACLs := func(c *broker.Config) { secured(c); c.Security.ACLs = false }
 	cluster := brokertest.NewCluster(t)
@@ -49,6 +50,7 @@ func TestStopRequiringLowersOnlyWhatItNames(t *testing.T) {
 }
 
 func TestStopRequiringLeavesAnotherDatabaseAlone(t *testing.T) {
+	t.Parallel()
 	other := brokertest.NewEmptyCluster(t)
 	_, err := stopRequiringSays(t, "acls", "--postgres", other.PostgresURL)
 	if err == nil || !strings.Contains(err.Error(), "holds no Varve cluster") {

@@ -8,8 +8,8 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// The library's bash completion runs the half-typed line with a flag added, and a line that ends
-// in "--" then really runs. These scripts hold the words instead, and run nothing.
+// These scripts hold all the words that can be completed, and run nothing. The library's own bash completion runs the
+// half-typed line with a flag added, which really executes a line that ends in "--".
 const (
 	bashCompletion = `_varve_words() {
 	case "$1" in

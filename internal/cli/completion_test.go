@@ -30,7 +30,8 @@ func TestBashCompletesCommandsAndFlags(t *testing.T) {
 		"varve serve --post":            "--postgres",
 		"varve produce orders ":         "",
 	} {
-		got, err := exec.Command("bash", append([]string{"-c", script + press, "bash"}, strings.Split(line, " ")...)...).CombinedOutput()
+		got, err := exec.Command("bash", append([]string{"-c", script + press, "bash"}, strings.Split(line, " ")...)...).
+			CombinedOutput()
 		if first, _, _ := strings.Cut(strings.TrimSpace(string(got)), " --"); err != nil || first != want {
 			t.Errorf("%q completes to %q, %v; want %q", line, got, err, want)
 		}
@@ -51,7 +52,8 @@ func TestCompletionNamesItsShells(t *testing.T) {
 func TestVersionDescribesTheBuild(t *testing.T) {
 	output, err := runAlone(t, "version", "--json")
 	var build map[string]string
-	if err != nil || json.Unmarshal([]byte(output), &build) != nil || build["go"] != runtime.Version() || build["version"] == "" {
+	if err != nil || json.Unmarshal([]byte(output), &build) != nil || build["go"] != runtime.Version() ||
+		build["version"] == "" {
 		t.Errorf("version --json = %q, %v", output, err)
 	}
 }

@@ -2,52 +2,32 @@ package cli
 
 import (
 	"fmt"
-	"slices"
-	"strconv"
+	"math"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/internal/client"
 )
 
-// operands says how many a command takes.
-type operands struct{ least, most int }
+// clientAction is the work of a command that talks to a cluster.
+type clientAction func(*cli.Context, *client.Client) error
 
-var (
-	noOperands   = operands{0, 0}
-	oneOperand   = operands{1, 1}
-	someOperands = operands{1, 1 << 30}
-)
-
-// clientCommand completes a command that talks to a cluster: it adds the connection flags,
-// checks the number of operands, and connects.
-func clientCommand(command *cli.Command, takes operands, action func(*cli.Context, *client.Client) error) *cli.Command {
-	timeout := quantity.Duration(30 * time.Second)
-	command.Flags = append(command.Flags,
-		&cli.StringFlag{Name: "brokers", Aliases: []string{"b"}, Value: "localhost:9092", Usage: "`HOST:PORT` of any broker; separate several with commas"},
-		&cli.GenericFlag{Name: "timeout", Value: &timeout, Usage: "give up on a step after this `DURATION` of retries"},
-	)
-	command.Flags = append(command.Flags, loginFlags()...)
-	command.Action = func(c *cli.Context) error {
-		usage := strings.TrimSpace(c.Command.HelpName + " " + command.ArgsUsage)
-		if c.NArg() < takes.least {
-			return fmt.Errorf("a name is missing; write '%s'", usage)
-		} else if c.NArg() > takes.most {
-			return fmt.Errorf("unexpected %q; write '%s'", c.Args().Get(takes.most), usage)
-		}
-		brokers, security, err := connection(c)
-		if err != nil {
+// clientCommand completes a command that talks to a cluster. It adds the connection's flags, and an action that checks
+// the number of operands against the command's ArgsUsage and connects.
+func clientCommand(command *cli.Command, action clientAction) *cli.Command {
+	config := client.Config{Timeout: 30 * time.Second}
+	command.Flags = append(command.Flags, connectionFlags(&config.Timeout)...)
+	command.Action = func(c *cli.Context) (err error) {
+		if err := checkOperands(c); err != nil {
 			return err
 		}
-		cluster, err := client.Connect(c.Context, client.Config{
-			Brokers:  brokers,
-			Security: security,
-			Timeout:  time.Duration(timeout),
-			Notify:   func(message string) { say(c, "%s", message) },
-		})
+		if config.Brokers, config.Security, err = connection(c); err != nil {
+			return err
+		}
+		config.Notify = func(message string) { say(c, "%s", message) }
+		cluster, err := client.Connect(c.Context, config)
 		if err != nil {
 			return err
 		}
@@ -57,49 +37,48 @@ func clientCommand(command *cli.Command, takes operands, action func(*cli.Contex
 	return command
 }
 
-// repeated is a flag that may be given many times. The library's own would split a value
-// such as cleanup.policy=compact,delete at the comma.
-type repeated []string
-
-func (r *repeated) Set(text string) error { *r = append(*r, text); return nil }
-func (r *repeated) String() string        { return strings.Join(*r, " ") }
-
-// partitionList is a flag of partition numbers, repeated or separated by commas.
-type partitionList []int
-
-func (l *partitionList) Set(text string) error {
-	for field := range strings.SplitSeq(text, ",") {
-		partition, err := strconv.Atoi(strings.TrimSpace(field))
-		if err != nil {
-			return fmt.Errorf("%q is not a partition number", field)
-		}
-		if !slices.Contains(*l, partition) {
-			*l = append(*l, partition)
-		}
+// checkOperands takes each word of ArgsUsage for an operand. One in brackets is optional, and one with dots may repeat.
+func checkOperands(c *cli.Context) error {
+	operands := c.Command.ArgsUsage
+	most := len(strings.Fields(operands))
+	least := most - strings.Count(operands, "[")
+	if strings.Contains(operands, "...") {
+		most = math.MaxInt
+	}
+	usage := strings.TrimSpace(c.Command.HelpName + " " + operands)
+	switch {
+	case c.NArg() < least:
+		return fmt.Errorf("a name is missing; write '%s'", usage)
+	case c.NArg() > most:
+		return fmt.Errorf("unexpected %q; write '%s'", c.Args().Get(most), usage)
 	}
 	return nil
 }
 
-func (l *partitionList) String() string { return joinNumbers(*l) }
-
-func optionalInt(c *cli.Context, name string) *int {
-	if !c.IsSet(name) {
-		return nil
+// connectionFlags are the flags of every client command. Their names differ from those of the broker's flags, so that
+// one environment can hold the variables of both.
+func connectionFlags(timeout *time.Duration) []cli.Flag {
+	login := []cli.Flag{
+		textFlag("command-config",
+			"a Kafka client.properties `FILE`, which overrides variables, and which flags override"),
+		switchFlag("tls", "use TLS, as the other --tls flags also do"),
+		textFlag("tls-ca", "PEM `FILE` of the authorities to trust in place of the system's"),
+		textFlag("tls-client-cert", "PEM `FILE` of a certificate to show"),
+		textFlag("tls-client-key", "PEM `FILE` of its key"),
+		textFlag("sasl-mechanism",
+			"`NAME`: SCRAM-SHA-512, which a password implies, SCRAM-SHA-256, PLAIN or OAUTHBEARER"),
+		textFlag("user", "`NAME` to log in with"),
+		textFlag("password", "its `PASSWORD`; other users of the machine can see a flag, but not the variable"),
+		textFlag("password-file", "`FILE` that holds --password"),
+		textFlag("token", "an OAUTHBEARER `TOKEN` to log in with"),
+		textFlag("token-file", "`FILE` that holds --token"),
 	}
-	return new(c.Int(name))
-}
-
-// position reads the flag of the given name, or else --offset.
-func position(c *cli.Context, name string) (client.Position, error) {
-	if !c.IsSet("offset") {
-		return client.ParsePosition(c.String(name), time.Now())
+	for _, flag := range login {
+		flagField(flag, "Category").SetString("TLS and login:")
 	}
-	if c.IsSet(name) {
-		return client.Position{}, fmt.Errorf("--%s and --offset both give a place; keep one", name)
-	}
-	return client.AtOffset(c.Int64("offset")), nil
-}
-
-func offsetFlag() cli.Flag {
-	return &cli.Int64Flag{Name: "offset", Base: 10, DefaultText: "none", Usage: "offset `N` in each partition; -N is N before the end"}
+	return append([]cli.Flag{
+		short("b", textVar(new("localhost:9092"), "brokers",
+			"`HOST:PORT` of any broker; separate several with commas")),
+		durationVar(timeout, "timeout", "give up on a step after this `DURATION` of retries"),
+	}, login...)
 }

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -22,19 +24,18 @@ func consumeCommand() *cli.Command {
 			"varve consume orders --from '2h ago' --json",
 			"varve consume orders --group billing --follow"),
 		Flags: append([]cli.Flag{
-			&cli.StringFlag{
-				Name: "from", Value: "start",
-				Usage: "begin at `PLACE`: start, end, or a time, which leaves out all older records: " + quantity.TimeHelp,
-			},
+			textVar(new("start"), "from",
+				"begin at `PLACE`: start, end, or a time, which leaves out all older records: "+quantity.TimeHelp),
 			offsetFlag(),
-			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
-			switchFlag("follow", "wait for new records until interrupted; --from end implies it", "f"),
-			&cli.Int64Flag{Name: "limit", Aliases: []string{"n"}, Base: 10, DefaultText: "none", Usage: "stop after `N` records"},
-			&cli.StringFlag{Name: "group", Aliases: []string{"g"}, Usage: "join `GROUP`, resume at its offsets and commit what is printed; --from applies where it has none"},
+			short("p", customVar(&partitions, "partition", "read only partition `N`; may be repeated")),
+			short("f", switchFlag("follow", "wait for new records until interrupted; --from end implies it")),
+			short("n", numberFlag("limit", "none", "stop after `N` records")),
+			short("g", textFlag("group",
+				"join `GROUP`, resume at its offsets and commit what is printed; --from applies where it has none")),
 			switchFlag("uncommitted", "include the records of open and aborted transactions"),
 			switchFlag("json", "the same as --format json"),
 		}, lineFlags()...),
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		from, err := position(c, "from")
 		if err != nil {
 			return err
@@ -56,4 +57,19 @@ func consumeCommand() *cli.Command {
 			Uncommitted: c.Bool("uncommitted"),
 		}, recordio.NewWriter(c.App.Writer, layout))
 	})
+}
+
+func offsetFlag() cli.Flag {
+	return numberFlag("offset", "none", "offset `N` in each partition; -N is N before the end")
+}
+
+// position reads the flag of the given name, or else --offset.
+func position(c *cli.Context, name string) (client.Position, error) {
+	if !c.IsSet("offset") {
+		return client.ParsePosition(c.String(name), time.Now())
+	}
+	if c.IsSet(name) {
+		return client.Position{}, fmt.Errorf("--%s and --offset both give a place; keep one", name)
+	}
+	return client.AtOffset(c.Int64("offset")), nil
 }

@@ -2,20 +2,19 @@ package cli
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 )
 
-// applyConventions gives every flag its variable, and makes every mistake one line and a failure.
+// applyConventions gives every flag its variable. It also makes a mistake on the line fail with a message of one line,
+// where the library would print the whole help.
 func applyConventions(commands []*cli.Command) {
 	for _, command := range commands {
 		for _, flag := range command.Flags {
-			if variables := variablesOf(flag); variables.Len() == 0 {
-				name := variablePrefix + strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_"))
-				variables.Set(reflect.ValueOf([]string{name}))
+			if flagField(flag, "EnvVars").Len() == 0 {
+				setVariable(flag, variablePrefix)
 			}
 		}
 		command.OnUsageError = usageError
@@ -29,8 +28,8 @@ func applyConventions(commands []*cli.Command) {
 	}
 }
 
-// habits answers the flags that people bring from Kafka's tools, or from another command.
-var habits = map[string]string{
+// flagAdvice says what to write in place of a flag that people know from Kafka's tools, or from another command.
+var flagAdvice = map[string]string{
 	"varve consume --from-beginning": "it reads from the start unless told otherwise",
 	"varve consume --max-messages":   "write --limit",
 	"varve produce --json":           "write --format json",
@@ -38,7 +37,7 @@ var habits = map[string]string{
 
 func unknownFlag(command *cli.Command, name string) error {
 	flag := strings.Repeat("-", min(len(name), 2)) + name
-	advice := habits[command.HelpName+" "+flag]
+	advice := flagAdvice[command.HelpName+" "+flag]
 	switch {
 	case (name == "bootstrap-server" || name == "broker-list") && takesValue(command, "brokers"):
 		advice = "write --brokers"
@@ -65,12 +64,13 @@ func helpOrUnknownCommand(c *cli.Context, known []*cli.Command, showHelp cli.Act
 	for _, command := range known {
 		names = append(names, command.Name)
 	}
-	return fmt.Errorf("unknown command %q; '%s' has %s", c.Args().First(), c.Command.HelpName, strings.Join(names, ", "))
+	list := strings.Join(names, ", ")
+	return fmt.Errorf("unknown command %q; '%s' has %s", c.Args().First(), c.Command.HelpName, list)
 }
 
-// commandLine is what was typed, sorted out.
+// commandLine is what the user typed, as flagsFirst has understood it.
 type commandLine struct {
-	// args are for the library.
+	// args are the words in the order that the library needs.
 	args []string
 	// command is the innermost one that the line names.
 	command *cli.Command
@@ -78,8 +78,8 @@ type commandLine struct {
 	typed []string
 }
 
-// flagsFirst reorders a line into commands, flags and operands, because the library stops
-// reading flags at the first operand. It also turns "help COMMAND" into "COMMAND --help".
+// flagsFirst reorders a line into commands, flags and operands, because the library stops reading flags at the first
+// operand. It also turns "help COMMAND" into "COMMAND --help".
 func flagsFirst(commands []*cli.Command, args []string) commandLine {
 	var path, flags, names, operands []string
 	scope := &cli.Command{Subcommands: commands}
@@ -88,10 +88,12 @@ func flagsFirst(commands []*cli.Command, args []string) commandLine {
 		choosing := len(operands) == 0 && len(scope.Subcommands) > 0
 		switch {
 		case arg == "--":
-			operands, i = append(operands, args[i+1:]...), len(args)
+			operands = append(operands, args[i+1:]...)
+			i = len(args)
 		case strings.HasPrefix(arg, "-") && arg != "-":
 			name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-			flags, names = append(flags, arg), append(names, name)
+			flags = append(flags, arg)
+			names = append(names, name)
 			if takesValue(scope, strings.TrimLeft(arg, "-")) {
 				if i++; i == len(args) {
 					// The library reports the missing value.
@@ -102,7 +104,8 @@ func flagsFirst(commands []*cli.Command, args []string) commandLine {
 		case choosing && arg == "help":
 			flags = append(flags, "--help")
 		case choosing && scope.Command(arg) != nil:
-			path, scope = append(path, arg), scope.Command(arg)
+			path = append(path, arg)
+			scope = scope.Command(arg)
 		default:
 			operands = append(operands, arg)
 		}
@@ -126,7 +129,8 @@ func flagsFirst(commands []*cli.Command, args []string) commandLine {
 	return line
 }
 
-// takesValue looks in the subcommands too, since a flag may come before the one that it belongs to.
+// takesValue reports whether the named flag is followed by a value. It looks in the subcommands too, because a flag may
+// come before the name of the subcommand that it belongs to.
 func takesValue(command *cli.Command, name string) bool {
 	for _, flag := range command.Flags {
 		if described, ok := flag.(cli.DocGenerationFlag); ok && slices.Contains(flag.Names(), name) {

@@ -22,14 +22,24 @@ func TestFlagsWorkAnywhere(t *testing.T) {
 	} {
 		var got string
 		leaf := &cli.Command{
-			Name:  "b",
-			Flags: []cli.Flag{&cli.StringFlag{Name: "key-separator"}, &cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}}},
+			Name: "b",
+			Flags: []cli.Flag{
+				&cli.StringFlag{Name: "key-separator"},
+				&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}},
+			},
 			Action: func(c *cli.Context) error {
 				got = strings.Join(c.Args().Slice(), " ") + "|" + c.String("key-separator") + "|" + c.String("verbose")
 				return nil
 			},
 		}
-		err := runCommands(t.Context(), []*cli.Command{{Name: "a", Subcommands: []*cli.Command{leaf}}}, strings.Fields(line), nil, io.Discard, io.Discard)
+		err := runCommands(
+			t.Context(),
+			[]*cli.Command{{Name: "a", Subcommands: []*cli.Command{leaf}}},
+			strings.Fields(line),
+			nil,
+			io.Discard,
+			io.Discard,
+		)
 		if err != nil || got != want {
 			t.Errorf("%s: got %q, %v; want %q", line, got, err, want)
 		}
@@ -48,7 +58,8 @@ func TestEveryCommandHasHelpWithExamplesAndVariables(t *testing.T) {
 			if err := Run(t.Context(), strings.Fields("help"+name), nil, &help, io.Discard); err != nil {
 				t.Fatal(err)
 			}
-			if !strings.Contains(help.String(), "Example") || strings.Count(help.String(), "$VARVE_") < len(command.Flags) {
+			if !strings.Contains(help.String(), "Example") ||
+				strings.Count(help.String(), "$VARVE_") < len(command.Flags) {
 				t.Errorf("the help of%s lacks an example or a variable:\n%s", name, &help)
 			}
 		}
@@ -94,7 +105,8 @@ func TestMistakesFailWithOneLine(t *testing.T) {
 	} {
 		var output strings.Builder
 		err := Run(t.Context(), strings.Fields(line), nil, &output, &output)
-		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") || output.Len() > 0 {
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") ||
+			output.Len() > 0 {
 			t.Errorf("varve %s: got %v and output %q, want only an error with %q", line, err, &output, want)
 		}
 	}

@@ -14,10 +14,12 @@ import (
 
 func groupCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "group",
-		Aliases:     []string{"groups"},
-		Usage:       "list, describe, delete and reset consumer groups",
-		Subcommands: []*cli.Command{groupListCommand(), groupDescribeCommand(), groupDeleteCommand(), groupResetCommand()},
+		Name:    "group",
+		Aliases: []string{"groups"},
+		Usage:   "list, describe, delete and reset consumer groups",
+		Subcommands: []*cli.Command{
+			groupListCommand(), groupDescribeCommand(), groupDeleteCommand(), groupResetCommand(),
+		},
 	}
 }
 
@@ -28,7 +30,7 @@ func groupListCommand() *cli.Command {
 		Usage:       "list the groups",
 		Description: withExamples("", "varve group list", "varve group list --json"),
 		Flags:       []cli.Flag{jsonFlag()},
-	}, noOperands, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		groups, err := cluster.ListGroups(c.Context)
 		if err != nil {
 			return err
@@ -49,7 +51,7 @@ func groupDescribeCommand() *cli.Command {
 		ArgsUsage:   "GROUP",
 		Description: withExamples("", "varve group describe billing", "varve group describe billing --json | jq .lag"),
 		Flags:       []cli.Flag{jsonFlag()},
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		group, err := cluster.DescribeGroup(c.Context, c.Args().First())
 		if err != nil {
 			return err
@@ -83,12 +85,14 @@ func drawGroup(p *page, group client.Group) {
 
 func groupDeleteCommand() *cli.Command {
 	return clientCommand(&cli.Command{
-		Name:        "delete",
-		Usage:       "delete groups and their offsets",
-		ArgsUsage:   "GROUP...",
-		Description: withExamples("If any group is unknown or has members, nothing is deleted.", "varve group delete billing"),
-	}, someOperands, func(c *cli.Context, cluster *client.Client) error {
-		return cluster.DeleteGroups(c.Context, c.Args().Slice(), func(name string) { say(c, "Deleted group %q.", name) })
+		Name:      "delete",
+		Usage:     "delete groups and their offsets",
+		ArgsUsage: "GROUP...",
+		Description: withExamples("If any group is unknown or has members, nothing is deleted.",
+			"varve group delete billing"),
+	}, func(c *cli.Context, cluster *client.Client) error {
+		deleted := func(name string) { say(c, "Deleted group %q.", name) }
+		return cluster.DeleteGroups(c.Context, c.Args().Slice(), deleted)
 	})
 }
 
@@ -103,15 +107,15 @@ func groupResetCommand() *cli.Command {
 			"varve group reset-offsets billing --to '2026-03-01 08:30' --topic orders",
 			"varve group reset-offsets billing --offset 1200 --topic orders --partition 3"),
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "to", Usage: "move to `PLACE`: start, end, or a time: " + quantity.TimeHelp},
+			textFlag("to", "move to `PLACE`: start, end, or a time: "+quantity.TimeHelp),
 			offsetFlag(),
-			&cli.StringSliceFlag{Name: "topic", DefaultText: "those with offsets", Usage: "move only in `TOPIC`; may be repeated"},
-			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "move only in partition `N`; may be repeated"},
+			byDefault("those with offsets", listFlag("topic", "move only in `TOPIC`; may be repeated")),
+			short("p", customVar(&partitions, "partition", "move only in partition `N`; may be repeated")),
 			switchFlag("create", "create the group if it does not exist"),
 			switchFlag("dry-run", "show the new offsets, and change nothing"),
 			jsonFlag(),
 		},
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		if !c.IsSet("to") && !c.IsSet("offset") {
 			return errors.New("say where to: --to start, --to end, --to TIME or --offset N")
 		}
@@ -120,8 +124,12 @@ func groupResetCommand() *cli.Command {
 			return err
 		}
 		moves, err := cluster.ResetOffsets(c.Context, client.Reset{
-			Group: c.Args().First(), Topics: c.StringSlice("topic"), Partitions: partitions, To: to,
-			Create: c.Bool("create"), DryRun: c.Bool("dry-run"),
+			Group:      c.Args().First(),
+			Topics:     c.StringSlice("topic"),
+			Partitions: partitions,
+			To:         to,
+			Create:     c.Bool("create"),
+			DryRun:     c.Bool("dry-run"),
 		})
 		if err != nil {
 			return err

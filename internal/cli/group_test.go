@@ -33,6 +33,7 @@ func (term terminal) awaitShares(name, topic string, want ...int) (group client.
 }
 
 func TestGroupResumesAndResets(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create days -p 1")
 	for day := 1; day <= 5; day++ {
@@ -68,6 +69,7 @@ func TestGroupResumesAndResets(t *testing.T) {
 }
 
 func TestCommitsClaimNoLeaderEpoch(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create days -p 1")
 	term.do("group reset-offsets billing --create --topic days --to end")
@@ -83,43 +85,70 @@ func TestCommitsClaimNoLeaderEpoch(t *testing.T) {
 }
 
 func TestGroupMembersShareAndTakeOver(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create work -p 2")
-	first, second := term.start("consume work -g crew -f"), term.start("consume work -g crew -f")
-	term.awaitShares("crew", "work", 1, 1)
-	term.fails("", "group delete crew", "stop its consumers")
-	term.fails("", "group reset-offsets crew --to start", "stop its consumers")
+	first, second := term.start("consume work -g team -f"), term.start("consume work -g team -f")
+	term.awaitShares("team", "work", 1, 1)
+	term.fails("", "group delete team", "stop its consumers")
+	term.fails("", "group reset-offsets team --to start", "stop its consumers")
 	term.pipe("a", "produce work -p 0")
 	term.pipe("b", "produce work -p 1")
-	brokertest.Eventually(term.t, "a record each", func() bool { return len(first.words()) == 1 && len(second.words()) == 1 })
+	brokertest.Eventually(
+		term.t,
+		"a record each",
+		func() bool { return len(first.words()) == 1 && len(second.words()) == 1 },
+	)
 
 	first.interrupt()
 	term.pipe("c", "produce work -p 0")
 	term.pipe("d", "produce work -p 1")
 	brokertest.Eventually(term.t, "the rest", func() bool { return len(second.words()) >= 3 })
 	second.interrupt()
-	same(t, "records", slices.Sorted(slices.Values(append(first.words(), second.words()...))), strings.Fields("a b c d"))
-	same(t, "lag", decoded[client.Group](term, "group describe crew").Lag, 0)
+	same(
+		t,
+		"records",
+		slices.Sorted(slices.Values(append(first.words(), second.words()...))),
+		strings.Fields("a b c d"),
+	)
+	same(t, "lag", decoded[client.Group](term, "group describe team").Lag, 0)
 }
 
 func TestGroupLedByTheCommandLineServesOtherClients(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create work -p 2")
 	term.start("consume work -g mixed -f")
 	term.awaitShares("mixed", "work", 2)
-	term.broker.Client(kgo.ConsumerGroup("mixed"), kgo.ConsumeTopics("work"), kgo.Balancers(kgo.RangeBalancer()), kgo.ClientID("two\nlines"))
+	term.broker.Client(
+		kgo.ConsumerGroup("mixed"),
+		kgo.ConsumeTopics("work"),
+		kgo.Balancers(kgo.RangeBalancer()),
+		kgo.ClientID("two\nlines"),
+	)
 	term.awaitShares("mixed", "work", 1, 1)
-	if table := term.do("group describe mixed"); strings.Contains(table, "two\nlines") || !strings.Contains(table, `"two\nlines"`) {
+	if table := term.do("group describe mixed"); strings.Contains(table, "two\nlines") ||
+		!strings.Contains(table, `"two\nlines"`) {
 		t.Errorf("a client id was not quoted:\n%s", table)
 	}
 }
 
 func TestGroupOfTheConsumerProtocol(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create work -p 2")
 	term.pipe("a\nb\nc\n", "produce work -p 1")
-	optIn := context.WithValue(context.Background(), "opt_in_kafka_next_gen_balancer_beta", true) //nolint:staticcheck // franz-go's own key.
-	consumer := term.broker.Client(kgo.WithContext(optIn), kgo.ConsumerGroup("modern"), kgo.ConsumeTopics("work"), kgo.DisableAutoCommit())
+	optIn := context.WithValue(
+		context.Background(),
+		"opt_in_kafka_next_gen_balancer_beta",
+		true,
+	) //nolint:staticcheck // franz-go's own key.
+	consumer := term.broker.Client(
+		kgo.WithContext(optIn),
+		kgo.ConsumerGroup("modern"),
+		kgo.ConsumeTopics("work"),
+		kgo.DisableAutoCommit(),
+	)
 	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Patience)
 	defer cancel()
 	if err := consumer.CommitRecords(ctx, consumer.PollRecords(ctx, 1).Records()...); err != nil {

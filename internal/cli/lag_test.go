@@ -17,6 +17,7 @@ import (
 )
 
 func TestTheCommandLineTheConsoleAndTheMetricsAgreeOnLag(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create orders --partitions 4")
 	producer := term.broker.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
@@ -48,7 +49,7 @@ func TestTheCommandLineTheConsoleAndTheMetricsAgreeOnLag(t *testing.T) {
 	})
 	same(t, "the command line's lag", group.Lag, want)
 	var series metricstest.Samples
-	brokertest.Eventually(t, "the census is taken", func() bool {
+	brokertest.Eventually(t, "the lag is measured", func() bool {
 		series = metricstest.Scrape(t, term.broker.HTTPAddr).Select("varve_consumer_lag_offsets")
 		return len(series) == 1
 	})
@@ -59,7 +60,10 @@ func TestTheCommandLineTheConsoleAndTheMetricsAgreeOnLag(t *testing.T) {
 	defer resp.Body.Close()
 	page, err := io.ReadAll(resp.Body)
 	must.Succeed(t, err)
-	if _, lag, _ := strings.Cut(string(page), "<dt>Lag</dt>"); !strings.HasPrefix(lag, fmt.Sprintf("<dd>%d</dd>", want)) {
+	if _, lag, _ := strings.Cut(string(page), "<dt>Lag</dt>"); !strings.HasPrefix(
+		lag,
+		fmt.Sprintf("<dd>%d</dd>", want),
+	) {
 		t.Errorf("the console's lag is %.20s, want %d", lag, want)
 	}
 }

@@ -103,6 +103,7 @@ func TestACopyDoesNotInheritALimitThatItsRecordsArePast(t *testing.T) {
 }
 
 func TestAWriterWhoMayNotSeeTheRetentionLoadsNoHistory(t *testing.T) {
+	t.Parallel()
 	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil), withPlainPassword)}
 	admin, ada := " --user admin --password "+plainPassword, " --user ada --password hunter2"
 	term.pipe("hunter2", "user set ada"+admin)
@@ -115,6 +116,7 @@ func TestAWriterWhoMayNotSeeTheRetentionLoadsNoHistory(t *testing.T) {
 }
 
 func TestARefusedFileLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create table --config cleanup.policy=compact --config max.message.bytes=1kB " +
 		"--config message.timestamp.before.max.ms=30d")
@@ -145,12 +147,14 @@ func TestARefusedFileLeavesNothingBehind(t *testing.T) {
 }
 
 func TestALineOfSpacesIsBlank(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.pipe("a:1\n  \t\r\nb:2\n", "produce spaced --create --key-separator :")
 	term.prints("consume spaced --key-separator =", "a=1 b=2")
 }
 
 func TestCreateMakesThePartitionThatIsAskedFor(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.pipe("hello", "produce wide --create -p 3")
 	term.prints("consume wide -p 3", "hello")
@@ -201,6 +205,7 @@ func TestCopiesKeepEachRecordsPartition(t *testing.T) {
 }
 
 func TestALineOfOnlyTheSeparatorIsARecord(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.pipe("a\t1\n\t\n", `produce tabbed --create --key-separator \t`)
 	term.prints("consume tabbed --key-separator =", "a=1 =")

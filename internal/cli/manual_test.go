@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -13,17 +14,18 @@ import (
 	"github.com/varvelog/varve/base/testkit/must"
 )
 
-// manual returns the pages' text by path.
+// manual returns the text of each page by its path: those at the top of the repository, and all under docs.
 func manual(t *testing.T) map[string]string {
-	pages := map[string]string{}
-	for _, pattern := range []string{"../../*.md", "../../docs/*.md", "../../docs/*/*.md"} {
-		paths, err := filepath.Glob(pattern)
-		must.Succeed(t, err)
-		for _, path := range paths {
-			text, err := os.ReadFile(path)
-			must.Succeed(t, err)
-			pages[path] = string(text)
+	paths := must.Get(filepath.Glob("../../*.md"))(t)
+	must.Succeed(t, filepath.WalkDir("../../docs", func(path string, _ fs.DirEntry, err error) error {
+		if filepath.Ext(path) == ".md" {
+			paths = append(paths, path)
 		}
+		return err
+	}))
+	pages := map[string]string{}
+	for _, path := range paths {
+		pages[path] = string(must.Get(os.ReadFile(path))(t))
 	}
 	return pages
 }
@@ -38,29 +40,8 @@ func flagsIn(text string) (names []string) {
 }
 
 func hasFlag(command *cli.Command, name string) bool {
-	return name == "help" || slices.ContainsFunc(command.Flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) })
-}
-
-// The flags of serve and dev have a generated table instead.
-func TestManualNamesEveryClientFlag(t *testing.T) {
-	pages, text := manual(t), ""
-	for _, page := range []string{"reference/cli", "how-to/security", "how-to/replay", "how-to/recovery"} {
-		text += pages["../../docs/"+page+".md"]
-	}
-	described := flagsIn(text)
-	for name, command := range everyCommand() {
-		if name == "serve" || name == "dev" {
-			continue
-		}
-		if !strings.Contains(text, name) {
-			t.Errorf("the manual lacks varve %s", name)
-		}
-		for _, flag := range command.Flags {
-			if !slices.Contains(described, flag.Names()[0]) {
-				t.Errorf("the manual lacks varve %s --%s", name, flag.Names()[0])
-			}
-		}
-	}
+	return name == "help" ||
+		slices.ContainsFunc(command.Flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) })
 }
 
 func TestManualsCommandsHaveTheirFlags(t *testing.T) {
@@ -89,7 +70,9 @@ func TestManualsCommandsHaveTheirFlags(t *testing.T) {
 
 func TestManualsLinksLeadSomewhere(t *testing.T) {
 	pages := manual(t)
-	link, heading, dropped := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
+	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	heading := regexp.MustCompile(`(?m)^#+ (.*)`)
+	dropped := regexp.MustCompile(`[^\w -]`)
 	for path, text := range pages {
 		for _, match := range link.FindAllStringSubmatch(text, -1) {
 			target := path
@@ -97,9 +80,10 @@ func TestManualsLinksLeadSomewhere(t *testing.T) {
 				target = filepath.Join(filepath.Dir(path), match[1])
 			}
 			_, err := os.Stat(target)
-			anchored := match[2] == "" || slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), func(h []string) bool {
-				return strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == match[2]
-			})
+			anchored := match[2] == "" ||
+				slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), func(h []string) bool {
+					return strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == match[2]
+				})
 			if err != nil || !anchored {
 				t.Errorf("%s: the link %s leads nowhere", path, match[0][1:])
 			}

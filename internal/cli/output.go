@@ -3,21 +3,17 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
 
 	"github.com/varvelog/varve/internal/client"
 )
 
-func jsonFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "json", Usage: "print JSON", DisableDefaultText: true}
-}
-
-func switchFlag(name, usage string, aliases ...string) cli.Flag {
-	return &cli.BoolFlag{Name: name, Aliases: aliases, Usage: usage, DisableDefaultText: true}
-}
+func jsonFlag() cli.Flag { return switchFlag("json", "print JSON") }
 
 // say reports progress on standard error, which leaves standard output to results.
 func say(c *cli.Context, format string, args ...any) {
@@ -52,13 +48,14 @@ func (p *page) table(headings ...any) {
 	p.row(headings...)
 }
 
+// row adds a row. An empty cell and a nil *int64 are shown as a dash.
 func (p *page) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if number, optional := cell.(*int64); optional {
-			if cell = ""; number != nil {
-				cell = *number
-			}
+		if number, optional := cell.(*int64); optional && number == nil {
+			cell = ""
+		} else if optional {
+			cell = *number
 		}
 		if texts[i] = client.Printable(fmt.Sprint(cell)); texts[i] == "" {
 			texts[i] = "-"
@@ -71,7 +68,22 @@ func joinNumbers[N int | int32](numbers []N) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(numbers), "[]"), " ", ",")
 }
 
-// withExamples returns a command's description.
+func offsetRange(first, last int64) string {
+	if first == last {
+		return fmt.Sprint(first)
+	}
+	return fmt.Sprintf("%d-%d", first, last)
+}
+
+// clearLine makes a terminal erase the line of progress.
+const clearLine = "\r\x1b[K"
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// withExamples returns a command's description: the text, if there is any, and then the examples.
 func withExamples(text string, examples ...string) string {
 	return strings.TrimLeft(text+"\n\nExamples:\n  ", "\n") + strings.Join(examples, "\n  ")
 }

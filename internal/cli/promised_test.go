@@ -72,7 +72,14 @@ func TestPromisedJSON(t *testing.T) {
 	t.Setenv("VARVE_BUCKET", url)
 	t.Setenv("VARVE_USER", brokertest.Admin)
 	t.Setenv("VARVE_PASSWORD", rights.Password)
-	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil), func(c *broker.Config) { c.Bucket, c.BucketURL = nil, url })}
+	term := terminal{
+		t,
+		brokertest.Start(
+			t,
+			brokertest.Secured("SASL_PLAINTEXT", nil),
+			func(c *broker.Config) { c.Bucket, c.BucketURL = nil, url },
+		),
+	}
 	t.Setenv("VARVE_BROKERS", term.broker.Addr)
 	t.Setenv("VARVE_POSTGRES", term.broker.PostgresURL)
 	term.pipe(`{"key":"k","value":"v","headers":[{"key":"h","value":"v"}]}
@@ -123,7 +130,8 @@ func TestPromisedJSON(t *testing.T) {
 	prints("restore", "--dry-run --postgres=", new(restore.Report))
 
 	for name, command := range everyCommand() {
-		if slices.ContainsFunc(command.Flags, func(f cli.Flag) bool { return f.Names()[0] == "json" }) && !slices.Contains(covered, name) {
+		if slices.ContainsFunc(command.Flags, func(f cli.Flag) bool { return f.Names()[0] == "json" }) &&
+			!slices.Contains(covered, name) {
 			t.Errorf("varve %s has --json, so list it in this test", name)
 		}
 	}
@@ -150,7 +158,8 @@ func fieldsOfType(path string, t reflect.Type) []string {
 	}
 	lines := []string{path + " object"}
 	for _, field := range reflect.VisibleFields(t) {
-		if name, options, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() && !field.Anonymous && name != "-" {
+		if name, options, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() && !field.Anonymous &&
+			name != "-" {
 			inner := fieldsOfType(path+"."+cmp.Or(name, field.Name), field.Type)
 			if strings.Contains(options, "omit") {
 				inner[0] = strings.TrimSuffix(inner[0], " or null") + ", may be absent"

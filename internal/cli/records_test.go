@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/segmentio/kafka-go"
 
 	"github.com/varvelog/varve/base/testkit/certtest"
 	"github.com/varvelog/varve/internal/broker"
@@ -18,9 +18,10 @@ import (
 )
 
 func TestLinesComeBackInEveryCodec(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	var lines strings.Builder
-	for i := range 60_000 { // Several batches and rounds.
+	for i := range 60_000 { // Several batches and chunks.
 		fmt.Fprintf(&lines, "line %d \xff%s\n", i, strings.Repeat("x", i%100))
 	}
 	file := filepath.Join(t.TempDir(), "lines")
@@ -37,6 +38,7 @@ func TestLinesComeBackInEveryCodec(t *testing.T) {
 }
 
 func TestJSONCopiesATopic(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.pipe(`{"key":"k","value":{"total":12},"timestamp":1772353800000,"headers":{"h":null}}`+"\r\n"+
 		`{"value_base64":"/w==","timestamp":1772353700000}`, "produce first --create -p 0 --format json --header via=cli")
@@ -47,16 +49,19 @@ func TestJSONCopiesATopic(t *testing.T) {
 }
 
 func TestKeysGoWhereOtherClientsPutThem(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create keyed -p 5")
 	var input strings.Builder
 	want := make([]string, 5)
-	// franz-go's default partitioner is the Java client's.
-	partitioner := kgo.StickyKeyPartitioner(nil).ForTopic("keyed")
+	var partitioner kafka.Murmur2Balancer // It is the Java client's, and not the one that the command uses.
 	for i := range 40 {
 		key := strings.Repeat("é", i%4) + fmt.Sprint(i%13)
+		if i == 0 {
+			key = "" // An empty key is hashed too, unlike a missing one.
+		}
 		fmt.Fprintf(&input, "%s\t%d\n", key, i)
-		want[partitioner.Partition(&kgo.Record{Key: []byte(key)}, 5)] += fmt.Sprintf("%s=%d\n", key, i)
+		want[partitioner.Balance(kafka.Message{Key: []byte(key)}, 0, 1, 2, 3, 4)] += fmt.Sprintf("%s=%d\n", key, i)
 	}
 	term.pipe(input.String(), `produce keyed --key-separator \t`)
 	for p, lines := range want {
@@ -65,6 +70,7 @@ func TestKeysGoWhereOtherClientsPutThem(t *testing.T) {
 }
 
 func TestConsumeFromAPlace(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create days -p 1")
 	term.prints("consume days", "")
@@ -86,6 +92,7 @@ func TestConsumeFromAPlace(t *testing.T) {
 }
 
 func TestTypedLinesReachAFollowerAtOnce(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create chat -p 3")
 	follower := term.start("consume chat --follow")
@@ -103,11 +110,23 @@ func TestTypedLinesReachAFollowerAtOnce(t *testing.T) {
 }
 
 func TestProduceStopsAtABadLine(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create small -p 1 --config max.message.bytes=1kB")
-	term.fails("{\"value\":1}\n\n{oops}\n{\"value\":2}\n", "produce small --format json", "line 3", "after producing 1 record)")
+	term.fails(
+		"{\"value\":1}\n\n{oops}\n{\"value\":2}\n",
+		"produce small --format json",
+		"line 3",
+		"after producing 1 record)",
+	)
 	fitting := strings.Repeat(strings.Repeat("x", 300)+"\n", 20)
-	term.fails(fitting+strings.Repeat("y", 2000)+"\nz\n", "produce small", "line 21", "max.message.bytes", "after producing 20 records")
+	term.fails(
+		fitting+strings.Repeat("y", 2000)+"\nz\n",
+		"produce small",
+		"line 21",
+		"max.message.bytes",
+		"after producing 20 records",
+	)
 	term.prints("consume small", "1\n"+fitting)
 
 	term.do("topic create table --config cleanup.policy=compact")
@@ -115,6 +134,7 @@ func TestProduceStopsAtABadLine(t *testing.T) {
 }
 
 func TestAPipeSurvivesCrashesWithoutLossOrRepeats(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create stream -p 1")
 	follower := term.start("consume stream --follow")
@@ -136,7 +156,11 @@ func TestAPipeSurvivesCrashesWithoutLossOrRepeats(t *testing.T) {
 				broker = broker.Restart()
 			}
 		}
-		brokertest.Eventually(t, "the follower to catch up", func() bool { return len(done) > 0 || len(follower.words()) >= len(want) })
+		brokertest.Eventually(
+			t,
+			"the follower to catch up",
+			func() bool { return len(done) > 0 || len(follower.words()) >= len(want) },
+		)
 	}
 	feed.Close()
 	if err := <-done; err != nil {
@@ -150,12 +174,20 @@ func TestAPipeSurvivesCrashesWithoutLossOrRepeats(t *testing.T) {
 
 func TestCommandsOutliveTheBrokerThatTheyWereGiven(t *testing.T) {
 	ca := certtest.NewAuthority(t)
-	cluster := brokertest.NewCluster(t, brokertest.Secured("SSL", ca.Issue(t, "broker")), func(c *broker.Config) { c.Security.ACLs = false })
+	cluster := brokertest.NewCluster(
+		t,
+		brokertest.Secured("SSL", ca.Issue(t, "broker")),
+		func(c *broker.Config) { c.Security.ACLs = false },
+	)
 	t.Setenv("VARVE_TLS_CA", ca.CertFile)
 	doomed := terminal{t, cluster.Start()}
 	doomed.do("topic create stream -p 1") // Its first leader is the only broker.
 	survivor := terminal{t, cluster.Start()}
-	brokertest.Eventually(t, "two brokers", func() bool { return len(decoded[client.Cluster](doomed, "cluster describe").Brokers) == 2 })
+	brokertest.Eventually(
+		t,
+		"two brokers",
+		func() bool { return len(decoded[client.Cluster](doomed, "cluster describe").Brokers) == 2 },
+	)
 
 	followers := []*running{doomed.start("consume stream --follow"), doomed.start("consume stream --follow --group g")}
 	await := func(word string) {

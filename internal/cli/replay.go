@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,30 +23,30 @@ func replayCommand() *cli.Command {
 		Name:      "replay",
 		Usage:     "read a topic straight from the bucket, with no broker and no database",
 		ArgsUsage: "TOPIC",
-		Description: withExamples("Prints committed records up to the last checkpoint, one partition after another.\nOnly --into needs a broker.",
+		Description: withExamples("Prints committed records up to the last checkpoint, "+
+			"one partition after another.\nOnly --into needs a broker.",
 			"varve replay orders --bucket 's3://events/varve?region=eu-west-1' --json",
 			"varve replay orders --from 2026-03-01 --until '2h ago'",
 			"varve replay orders --partition 3 --offset 1000 --until-offset 2000",
 			"varve replay orders --from yesterday --until today --into orders-again --create --rate 5000"),
 		Flags: append([]cli.Flag{
 			bucketFlag(),
-			&cli.GenericFlag{Name: "partition", Aliases: []string{"p"}, Value: &partitions, Usage: "read only partition `N`; may be repeated"},
-			&cli.StringFlag{Name: "from", Usage: "only records timed at or after `TIME`: " + quantity.TimeHelp},
+			short("p", customVar(&partitions, "partition", "read only partition `N`; may be repeated")),
+			textFlag("from", "only records timed at or after `TIME`: "+quantity.TimeHelp),
 			offsetFlag(),
-			&cli.StringFlag{Name: "until", Usage: "only records timed before `TIME`"},
-			&cli.Int64Flag{Name: "until-offset", Base: 10, DefaultText: "none", Usage: "stop before offset `N` in each partition"},
+			textFlag("until", "only records timed before `TIME`"),
+			numberFlag("until-offset", "none", "stop before offset `N` in each partition"),
 			switchFlag("uncommitted", "include the records of open and aborted transactions"),
-			&cli.IntFlag{Name: "rate", Base: 10, DefaultText: "no limit", Usage: "at most `N` records a second"},
-			&cli.StringFlag{
-				Name:  "into",
-				Usage: "produce into `TOPIC` in place of printing, with partitions, keys, headers and timestamps kept",
-			},
+			numberFlag("rate", "no limit", "at most `N` records a second"),
+			textFlag("into",
+				"produce into `TOPIC` in place of printing, with partitions, keys, headers and timestamps kept"),
 			repartitionFlag(),
-			switchFlag("create", "create the topic of --into if it does not exist, with the partitions, retention and size limit of TOPIC"),
+			switchFlag("create", "create the topic of --into if it does not exist, "+
+				"with the partitions, retention and size limit of TOPIC"),
 			switchFlag("json", "the same as --format json"),
 		}, lineFlags()...),
 	}
-	connectAndReplay := clientCommand(command, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	connectAndReplay := clientCommand(command, func(c *cli.Context, cluster *client.Client) error {
 		return runReplay(c, partitions, func(r *replay.Replay, records recordSource) error {
 			return replayInto(c, cluster, r, records)
 		})
@@ -69,9 +71,10 @@ func replayCommand() *cli.Command {
 	return command
 }
 
-// recordSource calls emit with each record of a replay.
+// recordSource calls emit with each record of a replay. A record's slices last only for the call.
 type recordSource func(ctx context.Context, emit func(partition int32, r record.Record) error) error
 
+// runReplay opens the replay, and gives deliver its records, paced by --rate and counted.
 func runReplay(c *cli.Context, partitions []int, deliver func(*replay.Replay, recordSource) error) error {
 	options, err := replayOptions(c, partitions)
 	if err != nil {
@@ -92,16 +95,16 @@ func runReplay(c *cli.Context, partitions []int, deliver func(*replay.Replay, re
 		return err
 	}
 	sayReach(c, r)
-	meter := newMeter(c, r.Progress)
+	progress := newReplayProgress(c, r.Progress)
 	err = deliver(r, func(ctx context.Context, emit func(int32, record.Record) error) error {
 		return r.Run(ctx, func(partition int32, rec record.Record) error {
-			if err := meter.admit(ctx); err != nil {
+			if err := progress.next(ctx); err != nil {
 				return err
 			}
 			return emit(partition, rec)
 		})
 	})
-	meter.finish(err == nil)
+	progress.finish(err == nil)
 	if err == nil {
 		sayDeletions(c, r)
 	}
@@ -120,7 +123,8 @@ func replayOptions(c *cli.Context, partitions []int) (o replay.Options, err erro
 	switch from, until := o.From, o.Until; {
 	case from.Time != nil && until.Time != nil && until.Time.Before(*from.Time):
 		return o, errors.New("--until is earlier than --from; swap them")
-	case from.Offset != nil && until.Offset != nil && (*from.Offset < 0) == (*until.Offset < 0) && *until.Offset < *from.Offset:
+	case from.Offset != nil && until.Offset != nil &&
+		(*from.Offset < 0) == (*until.Offset < 0) && *until.Offset < *from.Offset:
 		return o, errors.New("--until-offset is below --offset; swap them")
 	case c.IsSet("rate") && c.Int("rate") < 1:
 		return o, errors.New("--rate must be 1 or more")
@@ -139,7 +143,8 @@ func bound(c *cli.Context, timeFlag, offsetFlag string, now time.Time) (replay.B
 	default:
 		at, err := quantity.ParseTime(text, now)
 		if err != nil {
-			return replay.Bound{}, fmt.Errorf("--%s takes a time (an offset goes in --%s): %w", timeFlag, offsetFlag, err)
+			return replay.Bound{}, fmt.Errorf("--%s takes a time (an offset goes in --%s): %w",
+				timeFlag, offsetFlag, err)
 		}
 		return replay.Bound{Time: &at}, nil
 	}
@@ -149,7 +154,8 @@ func sayReach(c *cli.Context, r *replay.Replay) {
 	for _, reach := range r.Reaches() {
 		text := fmt.Sprintf("Partition %d: the bucket holds no records", reach.Partition)
 		if reach.End > reach.Start {
-			text = fmt.Sprintf("Partition %d: the bucket holds offsets %s", reach.Partition, offsetRange(reach.Start, reach.End-1))
+			held := offsetRange(reach.Start, reach.End-1)
+			text = fmt.Sprintf("Partition %d: the bucket holds offsets %s", reach.Partition, held)
 		}
 		if !reach.WrittenAt.IsZero() {
 			text += ", as of " + reach.WrittenAt.Format(time.RFC3339)
@@ -172,15 +178,61 @@ func sayDeletions(c *cli.Context, r *replay.Replay) {
 }
 
 func printAll(c *cli.Context, layout recordio.Options, records recordSource) error {
-	out, topic, paced := recordio.NewWriter(c.App.Writer, layout), c.Args().First(), c.IsSet("rate")
+	out := recordio.NewWriter(c.App.Writer, layout)
+	topic := c.Args().First()
+	paced := c.IsSet("rate")
 	err := records(c.Context, func(partition int32, r record.Record) error {
-		if err := out.Write(topic, partition, r); err != nil || !paced {
+		entry := record.Entry{Key: r.Key, Value: r.Value, Timestamp: r.Timestamp}
+		if layout.Format == recordio.JSON {
+			entry.Headers = r.Headers()
+		}
+		if err := out.Write(topic, partition, r.Offset, entry); err != nil || !paced {
 			return err
 		}
 		return out.Flush()
 	})
-	if flushErr := out.Flush(); err == nil {
-		return flushErr
+	return cmp.Or(err, out.Flush())
+}
+
+// replayInto produces the records of r into the topic of --into.
+func replayInto(c *cli.Context, cluster *client.Client, r *replay.Replay, records recordSource) (err error) {
+	options := client.ProduceOptions{Topic: c.String("into"), Repartition: c.Bool("repartition")}
+	for _, reach := range r.Reaches() {
+		if reach.End > reach.Start {
+			options.SourcePartitions = int(reach.Partition) + 1
+		}
 	}
-	return err
+	original := client.Original{
+		Name:       r.Topic.Name,
+		Partitions: len(r.Topic.Partitions),
+		Settings:   r.Topic.Overrides,
+		Since:      r.Since(),
+		Records: inputsOf(func(ctx context.Context, emit func(int32, record.Record) error) error {
+			defer r.Rewind()
+			// Damage must not hold back the records around it. The second run meets it again, and reports it.
+			_ = r.Run(ctx, emit)
+			return context.Cause(ctx)
+		}),
+	}
+	if options.Summary, err = cluster.PrepareCopy(c.Context, original, options, c.Bool("create")); err != nil {
+		return err
+	}
+	if count, err := cluster.Produce(c.Context, inputsOf(records), options); err != nil {
+		return afterProducing(count, err)
+	}
+	return nil
+}
+
+// inputsOf gives copies of a replay's records, which a producer can keep.
+func inputsOf(records recordSource) recordio.Source {
+	return func(ctx context.Context, emit func(recordio.Input) error) error {
+		return records(ctx, func(partition int32, r record.Record) error {
+			in := recordio.Input{Partition: partition, Place: recordio.Place{Partition: partition, Offset: r.Offset}}
+			in.Entry = record.Entry{Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Timestamp: r.Timestamp}
+			for _, h := range r.Headers() {
+				in.Headers = append(in.Headers, record.Header{Key: h.Key, Value: bytes.Clone(h.Value)})
+			}
+			return emit(in)
+		})
+	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -9,7 +8,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/varvelog/varve/internal/recovery/restore"
-	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
@@ -17,8 +15,9 @@ func restoreCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "restore",
 		Usage: "rebuild a lost database from the bucket",
-		Description: withExamples("Fills an empty database up to each partition's last checkpoint, and retires the old database for good.\n"+
-			"It refuses while an old broker is serving. If it is interrupted, run it again.",
+		Description: withExamples(
+			"Fills an empty database up to each partition's last checkpoint, and retires the old database for good.\n"+
+				"It refuses while an old broker is serving. If it is interrupted, run it again.",
 			"varve restore --bucket 's3://events/varve?region=eu-west-1' --dry-run",
 			"varve restore --bucket 's3://events/varve?region=eu-west-1' --postgres postgres://varve@db/varve2"),
 		Flags: []cli.Flag{
@@ -26,48 +25,26 @@ func restoreCommand() *cli.Command {
 			switchFlag("dry-run", "only report what would be restored; --postgres may be left out"),
 			brokersStoppedFlag(), jsonFlag(),
 		},
-		Action: func(c *cli.Context) error {
-			if err := onlyFlags(c); err != nil {
-				return err
-			}
-			run := restore.Run
-			if c.Bool("dry-run") {
-				run = restore.DryRun
-			} else if c.String("postgres") == "" {
-				return errors.New("restore needs --postgres, an empty database, and --bucket; for a drill, add --dry-run")
-			}
-			b, err := openBucket(c)
-			if err != nil {
-				return err
-			}
-			if !c.Bool("dry-run") {
-				if err := requireStopped(c, b); err != nil {
-					return err
-				}
-			}
-			report, err := run(c.Context, c.String("postgres"), b)
-			if err != nil {
-				return err
-			}
-			if err := show(c, report, func(p *page) { drawRestore(p, report) }); err != nil {
-				return err
-			}
-			return concludeRestore(c, report)
-		},
+		Action: recoveryAction("--postgres, an empty database, and --bucket; for a drill, add --dry-run", runRestore),
 	}
 }
 
-func brokersStoppedFlag() cli.Flag {
-	return switchFlag("brokers-stopped", "say that the brokers which cannot be reached from here have stopped")
-}
-
-// requireStopped comes before a command retires the database that brokers may be using.
-func requireStopped(c *cli.Context, b bucket.Bucket) error {
-	err := binding.RequireStopped(c.Context, b)
-	if errors.Is(err, binding.ErrUnasked) && c.Bool("brokers-stopped") {
-		return nil
+func runRestore(c *cli.Context, b bucket.Bucket) error {
+	run := restore.DryRun
+	if !c.Bool("dry-run") {
+		if err := requireStopped(c, b); err != nil {
+			return err
+		}
+		run = restore.Run
 	}
-	return err
+	report, err := run(c.Context, c.String("postgres"), b)
+	if err != nil {
+		return err
+	}
+	if err := show(c, report, func(p *page) { drawRestore(p, report) }); err != nil {
+		return err
+	}
+	return concludeRestore(c, report)
 }
 
 func drawRestore(p *page, report restore.Report) {
@@ -87,9 +64,11 @@ func drawRestore(p *page, report restore.Report) {
 	}
 }
 
+// concludeRestore says what the operator must know or do next. It fails if records may be lost.
 func concludeRestore(c *cli.Context, report restore.Report) error {
 	say(c, "Topics, settings and %s are as of %s; %d lay past the end of a log and moved back to it.",
-		english.Plural(report.GroupOffsets, "group offset", ""), report.CatalogTime.Format(time.RFC3339), report.ClampedOffsets)
+		english.Plural(report.GroupOffsets, "group offset", ""), report.CatalogTime.Format(time.RFC3339),
+		report.ClampedOffsets)
 	if report.RewoundOffsets > 0 {
 		say(c, "%s went back to %s, before the first lost record, so that pipelines redo their lost output.",
 			english.Plural(report.RewoundOffsets, "group offset", ""), report.OffsetsTime.Format(time.RFC3339))
@@ -99,20 +78,22 @@ func concludeRestore(c *cli.Context, report restore.Report) error {
 			"If one began later, move it with 'varve group reset-offsets' before starting it.", report.GroupsFromStart)
 	}
 	if report.OffsetsMayBeAhead {
-		say(c, "The catalog from before the lost records is missing, so group offsets may be ahead of their lost output: "+
-			"move pipelines back with 'varve group reset-offsets'.")
+		say(c, "The catalog from before the lost records is missing, so group offsets may be ahead of "+
+			"their lost output: move pipelines back with 'varve group reset-offsets'.")
 	}
 	if report.DryRun {
 		say(c, "Nothing was changed. Without --dry-run, this retires the old database for good.")
 	} else {
-		say(c, "Restored cluster %s. The old database is retired for good: start brokers on the new one.", report.ClusterID)
+		say(c, "Restored cluster %s. The old database is retired for good: start brokers on the new one.",
+			report.ClusterID)
 	}
 	gaps := 0
 	for _, p := range report.Partitions {
 		gaps += len(p.Gaps)
 	}
 	if gaps+len(report.Unreadable) > 0 {
-		return fmt.Errorf("RECORDS MAY BE LOST: the bucket has %s and %s, listed above; consumers get an error at a gap",
+		return fmt.Errorf("RECORDS MAY BE LOST: the bucket has %s and %s, listed above; "+
+			"consumers get an error at a gap",
 			english.Plural(gaps, "gap", ""), english.Plural(len(report.Unreadable), "unreadable object", ""))
 	}
 	return nil

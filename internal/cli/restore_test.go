@@ -21,6 +21,7 @@ func restorable(t *testing.T, options ...brokertest.Option) (*brokertest.Broker,
 }
 
 func TestALiveClusterIsNotRetired(t *testing.T) {
+	t.Parallel()
 	b, url := restorable(t)
 	restore := "restore --bucket " + url + " --postgres " + b.OnEmptyDatabase().PostgresURL
 	adopt := "adopt --bucket " + url + " --postgres " + b.OnCopiedDatabase().PostgresURL
@@ -40,6 +41,7 @@ func TestALiveClusterIsNotRetired(t *testing.T) {
 }
 
 func TestARestoreAsksAboutBrokersThatItCannotReach(t *testing.T) {
+	t.Parallel()
 	// This listener takes connections and never answers, like a firewall that drops them.
 	silent := must.Get(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer silent.Close()
@@ -54,6 +56,7 @@ func TestARestoreAsksAboutBrokersThatItCannotReach(t *testing.T) {
 }
 
 func TestARestoreAfterACleanStopAsksNobody(t *testing.T) {
+	t.Parallel()
 	silent := must.Get(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer silent.Close()
 	b, url := restorable(t, func(c *broker.Config) { c.PeerAdvertise = silent.Addr().String() })

@@ -22,18 +22,27 @@ import (
 
 func (term terminal) refuses(line, says string) {
 	term.t.Helper()
-	if _, err := term.try("record", line); err == nil || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "hunter2") {
+	if _, err := term.try("record", line); err == nil || !strings.Contains(err.Error(), says) ||
+		strings.Contains(err.Error(), "hunter2") {
 		term.t.Errorf("varve %s: got %v, want an error that says %q and holds no password", line, err, says)
 	}
 }
 
 func TestUsersAndACLs(t *testing.T) {
+	t.Parallel()
 	ca, issuer := certtest.NewAuthority(t), certtest.StartIssuer(t)
-	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")), func(c *broker.Config) {
-		c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
-	})}
+	term := terminal{
+		t,
+		brokertest.Start(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")), func(c *broker.Config) {
+			c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
+		}),
+	}
 	trust := " --tls-ca " + ca.CertFile
-	admin := trust + " --user admin --password-file " + certtest.WriteFile(t, "password", "\ufeff"+rights.Password+"\r\n")
+	admin := trust + " --user admin --password-file " + certtest.WriteFile(
+		t,
+		"password",
+		"\ufeff"+rights.Password+"\r\n",
+	)
 	ada := trust + " --user ada --password hunter2²"
 
 	term.fails("hunter2 \r\n", "user set ada"+admin, "standard input", "ends with a space")
@@ -43,7 +52,10 @@ func TestUsersAndACLs(t *testing.T) {
 	term.refuses("user list"+ada, "ACL")
 	term.pipe("", "acl add ada --operation read,Write --topic sales.* --group reports"+admin)
 	term.pipe("hello\n", "produce sales.eu --sasl-mechanism plain"+ada)
-	if got := term.pipe("", "topic list"+trust+" --token "+issuer.Token("ada", nil)); !strings.Contains(got, "sales.eu") {
+	if got := term.pipe("", "topic list"+trust+" --token "+issuer.Token("ada", nil)); !strings.Contains(
+		got,
+		"sales.eu",
+	) {
 		t.Errorf("with a token, the topics are %q", got)
 	}
 	got := strings.Join(strings.Fields(term.pipe("", "acl list --topic sales.eu --operation write"+admin)), " ")
@@ -61,7 +73,10 @@ func TestUsersAndACLs(t *testing.T) {
 	term.pipe("", "user delete ada"+admin)
 
 	term.refuses("topic list"+ada, "refused the SCRAM-SHA-512 login")
-	term.refuses("topic list --user ada --password-file "+certtest.WriteFile(t, "password", "hunter2 \r\n"), "ends with a space")
+	term.refuses(
+		"topic list --user ada --password-file "+certtest.WriteFile(t, "password", "hunter2 \r\n"),
+		"ends with a space",
+	)
 	term.refuses("topic list --token hunter2"+trust, "refused the OAUTHBEARER login")
 	term.refuses("topic list", "it may want --tls")
 	term.refuses("topic list --tls", "is not trusted")
@@ -69,6 +84,7 @@ func TestUsersAndACLs(t *testing.T) {
 }
 
 func TestPropertiesFilesWithEachKindOfStore(t *testing.T) {
+	t.Parallel()
 	ca := certtest.NewAuthority(t)
 	ada := ca.Issue(t, "ada")
 	term := terminal{t, brokertest.Start(t, brokertest.Secured("SSL", ca.Issue(t, "broker")), func(c *broker.Config) {
@@ -85,18 +101,42 @@ func TestPropertiesFilesWithEachKindOfStore(t *testing.T) {
 		return strings.ReplaceAll(string(made(os.ReadFile(path))), "\n", " \\\r\n    ")
 	}
 	stores := func(trust, keys string) string {
-		return fmt.Sprintf("ssl.truststore.location=%s\nssl.truststore.password=hunter2\nssl.keystore.location=%s\nssl.keystore.password=hunter2", trust, keys)
+		return fmt.Sprintf(
+			"ssl.truststore.location=%s\nssl.truststore.password=hunter2\nssl.keystore.location=%s\nssl.keystore.password=hunter2",
+			trust,
+			keys,
+		)
 	}
 	jks, jksBytes := keystore.New(), new(bytes.Buffer)
-	made(nil, jks.SetTrustedCertificateEntry("a", keystore.TrustedCertificateEntry{Certificate: keystore.Certificate{Type: "X509", Content: ca.Cert.Raw}}))
+	made(
+		nil,
+		jks.SetTrustedCertificateEntry(
+			"a",
+			keystore.TrustedCertificateEntry{Certificate: keystore.Certificate{Type: "X509", Content: ca.Cert.Raw}},
+		),
+	)
 	made(nil, jks.SetPrivateKeyEntry("b", keystore.PrivateKeyEntry{
-		PrivateKey: made(x509.MarshalPKCS8PrivateKey(ada.Key)), CertificateChain: []keystore.Certificate{{Type: "X509", Content: ada.Cert.Raw}},
+		PrivateKey: made(
+			x509.MarshalPKCS8PrivateKey(ada.Key),
+		), CertificateChain: []keystore.Certificate{{Type: "X509", Content: ada.Cert.Raw}},
 	}, []byte("hunter2")))
 	made(nil, jks.Store(jksBytes, []byte("hunter2")))
-	lockedKey := pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: made(pkcs8.MarshalPrivateKey(ada.Key, []byte("hunter2"), nil))})
-	p12 := stores(file(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{ca.Cert}, "hunter2")), file(pkcs12.Modern.Encode(ada.Key, ada.Cert, nil, "hunter2")))
+	lockedKey := pem.EncodeToMemory(
+		&pem.Block{
+			Type:  "ENCRYPTED PRIVATE KEY",
+			Bytes: made(pkcs8.MarshalPrivateKey(ada.Key, []byte("hunter2"), nil)),
+		},
+	)
+	p12 := stores(
+		file(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{ca.Cert}, "hunter2")),
+		file(pkcs12.Modern.Encode(ada.Key, ada.Cert, nil, "hunter2")),
+	)
 	command := func(text string) string {
-		return "user list --command-config " + certtest.WriteFile(t, "client.properties", "security.protocol = ssl \n"+text)
+		return "user list --command-config " + certtest.WriteFile(
+			t,
+			"client.properties",
+			"security.protocol = ssl \n"+text,
+		)
 	}
 
 	for _, text := range []string{
@@ -109,7 +149,10 @@ func TestPropertiesFilesWithEachKindOfStore(t *testing.T) {
 		term.pipe("", command(text))
 	}
 	term.refuses(command(p12+"x"), "that its password opens")
-	term.refuses(command(stores(certtest.NewAuthority(t).CertFile, ada.BothFile)+"\nssl.endpoint.identification.algorithm="), "is not trusted")
+	term.refuses(
+		command(stores(certtest.NewAuthority(t).CertFile, ada.BothFile)+"\nssl.endpoint.identification.algorithm="),
+		"is not trusted",
+	)
 	term.refuses(command("ssl.ca.location="+ca.CertFile), "certificate")
 }
 
@@ -119,7 +162,9 @@ func TestHelpShowsNoSecret(t *testing.T) {
 	}
 	for _, line := range []string{"user set --help", "serve --help"} {
 		var help strings.Builder
-		if err := Run(t.Context(), strings.Fields(line), nil, &help, &help); err != nil || !strings.Contains(help.String(), "PASSWORD") || strings.Contains(help.String(), "hunter2") {
+		if err := Run(t.Context(), strings.Fields(line), nil, &help, &help); err != nil ||
+			!strings.Contains(help.String(), "PASSWORD") ||
+			strings.Contains(help.String(), "hunter2") {
 			t.Errorf("varve %s: %v\n%s", line, err, help.String())
 		}
 	}

@@ -39,7 +39,9 @@ func TestLogsInJSONFromALevel(t *testing.T) {
 		t.Fatal(err)
 	}
 	var line struct{ Time, Level, Msg, Group string }
-	if err := json.Unmarshal([]byte(log), &line); err != nil || line.Time == "" || line.Level != "WARN" || line.Msg != "worried" || line.Group != "a\"b\nc" {
+	if err := json.Unmarshal([]byte(log), &line); err != nil || line.Time == "" || line.Level != "WARN" ||
+		line.Msg != "worried" ||
+		line.Group != "a\"b\nc" {
 		t.Errorf("the log is %q, %v", log, err)
 	}
 }

@@ -17,10 +17,8 @@ import (
 )
 
 func varve(ctx context.Context, line string, more ...string) (stdout, stderr string, err error) {
-	parsing.Lock()
-	defer parsing.Unlock()
 	var out, remarks strings.Builder
-	err = Run(ctx, append(strings.Fields(line), more...), nil, &out, &remarks)
+	err = runInParallel(ctx, append(strings.Fields(line), more...), nil, &out, &remarks)
 	return out.String(), remarks.String(), err
 }
 
@@ -116,6 +114,7 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 }
 
 func TestReplayCreatesATopicLikeItsSource(t *testing.T) {
+	t.Parallel()
 	url := "file://" + t.TempDir()
 	term := terminal{t, brokertest.Start(t, func(c *broker.Config) { c.Bucket, c.BucketURL = nil, url })}
 	term.do("topic create big -p 3 --config max.message.bytes=4MiB --config retention.ms=-1")
@@ -130,6 +129,7 @@ func TestReplayCreatesATopicLikeItsSource(t *testing.T) {
 }
 
 func TestCheckNamesADatabaseThatNoBrokerHasUsed(t *testing.T) {
+	t.Parallel()
 	cluster := brokertest.NewCluster(t)
 	cluster.Start().Stop()
 	cluster.Exec(`UPDATE cluster SET bucket_bound = false`)

@@ -21,7 +21,7 @@ func topicCommand() *cli.Command {
 }
 
 func settingsFlag(into *repeated) cli.Flag {
-	return &cli.GenericFlag{Name: "config", Value: into, Usage: "a topic setting as `NAME=VALUE`, with units if you like; may be repeated"}
+	return customVar(into, "config", "a topic setting as `NAME=VALUE`, with units if you like; may be repeated")
 }
 
 func topicCreateCommand() *cli.Command {
@@ -34,23 +34,23 @@ func topicCreateCommand() *cli.Command {
 			"varve topic create orders --partitions 6",
 			"varve topic create prices --config cleanup.policy=compact --config segment.ms=1h"),
 		Flags: []cli.Flag{
-			&cli.IntFlag{Name: "partitions", Aliases: []string{"p"}, Base: 10, DefaultText: "the broker's", Usage: "`N` partitions"},
-			&cli.IntFlag{
-				Name: "replication-factor", Base: 10, DefaultText: "the broker's",
-				Usage: "`N` replicas to report to Kafka's tools; Postgres and the bucket keep the copies",
-			},
+			short("p", numberFlag("partitions", "the broker's", "`N` partitions")),
+			numberFlag("replication-factor", "the broker's",
+				"`N` replicas to report to Kafka's tools; Postgres and the bucket keep the copies"),
 			settingsFlag(&configs),
 			switchFlag("if-not-exists", "succeed, changing nothing, if the topic exists"),
 		},
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		settings, err := client.ParseSettings(configs)
 		if err != nil {
 			return err
 		}
 		name := c.Args().First()
 		topic := client.NewTopic{
-			Name: name, Settings: settings,
-			Partitions: optionalInt(c, "partitions"), ReplicationFactor: optionalInt(c, "replication-factor"),
+			Name:              name,
+			Settings:          settings,
+			Partitions:        optionalInt(c, "partitions"),
+			ReplicationFactor: optionalInt(c, "replication-factor"),
 		}
 		switch err := cluster.CreateTopic(c.Context, topic); {
 		case err == nil:
@@ -71,7 +71,7 @@ func topicListCommand() *cli.Command {
 		Usage:       "list the topics",
 		Description: withExamples("", "varve topic list", "varve topic list --json | jq -r '.[].name'"),
 		Flags:       []cli.Flag{jsonFlag()},
-	}, noOperands, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		topics, err := cluster.ListTopics(c.Context)
 		if err != nil {
 			return err
@@ -91,8 +91,11 @@ func topicDescribeCommand() *cli.Command {
 		Usage:       "show a topic's partitions, offsets and settings",
 		ArgsUsage:   "TOPIC",
 		Description: withExamples("", "varve topic describe orders", "varve topic describe orders --defaults"),
-		Flags:       []cli.Flag{switchFlag("defaults", "also show the settings that are at their defaults"), jsonFlag()},
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+		Flags: []cli.Flag{
+			switchFlag("defaults", "also show the settings that are at their defaults"),
+			jsonFlag(),
+		},
+	}, func(c *cli.Context, cluster *client.Client) error {
 		topic, err := cluster.DescribeTopic(c.Context, c.Args().First())
 		if err != nil {
 			return err
@@ -102,7 +105,7 @@ func topicDescribeCommand() *cli.Command {
 			for _, partition := range topic.Partitions {
 				p.row(partition.ID, partition.Leader, partition.Start, partition.End)
 			}
-			// The default retention differs from topic to topic, and a limit decides what is lost.
+			// A limited retention is shown even as a default, because it loses records and differs between topics.
 			settings := slices.DeleteFunc(topic.Settings, func(s client.Setting) bool {
 				expires := s.Name == "retention.ms" && s.Value != "-1"
 				return s.Default && !expires && !c.Bool("defaults")
@@ -127,11 +130,11 @@ func topicAlterCommand() *cli.Command {
 			"varve topic alter orders --config retention.ms=30d --unset retention.bytes",
 			"varve topic alter orders --partitions 12"),
 		Flags: []cli.Flag{
-			&cli.IntFlag{Name: "partitions", Aliases: []string{"p"}, Base: 10, DefaultText: "unchanged", Usage: "grow to `N` partitions"},
+			short("p", numberFlag("partitions", "unchanged", "grow to `N` partitions")),
 			settingsFlag(&configs),
-			&cli.GenericFlag{Name: "unset", Value: &unset, Usage: "return setting `NAME` to its default; may be repeated"},
+			customVar(&unset, "unset", "return setting `NAME` to its default; may be repeated"),
 		},
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		settings, err := client.ParseSettings(configs)
 		if err != nil {
 			return err
@@ -151,7 +154,8 @@ func topicDeleteCommand() *cli.Command {
 		Usage:       "delete topics and all their records",
 		ArgsUsage:   "TOPIC...",
 		Description: withExamples("If any name is unknown, nothing is deleted.", "varve topic delete orders prices"),
-	}, someOperands, func(c *cli.Context, cluster *client.Client) error {
-		return cluster.DeleteTopics(c.Context, c.Args().Slice(), func(name string) { say(c, "Deleted topic %q.", name) })
+	}, func(c *cli.Context, cluster *client.Client) error {
+		deleted := func(name string) { say(c, "Deleted topic %q.", name) }
+		return cluster.DeleteTopics(c.Context, c.Args().Slice(), deleted)
 	})
 }

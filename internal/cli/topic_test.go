@@ -15,6 +15,7 @@ import (
 )
 
 func TestTopicLifecycle(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.prints("topic list --json", "[]")
 	term.do("topic create orders --partitions 2 --config retention.ms=7d --config cleanup.policy=compact,delete")
@@ -26,11 +27,20 @@ func TestTopicLifecycle(t *testing.T) {
 	topic := decoded[client.Topic](term, "topic describe orders")
 	cluster := decoded[client.Cluster](term, "cluster describe")
 	leader := int32(cluster.Brokers[0].ID)
-	same(t, "partitions", topic.Partitions, []client.Partition{{ID: 0, Leader: leader}, {ID: 1, Leader: leader, End: 2}})
+	same(
+		t,
+		"partitions",
+		topic.Partitions,
+		[]client.Partition{{ID: 0, Leader: leader}, {ID: 1, Leader: leader, End: 2}},
+	)
 	same(t, "brokers", cluster.Brokers, []client.Broker{{ID: int(leader), Address: term.broker.Addr, Leads: 2}})
 	same(t, "settings", slices.DeleteFunc(topic.Settings, func(s client.Setting) bool { return s.Default }),
 		[]client.Setting{{Name: "cleanup.policy", Value: "compact,delete"}, {Name: "retention.ms", Value: "604800000"}})
-	if plain, all := term.do("topic describe orders"), term.do("topic describe orders --defaults"); strings.Contains(plain, "segment.ms") || !strings.Contains(all, "segment.ms") {
+	if plain, all := term.do("topic describe orders"), term.do("topic describe orders --defaults"); strings.Contains(
+		plain,
+		"segment.ms",
+	) ||
+		!strings.Contains(all, "segment.ms") {
 		t.Errorf("only --defaults should show segment.ms:\n%s\n%s", plain, all)
 	}
 
@@ -40,6 +50,7 @@ func TestTopicLifecycle(t *testing.T) {
 }
 
 func TestTopicCreatePassesOnAReplicationFactor(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.fails("", "topic create orders --replication-factor 65539", "cannot have a replication factor")
 	term.do("topic create orders --replication-factor 3")
@@ -48,6 +59,7 @@ func TestTopicCreatePassesOnAReplicationFactor(t *testing.T) {
 }
 
 func TestTopicDescribeShowsADefaultRetentionThatExpiresRecords(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create kept")
 	if got := term.do("topic describe kept"); strings.Contains(got, "retention.ms") {
@@ -59,6 +71,7 @@ func TestTopicDescribeShowsADefaultRetentionThatExpiresRecords(t *testing.T) {
 }
 
 func TestTopicAlter(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create orders -p 2 --config retention.ms=1000")
 	term.fails("", "topic alter orders", "nothing to change")
@@ -75,6 +88,7 @@ func TestTopicAlter(t *testing.T) {
 }
 
 func TestTopicMistakesCreateNothing(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create orders -p 1")
 	for _, command := range []string{"produce", "consume", "consume --group g", "topic describe", "topic delete", "topic alter -p 2"} {

@@ -10,11 +10,15 @@ import (
 )
 
 func TestConsumeShowsCommittedRecordsOnly(t *testing.T) {
+	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create -p 1 ledger")
 	producer := term.broker.Client(kgo.TransactionalID("teller"), kgo.DefaultProduceTopic("ledger"))
 	for _, value := range []string{"first", "aborted", "second", "open"} {
-		err := errors.Join(producer.BeginTransaction(), producer.ProduceSync(t.Context(), kgo.StringRecord(value)).FirstErr())
+		err := errors.Join(
+			producer.BeginTransaction(),
+			producer.ProduceSync(t.Context(), kgo.StringRecord(value)).FirstErr(),
+		)
 		if err == nil && value != "open" {
 			err = producer.EndTransaction(t.Context(), kgo.TransactionEndTry(value != "aborted"))
 		}
@@ -29,6 +33,10 @@ func TestConsumeShowsCommittedRecordsOnly(t *testing.T) {
 	if err := producer.EndTransaction(t.Context(), kgo.TryAbort); err != nil {
 		t.Fatal(err)
 	}
-	brokertest.Eventually(t, "the plain record is shown", func() bool { return term.do("consume ledger") != "first\nsecond\n" })
+	brokertest.Eventually(
+		t,
+		"the plain record is shown",
+		func() bool { return term.do("consume ledger") != "first\nsecond\n" },
+	)
 	term.prints("consume ledger", "first second plain")
 }

@@ -28,14 +28,15 @@ func userSetCommand() *cli.Command {
 		Name:      "set",
 		Usage:     "create a user, or change a user's password",
 		ArgsUsage: "NAME",
-		Description: withExamples("Without a flag or its variable, the new password is asked for, or read from standard input.",
+		Description: withExamples(
+			"Without a flag or its variable, the new password is asked for, or read from standard input.",
 			"varve user set billing --command-config admin.properties",
 			"varve user set billing --new-password-file /run/secrets/billing"),
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "new-password", Usage: "the user's `PASSWORD`"},
-			&cli.StringFlag{Name: "new-password-file", Usage: "`FILE` that holds --new-password"},
+			textFlag("new-password", "the user's `PASSWORD`"),
+			textFlag("new-password-file", "`FILE` that holds --new-password"),
 		},
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		password, err := secretFlag(c, "new-password")
 		if err == nil && password == "" {
 			password, err = askPassword(c)
@@ -54,7 +55,7 @@ func userSetCommand() *cli.Command {
 	})
 }
 
-// userName takes a principal for its user.
+// userName returns the operand, which may be written as a principal: User:NAME.
 func userName(c *cli.Context) string { return strings.TrimPrefix(c.Args().First(), "User:") }
 
 func askPassword(c *cli.Context) (string, error) {
@@ -74,7 +75,7 @@ func userListCommand() *cli.Command {
 		Usage:       "list the users",
 		Description: withExamples("", "varve user list --command-config admin.properties"),
 		Flags:       []cli.Flag{jsonFlag()},
-	}, noOperands, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		users, err := cluster.ListUsers(c.Context)
 		if err != nil {
 			return err
@@ -95,7 +96,7 @@ func userDeleteCommand() *cli.Command {
 		ArgsUsage: "NAME",
 		Description: withExamples("Its connections and its logins to the console end, and its ACLs are deleted.",
 			"varve user delete billing"),
-	}, oneOperand, func(c *cli.Context, cluster *client.Client) error {
+	}, func(c *cli.Context, cluster *client.Client) error {
 		if err := cluster.DeleteUser(c.Context, userName(c)); err != nil {
 			return err
 		}

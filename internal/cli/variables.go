@@ -14,15 +14,15 @@ import (
 
 const variablePrefix = "VARVE_"
 
-// variablesOf returns the names of a flag's variables as a value that can be set. Every flag type of the
-// library has this field, and none has a setter for it.
-func variablesOf(flag cli.Flag) reflect.Value {
-	return reflect.ValueOf(flag).Elem().FieldByName("EnvVars")
+// setVariable gives a flag the variable that is its name in capitals, after prefix.
+func setVariable(flag cli.Flag, prefix string) {
+	name := prefix + strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_"))
+	flagField(flag, "EnvVars").Set(reflect.ValueOf([]string{name}))
 }
 
 // alternatives are pairs of flags that decide the same thing, so that one on the line turns off the variable of
 // the other. A flag and its NAME-file are such a pair without being listed. A pair that begins with a command's
-// name holds only in that command. The flags of a connection have rules of their own, in connect_security.go.
+// name holds only in that command. The flags of a connection have rules of their own, in connect_choice.go.
 var alternatives = []struct{ command, one, other string }{
 	{"", "from", "offset"},
 	{"", "to", "offset"},
@@ -66,7 +66,7 @@ func overrides(command *cli.Command, typed, other string) bool {
 func preferLine(command *cli.Command, typed []string) {
 	for _, flag := range command.Flags {
 		if slices.ContainsFunc(typed, func(name string) bool { return overrides(command, name, flag.Names()[0]) }) {
-			variablesOf(flag).SetZero()
+			flagField(flag, "EnvVars").SetZero()
 		}
 	}
 }
@@ -84,7 +84,7 @@ func onLine(c *cli.Context, name string) bool {
 func variableNames(commands ...*cli.Command) (names []string) {
 	for _, command := range commands {
 		for _, flag := range command.Flags {
-			names = append(names, variablesOf(flag).Interface().([]string)...)
+			names = append(names, flag.(cli.DocGenerationFlag).GetEnvVars()...)
 		}
 		names = append(names, variableNames(command.Subcommands...)...)
 	}
@@ -96,7 +96,7 @@ func variableNames(commands ...*cli.Command) (names []string) {
 var othersVariable = regexp.MustCompile(
 	`^VARVE_(\w+_)?(SERVICE_(HOST|PORT\w*)=|PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)\w*=)|^VARVE_TEST_`)
 
-// unknownVariable is a variable that looks like Varve's and is not, with the known name that it may be a slip for.
+// unknownVariable looks like a variable of Varve's and is not. nearest is the known name that it may be meant for.
 type unknownVariable struct{ name, nearest string }
 
 // unknownVariables looks through the environment. A variable of any command is known, since one environment may
@@ -121,9 +121,9 @@ func unknownVariables(known []string) (unknown []unknownVariable) {
 	return unknown
 }
 
-// pointOut warns of unknown variables: in the log of a broker, and otherwise as a remark. It never shows a value,
-// which may be a password.
-func pointOut(c *cli.Context, unknown []unknownVariable) {
+// warnOfVariables warns of unknown variables: in the log if the command is a broker, and otherwise on standard error.
+// It never shows a value, which may be a password.
+func warnOfVariables(c *cli.Context, unknown []unknownVariable) {
 	// Only the commands of a broker have the flags from which a logger can be made.
 	logger, err := newLogger(c)
 	for _, v := range unknown {

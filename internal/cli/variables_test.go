@@ -26,7 +26,10 @@ func withVariables(t *testing.T, words string, check func(t *testing.T)) {
 func TestTheLineChoosesTheClusterAndTheLogin(t *testing.T) {
 	ca := certtest.NewAuthority(t)
 	open := newTerminal(t)
-	secured := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")), withPlainPassword)}
+	secured := terminal{
+		t,
+		brokertest.Start(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "broker")), withPlainPassword),
+	}
 	password := " --user admin --password " + plainPassword
 	open.do("topic create in-open")
 	secured.do("topic create in-secured --tls-ca " + ca.CertFile + password)

@@ -34,7 +34,8 @@ func (c *Client) AlterTopic(ctx context.Context, name string, change TopicChange
 		total = *change.Partitions
 	}
 	if total < len(existing) {
-		return fmt.Errorf("topic %q has %d partitions, and they can only be added to; for fewer, create a new topic", name, len(existing))
+		return fmt.Errorf("topic %q has %d partitions, and they can only be added to; for fewer, create a new topic",
+			name, len(existing))
 	}
 	for _, validateOnly := range []bool{true, false} {
 		err := c.editSettings(ctx, name, change, validateOnly)
@@ -49,22 +50,25 @@ func (c *Client) AlterTopic(ctx context.Context, name string, change TopicChange
 }
 
 func (c *Client) editSettings(ctx context.Context, topic string, change TopicChange, validateOnly bool) error {
-	var edits []kafka.IncrementalAlterConfigsRequestConfig
+	type edit = kafka.IncrementalAlterConfigsRequestConfig
+	var edits []edit
 	for _, s := range change.Set {
-		edits = append(edits, kafka.IncrementalAlterConfigsRequestConfig{Name: s.Name, Value: s.Value, ConfigOperation: kafka.ConfigOperationSet})
+		edits = append(edits, edit{Name: s.Name, Value: s.Value, ConfigOperation: kafka.ConfigOperationSet})
 	}
 	for _, name := range change.Unset {
-		// Brokers take the removal of a setting that does not exist as done.
+		// A broker would report success for a misspelt name.
 		if _, err := topicconfig.Lookup(name); err != nil {
 			return err
 		}
-		edits = append(edits, kafka.IncrementalAlterConfigsRequestConfig{Name: name, ConfigOperation: kafka.ConfigOperationDelete})
+		edits = append(edits, edit{Name: name, ConfigOperation: kafka.ConfigOperationDelete})
 	}
 	if len(edits) == 0 {
 		return nil
 	}
 	request := &kafka.IncrementalAlterConfigsRequest{
-		Resources:    []kafka.IncrementalAlterConfigsRequestResource{{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic, Configs: edits}},
+		Resources: []kafka.IncrementalAlterConfigsRequestResource{
+			{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic, Configs: edits},
+		},
 		ValidateOnly: validateOnly,
 	}
 	return c.retry(ctx, func(ctx context.Context) error {

@@ -1,5 +1,8 @@
-// Package client is the command line's Kafka client, built on kafka-go. No call creates a topic
-// or a group as a side effect, and errors are worded for the person at the terminal.
+// Package client is the command line's Kafka client. No call creates a topic or a group as a side effect, and errors
+// are worded for the person at the terminal.
+//
+// Start at Connect, which takes the one Config that serves both libraries. Admin calls (topics.go, groups.go, acls.go,
+// users.go) go through kafka-go. Records and group membership (produce*.go, consume*.go) go through franz-go's kgo.
 package client
 
 import (
@@ -14,6 +17,7 @@ import (
 	"unicode"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/sasl"
 )
 
 const (
@@ -34,47 +38,41 @@ type Config struct {
 
 // Client is a connection pool to one cluster.
 type Client struct {
+	addresses []string
+	login     sasl.Mechanism // nil for none
+	timeout   time.Duration
+
 	dialer    *dialer
 	transport *kafka.Transport
 	kafka     *kafka.Client
-	timeout   time.Duration
 
 	notifying sync.Mutex
 	notify    func(string)
 }
 
-// Connect returns a Client once a broker has answered. Every connection of the package
-// comes from the transport that is set up here.
-func Connect(ctx context.Context, cfg Config) (*Client, error) {
-	addresses, err := parseBrokers(cfg.Brokers)
-	if err != nil {
+// Connect returns a Client once a broker has answered.
+func Connect(ctx context.Context, config Config) (_ *Client, err error) {
+	c := &Client{timeout: config.Timeout, notify: config.Notify, dialer: &dialer{}}
+	if c.addresses, err = parseBrokers(config.Brokers); err != nil {
 		return nil, err
 	}
-	if cfg.Timeout <= 0 {
+	if c.timeout <= 0 {
 		return nil, errors.New("--timeout must be above zero")
 	}
-	d := &dialer{}
-	transport := &kafka.Transport{ClientID: clientID, Dial: d.dial, DialTimeout: min(cfg.Timeout, 5*time.Second)}
-	if d.tls, err = cfg.Security.tlsConfig(); err != nil {
+	if c.dialer.tls, err = config.Security.tlsConfig(); err != nil {
 		return nil, err
 	}
-	if transport.SASL, err = cfg.Security.mechanism(); err != nil {
+	if c.login, err = config.Security.mechanism(); err != nil {
 		return nil, err
 	}
-	c := &Client{
-		dialer:    d,
-		transport: transport,
-		kafka:     &kafka.Client{Addr: seeds(addresses), Transport: transport, Timeout: cfg.Timeout},
-		timeout:   cfg.Timeout,
-		notify:    cfg.Notify,
+	c.transport = &kafka.Transport{ClientID: clientID, Dial: c.dialer.dial, DialTimeout: min(c.timeout, 5*time.Second)}
+	if c.login != nil {
+		c.transport.SASL = kafkaGoLogin{Mechanism: c.login}
 	}
+	c.kafka = &kafka.Client{Addr: seeds(c.addresses), Transport: c.transport, Timeout: c.timeout}
 	if _, err := c.metadata(ctx); err != nil {
 		c.Close()
-		if explained := cfg.Security.explain(strings.Join(addresses, ", "), transport.SASL, err); explained != nil {
-			return nil, explained
-		}
-		return nil, fmt.Errorf("no Kafka broker answers at %s (%w); start one with 'varve dev', or name one with --brokers",
-			strings.Join(addresses, ", "), rootCause(err))
+		return nil, c.explainFirstFailure(err)
 	}
 	return c, nil
 }
@@ -97,13 +95,14 @@ func parseBrokers(list string) (addresses []string, err error) {
 		}
 		address := typed
 		if scheme, rest, found := strings.Cut(typed, "://"); found && strings.EqualFold(scheme, "plaintext") {
-			address = rest // As Kafka's own settings spell it.
+			address = rest // Kafka's own settings write an address like this.
 		}
 		if !strings.Contains(address, ":") || strings.HasSuffix(address, "]") {
 			address += ":" + defaultPort
 		}
 		_, port, err := net.SplitHostPort(address)
-		if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || number == 0 || isNumber(typed) {
+		number, portErr := strconv.ParseUint(port, 10, 16)
+		if err != nil || portErr != nil || number == 0 || isNumber(typed) {
 			return nil, fmt.Errorf("%q is not a broker address; write it like localhost:9092", typed)
 		}
 		addresses = append(addresses, address)

@@ -46,12 +46,14 @@ func (c *Client) DescribeCluster(ctx context.Context) (Cluster, error) {
 		}
 	}
 	for _, b := range meta.Brokers {
-		cluster.Brokers = append(cluster.Brokers, Broker{ID: b.ID, Address: addressOf(b), Rack: b.Rack, Leads: leads[b]})
+		broker := Broker{ID: b.ID, Address: addressOf(b), Rack: b.Rack, Leads: leads[b]}
+		cluster.Brokers = append(cluster.Brokers, broker)
 	}
 	return cluster, nil
 }
 
-// metadata returns the transport's view of some topics, or of all, sorted, and a few seconds old at most.
+// metadata returns the named topics, or all of them in sorted order. It reads the transport's cache, which is at most a
+// few seconds old.
 func (c *Client) metadata(ctx context.Context, topics ...string) (*kafka.MetadataResponse, error) {
 	meta, err := c.kafka.Metadata(ctx, &kafka.MetadataRequest{Topics: topics})
 	if err == nil && len(meta.Brokers) > 0 {
@@ -60,12 +62,10 @@ func (c *Client) metadata(ctx context.Context, topics ...string) (*kafka.Metadat
 	return meta, err
 }
 
-// layout is the leader of each partition of a topic, or noLeader.
-type layout []int32
-
 const noLeader = -1
 
-func (c *Client) layout(ctx context.Context, topic string) (layout, error) {
+// leaders returns the leader of each partition of a topic, or noLeader.
+func (c *Client) leaders(ctx context.Context, topic string) ([]int32, error) {
 	if err := topicconfig.ValidateName(topic); err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (c *Client) layout(ctx context.Context, topic string) (layout, error) {
 	if len(found.Partitions) == 0 {
 		return nil, cmp.Or[error](found.Error, kafka.LeaderNotAvailable)
 	}
-	leaders := make(layout, len(found.Partitions))
+	leaders := make([]int32, len(found.Partitions))
 	for i, partition := range found.Partitions {
 		leaders[i] = int32(partition.Leader.ID)
 		if partition.Leader.Host == "" {
@@ -90,29 +90,31 @@ func (c *Client) layout(ctx context.Context, topic string) (layout, error) {
 	return leaders, nil
 }
 
+// topicNotFound tells a topic that does not exist from one that ACLs hide. The transport's cache lacks both.
 func (c *Client) topicNotFound(ctx context.Context, topic string) error {
-	// The transport answers from its list of all topics, which leaves out those that ACLs hide.
 	asked := &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
 	resp, err := askBroker[*kmsg.MetadataResponse](ctx, c, anyBroker, asked)
 	if err == nil && len(resp.Topics) == 1 && kafka.Error(resp.Topics[0].ErrorCode) == kafka.TopicAuthorizationFailed {
 		return errorOf(resp.Topics[0].ErrorCode, nil)
 	}
+	return c.UnknownTopic(ctx, topic, fmt.Sprintf("see 'varve topic list', or run 'varve topic create %s'", topic))
+}
+
+// UnknownTopic returns the error for a topic that does not exist. It suggests a name that is near, or else cure.
+func (c *Client) UnknownTopic(ctx context.Context, topic, cure string) error {
 	topics, err := c.ListTopics(ctx)
-	if err != nil {
-		return err
-	}
 	var names []string
 	for _, t := range topics {
 		names = append(names, t.Name)
 	}
-	return notFound("topic", topic, names, fmt.Sprintf("see 'varve topic list', or run 'varve topic create %s'", topic))
+	return cmp.Or(err, notFound("topic", topic, names, cure))
 }
 
 // partitions returns the wanted partitions of a topic, sorted, or all of them if none is named.
 func (c *Client) partitions(ctx context.Context, topic string, wanted ...int) (chosen []int32, err error) {
-	var leaders layout
+	var leaders []int32
 	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		leaders, err = c.layout(ctx, topic)
+		leaders, err = c.leaders(ctx, topic)
 		return err
 	})
 	if err != nil {
@@ -131,10 +133,10 @@ func (c *Client) partitions(ctx context.Context, topic string, wanted ...int) (c
 	return chosen, nil
 }
 
-// perLeader calls fn at once for each leader of the given partitions, and waits for all the calls.
-// A partition without a leader is an error, but does not hold the others back.
-func (c *Client) perLeader(ctx context.Context, topic string, partitions []int32, fn func(leader int32, partitions []int32) error) error {
-	leaders, err := c.layout(ctx, topic)
+// perLeader calls fn concurrently for each leader of the given partitions, and waits for all the calls. A partition
+// without a leader is an error, but does not hold the others back.
+func (c *Client) perLeader(ctx context.Context, topic string, partitions []int32, fn func(int32, []int32) error) error {
+	leaders, err := c.leaders(ctx, topic)
 	if err != nil {
 		return err
 	}

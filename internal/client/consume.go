@@ -12,34 +12,27 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/base/record"
 )
 
-const (
-	fetchBytes          = 16 << 20
-	partitionFetchBytes = 4 << 20
-	// fetchWait is short because a round waits for every leader, idle ones too.
-	fetchWait = 250 * time.Millisecond
-)
-
 // Sink receives consumed records. It must not keep their slices.
 type Sink interface {
-	Write(topic string, partition int32, r record.Record) error
+	Write(topic string, partition int32, offset int64, entry record.Entry) error
 	Flush() error
 }
 
 // ConsumeOptions say what to read.
 type ConsumeOptions struct {
 	Topic string
-	// Partitions limits the reading to these. It cannot go with Group.
+	// Partitions limits the reading to these partitions. It cannot be combined with Group.
 	Partitions []int
-	// From is where to begin. If it is a time, older records that come later are left out too. With Group it
-	// applies only where the group has no offset, and nothing is left out, since the group would never see it.
+	// From is where to begin. If it is a time, older records that come later are left out too. With Group it applies
+	// only where the group has no offset, and nothing is left out, because the group would never see those records.
 	From  Position
 	Group string
-	// Follow waits for new records, where otherwise reading stops at the end that it saw at first.
+	// Follow waits for new records. Without it, reading stops at the end that each partition had at the start.
 	Follow bool
 	// Limit stops after so many records, unless it is 0.
 	Limit int64
@@ -47,26 +40,28 @@ type ConsumeOptions struct {
 	Uncommitted bool
 }
 
-// Consume writes records to sink, in order within each partition. The end of ctx is a normal
-// way to stop following, and no error then.
+// Consume writes records to sink, in order within each partition. With Follow, the end of ctx is the normal way to
+// stop, and is not an error.
 func (c *Client) Consume(ctx context.Context, options ConsumeOptions, sink Sink) error {
 	if options.Group != "" && (len(options.Partitions) > 0 || options.From.kind == atOffset) {
-		return errors.New("a group chooses its own partitions and offsets; drop --partition and --offset, or move the group with 'varve group reset-offsets'")
+		return errors.New("a group chooses its own partitions and offsets; drop --partition and --offset, " +
+			"or move the group with 'varve group reset-offsets'")
 	}
 	partitions, err := c.partitions(ctx, options.Topic, options.Partitions...)
 	if err != nil {
 		return err
 	}
-	r := &reader{client: c, options: options, sink: sink, isolation: readCommitted, remaining: cmp.Or(options.Limit, math.MaxInt64)}
-	if options.Uncommitted {
-		r.isolation = readUncommitted
+	r := &consumer{
+		ConsumeOptions: options,
+		client:         c,
+		sink:           sink,
+		remaining:      cmp.Or(options.Limit, math.MaxInt64),
+		decompressor:   decompressor{codecs: kgo.DefaultDecompressor()},
 	}
 	if options.Group != "" {
 		err = r.readAsMember(ctx)
-	} else if err = r.assign(ctx, partitions, nil); err == nil {
-		for err == nil && !r.finished() {
-			err = r.round(ctx)
-		}
+	} else {
+		err = r.readPartitions(ctx, partitions)
 	}
 	if options.Follow && ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
 		return nil
@@ -74,187 +69,207 @@ func (c *Client) Consume(ctx context.Context, options ConsumeOptions, sink Sink)
 	return failure("consume", options.Topic, err)
 }
 
-// reader moves through some partitions of a topic.
-type reader struct {
-	client    *Client
-	options   ConsumeOptions
-	sink      Sink
-	isolation int8
+// consumer copies records from a kgo client to a sink. kgo fetches them and takes part in the group. The consumer
+// decides where each partition starts and stops, and what is committed.
+type consumer struct {
+	ConsumeOptions
+	client       *Client
+	kgo          *kgo.Client
+	sink         Sink
+	decompressor decompressor
+	// remaining is how many more records Limit allows.
 	remaining int64
+	// skipping is set while probes move past records that are not shown. Polls do not wait then.
+	skipping bool
 
-	next   map[int32]int64 // the first offset that the sink has not had
-	stop   map[int32]int64
-	rounds int
-	busy   bool // the last round brought data
+	// mu guards the fields below, which kgo's callbacks replace when the group rebalances.
+	mu sync.Mutex
+	// next holds, for each assigned partition, the first offset that the sink has not had. It is nil while the
+	// member waits for its assignment.
+	next map[int32]int64
+	// stop holds the offset before which each partition's reading ends.
+	stop      map[int32]int64
+	committed map[int32]int64
+	// assignErr is why a callback could not find the offsets to start at.
+	assignErr error
 }
 
-// assign starts on partitions, at their committed offsets if they have any.
-func (r *reader) assign(ctx context.Context, partitions []int32, committed map[int32]int64) error {
-	c, topic := r.client, r.options.Topic
-	spans, err := c.spans(ctx, topic, partitions, r.isolation)
+func (r *consumer) isolation() int8 {
+	if r.Uncommitted {
+		return readUncommitted
+	}
+	return readCommitted
+}
+
+// readPartitions reads the given partitions without a group.
+func (r *consumer) readPartitions(ctx context.Context, partitions []int32) error {
+	offsets, err := r.assign(ctx, partitions, nil)
 	if err != nil {
 		return err
+	}
+	if r.kgo, err = r.client.NewKgoClient(append(r.fetchOptions(), kgo.ConsumePartitions(offsets))...); err != nil {
+		return err
+	}
+	defer r.kgo.Close()
+	return r.run(ctx)
+}
+
+// run copies records to the sink until the reading is finished.
+func (r *consumer) run(ctx context.Context) error {
+	for {
+		if finished, err := r.commit(ctx); finished || err != nil {
+			return err
+		}
+		fetched, err := r.poll(ctx)
+		if err != nil {
+			return err
+		}
+		// A new assignment's starting offsets are committed before any of its records is printed.
+		if _, err := r.commit(ctx); err != nil {
+			return err
+		}
+		if err := r.copyFetched(ctx, fetched); err != nil {
+			return err
+		}
+	}
+}
+
+// assign decides where reading starts and stops in each partition, and returns the starts for kgo. A partition that
+// has a committed offset starts there.
+func (r *consumer) assign(ctx context.Context, partitions []int32, committed map[int32]int64) (kgoOffsets, error) {
+	spans, err := r.client.spans(ctx, r.Topic, partitions, r.isolation())
+	if err != nil {
+		return nil, err
 	}
 	unread := maps.Clone(spans)
-	maps.DeleteFunc(unread, func(p int32, _ span) bool { _, resumes := committed[p]; return resumes })
-	if r.next, err = c.resolve(ctx, topic, unread, r.options.From, r.isolation); err != nil {
-		return err
+	for p := range committed {
+		delete(unread, p)
 	}
-	r.stop = make(map[int32]int64, len(spans))
-	for p, s := range spans {
-		if offset, ok := committed[p]; ok {
-			r.next[p] = c.skipDeleted(topic, p, offset, s.start)
-		}
-		if r.stop[p] = s.end; r.options.Follow {
-			r.stop[p] = math.MaxInt64
-		}
-	}
-	return nil
-}
-
-// unfinished rotates with each round, so that no partition always gets the last of the byte budget.
-func (r *reader) unfinished() (partitions []int32) {
-	all := sortedKeys(r.next)
-	for i := range all {
-		if p := all[(i+r.rounds)%len(all)]; r.next[p] < r.stop[p] {
-			partitions = append(partitions, p)
-		}
-	}
-	return partitions
-}
-
-func (r *reader) finished() bool {
-	return r.remaining == 0 || (!r.options.Follow && len(r.unfinished()) == 0)
-}
-
-// round fetches once from every leader, and flushes what came to the sink.
-func (r *reader) round(ctx context.Context) error {
-	var (
-		mu      sync.Mutex
-		fetched []kmsg.FetchResponseTopicPartition
-	)
-	err := r.client.retryFor(ctx, r.client.timeout+fetchWait, func(ctx context.Context) error {
-		fetched = nil
-		err := r.client.perLeader(ctx, r.options.Topic, r.unfinished(), func(leader int32, led []int32) error {
-			answers, err := r.fetch(ctx, leader, led)
-			mu.Lock()
-			defer mu.Unlock()
-			fetched = append(fetched, answers...)
-			return err
-		})
-		// Healthy partitions go on while another one waits for its leader.
-		r.busy = slices.ContainsFunc(fetched, func(f kmsg.FetchResponseTopicPartition) bool { return len(f.RecordBatches) > 0 })
-		if r.busy {
-			return nil
-		}
-		return err
-	})
+	next, err := r.client.resolve(ctx, r.Topic, unread, r.From, r.isolation())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	r.rounds++
-	slices.SortFunc(fetched, func(a, b kmsg.FetchResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
-	for _, answer := range fetched {
-		if answer.ErrorCode != 0 {
-			err = r.recoverOffset(ctx, answer.Partition)
-		} else {
-			err = r.deliver(answer)
+	stop := map[int32]int64{}
+	starts := map[int32]kgo.Offset{}
+	for p, span := range spans {
+		if offset, ok := committed[p]; ok {
+			next[p] = r.client.skipDeleted(r.Topic, p, offset, span.Start)
+		}
+		starts[p] = kgo.NoResetOffset().At(next[p])
+		stop[p] = span.End
+		if r.Follow {
+			stop[p] = math.MaxInt64
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.next, r.stop, r.committed = next, stop, committed
+	return kgoOffsets{r.Topic: starts}, nil
+}
+
+// kgoOffsets are offsets by topic and partition.
+type kgoOffsets = map[string]map[int32]kgo.Offset
+
+// unfinished returns the assigned partitions that have not reached their stop. The caller holds mu.
+func (r *consumer) unfinished() []int32 {
+	return slices.DeleteFunc(sortedKeys(r.next), func(p int32) bool { return r.next[p] >= r.stop[p] })
+}
+
+// finished reports whether there is nothing more to read. The caller holds mu.
+func (r *consumer) finished() bool {
+	return r.remaining == 0 || !r.Follow && r.next != nil && len(r.unfinished()) == 0
+}
+
+// copyFetched writes and flushes the records of one poll.
+func (r *consumer) copyFetched(ctx context.Context, fetched []kgo.FetchPartition) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	slices.SortStableFunc(fetched, func(a, b kgo.FetchPartition) int { return cmp.Compare(a.Partition, b.Partition) })
+	for _, f := range fetched {
+		p := f.Partition
+		err := r.deliver(p, f.Records)
+		if err == nil && r.remaining > 0 {
+			err = r.recoverFrom(ctx, p, fromKgo(f.Err))
 		}
 		if err != nil {
-			return cmp.Or(r.sink.Flush(), fmt.Errorf("partition %d: %w", answer.Partition, err))
+			return cmp.Or(r.sink.Flush(), err)
+		}
+		if len(f.Records) > 0 && r.next != nil && r.next[p] >= r.stop[p] {
+			r.kgo.PauseFetchPartitions(map[string][]int32{r.Topic: {p}})
 		}
 	}
 	return r.sink.Flush()
 }
 
-// fetch returns the partitions that answered with data or with an offset out of range,
-// and the first other error.
-func (r *reader) fetch(ctx context.Context, leader int32, led []int32) (answers []kmsg.FetchResponseTopicPartition, err error) {
-	request := kmsg.NewPtrFetchRequest()
-	request.Version, request.IsolationLevel = 11, r.isolation
-	request.MinBytes, request.MaxBytes = 1, fetchBytes
-	if !r.busy {
-		request.MaxWaitMillis = int32(fetchWait.Milliseconds())
+// deliver writes one partition's records to the sink, and moves past those that are not to be shown.
+func (r *consumer) deliver(p int32, records []*kgo.Record) error {
+	next, assigned := r.next[p]
+	if !assigned {
+		return nil
 	}
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: r.options.Topic}}
-	for _, p := range led {
-		wanted := kmsg.NewFetchRequestTopicPartition()
-		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p, r.next[p], partitionFetchBytes
-		request.Topics[0].Partitions = append(request.Topics[0].Partitions, wanted)
-	}
-	response, err := askBroker[*kmsg.FetchResponse](ctx, r.client, leader, request)
-	if err != nil {
-		return nil, err
-	}
-	err = errorOf(response.ErrorCode, nil)
-	for _, t := range response.Topics {
-		for _, answer := range t.Partitions {
-			if refused := errorOf(answer.ErrorCode, nil); refused == nil || errors.Is(refused, kafka.OffsetOutOfRange) {
-				answers = append(answers, answer)
-			} else {
-				err = cmp.Or(err, refused)
-			}
+	stop := r.stop[p]
+	filtersByTime := r.From.kind == atTime && r.Group == ""
+	for _, fetched := range records {
+		if r.remaining == 0 || next >= stop {
+			break
 		}
+		entry := entryOf(fetched)
+		tooOld := filtersByTime && entry.Timestamp < r.From.value
+		if fetched.Offset >= next && fetched.Offset < stop && !fetched.Attrs.IsControl() && !tooOld {
+			if err := r.sink.Write(r.Topic, p, fetched.Offset, entry); err != nil {
+				return fmt.Errorf("partition %d: %w", p, err)
+			}
+			r.remaining--
+		}
+		next = max(next, min(fetched.Offset+1, stop))
 	}
-	return answers, err
+	r.next[p] = next
+	return nil
 }
 
-// recoverOffset goes on after retention has overtaken the reader.
-func (r *reader) recoverOffset(ctx context.Context, p int32) error {
-	starts, err := r.client.listOffsets(ctx, r.options.Topic, []int32{p}, earliest, r.isolation)
+// recoverFrom returns nil if reading can go on after an error that kgo reported for a partition.
+func (r *consumer) recoverFrom(ctx context.Context, p int32, err error) error {
+	_, assigned := r.next[p]
+	switch {
+	case err == nil, errors.Is(err, errDecompressLater):
+		return nil
+	case errors.Is(err, kafka.UnknownTopicID):
+		return notFound("topic", r.Topic, nil, "it has been deleted")
+	case errors.Is(err, kafka.OffsetOutOfRange) && !assigned:
+		return nil
+	case !errors.Is(err, kafka.OffsetOutOfRange):
+		return fmt.Errorf("partition %d: offset %d: %w", p, r.next[p], err)
+	}
+	// Retention has probably overtaken the reader.
+	starts, err := r.client.listOffsets(ctx, r.Topic, []int32{p}, earliest, r.isolation())
 	if err != nil {
 		return err
 	}
 	if r.next[p] >= starts[p] {
-		return fmt.Errorf("offset %d is past the end; start again from an earlier one", r.next[p])
+		return fmt.Errorf("partition %d: offset %d is past the end; start again from an earlier one", p, r.next[p])
 	}
-	r.next[p] = r.client.skipDeleted(r.options.Topic, p, r.next[p], starts[p])
+	r.seek(p, r.client.skipDeleted(r.Topic, p, r.next[p], starts[p]))
 	return nil
 }
 
-// deliver writes one partition's fetched records to the sink, and moves past those that it hides.
-func (r *reader) deliver(answer kmsg.FetchResponseTopicPartition) error {
-	var aborts record.AbortFilter
-	for _, a := range answer.AbortedTransactions {
-		aborts.Add(a.ProducerID, a.FirstOffset)
-	}
-	p := answer.Partition
-	for data := answer.RecordBatches; len(data) > 0 && r.remaining > 0 && r.next[p] < r.stop[p]; {
-		batch, rest, err := record.Next(data)
-		if err != nil && len(data) < len(answer.RecordBatches) {
-			return nil // A broker may cut the last batch short. The next fetch begins with it.
-		}
-		if err == nil {
-			err = batch.Verify()
-		}
-		if err != nil {
-			return fmt.Errorf("offset %d: %w", r.next[p], err)
-		}
-		hidden, err := aborts.Hides(batch)
-		if err == nil && !hidden {
-			err = r.write(p, batch)
-		}
-		if err != nil || r.remaining == 0 {
-			return err
-		}
-		r.next[p], data = max(r.next[p], min(batch.EndOffset(), r.stop[p])), rest
-	}
-	return nil
+// seek moves the consumer, and kgo with it, to an offset. The caller holds mu.
+func (r *consumer) seek(p int32, offset int64) {
+	r.next[p] = offset
+	r.kgo.SetOffsets(map[string]map[int32]kgo.EpochOffset{r.Topic: {p: {Epoch: -1, Offset: offset}}})
 }
 
-func (r *reader) write(p int32, batch record.Batch) (err error) {
-	next, stop := r.next[p], r.stop[p]
-	from, timed := r.options.From.value, r.options.From.kind == atTime && r.options.Group == ""
-	readErr := batch.Each(func(rec record.Record) bool {
-		if rec.Offset < next || rec.Offset >= stop || timed && rec.Timestamp < from {
-			return true
-		}
-		if err = r.sink.Write(r.options.Topic, p, rec); err == nil {
-			next = rec.Offset + 1
-			r.remaining--
-		}
-		return err == nil && r.remaining > 0
-	})
-	r.next[p] = next
-	return cmp.Or(err, readErr)
+func entryOf(r *kgo.Record) record.Entry {
+	entry := record.Entry{Key: r.Key, Value: r.Value, Timestamp: millisOf(r.Timestamp)}
+	for _, h := range r.Headers {
+		entry.Headers = append(entry.Headers, record.Header(h))
+	}
+	return entry
+}
+
+// millisOf returns the number that a fetched record has as its timestamp. kgo multiplies that by 10⁶ = 64 × 15,625,
+// which overflows for a time after 2262, such as one that a producer gave in microseconds. Multiplying by the inverse
+// of 15,625 modulo 2⁶⁴ undoes that for every number below 2⁵⁷.
+func millisOf(timestamp time.Time) int64 {
+	const inverse = 8723391485480952121
+	return timestamp.UnixNano() * inverse >> 6
 }

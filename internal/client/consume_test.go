@@ -1,15 +1,18 @@
 package client
 
 import (
-	"errors"
+	"fmt"
 	"math"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
 type abortedTransaction = kmsg.FetchResponseTopicPartitionAbortedTransaction
@@ -18,7 +21,7 @@ type valueSink struct{ strings.Builder }
 
 func (s *valueSink) Flush() error { return nil }
 
-func (s *valueSink) Write(_ string, _ int32, r record.Record) error {
+func (s *valueSink) Write(_ string, _ int32, _ int64, r record.Entry) error {
 	_, err := s.Builder.Write(r.Value)
 	return err
 }
@@ -45,6 +48,14 @@ func interleaved() (log []byte, aborted []abortedTransaction) {
 	return log, []abortedTransaction{{ProducerID: 2, FirstOffset: 10}, {ProducerID: 1, FirstOffset: 3}}
 }
 
+// fetchedFrom returns what kgo makes of a fetch's answer.
+func fetchedFrom(log []byte, aborted []abortedTransaction) kgo.FetchPartition {
+	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, IsolationLevel: kgo.ReadCommitted()}
+	answer := &kmsg.FetchResponseTopicPartition{RecordBatches: log, AbortedTransactions: aborted}
+	fetched, _ := kgo.ProcessFetchPartition(options, answer, kgo.DefaultDecompressor(), nil)
+	return fetched
+}
+
 func TestDeliver(t *testing.T) {
 	const none = math.MaxInt64
 	log, aborted := interleaved()
@@ -63,8 +74,13 @@ func TestDeliver(t *testing.T) {
 		"a last batch cut short": {log[:len(log)-5], aborted, 0, none, none, "abdeg", 12},
 	} {
 		var sink valueSink
-		r := reader{sink: &sink, remaining: tc.limit, next: map[int32]int64{0: tc.from}, stop: map[int32]int64{0: tc.stop}}
-		err := r.deliver(kmsg.FetchResponseTopicPartition{RecordBatches: tc.data, AbortedTransactions: tc.aborted})
+		r := consumer{
+			sink:      &sink,
+			remaining: tc.limit,
+			next:      map[int32]int64{0: tc.from},
+			stop:      map[int32]int64{0: tc.stop},
+		}
+		err := r.deliver(0, fetchedFrom(tc.data, tc.aborted).Records)
 		if err != nil || sink.String() != tc.want || r.next[0] != tc.next {
 			t.Errorf("%s: got %q up to %d, %v; want %q up to %d", name, sink.String(), r.next[0], err, tc.want, tc.next)
 		}
@@ -75,10 +91,41 @@ func TestDeliverStopsAtDamage(t *testing.T) {
 	log, _ := interleaved()
 	log[record.HeaderSize+6] ^= 1
 	var sink valueSink
-	r := reader{sink: &sink, remaining: 9, next: map[int32]int64{0: 0}, stop: map[int32]int64{0: 9}}
-	if err := r.deliver(kmsg.FetchResponseTopicPartition{RecordBatches: log}); !errors.Is(err, record.ErrCorrupt) || sink.Len() > 0 {
-		t.Errorf("got %q, %v; want nothing and ErrCorrupt", sink.String(), err)
+	r := consumer{sink: &sink, remaining: 9, next: map[int32]int64{0: 0}, stop: map[int32]int64{0: 9}}
+	err := r.copyFetched(t.Context(), []kgo.FetchPartition{fetchedFrom(log, nil)})
+	if err == nil || !strings.Contains(err.Error(), "offset 0") || !strings.Contains(err.Error(), "crc") ||
+		sink.Len() > 0 {
+		t.Errorf("got %q, %v; want nothing and a wrong CRC at offset 0", sink.String(), err)
 	}
+}
+
+func TestTimestampsSurviveKgosNanoseconds(t *testing.T) {
+	for _, timestamp := range []int64{-1, 0, 1772353800000, latestTimestamp + 1, 1772353800000000} {
+		batch := must.Get(record.Build(record.None, record.Anonymous(), record.Entry{Timestamp: timestamp}))(t)
+		must.Equal(t, "timestamp", timestamp, entryOf(fetchedFrom(batch, nil).Records[0]).Timestamp)
+	}
+}
+
+func TestOneFetchIsNotDecompressedWhole(t *testing.T) {
+	const batches, valueBytes = 100, 1 << 20
+	batch := must.Get(record.Build(record.Zstd, record.Anonymous(), record.Entry{Value: make([]byte, valueBytes)}))(t)
+	var log []byte
+	for offset := range int64(batches) {
+		batch.Assign(offset, 0)
+		log = append(log, batch...)
+	}
+	answer := &kmsg.FetchResponseTopicPartition{RecordBatches: log}
+	d := &decompressor{codecs: kgo.DefaultDecompressor()}
+	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, answer, d, nil)
+	if n := len(fetched.Records); fetched.Err != nil || n == 0 || n > decompressBytes/valueBytes+1 || next != int64(n) {
+		t.Errorf("got %d records, up to offset %d, and %v", n, next, fetched.Err)
+	}
+}
+
+func TestAProducersRetryIsExplained(t *testing.T) {
+	var log retryLog
+	log.Log(kgo.LogLevelDebug, "produced", "to", fmt.Sprintf("t[0{retrying@-1,2(%s)}]", kerr.NotEnoughReplicas))
+	must.Equal(t, "cause", "not enough replicas (Kafka error 19)", (*log.cause.Load()).Error())
 }
 
 func TestParseBrokers(t *testing.T) {

@@ -13,19 +13,19 @@ import (
 	"github.com/segmentio/kafka-go"
 )
 
-// seedNetwork marks the dials that any broker may answer. kafka-go hands it back to the dialer.
+// seedNetwork is a made-up network name, by which the dialer knows the connections that any broker may answer.
 const seedNetwork = "seed"
 
-// seeds are the addresses that the user gave, in the form that kafka-go splits.
+// seeds are the addresses that the user gave, as one net.Addr. kafka-go splits both of its parts at the commas.
 type seeds []string
 
 func (s seeds) String() string  { return strings.Join(s, ",") }
 func (s seeds) Network() string { return strings.Repeat(seedNetwork+",", len(s)-1) + seedNetwork }
 
-// dialer lets a command outlive the broker that it was pointed at. Left alone, kafka-go asks
-// only the seeds for metadata, and keeps their last answer for ever once they are gone.
+// dialer lets a command outlive the broker that it was pointed at, by dialling another known broker in place of a seed
+// that is gone. Without it kafka-go asks only the seeds for metadata, and keeps their last answer for ever.
 type dialer struct {
-	// tls is applied here, since the transport would expect the seed's name of every stand-in.
+	// tls is applied here, because the transport would check the other broker's certificate against the seed's name.
 	tls   *tls.Config
 	known atomic.Pointer[[]kafka.Broker]
 }
@@ -35,7 +35,7 @@ func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, e
 	if network != seedNetwork || known == nil {
 		return d.open(ctx, address)
 	}
-	// A machine that is off answers nothing, and must leave time for the others.
+	// A machine that is off never answers, so each attempt gets only half of the time that is left.
 	deadline, _ := ctx.Deadline()
 	attempt := func(address string) (net.Conn, error) {
 		limited, cancel := context.WithTimeout(ctx, time.Until(deadline)/2)
@@ -62,7 +62,7 @@ func (d *dialer) open(ctx context.Context, address string) (net.Conn, error) {
 		return conn, err
 	}
 	config := d.tls.Clone()
-	config.ServerName, _, _ = net.SplitHostPort(address) // It has just been dialled.
+	config.ServerName, _, _ = net.SplitHostPort(address) // The address is well formed, or the dial would have failed.
 	return tls.Client(conn, config), nil
 }
 

@@ -13,14 +13,21 @@ import (
 	"unicode/utf8"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/xrash/smetrics"
 
 	"github.com/varvelog/varve/base/wake"
 )
 
-const firstPause, longestPause = 50 * time.Millisecond, time.Second
+const (
+	// The pause between two attempts doubles from firstPause to longestPause.
+	firstPause   = 50 * time.Millisecond
+	longestPause = time.Second
+	// announceAfter is about how long the pauses take to grow to their longest. The user is then told of the wait.
+	announceAfter = 1500 * time.Millisecond
+)
 
-// retry repeats step while it fails in a way that can pass, for at most the client's timeout.
+// retry repeats step while its error is transient, for at most the client's timeout.
 func (c *Client) retry(ctx context.Context, step func(context.Context) error) error {
 	return c.retryFor(ctx, c.timeout, step)
 }
@@ -38,9 +45,8 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 		if cause == nil || limited.Err() == nil {
 			cause = err
 		}
-		// The pauses have grown this long after a second and a half.
 		if pause == longestPause && !told && limited.Err() == nil {
-			c.notifyf("Still trying, for up to %v: %v.", c.timeout, reword(err))
+			c.stillTrying(err)
 			told = true
 		}
 		wake.Sleep(limited, pause)
@@ -48,16 +54,25 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return fmt.Errorf("gave up after %v: %w; check that the brokers are ready, which takes Postgres, and that their advertised addresses can be reached, or raise --timeout",
-		c.timeout, reword(cause))
+	return c.gaveUp(cause)
 }
 
+func (c *Client) stillTrying(cause error) {
+	c.notifyf("Still trying, for up to %v: %v.", c.timeout, reword(cause))
+}
+
+func (c *Client) gaveUp(cause error) error {
+	return fmt.Errorf("gave up after %v: %w; check that the brokers are ready, which takes Postgres, "+
+		"and that their advertised addresses can be reached, or raise --timeout", c.timeout, reword(cause))
+}
+
+// transient reports whether a later attempt may succeed.
 func transient(err error) bool {
 	if code, ok := errors.AsType[kafka.Error](err); ok {
 		return code.Temporary() || code == kafka.BrokerNotAvailable
 	}
-	_, network := errors.AsType[net.Error](err) // Deadlines included.
-	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	_, network := errors.AsType[net.Error](err) // A deadline that has passed is one too.
+	return network || kgo.IsRetryableBrokerErr(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // refusal is a broker's error in the broker's own words, if it gave any.
@@ -69,20 +84,20 @@ type refusal struct {
 func (r refusal) Unwrap() error { return r.code }
 
 func (r refusal) Error() string {
-	if strings.HasSuffix(r.code.Title(), "Authorization Failed") {
-		return strings.ToLower(r.code.Title()) + ": no ACL allows this; an administrator can add one with 'varve acl add'"
+	title := strings.ToLower(r.code.Title())
+	if strings.HasSuffix(title, "authorization failed") {
+		return title + ": no ACL allows this; an administrator can add one with 'varve acl add'"
 	}
 	if r.message != "" {
 		return Printable(r.message)
 	}
-	title := strings.ToLower(r.code.Title())
 	if r.code == kafka.GroupLoadInProgress {
 		title = "the coordinator is not ready" // Producers get it too, and have no group.
 	}
 	return fmt.Sprintf("%s (Kafka error %d)", title, int(r.code))
 }
 
-// errorOf returns nil for code 0.
+// errorOf turns the error code and message of a response into an error. It returns nil for code 0.
 func errorOf(code int16, message *string) error {
 	switch {
 	case code == 0:
@@ -113,7 +128,7 @@ func rootCause(err error) error {
 	return err
 }
 
-// notFound words a missing topic or group, with the nearest name if one is near.
+// notFound returns the error for a missing topic, group or user. It suggests a known name that is near, or else cure.
 func notFound(kind, name string, known []string, cure string) error {
 	if nearest, found := Nearest(name, known); found {
 		return fmt.Errorf("%s %q %w; did you mean %q?", kind, name, errNotFound, nearest)
@@ -121,7 +136,7 @@ func notFound(kind, name string, known []string, cure string) error {
 	return fmt.Errorf("%s %q %w; %s", kind, name, errNotFound, cure)
 }
 
-// Nearest returns the known name that name may be a slip for.
+// Nearest returns the known name of which name may be a misspelling.
 func Nearest(name string, known []string) (nearest string, found bool) {
 	const farthest = 2
 	nearest, distance := "", farthest+1
@@ -133,14 +148,17 @@ func Nearest(name string, known []string) (nearest string, found bool) {
 	return nearest, nearest != "" && distance < len(name)
 }
 
-// UnknownTopic words a topic that is not among known, as the client's own errors do.
-func UnknownTopic(name string, known []string, cure string) error {
-	return notFound("topic", name, known, cure)
-}
-
 var errNotFound = errors.New("does not exist")
 
-// Printable quotes text from other clients if it could break a line or steer a terminal.
+// failure adds to err what was being done to what. It returns nil for nil.
+func failure(action, name string, err error) error {
+	if err == nil || errors.Is(err, errNotFound) {
+		return err
+	}
+	return fmt.Errorf("cannot %s %q: %w", action, name, err)
+}
+
+// Printable quotes text from other clients if it could break a line or control a terminal.
 func Printable(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) || !utf8.ValidString(text) {
 		return strconv.Quote(text)

@@ -53,7 +53,7 @@ type Progress struct {
 
 // ListGroups returns all groups, by name.
 func (c *Client) ListGroups(ctx context.Context) ([]GroupSummary, error) {
-	// Each broker lists its own groups. A name can come twice, as behind one address or while a group moves.
+	// Each broker lists its own groups. A name comes twice if brokers share one address, or while a group moves.
 	var mu sync.Mutex
 	byName := map[string]GroupSummary{}
 	err := c.retry(ctx, func(ctx context.Context) error {
@@ -127,7 +127,10 @@ func (c *Client) DescribeGroup(ctx context.Context, name string) (Group, error) 
 	return group, nil
 }
 
-func (c *Client) addProgress(ctx context.Context, group *Group, topic string, owners map[int32]string, committed map[int32]int64) error {
+// addProgress adds a group's offsets and lag in one topic. owners has each partition's member, or "" if it has none.
+func (c *Client) addProgress(
+	ctx context.Context, group *Group, topic string, owners map[int32]string, committed map[int32]int64,
+) error {
 	partitions := sortedKeys(owners)
 	spans, err := c.spans(ctx, topic, partitions, readUncommitted)
 	if errors.Is(err, errNotFound) {
@@ -136,9 +139,9 @@ func (c *Client) addProgress(ctx context.Context, group *Group, topic string, ow
 		return err
 	}
 	for _, p := range partitions {
-		progress := Progress{Topic: topic, Partition: p, End: spans[p].end, Member: owners[p]}
+		progress := Progress{Topic: topic, Partition: p, End: spans[p].End, Member: owners[p]}
 		if offset, ok := committed[p]; ok {
-			behind := lag.Of(offset, spans[p].start, spans[p].end)
+			behind := lag.Of(offset, spans[p].Start, spans[p].End)
 			progress.Committed, progress.Lag = &offset, &behind
 			group.Lag += behind
 		}
@@ -154,7 +157,8 @@ func (c *Client) group(ctx context.Context, name string) (group Group, err error
 	}
 	err = c.retry(ctx, func(ctx context.Context) (err error) {
 		group = Group{GroupSummary: GroupSummary{Name: name}, Members: []Member{}, Offsets: []Progress{}}
-		if err = c.describeConsumerGroup(ctx, &group); errors.Is(err, kafka.GroupIdNotFound) || errors.Is(err, errNotOffered) {
+		err = c.describeConsumerGroup(ctx, &group)
+		if errors.Is(err, kafka.GroupIdNotFound) || errors.Is(err, errNotOffered) {
 			err = c.describeClassicGroup(ctx, &group)
 		}
 		return err
@@ -202,9 +206,15 @@ func (c *Client) describeClassicGroup(ctx context.Context, group *Group) error {
 	group.Type, group.State, group.Assignor = "classic", described.State, described.Protocol
 	for _, m := range described.Members {
 		member := Member{ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost, Partitions: map[string][]int32{}}
-		if described.ProtocolType == consumerProtocol {
-			if member.Partitions, err = decodeAssignment(m.MemberAssignment); err != nil {
-				c.notifyf("member %q: %v", m.MemberID, err)
+		// An assignment is empty during a rebalance, and other protocols than that of consumers have their own forms.
+		if described.ProtocolType == "consumer" && len(m.MemberAssignment) > 0 {
+			var assignment kmsg.ConsumerMemberAssignment
+			if err := assignment.ReadFrom(m.MemberAssignment); err != nil {
+				c.notifyf("member %q: the group's leader wrote an unreadable assignment: %v", m.MemberID, err)
+				assignment.Topics = nil
+			}
+			for _, t := range assignment.Topics {
+				member.Partitions[t.Topic] = append(member.Partitions[t.Topic], t.Partitions...)
 			}
 		}
 		group.Members = append(group.Members, member)
@@ -212,8 +222,8 @@ func (c *Client) describeClassicGroup(ctx context.Context, group *Group) error {
 	return nil
 }
 
-// DeleteGroups deletes groups with their offsets, and calls deleted after each.
-// If any is unknown or has members, it deletes none.
+// DeleteGroups deletes groups with their offsets, and calls deleted after each. If any is unknown or has members, it
+// deletes none.
 func (c *Client) DeleteGroups(ctx context.Context, names []string, deleted func(name string)) error {
 	for _, name := range names {
 		group, err := c.group(ctx, name)
@@ -225,7 +235,7 @@ func (c *Client) DeleteGroups(ctx context.Context, names []string, deleted func(
 		err := c.retry(ctx, func(ctx context.Context) error {
 			response, err := c.kafka.DeleteGroups(ctx, &kafka.DeleteGroupsRequest{GroupIDs: []string{name}})
 			if err != nil || errors.Is(response.Errors[name], kafka.GroupIdNotFound) {
-				return err // Unknown by now means that an earlier attempt worked.
+				return err // If the group is unknown by now, an earlier attempt has worked.
 			}
 			return response.Errors[name]
 		})

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// noGeneration marks a commit from outside the group, which only an empty group takes.
+// noGeneration marks a commit from outside the group. A broker accepts that only while the group has no members.
 const noGeneration = -1
 
 // groupOffsets are offsets by topic and partition.
@@ -106,32 +106,39 @@ func (o groupOffsets) set(topic string, partition int32, offset int64) {
 
 // committed returns all of a group's offsets.
 func (c *Client) committed(ctx context.Context, group string) (offsets groupOffsets, err error) {
-	err = c.retry(ctx, func(ctx context.Context) error {
-		response, err := c.kafka.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: group})
-		if err != nil {
-			return err
-		}
-		offsets, err = groupOffsets{}, response.Error
-		for topic, partitions := range response.Topics {
-			for _, p := range partitions {
-				if err = cmp.Or(err, p.Error); p.CommittedOffset >= 0 {
-					offsets.set(topic, int32(p.Partition), p.CommittedOffset)
-				}
-			}
-		}
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		offsets, err = c.fetchCommitted(ctx, group)
 		return err
 	})
 	return offsets, err
 }
 
-// commit does without kafka-go's call, which claims leader epoch 0 for every offset. On
-// Kafka, a consumer would take that for a truncated log and go back to the end of that epoch.
+// fetchCommitted is one attempt of committed.
+func (c *Client) fetchCommitted(ctx context.Context, group string) (groupOffsets, error) {
+	response, err := c.kafka.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: group})
+	if err != nil {
+		return nil, err
+	}
+	offsets, err := groupOffsets{}, response.Error
+	for topic, partitions := range response.Topics {
+		for _, p := range partitions {
+			if err = cmp.Or(err, p.Error); p.CommittedOffset >= 0 {
+				offsets.set(topic, int32(p.Partition), p.CommittedOffset)
+			}
+		}
+	}
+	return offsets, err
+}
+
+// commit stores a group's offsets. It does not use kafka-go's own call, which claims leader epoch 0 for every offset.
+// On Kafka, a consumer would take that for a truncated log and go back to the end of that epoch.
 func (c *Client) commit(ctx context.Context, group, member string, generation int32, offsets groupOffsets) error {
 	request := &kmsg.OffsetCommitRequest{Version: 7, Group: group, MemberID: member, Generation: generation}
 	for topic, partitions := range offsets {
 		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 		for p, offset := range partitions {
-			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1})
+			commit := kmsg.OffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1}
+			t.Partitions = append(t.Partitions, commit)
 		}
 		request.Topics = append(request.Topics, t)
 	}

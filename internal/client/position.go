@@ -56,13 +56,22 @@ func ParsePosition(text string, now time.Time) (Position, error) {
 	return Position{atTime, max(at.UnixMilli(), 0)}, nil
 }
 
-// IsEnd reports whether nothing lies after p yet.
+// IsEnd reports whether p is the end, where there is nothing to read until new records come.
 func (p Position) IsEnd() bool { return p.kind == atEnd }
 
-// span is the offsets [start, end) that a partition holds.
-type span struct{ start, end int64 }
+// Span is the offsets [Start, End) that a partition holds.
+type Span struct{ Start, End int64 }
 
-func (c *Client) spans(ctx context.Context, topic string, partitions []int32, isolation int8) (map[int32]span, error) {
+// Spans returns what each partition of a topic holds, up to its high watermark.
+func (c *Client) Spans(ctx context.Context, topic string) (map[int32]Span, error) {
+	partitions, err := c.partitions(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	return c.spans(ctx, topic, partitions, readUncommitted)
+}
+
+func (c *Client) spans(ctx context.Context, topic string, partitions []int32, isolation int8) (map[int32]Span, error) {
 	starts, err := c.listOffsets(ctx, topic, partitions, earliest, isolation)
 	if err != nil {
 		return nil, err
@@ -71,23 +80,24 @@ func (c *Client) spans(ctx context.Context, topic string, partitions []int32, is
 	if err != nil {
 		return nil, err
 	}
-	spans := make(map[int32]span, len(partitions))
+	spans := make(map[int32]Span, len(partitions))
 	for _, p := range partitions {
-		spans[p] = span{starts[p], ends[p]}
+		spans[p] = Span{starts[p], ends[p]}
 	}
 	return spans, nil
 }
 
 // resolve turns a position into an offset within each partition's span.
-func (c *Client) resolve(ctx context.Context, topic string, spans map[int32]span, at Position, isolation int8) (map[int32]int64, error) {
+func (c *Client) resolve(
+	ctx context.Context, topic string, spans map[int32]Span, at Position, isolation int8,
+) (offsets map[int32]int64, err error) {
 	partitions := sortedKeys(spans)
-	offsets := make(map[int32]int64, len(spans))
+	offsets = make(map[int32]int64, len(spans))
 	if at.kind == atTime {
-		var err error
 		if offsets, err = c.listOffsets(ctx, topic, partitions, at.value, isolation); err != nil {
 			return nil, err
 		}
-		if err := c.pointOutDeleted(ctx, topic, spans, at.value, offsets, isolation); err != nil {
+		if err := c.warnOfDeleted(ctx, topic, spans, at.value, offsets, isolation); err != nil {
 			return nil, err
 		}
 	}
@@ -95,29 +105,29 @@ func (c *Client) resolve(ctx context.Context, topic string, spans map[int32]span
 		s := spans[p]
 		switch {
 		case at.kind == atStart:
-			offsets[p] = s.start
+			offsets[p] = s.Start
 		case at.kind == atEnd, at.kind == atTime && offsets[p] < 0:
-			offsets[p] = s.end
+			offsets[p] = s.End
 		case at.kind == atTime:
 		case at.value < 0:
-			offsets[p] = c.skipDeleted(topic, p, max(s.end+at.value, 0), s.start)
-		case at.value > s.end:
-			return nil, fmt.Errorf("partition %d of %q ends at offset %d, before %d; give a lower --offset, or choose a --partition",
-				p, topic, s.end, at.value)
+			offsets[p] = c.skipDeleted(topic, p, max(s.End+at.value, 0), s.Start)
+		case at.value > s.End:
+			return nil, fmt.Errorf("partition %d of %q ends at offset %d, before %d; "+
+				"give a lower --offset, or choose a --partition", p, topic, s.End, at.value)
 		default:
-			offsets[p] = c.skipDeleted(topic, p, at.value, s.start)
+			offsets[p] = c.skipDeleted(topic, p, at.value, s.Start)
 		}
 	}
 	return offsets, nil
 }
 
-// pointOutDeleted says which partitions may have lost records with a timestamp of from or later, given the offsets
+// warnOfDeleted says which partitions may have lost records with a timestamp of from or later, given the offsets
 // that a seek to that time found. The times of deleted records are not known. They are suspected when the seek has
 // found the first record that is left, and when from is beyond the topic's retention.
-func (c *Client) pointOutDeleted(
-	ctx context.Context, topic string, spans map[int32]span, from int64, found map[int32]int64, isolation int8,
+func (c *Client) warnOfDeleted(
+	ctx context.Context, topic string, spans map[int32]Span, from int64, found map[int32]int64, isolation int8,
 ) error {
-	shortened := slices.DeleteFunc(sortedKeys(spans), func(p int32) bool { return spans[p].start == 0 })
+	shortened := slices.DeleteFunc(sortedKeys(spans), func(p int32) bool { return spans[p].Start == 0 })
 	if len(shortened) == 0 {
 		return nil
 	}
@@ -134,21 +144,26 @@ func (c *Client) pointOutDeleted(
 	for _, p := range shortened {
 		if beyondRetention || found[p] == first[p] {
 			c.notifyf("Warning: offsets 0 to %d of %q partition %d have been deleted, and may have held records "+
-				"from %s on.", spans[p].start-1, topic, p, time.UnixMilli(from).UTC().Format(time.RFC3339))
+				"from %s on.", spans[p].Start-1, topic, p, time.UnixMilli(from).UTC().Format(time.RFC3339))
 		}
 	}
 	return nil
 }
 
+// skipDeleted returns offset, or the partition's start if that is later. It tells the user what is skipped.
 func (c *Client) skipDeleted(topic string, partition int32, offset, start int64) int64 {
 	if offset < start {
-		c.notifyf("offsets %d to %d of %q partition %d have been deleted; going on from %d", offset, start-1, topic, partition, start)
+		c.notifyf("offsets %d to %d of %q partition %d have been deleted; going on from %d",
+			offset, start-1, topic, partition, start)
 	}
 	return max(offset, start)
 }
 
-// listOffsets asks each leader once. kafka-go would open a connection for every partition.
-func (c *Client) listOffsets(ctx context.Context, topic string, partitions []int32, timestamp int64, isolation int8) (map[int32]int64, error) {
+// listOffsets returns each partition's first offset at or after a timestamp. It asks each leader once, whereas
+// kafka-go's own call would open a connection for every partition.
+func (c *Client) listOffsets(
+	ctx context.Context, topic string, partitions []int32, timestamp int64, isolation int8,
+) (map[int32]int64, error) {
 	var mu sync.Mutex
 	offsets := make(map[int32]int64, len(partitions))
 	err := c.retry(ctx, func(ctx context.Context) error {
@@ -169,7 +184,8 @@ func (c *Client) listOffsets(ctx context.Context, topic string, partitions []int
 			defer mu.Unlock()
 			for _, t := range response.Topics {
 				for _, p := range t.Partitions {
-					offsets[p.Partition], err = p.Offset, cmp.Or(err, errorOf(p.ErrorCode, nil))
+					offsets[p.Partition] = p.Offset
+					err = cmp.Or(err, errorOf(p.ErrorCode, nil))
 				}
 			}
 			return err

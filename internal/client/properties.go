@@ -24,9 +24,8 @@ type Properties struct {
 	Security Security
 }
 
-// ReadProperties reads the connection's settings from a client.properties file,
-// in the names of Java or of librdkafka. Other settings are ignored. No error
-// quotes a line, which may hold a password.
+// ReadProperties reads the connection's settings from a client.properties file, in the names of Java or of librdkafka.
+// Other settings are ignored. No error quotes a line, because it may hold a password.
 func ReadProperties(path string) (p Properties, err error) {
 	values, err := loadProperties(path)
 	if err != nil {
@@ -80,7 +79,7 @@ func loadProperties(path string) (map[string]string, error) {
 	return loaded.Map(), nil
 }
 
-// The library takes a backslash before CR LF for an escaped CR.
+// lineEnds makes every line end in LF. The library would take a backslash before CR LF for an escaped CR.
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // settings are those of one file. Only the ones that are asked for are expanded, so that a reference which
@@ -112,10 +111,12 @@ func (file *settings) security(protocol string) (s Security, err error) {
 	case "":
 		trusts := file.has("ssl.truststore.location", "ssl.truststore.certificates", "ssl.ca.location")
 		if trusts || file.has("sasl.jaas.config", "sasl.username") {
-			return s, errors.New("it has settings of TLS or SASL but no security.protocol; add security.protocol=SASL_SSL, SASL_PLAINTEXT or SSL")
+			return s, errors.New("it has settings of TLS or SASL but no security.protocol; " +
+				"add security.protocol=SASL_SSL, SASL_PLAINTEXT or SSL")
 		}
 	default:
-		return s, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, with no quotes or comment on its line")
+		return s, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, " +
+			"with no quotes or comment on its line")
 	}
 	if s.TLS = strings.HasSuffix(protocol, "SSL"); s.TLS {
 		file.readStores(&s)
@@ -150,7 +151,7 @@ func (file *settings) readJAAS() (module, user, password string, err error) {
 		options, ok = jaasOptions(entry)
 		user, password = options["username"], options["password"]
 	}
-	// A broken continuation leaves the options as settings of their own.
+	// If a backslash is missing at the end of a line, the options on the next lines look like settings of their own.
 	if !ok || file.has("username", "password") {
 		return "", "", "", errJAAS
 	}
@@ -159,27 +160,37 @@ func (file *settings) readJAAS() (module, user, password string, err error) {
 
 func (file *settings) readStores(s *Security) {
 	s.Trust = Store{
-		Path: file.get("ssl.truststore.location", "ssl.ca.location"), PEM: file.get("ssl.truststore.certificates", "ssl.ca.pem"),
+		Path:     file.get("ssl.truststore.location", "ssl.ca.location"),
+		PEM:      file.get("ssl.truststore.certificates", "ssl.ca.pem"),
 		Password: file.get("ssl.truststore.password"),
 	}
-	s.Cert = Store{Password: file.get("ssl.keystore.password"), KeyPassword: file.get("ssl.key.password")}
+	s.Cert = Store{
+		Path:        file.get("ssl.keystore.location", "ssl.certificate.location"),
+		PEM:         file.get("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
+		Password:    file.get("ssl.keystore.password"),
+		KeyPassword: file.get("ssl.key.password"),
+	}
 	s.Key = s.Cert
-	s.Cert.Path, s.Cert.PEM = file.get("ssl.keystore.location", "ssl.certificate.location"), file.get("ssl.keystore.certificate.chain", "ssl.certificate.pem")
-	s.Key.Path, s.Key.PEM = cmp.Or(file.get("ssl.key.location"), s.Cert.Path), file.get("ssl.keystore.key", "ssl.key.pem")
+	s.Key.Path = cmp.Or(file.get("ssl.key.location"), s.Cert.Path)
+	s.Key.PEM = file.get("ssl.keystore.key", "ssl.key.pem")
 	algorithm, given := file.values["ssl.endpoint.identification.algorithm"]
 	s.AnyHostName = given && (strings.TrimSpace(algorithm) == "" || strings.TrimSpace(algorithm) == "none")
 }
 
-const jaasOption = `\s+([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s"';“”‘’]+))`
+const (
+	jaasModule = `^[\w.$]+\s+(?i:required|requisite|sufficient|optional)`
+	jaasOption = `\s+([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s"';“”‘’]+))`
+)
 
 var (
-	jaasEntry    = regexp.MustCompile(`^[\w.$]+\s+(?i:required|requisite|sufficient|optional)(?:` + jaasOption + `)*\s*;?$`)
+	jaasEntry    = regexp.MustCompile(jaasModule + `(?:` + jaasOption + `)*\s*;?$`)
 	jaasOptionAt = regexp.MustCompile(jaasOption)
 	jaasEscape   = regexp.MustCompile(`\\(.)`)
 )
 
-var errJAAS = errors.New(`sasl.jaas.config must read like: org.apache.kafka.common.security.scram.ScramLoginModule required ` +
-	`username="NAME" password="PASSWORD"; with straight quotes, and a backslash at the very end of each line but its last`)
+var errJAAS = errors.New(`sasl.jaas.config must read like: org.apache.kafka.common.security.scram.ScramLoginModule ` +
+	`required username="NAME" password="PASSWORD"; with straight quotes, ` +
+	`and a backslash at the very end of each line but its last`)
 
 // jaasOptions reads a JAAS entry: a class, a flag, and NAME="VALUE" pairs.
 func jaasOptions(entry string) (map[string]string, bool) {

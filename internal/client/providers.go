@@ -40,9 +40,10 @@ func (file *settings) expand(name, value string) string {
 			return text
 		}
 		provided, err := provide(class, parts[2], parts[3])
-		if replaced = true; err != nil {
+		if err != nil {
 			fail(err)
 		}
+		replaced = true
 		return provided
 	})
 	if !replaced && unresolved.MatchString(value) {

@@ -11,14 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// maxResponseBytes leaves room for the largest batch on top of a full fetch.
+// maxResponseBytes is enough for the largest batch on top of a full fetch.
 const maxResponseBytes = 128 << 20
 
 var errNotOffered = errors.New("the broker does not offer this request")
 
-// rawRequest carries a kmsg request over kafka-go's transport. It is for the requests that
-// kafka-go lacks, and those whose answers it reads with losses: it drops a fetch's aborted
-// transactions and decoding errors, and cannot read current clients' subscriptions.
+// rawRequest carries a kmsg request over kafka-go's transport. It is for the requests that kafka-go lacks, and for
+// those whose answers it reads with losses: it cannot read the subscriptions of current clients, for example.
 type rawRequest struct {
 	request kmsg.Request
 	offered bool
@@ -35,8 +34,8 @@ func (r *rawRequest) Required(versions map[protocol.ApiKey]int16) bool {
 	return true
 }
 
-// RawExchange implements protocol.RawExchanger. The transport has one request in flight on a
-// connection, and closes it after an error, so the correlation id has nothing to tell apart.
+// RawExchange implements protocol.RawExchanger. The correlation id is always 0, because the transport has only one
+// request in flight on a connection, and closes the connection after an error.
 func (r *rawRequest) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
 	name := kmsg.NameForKey(r.request.Key())
 	if !r.offered {
@@ -110,3 +109,14 @@ func ask[R kmsg.Response](ctx context.Context, c *Client, request protocol.Messa
 
 // anyBroker is the id that makes the transport dial a seed.
 const anyBroker = -1
+
+// askAnyBroker sends a request that any broker can answer, and passes the response to read. It retries both.
+func askAnyBroker[R kmsg.Response](ctx context.Context, c *Client, request kmsg.Request, read func(R) error) error {
+	return c.retry(ctx, func(ctx context.Context) error {
+		response, err := askBroker[R](ctx, c, anyBroker, request)
+		if err != nil {
+			return err
+		}
+		return read(response)
+	})
+}

@@ -9,7 +9,10 @@ import (
 )
 
 func TestANameTooLongForTheProtocolIsRefusedBeforeItIsSent(t *testing.T) {
-	request := rawRequest{request: &kmsg.DescribeGroupsRequest{Groups: []string{strings.Repeat("g", 1<<15)}}, offered: true}
+	request := rawRequest{
+		request: &kmsg.DescribeGroupsRequest{Groups: []string{strings.Repeat("g", 1<<15)}},
+		offered: true,
+	}
 	var conn bytes.Buffer
 	if _, err := request.RawExchange(&conn); err == nil || !strings.Contains(err.Error(), "32,767") {
 		t.Errorf("got %v", err)

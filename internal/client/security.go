@@ -10,9 +10,11 @@ import (
 	"syscall"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/xdg-go/scram"
+	kafkasasl "github.com/segmentio/kafka-go/sasl"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 // Security says how to encrypt and how to log in. The zero value does neither.
@@ -25,7 +27,7 @@ type Security struct {
 	// AnyHostName accepts a trusted certificate that names another host.
 	AnyHostName bool
 
-	// Mechanism may be left to follow from a password or a token.
+	// Mechanism may be empty. A password then implies SCRAM-SHA-512, and a token OAUTHBEARER.
 	Mechanism             string
 	User, Password, Token string
 }
@@ -40,79 +42,73 @@ func (s Security) mechanism() (sasl.Mechanism, error) {
 	case name == "":
 		name = "SCRAM-SHA-512"
 	}
-	hash, isScram := map[string]scram.HashGeneratorFcn{"SCRAM-SHA-256": scram.SHA256, "SCRAM-SHA-512": scram.SHA512}[name]
+	if name == "OAUTHBEARER" {
+		if s.Token == "" {
+			return nil, errors.New("OAUTHBEARER needs a token: give --token-file or VARVE_TOKEN")
+		}
+		return oauth.Auth{Token: s.Token}.AsMechanism(), nil
+	}
+	mechanism := map[string]sasl.Mechanism{
+		"PLAIN":         plain.Auth{User: s.User, Pass: s.Password}.AsMechanism(),
+		"SCRAM-SHA-256": scram.Auth{User: s.User, Pass: s.Password}.AsSha256Mechanism(),
+		"SCRAM-SHA-512": scram.Auth{User: s.User, Pass: s.Password}.AsSha512Mechanism(),
+	}[name]
 	switch {
-	case name == "OAUTHBEARER" && s.Token == "":
-		return nil, errors.New("OAUTHBEARER needs a token: give --token-file or VARVE_TOKEN")
-	case name == "OAUTHBEARER":
-		return bearer(s.Token), nil
-	case name != "PLAIN" && !isScram:
-		return nil, fmt.Errorf("the SASL mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER, and not %.40q", s.Mechanism)
+	case mechanism == nil:
+		return nil, fmt.Errorf("the SASL mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER, "+
+			"and not %.40q", s.Mechanism)
 	case s.User == "" || s.Password == "":
-		return nil, errors.New("a login needs a user and a password: give --user with --password-file or VARVE_PASSWORD, or sasl.jaas.config in --command-config")
-	case !isScram:
-		return plain.Mechanism{Username: s.User, Password: s.Password}, nil
+		return nil, errors.New("a login needs a user and a password: give --user with --password-file or " +
+			"VARVE_PASSWORD, or sasl.jaas.config in --command-config")
 	}
-	// kafka-go's own SCRAM applies SASLprep, which Kafka does not, and quotes the password when that fails.
-	client, err := hash.NewClientUnprepped(s.User, s.Password, "")
-	return scramLogin{name: name, client: client}, err
+	return mechanism, nil
 }
 
-type scramLogin struct {
-	name         string
-	client       *scram.Client
-	conversation *scram.ClientConversation
+// kafkaGoLogin lets kafka-go log in with one of franz-go's mechanisms. kafka-go has no OAUTHBEARER. Its SCRAM applies
+// SASLprep, which Kafka does not, and quotes the password in the error when that fails.
+type kafkaGoLogin struct {
+	sasl.Mechanism
+	session sasl.Session
 }
 
-func (s scramLogin) Name() string { return s.name }
-
-func (s scramLogin) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
-	s.conversation = s.client.NewConversation()
-	_, first, err := s.Next(ctx, nil)
-	return s, first, err
+func (l kafkaGoLogin) Start(ctx context.Context) (_ kafkasasl.StateMachine, first []byte, err error) {
+	l.session, first, err = l.Authenticate(ctx, "")
+	return l, first, err
 }
 
-func (s scramLogin) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
-	answer, err := s.conversation.Step(string(challenge))
-	return s.conversation.Done(), []byte(answer), err
+func (l kafkaGoLogin) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
+	return l.session.Challenge(challenge)
 }
 
-// bearer is OAUTHBEARER (RFC 7628), which kafka-go lacks.
-type bearer string
-
-func (bearer) Name() string { return "OAUTHBEARER" }
-
-func (b bearer) Start(context.Context) (sasl.StateMachine, []byte, error) {
-	return b, []byte("n,,\x01auth=Bearer " + b + "\x01\x01"), nil
-}
-
-func (bearer) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
-	if len(challenge) > 0 {
-		return false, nil, kafka.SASLAuthenticationFailed
-	}
-	return true, nil, nil
-}
-
-// explain words a failure of the first connection, or returns nil if security has no part in it.
-func (s Security) explain(brokers string, mechanism sasl.Mechanism, err error) error {
+// explainFirstFailure says what is probably wrong when the first connection fails.
+func (c *Client) explainFirstFailure(err error) error {
+	brokers := strings.Join(c.addresses, ", ")
+	usesTLS := c.dialer.tls != nil
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 	switch {
 	case errors.Is(err, kafka.SASLAuthenticationFailed):
-		return fmt.Errorf("%s refused the %s login; check the user and the password, or the token", brokers, mechanism.Name())
+		return fmt.Errorf("%s refused the %s login; check the user and the password, or the token",
+			brokers, c.login.Name())
 	case errors.Is(err, kafka.UnsupportedSASLMechanism):
-		return fmt.Errorf("%s does not offer %s; name another with --sasl-mechanism", brokers, mechanism.Name())
+		return fmt.Errorf("%s does not offer %s; name another with --sasl-mechanism", brokers, c.login.Name())
 	case errors.Is(err, kafka.IllegalSASLState):
 		return fmt.Errorf("%s asks for no login; leave out the user, or name a SASL listener with --brokers", brokers)
 	case untrusted:
-		return fmt.Errorf("the certificate of %s is not trusted (%w); name its authority with --tls-ca, and use a host name that it holds", brokers, rootCause(err))
-	case s.TLS && strings.Contains(err.Error(), "remote error: tls:"):
-		return fmt.Errorf("%s refused the TLS handshake (%w); it may want a certificate, from --tls-client-cert and --tls-client-key", brokers, rootCause(err))
-	case notTLS || hungUp && s.TLS:
-		return fmt.Errorf("%s closed the connection; it may not speak TLS, or may want a login with --user or a certificate", brokers)
+		return fmt.Errorf("the certificate of %s is not trusted (%w); name its authority with --tls-ca, "+
+			"and use a host name that it holds", brokers, rootCause(err))
+	case usesTLS && strings.Contains(err.Error(), "remote error: tls:"):
+		return fmt.Errorf("%s refused the TLS handshake (%w); it may want a certificate, "+
+			"from --tls-client-cert and --tls-client-key", brokers, rootCause(err))
+	case notTLS || hungUp && usesTLS:
+		return fmt.Errorf("%s closed the connection; it may not speak TLS, "+
+			"or may want a login with --user or a certificate", brokers)
 	case hungUp:
-		return fmt.Errorf("no Kafka broker answers at %s, which closed the connection; it may want --tls, or a login with --user", brokers)
+		return fmt.Errorf("no Kafka broker answers at %s, which closed the connection; "+
+			"it may want --tls, or a login with --user", brokers)
 	}
-	return nil
+	return fmt.Errorf("no Kafka broker answers at %s (%w); start one with 'varve dev', or name one with --brokers",
+		brokers, rootCause(err))
 }

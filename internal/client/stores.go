@@ -38,10 +38,11 @@ func (s Store) Or(other Store) Store {
 
 const certificateBlock = "CERTIFICATE"
 
-// A properties file joins the lines of a PEM value into one.
+// pemArmour matches the BEGIN and END lines of PEM. They need their line ends back, which a properties file removes.
 var pemArmour = regexp.MustCompile(`\s*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)\s*`)
 
-// blocks goes by a file's first bytes, as Java does: its declared type is often wrong.
+// blocks returns the store's certificates and keys. Like Java, it tells the kind of a file by its first bytes, because
+// the declared type is often wrong.
 func (s Store) blocks() (blocks []*pem.Block, err error) {
 	text := []byte(s.PEM)
 	if s.PEM == "" {
@@ -51,14 +52,15 @@ func (s Store) blocks() (blocks []*pem.Block, err error) {
 			return nil, err
 		case bytes.HasPrefix(data, []byte{0xfe, 0xed, 0xfe, 0xed}):
 			return s.jksBlocks(data)
-		case len(data) > 1 && data[0] == 0x30 && data[1] >= 0x80: // An ASN.1 sequence.
+		case len(data) > 1 && data[0] == 0x30 && data[1] >= 0x80: // PKCS #12 begins with an ASN.1 sequence.
 			return s.pkcs12Blocks(data)
 		}
 		if text, err = certs.ReadText(s.Path); err != nil {
 			return nil, err
 		}
 	}
-	for block, rest := pem.Decode(pemArmour.ReplaceAll(text, []byte("\n$1\n"))); block != nil; block, rest = pem.Decode(rest) {
+	text = pemArmour.ReplaceAll(text, []byte("\n$1\n"))
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "ENCRYPTED PRIVATE KEY" {
 			key, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(cmp.Or(s.KeyPassword, s.Password)))
 			if err != nil {
@@ -85,7 +87,8 @@ func (s Store) pkcs12Blocks(data []byte) (blocks []*pem.Block, err error) {
 		if err != nil {
 			return nil, err
 		}
-		blocks, chain = append(blocks, block), append([]*x509.Certificate{leaf}, chain...)
+		blocks = append(blocks, block)
+		chain = append([]*x509.Certificate{leaf}, chain...)
 	} else if chain, err = pkcs12.DecodeTrustStore(data, s.Password); err != nil {
 		return nil, fmt.Errorf("it is not a PKCS #12 store that its password opens (%w)", err)
 	}
@@ -118,7 +121,7 @@ func (s Store) jksBlocks(data []byte) (blocks []*pem.Block, err error) {
 	return append(blocks, trusted...), nil
 }
 
-// read returns the store as PEM, if it holds a block of that kind.
+// read returns the store's blocks of one kind as PEM text. It fails if there are none.
 func (s Store) read(kind string) (text []byte, err error) {
 	blocks, err := s.blocks()
 	for _, block := range blocks {

@@ -49,8 +49,7 @@ type Setting struct {
 	Default bool   `json:"default"`
 }
 
-// ParseSettings reads NAME=VALUE texts. Settings in milliseconds or bytes may have units,
-// as in retention.ms=7d.
+// ParseSettings reads NAME=VALUE texts. Settings in milliseconds or bytes may have units, as in retention.ms=7d.
 func ParseSettings(texts []string) ([]Setting, error) {
 	var settings []Setting
 	for _, text := range texts {
@@ -101,7 +100,7 @@ func (c *Client) ListTopics(ctx context.Context) ([]TopicSummary, error) {
 	return topics, nil
 }
 
-// NewTopic describes a topic to create. The broker chooses a number that is nil.
+// NewTopic describes a topic to create. Where a number is nil, the broker uses its default.
 type NewTopic struct {
 	Name                          string
 	Partitions, ReplicationFactor *int
@@ -125,7 +124,8 @@ func (c *Client) CreateTopic(ctx context.Context, topic NewTopic) error {
 		config.ReplicationFactor = *factor
 	}
 	for _, s := range topic.Settings {
-		config.ConfigEntries = append(config.ConfigEntries, kafka.ConfigEntry{ConfigName: s.Name, ConfigValue: s.Value})
+		entry := kafka.ConfigEntry{ConfigName: s.Name, ConfigValue: s.Value}
+		config.ConfigEntries = append(config.ConfigEntries, entry)
 	}
 	err := c.retry(ctx, func(ctx context.Context) error {
 		response, err := c.kafka.CreateTopics(ctx, &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{config}})
@@ -140,18 +140,9 @@ func (c *Client) CreateTopic(ctx context.Context, topic NewTopic) error {
 	return failure("create topic", name, err)
 }
 
-// HasTopic reports whether a topic exists.
-func (c *Client) HasTopic(ctx context.Context, name string) (bool, error) {
-	_, err := c.partitions(ctx, name)
-	if errors.Is(err, errNotFound) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
 // EnsureTopic is CreateTopic, unless the topic exists. It reports whether it created the topic.
 func (c *Client) EnsureTopic(ctx context.Context, topic NewTopic) (created bool, err error) {
-	if exists, err := c.HasTopic(ctx, topic.Name); exists || err != nil {
+	if _, err := c.partitions(ctx, topic.Name); !errors.Is(err, errNotFound) {
 		return false, err
 	}
 	if err := c.CreateTopic(ctx, topic); !errors.Is(err, ErrExists) {
@@ -159,7 +150,7 @@ func (c *Client) EnsureTopic(ctx context.Context, topic NewTopic) (created bool,
 	}
 	// Someone else was quicker, and the cached metadata has yet to show it.
 	return false, c.retry(ctx, func(ctx context.Context) error {
-		if _, err := c.layout(ctx, topic.Name); !errors.Is(err, errNotFound) {
+		if _, err := c.leaders(ctx, topic.Name); !errors.Is(err, errNotFound) {
 			return err
 		}
 		return kafka.UnknownTopicOrPartition
@@ -184,7 +175,7 @@ func (c *Client) DeleteTopics(ctx context.Context, names []string, deleted func(
 		err := c.retry(ctx, func(ctx context.Context) error {
 			response, err := c.kafka.DeleteTopics(ctx, &kafka.DeleteTopicsRequest{Topics: []string{name}})
 			if err != nil || errors.Is(response.Errors[name], kafka.UnknownTopicOrPartition) {
-				return err // Unknown by now means that an earlier attempt worked.
+				return err // If the topic is unknown by now, an earlier attempt has worked.
 			}
 			return response.Errors[name]
 		})
@@ -198,30 +189,26 @@ func (c *Client) DeleteTopics(ctx context.Context, names []string, deleted func(
 
 // DescribeTopic returns a topic's partitions and all its settings.
 func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) {
-	partitions, err := c.partitions(ctx, name)
+	spans, err := c.Spans(ctx, name)
 	if err != nil {
 		return Topic{}, err
 	}
-	spans, err := c.spans(ctx, name, partitions, readUncommitted)
-	if err != nil {
-		return Topic{}, err
-	}
-	leaders, err := c.layout(ctx, name)
+	leaders, err := c.leaders(ctx, name)
 	if err != nil {
 		return Topic{}, err
 	}
 	topic := Topic{Name: name}
-	for _, p := range partitions[:min(len(partitions), len(leaders))] {
-		topic.Partitions = append(topic.Partitions, Partition{ID: p, Leader: leaders[p], Start: spans[p].start, End: spans[p].end})
+	for p := range int32(min(len(spans), len(leaders))) {
+		partition := Partition{ID: p, Leader: leaders[p], Start: spans[p].Start, End: spans[p].End}
+		topic.Partitions = append(topic.Partitions, partition)
 	}
 	topic.Settings, err = c.settings(ctx, name)
 	return topic, failure("describe topic", name, err)
 }
 
 func (c *Client) settings(ctx context.Context, topic string) (settings []Setting, err error) {
-	request := &kafka.DescribeConfigsRequest{
-		Resources: []kafka.DescribeConfigRequestResource{{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic}},
-	}
+	resource := kafka.DescribeConfigRequestResource{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic}
+	request := &kafka.DescribeConfigsRequest{Resources: []kafka.DescribeConfigRequestResource{resource}}
 	err = c.retry(ctx, func(ctx context.Context) error {
 		response, err := c.kafka.DescribeConfigs(ctx, request)
 		if err != nil {
@@ -240,12 +227,4 @@ func (c *Client) settings(ctx context.Context, topic string) (settings []Setting
 	})
 	slices.SortFunc(settings, func(a, b Setting) int { return cmp.Compare(a.Name, b.Name) })
 	return settings, err
-}
-
-// failure says what was being done to what. It returns nil for nil.
-func failure(action, name string, err error) error {
-	if err == nil || errors.Is(err, errNotFound) {
-		return err
-	}
-	return fmt.Errorf("cannot %s %q: %w", action, name, err)
 }

@@ -19,11 +19,8 @@ type User struct {
 
 // ListUsers returns the users in the order of their names.
 func (c *Client) ListUsers(ctx context.Context) (users []User, err error) {
-	err = c.retry(ctx, func(ctx context.Context) error {
-		resp, err := askBroker[*kmsg.DescribeUserSCRAMCredentialsResponse](ctx, c, anyBroker, kmsg.NewPtrDescribeUserSCRAMCredentialsRequest())
-		if err != nil {
-			return err
-		}
+	request := kmsg.NewPtrDescribeUserSCRAMCredentialsRequest()
+	err = askAnyBroker(ctx, c, request, func(resp *kmsg.DescribeUserSCRAMCredentialsResponse) error {
 		users = []User{}
 		for _, result := range resp.Results {
 			user := User{Name: result.User}
@@ -46,16 +43,17 @@ func (c *Client) SetPassword(ctx context.Context, name, password string) error {
 		if err != nil {
 			return err
 		}
-		if err := c.alterUser(ctx, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
+		upsertions := []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
 			{Name: name, Mechanism: int8(m), Iterations: access.MinIterations, Salt: salt, SaltedPassword: salted},
-		}}); err != nil {
+		}
+		if err := c.alterUser(ctx, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: upsertions}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// DeleteUser removes a user's credentials, and leaves the ACLs that name it.
+// DeleteUser removes a user's credentials. It sends no request about the user's ACLs, which Varve deletes by itself.
 func (c *Client) DeleteUser(ctx context.Context, name string) error {
 	users, err := c.ListUsers(ctx)
 	if err != nil {
@@ -83,11 +81,7 @@ func (c *Client) DeleteUser(ctx context.Context, name string) error {
 
 // alterUser changes one credential, which is all that Kafka takes for a user in one request.
 func (c *Client) alterUser(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRequest) error {
-	return c.retry(ctx, func(ctx context.Context) error {
-		resp, err := askBroker[*kmsg.AlterUserSCRAMCredentialsResponse](ctx, c, anyBroker, req)
-		if err != nil {
-			return err
-		}
+	return askAnyBroker(ctx, c, req, func(resp *kmsg.AlterUserSCRAMCredentialsResponse) error {
 		if len(resp.Results) != 1 {
 			return fmt.Errorf("the broker gave %d answers for one user", len(resp.Results))
 		}

@@ -31,8 +31,8 @@ func compressed(program string) string {
 
 func table(kind string) string { return "is " + kind + "; export its rows as lines of JSON" }
 
-// checkText refuses an input that is not made of lines, and would be cut into nonsense wherever a byte happens
-// to be LF. It is given the first line, and as much of the rest as has arrived.
+// checkText refuses an input that is not made of lines, and would be split into nonsense wherever a byte happens to
+// be LF. It is given the first line, and as much of the rest as has arrived.
 func checkText(line, rest []byte) error {
 	for _, c := range containers {
 		if bytes.HasPrefix(line, []byte(c.magic)) {
@@ -43,10 +43,10 @@ func checkText(line, rest []byte) error {
 	if len(line) > 4 && bytes.HasPrefix(line, []byte("BZh")) && bytes.HasPrefix(line[4:], []byte("1AY&SY")) {
 		return errors.New("the input " + compressed("bzip2"))
 	}
-	// Other binary formats are told from text as grep and git tell them.
+	// Like grep and git, take a NUL byte as the sign of any other binary format.
 	if bytes.IndexByte(line, 0) >= 0 || bytes.IndexByte(rest, 0) >= 0 {
-		return errors.New("the input has NUL bytes, as an archive, a binary file or UTF-16 without a byte-order mark " +
-			"has; convert it to lines of UTF-8, or pass --binary if each line really is a record")
+		return errors.New("the input has NUL bytes, as an archive, a binary file or UTF-16 without a " +
+			"byte-order mark has; convert it to lines of UTF-8, or pass --binary if each line really is a record")
 	}
 	return nil
 }

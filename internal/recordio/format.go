@@ -1,5 +1,5 @@
-// Package recordio reads and writes records as lines, for the command line. docs/reference/cli.md
-// describes the two formats.
+// Package recordio reads and writes records as lines, for the command line. docs/reference/cli.md describes the two
+// formats.
 package recordio
 
 import (
@@ -37,6 +37,6 @@ type Options struct {
 	Format Format
 	// KeySeparator divides key from value in Text. If it is empty, a line is a value alone.
 	KeySeparator string
-	// Binary makes a Reader take an input for lines even if it looks like a binary file.
+	// Binary makes Lines take an input for lines even if it looks like a binary file.
 	Binary bool
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/varvelog/varve/base/record"
 )
 
-const shapeHint = `each line must be one object like {"key":"k","value":"v"}; to send lines as they are, use --format text`
+const shapeHint = `each line must be one object like {"key":"k","value":"v"}; ` +
+	`to send lines as they are, use --format text`
 
 // jsonPair is the key and value of a record or a header, as read. A nil field was absent.
 type jsonPair struct {
@@ -32,7 +33,7 @@ type jsonRecord struct {
 	Timestamp json.RawMessage `json:"timestamp"`
 	Partition json.RawMessage `json:"partition"`
 
-	// These only tell that the record comes from a topic, so that a Writer's output can go to any other.
+	// Topic and Offset are not stored. They are accepted so that a Writer's output can be produced to any topic.
 	Topic  json.RawMessage `json:"topic"`
 	Offset json.RawMessage `json:"offset"`
 }
@@ -79,7 +80,7 @@ func decodeStrictly(text []byte, into any) error {
 func (p jsonPair) decode() (key, value []byte, err error) {
 	switch {
 	case p.Value == nil && p.ValueBase64 == nil:
-		// A forgotten value must not delete a key.
+		// A forgotten value must not become a null, which deletes its key from a compacted topic.
 		return nil, nil, errors.New(`no "value"; for a null one, write "value":null`)
 	case p.Value != nil && p.ValueBase64 != nil:
 		return nil, nil, errors.New(`both "value" and "value_base64"; keep one`)
@@ -119,7 +120,8 @@ func checkEscapes(raw json.RawMessage) error {
 	}
 	written := bytes.Count(raw, []byte(replacement)) + bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`))
 	if bytes.Count(bytesOf(raw), []byte(replacement)) > written {
-		return errors.New(`a \u escape is half of a surrogate pair, which UTF-8 cannot hold; give the bytes as value_base64 or key_base64`)
+		return errors.New(`a \u escape is half of a surrogate pair, which UTF-8 cannot hold; ` +
+			`give the bytes as value_base64 or key_base64`)
 	}
 	return nil
 }

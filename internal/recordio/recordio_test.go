@@ -2,6 +2,7 @@ package recordio
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"strings"
@@ -12,20 +13,18 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
 var asJSON = Options{Format: JSON}
 
 func readAll(input io.Reader, options Options) (entries []record.Entry, err error) {
-	for r := NewReader(input, options); ; {
-		entry, err := r.Read()
-		if errors.Is(err, io.EOF) {
-			return entries, nil
-		} else if err != nil {
-			return entries, err
-		}
-		entries = append(entries, entry.Entry)
-	}
+	source, _ := Lines(input, options)
+	err = source(context.Background(), func(in Input) error {
+		entries = append(entries, in.Entry)
+		return nil
+	})
+	return entries, err
 }
 
 // wantEntries ignores the time of a wanted entry that has none.
@@ -90,7 +89,9 @@ func TestJSONFields(t *testing.T) {
 
 func TestJSONPartitions(t *testing.T) {
 	for field, want := range map[string]int32{"3": 3, "3.0": 3, `"3"`: 3, "null": NoPartition, "-1": NoPartition} {
-		in, err := NewReader(strings.NewReader(`{"value":1,"partition":`+field+"}"), asJSON).Read()
+		var in Input
+		source, _ := Lines(strings.NewReader(`{"value":1,"partition":`+field+"}"), asJSON)
+		err := source(t.Context(), func(read Input) error { in = read; return nil })
 		if err != nil || in.Partition != want {
 			t.Errorf("partition %s: got %d, %v; want %d", field, in.Partition, err, want)
 		}
@@ -122,7 +123,8 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		`{"value":1,"timestamp":"01/02/26"}`:    "day or the month",
 	} {
 		entries, err := readAll(strings.NewReader("{\"value\":1}\n\n"+line+"\n"), asJSON)
-		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), cause) {
+		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), "line 3: ") ||
+			!strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %d records and %v, want 1 and line 3: %s", line, len(entries), err, cause)
 		}
 	}
@@ -149,7 +151,8 @@ func TestFilesWithoutLinesAreRefused(t *testing.T) {
 		"ORC\n\x06\x12\x04\x08\x00": "NUL", "events.jsonl\x00\x00\x00": "NUL", "a\x00\n\x00": "UTF-16",
 	} {
 		for _, options := range []Options{{}, asJSON} {
-			if entries, err := readAll(strings.NewReader(input), options); len(entries) > 0 || err == nil || !strings.Contains(err.Error(), cause) {
+			if entries, err := readAll(strings.NewReader(input), options); len(entries) > 0 || err == nil ||
+				!strings.Contains(err.Error(), cause) {
 				t.Errorf("%q: got %d records and %v, want none and %s", input, len(entries), err, cause)
 			}
 		}
@@ -164,26 +167,31 @@ func TestTextThatBeginsLikeAContainerIsText(t *testing.T) {
 
 func TestWriter(t *testing.T) {
 	entries := []record.Entry{
-		{Key: []byte("k"), Value: []byte("<a>\n"), Timestamp: 5, Headers: []record.Header{{Key: "h"}, {Key: "\xff", Value: []byte{}}}},
+		{
+			Key:       []byte("k"),
+			Value:     []byte("<a>\n"),
+			Timestamp: 5,
+			Headers:   []record.Header{{Key: "h"}, {Key: "\xff", Value: []byte{}}},
+		},
 		{Value: []byte{0xff}, Timestamp: -1},
 		{Key: []byte{}, Timestamp: 6},
-	}
-	batch, err := record.Build(record.None, record.Anonymous(), entries...)
-	if err != nil {
-		t.Fatal(err)
 	}
 	written := func(options Options) string {
 		var out strings.Builder
 		w := NewWriter(&out, options)
-		if err := errors.Join(batch.Each(func(r record.Record) bool { return w.Write("t", 2, r) == nil }), w.Flush()); err != nil {
-			t.Fatal(err)
+		for offset, entry := range entries {
+			must.Succeed(t, w.Write("t", 2, int64(offset), entry))
 		}
+		must.Succeed(t, w.Flush())
 		return out.String()
 	}
 	if got, want := written(Options{KeySeparator: "="}), "k=<a>\n\n=\xff\n=\n"; got != want {
 		t.Errorf("text is %q, want %q", got, want)
 	}
-	if want := `{"topic":"t","partition":2,"offset":1,"timestamp":-1,"key":null,"value_base64":"/w==","headers":[]}`; !strings.Contains(written(asJSON), "\n"+want+"\n") {
+	if want := `{"topic":"t","partition":2,"offset":1,"timestamp":-1,"key":null,"value_base64":"/w==","headers":[]}`; !strings.Contains(
+		written(asJSON),
+		"\n"+want+"\n",
+	) {
 		t.Errorf("JSON is %s, want it to hold %s", written(asJSON), want)
 	}
 	wantEntries(t, written(asJSON), asJSON, entries...)

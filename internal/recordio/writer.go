@@ -25,14 +25,18 @@ func NewWriter(output io.Writer, options Options) *Writer {
 	return &Writer{out: out, encoder: encoder, options: options}
 }
 
-// Write adds a record of the given partition. It keeps none of the record's slices.
-func (w *Writer) Write(topic string, partition int32, r record.Record) error {
+// Write adds the record at an offset of a partition. It keeps none of the record's slices.
+func (w *Writer) Write(topic string, partition int32, offset int64, r record.Entry) error {
 	if w.options.Format == JSON {
 		line := writtenRecord{
-			Topic: topic, Partition: partition, Offset: r.Offset, Timestamp: r.Timestamp,
-			writtenPair: pairOf(r.Key, r.Value), Headers: []writtenPair{},
+			Topic:       topic,
+			Partition:   partition,
+			Offset:      offset,
+			Timestamp:   r.Timestamp,
+			writtenPair: pairOf(r.Key, r.Value),
+			Headers:     []writtenPair{},
 		}
-		for _, h := range r.Headers() {
+		for _, h := range r.Headers {
 			line.Headers = append(line.Headers, pairOf([]byte(h.Key), h.Value))
 		}
 		return w.encoder.Encode(line)

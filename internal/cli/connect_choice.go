@@ -11,28 +11,6 @@ import (
 	"github.com/varvelog/varve/internal/client"
 )
 
-// loginFlags are every client command's. Their names differ from the broker's,
-// so that one environment can hold the variables of both.
-func loginFlags() []cli.Flag {
-	const category = "TLS and login:"
-	text := func(name, usage string) cli.Flag {
-		return &cli.StringFlag{Name: name, Usage: usage, Category: category}
-	}
-	return []cli.Flag{
-		text("command-config", "a Kafka client.properties `FILE`, which overrides variables, and which flags override"),
-		&cli.BoolFlag{Name: "tls", Usage: "use TLS, as the other --tls flags also do", DisableDefaultText: true, Category: category},
-		text("tls-ca", "PEM `FILE` of the authorities to trust in place of the system's"),
-		text("tls-client-cert", "PEM `FILE` of a certificate to show"),
-		text("tls-client-key", "PEM `FILE` of its key"),
-		text("sasl-mechanism", "`NAME`: SCRAM-SHA-512, which a password implies, SCRAM-SHA-256, PLAIN or OAUTHBEARER"),
-		text("user", "`NAME` to log in with"),
-		text("password", "its `PASSWORD`; other users of the machine can see a flag, but not the variable"),
-		text("password-file", "`FILE` that holds --password"),
-		text("token", "an OAUTHBEARER `TOKEN` to log in with"),
-		text("token-file", "`FILE` that holds --token"),
-	}
-}
-
 // connection decides where to connect and as whom. Each source gives only what those before it have left open:
 // first the flags on the line, then a file named on the line, then the variables, and then a file named by one.
 func connection(c *cli.Context) (brokers string, s client.Security, err error) {
@@ -70,13 +48,15 @@ type connectionChoice struct {
 	client.Security
 	brokers                    string
 	brokersDecided, tlsDecided bool
-	// noLogin means that a file has asked for none, so a password that is meant for another cluster is not sent.
+	// noLogin means that a file has asked for no login. A password in a variable is then taken to be meant for another
+	// cluster, and is not sent.
 	noLogin bool
 }
 
 func (ch *connectionChoice) decideTLS(on bool) {
 	if !ch.tlsDecided {
-		ch.TLS, ch.tlsDecided = on, true
+		ch.TLS = on
+		ch.tlsDecided = true
 	}
 }
 
@@ -94,7 +74,8 @@ func (ch *connectionChoice) addFlags(c *cli.Context, given func(name string) boo
 	if given("brokers") && !ch.brokersDecided {
 		var protocol string
 		ch.brokers, protocol = client.CutProtocol(c.String("brokers"))
-		if ch.brokersDecided = true; strings.HasSuffix(protocol, "SSL") {
+		ch.brokersDecided = true
+		if strings.HasSuffix(protocol, "SSL") {
 			ch.decideTLS(true)
 		}
 	}
@@ -120,14 +101,16 @@ func (ch *connectionChoice) addFlags(c *cli.Context, given func(name string) boo
 
 func (ch *connectionChoice) addFile(file client.Properties) {
 	if file.Brokers != "" && !ch.brokersDecided {
-		ch.brokers, ch.brokersDecided = file.Brokers, true
+		ch.brokers = file.Brokers
+		ch.brokersDecided = true
 	}
 	if file.Protocol == "" {
 		return
 	}
 	ch.decideTLS(file.Security.TLS)
 	ch.Trust = ch.Trust.Or(file.Security.Trust)
-	ch.Cert, ch.Key = ch.Cert.Or(file.Security.Cert), ch.Key.Or(file.Security.Key)
+	ch.Cert = ch.Cert.Or(file.Security.Cert)
+	ch.Key = ch.Key.Or(file.Security.Key)
 	ch.AnyHostName = file.Security.AnyHostName
 	if strings.HasPrefix(file.Protocol, "SASL") {
 		ch.addLogin(file.Security)
@@ -156,7 +139,8 @@ func (ch *connectionChoice) addLogin(login client.Security) {
 		ch.Mechanism = cmp.Or(ch.Mechanism, login.Mechanism)
 	}
 	if takesPassword {
-		ch.User, ch.Password = cmp.Or(ch.User, login.User), cmp.Or(ch.Password, login.Password)
+		ch.User = cmp.Or(ch.User, login.User)
+		ch.Password = cmp.Or(ch.Password, login.Password)
 	}
 	if takesToken {
 		ch.Token = cmp.Or(ch.Token, login.Token)

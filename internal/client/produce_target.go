@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ const (
 	unlimited = math.MaxInt64
 	// kafkaRetention is Kafka's default, which is assumed of a topic whose settings the user may not read.
 	kafkaRetention = 7 * 24 * time.Hour
+	// latestTimestamp is the last that kgo sends unchanged, because it counts in nanoseconds.
+	latestTimestamp = math.MaxInt64 / int64(time.Millisecond)
 )
 
 // topicRules are the settings by which a topic refuses records or expires them. Times are in milliseconds.
@@ -32,9 +35,9 @@ type topicRules struct {
 	maxBehind, maxAhead       int64
 	maxBatchBytes             int64
 	needsKeys                 bool
-	// replacesTimes is LogAppendTime, under which a record's own timestamp counts for nothing.
+	// replacesTimes means that the topic uses LogAppendTime, and so ignores a record's own timestamp.
 	replacesTimes bool
-	// hidden means that ACLs keep the settings from this user.
+	// hidden means that no ACL lets this user read the settings.
 	hidden bool
 }
 
@@ -57,12 +60,14 @@ func (c *Client) rules(ctx context.Context, topic string) (topicRules, error) {
 	}
 	policy := strings.Fields(strings.ReplaceAll(values["cleanup.policy"], ",", " "))
 	rules := topicRules{
-		retention: unlimited, retentionBytes: unlimited,
-		maxBehind: limit("message.timestamp.before.max.ms"), maxAhead: limit("message.timestamp.after.max.ms"),
-		maxBatchBytes: limit("max.message.bytes"),
-		needsKeys:     slices.Contains(policy, "compact"),
-		replacesTimes: values["message.timestamp.type"] == "LogAppendTime",
-		hidden:        hidden,
+		retention:      unlimited,
+		retentionBytes: unlimited,
+		maxBehind:      limit("message.timestamp.before.max.ms"),
+		maxAhead:       limit("message.timestamp.after.max.ms"),
+		maxBatchBytes:  limit("max.message.bytes"),
+		needsKeys:      slices.Contains(policy, "compact"),
+		replacesTimes:  values["message.timestamp.type"] == "LogAppendTime",
+		hidden:         hidden,
 	}
 	if slices.Contains(policy, "delete") {
 		rules.retention, rules.retentionBytes = limit("retention.ms"), limit("retention.bytes")
@@ -78,48 +83,62 @@ func (r topicRules) longestAge() int64 {
 	return r.retention
 }
 
-// NeedsSurvey reports whether a topic could expire or refuse records of another topic, given that none of them
-// is older than since. A second reading of the source is worth its cost only then.
-func (c *Client) NeedsSurvey(ctx context.Context, topic string, since time.Time) (bool, error) {
-	if _, err := c.partitions(ctx, topic); err != nil {
-		return false, err
-	}
-	rules, err := c.rules(ctx, topic)
-	age := time.Now().UnixMilli() - since.UnixMilli()
-	tooOld := !rules.replacesTimes && age > min(rules.longestAge(), rules.maxBehind)
-	return tooOld || rules.needsKeys || rules.retentionBytes != unlimited, err
-}
-
-// target is the topic that a producer writes to. It judges each record before it is sent, so that a refusal
-// can name the record and the cure.
+// target is the topic that a producer writes to. It checks each record before it is sent, so that a refusal can name
+// the record and the cure.
 type target struct {
 	topicRules
 	options    ProduceOptions
 	partitions int
-	// place words a position in the source.
-	place func(Place) string
+	// now gives the time from which the ages of records are counted.
+	now func() time.Time
 }
 
-// check returns why the topic would refuse r or expire it at once. Ages are counted back from now.
-func (t *target) check(r outgoing, now time.Time) error {
-	err := t.checkPartition(r.partition)
-	if err == nil {
-		err = t.checkTime(r.Timestamp, now)
+// findTarget reads the topic's partitions and settings, and fails if the options already show that it will not do.
+func (c *Client) findTarget(ctx context.Context, options ProduceOptions) (*target, error) {
+	if p := options.Partition; p != nil && (!options.Grow || *p < 0 || *p >= maxPartitions) {
+		if _, err := c.partitions(ctx, options.Topic, *p); err != nil {
+			return nil, err
+		}
 	}
+	partitions, err := c.partitions(ctx, options.Topic)
+	if err != nil {
+		return nil, err
+	}
+	t := &target{options: options, partitions: len(partitions), now: time.Now}
+	if t.topicRules, err = c.rules(ctx, options.Topic); err != nil {
+		return nil, err
+	}
+	if !options.Repartition {
+		err = t.checkPartition(int32(options.SourcePartitions - 1))
+	}
+	if err == nil && options.Summary != nil {
+		// A record that is young enough at the start must not stop the load by ageing during it.
+		began := time.Now()
+		t.now = func() time.Time { return began }
+		err = options.Summary.check(t)
+	}
+	return t, failure("produce to", options.Topic, err)
+}
+
+// check returns why the topic would refuse r or expire it at once.
+func (t *target) check(r outgoing) error {
+	err := cmp.Or(t.checkPartition(r.Partition), t.checkTime(r.Timestamp))
 	if err == nil && t.needsKeys && r.Key == nil {
 		err = errors.New("the record has no key, which a compacted topic needs")
 	}
-	if err == nil {
-		err = t.checkSize(r)
+	if err == nil && int64(record.HeaderSize+r.size) > t.maxBatchBytes {
+		if size := t.encodedSize(r); size > t.maxBatchBytes {
+			err = tooLarge(size)
+		}
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", t.place(r.place), err)
+		return fmt.Errorf("%v: %w", r.Place, err)
 	}
 	return nil
 }
 
-// checkPartition refuses to fold one partition into another: a key's records may lie in both, and its old value
-// would then be able to come last.
+// checkPartition refuses a partition that the topic lacks. Putting its records into another one would be wrong, because
+// a key may have records in both, and its old value could then come last.
 func (t *target) checkPartition(partition int32) error {
 	if int(partition) < t.partitions || t.options.Grow {
 		return nil
@@ -129,12 +148,12 @@ func (t *target) checkPartition(partition int32) error {
 		partition, english.Plural(t.partitions, "partition", ""), t.options.Topic, partition+1)
 }
 
-func (t *target) checkTime(timestamp int64, now time.Time) error {
+func (t *target) checkTime(timestamp int64) error {
 	if t.replacesTimes || timestamp < 0 {
 		return nil
 	}
 	var problem string
-	switch age := now.UnixMilli() - timestamp; {
+	switch age := t.now().UnixMilli() - timestamp; {
 	case age > t.longestAge() && t.hidden:
 		problem = fmt.Sprintf("is older than many topics keep records, and no ACL lets this user read the topic's "+
 			"retention; allow that with 'varve acl add USER --operation describe-configs --topic %s'", t.options.Topic)
@@ -144,9 +163,12 @@ func (t *target) checkTime(timestamp int64, now time.Time) error {
 	case age > t.maxBehind:
 		problem = fmt.Sprintf("is more than %s old, which the topic's message.timestamp.before.max.ms forbids; "+
 			"raise that with 'varve topic alter'", lengthOf(t.maxBehind))
-	case -age > t.maxAhead && timestamp-time.Now().UnixMilli() > t.maxAhead: // The clock has gone on since a survey.
+	case -age > t.maxAhead && timestamp-time.Now().UnixMilli() > t.maxAhead:
+		// The second test is needed because t.now stands still during a load that has a Summary.
 		problem = fmt.Sprintf("is more than %s ahead, which the topic's message.timestamp.after.max.ms forbids; "+
 			"check its time zone, or raise that with 'varve topic alter'", lengthOf(t.maxAhead))
+	case timestamp > latestTimestamp:
+		problem = "is after the year 2262, which this command cannot send; check its unit"
 	default:
 		return nil
 	}
@@ -158,23 +180,22 @@ func (t *target) losesTime(r outgoing) bool {
 	return t.replacesTimes && r.Timestamp >= 0 && time.Since(time.UnixMilli(r.Timestamp)) > time.Minute
 }
 
-func (t *target) checkSize(r outgoing) error {
-	if int64(record.HeaderSize+r.size) <= t.maxBatchBytes {
-		return nil
+// encodedSize returns the size of a batch of the records after compression, or 0 if they make no batch.
+func (t *target) encodedSize(records ...outgoing) int64 {
+	entries := make([]record.Entry, len(records))
+	for i, r := range records {
+		entries[i] = r.Entry
 	}
-	batch, err := record.Build(t.options.Codec, record.Anonymous(), r.Entry)
-	if err == nil && int64(len(batch)) > t.maxBatchBytes {
-		return tooLarge(batch)
-	}
-	return err
+	batch, _ := record.Build(t.options.Codec, record.Anonymous(), entries...)
+	return int64(len(batch))
 }
 
-func tooLarge(batch record.Batch) error {
+func tooLarge(size int64) error {
 	return fmt.Errorf("the record makes a batch of %d bytes, more than the topic takes; "+
-		"raise its max.message.bytes with 'varve topic alter'", len(batch))
+		"raise its max.message.bytes with 'varve topic alter'", size)
 }
 
-// overflow words a load that is larger than the topic keeps.
+// overflow returns the message for a load that is larger than the topic keeps.
 func (t *target) overflow() string {
 	return fmt.Sprintf("the records are more than the %s that the topic keeps in a partition, "+
 		"so the first of them are deleted at once; keep them with %s",

@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/time/rate"
+)
+
+const redrawEvery = 200 * time.Millisecond
+
+// replayProgress counts a replay's records, holds them to --rate, and shows how far it is on a terminal.
+type replayProgress struct {
+	c       *cli.Context
+	done    func() float64
+	pace    *rate.Limiter
+	visible bool
+	records int64
+	drawnAt time.Time
+}
+
+// newReplayProgress takes a function that returns the part of the replay that is done, from 0 to 1.
+func newReplayProgress(c *cli.Context, done func() float64) *replayProgress {
+	// Records that are printed on the terminal would break up the line of progress.
+	visible := isTerminal(c.App.ErrWriter) && (c.IsSet("into") || !isTerminal(c.App.Writer))
+	p := &replayProgress{c: c, done: done, visible: visible}
+	if perSecond := c.Int("rate"); perSecond > 0 {
+		// The burst makes up for sleeps that overshoot.
+		p.pace = rate.NewLimiter(rate.Limit(perSecond), max(perSecond/50, 1))
+	}
+	return p
+}
+
+// next waits until the next record is due, and counts it.
+func (p *replayProgress) next(ctx context.Context) error {
+	if p.pace != nil {
+		if err := p.pace.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	p.records++
+	if p.visible && time.Since(p.drawnAt) >= redrawEvery {
+		_, _ = fmt.Fprintf(p.c.App.ErrWriter, "%s%3.0f%%  %s records",
+			clearLine, 100*p.done(), humanize.Comma(p.records))
+		p.drawnAt = time.Now()
+	}
+	return nil
+}
+
+func (p *replayProgress) finish(complete bool) {
+	if p.visible {
+		_, _ = io.WriteString(p.c.App.ErrWriter, clearLine)
+	}
+	if complete {
+		say(p.c, "Replayed %s.", english.Plural(int(p.records), "record", ""))
+	}
+}

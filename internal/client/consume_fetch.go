@@ -1,0 +1,170 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// fetchBytes is small because kgo decodes a whole fetch at once, at over 100 bytes of memory for each record.
+	fetchBytes = 4 << 20
+	// decompressBytes is how much may be decompressed between two polls, give or take one batch.
+	decompressBytes = 32 << 20
+	fetchWait       = 250 * time.Millisecond
+	// probeAfter is how long a poll waits for records before the consumer asks the brokers why none come.
+	probeAfter = time.Second
+)
+
+func (r *consumer) fetchOptions() []kgo.Opt {
+	return []kgo.Opt{
+		kgo.FetchIsolationLevel(r.kgoIsolation()),
+		kgo.FetchMaxBytes(fetchBytes),
+		kgo.FetchMaxPartitionBytes(fetchBytes),
+		kgo.FetchMaxWait(fetchWait),
+		kgo.DisableFetchSessions(),
+		kgo.BrokerMaxReadBytes(maxResponseBytes),
+		kgo.WithDecompressor(&r.decompressor),
+		kgo.KeepControlRecords(),                    // A transaction's marker may be the last offset before the stop.
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // kgo would skip deleted records without a word.
+	}
+}
+
+func (r *consumer) kgoIsolation() kgo.IsolationLevel {
+	if r.Uncommitted {
+		return kgo.ReadUncommitted()
+	}
+	return kgo.ReadCommitted()
+}
+
+// poll returns the partitions for which kgo has records or an error. It returns none if the brokers are well and have
+// nothing to show, and fails once they have been unwell for the client's timeout.
+func (r *consumer) poll(ctx context.Context) (fetched []kgo.FetchPartition, err error) {
+	err = r.client.retryFor(ctx, r.client.timeout+probeAfter, func(ctx context.Context) error {
+		r.kgo.AllowRebalance()
+		limited, cancel := context.WithTimeout(ctx, r.pollWait())
+		defer cancel()
+		var groupErr error
+		r.kgo.PollFetches(limited).EachPartition(func(f kgo.FetchTopicPartition) {
+			if f.Topic == r.Topic {
+				fetched = append(fetched, f.FetchPartition)
+			} else {
+				groupErr = cmp.Or(groupErr, r.lastingGroupError(f.Err))
+			}
+		})
+		r.decompressor.used.Store(0)
+		r.skipping = false
+		if groupErr != nil || len(fetched) > 0 {
+			return groupErr
+		}
+		return r.probe(ctx)
+	})
+	return fetched, err
+}
+
+func (r *consumer) pollWait() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.skipping:
+		return time.Millisecond
+	case r.next == nil:
+		return fetchWait // An assignment with nothing to read does not end the poll, and should be noticed soon.
+	}
+	return probeAfter
+}
+
+// probe makes one fetch of its own, to learn two things that kgo keeps to itself. One is an error, which kgo would
+// retry for ever. The other is that the next offsets hold nothing to show, because they were aborted or compacted
+// away. If those are the last offsets before the stop, no record would ever tell the consumer that it has finished.
+func (r *consumer) probe(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.next == nil {
+		// A rebalance may take minutes, so it is enough that the coordinator answers.
+		_, err := r.client.fetchCommitted(ctx, r.Group)
+		return err
+	}
+	var mu sync.Mutex
+	var answers []kmsg.FetchResponseTopicPartition
+	err := r.client.perLeader(ctx, r.Topic, r.unfinished(), func(leader int32, led []int32) error {
+		response, err := askBroker[*kmsg.FetchResponse](ctx, r.client, leader, r.probeRequest(led))
+		if err != nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for _, topic := range response.Topics {
+			answers = append(answers, topic.Partitions...)
+		}
+		return errorOf(response.ErrorCode, nil)
+	})
+	for _, answer := range answers {
+		if refused := errorOf(answer.ErrorCode, nil); !errors.Is(refused, kafka.OffsetOutOfRange) {
+			err = cmp.Or(err, refused)
+		}
+		p := answer.Partition
+		if shown := min(r.firstShown(&answer), r.stop[p]); shown > r.next[p] {
+			r.seek(p, shown)
+			r.skipping = true
+		}
+	}
+	return err
+}
+
+func (r *consumer) probeRequest(partitions []int32) *kmsg.FetchRequest {
+	topic := kmsg.FetchRequestTopic{Topic: r.Topic}
+	for _, p := range partitions {
+		wanted := kmsg.NewFetchRequestTopicPartition()
+		wanted.Partition = p
+		wanted.FetchOffset = r.next[p]
+		wanted.PartitionMaxBytes = batchBytes
+		topic.Partitions = append(topic.Partitions, wanted)
+	}
+	request := kmsg.NewPtrFetchRequest()
+	request.Version = 11
+	request.IsolationLevel = r.isolation()
+	request.MaxBytes = batchBytes
+	request.Topics = []kmsg.FetchRequestTopic{topic}
+	return request
+}
+
+// firstShown returns the offset of the first record in answer that a consumer sees, or else the offset after answer.
+func (r *consumer) firstShown(answer *kmsg.FetchResponseTopicPartition) int64 {
+	options := kgo.ProcessFetchPartitionOpts{Offset: r.next[answer.Partition], IsolationLevel: r.kgoIsolation()}
+	shown, after := kgo.ProcessFetchPartition(options, answer, &r.decompressor, nil)
+	switch {
+	case len(shown.Records) > 0:
+		return shown.Records[0].Offset
+	case shown.Err != nil:
+		return options.Offset // kgo's own fetch meets the damage too, and reports it.
+	}
+	return after
+}
+
+var errDecompressLater = errors.New("enough has been decompressed for one poll")
+
+// decompressor bounds the memory of a fetch, which may grow a thousandfold when kgo decompresses all of it at once.
+// When it refuses a batch, kgo keeps the records before that batch and fetches the rest again.
+type decompressor struct {
+	codecs kgo.Decompressor
+	// used counts the bytes since the last poll.
+	used atomic.Int64
+}
+
+// Decompress implements kgo.Decompressor.
+func (d *decompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if d.used.Load() > decompressBytes {
+		return nil, errDecompressLater
+	}
+	out, err := d.codecs.Decompress(src, codec)
+	d.used.Add(int64(len(out)))
+	return out, err
+}
