@@ -54,7 +54,7 @@ WHERE partition_id = $1 AND end_offset > $2 AND size < 134217728 ORDER BY end_of
 const fingerprintSQL = `concat_ws(' ', p.tiered_end, p.log_start, p.clean_end, p.rewrites, md5(t.overrides::text))`
 
 const selectCompactionStates = `
-SELECT p.id, t.id, t.name, p.index, t.overrides, p.log_start, p.stable_end, p.tiered_end, p.clean_end, p.trimmed_to,
+SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end, p.tiered_end, p.clean_end, p.trimmed_to,
        (SELECT jsonb_agg(jsonb_build_object('From', from_offset, 'At', (extract(epoch FROM cleaned_at) * 1000)::bigint,
                                             'Markers', markers) ORDER BY from_offset)
           FROM cleanings WHERE partition_id = p.id),
@@ -65,7 +65,7 @@ SELECT p.id, t.id, t.name, p.index, t.overrides, p.log_start, p.stable_end, p.ti
 
 func scanCompactionState(row pgx.CollectableRow) (v model.CompactionState, err error) {
 	var overrides map[string]string
-	err = row.Scan(&v.Partition, &v.Topic, &v.Name, &v.Index, &overrides, &v.LogStart, &v.StableEnd, &v.TieredEnd,
+	err = row.Scan(&v.Partition, &v.Name, &v.Index, &overrides, &v.LogStart, &v.StableEnd, &v.TieredEnd,
 		&v.CleanEnd, &v.TrimmedTo, &v.Cleanings, &v.UntrimmedSince, &v.Now, &v.Fingerprint)
 	v.Config = topicconfig.Resolve(overrides)
 	return v, err

@@ -6,11 +6,15 @@ import (
 	"strconv"
 	"testing"
 	"unsafe"
+
+	"github.com/varvelog/varve/base/testkit/seeds"
 )
 
-func TestKeyMapAgreesWithAMapUntilItsBudgetIsSpent(t *testing.T) {
+func TestKeyMapAgreesWithAMapUntilItsBudgetIsSpent(t *testing.T) { seeds.Run(t, 1, fillKeyMap) }
+
+func fillKeyMap(t *testing.T, seed uint64) {
 	const budget = 1 << 20
-	m, last, random := newKeyMap(budget), map[string]int64{}, rand.New(rand.NewPCG(1, 2))
+	m, last, random := newKeyMap(budget), map[string]int64{}, rand.New(rand.NewPCG(seed+1, 2))
 	for offset := int64(1 << 40); ; offset++ {
 		key := strconv.Itoa(random.IntN(100_000))
 		if !m.put([]byte(key), offset) {

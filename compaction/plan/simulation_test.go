@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -44,8 +45,8 @@ func (s *simulation) repack(size int64) {
 }
 
 // trickle runs partitions for a year. They get from 100 bytes to 1 KiB a minute, unevenly, and keep them for ever.
-func trickle(partitions int) (rows int, rewritesPerByte float64) {
-	random := rand.New(rand.NewPCG(1, 2))
+func trickle(partitions int, seed uint64) (rows int, rewritesPerByte float64) {
+	random := rand.New(rand.NewPCG(seed+1, 2))
 	var written, rewrote int64
 	for range partitions {
 		s := simulation{CompactionState: model.CompactionState{Config: configOf("retention.ms=-1")}}
@@ -59,28 +60,33 @@ func trickle(partitions int) (rows int, rewritesPerByte float64) {
 }
 
 func TestAYearOfATrickleLeavesUnderFiftyRowsAPartition(t *testing.T) {
-	if rows, rewrites := trickle(10); rows >= 500 || rewrites > 8 {
-		t.Errorf("10 partitions have %d rows, and each byte was rewritten %.1f times", rows, rewrites)
-	}
+	seeds.Run(t, 1, func(t *testing.T, seed uint64) {
+		if rows, rewrites := trickle(10, seed); rows >= 500 || rewrites > 8 {
+			t.Errorf("10 partitions have %d rows, and each byte was rewritten %.1f times", rows, rewrites)
+		}
+	})
 }
 
 func TestABusyPartitionRewritesAByteAtMostTwice(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for _, size := range []int64{6 * mib, 20 * mib, 60 * mib} {
-		s := simulation{CompactionState: model.CompactionState{Config: configOf("retention.ms=-1")}}
-		for s.Now < 30*day {
-			s.repack(size + random.Int64N(size))
+	seeds.Run(t, 1, func(t *testing.T, seed uint64) {
+		random := rand.New(rand.NewPCG(seed+1, 2))
+		for _, size := range []int64{6 * mib, 20 * mib, 60 * mib} {
+			s := simulation{CompactionState: model.CompactionState{Config: configOf("retention.ms=-1")}}
+			for s.Now < 30*day {
+				s.repack(size + random.Int64N(size))
+			}
+			if average := s.written / int64(s.full+1); s.mostRewrites != 2 || average < 192*mib {
+				t.Errorf("pieces of %d MiB: %d rewrites, into segments of %d MiB", size/mib, s.mostRewrites,
+					average/mib)
+			}
 		}
-		if average := s.written / int64(s.full+1); s.mostRewrites != 2 || average < 192*mib {
-			t.Errorf("pieces of %d MiB: %d rewrites, into segments of %d MiB", size/mib, s.mostRewrites, average/mib)
-		}
-	}
+	})
 }
 
 // BenchmarkYearOfTrickle reports what a year over 100 partitions leaves.
 func BenchmarkYearOfTrickle(b *testing.B) {
 	for b.Loop() {
-		rows, rewrites := trickle(100)
+		rows, rewrites := trickle(100, 0)
 		b.ReportMetric(float64(rows), "rows")
 		b.ReportMetric(rewrites, "rewrites/byte")
 	}

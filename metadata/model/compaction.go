@@ -26,7 +26,6 @@ type Cleaning struct {
 // CompactionState is what decides whether a partition's segments need rewriting. Times are in Unix milliseconds.
 type CompactionState struct {
 	Partition int64
-	Topic     TopicID
 	Name      string
 	Index     int32
 	Config    topicconfig.Config

@@ -16,6 +16,7 @@ import (
 )
 
 func TestContractOnFiles(t *testing.T) {
+	t.Parallel()
 	root := t.TempDir()
 	at := func(prefix string) string { return "file://" + filepath.Join(root, prefix) }
 	runContract(t, at)
@@ -23,6 +24,7 @@ func TestContractOnFiles(t *testing.T) {
 }
 
 func TestContractOnFakeS3(t *testing.T) {
+	t.Parallel()
 	eachSDK(t, func(t *testing.T, urlOf func(server, path string) string) {
 		server := serve(t, fakeS3(t))
 		runContract(t, func(prefix string) string { return urlOf(server, bucketName+"/"+prefix) })

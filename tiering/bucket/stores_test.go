@@ -40,6 +40,7 @@ func TestAcceptEncodingIsNotSigned(t *testing.T) {
 }
 
 func TestAStoreThatRejectsChecksums(t *testing.T) {
+	t.Parallel()
 	eachSDK(t, func(t *testing.T, urlOf func(server, path string) string) {
 		store := fakeS3(t)
 		url := urlOf(serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -78,8 +78,8 @@ type Result struct {
 	// Aborts are set by ReadWithAborts. They are the checkpointed aborts that overlap the chunks, in the order of their
 	// markers.
 	Aborts []model.Abort
-	// Segments are where the chunks came from. They may have been replaced since.
-	Segments []model.Segment
+	// segments are where the chunks came from. They may have been replaced since.
+	segments []model.Segment
 	blocks   []*entry[[]byte]
 }
 
@@ -109,7 +109,7 @@ func (r *Reader) ReadWithAborts(ctx context.Context, span Span, maxBytes int) (R
 		if err != nil || len(found.Chunks) == 0 {
 			return found, err
 		}
-		found.Aborts, err = r.segments.AbortsForReader(ctx, span.Partition, span.Base, found.Next, found.Segments)
+		found.Aborts, err = r.segments.AbortsForReader(ctx, span.Partition, span.Base, found.Next, found.segments)
 		if err == nil {
 			return found, nil
 		}
@@ -117,7 +117,7 @@ func (r *Reader) ReadWithAborts(ctx context.Context, span Span, maxBytes int) (R
 		if !errors.Is(err, model.ErrRewritten) {
 			return Result{}, err
 		}
-		r.Forget(span.Partition)
+		r.rows.Remove(span.Partition)
 	}
 }
 
@@ -127,15 +127,12 @@ func (r *Reader) Aborts(ctx context.Context, span Span) ([]model.Abort, error) {
 	return r.segments.AbortsForReader(ctx, span.Partition, span.Base, span.End, nil)
 }
 
-// Forget makes the next read of a partition look its segments up again.
-func (r *Reader) Forget(partition int64) { r.rows.Remove(partition) }
-
 // objectGone reports whether a read failed because an object was deleted after its row was read. A background job has
 // then put the records elsewhere, so the partition's cached rows are dropped, and the caller tries once more.
 func (r *Reader) objectGone(partition int64, err error) bool {
 	gone := errors.Is(err, bucket.ErrNotFound)
 	if gone {
-		r.Forget(partition)
+		r.rows.Remove(partition)
 	}
 	return gone
 }
@@ -168,7 +165,7 @@ func (r *Reader) read(ctx context.Context, span Span, maxBytes int) (Result, err
 		batches, after, full := segment.Slice(data, offset, span.End, maxBytes, len(found.Chunks) == 0)
 		if len(batches) > 0 {
 			found.Chunks = append(found.Chunks, batches)
-			found.Segments = append(found.Segments, row)
+			found.segments = append(found.segments, row)
 			found.Next = after
 			maxBytes -= len(batches)
 		}
