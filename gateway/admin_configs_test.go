@@ -16,12 +16,18 @@ import (
 
 type settingEdit = kmsg.IncrementalAlterConfigsRequestResourceConfig
 
-func (a adminConn) describe(version int16, resources ...kmsg.DescribeConfigsRequestResource) []kmsg.DescribeConfigsResponseResource {
+func (a adminConn) describe(
+	version int16,
+	resources ...kmsg.DescribeConfigsRequestResource,
+) []kmsg.DescribeConfigsResponseResource {
 	req := &kmsg.DescribeConfigsRequest{Version: version, Resources: resources}
 	return brokertest.Do[*kmsg.DescribeConfigsResponse](a.conn, req).Resources
 }
 
-var ordersResource = kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "orders"}
+var ordersResource = kmsg.DescribeConfigsRequestResource{
+	ResourceType: kmsg.ConfigResourceTypeTopic,
+	ResourceName: "orders",
+}
 
 // wantOverrides checks both ways of marking a default: version 0's and the later one.
 func (a adminConn) wantOverrides(want map[string]string) {
@@ -47,6 +53,7 @@ func (a adminConn) edit(edits ...settingEdit) int16 {
 }
 
 func TestSettingsChangedOnOneBrokerShowOnAnother(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	writer, reader := dialAdmin(t, c.Start()), dialAdmin(t, c.Start())
 	writer.mustCreate("orders", 1, kmsg.CreateTopicsRequestTopicConfig{Name: "retention.ms", Value: new(" 5 ")})
@@ -59,14 +66,22 @@ func TestSettingsChangedOnOneBrokerShowOnAnother(t *testing.T) {
 	reader.wantOverrides(map[string]string{"cleanup.policy": "delete,compact"})
 
 	good := settingEdit{Name: "segment.ms", Value: new("6")}
-	writer.want("illegal value", writer.edit(good, settingEdit{Name: "retention.ms", Value: new("soon")}), kerr.InvalidConfig)
+	writer.want(
+		"illegal value",
+		writer.edit(good, settingEdit{Name: "retention.ms", Value: new("soon")}),
+		kerr.InvalidConfig,
+	)
 	writer.want("null value", writer.edit(good, settingEdit{Name: "retention.ms"}), kerr.InvalidRequest)
 	writer.want("repeated name", writer.edit(good, good), kerr.InvalidRequest)
 	replace := &kmsg.AlterConfigsRequest{ValidateOnly: true, Resources: []kmsg.AlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "orders",
 		Configs: []kmsg.AlterConfigsRequestResourceConfig{{Name: good.Name, Value: good.Value}},
 	}}}
-	writer.want("validate only", brokertest.Do[*kmsg.AlterConfigsResponse](writer.conn, replace).Resources[0].ErrorCode, nil)
+	writer.want(
+		"validate only",
+		brokertest.Do[*kmsg.AlterConfigsResponse](writer.conn, replace).Resources[0].ErrorCode,
+		nil,
+	)
 	reader.wantOverrides(map[string]string{"cleanup.policy": "delete,compact"})
 
 	replace.ValidateOnly = false
@@ -75,11 +90,18 @@ func TestSettingsChangedOnOneBrokerShowOnAnother(t *testing.T) {
 }
 
 func TestConcurrentEditsAllLand(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	brokers := []*brokertest.Broker{c.Start(), c.Start()}
 	a := dialAdmin(t, brokers[0])
 	a.mustCreate("orders", 1)
-	want := map[string]string{"retention.ms": "1", "retention.bytes": "2", "segment.ms": "3", "flush.ms": "4", "flush.messages": "5"}
+	want := map[string]string{
+		"retention.ms":    "1",
+		"retention.bytes": "2",
+		"segment.ms":      "3",
+		"flush.ms":        "4",
+		"flush.messages":  "5",
+	}
 	var editors sync.WaitGroup
 	for i, name := range slices.Sorted(maps.Keys(want)) {
 		editor := dialAdmin(t, brokers[i%2])
@@ -90,21 +112,30 @@ func TestConcurrentEditsAllLand(t *testing.T) {
 }
 
 func TestChangedLimitBindsTheNextBatch(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	a := dialAdmin(t, b)
 	a.mustCreate("orders", 1)
 	a.want("lower the limit", a.edit(settingEdit{Name: "max.message.bytes", Value: new("10")}), nil)
-	if err := b.Client().ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).FirstErr(); !errors.Is(err, kerr.MessageTooLarge) {
+	if err := b.Client().ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).FirstErr(); !errors.Is(
+		err,
+		kerr.MessageTooLarge,
+	) {
 		t.Errorf("produce: got %v, want MESSAGE_TOO_LARGE", err)
 	}
 }
 
 func TestAnyBrokerDescribesAnother(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	a := dialAdmin(t, c.Start())
 	c.Start()
 	broker := func(id string) kmsg.DescribeConfigsRequestResource {
-		return kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: id, ConfigNames: []string{"node.id"}}
+		return kmsg.DescribeConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeBroker,
+			ResourceName: id,
+			ConfigNames:  []string{"node.id"},
+		}
 	}
 	results := a.describe(4, broker("2"), broker("3"))
 	if configs := results[0].Configs; len(configs) != 1 || *configs[0].Value != "2" || !configs[0].ReadOnly {
@@ -114,6 +145,7 @@ func TestAnyBrokerDescribesAnother(t *testing.T) {
 }
 
 func TestRepeatedDescriptionsAreBounded(t *testing.T) {
+	t.Parallel()
 	a := dialAdmin(t, brokertest.Start(t))
 	a.mustCreate("orders", 1)
 	results := a.describe(4, slices.Repeat([]kmsg.DescribeConfigsRequestResource{ordersResource}, 1002)...)

@@ -24,12 +24,20 @@ type adminConn struct {
 func dialAdmin(t *testing.T, b *brokertest.Broker) adminConn { return adminConn{t, b.Dial()} }
 
 func (a adminConn) create(version int16, topics ...kmsg.CreateTopicsRequestTopic) []kmsg.CreateTopicsResponseTopic {
-	return brokertest.Do[*kmsg.CreateTopicsResponse](a.conn, &kmsg.CreateTopicsRequest{Version: version, Topics: topics}).Topics
+	return brokertest.Do[*kmsg.CreateTopicsResponse](
+		a.conn,
+		&kmsg.CreateTopicsRequest{Version: version, Topics: topics},
+	).Topics
 }
 
 func (a adminConn) mustCreate(name string, partitions int32, settings ...kmsg.CreateTopicsRequestTopicConfig) {
 	a.t.Helper()
-	spec := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: 3, Configs: settings}
+	spec := kmsg.CreateTopicsRequestTopic{
+		Topic:             name,
+		NumPartitions:     partitions,
+		ReplicationFactor: 3,
+		Configs:           settings,
+	}
 	a.want("create "+name, a.create(7, spec)[0].ErrorCode, nil)
 }
 
@@ -67,6 +75,7 @@ func (a adminConn) want(what string, code int16, want error) {
 }
 
 func TestTopicsComeAndGoAtEveryVersion(t *testing.T) {
+	t.Parallel()
 	a := dialAdmin(t, brokertest.Start(t))
 	for version := range int16(8) {
 		spec := kmsg.CreateTopicsRequestTopic{Topic: "orders", NumPartitions: 4, ReplicationFactor: 3}
@@ -76,14 +85,22 @@ func TestTopicsComeAndGoAtEveryVersion(t *testing.T) {
 			t.Errorf("version %d: leaders are %v", version, got)
 		}
 		req := &kmsg.DeleteTopicsRequest{
-			Version: min(version, 6), TopicNames: []string{"orders"}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("orders")}},
+			Version: min(
+				version,
+				6,
+			), TopicNames: []string{"orders"}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("orders")}},
 		}
 		a.want("delete", brokertest.Do[*kmsg.DeleteTopicsResponse](a.conn, req).Topics[0].ErrorCode, nil)
-		a.want("delete again", brokertest.Do[*kmsg.DeleteTopicsResponse](a.conn, req).Topics[0].ErrorCode, kerr.UnknownTopicOrPartition)
+		a.want(
+			"delete again",
+			brokertest.Do[*kmsg.DeleteTopicsResponse](a.conn, req).Topics[0].ErrorCode,
+			kerr.UnknownTopicOrPartition,
+		)
 	}
 }
 
 func TestRefusedTopicsChangeNothing(t *testing.T) {
+	t.Parallel()
 	type spec = kmsg.CreateTopicsRequestTopic
 	a := dialAdmin(t, brokertest.Start(t))
 	a.mustCreate("a.b", 2)
@@ -111,7 +128,11 @@ func TestRefusedTopicsChangeNothing(t *testing.T) {
 			}
 		}
 	}
-	dryRun := &kmsg.CreateTopicsRequest{Version: 7, ValidateOnly: true, Topics: []spec{{Topic: "new", NumPartitions: 1, ReplicationFactor: 1}}}
+	dryRun := &kmsg.CreateTopicsRequest{
+		Version:      7,
+		ValidateOnly: true,
+		Topics:       []spec{{Topic: "new", NumPartitions: 1, ReplicationFactor: 1}},
+	}
 	a.want("validate only", brokertest.Do[*kmsg.CreateTopicsResponse](a.conn, dryRun).Topics[0].ErrorCode, nil)
 	a.want("grow to the same count", a.grow("a.b", 2), kerr.InvalidPartitions)
 	a.want("grow past the limit", a.grow("a.b", 10_001), kerr.PolicyViolation)
@@ -122,6 +143,7 @@ func TestRefusedTopicsChangeNothing(t *testing.T) {
 }
 
 func TestConcurrentGrowthEndsAtTheLargestCount(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	brokers := []*brokertest.Broker{c.Start(), c.Start()}
 	a := dialAdmin(t, brokers[0])
@@ -148,6 +170,7 @@ func TestConcurrentGrowthEndsAtTheLargestCount(t *testing.T) {
 }
 
 func TestClusterIsDescribedAsMetadataDescribesIt(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	c.Start()
 	b := c.Start()
@@ -158,17 +181,21 @@ func TestClusterIsDescribedAsMetadataDescribesIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := brokertest.Do[*kmsg.DescribeClusterResponse](a.conn, kmsg.NewPtrDescribeClusterRequest())
-	if got.ClusterID != want.Cluster || got.ControllerID != want.Controller || len(got.Brokers) != 2 || got.Brokers[1].Port != want.Brokers[1].Port {
+	if got.ClusterID != want.Cluster || got.ControllerID != want.Controller || len(got.Brokers) != 2 ||
+		got.Brokers[1].Port != want.Brokers[1].Port {
 		t.Errorf("DescribeCluster gave %+v, and Metadata %+v", got, want)
 	}
 
-	election := &kmsg.ElectLeadersRequest{Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "orders", Partitions: []int32{0, 1}}}}
+	election := &kmsg.ElectLeadersRequest{
+		Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "orders", Partitions: []int32{0, 1}}},
+	}
 	results := brokertest.Do[*kmsg.ElectLeadersResponse](a.conn, election).Topics[0].Partitions
 	a.want("elect a leader", results[0].ErrorCode, kerr.ElectionNotNeeded)
 	a.want("elect a leader of nothing", results[1].ErrorCode, kerr.UnknownTopicOrPartition)
 
 	var names []string
-	for _, r := range brokertest.Do[*kmsg.ListConfigResourcesResponse](a.conn, &kmsg.ListConfigResourcesRequest{Version: 1}).ConfigResources {
+	list := &kmsg.ListConfigResourcesRequest{Version: 1}
+	for _, r := range brokertest.Do[*kmsg.ListConfigResourcesResponse](a.conn, list).ConfigResources {
 		names = append(names, r.Name)
 	}
 	if !slices.Equal(names, []string{"1", "2", "orders"}) {

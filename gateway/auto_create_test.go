@@ -11,11 +11,16 @@ import (
 
 // demand asks for a topic as a client that allows its creation.
 func (a adminConn) demand(version int16, name string) int16 {
-	req := &kmsg.MetadataRequest{Version: version, AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}}
+	req := &kmsg.MetadataRequest{
+		Version:                version,
+		AllowAutoTopicCreation: true,
+		Topics:                 []kmsg.MetadataRequestTopic{{Topic: &name}},
+	}
 	return brokertest.Do[*kmsg.MetadataResponse](a.conn, req).Topics[0].ErrorCode
 }
 
 func TestCheckingADeletionDoesNotUndoIt(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	deleter, checker := dialAdmin(t, b), dialAdmin(t, b)
 	deleter.want("first demand", deleter.demand(12, "orders"), nil)
@@ -31,6 +36,7 @@ func TestCheckingADeletionDoesNotUndoIt(t *testing.T) {
 }
 
 func TestKafkasInternalTopicsAreNotCreatedOnDemand(t *testing.T) {
+	t.Parallel()
 	a := dialAdmin(t, brokertest.Start(t))
 	for _, name := range []string{"__consumer_offsets", "__transaction_state", "__share_group_state"} {
 		a.want(name, a.demand(12, name), kerr.UnknownTopicOrPartition)

@@ -280,7 +280,8 @@ func (c *connection) continueLogin(ctx context.Context) error {
 			return err
 		}
 		if size > auth.MaxMessageBytes {
-			return fmt.Errorf("%w: a SASL message of %d bytes is over the limit of %d", wire.ErrRefused, size, auth.MaxMessageBytes)
+			return fmt.Errorf("%w: a SASL message of %d bytes is over the limit of %d",
+				wire.ErrRefused, size, auth.MaxMessageBytes)
 		}
 		message := make([]byte, size)
 		if _, err := io.ReadFull(c.in, message); err != nil {

@@ -40,6 +40,7 @@ func (a adminConn) replaceSettings() {
 var deleteRetention = settingEdit{Name: "retention.ms", Op: kmsg.IncrementalAlterConfigOpDelete}
 
 func TestHistoryStaysWhicheverBrokerAppliesRetention(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t, func(c *broker.Config) {
 		c.Log.CheckpointInterval, c.CompactionInterval = 10*time.Millisecond, 10*time.Millisecond
 	})
@@ -69,6 +70,7 @@ func TestHistoryStaysWhicheverBrokerAppliesRetention(t *testing.T) {
 }
 
 func TestATopicKeepsItsDefaultRetentionUntilItHasItsOwn(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	dialAdmin(t, c.Start()).mustCreate("orders", 1)
 	a := dialAdmin(t, c.Start(defaultRetention(60_000)))
@@ -88,9 +90,9 @@ func TestATopicKeepsItsDefaultRetentionUntilItHasItsOwn(t *testing.T) {
 	must.Equal(t, "the broker's default", "60000", *described[0].Configs[0].Value)
 }
 
-// The statements are those of the first release, whose brokers apply 7 days to a
-// row without retention.ms.
+// The statements are those of the first release, whose brokers apply 7 days to a row without retention.ms.
 func TestRetentionBesideABrokerOfTheFirstRelease(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	a := dialAdmin(t, b)
 	b.Exec(`

@@ -42,7 +42,8 @@ func (s *Server) Inspect(ctx context.Context, principal, host string) (*inspect.
 	})
 }
 
-// send has a broker serve one request that comes from no connection. If that is this broker, the API is called directly.
+// send has a broker serve one request that comes from no connection. If that is this broker, the API is called
+// directly.
 func (s *Server) send(ctx context.Context, to *model.Broker, call *api.Call, req kmsg.Request) (kmsg.Response, error) {
 	if to.Session != s.config.Member.ID() {
 		return s.peers.Request(ctx, to, call, req)

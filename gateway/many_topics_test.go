@@ -30,7 +30,7 @@ func TestARequestForManyTopicsTakesFewRoundTrips(t *testing.T) {
 		samples := metricstest.Scrape(t, b.HTTPAddr)
 		return int(samples.Sum("varve_postgres_statement_duration_seconds_count", "purpose", "other"))
 	}
-	// The limit leaves room for the polls that go on meanwhile.
+	// The limit allows for the polls that go on meanwhile.
 	measure := func(what string, request func(), countSQL string) {
 		before := roundTrips()
 		request()
@@ -58,6 +58,7 @@ func TestARequestForManyTopicsTakesFewRoundTrips(t *testing.T) {
 }
 
 func TestEachTopicOfARequestHasItsOwnOutcome(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	a, other := dialAdmin(t, c.Start()), dialAdmin(t, c.Start())
 	a.mustCreate("m", 2)
@@ -87,6 +88,7 @@ func TestEachTopicOfARequestHasItsOwnOutcome(t *testing.T) {
 }
 
 func TestARequestFillsTheClusterExactly(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	// Rows of an old layout version count, though the broker never loads them.
 	b.Exec(`

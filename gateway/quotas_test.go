@@ -32,7 +32,8 @@ func TestQuotasAreKeptForTheWholeCluster(t *testing.T) {
 	a.want("a fraction", a.setQuota("o'app", "consumer_byte_rate", 1.5), kerr.InvalidRequest)
 	a.want("another quota", a.setQuota("o'app", "request_percentage", 1), kerr.InvalidRequest)
 	a.want("a NUL", a.setQuota("a\x00", "producer_byte_rate", 1), kerr.InvalidRequest)
-	if got := described(); len(got) != 1 || *got[0].Entity[0].Name != "o'app" || len(got[0].Values) != 1 || got[0].Values[0].Value != 2 {
+	if got := described(); len(got) != 1 || *got[0].Entity[0].Name != "o'app" || len(got[0].Values) != 1 ||
+		got[0].Values[0].Value != 2 {
 		t.Errorf("the other broker describes %+v", got)
 	}
 	a.want("a removal", a.setQuota("o'app", "producer_byte_rate", 0), nil)
@@ -55,12 +56,18 @@ func TestQuotasThrottleByVersion(t *testing.T) {
 			a.mustCreate("metered", 1)
 			a.want("produce", a.setQuota("test", "producer_byte_rate", rate), nil)
 			a.want("fetch", a.setQuota("test", "consumer_byte_rate", rate), nil)
-			batch := recordtest.Build(recordtest.Spec{}, recordtest.Item{Value: make([]byte, size), Timestamp: time.Now().UnixMilli()})
+			batch := recordtest.Build(
+				recordtest.Spec{},
+				recordtest.Item{Value: make([]byte, size), Timestamp: time.Now().UnixMilli()},
+			)
 			fetch := kmsg.NewPtrFetchRequest()
-			fetch.Version, fetch.Topics = tc.fetch, []kmsg.FetchRequestTopic{{Topic: "metered", Partitions: []kmsg.FetchRequestTopicPartition{{PartitionMaxBytes: size}}}}
-			for _, req := range []kmsg.Request{&kmsg.ProduceRequest{Version: tc.produce, Acks: -1, Topics: []kmsg.ProduceRequestTopic{
+			fetch.Version, fetch.Topics = tc.fetch, []kmsg.FetchRequestTopic{
+				{Topic: "metered", Partitions: []kmsg.FetchRequestTopicPartition{{PartitionMaxBytes: size}}},
+			}
+			produce := &kmsg.ProduceRequest{Version: tc.produce, Acks: -1, Topics: []kmsg.ProduceRequestTopic{
 				{Topic: "metered", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: slices.Clone(batch)}}},
-			}}, fetch} {
+			}}
+			for _, req := range []kmsg.Request{produce, fetch} {
 				began := time.Now()
 				millis, _ := brokertest.Do[kmsg.Response](a.conn, req).(kmsg.ThrottleResponse).Throttle()
 				if !tc.delayed {

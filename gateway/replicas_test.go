@@ -12,9 +12,9 @@ import (
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
-// replicaCounts returns the lengths of a topic's replica and in-sync lists. It checks
-// that Metadata and DescribeTopicPartitions agree, as do all partitions, and that
-// each list starts at the leader and names as many live brokers as it can.
+// replicaCounts returns the lengths of a topic's replica and in-sync lists. It checks that Metadata and
+// DescribeTopicPartitions agree, as do all partitions, and that each list starts at the leader and names as many live
+// brokers as it can.
 func (a adminConn) replicaCounts(topic string) [2]int {
 	a.t.Helper()
 	all := brokertest.Do[*kmsg.MetadataResponse](a.conn, &kmsg.MetadataRequest{
@@ -47,6 +47,7 @@ func (a adminConn) reassign(mayChangeFactor bool, partition int32, replicas ...i
 }
 
 func TestTheReplicationFactorReadsBackAndLooksHealthy(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	for brokers := 1; brokers <= 3; brokers++ {
 		a := dialAdmin(t, c.Start())
@@ -78,6 +79,7 @@ func TestTheReplicationFactorReadsBackAndLooksHealthy(t *testing.T) {
 }
 
 func TestAReassignmentSetsTheReplicationFactor(t *testing.T) {
+	t.Parallel()
 	c := brokertest.NewCluster(t)
 	a, other := dialAdmin(t, c.Start()), dialAdmin(t, c.Start())
 	a.want("create", a.create(7, kmsg.CreateTopicsRequestTopic{

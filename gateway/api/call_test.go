@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"math"
 	"strings"
@@ -16,4 +17,13 @@ func TestAnswerThatCannotBeEncodedIsAnError(t *testing.T) {
 	if !errors.Is(err, wire.ErrRefused) || len(r.Buffers) > 0 {
 		t.Errorf("got %d buffers and error %v", len(r.Buffers), err)
 	}
+}
+
+func TestAnAPICannotBeDescribedWithoutARule(t *testing.T) {
+	defer func() {
+		if recover() == nil {
+			t.Error("an API was made with no authorization rule")
+		}
+	}()
+	NewStaged(0, nil, func(context.Context, *Call, *kmsg.HeartbeatRequest) Finisher { return nil })
 }

@@ -38,7 +38,8 @@ func HasPartition(topic *model.Topic, index int32) bool {
 }
 
 // TopicFinder looks up the topics that one request to a coordinator names. Before it calls a topic or a partition
-// unknown, it reads a fresh view from Postgres, at most once: the client may know of a change that this broker does not.
+// unknown, it reads a fresh view from Postgres, at most once: the client may know of a change that this broker does
+// not.
 type TopicFinder struct {
 	member     *cluster.Member
 	call       *Call

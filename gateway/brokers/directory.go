@@ -117,7 +117,8 @@ func spellFor(host string, nodeID int32) string {
 }
 
 // TransactionCoordinator returns the broker that clients are sent to for a transactional id, or nil if none is alive.
-// Any broker could serve it. The id is hashed with each node id, so that it moves only when its own broker comes or goes.
+// Any broker could serve it. The id is hashed with each node id, so that it moves only when its own broker comes or
+// goes.
 func TransactionCoordinator(view *cluster.View, key string) *model.Broker {
 	hash := fnv.New64a()
 	hash.Write([]byte(key))

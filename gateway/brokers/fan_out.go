@@ -130,7 +130,9 @@ func (d *fanOutDetector) decideIfLast(b *batch, position int) {
 	case len(b.requests) == last.Nodes:
 		// A client with two calls in flight may send them in another order on each connection. Each call still gets
 		// the list once, because the same connection is chosen every time.
-		oldest := slices.MinFunc(b.requests, func(a, b listRequest) int { return cmp.Compare(a.Connection, b.Connection) })
+		oldest := slices.MinFunc(b.requests, func(a, b listRequest) int {
+			return cmp.Compare(a.Connection, b.Connection)
+		})
 		lists := make([]bool, len(b.requests))
 		lists[slices.Index(b.requests, oldest)] = true
 		d.inTurn.Remove(last.Question)

@@ -35,7 +35,8 @@ func pairListener(mine, theirs *model.Broker, position int) int {
 	}
 	sameProtocol := func(i, j int) bool {
 		// A broker of the first release does not say what its listeners speak.
-		return mine.Settings == nil || theirs.Settings == nil || mine.Settings.Protocols[i] == theirs.Settings.Protocols[j]
+		return mine.Settings == nil || theirs.Settings == nil ||
+			mine.Settings.Protocols[i] == theirs.Settings.Protocols[j]
 	}
 	myPorts, theirPorts := portsOf(mine), portsOf(theirs)
 	// Brokers that each have ports of their own may have one in common by chance.

@@ -12,7 +12,12 @@ import (
 )
 
 // shake runs both ends on loopback, and returns what the dialer sent too.
-func shake(t *testing.T, dialerSecret, listenerSecret string, hello Hello, self uuid.UUID) (got Hello, sent []byte, openErr, acceptErr error) {
+func shake(
+	t *testing.T,
+	dialerSecret, listenerSecret string,
+	hello Hello,
+	self uuid.UUID,
+) (got Hello, sent []byte, openErr, acceptErr error) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -53,10 +58,14 @@ func TestHandshake(t *testing.T) {
 	if bytes.Contains(sent, []byte(secret)) {
 		t.Error("the secret was sent")
 	}
-	if _, err := accept(readWriter{bytes.NewReader(sent), io.Discard}, []byte(secret), hello.To); !errors.Is(err, ErrRefused) {
+	if _, err := accept(readWriter{bytes.NewReader(sent), io.Discard}, []byte(secret), hello.To); !errors.Is(
+		err,
+		ErrRefused,
+	) {
 		t.Errorf("a recorded handshake gave %v", err)
 	}
-	if _, _, openErr, acceptErr := shake(t, "another", secret, hello, hello.To); openErr == nil || !errors.Is(acceptErr, ErrRefused) {
+	if _, _, openErr, acceptErr := shake(t, "another", secret, hello, hello.To); openErr == nil ||
+		!errors.Is(acceptErr, ErrRefused) {
 		t.Errorf("another cluster's broker gave %v, %v", openErr, acceptErr)
 	}
 	if _, _, openErr, acceptErr := shake(t, secret, secret, hello, uuid.New()); openErr == nil || acceptErr == nil {
@@ -67,10 +76,16 @@ func TestHandshake(t *testing.T) {
 func TestEachEndRefusesAStranger(t *testing.T) {
 	noise := strings.Repeat("\x00", 100)
 	for _, says := range []string{noise, "VPER\x00\x01" + noise} {
-		if err := Open(readWriter{strings.NewReader(says), io.Discard}, []byte("secret"), Hello{}); !errors.Is(err, ErrRefused) {
+		if err := Open(readWriter{strings.NewReader(says), io.Discard}, []byte("secret"), Hello{}); !errors.Is(
+			err,
+			ErrRefused,
+		) {
 			t.Errorf("Open of %.6q gave %v", says, err)
 		}
-		if _, err := accept(readWriter{strings.NewReader(says), io.Discard}, []byte("secret"), uuid.Nil); !errors.Is(err, ErrRefused) {
+		if _, err := accept(readWriter{strings.NewReader(says), io.Discard}, []byte("secret"), uuid.Nil); !errors.Is(
+			err,
+			ErrRefused,
+		) {
 			t.Errorf("Accept of %.6q gave %v", says, err)
 		}
 	}

@@ -1,4 +1,5 @@
-// Package inspect is a read-only client of the cluster that runs inside a broker, for the web console. Start with Client.
+// Package inspect is a read-only client of the cluster that runs inside a broker, for the web console. Start with
+// Client.
 package inspect
 
 import (
@@ -42,9 +43,9 @@ type Config struct {
 	Send func(ctx context.Context, to *model.Broker, call *api.Call, req kmsg.Request) (kmsg.Response, error)
 }
 
-// Client reads the cluster as one principal, from the view that was current when it was made. It gets records and groups
-// with Kafka's own requests, so the same ACL rules and quotas apply as to any client. What Kafka has no request for, it
-// reads directly, after it has checked the right that the most similar request needs.
+// Client reads the cluster as one principal, from the view that was current when it was made. It gets records and
+// groups with Kafka's own requests, so the same ACL rules and quotas apply as to any client. What Kafka has no request
+// for, it reads directly, after it has checked the right that the most similar request needs.
 type Client struct {
 	config Config
 	view   *cluster.View

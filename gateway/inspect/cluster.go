@@ -51,12 +51,14 @@ func (c *Client) Overrides(topic *model.Topic) (_ map[string]string, allowed boo
 	return topic.Overrides, true
 }
 
-// SeesSizes reports whether the principal may see sizes and usage. As in DescribeLogDirs, it must be allowed to describe
-// the cluster.
+// SeesSizes reports whether the principal may see sizes and usage. As in DescribeLogDirs, it must be allowed to
+// describe the cluster.
 func (c *Client) SeesSizes() bool { return c.acl(kmsg.DescribeLogDirs).HasOnCluster(access.Describe) }
 
 // PartitionStatistics returns the statistics of partitions that came from Topic or Topics, by partition id.
-func (c *Client) PartitionStatistics(ctx context.Context, partitions []model.Partition) (map[int64]model.PartitionStatistics, error) {
+func (c *Client) PartitionStatistics(
+	ctx context.Context, partitions []model.Partition,
+) (map[int64]model.PartitionStatistics, error) {
 	ids := make([]int64, len(partitions))
 	for i, p := range partitions {
 		ids[i] = p.ID

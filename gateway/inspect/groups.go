@@ -73,7 +73,11 @@ func (c *Client) Groups(ctx context.Context, ids []string) ([]GroupReport, error
 	var reports []GroupReport
 	partitions := map[int64]bool{}
 	for _, g := range committed {
-		r := groupReading{client: c, report: GroupReport{ID: g.Group, State: string(group.Empty)}, positions: map[model.TopicPartition]*GroupPosition{}}
+		r := groupReading{
+			client:    c,
+			report:    GroupReport{ID: g.Group, State: string(group.Empty)},
+			positions: map[model.TopicPartition]*GroupPosition{},
+		}
 		r.addOffsets(g.Topics)
 		switch err := r.readMembers(ctx); {
 		case errors.Is(err, ErrUnknown) && len(r.positions) == 0:
@@ -191,7 +195,9 @@ func (r *groupReading) readMembers(ctx context.Context) error {
 				assigned = append(assigned, kmsg.AssignmentTopicPartition{Topic: t.Topic, Partitions: t.Partitions})
 			}
 		}
-		r.addMember(GroupMember{ID: m.MemberID, InstanceID: *cmp.Or(m.InstanceID, new("")), ClientID: m.ClientID, Host: m.ClientHost}, assigned)
+		r.addMember(GroupMember{
+			ID: m.MemberID, InstanceID: *cmp.Or(m.InstanceID, new("")), ClientID: m.ClientID, Host: m.ClientHost,
+		}, assigned)
 	}
 	return nil
 }
@@ -208,7 +214,9 @@ func (r *groupReading) readConsumers(ctx context.Context) error {
 	}
 	r.report.Protocol, r.report.State = "consumer", g.State
 	for _, m := range g.Members {
-		member := GroupMember{ID: m.MemberID, InstanceID: *cmp.Or(m.InstanceID, new("")), ClientID: m.ClientID, Host: m.ClientHost}
+		member := GroupMember{
+			ID: m.MemberID, InstanceID: *cmp.Or(m.InstanceID, new("")), ClientID: m.ClientID, Host: m.ClientHost,
+		}
 		r.addMember(member, m.Assignment.TopicPartitions)
 	}
 	return nil

@@ -71,7 +71,9 @@ func (r *PartitionReader) listOffset(ctx context.Context, timestamp int64) (int6
 	return answer.Offset, errorFor(answer.ErrorCode)
 }
 
-func (r *PartitionReader) fetch(ctx context.Context, offset int64, maxBytes int32) (_ kmsg.FetchResponseTopicPartition, throttled bool, err error) {
+func (r *PartitionReader) fetch(
+	ctx context.Context, offset int64, maxBytes int32,
+) (_ kmsg.FetchResponseTopicPartition, throttled bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	wanted := kmsg.NewFetchRequestTopicPartition()

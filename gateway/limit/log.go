@@ -58,6 +58,7 @@ func (l *Log) Report(client string, err *Error) {
 	}
 	l.mu.Unlock()
 	if due {
-		l.logger.Warn("refused a client", "limit", err.Name, "client", client, "cause", err.detail, "lines_omitted", last.omitted)
+		l.logger.Warn("refused a client", "limit", err.Name, "client", client, "cause", err.detail, "lines_omitted",
+			last.omitted)
 	}
 }

@@ -186,7 +186,8 @@ func (p *Pool) evictStalled() {
 	for r := range p.reservations {
 		if stalled := r.owner.stalledFor(now); stalled >= maxStall {
 			p.evictedAt = now
-			r.owner.Evict(limit.Exceeded(p.name, "it held %d bytes and stalled for %v while others needed them", r.bytes, stalled.Round(time.Millisecond)))
+			r.owner.Evict(limit.Exceeded(p.name, "it held %d bytes and stalled for %v while others needed them",
+				r.bytes, stalled.Round(time.Millisecond)))
 		}
 	}
 	p.scheduleEviction()

@@ -12,7 +12,13 @@ import (
 
 var (
 	start      = time.Unix(1e9, 0)
-	alice, bob = access.Entity{UserKind: access.Named, User: "alice"}, access.Entity{UserKind: access.Named, User: "bob"}
+	alice, bob = access.Entity{
+		UserKind: access.Named,
+		User:     "alice",
+	}, access.Entity{
+		UserKind: access.Named,
+		User:     "bob",
+	}
 )
 
 func TestAGreedyClientSettlesAtItsRateAndItsNeighbourIsNotSlowed(t *testing.T) {
@@ -72,7 +78,8 @@ func TestPrecedenceIsKafkas(t *testing.T) {
 	for i, want := range quotas {
 		policy := access.NewPolicy(access.State{Quotas: quotas[i:]})
 		rate, sharers := policy.QuotaFor(access.FetchRate, "alice", "app")
-		if rate != want.Rate || (sharers.User == "") != (want.UserKind == absent) || (sharers.ClientID == "") != (want.ClientKind == absent) {
+		if rate != want.Rate || (sharers.User == "") != (want.UserKind == absent) ||
+			(sharers.ClientID == "") != (want.ClientKind == absent) {
 			t.Errorf("want %+v, got %d shared by %+v", want, rate, sharers)
 		}
 		if rate, _ := policy.QuotaFor(access.ProduceRate, "alice", "app"); rate != 0 {

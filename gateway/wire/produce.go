@@ -31,7 +31,9 @@ func DecodeProduce(req *kmsg.ProduceRequest, body []byte) error {
 			return fmt.Errorf("%w: it names more than the limit of %d topics and partitions", ErrMalformed, MaxElements)
 		}
 		for ; partitions > 0 && r.Ok(); partitions-- {
-			topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: r.Int32(), Records: r.nullableBytes()})
+			topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{
+				Partition: r.Int32(), Records: r.nullableBytes(),
+			})
 			r.tags()
 		}
 		r.tags()

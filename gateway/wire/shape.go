@@ -22,7 +22,8 @@ func CountElements(req kmsg.Request, body []byte, limit int) (int, error) {
 	c := counter{versionedReader: versionedReader{kbin.Reader{Src: body}, req.IsFlexible()}, limit: limit}
 	c.walk(shapeOf(req))
 	if c.longestString > math.MaxInt16 {
-		return c.elements, fmt.Errorf("%w: a string has %d bytes, and the protocol allows %d", ErrMalformed, c.longestString, math.MaxInt16)
+		return c.elements, fmt.Errorf("%w: a string has %d bytes, and the protocol allows %d",
+			ErrMalformed, c.longestString, math.MaxInt16)
 	}
 	return c.elements, nil
 }

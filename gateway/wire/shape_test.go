@@ -34,7 +34,12 @@ func fillEverything(v reflect.Value) {
 		}
 		for i := range v.NumField() {
 			switch v.Type().Field(i).Name {
-			case "Version", "UnknownTags", "ClusterID", "ReplicaState", "ReplicaDirectoryID", "HighWatermark": // The last four are tagged.
+			case "Version",
+				"UnknownTags",
+				"ClusterID",
+				"ReplicaState",
+				"ReplicaDirectoryID",
+				"HighWatermark": // The last four are tagged.
 			default:
 				fillEverything(v.Field(i))
 			}
@@ -124,8 +129,8 @@ func TestStringAboveKafkasLimitIsMalformed(t *testing.T) {
 	}
 }
 
-// FuzzRequest holds that no body makes a decoder allocate more elements than
-// were counted, even if the decoder then fails.
+// FuzzRequest holds that no body makes a decoder allocate more elements than were counted, even if the decoder then
+// fails.
 func FuzzRequest(f *testing.F) {
 	apis := clientAPIs()
 	for i, key := range apis {
@@ -143,7 +148,14 @@ func FuzzRequest(f *testing.F) {
 			slack = 1
 		}
 		if decoded := decodedElements(reflect.ValueOf(req)); decoded > counted+slack {
-			t.Fatalf("%s v%d: counted %d elements, and %d were decoded (%v)", key.Name(), req.GetVersion(), counted, decoded, err)
+			t.Fatalf(
+				"%s v%d: counted %d elements, and %d were decoded (%v)",
+				key.Name(),
+				req.GetVersion(),
+				counted,
+				decoded,
+				err,
+			)
 		}
 	})
 }

@@ -13,7 +13,10 @@ import (
 const examples = 20
 
 var someRecords = rapid.Custom(func(t *rapid.T) []byte {
-	return bytes.Repeat([]byte{rapid.Byte().Draw(t, "byte")}, rapid.SampledFrom([]int{0, 1, 127, minReferencedChunk, 20_000}).Draw(t, "size"))
+	return bytes.Repeat(
+		[]byte{rapid.Byte().Draw(t, "byte")},
+		rapid.SampledFrom([]int{0, 1, 127, minReferencedChunk, 20_000}).Draw(t, "size"),
+	)
 })
 
 func produceRequests(version int16) *rapid.Generator[*kmsg.ProduceRequest] {
@@ -23,9 +26,16 @@ func produceRequests(version int16) *rapid.Generator[*kmsg.ProduceRequest] {
 			Acks: rapid.Int16().Draw(t, "acks"), TimeoutMillis: rapid.Int32().Draw(t, "timeout"),
 		}
 		for range rapid.IntRange(0, 3).Draw(t, "topics") {
-			topic := kmsg.ProduceRequestTopic{Topic: rapid.String().Draw(t, "name"), TopicID: rapid.Make[[16]byte]().Draw(t, "id")}
-			for _, records := range rapid.SliceOfN(rapid.OneOf(someRecords, rapid.Just[[]byte](nil)), 0, 3).Draw(t, "records") {
-				topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: rapid.Int32().Draw(t, "index"), Records: records})
+			topic := kmsg.ProduceRequestTopic{
+				Topic:   rapid.String().Draw(t, "name"),
+				TopicID: rapid.Make[[16]byte]().Draw(t, "id"),
+			}
+			recordsOrNull := rapid.OneOf(someRecords, rapid.Just[[]byte](nil))
+			for _, records := range rapid.SliceOfN(recordsOrNull, 0, 3).Draw(t, "records") {
+				topic.Partitions = append(
+					topic.Partitions,
+					kmsg.ProduceRequestTopicPartition{Partition: rapid.Int32().Draw(t, "index"), Records: records},
+				)
 			}
 			req.Topics = append(req.Topics, topic)
 		}
@@ -53,7 +63,10 @@ func TestDecodeProduceAgreesWithKmsg(t *testing.T) {
 }
 
 func TestDecodeProduceLimitsElements(t *testing.T) {
-	sent := kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{{Partitions: make([]kmsg.ProduceRequestTopicPartition, MaxElements)}}}
+	sent := kmsg.ProduceRequest{
+		Version: 9,
+		Topics:  []kmsg.ProduceRequestTopic{{Partitions: make([]kmsg.ProduceRequestTopicPartition, MaxElements)}},
+	}
 	if err := DecodeProduce(&kmsg.ProduceRequest{Version: 9}, sent.AppendTo(nil)); !errors.Is(err, ErrMalformed) {
 		t.Errorf("too many partitions gave %v", err)
 	}
@@ -64,7 +77,11 @@ func FuzzDecodeProduce(f *testing.F) {
 		f.Add(uint8(version), produceRequests(version).Example(int(version)).AppendTo(nil))
 	}
 	f.Fuzz(func(t *testing.T, version uint8, body []byte) {
-		ours, theirs := kmsg.ProduceRequest{Version: int16(version % 14)}, kmsg.ProduceRequest{Version: int16(version % 14)}
+		ours, theirs := kmsg.ProduceRequest{
+			Version: int16(version % 14),
+		}, kmsg.ProduceRequest{
+			Version: int16(version % 14),
+		}
 		if DecodeProduce(&ours, body) != nil {
 			return
 		}
@@ -90,19 +107,42 @@ type fetched struct {
 }
 
 var fetchResponses = rapid.Custom(func(t *rapid.T) fetched {
-	f := fetched{resp: &kmsg.FetchResponse{ThrottleMillis: rapid.Int32().Draw(t, "throttle"), ErrorCode: rapid.Int16().Draw(t, "error")}}
+	f := fetched{
+		resp: &kmsg.FetchResponse{
+			ThrottleMillis: rapid.Int32().Draw(t, "throttle"),
+			ErrorCode:      rapid.Int16().Draw(t, "error"),
+		},
+	}
 	offsets := rapid.Int64()
 	for range rapid.IntRange(0, 3).Draw(t, "topics") {
-		topic := kmsg.FetchResponseTopic{Topic: rapid.String().Draw(t, "name"), TopicID: rapid.Make[[16]byte]().Draw(t, "id")}
+		topic := kmsg.FetchResponseTopic{
+			Topic:   rapid.String().Draw(t, "name"),
+			TopicID: rapid.Make[[16]byte]().Draw(t, "id"),
+		}
 		for _, chunks := range rapid.SliceOfN(rapid.SliceOfN(someRecords, 0, 3), 0, 3).Draw(t, "chunks") {
 			p := kmsg.NewFetchResponseTopicPartition()
 			p.Partition, p.ErrorCode = rapid.Int32().Draw(t, "index"), rapid.Int16().Draw(t, "error")
-			p.HighWatermark, p.LastStableOffset, p.LogStartOffset = offsets.Draw(t, "end"), offsets.Draw(t, "stable"), offsets.Draw(t, "start")
+			p.HighWatermark, p.LastStableOffset, p.LogStartOffset = offsets.Draw(
+				t,
+				"end",
+			), offsets.Draw(
+				t,
+				"stable",
+			), offsets.Draw(
+				t,
+				"start",
+			)
 			if aborts := rapid.IntRange(-1, 2).Draw(t, "aborts"); aborts >= 0 {
 				p.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, aborts)
 			}
 			for i := range p.AbortedTransactions {
-				p.AbortedTransactions[i].ProducerID, p.AbortedTransactions[i].FirstOffset = offsets.Draw(t, "producer"), offsets.Draw(t, "first")
+				p.AbortedTransactions[i].ProducerID, p.AbortedTransactions[i].FirstOffset = offsets.Draw(
+					t,
+					"producer",
+				), offsets.Draw(
+					t,
+					"first",
+				)
 			}
 			p.RecordBatches = append([]byte{}, bytes.Join(chunks, nil)...)
 			topic.Partitions, f.chunks = append(topic.Partitions, p), append(f.chunks, chunks)
@@ -129,7 +169,11 @@ func TestEncodeFetchAgreesWithKmsg(t *testing.T) {
 func TestReadFrameGrowsOnlyAsBytesArrive(t *testing.T) {
 	for _, arrived := range []int{PrefixSize, firstRead, 300_000} {
 		largest := 0
-		_, err := ReadFrame(bytes.NewReader(make([]byte, arrived)), 100<<20, func(size int) error { largest = size; return nil })
+		_, err := ReadFrame(
+			bytes.NewReader(make([]byte, arrived)),
+			100<<20,
+			func(size int) error { largest = size; return nil },
+		)
 		if err == nil || largest > 16*arrived {
 			t.Errorf("%d bytes of a frame made it %d long (%v)", arrived, largest, err)
 		}
@@ -142,7 +186,11 @@ func TestReadFrameGrowsOnlyAsBytesArrive(t *testing.T) {
 
 func FuzzFrame(f *testing.F) {
 	for seed := range 5 {
-		f.Add(kmsg.NewRequestFormatter(kmsg.FormatterClientID("client")).AppendRequest(nil, produceRequests(9).Example(seed), 1), true)
+		f.Add(
+			kmsg.NewRequestFormatter(kmsg.FormatterClientID("client")).
+				AppendRequest(nil, produceRequests(9).Example(seed), 1),
+			true,
+		)
 	}
 	f.Fuzz(func(t *testing.T, stream []byte, flexible bool) {
 		size := 4 + int(ParsePrefix(stream).Size)
@@ -156,7 +204,8 @@ func FuzzFrame(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if id, body, err := SplitRequest(frame, flexible); err == nil && (!bytes.HasSuffix(frame, body) || len(id)+len(body) > size-PrefixSize) {
+		if id, body, err := SplitRequest(frame, flexible); err == nil &&
+			(!bytes.HasSuffix(frame, body) || len(id)+len(body) > size-PrefixSize) {
 			t.Fatalf("the frame splits into %q and %x", id, body)
 		}
 	})

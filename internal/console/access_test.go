@@ -28,7 +28,11 @@ func startSecured(t *testing.T, options ...brokertest.Option) (*brokertest.Broke
 
 func (s seeder) user(name, password string) {
 	s.t.Helper()
-	altered, err := s.admin.AlterUserSCRAMs(s.t.Context(), nil, []kadm.UpsertSCRAM{{User: name, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: password}})
+	altered, err := s.admin.AlterUserSCRAMs(
+		s.t.Context(),
+		nil,
+		[]kadm.UpsertSCRAM{{User: name, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: password}},
+	)
 	must.Succeed(s.t, err)
 	must.Succeed(s.t, altered.Error())
 }
@@ -52,6 +56,7 @@ func (b tab) logIn(user, password string, headers ...string) answer {
 }
 
 func TestEveryPageNeedsALogin(t *testing.T) {
+	t.Parallel()
 	b, _ := startSecured(t)
 	tab := openTab(t, b)
 	for _, path := range everyPage {
@@ -85,12 +90,15 @@ func TestEveryPageNeedsALogin(t *testing.T) {
 }
 
 func TestALoginLeadsOnlyToTheConsole(t *testing.T) {
+	t.Parallel()
 	b, _ := startSecured(t)
 	for next, want := range map[string]string{
 		"/topic?name=orders": "/topic?name=orders", "": "/", "//other.invalid": "/", "https://other.invalid/": "/",
 		"///other.invalid": "/", `/\other.invalid`: "/%5Cother.invalid", "javascript:alert(1)": "/", "/\r\nX: y": "/",
 	} {
-		a := openTab(t, b).send(http.MethodPost, "/login", url.Values{"user": {brokertest.Admin}, "password": {rights.Password}, "next": {next}})
+		a := openTab(t, b).send(http.MethodPost, "/login", url.Values{
+			"user": {brokertest.Admin}, "password": {rights.Password}, "next": {next},
+		})
 		if got := a.want(303).header.Get("Location"); got != want {
 			t.Errorf("next=%q leads to %q, want %q", next, got, want)
 		}
@@ -98,6 +106,7 @@ func TestALoginLeadsOnlyToTheConsole(t *testing.T) {
 }
 
 func TestANewPasswordOrADeletionEndsALogin(t *testing.T) {
+	t.Parallel()
 	b, seed := startSecured(t)
 	tab := openTab(t, b)
 	seed.user("ada", "first")
@@ -106,12 +115,17 @@ func TestANewPasswordOrADeletionEndsALogin(t *testing.T) {
 	seed.user("ada", "second")
 	tab.get("/").want(401)
 	tab.logIn("ada", "second").want(303)
-	_, err := seed.admin.AlterUserSCRAMs(t.Context(), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
+	_, err := seed.admin.AlterUserSCRAMs(
+		t.Context(),
+		[]kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}},
+		nil,
+	)
 	must.Succeed(t, err)
 	tab.get("/").want(401)
 }
 
 func TestEachRightShowsALittleMore(t *testing.T) {
+	t.Parallel()
 	b, seed := startSecured(t)
 	seed.topic("salaries", 1)
 	seed.produce(&kgo.Record{Topic: "salaries", Value: []byte("a-secret")})
@@ -153,6 +167,7 @@ func TestEachRightShowsALittleMore(t *testing.T) {
 }
 
 func TestTheLeaderChecksAUserOfAnotherBrokersConsole(t *testing.T) {
+	t.Parallel()
 	b, seed := startSecured(t)
 	other := b.Start()
 	seed.topic("spread", 4)
@@ -169,6 +184,7 @@ func TestTheLeaderChecksAUserOfAnotherBrokersConsole(t *testing.T) {
 }
 
 func TestLoginWithAToken(t *testing.T) {
+	t.Parallel()
 	issuer := certtest.StartIssuer(t)
 	b := brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil), func(c *broker.Config) {
 		c.Security.OAuth = auth.TokenSettings{JWKSURL: issuer.URL, Issuer: issuer.URL, Audience: certtest.Audience}
@@ -185,6 +201,7 @@ func TestLoginWithAToken(t *testing.T) {
 }
 
 func TestLoginWithACertificate(t *testing.T) {
+	t.Parallel()
 	authority := certtest.NewAuthority(t)
 	b := brokertest.Start(t, brokertest.Secured("SSL", authority.Issue(t, "broker")), func(c *broker.Config) {
 		c.Security.TLS.ClientCA, c.Security.HTTPTLS, c.Security.CommonNames = authority.CertFile, true, true
@@ -192,7 +209,8 @@ func TestLoginWithACertificate(t *testing.T) {
 	})
 	showing := func(shown ...*certtest.Identity) tab {
 		tab := openTab(t, b)
-		tab.origin, tab.client.Transport.(*http.Transport).TLSClientConfig = "https://"+b.HTTPAddr, authority.Trust(shown...)
+		tab.origin, tab.client.Transport.(*http.Transport).TLSClientConfig = "https://"+b.HTTPAddr, authority.Trust(
+			shown...)
 		return tab
 	}
 	showing().get("/readyz").want(200)
@@ -202,6 +220,7 @@ func TestLoginWithACertificate(t *testing.T) {
 }
 
 func TestACLsWithNoLoginCloseTheConsole(t *testing.T) {
+	t.Parallel()
 	tab := openTab(t, brokertest.Start(t, brokertest.Secured("PLAINTEXT", nil)))
 	tab.logIn("ANONYMOUS", "").want(403)
 	for _, path := range everyPage {
@@ -210,16 +229,21 @@ func TestACLsWithNoLoginCloseTheConsole(t *testing.T) {
 }
 
 func TestOnlyKnownHostsAreAnswered(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, func(c *broker.Config) {
 		c.Console.Hosts, c.Advertise = []string{"console.test"}, []string{"kafka.test:9092"}
 	})
 	tab := openTab(t, b)
-	for _, host := range []string{"localhost:9180", "LOCALHOST.", "127.0.0.1", "[::1]:80", "Console.test:443", "kafka.test:9180"} {
+	for _, host := range []string{
+		"localhost:9180", "LOCALHOST.", "127.0.0.1", "[::1]:80", "Console.test:443", "kafka.test:9180",
+	} {
 		tab.get("/", "Host", host).want(200)
 	}
 	for _, host := range []string{"other.test", "localhost.other.test", "127.0.0.1.other.test:9180", "a.console.test"} {
 		for _, path := range everyPage {
-			tab.get(path, "Host", host, "X-Forwarded-Host", "localhost").want(421, "--console-host").without(b.Addr, "kafka.test")
+			tab.get(path, "Host", host, "X-Forwarded-Host", "localhost").
+				want(421, "--console-host").
+				without(b.Addr, "kafka.test")
 		}
 		tab.logIn("ada", "hers", "Host", host).want(421)
 		tab.get("/readyz", "Host", host).want(200)
@@ -227,6 +251,7 @@ func TestOnlyKnownHostsAreAnswered(t *testing.T) {
 }
 
 func TestTheConsoleIsReadOnlyAndCanBeOff(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	tab := openTab(t, b)
 	for _, path := range everyPage {

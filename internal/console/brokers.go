@@ -46,7 +46,9 @@ func overviewPage(ctx context.Context, req *request) (page, error) {
 		most = max(most, led[b.NodeID])
 	}
 	for _, b := range req.Brokers() {
-		row := brokerRow{Broker: b, Here: b.NodeID == req.NodeID(), Partitions: led[b.NodeID], Share: percent(led[b.NodeID], most)}
+		row := brokerRow{
+			Broker: b, Here: b.NodeID == req.NodeID(), Partitions: led[b.NodeID], Share: percent(led[b.NodeID], most),
+		}
 		if o.Chart != nil {
 			row.Rates = ratesOf(o.Chart.lately[b.NodeID], currentPeriods)
 		}

@@ -21,7 +21,9 @@ type rates struct{ Produced, Fetched, Records float64 }
 
 func ratesOf(u model.Usage, periods int) rates {
 	seconds := float64(periods) * model.RecentUsage.Period.Seconds()
-	return rates{float64(u.ProducedBytes) / seconds, float64(u.FetchedBytes) / seconds, float64(u.ProducedRecords) / seconds}
+	return rates{
+		float64(u.ProducedBytes) / seconds, float64(u.FetchedBytes) / seconds, float64(u.ProducedRecords) / seconds,
+	}
 }
 
 // chart is the graph of recent traffic. In its coordinates, x counts periods, and y runs from 0 at the rate Top to 100

@@ -115,7 +115,8 @@ func New(config Config) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		if !c.answersTo(r.Host) {
 			http.Error(w, "The Varve console does not answer to this host name. "+
-				"To use it, start the broker with --console-host "+legible(hostOf(r.Host)), http.StatusMisdirectedRequest)
+				"To use it, start the broker with --console-host "+legible(hostOf(r.Host)),
+				http.StatusMisdirectedRequest)
 			return
 		}
 		protected.ServeHTTP(w, r)
@@ -139,7 +140,8 @@ func (c *console) handle(build func(context.Context, Gateway, *http.Request) pag
 	})
 }
 
-// buildForUser finds out who asks, and builds the page as that user may see it. Without a login it gives the login page.
+// buildForUser finds out who asks, and builds the page as that user may see it. Without a login it gives the login
+// page.
 func (c *console) buildForUser(
 	ctx context.Context, gateway Gateway, r *http.Request, section string, build pageBuilder,
 ) page {

@@ -78,7 +78,8 @@ func (req *request) prices() (prices, error) {
 		}
 		parsed, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimPrefix(text, "$")), 64)
 		if inRange := parsed >= 0 && parsed <= maxPrice; err != nil || !inRange {
-			return p, badInput("The %s price must be a number of dollars from 0 to %d, like 0.023, and “%.80s” is not one.", key, maxPrice, text)
+			return p, badInput("The %s price must be a number of dollars from 0 to %d, like 0.023, "+
+				"and “%.80s” is not one.", key, maxPrice, text)
 		}
 		*price = parsed
 	}
@@ -115,7 +116,9 @@ func costPage(ctx context.Context, req *request) (page, error) {
 	view.Over, view.Brief = span(view.Span), view.Span < time.Hour
 
 	topics := slices.DeleteFunc(req.Topics(), func(t *model.Topic) bool { return stored.ByTopic[t.ID] == 0 })
-	slices.SortStableFunc(topics, func(a, b *model.Topic) int { return cmp.Compare(stored.ByTopic[b.ID], stored.ByTopic[a.ID]) })
+	slices.SortStableFunc(topics, func(a, b *model.Topic) int {
+		return cmp.Compare(stored.ByTopic[b.ID], stored.ByTopic[a.ID])
+	})
 	for _, topic := range topics[:min(len(topics), largestTopics)] {
 		bytes := stored.ByTopic[topic.ID]
 		share := percent(bytes, stored.ByTopic[topics[0].ID])

@@ -35,7 +35,8 @@ func groupsPage(ctx context.Context, req *request) (page, error) {
 		Rows   []groupRow
 		Pager  pager
 	}{All: len(ids), Filter: req.text("filter")}
-	if ids, view.Pager, err = onePage(req, "page", matching(ids, view.Filter, func(id string) string { return id })); err != nil {
+	ids = matching(ids, view.Filter, func(id string) string { return id })
+	if ids, view.Pager, err = onePage(req, "page", ids); err != nil {
 		return page{}, err
 	}
 	reports, err := req.Groups(ctx, ids)
@@ -51,8 +52,7 @@ type positionRow struct {
 	Share float64
 }
 
-// Unread returns the address of the records that the group will read next, or of
-// the newest if it has not committed.
+// Unread returns the address of the records that the group will read next, or of the newest if it has not committed.
 func (p positionRow) Unread() string {
 	if p.Committed < 0 {
 		return address("/records", "topic", p.Topic, "partition", p.Partition)

@@ -14,7 +14,8 @@ import (
 func (c *console) answersTo(header string) bool {
 	host := hostOf(header)
 	_, err := netip.ParseAddr(host)
-	return err == nil || host == "localhost" || slices.ContainsFunc(c.Hosts, func(known string) bool { return hostOf(known) == host })
+	isHost := func(known string) bool { return hostOf(known) == host }
+	return err == nil || host == "localhost" || slices.ContainsFunc(c.Hosts, isHost)
 }
 
 // hostOf returns the host of an address, in lower case and without a final dot.
@@ -32,7 +33,8 @@ func ParseHost(text string) (string, error) {
 	}
 	host := hostOf(strings.TrimSuffix(address, "/"))
 	if _, err := netip.ParseAddr(host); err != nil && !hostName.MatchString(host) {
-		return "", fmt.Errorf("%q is not a host name: write it in full, like varve.example.com, with no wildcard or path", text)
+		return "", fmt.Errorf("%q is not a host name: write it in full, like varve.example.com, "+
+			"with no wildcard or path", text)
 	}
 	return host, nil
 }

@@ -10,6 +10,7 @@ import (
 )
 
 func TestAPartitionWithNoCommitHasNoLag(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	seed, tab := newSeeder(t, b), openTab(t, b)
 	seed.orders()
@@ -19,6 +20,7 @@ func TestAPartitionWithNoCommitHasNoLag(t *testing.T) {
 }
 
 func TestAPartitionBehindAnOpenTransactionIsNotCalledEmpty(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	plain, teller, tab := newSeeder(t, b), newSeeder(t, b, kgo.TransactionalID("teller")), openTab(t, b)
 	plain.topic("orders", 1)

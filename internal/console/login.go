@@ -64,7 +64,9 @@ func (c *console) loginPage(r *http.Request, next string, failed bool) page {
 	switch {
 	case c.Logins.Password || c.Logins.Token:
 		view := loginView{c.Logins, next, r.PostForm.Get("user"), failed}
-		return page{template: "login", status: http.StatusUnauthorized, Title: "Log in", Bare: true, View: view, hangUp: failed}
+		return page{
+			template: "login", status: http.StatusUnauthorized, Title: "Log in", Bare: true, View: view, hangUp: failed,
+		}
 	case c.Logins.Certificate:
 		refusal.Title = "A certificate is needed"
 		refusal.Text = "This cluster admits clients by their certificates. " +

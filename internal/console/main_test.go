@@ -23,7 +23,16 @@ import (
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
 
 // everyPage needs the topic "orders" and the group "billing".
-var everyPage = []string{"/", "/broker", "/topics", "/topic?name=orders", "/records?topic=orders", "/groups", "/group?name=billing", "/cost"}
+var everyPage = []string{
+	"/",
+	"/broker",
+	"/topics",
+	"/topic?name=orders",
+	"/records?topic=orders",
+	"/groups",
+	"/group?name=billing",
+	"/cost",
+}
 
 // tab keeps cookies as a browser does, and follows no redirect.
 type tab struct {
@@ -74,7 +83,13 @@ func (b tab) send(method, path string, form url.Values, headers ...string) answe
 	if err != nil {
 		b.t.Fatal(err)
 	}
-	return answer{b.t, method + " " + path + " " + strings.Join(headers, " "), string(source), resp.StatusCode, resp.Header}
+	return answer{
+		b.t,
+		method + " " + path + " " + strings.Join(headers, " "),
+		string(source),
+		resp.StatusCode,
+		resp.Header,
+	}
 }
 
 func (b tab) get(path string, headers ...string) answer {
@@ -85,7 +100,11 @@ func (b tab) get(path string, headers ...string) answer {
 // await reloads a page until it shows some text.
 func (b tab) await(path, text string) (a answer) {
 	b.t.Helper()
-	brokertest.Eventually(b.t, path+" shows "+text, func() bool { a = b.get(path); return strings.Contains(a.text(), text) })
+	brokertest.Eventually(
+		b.t,
+		path+" shows "+text,
+		func() bool { a = b.get(path); return strings.Contains(a.text(), text) },
+	)
 	return a
 }
 

@@ -8,6 +8,7 @@ import (
 )
 
 func TestAFlagOpensRecordsButWaivesNoLogin(t *testing.T) {
+	t.Parallel()
 	open := func(c *broker.Config) { c.Console.OpenRecords = true }
 	b := brokertest.Start(t, onEveryAddress, open)
 	newSeeder(t, b).orders()

@@ -20,12 +20,18 @@ import (
 )
 
 func TestContentsAndNamesStayText(t *testing.T) {
+	t.Parallel()
 	const markup = `"'></pre></title><u onclick=x>{{.}}</u>`
 	b := brokertest.Start(t)
 	seed, tab, escaped := newSeeder(t, b), openTab(t, b), url.QueryEscape(markup)
 	seed.topic("orders", 1)
 	seed.produce(
-		&kgo.Record{Topic: "orders", Key: []byte(markup), Value: []byte(markup), Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}}},
+		&kgo.Record{
+			Topic:   "orders",
+			Key:     []byte(markup),
+			Value:   []byte(markup),
+			Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}},
+		},
 		&kgo.Record{Topic: "orders", Value: fmt.Appendf(nil, `{%q:%[1]q}`, markup)},
 		&kgo.Record{Topic: "orders", Value: []byte("\x00<u x>")},
 	)
@@ -33,12 +39,15 @@ func TestContentsAndNamesStayText(t *testing.T) {
 	tab.await("/group?name="+escaped, "Stable")
 
 	for path, status := range map[string]int{
-		"/records?topic=orders": 200, "/records?topic=orders&record=0": 200, "/groups": 200, "/group?name=" + escaped: 200,
-		"/topics?filter=" + escaped: 200, "/groups?filter=x" + escaped: 200, "/topic?name=" + escaped: 404, "/group?name=x" + escaped: 404,
+		"/records?topic=orders": 200, "/records?topic=orders&record=0": 200,
+		"/groups": 200, "/group?name=" + escaped: 200,
+		"/topics?filter=" + escaped: 200, "/groups?filter=x" + escaped: 200,
+		"/topic?name=" + escaped: 404, "/group?name=x" + escaped: 404,
 		"/records?topic=orders&offset=" + escaped: 400, "/cost?put=" + escaped: 400, "/broker?id=" + escaped: 400,
 	} {
 		a := tab.get(path).want(status, markup).without("<u ", `"'>`)
-		if policy := a.header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
+		if policy := a.header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") ||
+			strings.Contains(policy, "unsafe") {
 			t.Errorf("%s has the policy %q", path, policy)
 		}
 	}
@@ -46,6 +55,7 @@ func TestContentsAndNamesStayText(t *testing.T) {
 }
 
 func TestBadInputGetsAPlainMessage(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	seed, tab := newSeeder(t, b), openTab(t, b)
 	seed.orders()
@@ -96,6 +106,7 @@ func TestBadInputGetsAPlainMessage(t *testing.T) {
 }
 
 func TestAnUnreachableDatabaseGetsAPlainMessage(t *testing.T) {
+	t.Parallel()
 	cluster := brokertest.NewCluster(t)
 	postgres := pgproxy.Start(t, cluster.PostgresURL)
 	b := cluster.Start(func(c *broker.Config) { c.PostgresURL = postgres.URL })
@@ -110,15 +121,21 @@ func TestAnUnreachableDatabaseGetsAPlainMessage(t *testing.T) {
 }
 
 func TestAHugeRecordIsCutShort(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	seed, tab := newSeeder(t, b), openTab(t, b)
 	seed.topic("big", 1)
 	seed.produce(
 		&kgo.Record{Topic: "big", Value: append(bytes.Repeat([]byte("世"), 300<<10), "the-end"...)},
-		&kgo.Record{Topic: "big", Key: make([]byte, 100<<10), Headers: slices.Repeat([]kgo.RecordHeader{{Key: "h"}}, 5000)},
+		&kgo.Record{
+			Topic:   "big",
+			Key:     make([]byte, 100<<10),
+			Headers: slices.Repeat([]kgo.RecordHeader{{Key: "h"}}, 5000),
+		},
 	)
 	list := tab.get("/records?topic=big").without("the-end").want(200,
-		"Value text", "Cut short: this is the first 4 KiB of 900 KiB.", "the first 4 KiB of 100 KiB", "More headers are left out.")
+		"Value text", "Cut short: this is the first 4 KiB of 900 KiB.", "the first 4 KiB of 100 KiB",
+		"More headers are left out.")
 	if len(list.source) > 100<<10 {
 		t.Errorf("the list has %d bytes", len(list.source))
 	}
@@ -126,6 +143,7 @@ func TestAHugeRecordIsCutShort(t *testing.T) {
 }
 
 func TestSeekingAndPaging(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	seed, tab := newSeeder(t, b), openTab(t, b)
 	seed.topic("ticks", 2)
@@ -133,7 +151,13 @@ func TestSeekingAndPaging(t *testing.T) {
 	var batch []*kgo.Record
 	for i := range 130 {
 		at := time.Date(2026, 3, 1, 8, i, 0, 0, time.UTC)
-		all, batch = append(all, i), append(batch, &kgo.Record{Topic: "ticks", Partition: 1, Timestamp: at, Value: []byte("tick")})
+		all, batch = append(
+			all,
+			i,
+		), append(
+			batch,
+			&kgo.Record{Topic: "ticks", Partition: 1, Timestamp: at, Value: []byte("tick")},
+		)
 		if i%13 == 12 {
 			seed.produce(batch...)
 			batch = nil
@@ -167,6 +191,7 @@ func TestSeekingAndPaging(t *testing.T) {
 }
 
 func TestOnlyCommittedRecordsAreShown(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	seed, tab := newSeeder(t, b, kgo.TransactionalID("teller")), openTab(t, b)
 	seed.topic("orders", 1)
@@ -178,12 +203,15 @@ func TestOnlyCommittedRecordsAreShown(t *testing.T) {
 		}
 	}
 	for _, query := range []string{"", "&offset=0"} {
-		tab.get("/records?topic=orders"+query).want(200, "first-kept", "second-kept", "1 more behind an open transaction").without("was-aborted", "still-open")
+		tab.get("/records?topic=orders"+query).
+			want(200, "first-kept", "second-kept", "1 more behind an open transaction").
+			without("was-aborted", "still-open")
 	}
 	tab.get("/records?topic=orders&record=2").want(404, "compacted away or aborted").without("was-aborted")
 }
 
 func TestAnyBrokerShowsTheWholeCluster(t *testing.T) {
+	t.Parallel()
 	cluster := brokertest.NewCluster(t, func(c *broker.Config) { c.Log.CheckpointInterval = time.Hour })
 	first, second := cluster.Start(), cluster.Start()
 	seed, tab := newSeeder(t, first), openTab(t, second)
@@ -194,12 +222,18 @@ func TestAnyBrokerShowsTheWholeCluster(t *testing.T) {
 	seed.commit("billing", "orders", 0)
 
 	tab.get("/").want(200, "Brokers 2 Topics 1 Partitions 4", first.Addr, second.Addr)
-	tab.get("/topic?name=orders").want(200, "Offsets held 4 In the bucket 0 B", "Broker 1", "Broker 2").without("<dt>Hot</dt><dd>0 B")
+	tab.get("/topic?name=orders").
+		want(200, "Offsets held 4 In the bucket 0 B", "Broker 1", "Broker 2").
+		without("<dt>Hot</dt><dd>0 B")
 	tab.get("/group?name=billing").want(200, "Lag 1")
 	for partition := range 4 {
 		tab.get(fmt.Sprint("/records?topic=orders&partition=", partition)).want(200, fmt.Sprint("sent-to-", partition))
 	}
-	brokertest.Eventually(t, "the chart shows the records", func() bool { return !strings.Contains(tab.get("/").want(200).text(), "Nothing was produced") })
+	brokertest.Eventually(
+		t,
+		"the chart shows the records",
+		func() bool { return !strings.Contains(tab.get("/").want(200).text(), "Nothing was produced") },
+	)
 
 	// A broker that stops uploads what it holds.
 	first.Stop()
@@ -208,12 +242,20 @@ func TestAnyBrokerShowsTheWholeCluster(t *testing.T) {
 }
 
 func TestMembersOfEitherProtocolAreShown(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t)
 	seed, tab := newSeeder(t, b), openTab(t, b)
 	seed.orders()
 	for protocol, options := range map[string][]kgo.Opt{"classic": nil, "consumer": {kgo.ServerSideBalancer()}} {
 		seed.commit(protocol, "orders", 1)
-		b.Client(append(options, kgo.ConsumeTopics("orders"), kgo.ConsumerGroup(protocol), kgo.ClientID("reader"), kgo.DisableAutoCommit())...)
+		b.Client(
+			append(
+				options,
+				kgo.ConsumeTopics("orders"),
+				kgo.ConsumerGroup(protocol),
+				kgo.ClientID("reader"),
+				kgo.DisableAutoCommit(),
+			)...)
 		tab.await("/group?name="+protocol, "orders / 0 reader 1 3 2").want(200, "Protocol "+protocol+" Members 1 Lag 2")
 	}
 	tab.get("/groups?filter=BILL").want(200, "1 of 3 groups", "billing Empty orders 0 2")
@@ -226,7 +268,11 @@ func TestGroupsPageReadsAllOffsetsInOneRequest(t *testing.T) {
 	seed.orders()
 	seed.commit("audit", "orders", 0)
 	seed.commit("shipping", "orders", 2)
-	openTab(t, b).get("/groups").want(200, "audit Empty orders 0 3", "billing Empty orders 0 2", "shipping Empty orders 0 1")
+	openTab(
+		t,
+		b,
+	).get("/groups").
+		want(200, "audit Empty orders 0 3", "billing Empty orders 0 2", "shipping Empty orders 0 1")
 	if requests := metricstest.Scrape(t, b.HTTPAddr).Sum("varve_requests_total", "api", "OffsetFetch"); requests != 1 {
 		t.Errorf("the page made %v OffsetFetch requests", requests)
 	}

@@ -54,16 +54,25 @@ func TestTheBillCarriesThePaceOnForAMonth(t *testing.T) {
 func TestTheChartAddsUpBrokers(t *testing.T) {
 	from, period := time.Unix(1000, 0), model.RecentUsage.Period
 	at := func(node int32, index int, bytes int64) model.UsagePeriod {
-		return model.UsagePeriod{NodeID: node, Starts: from.Add(time.Duration(index) * period), Usage: model.Usage{ProducedBytes: bytes}}
+		return model.UsagePeriod{
+			NodeID: node,
+			Starts: from.Add(time.Duration(index) * period),
+			Usage:  model.Usage{ProducedBytes: bytes},
+		}
 	}
-	c := newChart(from, []model.UsagePeriod{at(1, 0, 1000), at(2, 0, 3000), at(2, chartPeriods-1, 600), at(1, chartPeriods, 1<<30)})
+	c := newChart(
+		from,
+		[]model.UsagePeriod{at(1, 0, 1000), at(2, 0, 3000), at(2, chartPeriods-1, 600), at(1, chartPeriods, 1<<30)},
+	)
 	if c.Points[0].Produced != 2000 || c.Current.Produced != 100 || c.Top != 2048 {
 		t.Errorf("it starts at %v, ends at %v and reaches to %v", c.Points[0].Produced, c.Current.Produced, c.Top)
 	}
 }
 
 func TestAScanOfEndlessGapsStops(t *testing.T) {
-	for name, read := range map[string]func(*scan, context.Context, int64, int64) (recordRange, error){"forward": (*scan).forward, "backward": (*scan).backward} {
+	for name, read := range map[string]func(*scan, context.Context, int64, int64) (recordRange, error){
+		"forward": (*scan).forward, "backward": (*scan).backward,
+	} {
 		s := &scan{wanted: rowsPerPage, fetch: func(_ context.Context, offset int64) (inspect.Fetched, error) {
 			return inspect.Fetched{Base: offset, Next: offset + 1}, nil
 		}}
@@ -76,8 +85,9 @@ func TestAScanOfEndlessGapsStops(t *testing.T) {
 
 func TestParseHost(t *testing.T) {
 	for text, want := range map[string]string{
-		"Varve.test": "varve.test", "varve.test:443": "varve.test", " https://varve.test/ ": "varve.test", "[::1]:80": "::1",
-		"": "", "*": "", "*.varve.test": "", "varve.test/console": "",
+		"Varve.test": "varve.test", "varve.test:443": "varve.test", " https://varve.test/ ": "varve.test",
+		"[::1]:80": "::1",
+		"":         "", "*": "", "*.varve.test": "", "varve.test/console": "",
 	} {
 		if got, err := ParseHost(text); got != want || (err == nil) != (want != "") {
 			t.Errorf("%q gives %q, %v", text, got, err)

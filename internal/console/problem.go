@@ -24,7 +24,8 @@ func (p problem) Error() string { return p.Text }
 
 // page returns the page that shows the problem. If the problem may be temporary, the page reloads itself.
 func (p problem) page() page {
-	return page{template: "problem", status: p.Status, Title: p.Title, View: p, Retry: p.Status == http.StatusServiceUnavailable}
+	retry := p.Status == http.StatusServiceUnavailable
+	return page{template: "problem", status: p.Status, Title: p.Title, View: p, Retry: retry}
 }
 
 var noDatabase = problem{
@@ -37,7 +38,9 @@ func badInput(format string, args ...any) problem {
 }
 
 func denied(action string) problem {
-	return problem{Status: http.StatusForbidden, Title: "Not allowed", Text: "The cluster's ACLs do not let you " + action + "."}
+	return problem{
+		Status: http.StatusForbidden, Title: "Not allowed", Text: "The cluster's ACLs do not let you " + action + ".",
+	}
 }
 
 // lookUpFailed turns an error from looking up a topic or a group by name into a problem.
@@ -66,7 +69,8 @@ func (c *console) explain(ctx context.Context, err error) problem {
 	}
 	switch {
 	case ctx.Err() != nil:
-		return temporary("That took too long", fmt.Sprintf("The database or the bucket did not answer within %v, or the console is busy.", pageTimeout))
+		return temporary("That took too long",
+			fmt.Sprintf("The database or the bucket did not answer within %v, or the console is busy.", pageTimeout))
 	case errors.Is(err, inspect.ErrThrottled):
 		return temporary("Over the quota", "You have fetched more than your quota allows. It frees up with time.")
 	case errors.Is(err, inspect.ErrNoAnswer), errors.Is(err, inspect.ErrUnknown):
@@ -76,7 +80,9 @@ func (c *console) explain(ctx context.Context, err error) problem {
 	}
 	c.Logger.Warn("cannot build a page of the console", "error", err)
 	if errors.Is(err, record.ErrCorrupt) || errors.Is(err, record.ErrInvalid) {
-		return problem{Status: http.StatusInternalServerError, Title: "A batch cannot be read", Text: "The broker's log names it."}
+		return problem{
+			Status: http.StatusInternalServerError, Title: "A batch cannot be read", Text: "The broker's log names it.",
+		}
 	}
 	return noDatabase
 }

@@ -28,7 +28,9 @@ func (req *request) number(key string, otherwise int64) (int64, error) {
 // matching keeps the items whose names hold the filter, in any letter case.
 func matching[T any](items []T, filter string, nameOf func(T) string) []T {
 	filter = strings.ToLower(filter)
-	return slices.DeleteFunc(items, func(item T) bool { return !strings.Contains(strings.ToLower(nameOf(item)), filter) })
+	return slices.DeleteFunc(items, func(item T) bool {
+		return !strings.Contains(strings.ToLower(nameOf(item)), filter)
+	})
 }
 
 // pager says which rows of a list are shown. A link is empty if it would lead nowhere.

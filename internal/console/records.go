@@ -59,7 +59,9 @@ func recordsPage(ctx context.Context, req *request) (page, error) {
 	if err != nil {
 		return page{}, lookUpFailed(err, "topic", req.text("topic"))
 	}
-	view := &recordsView{Topic: topic.Name, LastPartition: len(topic.Partitions) - 1, Offset: req.text("offset"), Time: req.text("time")}
+	view := &recordsView{
+		Topic: topic.Name, LastPartition: len(topic.Partitions) - 1, Offset: req.text("offset"), Time: req.text("time"),
+	}
 	if view.PartitionReader, err = openPartition(ctx, req, topic); err != nil {
 		return page{}, err
 	}
@@ -92,8 +94,10 @@ func openPartition(ctx context.Context, req *request, topic *model.Topic) (*insp
 	case errors.Is(err, inspect.ErrDenied):
 		err = denied("read the topic “" + topic.Name + "”")
 	case errors.Is(err, inspect.ErrUnknown):
-		text := fmt.Sprintf("The topic “%s” has no partition %d. Its last is %d.", topic.Name, index, len(topic.Partitions)-1)
-		err = problem{http.StatusNotFound, "No such partition", text, link{"Its partitions", address("/topic", "name", topic.Name)}}
+		text := fmt.Sprintf("The topic “%s” has no partition %d. Its last is %d.",
+			topic.Name, index, len(topic.Partitions)-1)
+		back := link{"Its partitions", address("/topic", "name", topic.Name)}
+		err = problem{http.StatusNotFound, "No such partition", text, back}
 	}
 	return reader, err
 }

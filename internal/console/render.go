@@ -44,7 +44,9 @@ func parseTemplates() map[string]*template.Template {
 		"instant": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000") },
 	}).ParseFS(files, "pages/layout.html", "pages/parts.html"))
 	all := map[string]*template.Template{}
-	for _, name := range []string{"overview", "broker", "topics", "topic", "records", "groups", "group", "cost", "login", "problem"} {
+	for _, name := range []string{
+		"overview", "broker", "topics", "topic", "records", "groups", "group", "cost", "login", "problem",
+	} {
 		all[name] = template.Must(template.Must(shared.Clone()).ParseFS(files, "pages/"+name+".html"))
 	}
 	return all

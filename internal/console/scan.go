@@ -40,7 +40,9 @@ func (s *scan) spent() bool {
 }
 
 // each fetches once, and calls see with the records below end until it returns false.
-func (s *scan) each(ctx context.Context, offset, end int64, see func(record.Record, record.Codec) bool) (inspect.Fetched, error) {
+func (s *scan) each(
+	ctx context.Context, offset, end int64, see func(record.Record, record.Codec) bool,
+) (inspect.Fetched, error) {
 	fetched, err := s.fetch(ctx, offset)
 	s.fetches, s.fetched = s.fetches+1, s.fetched+fetched.Bytes
 	more := true

@@ -23,6 +23,7 @@ func (b tab) copyOfCookie(user, password string) []string {
 }
 
 func TestALogoutVoidsThatCookieOnEveryBroker(t *testing.T) {
+	t.Parallel()
 	first, _ := startSecured(t)
 	second := first.Start()
 	leaving, staying := openTab(t, first), openTab(t, first)
@@ -39,6 +40,7 @@ func TestALogoutVoidsThatCookieOnEveryBroker(t *testing.T) {
 }
 
 func TestALogoutThatPostgresDidNotTakeSaysSo(t *testing.T) {
+	t.Parallel()
 	cluster := brokertest.NewCluster(t, brokertest.Secured("SASL_PLAINTEXT", nil))
 	postgres := pgproxy.Start(t, cluster.PostgresURL)
 	tab := openTab(t, cluster.Start(func(c *broker.Config) { c.PostgresURL = postgres.URL }))
@@ -51,17 +53,23 @@ func TestALogoutThatPostgresDidNotTakeSaysSo(t *testing.T) {
 }
 
 func TestADeletedUsersCookieIsVoidAtOnceOnEveryBroker(t *testing.T) {
+	t.Parallel()
 	first, seed := startSecured(t)
 	seed.user("ada", "hers")
 	tab := openTab(t, first.Start())
 	tab.logIn("ada", "hers").want(303)
-	_, err := seed.admin.AlterUserSCRAMs(t.Context(), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
+	_, err := seed.admin.AlterUserSCRAMs(
+		t.Context(),
+		[]kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}},
+		nil,
+	)
 	must.Succeed(t, err)
 	tab.get("/").want(401)
 	tab.at(first).get("/").want(401)
 }
 
 func TestLoginsThatAreKeptAreBounded(t *testing.T) {
+	t.Parallel()
 	b, _ := startSecured(t)
 	oldest := openTab(t, b)
 	oldest.logIn(brokertest.Admin, rights.Password).want(303)
@@ -90,11 +98,14 @@ func localTab(t *testing.T, b *brokertest.Broker) tab {
 }
 
 func TestBeyondLoopbackRecordsNeedALogin(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, onEveryAddress)
 	newSeeder(t, b).orders()
 	tab := localTab(t, b)
 	for _, query := range []string{"", "&offset=0", "&record=0", "&follow=1&since=0"} {
-		tab.get("/records?topic=orders"+query).want(403, "Records need a login", "--console-open-records").without("apples")
+		tab.get("/records?topic=orders"+query).
+			want(403, "Records need a login", "--console-open-records").
+			without("apples")
 	}
 	for _, path := range []string{"/", "/topic?name=orders", "/group?name=billing", "/metrics", "/readyz"} {
 		tab.get(path).want(200).without("apples")

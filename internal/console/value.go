@@ -52,7 +52,9 @@ func fieldOf(data []byte, keptBytes int) field {
 }
 
 func keep(r record.Record, codec record.Codec, keptBytes int) shownRecord {
-	shown := shownRecord{Offset: r.Offset, Codec: codec, Key: fieldOf(r.Key, keptBytes), Value: fieldOf(r.Value, keptBytes)}
+	shown := shownRecord{
+		Offset: r.Offset, Codec: codec, Key: fieldOf(r.Key, keptBytes), Value: fieldOf(r.Value, keptBytes),
+	}
 	if r.Timestamp >= 0 {
 		shown.Time = time.UnixMilli(r.Timestamp)
 	}
@@ -68,7 +70,8 @@ func keep(r record.Record, codec record.Codec, keptBytes int) shownRecord {
 
 // Truncated reports whether any part of the record is left out.
 func (r shownRecord) Truncated() bool {
-	return r.Key.Truncated() || r.Value.Truncated() || r.HeadersTruncated || slices.ContainsFunc(r.Headers, func(h header) bool { return h.Value.Truncated() })
+	return r.Key.Truncated() || r.Value.Truncated() || r.HeadersTruncated ||
+		slices.ContainsFunc(r.Headers, func(h header) bool { return h.Value.Truncated() })
 }
 
 // Truncated reports whether the field is longer than what is shown.

@@ -20,7 +20,9 @@ var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$
 
 // apiVersions answers from memory, because some clients allow it only a second. In v5 the client names the cluster and
 // the node that it means to reach (KIP-1242).
-func (h *Handlers) apiVersions(_ context.Context, c *api.Call, req *kmsg.ApiVersionsRequest) (*kmsg.ApiVersionsResponse, error) {
+func (h *Handlers) apiVersions(
+	_ context.Context, c *api.Call, req *kmsg.ApiVersionsRequest,
+) (*kmsg.ApiVersionsResponse, error) {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	named := softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)
 	if req.Version >= 3 && !named {
@@ -34,15 +36,21 @@ func (h *Handlers) apiVersions(_ context.Context, c *api.Call, req *kmsg.ApiVers
 		}
 	}
 	for _, a := range h.Advertised {
-		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: a.Key.Int16(), MaxVersion: a.MaxVersion})
+		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{
+			ApiKey: a.Key.Int16(), MaxVersion: a.MaxVersion,
+		})
 	}
 	// Clients switch to transactions v2 (KIP-890) on seeing its feature level.
 	resp.FinalizedFeaturesEpoch = 1
 	for _, feature := range features {
 		resp.SupportedFeatures = append(resp.SupportedFeatures,
-			kmsg.ApiVersionsResponseSupportedFeature{Name: feature.name, MinVersion: feature.level, MaxVersion: feature.level})
+			kmsg.ApiVersionsResponseSupportedFeature{
+				Name: feature.name, MinVersion: feature.level, MaxVersion: feature.level,
+			})
 		resp.FinalizedFeatures = append(resp.FinalizedFeatures,
-			kmsg.ApiVersionsResponseFinalizedFeature{Name: feature.name, MinVersionLevel: feature.level, MaxVersionLevel: feature.level})
+			kmsg.ApiVersionsResponseFinalizedFeature{
+				Name: feature.name, MinVersionLevel: feature.level, MaxVersionLevel: feature.level,
+			})
 	}
 	return resp, nil
 }

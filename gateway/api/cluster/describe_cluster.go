@@ -23,15 +23,19 @@ func authorizeDescribeCluster(acl *auth.Checker, _ *kmsg.DescribeClusterRequest)
 }
 
 // describeCluster gives the brokers that Metadata lists. A fenced broker is gone for good, so none is ever reported.
-func (h *Handlers) describeCluster(ctx context.Context, c *api.Call, req *kmsg.DescribeClusterRequest) (*kmsg.DescribeClusterResponse, error) {
+func (h *Handlers) describeCluster(
+	ctx context.Context, c *api.Call, req *kmsg.DescribeClusterRequest,
+) (*kmsg.DescribeClusterResponse, error) {
 	resp := kmsg.NewPtrDescribeClusterResponse()
 	switch req.EndpointType {
 	case brokerEndpoints:
 	case controllerEndpoints:
-		resp.ErrorCode, resp.ErrorMessage = kerr.MismatchedEndpointType.Code, new("Varve has no controllers; connect to it as to a broker")
+		resp.ErrorCode = kerr.MismatchedEndpointType.Code
+		resp.ErrorMessage = new("Varve has no controllers; connect to it as to a broker")
 		return resp, nil
 	default:
-		resp.ErrorCode, resp.ErrorMessage = kerr.UnsupportedEndpointType.Code, new("unknown endpoint type")
+		resp.ErrorCode = kerr.UnsupportedEndpointType.Code
+		resp.ErrorMessage = new("unknown endpoint type")
 		return resp, nil
 	}
 	described, err := h.metadata(ctx, c, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}})
@@ -40,7 +44,9 @@ func (h *Handlers) describeCluster(ctx context.Context, c *api.Call, req *kmsg.D
 	}
 	resp.ClusterID, resp.ControllerID = h.ClusterID, described.ControllerID
 	for _, b := range described.Brokers {
-		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.NodeID, Host: b.Host, Port: b.Port})
+		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{
+			NodeID: b.NodeID, Host: b.Host, Port: b.Port,
+		})
 	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = clusterOperations

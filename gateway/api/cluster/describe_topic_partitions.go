@@ -31,7 +31,9 @@ func authorizeDescribeTopicPartitions(acl *auth.Checker, req *kmsg.DescribeTopic
 		asked, _ := api.Distinct(req.Topics, func(t kmsg.DescribeTopicPartitionsRequestTopic) string { return t.Topic })
 		for _, t := range asked {
 			if !acl.Allows(access.Describe, access.Topic, t.Topic) {
-				resp.Topics = append(resp.Topics, kmsg.DescribeTopicPartitionsResponseTopic{Topic: &t.Topic, ErrorCode: api.TopicDenied, AuthorizedOperations: auth.OperationsNotAsked})
+				resp.Topics = append(resp.Topics, kmsg.DescribeTopicPartitionsResponseTopic{
+					Topic: &t.Topic, ErrorCode: api.TopicDenied, AuthorizedOperations: auth.OperationsNotAsked,
+				})
 			}
 		}
 	})
@@ -86,7 +88,9 @@ func (h *Handlers) describeTopicPartitions(
 		page, more := topicPage(view, nodes, name, first, left)
 		resp.Topics = append(resp.Topics, page)
 		if more {
-			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(first + left)}
+			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{
+				Topic: name, Partition: int32(first + left),
+			}
 			break
 		}
 		left -= len(page.Partitions)
@@ -109,7 +113,9 @@ func namesToPage(view *cluster.View, asked []kmsg.DescribeTopicPartitionsRequest
 	return slices.Compact(names)
 }
 
-func topicPage(view *cluster.View, nodes []brokers.Node, name string, first, most int) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
+func topicPage(
+	view *cluster.View, nodes []brokers.Node, name string, first, most int,
+) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
 	page = kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, AuthorizedOperations: topicOperations}
 	topic := view.Topic(name)
 	if topic == nil {

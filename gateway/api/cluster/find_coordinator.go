@@ -33,14 +33,18 @@ func authorizeFindCoordinator(acl *auth.Checker, req *kmsg.FindCoordinatorReques
 	return api.EditResponse(func(resp *kmsg.FindCoordinatorResponse) {
 		for i, found := range resp.Coordinators {
 			if !acl.Allows(access.Describe, resource, found.Key) {
-				resp.Coordinators[i] = kmsg.FindCoordinatorResponseCoordinator{Key: found.Key, ErrorCode: code, NodeID: -1, Port: -1}
+				resp.Coordinators[i] = kmsg.FindCoordinatorResponseCoordinator{
+					Key: found.Key, ErrorCode: code, NodeID: -1, Port: -1,
+				}
 			}
 		}
 	})
 }
 
 // findCoordinator names the coordinator of a group or a transactional id. From v4 a request has a list of keys.
-func (h *Handlers) findCoordinator(_ context.Context, c *api.Call, req *kmsg.FindCoordinatorRequest) (*kmsg.FindCoordinatorResponse, error) {
+func (h *Handlers) findCoordinator(
+	_ context.Context, c *api.Call, req *kmsg.FindCoordinatorRequest,
+) (*kmsg.FindCoordinatorResponse, error) {
 	resp := kmsg.NewPtrFindCoordinatorResponse()
 	view := h.Member.View()
 	nodes := h.Brokers.Nodes(view, c.Client)
@@ -55,7 +59,9 @@ func (h *Handlers) findCoordinator(_ context.Context, c *api.Call, req *kmsg.Fin
 	return resp, nil
 }
 
-func (h *Handlers) coordinatorOf(view *cluster.View, nodes []brokers.Node, keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
+func (h *Handlers) coordinatorOf(
+	view *cluster.View, nodes []brokers.Node, keyType int8, key string,
+) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
 	var broker *model.Broker
 	switch keyType {
@@ -64,7 +70,8 @@ func (h *Handlers) coordinatorOf(view *cluster.View, nodes []brokers.Node, keyTy
 	case transactionKey:
 		broker = brokers.TransactionCoordinator(view, key)
 	default:
-		found.ErrorCode, found.ErrorMessage = kerr.InvalidRequest.Code, new("only groups and transactions have coordinators")
+		found.ErrorCode = kerr.InvalidRequest.Code
+		found.ErrorMessage = new("only groups and transactions have coordinators")
 		return found
 	}
 	if broker != nil && !broker.Lapsed && h.Member.Leased() {
@@ -73,6 +80,7 @@ func (h *Handlers) coordinatorOf(view *cluster.View, nodes []brokers.Node, keyTy
 			return found
 		}
 	}
-	found.ErrorCode, found.ErrorMessage = kerr.CoordinatorNotAvailable.Code, new("no broker can coordinate it at present")
+	found.ErrorCode = kerr.CoordinatorNotAvailable.Code
+	found.ErrorMessage = new("no broker can coordinate it at present")
 	return found
 }

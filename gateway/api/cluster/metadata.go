@@ -70,7 +70,9 @@ func (h *Handlers) authorizeMetadata(acl *auth.Checker, req *kmsg.MetadataReques
 }
 
 // metadata lists the brokers, and the leaders of the topics' partitions. brokers.ReplicaLists explains the replicas.
-func (h *Handlers) metadata(ctx context.Context, c *api.Call, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+func (h *Handlers) metadata(
+	ctx context.Context, c *api.Call, req *kmsg.MetadataRequest,
+) (*kmsg.MetadataResponse, error) {
 	leased, staleErr := h.Member.Leased(), api.ErrNoLease
 	// Without a lease, the broker closes the connection, which sends the client to another. It answers a connection's
 	// first request all the same, because franz-go takes a close there for a demand for SASL, and fails its records.

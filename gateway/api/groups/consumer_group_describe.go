@@ -36,20 +36,26 @@ func authorizeConsumerGroupDescribe(acl *auth.Checker, req *kmsg.ConsumerGroupDe
 			}
 		}
 		for _, id := range denied {
-			resp.Groups = append(resp.Groups, kmsg.ConsumerGroupDescribeResponseGroup{Group: id, ErrorCode: api.GroupDenied, AuthorizedOperations: auth.OperationsNotAsked})
+			resp.Groups = append(resp.Groups, kmsg.ConsumerGroupDescribeResponseGroup{
+				Group: id, ErrorCode: api.GroupDenied, AuthorizedOperations: auth.OperationsNotAsked,
+			})
 		}
 	})
 }
 
-// consumerGroupDescribe describes groups of the consumer protocol, whichever broker coordinates them. A classic group is
-// reported as not found, which sends clients to DescribeGroups.
-func (h *Handlers) consumerGroupDescribe(ctx context.Context, _ *api.Call, req *kmsg.ConsumerGroupDescribeRequest) (*kmsg.ConsumerGroupDescribeResponse, error) {
+// consumerGroupDescribe describes groups of the consumer protocol, whichever broker coordinates them. A classic group
+// is reported as not found, which sends clients to DescribeGroups.
+func (h *Handlers) consumerGroupDescribe(
+	ctx context.Context, _ *api.Call, req *kmsg.ConsumerGroupDescribeRequest,
+) (*kmsg.ConsumerGroupDescribeResponse, error) {
 	resp := kmsg.NewPtrConsumerGroupDescribeResponse()
 	for _, id := range api.Unique(req.Groups) {
 		out := kmsg.NewConsumerGroupDescribeResponseGroup()
 		d, err := h.describeConsumerGroup(ctx, id)
-		if out.Group, out.ErrorCode, out.ErrorMessage = id, api.CoordinatorCode(err), api.ErrorMessage(err); err == nil {
-			out.State, out.Epoch, out.AssignmentEpoch, out.AssignorName = string(d.State), d.Epoch, d.TargetEpoch, d.Assignor
+		out.Group = id
+		if out.ErrorCode, out.ErrorMessage = api.CoordinatorCode(err), api.ErrorMessage(err); err == nil {
+			out.State, out.AssignorName = string(d.State), d.Assignor
+			out.Epoch, out.AssignmentEpoch = d.Epoch, d.TargetEpoch
 			for _, m := range d.Members {
 				out.Members = append(out.Members, describedConsumer(h.Member.View(), m))
 			}
@@ -94,7 +100,9 @@ func describedAssignment(view *cluster.View, partitions []group.Partition) kmsg.
 	var a kmsg.Assignment
 	for _, t := range group.ByTopic(partitions) {
 		if topic := view.TopicByID(t.Topic); topic != nil {
-			a.TopicPartitions = append(a.TopicPartitions, kmsg.AssignmentTopicPartition{TopicID: t.Topic, Topic: topic.Name, Partitions: t.Indexes})
+			a.TopicPartitions = append(a.TopicPartitions, kmsg.AssignmentTopicPartition{
+				TopicID: t.Topic, Topic: topic.Name, Partitions: t.Indexes,
+			})
 		}
 	}
 	return a

@@ -20,7 +20,9 @@ var routeConsumerGroupHeartbeat = api.RouteToGroup(func(req *kmsg.ConsumerGroupH
 })
 
 // authorizeConsumerGroupHeartbeat also removes from an assignment the hidden topics that the member's pattern matches.
-func (h *Handlers) authorizeConsumerGroupHeartbeat(acl *auth.Checker, req *kmsg.ConsumerGroupHeartbeatRequest) api.Decision {
+func (h *Handlers) authorizeConsumerGroupHeartbeat(
+	acl *auth.Checker, req *kmsg.ConsumerGroupHeartbeatRequest,
+) api.Decision {
 	denial := acl.Require(access.Read, access.Group, req.Group)
 	for _, name := range req.SubscribedTopicNames {
 		if denial == nil {
@@ -40,9 +42,11 @@ func (h *Handlers) authorizeConsumerGroupHeartbeat(acl *auth.Checker, req *kmsg.
 	})
 }
 
-// consumerGroupHeartbeat is how members of the consumer protocol join, stay and leave (KIP-848). In v1 the client chooses
-// its member id, and may subscribe by pattern.
-func (h *Handlers) consumerGroupHeartbeat(ctx context.Context, c *api.Call, req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
+// consumerGroupHeartbeat is how members of the consumer protocol join, stay and leave (KIP-848). In v1 the client
+// chooses its member id, and may subscribe by pattern.
+func (h *Handlers) consumerGroupHeartbeat(
+	ctx context.Context, c *api.Call, req *kmsg.ConsumerGroupHeartbeatRequest,
+) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
 	var result consumer.Result
 	beat, err := readConsumerHeartbeat(c, req)
 	if err == nil {

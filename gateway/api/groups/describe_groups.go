@@ -24,14 +24,18 @@ func authorizeDescribeGroups(acl *auth.Checker, req *kmsg.DescribeGroupsRequest)
 			acl.MaskOperations(&resp.Groups[i].AuthorizedOperations, access.Group, described.Group)
 		}
 		for _, id := range denied {
-			resp.Groups = append(resp.Groups, kmsg.DescribeGroupsResponseGroup{Group: id, ErrorCode: api.GroupDenied, AuthorizedOperations: auth.OperationsNotAsked})
+			resp.Groups = append(resp.Groups, kmsg.DescribeGroupsResponseGroup{
+				Group: id, ErrorCode: api.GroupDenied, AuthorizedOperations: auth.OperationsNotAsked,
+			})
 		}
 	})
 }
 
 // describeGroups describes classic groups, whichever broker coordinates them. Any other group has the state "Dead", and
 // from v6 an error too (KIP-1043).
-func (h *Handlers) describeGroups(ctx context.Context, _ *api.Call, req *kmsg.DescribeGroupsRequest) (*kmsg.DescribeGroupsResponse, error) {
+func (h *Handlers) describeGroups(
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeGroupsRequest,
+) (*kmsg.DescribeGroupsResponse, error) {
 	resp := kmsg.NewPtrDescribeGroupsResponse()
 	for _, id := range api.Unique(req.Groups) {
 		out := h.describeClassicGroup(ctx, id, req.Version)
@@ -43,7 +47,9 @@ func (h *Handlers) describeGroups(ctx context.Context, _ *api.Call, req *kmsg.De
 	return resp, nil
 }
 
-func (h *Handlers) describeClassicGroup(ctx context.Context, id string, version int16) kmsg.DescribeGroupsResponseGroup {
+func (h *Handlers) describeClassicGroup(
+	ctx context.Context, id string, version int16,
+) kmsg.DescribeGroupsResponseGroup {
 	out := kmsg.NewDescribeGroupsResponseGroup()
 	out.Group = id
 	d, err := h.Groups.Describe(ctx, id)

@@ -1,5 +1,5 @@
-// Package groups serves the APIs of consumer groups, in both the classic and the consumer protocol, and of their offsets.
-// It translates requests for package coordinator. handlers.go lists the APIs, and each has a file of its own.
+// Package groups serves the APIs of consumer groups, in both the classic and the consumer protocol, and of their
+// offsets. It translates requests for package coordinator. handlers.go lists the APIs, and each has a file of its own.
 package groups
 
 import (

@@ -22,7 +22,9 @@ func authorizeJoinGroup(acl *auth.Checker, req *kmsg.JoinGroupRequest) api.Decis
 
 // joinGroup admits a member to a classic group. v1 adds the rebalance timeout, v4 the round trip for a member id
 // (KIP-394), v5 static members (KIP-345), and v9 a leader that need not assign (KIP-814).
-func (h *Handlers) joinGroup(ctx context.Context, c *api.Call, req *kmsg.JoinGroupRequest) (*kmsg.JoinGroupResponse, error) {
+func (h *Handlers) joinGroup(
+	ctx context.Context, c *api.Call, req *kmsg.JoinGroupRequest,
+) (*kmsg.JoinGroupResponse, error) {
 	join := classic.JoinRequest{
 		Identity:          Identity(req.MemberID, req.InstanceID),
 		Client:            groupClient(c),
@@ -85,7 +87,8 @@ func untilHangUp(ctx context.Context, c *api.Call) (_ context.Context, stop func
 }
 
 // beginGroupWait stops charging for the body of a request that is about to enter its group, where it may wait for
-// minutes. The group copies what it needs, within a limit of its own. The handler must keep nothing else of the request.
+// minutes. The group copies what it needs, within a limit of its own. The handler must keep nothing else of the
+// request.
 func (h *Handlers) beginGroupWait(ctx context.Context, c *api.Call, groupID string) error {
 	if err := h.Groups.AwaitServing(ctx, groupID); err != nil {
 		return err

@@ -18,7 +18,9 @@ func authorizeLeaveGroup(acl *auth.Checker, req *kmsg.LeaveGroupRequest) api.Dec
 }
 
 // leaveGroup removes members. From v3 it takes a list, with which an administrator can remove those of either protocol.
-func (h *Handlers) leaveGroup(ctx context.Context, _ *api.Call, req *kmsg.LeaveGroupRequest) (*kmsg.LeaveGroupResponse, error) {
+func (h *Handlers) leaveGroup(
+	ctx context.Context, _ *api.Call, req *kmsg.LeaveGroupRequest,
+) (*kmsg.LeaveGroupResponse, error) {
 	var leaving []group.Identity
 	if req.Version < 3 {
 		leaving = append(leaving, group.Identity{MemberID: req.MemberID})

@@ -24,12 +24,16 @@ func authorizeOffsetCommit(acl *auth.Checker, req *kmsg.OffsetCommitRequest) api
 
 // offsetCommit stores a group's offsets before it answers. v0 comes from outside the group, and v1's timestamp is
 // ignored. v2 to v4 may name a retention, v9 knows member epochs (KIP-848), and v10 names topics by id.
-func (h *Handlers) offsetCommit(ctx context.Context, c *api.Call, req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, error) {
+func (h *Handlers) offsetCommit(
+	ctx context.Context, c *api.Call, req *kmsg.OffsetCommitRequest,
+) (*kmsg.OffsetCommitResponse, error) {
 	resp := kmsg.NewPtrOffsetCommitResponse()
 	commit := OffsetBatch{Topics: api.NewTopicFinder(h.Member, c)}
 	for _, t := range req.Topics {
 		outcomes := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
-		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes})
+		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{
+			Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes,
+		})
 		ref := api.TopicRef{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= 10}
 		for i, p := range t.Partitions {
 			outcomes[i].Partition = p.Partition
@@ -40,7 +44,9 @@ func (h *Handlers) offsetCommit(ctx context.Context, c *api.Call, req *kmsg.Offs
 	if commit.Empty() {
 		return resp, nil
 	}
-	who := group.Committer{Identity: Identity(req.MemberID, req.InstanceID), Generation: req.Generation, PredatesEpochs: req.Version < 9}
+	who := group.Committer{
+		Identity: Identity(req.MemberID, req.InstanceID), Generation: req.Generation, PredatesEpochs: req.Version < 9,
+	}
 	err := h.Groups.Commit(ctx, req.Group, who, commit.Offsets, commitRetention(req.RetentionTimeMillis))
 	if errors.Is(err, group.ErrNotFound) && who.PredatesEpochs {
 		err = group.ErrStaleGeneration

@@ -21,7 +21,9 @@ func authorizeOffsetDelete(acl *auth.Checker, req *kmsg.OffsetDeleteRequest) api
 }
 
 // offsetDelete removes a group's offsets in topics that it does not consume (KIP-496).
-func (h *Handlers) offsetDelete(ctx context.Context, c *api.Call, req *kmsg.OffsetDeleteRequest) (*kmsg.OffsetDeleteResponse, error) {
+func (h *Handlers) offsetDelete(
+	ctx context.Context, c *api.Call, req *kmsg.OffsetDeleteRequest,
+) (*kmsg.OffsetDeleteResponse, error) {
 	resp := kmsg.NewPtrOffsetDeleteResponse()
 	topics := api.NewTopicFinder(h.Member, c)
 	var at []model.FetchedOffset
@@ -29,7 +31,9 @@ func (h *Handlers) offsetDelete(ctx context.Context, c *api.Call, req *kmsg.Offs
 		out := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			topic, err := topics.Find(ctx, api.TopicRef{Name: t.Topic}, p.Partition)
-			out.Partitions = append(out.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: api.CoordinatorCode(err)})
+			out.Partitions = append(out.Partitions, kmsg.OffsetDeleteResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: api.CoordinatorCode(err),
+			})
 			if topic != nil {
 				offset := model.GroupOffset{Topic: topic.ID, Partition: p.Partition}
 				at = append(at, model.FetchedOffset{TopicName: t.Topic, GroupOffset: offset})

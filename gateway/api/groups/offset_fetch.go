@@ -45,7 +45,9 @@ func authorizeOffsetFetch(acl *auth.Checker, req *kmsg.OffsetFetchRequest) api.D
 			}
 		}
 		for _, asked := range denied {
-			resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: api.GroupDenied})
+			resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{
+				Group: asked.Group, ErrorCode: api.GroupDenied,
+			})
 		}
 	})
 }
@@ -68,7 +70,8 @@ func authorizeOffsetFetchOneGroup(acl *auth.Checker, req *kmsg.OffsetFetchReques
 		for _, t := range denied {
 			refused := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
 			for _, index := range t.Partitions {
-				refused.Partitions = append(refused.Partitions, kmsg.OffsetFetchResponseTopicPartition(noOffset(index, code)))
+				refused.Partitions = append(refused.Partitions,
+					kmsg.OffsetFetchResponseTopicPartition(noOffset(index, code)))
 			}
 			resp.Topics = append(resp.Topics, refused)
 		}
@@ -77,14 +80,18 @@ func authorizeOffsetFetchOneGroup(acl *auth.Checker, req *kmsg.OffsetFetchReques
 
 // offsetFetch reads committed offsets from Postgres, whichever broker coordinates the groups. From v2 a null list of
 // topics means all, v8 takes several groups, v9 checks a member's epoch (KIP-848), and v10 names topics by id.
-func (h *Handlers) offsetFetch(ctx context.Context, _ *api.Call, req *kmsg.OffsetFetchRequest) (*kmsg.OffsetFetchResponse, error) {
+func (h *Handlers) offsetFetch(
+	ctx context.Context, _ *api.Call, req *kmsg.OffsetFetchRequest,
+) (*kmsg.OffsetFetchResponse, error) {
 	if req.Version < 8 {
 		return h.offsetFetchOneGroup(ctx, req), nil
 	}
 	resp := kmsg.NewPtrOffsetFetchResponse()
 	groups, _ := api.Distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
 	for _, f := range h.readOffsets(ctx, req, groups...) {
-		resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: f.query.Group, Topics: f.topics, ErrorCode: api.CoordinatorCode(f.err)})
+		resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{
+			Group: f.query.Group, Topics: f.topics, ErrorCode: api.CoordinatorCode(f.err),
+		})
 	}
 	return resp, nil
 }
@@ -126,7 +133,9 @@ type offsetRead struct {
 }
 
 // readOffsets checks each group, and then reads the offsets of all that pass in one query.
-func (h *Handlers) readOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, groups ...kmsg.OffsetFetchRequestGroup) []offsetRead {
+func (h *Handlers) readOffsets(
+	ctx context.Context, req *kmsg.OffsetFetchRequest, groups ...kmsg.OffsetFetchRequestGroup,
+) []offsetRead {
 	reads := make([]offsetRead, len(groups))
 	var admitted []*offsetRead
 	var queries []model.OffsetQuery
@@ -152,7 +161,9 @@ func (h *Handlers) readOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest
 
 // prepareOffsetRead checks one group, and builds its query. It looks for unstable offsets before the offsets are read,
 // so that a transaction which commits in between is seen.
-func (h *Handlers) prepareOffsetRead(ctx context.Context, req *kmsg.OffsetFetchRequest, g kmsg.OffsetFetchRequestGroup, r *offsetRead) (err error) {
+func (h *Handlers) prepareOffsetRead(
+	ctx context.Context, req *kmsg.OffsetFetchRequest, g kmsg.OffsetFetchRequestGroup, r *offsetRead,
+) (err error) {
 	if r.query.Group = g.Group; len(g.Group) > group.MaxIDBytes {
 		return group.ErrInvalidID
 	}
@@ -180,7 +191,9 @@ func (h *Handlers) prepareOffsetRead(ctx context.Context, req *kmsg.OffsetFetchR
 }
 
 // blankOffsets returns an answer that has no offsets yet, and the names of its topics, which are never nil.
-func (h *Handlers) blankOffsets(ctx context.Context, wanted []wantedOffsets, byID bool) ([]topicOffsets, []string, error) {
+func (h *Handlers) blankOffsets(
+	ctx context.Context, wanted []wantedOffsets, byID bool,
+) ([]topicOffsets, []string, error) {
 	answers, names := make([]topicOffsets, len(wanted)), make([]string, len(wanted))
 	topics := api.NewTopicFinder(h.Member, new(api.Call)) // This API's rule checks topics in the response instead.
 	for i, t := range wanted {
@@ -229,8 +242,8 @@ func asFetched(o model.FetchedOffset) fetchedOffset {
 	return fetchedOffset{Partition: o.Partition, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata}
 }
 
-// fillOffsets puts the stored offsets in their places. If a partition is asked for more than once, only its first answer
-// has the metadata, which may be large.
+// fillOffsets puts the stored offsets in their places. If a partition is asked for more than once, only its first
+// answer has the metadata, which may be large.
 func fillOffsets(answers []topicOffsets, stored []model.FetchedOffset, byID bool) {
 	at := make(map[model.TopicPartition]model.FetchedOffset, len(stored))
 	for _, o := range stored {

@@ -19,7 +19,9 @@ func authorizeSyncGroup(acl *auth.Checker, req *kmsg.SyncGroupRequest) api.Decis
 }
 
 // syncGroup passes a classic leader's assignments to the members. From v5 both sides must name the protocol (KIP-559).
-func (h *Handlers) syncGroup(ctx context.Context, c *api.Call, req *kmsg.SyncGroupRequest) (*kmsg.SyncGroupResponse, error) {
+func (h *Handlers) syncGroup(
+	ctx context.Context, c *api.Call, req *kmsg.SyncGroupRequest,
+) (*kmsg.SyncGroupResponse, error) {
 	resp := kmsg.NewPtrSyncGroupResponse()
 	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
 		resp.ErrorCode = api.CoordinatorCode(group.ErrInconsistentProtocol)
@@ -45,7 +47,8 @@ func (h *Handlers) syncGroup(ctx context.Context, c *api.Call, req *kmsg.SyncGro
 		synced, err = h.Groups.Sync(ctx, req.Group, sync)
 	}
 	if resp.ErrorCode = api.CoordinatorCode(c.NoteLimit(err)); err == nil {
-		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &synced.ProtocolType, &synced.Protocol, synced.Assignment
+		resp.ProtocolType, resp.Protocol = &synced.ProtocolType, &synced.Protocol
+		resp.MemberAssignment = synced.Assignment
 	}
 	return resp, nil
 }

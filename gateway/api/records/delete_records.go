@@ -36,7 +36,9 @@ type deletion struct {
 }
 
 // deleteRecords moves log starts forward. Retention later deletes what lies below them.
-func (h *Handlers) deleteRecords(ctx context.Context, c *api.Call, req *kmsg.DeleteRecordsRequest) (*kmsg.DeleteRecordsResponse, error) {
+func (h *Handlers) deleteRecords(
+	ctx context.Context, c *api.Call, req *kmsg.DeleteRecordsRequest,
+) (*kmsg.DeleteRecordsResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
 	confirmErr := h.confirmLeadership(ctx)

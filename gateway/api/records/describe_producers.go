@@ -30,7 +30,9 @@ func authorizeDescribeProducers(*auth.Checker, *kmsg.DescribeProducersRequest) a
 }
 
 // describeProducers shows the producers that a partition's leader remembers (KIP-664).
-func (h *Handlers) describeProducers(ctx context.Context, c *api.Call, req *kmsg.DescribeProducersRequest) (*kmsg.DescribeProducersResponse, error) {
+func (h *Handlers) describeProducers(
+	ctx context.Context, c *api.Call, req *kmsg.DescribeProducersRequest,
+) (*kmsg.DescribeProducersResponse, error) {
 	resp := kmsg.NewPtrDescribeProducersResponse()
 	find := h.newFinder(c)
 	topics, _ := api.Distinct(req.Topics, func(t kmsg.DescribeProducersRequestTopic) string { return t.Topic })

@@ -39,8 +39,8 @@ func (h *Handlers) startFetch(_ context.Context, c *api.Call, req *kmsg.FetchReq
 	return func(ctx context.Context) (api.Reply, error) { return h.fetch(ctx, c, req) }
 }
 
-// fetch waits for records (fetch_wait.go), reads them once (fetch_read.go), and encodes the response around them without
-// a copy. It declines fetch sessions, because an incremental request names nothing to route by.
+// fetch waits for records (fetch_wait.go), reads them once (fetch_read.go), and encodes the response around them
+// without a copy. It declines fetch sessions, because an incremental request names nothing to route by.
 func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchRequest) (api.Reply, error) {
 	resp := req.ResponseKind().(*kmsg.FetchResponse)
 	// Epochs 0 and -1 make a full request; any other continues a session.
@@ -73,7 +73,8 @@ func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchReques
 		return f.reads[next-1].Chunks
 	})
 	if !slices.ContainsFunc(f.reads, func(r partitionRead) bool { return r.Held() > 0 || len(r.Chunks) > 0 }) {
-		// The answer to an idle consumer refers to nothing of the fetch, and so needs no reservation while it is written.
+		// The answer to an idle consumer refers to nothing of the fetch, and so needs no reservation while it is
+		// written.
 		f.release()
 		return api.Reply{Buffers: buffers}, nil
 	}

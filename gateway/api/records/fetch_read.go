@@ -122,8 +122,8 @@ func (f *fetch) retained() (bytes int64) {
 	return bytes
 }
 
-// plan spends the budget in the order of the request. It returns the partitions to read from the local disk and from the
-// bucket, each with its maxBytes lowered to its share.
+// plan spends the budget in the order of the request. It returns the partitions to read from the local disk and from
+// the bucket, each with its maxBytes lowered to its share.
 func (f *fetch) plan(budget int64) (hot, cold []*partitionRead, planned int64) {
 	for i := range f.reads {
 		r := &f.reads[i]

@@ -52,9 +52,11 @@ func authorizeListOffsets(*auth.Checker, *kmsg.ListOffsetsRequest) api.Decision 
 	return api.Decision{Topics: api.DescribeTopic}
 }
 
-// listOffsets finds offsets by time. It answers the special values about tiered storage as a Kafka broker without tiered
-// storage does, because to a client the whole log is local.
-func (h *Handlers) listOffsets(ctx context.Context, c *api.Call, req *kmsg.ListOffsetsRequest) (*kmsg.ListOffsetsResponse, error) {
+// listOffsets finds offsets by time. It answers the special values about tiered storage as a Kafka broker without
+// tiered storage does, because to a client the whole log is local.
+func (h *Handlers) listOffsets(
+	ctx context.Context, c *api.Call, req *kmsg.ListOffsetsRequest,
+) (*kmsg.ListOffsetsResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
 	confirmErr := h.confirmLeadership(ctx)
@@ -75,7 +77,9 @@ func (h *Handlers) listOffsets(ctx context.Context, c *api.Call, req *kmsg.ListO
 	seeks.SetLimit(parallelSeeks)
 	var earliest earliestQueries
 	for _, t := range req.Topics {
-		t.Partitions, _ = api.Distinct(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition })
+		t.Partitions, _ = api.Distinct(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 {
+			return p.Partition
+		})
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
 		for i, p := range t.Partitions {
@@ -95,7 +99,8 @@ func (h *Handlers) listOffsets(ctx context.Context, c *api.Call, req *kmsg.ListO
 				continue
 			}
 			answer := offsetAnswer{&answers[i], req.Version == 0 && p.MaxNumOffsets > 0}
-			if req.Version >= listsEpochsSince && (p.Timestamp == earliestOffset || p.Timestamp == earliestLocalOffset) {
+			wantsStart := p.Timestamp == earliestOffset || p.Timestamp == earliestLocalOffset
+			if wantsStart && req.Version >= listsEpochsSince {
 				earliest.add(partition, answer)
 				continue
 			}

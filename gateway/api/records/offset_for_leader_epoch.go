@@ -37,7 +37,9 @@ func (h *Handlers) offsetForLeaderEpoch(
 	for _, t := range req.Topics {
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			answer := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
+			answer := kmsg.OffsetForLeaderEpochResponseTopicPartition{
+				Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1,
+			}
 			err := confirmErr
 			if err == nil {
 				err = endOfEpoch(ctx, find, t.Topic, p, &answer)

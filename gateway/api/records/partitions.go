@@ -20,8 +20,8 @@ const (
 	readCommitted = 1
 )
 
-// partitionFinder looks up the partitions of one request. Before it refuses any, it reads a fresh view from Postgres, at
-// most once: the client may know of a change that this broker does not.
+// partitionFinder looks up the partitions of one request. Before it refuses any, it reads a fresh view from Postgres,
+// at most once: the client may know of a change that this broker does not.
 type partitionFinder struct {
 	handlers   *Handlers
 	call       *api.Call
@@ -35,8 +35,8 @@ func (h *Handlers) newFinder(c *api.Call) *partitionFinder {
 	return &partitionFinder{handlers: h, call: c, view: h.Member.View(), deadline: time.Now().Add(api.LoadTimeout)}
 }
 
-// find returns a partition if the client is authorized for its topic and this broker leads it. epoch is the leader epoch
-// that the client believes in, or noEpoch.
+// find returns a partition if the client is authorized for its topic and this broker leads it. epoch is the leader
+// epoch that the client believes in, or noEpoch.
 func (f *partitionFinder) find(
 	ctx context.Context, ref api.TopicRef, index, epoch int32,
 ) (*model.Topic, *tiering.Partition, error) {

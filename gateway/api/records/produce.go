@@ -26,7 +26,8 @@ import (
 
 const maxDecompressedBytes = 256 << 20
 
-var errUnacknowledged = errors.New("a batch with acks=0 was refused, which the client can learn only from a closed connection")
+// errUnacknowledged closes the connection, which is the only way to tell a client that expects no response.
+var errUnacknowledged = errors.New("a batch with acks=0 was refused")
 
 // produceFraming lets a connection have many large Produce requests in flight.
 func produceFraming(a *api.API) {
@@ -122,10 +123,12 @@ func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRe
 // checkBatch finds a batch's partition, and validates the batch against the topic's settings. Versions 0 to 2 are
 // refused, because they carry older record formats.
 func (h *Handlers) checkBatch(
-	ctx context.Context, c *api.Call, find *partitionFinder, req *kmsg.ProduceRequest, ref api.TopicRef, sent kmsg.ProduceRequestTopicPartition,
+	ctx context.Context, c *api.Call, find *partitionFinder,
+	req *kmsg.ProduceRequest, ref api.TopicRef, sent kmsg.ProduceRequestTopicPartition,
 ) producedBatch {
 	if req.Version < 3 {
-		return producedBatch{err: api.Errorf(kerr.UnsupportedVersion, "Varve stores record format v2 only, which needs Produce version 3.")}
+		const reason = "Varve stores record format v2 only, which needs Produce version 3."
+		return producedBatch{err: api.Errorf(kerr.UnsupportedVersion, reason)}
 	}
 	if req.Acks < -1 || req.Acks > 1 {
 		return producedBatch{err: kerr.InvalidRequiredAcks}
@@ -139,7 +142,8 @@ func (h *Handlers) checkBatch(
 		defer reservation.Release()
 		// The deadline also bounds the processor time that one request's batches take.
 		if err != nil || ctx.Err() != nil {
-			c.LimitLog.Report(c.Host, limit.Exceeded("decompression-memory", "its batch had no turn to be decompressed within %v", api.StorageTimeout))
+			c.LimitLog.Report(c.Host, limit.Exceeded("decompression-memory",
+				"its batch had no turn to be decompressed within %v", api.StorageTimeout))
 			return producedBatch{topic: topic, err: tiering.ErrBacklogged}
 		}
 	}
@@ -162,8 +166,8 @@ func (h *Handlers) checkBatch(
 	return outcome
 }
 
-// enrolBatches handles the transactional batches whose partitions have no records of their transaction yet. It checks
-// in Postgres, once for the request, that those partitions are part of the transaction. From v12 it adds them (KIP-890).
+// enrolBatches handles the transactional batches whose partitions have no records of their transaction yet. With one
+// query, it checks that those partitions are part of the transaction, or from v12 adds them (KIP-890).
 func (h *Handlers) enrolBatches(ctx context.Context, req *kmsg.ProduceRequest, batches []producedBatch) {
 	var producer model.Producer
 	var joining []*producedBatch
@@ -174,7 +178,8 @@ func (h *Handlers) enrolBatches(ctx context.Context, req *kmsg.ProduceRequest, b
 		}
 		switch sender := (model.Producer{ID: b.batch.ProducerID(), Epoch: b.batch.ProducerEpoch()}); {
 		case req.TransactionID == nil:
-			b.err = api.Errorf(kerr.TransactionalIDAuthorizationFailed, "A transactional batch needs a transactional id in its request.")
+			b.err = api.Errorf(kerr.TransactionalIDAuthorizationFailed,
+				"A transactional batch needs a transactional id in its request.")
 		case b.partition.InTransaction(sender):
 		case len(joining) > 0 && sender != producer:
 			b.err = transactions.ErrWrongProducer
@@ -203,7 +208,9 @@ func (h *Handlers) enrolBatches(ctx context.Context, req *kmsg.ProduceRequest, b
 	}
 }
 
-func (h *Handlers) produceResponse(ctx context.Context, c *api.Call, req *kmsg.ProduceRequest, outcomes []producedBatch) *kmsg.ProduceResponse {
+func (h *Handlers) produceResponse(
+	ctx context.Context, c *api.Call, req *kmsg.ProduceRequest, outcomes []producedBatch,
+) *kmsg.ProduceResponse {
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	for i, t := range req.Topics {
@@ -237,7 +244,9 @@ func (a producedBatch) answer(ctx context.Context, index int32) kmsg.ProduceResp
 		// With this list, a client can fail only the records that are at fault (KIP-467).
 		if broken, ok := errors.AsType[*record.RuleError](err); ok {
 			for _, i := range broken.Culprits {
-				p.ErrorRecords = append(p.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: i})
+				p.ErrorRecords = append(p.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{
+					RelativeOffset: i,
+				})
 			}
 		}
 		return p
@@ -252,13 +261,15 @@ func (a producedBatch) answer(ctx context.Context, index int32) kmsg.ProduceResp
 // refusedByLog reports whether Kafka would have reached the partition's log before it refused the batch. Only then does
 // its response say where the log starts.
 func refusedByLog(err error) bool {
-	return !errors.Is(err, record.ErrNotOneBatch) && slices.ContainsFunc(
-		[]error{record.ErrInvalid, record.ErrTimestamp, producers.ErrOutOfOrder, producers.ErrStaleEpoch, producers.ErrInTransaction},
-		func(cause error) bool { return errors.Is(err, cause) })
+	is := func(cause error) bool { return errors.Is(err, cause) }
+	badProducer := is(producers.ErrOutOfOrder) || is(producers.ErrStaleEpoch) || is(producers.ErrInTransaction)
+	return !is(record.ErrNotOneBatch) && (badProducer || is(record.ErrInvalid) || is(record.ErrTimestamp))
 }
 
 // hintLeader names the partition's new leader, so that the client can retry there without a pause (KIP-951).
-func (h *Handlers) hintLeader(c *api.Call, resp *kmsg.ProduceResponse, p *kmsg.ProduceResponseTopicPartition, ref api.TopicRef) {
+func (h *Handlers) hintLeader(
+	c *api.Call, resp *kmsg.ProduceResponse, p *kmsg.ProduceResponseTopicPartition, ref api.TopicRef,
+) {
 	view := h.Member.View()
 	leader, led := brokers.NodeOf(h.Brokers.Nodes(view, c.Client), ref.LeaderIn(view, p.Partition))
 	if !led || leader.Session == h.Member.ID() {
@@ -266,6 +277,8 @@ func (h *Handlers) hintLeader(c *api.Call, resp *kmsg.ProduceResponse, p *kmsg.P
 	}
 	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.ID, ref.In(view).Partitions[p.Partition].Epoch
 	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.ID }) {
-		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker{NodeID: leader.ID, Host: leader.Host, Port: leader.Port})
+		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker{
+			NodeID: leader.ID, Host: leader.Host, Port: leader.Port,
+		})
 	}
 }

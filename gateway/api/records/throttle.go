@@ -10,8 +10,8 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// From these versions on, a client pauses by itself for the throttle time in a response (KIP-219). An older client takes
-// it for time that has been spent already, so its response must be delayed.
+// From these versions on, a client pauses by itself for the throttle time in a response (KIP-219). An older client
+// takes it for time that has been spent already, so its response must be delayed.
 const (
 	producePausesSince = 6
 	fetchPausesSince   = 8

@@ -35,7 +35,9 @@ func authorizeAlterClientQuotas(acl *auth.Checker, req *kmsg.AlterClientQuotasRe
 }
 
 // alterClientQuotas sets and removes the two byte rates, and refuses Kafka's other quotas.
-func (h *Handlers) alterClientQuotas(ctx context.Context, _ *api.Call, req *kmsg.AlterClientQuotasRequest) (*kmsg.AlterClientQuotasResponse, error) {
+func (h *Handlers) alterClientQuotas(
+	ctx context.Context, _ *api.Call, req *kmsg.AlterClientQuotasRequest,
+) (*kmsg.AlterClientQuotasResponse, error) {
 	ctx, cancel := api.AdminContext(ctx, 0)
 	defer cancel()
 	var change model.AccessChange
@@ -77,13 +79,15 @@ func readEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (e access.Enti
 		storable := len(name) <= maxEntityNameBytes && utf8.ValidString(name) && !strings.ContainsRune(name, 0)
 		switch {
 		case kind == access.Named && (name == "" || !storable):
-			return e, api.Errorf(kerr.InvalidRequest, "a name is 1 to %d bytes of UTF-8, with no NUL", maxEntityNameBytes)
+			return e, api.Errorf(kerr.InvalidRequest, "a name is 1 to %d bytes of UTF-8, with no NUL",
+				maxEntityNameBytes)
 		case part.Type == userEntity && e.UserKind == access.Absent:
 			e.UserKind, e.User = kind, name
 		case part.Type == clientEntity && e.ClientKind == access.Absent:
 			e.ClientKind, e.ClientID = kind, name
 		default:
-			return e, api.Errorf(kerr.InvalidRequest, "a quota is for one user, one client-id or both, and not for this %.80q", part.Type)
+			return e, api.Errorf(kerr.InvalidRequest,
+				"a quota is for one user, one client-id or both, and not for this %.80q", part.Type)
 		}
 	}
 	return e, nil
@@ -95,11 +99,13 @@ func addQuotaOps(change *model.AccessChange, entity access.Entity, ops []kmsg.Al
 	for _, op := range ops {
 		switch {
 		case op.Key != access.ProduceRate && op.Key != access.FetchRate:
-			return api.Errorf(kerr.InvalidRequest, "Varve's quotas are %s and %s, and not %.80q", access.ProduceRate, access.FetchRate, op.Key)
+			return api.Errorf(kerr.InvalidRequest, "Varve's quotas are %s and %s, and not %.80q",
+				access.ProduceRate, access.FetchRate, op.Key)
 		case seen[op.Key]:
 			return api.NamedTwice("quota", op.Key)
 		case !op.Remove && (op.Value < 1 || op.Value > math.MaxInt64 || op.Value != math.Trunc(op.Value)):
-			return api.Errorf(kerr.InvalidRequest, "%s must be a whole number of bytes above 0, and not %v", op.Key, op.Value)
+			return api.Errorf(kerr.InvalidRequest, "%s must be a whole number of bytes above 0, and not %v",
+				op.Key, op.Value)
 		}
 		seen[op.Key] = true
 	}

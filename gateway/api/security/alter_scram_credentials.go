@@ -20,13 +20,16 @@ func authorizeAlterSCRAMCredentials(acl *auth.Checker, req *kmsg.AlterUserSCRAMC
 	}
 	resp := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
 	for _, u := range userChanges(req) {
-		resp.Results = append(resp.Results, kmsg.AlterUserSCRAMCredentialsResponseResult{User: u.name, ErrorCode: api.ClusterDenied, ErrorMessage: api.DeniedMessage()})
+		resp.Results = append(resp.Results, kmsg.AlterUserSCRAMCredentialsResponseResult{
+			User: u.name, ErrorCode: api.ClusterDenied, ErrorMessage: api.DeniedMessage(),
+		})
 	}
 	return api.Decision{Refusal: resp}
 }
 
-// alterSCRAMCredentials changes each user's credentials together or not at all. Unlike Kafka, it takes several mechanisms
-// for one user in a request, and a user who loses its last credential is deleted with its ACLs and its connections.
+// alterSCRAMCredentials changes each user's credentials together or not at all. Unlike Kafka, it takes several
+// mechanisms for one user in a request, and a user who loses its last credential is deleted with its ACLs and its
+// connections.
 func (h *Handlers) alterSCRAMCredentials(
 	ctx context.Context, c *api.Call, req *kmsg.AlterUserSCRAMCredentialsRequest,
 ) (*kmsg.AlterUserSCRAMCredentialsResponse, error) {
@@ -35,7 +38,8 @@ func (h *Handlers) alterSCRAMCredentials(
 		for _, u := range users {
 			for _, dropped := range u.drop {
 				if u.err == nil && !hasMechanism(policy.CredentialsOf(u.name), dropped.Mechanism) {
-					u.err = api.Errorf(kerr.ResourceNotFound, "user %.250q has no %s credential", u.name, dropped.Mechanism)
+					u.err = api.Errorf(kerr.ResourceNotFound, "user %.250q has no %s credential",
+						u.name, dropped.Mechanism)
 				}
 			}
 			if u.err == nil {
@@ -99,7 +103,8 @@ func userChanges(req *kmsg.AlterUserSCRAMCredentialsRequest) (changes []*userCha
 	}
 	for _, up := range req.Upsertions {
 		if u := claim(up.Name, access.Mechanism(up.Mechanism)); u.err == nil {
-			c, err := access.NewCredential(up.Name, access.Mechanism(up.Mechanism), up.Iterations, up.Salt, up.SaltedPassword)
+			c, err := access.NewCredential(up.Name, access.Mechanism(up.Mechanism), up.Iterations, up.Salt,
+				up.SaltedPassword)
 			if u.put = append(u.put, c); err != nil {
 				u.err = api.Errorf(kerr.UnacceptableCredential, "%v", err)
 			}

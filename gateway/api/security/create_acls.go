@@ -23,13 +23,20 @@ func authorizeCreateACLs(acl *auth.Checker, req *kmsg.CreateACLsRequest) api.Dec
 }
 
 // createACLs stores the valid ACLs of a request in one transaction.
-func (h *Handlers) createACLs(ctx context.Context, c *api.Call, req *kmsg.CreateACLsRequest) (*kmsg.CreateACLsResponse, error) {
+func (h *Handlers) createACLs(
+	ctx context.Context, c *api.Call, req *kmsg.CreateACLsRequest,
+) (*kmsg.CreateACLsResponse, error) {
 	var change model.AccessChange
 	refusals := make([]error, len(req.Creations))
 	for i, wanted := range req.Creations {
 		a := access.ACL{
-			Resource: access.Resource(wanted.ResourceType), Name: wanted.ResourceName, Pattern: access.Pattern(wanted.ResourcePatternType),
-			Principal: wanted.Principal, Host: wanted.Host, Operation: access.Operation(wanted.Operation), Permission: access.Permission(wanted.PermissionType),
+			Resource:   access.Resource(wanted.ResourceType),
+			Name:       wanted.ResourceName,
+			Pattern:    access.Pattern(wanted.ResourcePatternType),
+			Principal:  wanted.Principal,
+			Host:       wanted.Host,
+			Operation:  access.Operation(wanted.Operation),
+			Permission: access.Permission(wanted.PermissionType),
 		}
 		if refusals[i] = h.checkACLRequest(a.Validate()); refusals[i] == nil {
 			change.Put.ACLs = append(change.Put.ACLs, a)

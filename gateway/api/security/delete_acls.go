@@ -27,7 +27,9 @@ func authorizeDeleteACLs(acl *auth.Checker, req *kmsg.DeleteACLsRequest) api.Dec
 }
 
 // deleteACLs deletes the ACLs that the filters select, in one transaction.
-func (h *Handlers) deleteACLs(ctx context.Context, c *api.Call, req *kmsg.DeleteACLsRequest) (*kmsg.DeleteACLsResponse, error) {
+func (h *Handlers) deleteACLs(
+	ctx context.Context, c *api.Call, req *kmsg.DeleteACLsRequest,
+) (*kmsg.DeleteACLsResponse, error) {
 	filters, refusals := make([]access.Filter, len(req.Filters)), make([]error, len(req.Filters))
 	for i, f := range req.Filters {
 		if filters[i], refusals[i] = h.aclFilter(f); len(filters) > maxACLFilters {
@@ -64,14 +66,22 @@ func (h *Handlers) deleteACLs(ctx context.Context, c *api.Call, req *kmsg.Delete
 func (h *Handlers) aclFilter(f kmsg.DeleteACLsRequestFilter) (access.Filter, error) {
 	filter := access.Filter{
 		Resource: access.Resource(f.ResourceType), Name: f.ResourceName, Pattern: access.Pattern(f.ResourcePatternType),
-		Principal: f.Principal, Host: f.Host, Operation: access.Operation(f.Operation), Permission: access.Permission(f.PermissionType),
+		Principal:  f.Principal,
+		Host:       f.Host,
+		Operation:  access.Operation(f.Operation),
+		Permission: access.Permission(f.PermissionType),
 	}
 	return filter, h.checkACLRequest(filter.Validate())
 }
 
 func deletedACL(a access.ACL) kmsg.DeleteACLsResponseResultMatchingACL {
 	return kmsg.DeleteACLsResponseResultMatchingACL{
-		ResourceType: kmsg.ACLResourceType(a.Resource), ResourceName: a.Name, ResourcePatternType: kmsg.ACLResourcePatternType(a.Pattern),
-		Principal: a.Principal, Host: a.Host, Operation: kmsg.ACLOperation(a.Operation), PermissionType: kmsg.ACLPermissionType(a.Permission),
+		ResourceType:        kmsg.ACLResourceType(a.Resource),
+		ResourceName:        a.Name,
+		ResourcePatternType: kmsg.ACLResourcePatternType(a.Pattern),
+		Principal:           a.Principal,
+		Host:                a.Host,
+		Operation:           kmsg.ACLOperation(a.Operation),
+		PermissionType:      kmsg.ACLPermissionType(a.Permission),
 	}
 }

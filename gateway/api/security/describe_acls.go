@@ -16,7 +16,9 @@ func authorizeDescribeACLs(acl *auth.Checker, req *kmsg.DescribeACLsRequest) api
 
 // describeACLs lists the ACLs that a filter selects. In all three ACL APIs, v0 knows only literal patterns, which kmsg
 // fills in as the default.
-func (h *Handlers) describeACLs(ctx context.Context, _ *api.Call, req *kmsg.DescribeACLsRequest) (*kmsg.DescribeACLsResponse, error) {
+func (h *Handlers) describeACLs(
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeACLsRequest,
+) (*kmsg.DescribeACLsResponse, error) {
 	ctx, cancel := api.AdminContext(ctx, 0)
 	defer cancel()
 	resp := kmsg.NewPtrDescribeACLsResponse()
@@ -37,13 +39,18 @@ func (h *Handlers) describeACLs(ctx context.Context, _ *api.Call, req *kmsg.Desc
 		}
 		if a.Resource != last.Resource || a.Name != last.Name || a.Pattern != last.Pattern {
 			resp.Resources = append(resp.Resources, kmsg.DescribeACLsResponseResource{
-				ResourceType: kmsg.ACLResourceType(a.Resource), ResourceName: a.Name, ResourcePatternType: kmsg.ACLResourcePatternType(a.Pattern),
+				ResourceType:        kmsg.ACLResourceType(a.Resource),
+				ResourceName:        a.Name,
+				ResourcePatternType: kmsg.ACLResourcePatternType(a.Pattern),
 			})
 		}
 		last = a
 		resource := &resp.Resources[len(resp.Resources)-1]
 		resource.ACLs = append(resource.ACLs, kmsg.DescribeACLsResponseResourceACL{
-			Principal: a.Principal, Host: a.Host, Operation: kmsg.ACLOperation(a.Operation), PermissionType: kmsg.ACLPermissionType(a.Permission),
+			Principal:      a.Principal,
+			Host:           a.Host,
+			Operation:      kmsg.ACLOperation(a.Operation),
+			PermissionType: kmsg.ACLPermissionType(a.Permission),
 		})
 	}
 	return resp, nil

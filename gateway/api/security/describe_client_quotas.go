@@ -53,7 +53,9 @@ func (h *Handlers) describeClientQuotas(
 			last, resp.Entries = q.Entity, append(resp.Entries, kmsg.DescribeClientQuotasResponseEntry{Entity: parts})
 		}
 		entry := &resp.Entries[len(resp.Entries)-1]
-		entry.Values = append(entry.Values, kmsg.DescribeClientQuotasResponseEntryValue{Key: q.Key, Value: float64(q.Rate)})
+		entry.Values = append(entry.Values, kmsg.DescribeClientQuotasResponseEntryValue{
+			Key: q.Key, Value: float64(q.Rate),
+		})
 	}
 	return resp, nil
 }

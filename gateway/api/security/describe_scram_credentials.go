@@ -16,7 +16,9 @@ func authorizeDescribeSCRAMCredentials(acl *auth.Checker, req *kmsg.DescribeUser
 	if acl.RequireOnCluster(access.Describe) == nil {
 		return api.Decision{}
 	}
-	denied := []kmsg.DescribeUserSCRAMCredentialsResponseResult{{ErrorCode: api.ClusterDenied, ErrorMessage: api.DeniedMessage()}}
+	denied := []kmsg.DescribeUserSCRAMCredentialsResponseResult{
+		{ErrorCode: api.ClusterDenied, ErrorMessage: api.DeniedMessage()},
+	}
 	return api.Decision{Refusal: &kmsg.DescribeUserSCRAMCredentialsResponse{
 		ErrorCode: api.ClusterDenied, ErrorMessage: api.DeniedMessage(), Results: slices.Repeat(denied, len(req.Users)),
 	}}
@@ -49,13 +51,17 @@ func (h *Handlers) describeSCRAMCredentials(
 		held := view.Access.CredentialsOf(name)
 		switch {
 		case repeated[name]:
-			result.ErrorCode, result.ErrorMessage = api.AdminOutcome(api.Errorf(kerr.DuplicateResource, "the request names user %.250q more than once", name))
+			result.ErrorCode, result.ErrorMessage = api.AdminOutcome(api.Errorf(kerr.DuplicateResource,
+				"the request names user %.250q more than once", name))
 		case len(held) == 0:
-			result.ErrorCode, result.ErrorMessage = api.AdminOutcome(api.Errorf(kerr.ResourceNotFound, "user %.250q does not exist", name))
+			result.ErrorCode, result.ErrorMessage = api.AdminOutcome(api.Errorf(kerr.ResourceNotFound,
+				"user %.250q does not exist", name))
 		default:
 			for _, c := range held {
 				result.CredentialInfos = append(result.CredentialInfos,
-					kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{Mechanism: int8(c.Mechanism), Iterations: c.Iterations})
+					kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{
+						Mechanism: int8(c.Mechanism), Iterations: c.Iterations,
+					})
 			}
 		}
 		resp.Results = append(resp.Results, result)

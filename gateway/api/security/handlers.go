@@ -52,7 +52,9 @@ func (h *Handlers) checkACLRequest(invalid error) error {
 }
 
 // changeAccess makes a change of users or ACLs, and logs who made it.
-func (h *Handlers) changeAccess(ctx context.Context, c *api.Call, decide func(*access.Policy) model.AccessChange) error {
+func (h *Handlers) changeAccess(
+	ctx context.Context, c *api.Call, decide func(*access.Policy) model.AccessChange,
+) error {
 	ctx, cancel := api.AdminContext(ctx, 0)
 	defer cancel()
 	var change model.AccessChange

@@ -27,7 +27,8 @@ func (h *Handlers) saslAuthenticate(ctx context.Context, c *api.Call, req *kmsg.
 	switch {
 	case c.Failed:
 		resp.ErrorCode = kerr.SaslAuthenticationFailed.Code
-		resp.ErrorMessage = new("Authentication failed: the credentials are not valid for SASL mechanism " + c.Mechanism)
+		resp.ErrorMessage = new("Authentication failed: " +
+			"the credentials are not valid for SASL mechanism " + c.Mechanism)
 	case !c.InProgress() && !c.Expires.IsZero():
 		resp.SessionLifetimeMillis = max(1, time.Until(c.Expires).Milliseconds())
 	}

@@ -21,16 +21,22 @@ func authorizeAlterConfigs(acl *auth.Checker, req *kmsg.AlterConfigsRequest) api
 		func(r kmsg.AlterConfigsRequestResource) configResource {
 			return configResource{r.ResourceType, r.ResourceName}
 		})
-	return api.EditResponse(func(resp *kmsg.AlterConfigsResponse) { resp.Resources = append(resp.Resources, denied...) })
+	return api.EditResponse(func(resp *kmsg.AlterConfigsResponse) {
+		resp.Resources = append(resp.Resources, denied...)
+	})
 }
 
 // alterConfigs replaces all of a topic's overrides. The rest of this file also serves IncrementalAlterConfigs.
-func (h *Handlers) alterConfigs(ctx context.Context, _ *api.Call, req *kmsg.AlterConfigsRequest) (*kmsg.AlterConfigsResponse, error) {
+func (h *Handlers) alterConfigs(
+	ctx context.Context, _ *api.Call, req *kmsg.AlterConfigsRequest,
+) (*kmsg.AlterConfigsResponse, error) {
 	changes := make([]configChange, len(req.Resources))
 	for i, r := range req.Resources {
 		changes[i] = configChange{configResource: configResource{r.ResourceType, r.ResourceName}, replace: true}
 		for _, c := range r.Configs {
-			changes[i].edits = append(changes[i].edits, configEdit{Name: c.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: c.Value})
+			changes[i].edits = append(changes[i].edits, configEdit{
+				Name: c.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: c.Value,
+			})
 		}
 	}
 	resp := kmsg.NewPtrAlterConfigsResponse()
@@ -44,7 +50,9 @@ type configResource struct {
 }
 
 // filterConfigResources takes the resources on which op is denied out of a request, and returns their results.
-func filterConfigResources[T any](acl *auth.Checker, op access.Operation, items *[]T, resourceOf func(T) configResource) (denied []kmsg.AlterConfigsResponseResource) {
+func filterConfigResources[T any](
+	acl *auth.Checker, op access.Operation, items *[]T, resourceOf func(T) configResource,
+) (denied []kmsg.AlterConfigsResponseResource) {
 	*items = slices.DeleteFunc(*items, func(item T) bool {
 		r := resourceOf(item)
 		var denial *kerr.Error
@@ -57,7 +65,9 @@ func filterConfigResources[T any](acl *auth.Checker, op access.Operation, items 
 			denial = acl.RequireOnCluster(op)
 		}
 		if denial != nil {
-			denied = append(denied, kmsg.AlterConfigsResponseResource{ErrorCode: denial.Code, ErrorMessage: api.DeniedMessage(), ResourceType: r.kind, ResourceName: r.name})
+			denied = append(denied, kmsg.AlterConfigsResponseResource{
+				ErrorCode: denial.Code, ErrorMessage: api.DeniedMessage(), ResourceType: r.kind, ResourceName: r.name,
+			})
 		}
 		return denial != nil
 	})
@@ -71,7 +81,9 @@ type configChange struct {
 	edits   []configEdit
 }
 
-func (h *Handlers) changeConfigs(ctx context.Context, changes []configChange, validateOnly bool) []kmsg.AlterConfigsResponseResource {
+func (h *Handlers) changeConfigs(
+	ctx context.Context, changes []configChange, validateOnly bool,
+) []kmsg.AlterConfigsResponseResource {
 	ctx, cancel := api.AdminContext(ctx, 0)
 	defer cancel()
 	changes, repeated := api.Distinct(changes, func(c configChange) configResource { return c.configResource })
@@ -129,7 +141,8 @@ func (c configChange) ofTopic(view *cluster.View, validateOnly bool) (model.Sett
 func (c configChange) check() error {
 	switch {
 	case c.kind != kmsg.ConfigResourceTypeTopic:
-		return api.Errorf(kerr.InvalidRequest, "only a topic's settings can be changed; Varve's brokers are configured by flags")
+		return api.Errorf(kerr.InvalidRequest,
+			"only a topic's settings can be changed; Varve's brokers are configured by flags")
 	case c.name == "":
 		return api.Errorf(kerr.InvalidRequest, "the topic name is empty")
 	}

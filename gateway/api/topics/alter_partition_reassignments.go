@@ -85,7 +85,8 @@ func checkReassignment(
 	case !api.HasPartition(topic, p.Partition):
 		return api.Errorf(kerr.UnknownTopicOrPartition, "topic %q has no partition %d", name, p.Partition)
 	case p.Replicas == nil:
-		return api.Errorf(kerr.NoReassignmentInProgress, "a reassignment is complete at once, so there is none to cancel")
+		return api.Errorf(kerr.NoReassignmentInProgress,
+			"a reassignment is complete at once, so there is none to cancel")
 	}
 	if err := checkReplicasOfExisting(view, p.Replicas); err != nil {
 		return err

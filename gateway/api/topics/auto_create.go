@@ -22,8 +22,8 @@ const (
 // missing, and not get an empty topic of that name.
 var kafkaInternalTopics = []string{"__consumer_offsets", "__transaction_state", "__share_group_state"}
 
-// AutoCreate creates those of a Metadata request's topics that are missing and may be created. It returns the names that
-// the client should ask for again if the view still lacks them, which is none if the cluster is full.
+// AutoCreate creates those of a Metadata request's topics that are missing and may be created. It returns the names
+// that the client should ask for again if the view still lacks them, which is none if the cluster is full.
 func (h *Handlers) AutoCreate(ctx context.Context, c *api.Call, wanted []api.TopicRef) (pending map[string]bool) {
 	ctx, cancel := context.WithTimeout(ctx, api.LoadTimeout)
 	defer cancel()

@@ -60,7 +60,8 @@ func checkReplicasOfExisting(view *cluster.View, nodes []int32) error {
 
 func checkReplicaNodes(view *cluster.View, nodes []int32) error {
 	if len(nodes) == 0 || len(nodes) > brokers.MaxReplicationFactor {
-		return api.Errorf(kerr.InvalidReplicaAssignment, "a partition must have 1 to %d replicas", brokers.MaxReplicationFactor)
+		return api.Errorf(kerr.InvalidReplicaAssignment, "a partition must have 1 to %d replicas",
+			brokers.MaxReplicationFactor)
 	}
 	for _, node := range nodes {
 		if brokers.WithID(view, node) == nil {

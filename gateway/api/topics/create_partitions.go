@@ -16,16 +16,22 @@ import (
 )
 
 func authorizeCreatePartitions(acl *auth.Checker, req *kmsg.CreatePartitionsRequest) api.Decision {
-	denied := api.Filter(&req.Topics, func(t kmsg.CreatePartitionsRequestTopic) bool { return acl.Allows(access.Alter, access.Topic, t.Topic) })
+	denied := api.Filter(&req.Topics, func(t kmsg.CreatePartitionsRequestTopic) bool {
+		return acl.Allows(access.Alter, access.Topic, t.Topic)
+	})
 	return api.EditResponse(func(resp *kmsg.CreatePartitionsResponse) {
 		for _, t := range denied {
-			resp.Topics = append(resp.Topics, kmsg.CreatePartitionsResponseTopic{Topic: t.Topic, ErrorCode: api.TopicDenied})
+			resp.Topics = append(resp.Topics, kmsg.CreatePartitionsResponseTopic{
+				Topic: t.Topic, ErrorCode: api.TopicDenied,
+			})
 		}
 	})
 }
 
 // createPartitions adds partitions to topics. The new partitions have leaders when it answers.
-func (h *Handlers) createPartitions(ctx context.Context, c *api.Call, req *kmsg.CreatePartitionsRequest) (*kmsg.CreatePartitionsResponse, error) {
+func (h *Handlers) createPartitions(
+	ctx context.Context, c *api.Call, req *kmsg.CreatePartitionsRequest,
+) (*kmsg.CreatePartitionsResponse, error) {
 	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	topics, repeated := api.Distinct(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
@@ -80,11 +86,13 @@ func checkGrowth(view *cluster.View, current int, t kmsg.CreatePartitionsRequest
 	added := int(t.Count) - current
 	switch {
 	case added <= 0:
-		return api.Errorf(kerr.InvalidPartitions, "topic %q already has %d partitions, and the count can only rise", t.Topic, current)
+		return api.Errorf(kerr.InvalidPartitions, "topic %q already has %d partitions, and the count can only rise",
+			t.Topic, current)
 	case t.Count > maxPartitions:
 		return api.Errorf(kerr.PolicyViolation, "a topic has at most %d partitions", maxPartitions)
 	case len(t.Assignment) > 0 && len(t.Assignment) != added:
-		return api.Errorf(kerr.InvalidReplicaAssignment, "%d partitions are added, but %d are assigned", added, len(t.Assignment))
+		return api.Errorf(kerr.InvalidReplicaAssignment, "%d partitions are added, but %d are assigned",
+			added, len(t.Assignment))
 	}
 	for _, a := range t.Assignment {
 		if err := checkReplicasOfExisting(view, a.Replicas); err != nil {

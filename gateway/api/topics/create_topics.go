@@ -25,7 +25,9 @@ func authorizeCreateTopics(acl *auth.Checker, req *kmsg.CreateTopicsRequest) api
 	denied := api.Filter(&req.Topics, func(t kmsg.CreateTopicsRequestTopic) bool { return acl.AllowsCreating(t.Topic) })
 	denied, _ = api.Distinct(denied, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
 	bare := func(name string) kmsg.CreateTopicsResponseTopic {
-		return kmsg.CreateTopicsResponseTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1, Configs: []kmsg.CreateTopicsResponseTopicConfig{}}
+		return kmsg.CreateTopicsResponseTopic{
+			Topic: name, NumPartitions: -1, ReplicationFactor: -1, Configs: []kmsg.CreateTopicsResponseTopicConfig{},
+		}
 	}
 	return api.EditResponse(func(resp *kmsg.CreateTopicsResponse) {
 		for i, t := range resp.Topics {
@@ -46,7 +48,9 @@ func authorizeCreateTopics(acl *auth.Checker, req *kmsg.CreateTopicsRequest) api
 }
 
 // createTopics creates all of a request's topics in one transaction. A replication factor may exceed the brokers.
-func (h *Handlers) createTopics(ctx context.Context, c *api.Call, req *kmsg.CreateTopicsRequest) (*kmsg.CreateTopicsResponse, error) {
+func (h *Handlers) createTopics(
+	ctx context.Context, c *api.Call, req *kmsg.CreateTopicsRequest,
+) (*kmsg.CreateTopicsResponse, error) {
 	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	topics, repeated := api.Distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
@@ -56,7 +60,8 @@ func (h *Handlers) createTopics(ctx context.Context, c *api.Call, req *kmsg.Crea
 	}
 	view, failed := h.Member.Refresh(ctx)
 	if total > maxPartitions {
-		failed = api.Errorf(kerr.PolicyViolation, "one request may create %d partitions, and this one asks for %d", maxPartitions, total)
+		failed = api.Errorf(kerr.PolicyViolation, "one request may create %d partitions, and this one asks for %d",
+			maxPartitions, total)
 	}
 
 	var creations itemChanges[cluster.TopicSpec]
@@ -165,8 +170,8 @@ type takenNames struct {
 	byMetricName map[string]string
 }
 
-// metricName returns a topic's name as Kafka's clients write it in their metrics, and whether another topic's name could
-// be written in the same way.
+// metricName returns a topic's name as Kafka's clients write it in their metrics, and whether another topic's name
+// could be written in the same way.
 func metricName(topic string) (name string, ambiguous bool) {
 	return strings.ReplaceAll(topic, ".", "_"), strings.ContainsAny(topic, "._")
 }
@@ -186,7 +191,8 @@ func (n *takenNames) checkIsFree(topic string) error {
 		}
 	}
 	if other, taken := n.byMetricName[name]; taken {
-		return api.Errorf(kerr.InvalidTopicException, "topic %q differs from topic %q only by '.' and '_'", topic, other)
+		return api.Errorf(kerr.InvalidTopicException, "topic %q differs from topic %q only by '.' and '_'",
+			topic, other)
 	}
 	return nil
 }
@@ -202,8 +208,10 @@ func checkTopicShape(view *cluster.View, t kmsg.CreateTopicsRequestTopic) error 
 	const useDefault = -1
 	switch {
 	case len(t.ReplicaAssignment) > 0 && (t.NumPartitions != useDefault || t.ReplicationFactor != useDefault):
-		return api.Errorf(kerr.InvalidRequest, "with a replica assignment, the partition count and replication factor must be -1")
-	case t.ReplicationFactor < 1 && t.ReplicationFactor != useDefault || t.ReplicationFactor > brokers.MaxReplicationFactor:
+		return api.Errorf(kerr.InvalidRequest,
+			"with a replica assignment, the partition count and replication factor must be -1")
+	case t.ReplicationFactor < 1 && t.ReplicationFactor != useDefault,
+		t.ReplicationFactor > brokers.MaxReplicationFactor:
 		return api.Errorf(kerr.InvalidReplicationFactor,
 			"the replication factor must be from 1 to %d, or -1 for the default", brokers.MaxReplicationFactor)
 	case t.NumPartitions < 1 && t.NumPartitions != useDefault:
@@ -212,7 +220,8 @@ func checkTopicShape(view *cluster.View, t kmsg.CreateTopicsRequestTopic) error 
 	assigned := make([]bool, len(t.ReplicaAssignment))
 	for _, a := range t.ReplicaAssignment {
 		if a.Partition < 0 || int(a.Partition) >= len(assigned) || assigned[a.Partition] {
-			return api.Errorf(kerr.InvalidReplicaAssignment, "the assignment must name each partition from 0 to %d once", len(assigned)-1)
+			return api.Errorf(kerr.InvalidReplicaAssignment,
+				"the assignment must name each partition from 0 to %d once", len(assigned)-1)
 		}
 		assigned[a.Partition] = true
 		if err := checkReplicas(view, a.Replicas); err != nil {

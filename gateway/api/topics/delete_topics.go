@@ -29,7 +29,9 @@ func authorizeDeleteTopics(*auth.Checker, *kmsg.DeleteTopicsRequest) api.Decisio
 }
 
 // deleteTopics answers once no leader takes records for the topics. Their stored data is deleted in the background.
-func (h *Handlers) deleteTopics(ctx context.Context, c *api.Call, req *kmsg.DeleteTopicsRequest) (*kmsg.DeleteTopicsResponse, error) {
+func (h *Handlers) deleteTopics(
+	ctx context.Context, c *api.Call, req *kmsg.DeleteTopicsRequest,
+) (*kmsg.DeleteTopicsResponse, error) {
 	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	targets, repeated := api.Distinct(topicsToDelete(req), func(t api.TopicRef) api.TopicRef { return t })
@@ -61,7 +63,8 @@ func (h *Handlers) deleteTopics(ctx context.Context, c *api.Call, req *kmsg.Dele
 			case !alsoByName || !alsoByID:
 				h.deletedAt.Add(topic.Name, time.Now())
 			case !target.ByID:
-				err = api.Errorf(kerr.InvalidRequest, "the request gives both the name and the id of topic %q", topic.Name)
+				err = api.Errorf(kerr.InvalidRequest, "the request gives both the name and the id of topic %q",
+					topic.Name)
 			default:
 				continue // The entry for its name is the topic's one answer.
 			}

@@ -39,7 +39,10 @@ func authorizeDescribeConfigs(acl *auth.Checker, req *kmsg.DescribeConfigsReques
 	return api.EditResponse(func(resp *kmsg.DescribeConfigsResponse) {
 		for _, r := range denied {
 			resp.Resources = append(resp.Resources, kmsg.DescribeConfigsResponseResource{
-				ErrorCode: r.ErrorCode, ErrorMessage: r.ErrorMessage, ResourceType: r.ResourceType, ResourceName: r.ResourceName,
+				ErrorCode:    r.ErrorCode,
+				ErrorMessage: r.ErrorMessage,
+				ResourceType: r.ResourceType,
+				ResourceName: r.ResourceName,
 			})
 		}
 	})
@@ -47,7 +50,9 @@ func authorizeDescribeConfigs(acl *auth.Checker, req *kmsg.DescribeConfigsReques
 
 // describeConfigs describes topics and brokers. It answers for any broker, because behind one address a client cannot
 // choose which it asks.
-func (h *Handlers) describeConfigs(ctx context.Context, _ *api.Call, req *kmsg.DescribeConfigsRequest) (*kmsg.DescribeConfigsResponse, error) {
+func (h *Handlers) describeConfigs(
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeConfigsRequest,
+) (*kmsg.DescribeConfigsResponse, error) {
 	ctx, cancel := api.AdminContext(ctx, 0)
 	defer cancel()
 	view, failed := h.Member.Refresh(ctx)
@@ -72,7 +77,9 @@ func (h *Handlers) describeConfigs(ctx context.Context, _ *api.Call, req *kmsg.D
 	return resp, nil
 }
 
-func (h *Handlers) describeResource(view *cluster.View, r kmsg.DescribeConfigsRequestResource) ([]describedConfig, error) {
+func (h *Handlers) describeResource(
+	view *cluster.View, r kmsg.DescribeConfigsRequestResource,
+) ([]describedConfig, error) {
 	switch r.ResourceType {
 	case kmsg.ConfigResourceTypeTopic:
 		if err := checkTopicName(r.ResourceName); err != nil {
@@ -99,7 +106,9 @@ func (h *Handlers) describeResource(view *cluster.View, r kmsg.DescribeConfigsRe
 
 // trimConfigs leaves out what the request did not ask for.
 func trimConfigs(configs []describedConfig, names []string, req *kmsg.DescribeConfigsRequest) []describedConfig {
-	configs = slices.DeleteFunc(configs, func(c describedConfig) bool { return len(names) > 0 && !slices.Contains(names, c.Name) })
+	configs = slices.DeleteFunc(configs, func(c describedConfig) bool {
+		return len(names) > 0 && !slices.Contains(names, c.Name)
+	})
 	for i := range configs {
 		if !req.IncludeSynonyms {
 			configs[i].ConfigSynonyms = nil
@@ -161,7 +170,8 @@ func (h *Handlers) brokerConfigs(node int) []describedConfig {
 	}
 	for _, setting := range topicconfig.Settings(h.DefaultRetentionMs) {
 		if setting.BrokerName != "" {
-			configs = append(configs, fixed(setting.BrokerName, configTypes[setting.Type], setting.Default, setting.Documentation()))
+			configs = append(configs,
+				fixed(setting.BrokerName, configTypes[setting.Type], setting.Default, setting.Documentation()))
 		}
 	}
 	return configs

@@ -18,7 +18,9 @@ func authorizeElectLeaders(acl *auth.Checker, req *kmsg.ElectLeadersRequest) api
 		for _, t := range topics {
 			result := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
 			for _, index := range t.Partitions {
-				result.Partitions = append(result.Partitions, kmsg.ElectLeadersResponseTopicPartition{Partition: index, ErrorCode: code, ErrorMessage: api.DeniedMessage()})
+				result.Partitions = append(result.Partitions, kmsg.ElectLeadersResponseTopicPartition{
+					Partition: index, ErrorCode: code, ErrorMessage: api.DeniedMessage(),
+				})
 			}
 			resp.Topics = append(resp.Topics, result)
 		}
@@ -28,7 +30,9 @@ func authorizeElectLeaders(acl *auth.Checker, req *kmsg.ElectLeadersRequest) api
 		refuseTopics(resp, req.Topics, api.ClusterDenied)
 		return api.Decision{Refusal: resp}
 	}
-	denied := api.Filter(&req.Topics, func(t kmsg.ElectLeadersRequestTopic) bool { return acl.Allows(access.Describe, access.Topic, t.Topic) })
+	denied := api.Filter(&req.Topics, func(t kmsg.ElectLeadersRequestTopic) bool {
+		return acl.Allows(access.Describe, access.Topic, t.Topic)
+	})
 	return api.EditResponse(func(resp *kmsg.ElectLeadersResponse) {
 		api.Filter(&resp.Topics, func(t kmsg.ElectLeadersResponseTopic) bool { return acl.Sees(t.Topic) })
 		refuseTopics(resp, denied, api.TopicDenied)
@@ -37,7 +41,9 @@ func authorizeElectLeaders(acl *auth.Checker, req *kmsg.ElectLeadersRequest) api
 
 // electLeaders only reports, and moves nothing: a leader is always listed as the preferred replica, and placement gives
 // a partition without a leader a new one unasked.
-func (h *Handlers) electLeaders(ctx context.Context, _ *api.Call, req *kmsg.ElectLeadersRequest) (*kmsg.ElectLeadersResponse, error) {
+func (h *Handlers) electLeaders(
+	ctx context.Context, _ *api.Call, req *kmsg.ElectLeadersRequest,
+) (*kmsg.ElectLeadersResponse, error) {
 	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	view, err := h.Member.Refresh(ctx)

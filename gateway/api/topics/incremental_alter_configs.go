@@ -54,7 +54,8 @@ func applyEdit(overrides map[string]string, edit configEdit) error {
 		case err != nil:
 			return api.Errorf(kerr.InvalidConfig, "%v", err)
 		case setting.Type != topicconfig.List:
-			return api.Errorf(kerr.InvalidConfig, "topic setting %s is not a list, so it can only be set or deleted", edit.Name)
+			return api.Errorf(kerr.InvalidConfig, "topic setting %s is not a list, so it can only be set or deleted",
+				edit.Name)
 		case edit.Op == kmsg.IncrementalAlterConfigOpAppend:
 			overrides[edit.Name] = setting.Append(overrides, *edit.Value)
 		default:

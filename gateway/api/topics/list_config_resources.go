@@ -53,7 +53,9 @@ func (h *Handlers) listConfigResources(
 		return everything || slices.Contains(req.ResourceTypes, int8(kind))
 	}
 	list := func(kind kmsg.ConfigResourceType, name string) {
-		resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
+		resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{
+			Name: name, Type: int8(kind),
+		})
 	}
 	if wanted(kmsg.ConfigResourceTypeBroker) {
 		for _, b := range view.Brokers {

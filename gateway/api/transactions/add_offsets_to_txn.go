@@ -26,7 +26,9 @@ func requireForOffsets(acl *auth.Checker, transactionalID, group string) *kerr.E
 }
 
 // addOffsetsToTxn announces a TxnOffsetCommit, which clients must do before transactions v2.
-func (h *Handlers) addOffsetsToTxn(ctx context.Context, _ *api.Call, req *kmsg.AddOffsetsToTxnRequest) (*kmsg.AddOffsetsToTxnResponse, error) {
+func (h *Handlers) addOffsetsToTxn(
+	ctx context.Context, _ *api.Call, req *kmsg.AddOffsetsToTxnRequest,
+) (*kmsg.AddOffsetsToTxnResponse, error) {
 	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error {
 		producer := model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 		_, err := h.Transactions.Enrol(ctx, req.TransactionalID, producer, transactions.Enrolment{Offsets: true})

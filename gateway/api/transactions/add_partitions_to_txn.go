@@ -26,7 +26,9 @@ func authorizeAddPartitionsToTxn(acl *auth.Checker, req *kmsg.AddPartitionsToTxn
 }
 
 // addPartitionsToTxn adds all of its partitions or none. v4 and v5 are left out: only Kafka's brokers send them.
-func (h *Handlers) addPartitionsToTxn(ctx context.Context, c *api.Call, req *kmsg.AddPartitionsToTxnRequest) (*kmsg.AddPartitionsToTxnResponse, error) {
+func (h *Handlers) addPartitionsToTxn(
+	ctx context.Context, c *api.Call, req *kmsg.AddPartitionsToTxnRequest,
+) (*kmsg.AddPartitionsToTxnResponse, error) {
 	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
 	topics := api.NewTopicFinder(h.Member, c)
 	var enrolment transactions.Enrolment

@@ -16,13 +16,18 @@ type transactionState = kmsg.DescribeTransactionsResponseTransactionState
 
 // authorizeDescribeTransactions also leaves out the topics that the client may not describe.
 func authorizeDescribeTransactions(acl *auth.Checker, req *kmsg.DescribeTransactionsRequest) api.Decision {
-	denied := api.Filter(&req.TransactionalIDs, func(id string) bool { return acl.Allows(access.Describe, access.TransactionalID, id) })
+	denied := api.Filter(&req.TransactionalIDs, func(id string) bool {
+		return acl.Allows(access.Describe, access.TransactionalID, id)
+	})
 	return api.EditResponse(func(resp *kmsg.DescribeTransactionsResponse) {
 		for i := range resp.TransactionStates {
-			api.Filter(&resp.TransactionStates[i].Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool { return acl.Sees(t.Topic) })
+			api.Filter(&resp.TransactionStates[i].Topics,
+				func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool { return acl.Sees(t.Topic) })
 		}
 		for _, id := range denied {
-			resp.TransactionStates = append(resp.TransactionStates, transactionState{TransactionalID: id, ErrorCode: kerr.TransactionalIDAuthorizationFailed.Code})
+			resp.TransactionStates = append(resp.TransactionStates, transactionState{
+				TransactionalID: id, ErrorCode: kerr.TransactionalIDAuthorizationFailed.Code,
+			})
 		}
 	})
 }

@@ -24,13 +24,17 @@ func authorizeInitProducerID(acl *auth.Checker, req *kmsg.InitProducerIDRequest)
 	if denial == nil {
 		return api.Decision{}
 	}
-	resp := &kmsg.InitProducerIDResponse{Version: req.Version, ErrorCode: denial.Code, ProducerID: -1, ProducerEpoch: -1}
+	resp := &kmsg.InitProducerIDResponse{
+		Version: req.Version, ErrorCode: denial.Code, ProducerID: -1, ProducerEpoch: -1,
+	}
 	return api.Decision{Refusal: resp}
 }
 
-// initProducerID gives an idempotent producer a new id each time that it asks, and a transactional one a new epoch. From
-// v3 a producer may say which id and epoch it had (KIP-360).
-func (h *Handlers) initProducerID(ctx context.Context, c *api.Call, req *kmsg.InitProducerIDRequest) (*kmsg.InitProducerIDResponse, error) {
+// initProducerID gives an idempotent producer a new id each time that it asks, and a transactional one a new epoch.
+// From v3 a producer may say which id and epoch it had (KIP-360).
+func (h *Handlers) initProducerID(
+	ctx context.Context, c *api.Call, req *kmsg.InitProducerIDRequest,
+) (*kmsg.InitProducerIDResponse, error) {
 	producer := model.NoProducer
 	var err error
 	switch claimed := (model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}); {
@@ -44,7 +48,8 @@ func (h *Handlers) initProducerID(ctx context.Context, c *api.Call, req *kmsg.In
 			if timeout <= 0 || timeout > transactions.MaxTimeout {
 				return kerr.InvalidTransactionTimeout
 			}
-			producer, err = h.Transactions.InitProducer(ctx, *req.TransactionalID, claimed, req.TransactionTimeoutMillis)
+			producer, err = h.Transactions.InitProducer(ctx, *req.TransactionalID, claimed,
+				req.TransactionTimeoutMillis)
 			return err
 		})
 	}

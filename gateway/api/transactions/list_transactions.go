@@ -31,7 +31,9 @@ func authorizeListTransactions(acl *auth.Checker, _ *kmsg.ListTransactionsReques
 }
 
 // listTransactions lists the ids that the node coordinates. v1 filters by age, and v2 by an RE2 pattern.
-func (h *Handlers) listTransactions(ctx context.Context, c *api.Call, req *kmsg.ListTransactionsRequest) (*kmsg.ListTransactionsResponse, error) {
+func (h *Handlers) listTransactions(
+	ctx context.Context, c *api.Call, req *kmsg.ListTransactionsRequest,
+) (*kmsg.ListTransactionsResponse, error) {
 	resp := kmsg.NewPtrListTransactionsResponse()
 	wanted, err := transactionFilter(req)
 	if err != nil {

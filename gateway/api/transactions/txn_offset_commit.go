@@ -21,14 +21,18 @@ func authorizeTxnOffsetCommit(acl *auth.Checker, req *kmsg.TxnOffsetCommitReques
 	return api.Decision{Topics: api.ReadTopic.Unless(requireForOffsets(acl, req.TransactionalID, req.Group))}
 }
 
-// txnOffsetCommit stores offsets that take effect if their transaction commits. v3 names the group's member, v5 needs no
-// AddOffsetsToTxn first (KIP-890), and v6 names topics by id.
-func (h *Handlers) txnOffsetCommit(ctx context.Context, c *api.Call, req *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
+// txnOffsetCommit stores offsets that take effect if their transaction commits. v3 names the group's member, v5 needs
+// no AddOffsetsToTxn first (KIP-890), and v6 names topics by id.
+func (h *Handlers) txnOffsetCommit(
+	ctx context.Context, c *api.Call, req *kmsg.TxnOffsetCommitRequest,
+) (*kmsg.TxnOffsetCommitResponse, error) {
 	resp := kmsg.NewPtrTxnOffsetCommitResponse()
 	commit := groups.OffsetBatch{Topics: api.NewTopicFinder(h.Member, c)}
 	for _, t := range req.Topics {
 		outcomes := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
-		resp.Topics = append(resp.Topics, kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes})
+		resp.Topics = append(resp.Topics, kmsg.TxnOffsetCommitResponseTopic{
+			Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes,
+		})
 		ref := api.TopicRef{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= 6}
 		for i, p := range t.Partitions {
 			outcomes[i].Partition = p.Partition
@@ -39,16 +43,23 @@ func (h *Handlers) txnOffsetCommit(ctx context.Context, c *api.Call, req *kmsg.T
 	if commit.Empty() {
 		return resp, nil
 	}
-	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error { return h.commitInTransaction(ctx, req, commit.Offsets) })
-	if req.Version < 6 && (errors.Is(err, group.ErrNotFound) || api.CoordinatorCode(err) == kerr.StaleMemberEpoch.Code) {
+	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error {
+		return h.commitInTransaction(ctx, req, commit.Offsets)
+	})
+	stale := errors.Is(err, group.ErrNotFound) || api.CoordinatorCode(err) == kerr.StaleMemberEpoch.Code
+	if stale && req.Version < 6 {
 		err = group.ErrStaleGeneration
 	}
 	commit.Answer(api.CoordinatorCode(api.TransactionalWriteError(c.NoteLimit(err), req.Version >= 4)))
 	return resp, nil
 }
 
-func (h *Handlers) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []model.GroupOffset) error {
-	who := group.Committer{Identity: groups.Identity(req.MemberID, req.InstanceID), Generation: req.Generation, Transactional: true}
+func (h *Handlers) commitInTransaction(
+	ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []model.GroupOffset,
+) error {
+	who := group.Committer{
+		Identity: groups.Identity(req.MemberID, req.InstanceID), Generation: req.Generation, Transactional: true,
+	}
 	if err := h.Groups.CheckCommit(ctx, req.Group, who, offsets); err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package rights has a request of each API, and the rights that Apache Kafka asks for it. It is written independently of
-// the gateway's authorization rules, so that tests can check those against it.
+// Package rights has a request of each API, and the rights that Apache Kafka asks for it. It is written independently
+// of the gateway's authorization rules, so that tests can check those against it.
 package rights
 
 import (
@@ -52,7 +52,11 @@ func (t table) addRecords(n Names) {
 	}}, topic(access.Write))
 	fetch := kmsg.NewPtrFetchRequest()
 	fetch.Topics = []kmsg.FetchRequestTopic{
-		{Topic: n.Topic, TopicID: n.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}},
+		{
+			Topic:      n.Topic,
+			TopicID:    n.TopicID,
+			Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()},
+		},
 	}
 	t.add(fetch, topic(access.Read))
 	t.add(&kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
@@ -64,7 +68,9 @@ func (t table) addRecords(n Names) {
 	t.add(&kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{
 		{Topic: n.Topic, Partitions: make([]kmsg.DeleteRecordsRequestTopicPartition, 1)},
 	}}, topic(access.Delete))
-	t.add(&kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: n.Topic, Partitions: []int32{0}}}}, topic(access.Read))
+	t.add(&kmsg.DescribeProducersRequest{
+		Topics: []kmsg.DescribeProducersRequestTopic{{Topic: n.Topic, Partitions: []int32{0}}},
+	}, topic(access.Read))
 }
 
 func (t table) addTopics(n Names) {
@@ -74,12 +80,17 @@ func (t table) addTopics(n Names) {
 		ResponsePartitionLimit: 10, Topics: []kmsg.DescribeTopicPartitionsRequestTopic{{Topic: n.Topic}},
 	}, topic(access.Describe))
 	t.add(&kmsg.CreateTopicsRequest{
-		TimeoutMillis: timeout, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: n.Topic, NumPartitions: 1, ReplicationFactor: 1}},
+		TimeoutMillis: timeout,
+		Topics:        []kmsg.CreateTopicsRequestTopic{{Topic: n.Topic, NumPartitions: 1, ReplicationFactor: 1}},
 	}, topic(access.Create))
 	t.add(&kmsg.DeleteTopicsRequest{
-		TimeoutMillis: timeout, TopicNames: []string{n.Topic}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &n.Topic}},
+		TimeoutMillis: timeout,
+		TopicNames:    []string{n.Topic},
+		Topics:        []kmsg.DeleteTopicsRequestTopic{{Topic: &n.Topic}},
 	}, topic(access.Delete))
-	t.add(&kmsg.CreatePartitionsRequest{TimeoutMillis: timeout, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: n.Topic, Count: 1}}}, topic(access.Alter))
+	t.add(&kmsg.CreatePartitionsRequest{
+		TimeoutMillis: timeout, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: n.Topic, Count: 1}},
+	}, topic(access.Alter))
 	t.add(&kmsg.DescribeConfigsRequest{
 		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: n.Topic}},
 	}, topic(access.DescribeConfigs))
@@ -87,30 +98,48 @@ func (t table) addTopics(n Names) {
 		ValidateOnly: true, Resources: []kmsg.AlterConfigsRequestResource{{ResourceType: kind, ResourceName: n.Topic}},
 	}, topic(access.AlterConfigs))
 	t.add(&kmsg.IncrementalAlterConfigsRequest{
-		ValidateOnly: true, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: kind, ResourceName: n.Topic}},
+		ValidateOnly: true,
+		Resources:    []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: kind, ResourceName: n.Topic}},
 	}, topic(access.AlterConfigs))
 }
 
 func (t table) addGroups(n Names) {
 	const member = "stranger"
-	t.add(&kmsg.FindCoordinatorRequest{CoordinatorKey: n.Group, CoordinatorKeys: []string{n.Group}}, group(access.Describe))
+	t.add(&kmsg.FindCoordinatorRequest{
+		CoordinatorKey: n.Group, CoordinatorKeys: []string{n.Group},
+	}, group(access.Describe))
 	t.add(&kmsg.JoinGroupRequest{Group: n.Group, ProtocolType: "consumer"}, group(access.Read))
-	t.add(&kmsg.SyncGroupRequest{Group: n.Group, MemberID: member, ProtocolType: new("consumer"), Protocol: new("range")}, group(access.Read))
+	t.add(&kmsg.SyncGroupRequest{
+		Group: n.Group, MemberID: member, ProtocolType: new("consumer"), Protocol: new("range"),
+	}, group(access.Read))
 	t.add(&kmsg.HeartbeatRequest{Group: n.Group, MemberID: member}, group(access.Read))
-	t.add(&kmsg.LeaveGroupRequest{Group: n.Group, MemberID: member, Members: []kmsg.LeaveGroupRequestMember{{MemberID: member}}}, group(access.Read))
+	t.add(&kmsg.LeaveGroupRequest{
+		Group: n.Group, MemberID: member, Members: []kmsg.LeaveGroupRequestMember{{MemberID: member}},
+	}, group(access.Read))
 	t.add(&kmsg.ConsumerGroupHeartbeatRequest{
-		Group: n.Group, MemberID: member, MemberEpoch: 7, RebalanceTimeoutMillis: -1, SubscribedTopicNames: []string{n.Topic},
+		Group:                  n.Group,
+		MemberID:               member,
+		MemberEpoch:            7,
+		RebalanceTimeoutMillis: -1,
+		SubscribedTopicNames:   []string{n.Topic},
 	}, group(access.Read), topic(access.Describe))
 	t.add(&kmsg.ConsumerGroupDescribeRequest{Groups: []string{n.Group}}, group(access.Describe))
 	t.add(&kmsg.DescribeGroupsRequest{Groups: []string{n.Group}}, group(access.Describe))
 	t.add(&kmsg.DeleteGroupsRequest{Groups: []string{n.Group}}, group(access.Delete))
-	t.add(&kmsg.OffsetCommitRequest{Group: n.Group, Generation: -1, RetentionTimeMillis: -1, Topics: []kmsg.OffsetCommitRequestTopic{
-		{Topic: n.Topic, TopicID: n.TopicID, Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)},
-	}}, group(access.Read), topic(access.Read))
+	t.add(&kmsg.OffsetCommitRequest{
+		Group: n.Group, Generation: -1, RetentionTimeMillis: -1,
+		Topics: []kmsg.OffsetCommitRequestTopic{
+			{Topic: n.Topic, TopicID: n.TopicID, Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)},
+		},
+	}, group(access.Read), topic(access.Read))
 	t.add(&kmsg.OffsetFetchRequest{
 		Group: n.Group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: n.Topic, Partitions: []int32{0}}},
 		Groups: []kmsg.OffsetFetchRequestGroup{{
-			Group: n.Group, MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: n.Topic, TopicID: n.TopicID, Partitions: []int32{0}}},
+			Group:       n.Group,
+			MemberEpoch: -1,
+			Topics: []kmsg.OffsetFetchRequestGroupTopic{
+				{Topic: n.Topic, TopicID: n.TopicID, Partitions: []int32{0}},
+			},
 		}},
 	}, group(access.Describe), topic(access.Describe))
 	t.add(&kmsg.OffsetDeleteRequest{Group: n.Group, Topics: []kmsg.OffsetDeleteRequestTopic{
@@ -120,14 +149,23 @@ func (t table) addGroups(n Names) {
 
 func (t table) addTransactions(n Names) {
 	id, write := n.TransactionalID, transaction(access.Write)
-	t.add(&kmsg.InitProducerIDRequest{TransactionalID: &id, TransactionTimeoutMillis: 60_000, ProducerID: -1, ProducerEpoch: -1}, write)
+	t.add(&kmsg.InitProducerIDRequest{
+		TransactionalID: &id, TransactionTimeoutMillis: 60_000, ProducerID: -1, ProducerEpoch: -1,
+	}, write)
 	t.add(&kmsg.AddPartitionsToTxnRequest{
-		TransactionalID: id, ProducerID: 1 << 40, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: n.Topic, Partitions: []int32{0}}},
+		TransactionalID: id,
+		ProducerID:      1 << 40,
+		Topics:          []kmsg.AddPartitionsToTxnRequestTopic{{Topic: n.Topic, Partitions: []int32{0}}},
 	}, write, topic(access.Write))
-	t.add(&kmsg.AddOffsetsToTxnRequest{TransactionalID: id, ProducerID: 1 << 40, Group: n.Group}, write, group(access.Read))
-	t.add(&kmsg.TxnOffsetCommitRequest{TransactionalID: id, ProducerID: 1 << 40, Group: n.Group, Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{
-		{Topic: n.Topic, TopicID: n.TopicID, Partitions: make([]kmsg.TxnOffsetCommitRequestTopicPartition, 1)},
-	}}, write, group(access.Read), topic(access.Read))
+	t.add(&kmsg.AddOffsetsToTxnRequest{
+		TransactionalID: id, ProducerID: 1 << 40, Group: n.Group,
+	}, write, group(access.Read))
+	t.add(&kmsg.TxnOffsetCommitRequest{
+		TransactionalID: id, ProducerID: 1 << 40, Group: n.Group, Generation: -1,
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{
+			{Topic: n.Topic, TopicID: n.TopicID, Partitions: make([]kmsg.TxnOffsetCommitRequestTopicPartition, 1)},
+		},
+	}, write, group(access.Read), topic(access.Read))
 	t.add(&kmsg.EndTxnRequest{TransactionalID: id, ProducerID: 1 << 40}, write)
 	t.add(&kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}, transaction(access.Describe))
 }
@@ -140,16 +178,31 @@ func (t table) addCluster(n Names) {
 	t.add(&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 30_000}, cluster(access.Describe))
 	t.add(&kmsg.ElectLeadersRequest{TimeoutMillis: 30_000}, cluster(access.Alter))
 	t.add(&kmsg.DescribeACLsRequest{
-		ResourceType: anything, ResourceName: new("none"), ResourcePatternType: anything, Operation: anything, PermissionType: anything,
+		ResourceType:        anything,
+		ResourceName:        new("none"),
+		ResourcePatternType: anything,
+		Operation:           anything,
+		PermissionType:      anything,
 	}, cluster(access.Describe))
 	t.add(&kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{
-		ResourceType: kmsg.ACLResourceTypeGroup, ResourceName: n.Group, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
-		Principal: "User:absent", Host: "*", Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeDeny,
+		ResourceType:        kmsg.ACLResourceTypeGroup,
+		ResourceName:        n.Group,
+		ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		Principal:           "User:absent",
+		Host:                "*",
+		Operation:           kmsg.ACLOperationRead,
+		PermissionType:      kmsg.ACLPermissionTypeDeny,
 	}}}, cluster(access.Alter))
 	t.add(&kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{{
-		ResourceType: anything, ResourcePatternType: anything, Principal: new("User:absent"), Operation: anything, PermissionType: anything,
+		ResourceType:        anything,
+		ResourcePatternType: anything,
+		Principal:           new("User:absent"),
+		Operation:           anything,
+		PermissionType:      anything,
 	}}}, cluster(access.Alter))
-	t.add(&kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "absent"}}}, cluster(access.Describe))
+	t.add(&kmsg.DescribeUserSCRAMCredentialsRequest{
+		Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "absent"}},
+	}, cluster(access.Describe))
 	t.add(&kmsg.AlterUserSCRAMCredentialsRequest{
 		Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "absent", Mechanism: 1}},
 	}, cluster(access.Alter))
@@ -165,8 +218,13 @@ func (r Right) Grant(user, name string) kmsg.CreateACLsRequestCreation {
 		name = access.ClusterName
 	}
 	return kmsg.CreateACLsRequestCreation{
-		ResourceType: kmsg.ACLResourceType(r.Resource), ResourceName: name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
-		Principal: "User:" + user, Host: access.Wildcard, Operation: kmsg.ACLOperation(r.Operation), PermissionType: kmsg.ACLPermissionTypeAllow,
+		ResourceType:        kmsg.ACLResourceType(r.Resource),
+		ResourceName:        name,
+		ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		Principal:           "User:" + user,
+		Host:                access.Wildcard,
+		Operation:           kmsg.ACLOperation(r.Operation),
+		PermissionType:      kmsg.ACLPermissionTypeAllow,
 	}
 }
 
@@ -180,7 +238,11 @@ func CreateUsers(users ...string) (*kmsg.AlterUserSCRAMCredentialsRequest, error
 	req := kmsg.NewPtrAlterUserSCRAMCredentialsRequest()
 	for _, user := range users {
 		req.Upsertions = append(req.Upsertions, kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
-			Name: user, Mechanism: int8(access.SHA256), Iterations: access.MinIterations, Salt: salt, SaltedPassword: salted,
+			Name:           user,
+			Mechanism:      int8(access.SHA256),
+			Iterations:     access.MinIterations,
+			Salt:           salt,
+			SaltedPassword: salted,
 		})
 	}
 	return req, err
