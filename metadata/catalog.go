@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,8 +12,8 @@ import (
 // CatalogStore reads what goes into a catalog, and records the catalogs that are in the bucket.
 type CatalogStore struct{ *connections }
 
-// catalogSection takes one field of CatalogContents out of a database, in an
-// order that is the same each time, and puts it into an empty one.
+// catalogSection is one field of model.CatalogContents. read takes it out of a database, always in the same order so
+// that its digest is stable. restore puts it into an empty database.
 type catalogSection struct {
 	read    func(context.Context, pgx.Tx, *model.CatalogContents) error
 	restore func(context.Context, pgx.Tx, model.CatalogContents) error
@@ -29,7 +28,8 @@ func readCatalogTopics(ctx context.Context, tx pgx.Tx, c *model.CatalogContents)
 	rows, _ := tx.Query(ctx, `
 SELECT t.id, t.name, t.overrides,
        (SELECT jsonb_agg(jsonb_build_object('log_start', p.log_start, 'restores',
-                   (SELECT jsonb_agg(jsonb_build_object('leader_epoch', r.leader_epoch, 'end', r.end_offset) ORDER BY r.leader_epoch)
+                   (SELECT jsonb_agg(jsonb_build_object('leader_epoch', r.leader_epoch, 'end', r.end_offset)
+                                     ORDER BY r.leader_epoch)
                       FROM restore_points r WHERE r.partition_id = p.id)) ORDER BY p.index)
           FROM partitions p WHERE p.topic_id = t.id),
        t.default_retention_ms, t.replication_factor
@@ -48,27 +48,26 @@ func restoreTopics(ctx context.Context, tx pgx.Tx, c model.CatalogContents) erro
 	})
 }
 
-// Partitions are added one transaction at a time, so their ids commit in order.
+// catalogStatusSQL finds partitions that the catalog lacks by their ids. That is safe because partitions are added one
+// transaction at a time, so their ids commit in order.
 const catalogStatusSQL = `
 SELECT serial, coalesce(key, ''), digest, topics_digest, now() - greatest(taken_at, 'epoch'),
-       EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = p.topic_id WHERE p.id > c.last_partition AND t.deleted_at IS NULL)
+       EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = p.topic_id
+                WHERE p.id > c.last_partition AND t.deleted_at IS NULL)
   FROM catalog c`
 
-// CatalogStatus says where the bucket's catalog stands.
-func (s CatalogStore) CatalogStatus(ctx context.Context) (model.CatalogStatus, error) {
+// Status describes the catalog that is in the bucket.
+func (s CatalogStore) Status(ctx context.Context) (model.CatalogStatus, error) {
 	rows, _ := s.pool.Query(ctx, catalogStatusSQL)
 	status, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[model.CatalogStatus])
-	if err != nil {
-		return status, fmt.Errorf("read the catalog's status: %w", err)
-	}
-	return status, nil
+	return status, failedTo("read the catalog's status", err)
 }
 
-// CatalogSnapshot is the database as a catalog, and the bucket's status then.
+// CatalogSnapshot is what a new catalog would hold, and the status of the one in the bucket at the same moment.
 type CatalogSnapshot struct {
 	model.Catalog
 	Status model.CatalogStatus
-	// OffsetsDigest stands for the group offsets. It is empty if there are none.
+	// OffsetsDigest is a hash of all group offsets. It is empty if there are none.
 	OffsetsDigest string
 	// MayBegin is false while another broker is writing a catalog.
 	MayBegin      bool
@@ -76,21 +75,20 @@ type CatalogSnapshot struct {
 	tx            pgx.Tx
 }
 
-// NextSerial follows the clock too, so that a database put back from a backup
-// does not write catalogs that sort below those of its lost future.
-func (c *CatalogSnapshot) NextSerial() int64 { return max(c.Status.Serial+1, c.TakenAt) }
+// NextCatalogSerial returns the number for this catalog's key. It follows the clock too, so that a database which has
+// been put back from a backup does not write catalogs that sort below those already in the bucket.
+func (c *CatalogSnapshot) NextCatalogSerial() int64 { return max(c.Status.Serial+1, c.TakenAt) }
 
 func (s *connections) inSnapshot(ctx context.Context, read func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, read)
 }
 
-// writerIsFreeSQL holds for the catalog row c unless a live session other than $1 is writing.
+// writerIsFreeSQL is true, for the row c of the table catalog, unless a live session other than $1 is writing one.
 const writerIsFreeSQL = `
 (writer_until < now() OR NOT EXISTS (SELECT FROM sessions WHERE id = c.writer AND id <> $1 AND NOT fenced))`
 
-// ReadCatalog reads a catalog in one snapshot, and passes it to use. Only until
-// use returns can the snapshot's methods read more of it.
-func (s CatalogStore) ReadCatalog(ctx context.Context, use func(*CatalogSnapshot) error) error {
+// Read takes a snapshot and passes it to use. The snapshot's methods can read more only until use returns.
+func (s CatalogStore) Read(ctx context.Context, use func(*CatalogSnapshot) error) error {
 	err := s.inSnapshot(ctx, func(tx pgx.Tx) (err error) {
 		c := &CatalogSnapshot{tx: tx}
 		rows, _ := tx.Query(ctx, catalogStatusSQL)
@@ -117,58 +115,54 @@ SELECT id, incarnation, floor(extract(epoch FROM now()) * 1000)::bigint, (SELECT
 		c.First = c.Status.Key == ""
 		return use(c)
 	})
-	if err != nil {
-		return fmt.Errorf("read the catalog from the database: %w", err)
-	}
-	return nil
+	return failedTo("read the catalog from the database", err)
 }
 
-// ClaimCatalogReview reports whether the caller should look for changes, which
-// falls to one broker in each period.
-func (s CatalogStore) ClaimCatalogReview(ctx context.Context, period time.Duration) (bool, error) {
-	tag, err := s.pool.Exec(ctx, `UPDATE catalog SET reviewed_at = now() WHERE reviewed_at <= now() - $1::interval OR reviewed_at > now()`, period)
-	if err != nil {
-		return false, fmt.Errorf("claim the review of the catalog: %w", err)
-	}
-	return tag.RowsAffected() == 1, nil
+// ClaimReview reports whether the caller should look for changes. One broker in each period is told to.
+func (s CatalogStore) ClaimReview(ctx context.Context, period time.Duration) (bool, error) {
+	tag, err := s.pool.Exec(ctx, `
+UPDATE catalog SET reviewed_at = now() WHERE reviewed_at <= now() - $1::interval OR reviewed_at > now()`, period)
+	return tag.RowsAffected() == 1, failedTo("claim the review of the catalog", err)
 }
 
-// BeginCatalog makes the session the catalog's writer for at most hold. It
-// reports false if another is writing, or has begun since the snapshot: so
-// serials are in the order of their snapshots, however late a PUT lands.
-func (s CatalogStore) BeginCatalog(ctx context.Context, c *CatalogSnapshot, key string, hold time.Duration) (begun bool, err error) {
+// Begin makes the session the catalog's only writer, for at most timeout. It reports false if another is writing, or
+// has begun since the snapshot was taken. A higher catalog serial therefore always has a later snapshot, however late a
+// PUT lands. The key of an earlier attempt that was never recorded is queued for deletion.
+func (s CatalogStore) Begin(
+	ctx context.Context, c *CatalogSnapshot, key string, timeout time.Duration,
+) (begun bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 WITH old AS (
     SELECT pending_key FROM catalog c
      WHERE serial = $2 AND `+writerIsFreeSQL+`
        FOR UPDATE
 ), begun AS (
-    UPDATE catalog SET serial = $3, pending_key = $4, writer = $1, writer_until = now() + $5, digest = NULL, topics_digest = NULL,
-                       reviewed_at = now()
+    UPDATE catalog SET serial = $3, pending_key = $4, writer = $1, writer_until = now() + $5,
+                       digest = NULL, topics_digest = NULL, reviewed_at = now()
       FROM old RETURNING old.pending_key
 ), queued AS (
     INSERT INTO garbage (key) SELECT pending_key FROM begun WHERE pending_key IS NOT NULL ON CONFLICT DO NOTHING
 )
-SELECT EXISTS (TABLE begun)`, s.id, c.Status.Serial, c.NextSerial(), key, hold).Scan(&begun)
-	if err != nil {
-		return false, fmt.Errorf("begin a catalog: %w", err)
-	}
-	return begun, nil
+SELECT EXISTS (TABLE begun)`, s.id, c.Status.Serial, c.NextCatalogSerial(), key, timeout).Scan(&begun)
+	return begun, failedTo("begin a catalog", err)
 }
 
-// AbandonCatalog lets others write after the session's PUT has failed.
-func (s CatalogStore) AbandonCatalog(ctx context.Context) error {
+// Abandon lets others write after the session's PUT has failed.
+func (s CatalogStore) Abandon(ctx context.Context) error {
 	_, err := s.pool.Exec(ctx, `UPDATE catalog SET writer = NULL, reviewed_at = '-infinity' WHERE writer = $1`, s.id)
 	return err
 }
 
-// RecordCatalog notes that the snapshot is in the bucket. It and the one before
-// it stay until ReleaseCatalogs. It reports false if another writer has taken over.
-func (s CatalogStore) RecordCatalog(ctx context.Context, c *CatalogSnapshot, key string, digest, topicsDigest []byte) (recorded bool, err error) {
+// Record notes that the snapshot is in the bucket under key. It reports false if another writer has taken over. The
+// catalog before it stays until DiscardOld finds it needless.
+func (s CatalogStore) Record(
+	ctx context.Context, c *CatalogSnapshot, key string, digest, topicsDigest []byte,
+) (recorded bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 WITH old AS (SELECT key FROM catalog WHERE pending_key = $1 FOR UPDATE
 ), recorded AS (
-    UPDATE catalog SET key = $1, pending_key = NULL, writer = NULL, digest = $2, topics_digest = $3, last_partition = $4, taken_at = $5
+    UPDATE catalog SET key = $1, pending_key = NULL, writer = NULL, digest = $2, topics_digest = $3,
+                       last_partition = $4, taken_at = $5
       FROM old RETURNING old.key
 ), kept AS (
     INSERT INTO kept_catalogs (key, partition_ids, end_offsets, committing)
@@ -180,8 +174,5 @@ SELECT EXISTS (TABLE recorded)`, key, digest, topicsDigest, c.lastPartition, tim
 		column(c.PendingEnds, func(e model.PendingEnd) int64 { return e.PartitionID }),
 		column(c.PendingEnds, func(e model.PendingEnd) int64 { return e.End }),
 		column(c.PendingEnds, func(e model.PendingEnd) bool { return len(e.Committing) > 0 })).Scan(&recorded)
-	if err != nil {
-		return false, fmt.Errorf("record a catalog: %w", err)
-	}
-	return recorded, nil
+	return recorded, failedTo("record a catalog", err)
 }

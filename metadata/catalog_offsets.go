@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -12,8 +11,8 @@ import (
 // maxKeptCatalogs bounds the catalogs that stay in the bucket while checkpoints lag.
 const maxKeptCatalogs = 8
 
-// offsetsDigestSQL lets a broker tell that no offset has changed without
-// fetching any. No two rows are equal, so no two hashes cancel each other.
+// offsetsDigestSQL lets a broker tell that no offset has changed without fetching any. It XORs the hashes of the rows.
+// No two rows are equal, so no two hashes cancel each other.
 const offsetsDigestSQL = `
 SELECT coalesce(bit_xor(('x' || encode(sha256(
            uuid_send(o.topic_id) || int4send(o.partition) || int8send(o.committed_offset) || int4send(o.leader_epoch)
@@ -32,9 +31,7 @@ SELECT o.group_id, o.topic_id, o.partition, o.committed_offset, o.leader_epoch, 
 }
 
 const pendingEndsSQL = `
-WITH journaled AS (
-    SELECT r.id, max(r.end_offset) AS end_offset
-      FROM journal, unnest(partition_ids, end_offsets) AS r(id, end_offset) GROUP BY 1
+WITH journaled AS (` + journalEndsSQL + `
 ), committing AS (
     SELECT partition_id AS id, array_agg(producer_id) AS producers FROM transaction_partitions WHERE commits GROUP BY 1
 )
@@ -44,8 +41,7 @@ SELECT p.id, p.topic_id, p.index, greatest(p.tiered_end, j.end_offset), c.produc
  WHERE j.end_offset > p.tiered_end OR c.producers IS NOT NULL
  ORDER BY p.id`
 
-// ReadPendingEnds fills in PendingEnds. That scans the journal, so it is left
-// until the snapshot is known to be written.
+// ReadPendingEnds fills in PendingEnds. That scans the journal, so call it only for a snapshot that will be written.
 func (c *CatalogSnapshot) ReadPendingEnds(ctx context.Context) (err error) {
 	if c.OffsetsDigest == "" {
 		return nil
@@ -58,9 +54,10 @@ func (c *CatalogSnapshot) ReadPendingEnds(ctx context.Context) (err error) {
 	return err
 }
 
-// A catalog is safe once checkpoints have passed its pending ends. Of too many
-// that are not, the oldest stay, since they will be the first to become so.
-const releaseCatalogsSQL = `
+// A restore can use a catalog's group offsets only if checkpoints have passed its pending ends. discardCatalogsSQL
+// keeps the newest catalog that is safe in that way, and those after it. If there are too many of those, it keeps the
+// oldest, which will be the first to become safe, and the very newest.
+const discardCatalogsSQL = `
 WITH safe AS (
     SELECT max(key) AS key FROM kept_catalogs WHERE NOT EXISTS (
         SELECT FROM unnest(partition_ids, end_offsets, committing) AS e(id, end_offset, committing)
@@ -75,12 +72,9 @@ WITH safe AS (
 )
 INSERT INTO garbage (key) TABLE released ON CONFLICT DO NOTHING`
 
-// ReleaseCatalogs queues for deletion the catalogs whose group offsets no restore will need.
-func (s CatalogStore) ReleaseCatalogs(ctx context.Context) error {
-	if _, err := s.pool.Exec(ctx, releaseCatalogsSQL, maxKeptCatalogs-1); err != nil {
-		return fmt.Errorf("release old catalogs: %w", err)
-	}
-	return nil
+// DiscardOld queues for deletion the catalogs whose group offsets no restore will need.
+func (s CatalogStore) DiscardOld(ctx context.Context) error {
+	return s.exec(ctx, "release old catalogs", discardCatalogsSQL, maxKeptCatalogs-1)
 }
 
 func restoreOffsets(ctx context.Context, tx pgx.Tx, offsets []model.CatalogOffset) error {

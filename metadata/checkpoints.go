@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -12,47 +11,49 @@ import (
 // CheckpointStore records checkpoints, and reads them back for a new leader.
 type CheckpointStore struct{ *connections }
 
-// Record records each cut whose partition is still at the cut's epoch
-// and tiered up to its base, and returns the partitions that now end at their
-// cut. Objects that no cut won are queued for deletion. After any error but
-// ErrFenced, call it again with the same arguments.
-func (s CheckpointStore) Record(ctx context.Context, objects []model.Object, cuts []model.PartitionCheckpoint) (map[int64]bool, error) {
+// Record stores a checkpoint in one transaction, and returns the ids of the partitions for which it counts. It counts
+// for a partition that is still at the same leader epoch, and whose tiered end is the new segment's base. Objects that
+// hold no segment which counts are queued for deletion. After any error but model.ErrFenced, call Record again with
+// the same arguments.
+func (s CheckpointStore) Record(
+	ctx context.Context, objects []model.Object, list []model.PartitionCheckpoint,
+) (map[int64]bool, error) {
 	var recorded map[int64]bool
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
 		var winners []model.PartitionCheckpoint
-		if winners, recorded, err = lockCuts(ctx, tx, cuts); err != nil {
+		if winners, recorded, err = lockCheckpointed(ctx, tx, list); err != nil {
 			return err
 		}
 		var batch pgx.Batch
 		queueObjects(&batch, objects)
-		queueCuts(&batch, winners)
-		// A connection of pgx holds on to each argument until a later statement has
-		// as many. This one changes nothing, and lets go of the producers' state.
-		queueCuts(&batch, nil)
+		queueCheckpoints(&batch, winners)
+		// A pgx connection holds on to each argument until a later statement has as many. This empty statement makes it
+		// let go of the producers' state, which can be large.
+		queueCheckpoints(&batch, nil)
 		queueRetirement(&batch, column(objects, func(o model.Object) string { return o.Key }))
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return err
 		}
-		// A fenced session's objects may have been swept as orphans.
+		// A fenced session must not commit, since the orphan sweep may have deleted its objects.
 		return s.requireUnfenced(ctx, tx)
 	})
-	if err != nil {
-		return nil, fmt.Errorf("record a checkpoint: %w", err)
-	}
-	return recorded, nil
+	return recorded, failedTo("record a checkpoint", err)
 }
 
-// lockCuts compares each cut with its partition's row. The lock waits for an
-// earlier attempt whose reply was lost, so that attempt's cuts show as recorded.
-func lockCuts(ctx context.Context, tx pgx.Tx, cuts []model.PartitionCheckpoint) (winners []model.PartitionCheckpoint, recorded map[int64]bool, err error) {
-	byPartition := make(map[int64]model.PartitionCheckpoint, len(cuts))
-	for _, c := range cuts {
+// lockCheckpointed locks the partitions' rows. It returns the checkpoints that continue their logs, and the partitions
+// that will then be recorded. The lock waits for an earlier attempt whose reply was lost, so what that has stored
+// counts as recorded too.
+func lockCheckpointed(
+	ctx context.Context, tx pgx.Tx, list []model.PartitionCheckpoint,
+) (winners []model.PartitionCheckpoint, recorded map[int64]bool, err error) {
+	byPartition := make(map[int64]model.PartitionCheckpoint, len(list))
+	for _, c := range list {
 		byPartition[c.Partition] = c
 	}
 	rows, _ := tx.Query(ctx, `
 SELECT id, leader_epoch, tiered_end FROM partitions WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE`,
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Partition }))
-	recorded = make(map[int64]bool, len(cuts))
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.Partition }))
+	recorded = make(map[int64]bool, len(list))
 	var id, tieredEnd int64
 	var epoch int32
 	_, err = pgx.ForEachRow(rows, []any{&id, &epoch, &tieredEnd}, func() error {
@@ -66,8 +67,10 @@ SELECT id, leader_epoch, tiered_end FROM partitions WHERE id = ANY($1) ORDER BY 
 	return winners, recorded, err
 }
 
-const recordCutsSQL = `
-WITH cut AS (
+// recordCheckpointsSQL moves each partition's tiered end and inserts its segment. It also empties the producer archive
+// if the checkpoint replaces it, or if an older broker has made a checkpoint without keeping it up to date.
+const recordCheckpointsSQL = `
+WITH closed AS (
     SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bigint[], $7::bigint[],
                          $8::bigint[], $9::bigint[], $10::bigint[], $11::bytea[], $12::bigint[], $13::bigint[],
                          $14::bigint[], $15::boolean[])
@@ -76,44 +79,45 @@ WITH cut AS (
              forgotten_below, replaces_archive)
 ), emptied AS (
     DELETE FROM producer_archives WHERE partition_id = ANY(ARRAY(
-        SELECT id FROM cut JOIN partitions p USING (id) WHERE cut.replaces_archive OR p.archive_as_of <> p.tiered_end))
+        SELECT id FROM closed JOIN partitions p USING (id)
+         WHERE closed.replaces_archive OR p.archive_as_of <> p.tiered_end))
 ), advanced AS (
     UPDATE partitions p
-       SET tiered_end = cut.end_offset, stable_end = cut.stable_end, producer_state = cut.producer_state,
-           archive_as_of = cut.end_offset, forgotten_below = greatest(p.forgotten_below, cut.forgotten_below),
-           max_timestamp = greatest(p.max_timestamp, cut.max_timestamp),
-           replay_from = greatest(p.replay_from, cut.replay_from),
-           longest_abort = greatest(p.longest_abort, cut.longest_abort)
-      FROM cut WHERE p.id = cut.id
+       SET tiered_end = closed.end_offset, stable_end = closed.stable_end, producer_state = closed.producer_state,
+           archive_as_of = closed.end_offset, forgotten_below = greatest(p.forgotten_below, closed.forgotten_below),
+           max_timestamp = greatest(p.max_timestamp, closed.max_timestamp),
+           replay_from = greatest(p.replay_from, closed.replay_from),
+           longest_abort = greatest(p.longest_abort, closed.longest_abort)
+      FROM closed WHERE p.id = closed.id
     RETURNING p.id, p.max_timestamp AS ceiling
 )
 INSERT INTO segments (partition_id, base_offset, end_offset, max_timestamp, timestamp_ceiling,
                       object_key, position, size, index_position, index_size)
 SELECT id, base_offset, end_offset, max_timestamp, ceiling, object_key, position, size, index_position, index_size
-  FROM cut JOIN advanced USING (id)`
+  FROM closed JOIN advanced USING (id)`
 
-func queueCuts(batch *pgx.Batch, cuts []model.PartitionCheckpoint) {
-	batch.Queue(recordCutsSQL,
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Partition }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Base }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.End }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.MaxTimestamp }),
-		column(cuts, func(c model.PartitionCheckpoint) string { return c.ObjectKey }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Position }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Size }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.IndexPosition }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.IndexSize }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.LastStableOffset }),
-		column(cuts, func(c model.PartitionCheckpoint) []byte { return c.Producers.Snapshot }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.ReplayFrom }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return longestAbort(c.Aborts) }),
-		column(cuts, func(c model.PartitionCheckpoint) int64 { return c.Producers.ForgottenBelow }),
-		column(cuts, func(c model.PartitionCheckpoint) bool { return c.Producers.ReplacesArchive }))
-	queueProducerArchives(batch, cuts)
+func queueCheckpoints(batch *pgx.Batch, list []model.PartitionCheckpoint) {
+	batch.Queue(recordCheckpointsSQL,
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.Partition }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.Base }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.End }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.MaxTimestamp }),
+		column(list, func(c model.PartitionCheckpoint) string { return c.ObjectKey }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.Position }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.Size }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.IndexPosition }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.IndexSize }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.LastStableOffset }),
+		column(list, func(c model.PartitionCheckpoint) []byte { return c.Producers.Snapshot }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.ReplayFrom }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return longestAbort(c.Aborts) }),
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.Producers.ForgottenBelow }),
+		column(list, func(c model.PartitionCheckpoint) bool { return c.Producers.ReplacesArchive }))
+	queueProducerArchives(batch, list)
 
 	var partitions []int64
 	var aborts []model.Abort
-	for _, c := range cuts {
+	for _, c := range list {
 		for _, a := range c.Aborts {
 			partitions, aborts = append(partitions, c.Partition), append(aborts, a)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// An epoch that appended nothing gives its row to the next. The greater epoch
-// wins, since a deposed leader's statement may land late.
+// saveEpochsSQL records the offsets at which epochs begin. If an epoch appended nothing, the next begins at the same
+// offset and takes over its row. The greater epoch wins, since the statement of an old leader may land late.
 const saveEpochsSQL = `
 INSERT INTO leader_epochs AS old (partition_id, start_offset, leader_epoch)
 SELECT e.* FROM unnest($1::bigint[], $2::bigint[], $3::int[]) AS e(id, start_offset, epoch) JOIN partitions USING (id)
@@ -18,7 +18,7 @@ SELECT e.* FROM unnest($1::bigint[], $2::bigint[], $3::int[]) AS e(id, start_off
     ON CONFLICT (partition_id, start_offset) DO UPDATE
    SET leader_epoch = greatest(old.leader_epoch, excluded.leader_epoch)`
 
-// This keeps the row that covers the log start, and those above it.
+// dropExpiredEpochsSQL deletes the epochs that ended at or below the log start.
 const dropExpiredEpochsSQL = `
 DELETE FROM leader_epochs e USING partitions p
  WHERE p.id = ANY($1) AND p.log_start > 0 AND e.partition_id = p.id
@@ -32,9 +32,11 @@ func queueEpochs(batch *pgx.Batch, epochs []model.OffsetEpoch) {
 		column(epochs, func(e model.OffsetEpoch) int32 { return e.Epoch }))
 }
 
-// BeginEpochs records the offset at which each new leader starts, and returns
-// the restore points of those partitions. It is safe to repeat.
-func (s CheckpointStore) BeginEpochs(ctx context.Context, starts []model.OffsetEpoch) (map[int64][]model.RestorePoint, error) {
+// BeginEpochs records the offset at which each new leader starts, and returns the restore points of those partitions.
+// It is safe to repeat.
+func (s CheckpointStore) BeginEpochs(
+	ctx context.Context, starts []model.OffsetEpoch,
+) (map[int64][]model.RestorePoint, error) {
 	ids := column(starts, func(e model.OffsetEpoch) int64 { return e.Partition })
 	restores := map[int64][]model.RestorePoint{}
 	var batch pgx.Batch
@@ -56,32 +58,27 @@ func (s CheckpointStore) BeginEpochs(ctx context.Context, starts []model.OffsetE
 	return restores, nil
 }
 
-// FindEpochs returns the epoch of each offset asked, in order. It may be UnknownEpoch.
+// FindEpochs returns the leader epoch that wrote each of the offsets, in order. It may be model.UnknownEpoch.
 func (s CheckpointStore) FindEpochs(ctx context.Context, asked []model.OffsetEpoch) ([]int32, error) {
-	rows, _ := s.pool.Query(ctx, `
+	action := fmt.Sprintf("look up the leader epochs of %d partitions", len(asked))
+	return queryValues[int32](ctx, s.connections, action, `
 SELECT coalesce((SELECT leader_epoch FROM leader_epochs WHERE partition_id = a.id AND start_offset <= a.at
                   ORDER BY start_offset DESC LIMIT 1), 0)
   FROM unnest($1::bigint[], $2::bigint[]) WITH ORDINALITY AS a(id, at, n) ORDER BY n`,
 		column(asked, func(e model.OffsetEpoch) int64 { return e.Partition }),
 		column(asked, func(e model.OffsetEpoch) int64 { return e.Offset }))
-	epochs, err := pgx.CollectRows(rows, pgx.RowTo[int32])
-	if err != nil {
-		return nil, fmt.Errorf("look up the leader epochs of %d partitions: %w", len(asked), err)
-	}
-	return epochs, nil
 }
 
-// RememberEpochs records epochs that were unknown and have been read from the
-// records. The offsets after those stay unknown.
+// RememberEpochs records epochs that were unknown and have been read from batches. The offsets after those stay
+// unknown.
 func (s CheckpointStore) RememberEpochs(ctx context.Context, found []model.OffsetEpoch) error {
 	var epochs []model.OffsetEpoch
 	for _, e := range found {
-		epochs = append(epochs, e, model.OffsetEpoch{Partition: e.Partition, Offset: e.Offset + 1, Epoch: model.UnknownEpoch})
+		after := model.OffsetEpoch{Partition: e.Partition, Offset: e.Offset + 1, Epoch: model.UnknownEpoch}
+		epochs = append(epochs, e, after)
 	}
 	var batch pgx.Batch
 	queueEpochs(&batch, epochs)
-	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return fmt.Errorf("record the leader epochs of %d partitions: %w", len(found), err)
-	}
-	return nil
+	err := s.pool.SendBatch(ctx, &batch).Close()
+	return failedTo(fmt.Sprintf("record the leader epochs of %d partitions", len(found)), err)
 }

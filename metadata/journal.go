@@ -13,15 +13,14 @@ import (
 // JournalStore commits batches to the journal, and reads and trims it.
 type JournalStore struct{ *connections }
 
-// journalFormat is the version of a journal row and of the bytes that it names.
-// See docs/format/journal.md.
+// journalFormat is the version of a journal row and of the bytes that it names. See docs/format/journal.md.
 const journalFormat = 1
 
-// The insert reads the update's result, so it happens only if the update held
-// the session's row and found it unfenced.
+// commitSQL raises the session's commit number and inserts the row. The insert reads the update's result, so it happens
+// only if the update has locked the session's row and found it unfenced.
 const commitSQL = advanceSQL + insertFlushSQL
 
-// A marker's debt goes in the commit that stores it, so it is written once.
+// commitMarkersSQL also deletes the rows which say that the markers are owed, so that each is written only once.
 const commitMarkersSQL = advanceSQL + `, cleared AS (
     DELETE FROM transaction_partitions tp
      USING advanced, unnest($10::bigint[], $11::bigint[], $12::bigint[]) AS m(partition_id, producer_id, serial)
@@ -38,12 +37,12 @@ INSERT INTO journal (session, format, partition_ids, base_offsets, end_offsets, 
 SELECT id, $3, $4, $5, $6, $7, $8, nullif($9, '') FROM advanced
 RETURNING id`
 
-// Unlike a read, an update waits for a commit in flight, and for the standby.
+// confirmSQL finds out whether a commit has happened. It changes nothing, but unlike a read it waits for a commit that
+// is in flight, and for the standby.
 const confirmSQL = `UPDATE sessions SET commit_number = $2 WHERE id = $1 AND commit_number = $2`
 
-// Commit makes f the session's commit number n, and returns its journal id, or
-// 0 if an earlier call had committed it. After any error but ErrFenced, call it
-// again with the same arguments.
+// Commit inserts f as the session's commit number n, and returns the id of its row. The id is 0 if an earlier call has
+// committed it. After any error but model.ErrFenced, call Commit again with the same arguments.
 func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64, error) {
 	sql, args := commitSQL, []any{
 		[16]byte(s.id), n, journalFormat,
@@ -70,6 +69,7 @@ func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64
 	if !errors.Is(err, pgx.ErrNoRows) {
 		return 0, fmt.Errorf("commit to the journal: %w", err)
 	}
+	// No row was inserted. Either the session is fenced, or an earlier call has committed and its reply was lost.
 	tag, err := session.journalConn.Exec(ctx, confirmSQL, s.id, n)
 	if err != nil {
 		return 0, fmt.Errorf("confirm a journal commit: %w", err)
@@ -81,9 +81,8 @@ func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64
 	return 0, nil
 }
 
-// JournalData returns the inline bytes of journal rows, by id. A row that has
-// been trimmed is left out.
-func (s JournalStore) JournalData(ctx context.Context, ids []int64) (map[int64][]byte, error) {
+// ReadInline returns the inline bytes of journal rows, by id. A row that has been trimmed is left out.
+func (s JournalStore) ReadInline(ctx context.Context, ids []int64) (map[int64][]byte, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id, data FROM journal WHERE id = ANY($1)`, ids)
 	found := make(map[int64][]byte, len(ids))
 	var id int64
@@ -92,14 +91,11 @@ func (s JournalStore) JournalData(ctx context.Context, ids []int64) (map[int64][
 		found[id] = data
 		return nil
 	})
-	if err != nil {
-		return nil, fmt.Errorf("read the journal: %w", err)
-	}
-	return found, nil
+	return found, failedTo("read the journal", err)
 }
 
-// A range goes only below its partition's tiered end, or with its topic. The
-// log start plays no part: the journal may be all that remembers the log's end.
+// trimSQL goes through one page of rows. A row is needed while any of its ranges is above the tiered end of a live
+// partition. The log start plays no part: a row of deleted records may be all that remembers where the log ends.
 const trimSQL = `
 WITH page AS MATERIALIZED (
     SELECT id, partition_ids, end_offsets FROM journal
@@ -110,18 +106,18 @@ WITH page AS MATERIALIZED (
      CROSS JOIN unnest(partition_ids, end_offsets) AS r(partition_id, end_offset)
       JOIN partitions p ON p.id = r.partition_id AND p.tiered_end < r.end_offset
       JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
-), doomed AS (
+), unneeded AS (
     SELECT id FROM journal WHERE id = ANY(ARRAY(SELECT id FROM page EXCEPT TABLE needed)) FOR UPDATE SKIP LOCKED
 ), gone AS (
-    DELETE FROM journal WHERE id = ANY(ARRAY(TABLE doomed)) RETURNING object_key
+    DELETE FROM journal WHERE id = ANY(ARRAY(TABLE unneeded)) RETURNING object_key
 ), queued AS (
     INSERT INTO garbage (key) SELECT object_key FROM gone WHERE object_key IS NOT NULL ON CONFLICT DO NOTHING
 )
 SELECT coalesce(max(id), 0), count(*) FROM page`
 
-// TrimJournal deletes the rows of this session and of fenced ones that
-// checkpoints cover, and queues their objects for deletion.
-func (s JournalStore) TrimJournal(ctx context.Context) error {
+// Trim deletes the rows that checkpoints have made needless, and queues their objects for deletion. It takes the rows
+// of this session and of fenced ones.
+func (s JournalStore) Trim(ctx context.Context) error {
 	const pageRows = 1000
 	for after, count := int64(0), pageRows; count == pageRows; {
 		if err := s.pool.QueryRow(ctx, trimSQL, s.id, after, pageRows).Scan(&after, &count); err != nil {

@@ -2,31 +2,27 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// MayArchiveProducers reports whether every broker that may take a partition
-// over reads archives. One that has just gone counts, since it may be restarting.
+// MayArchiveProducers reports whether every broker that may take a partition over can read producer archives. A broker
+// that has stopped in the last ten minutes counts too, since it may be restarting.
 func (s CheckpointStore) MayArchiveProducers(ctx context.Context) (may bool, err error) {
 	err = s.pool.QueryRow(ctx, `
 SELECT NOT EXISTS (SELECT FROM sessions
                     WHERE NOT reads_producer_archives AND lease_expires > now() - interval '10 minutes')`).Scan(&may)
-	if err != nil {
-		return false, fmt.Errorf("read what the brokers know of producer state: %w", err)
-	}
-	return may, nil
+	return may, failedTo("read what the brokers know of producer state", err)
 }
 
-// queueProducerArchives must follow the statement that empties the archives which the cuts replace.
-func queueProducerArchives(batch *pgx.Batch, cuts []model.PartitionCheckpoint) {
+// queueProducerArchives adds the new parts. It must follow the statement that empties the archives which they replace.
+func queueProducerArchives(batch *pgx.Batch, list []model.PartitionCheckpoint) {
 	var partitions, ends []int64
 	var numbers []int32
 	var parts [][]byte
-	for _, c := range cuts {
+	for _, c := range list {
 		for i, part := range c.Producers.Archive {
 			partitions, ends = append(partitions, c.Partition), append(ends, c.End)
 			numbers, parts = append(numbers, int32(i)), append(parts, part)
@@ -39,8 +35,8 @@ SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::bytea[])`, parti
 	}
 }
 
-// readProducers gives each partition's snapshot to restore, and then the parts of
-// its archive in order. It holds one row at a time.
+// readProducers gives restore each partition's snapshot, and then the parts of its archive in order. It holds one row
+// in memory at a time.
 func readProducers(ctx context.Context, tx pgx.Tx, partitions []int64, restore func(model.StoredProducers)) error {
 	rows, _ := tx.Query(ctx, `
 SELECT id, forgotten_below, false AS archived, producer_state, 0 AS tiered_end, 0 AS part

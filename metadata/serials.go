@@ -14,9 +14,9 @@ import (
 // BucketSerialStore records the serials by which a broker notices a database that is behind its bucket.
 type BucketSerialStore struct{ *connections }
 
-// NextSerial records a serial above all others. A database that has it also has
-// everything that had committed before the call.
-func (s BucketSerialStore) NextSerial(ctx context.Context) (model.BucketSerial, error) {
+// Next records a bucket serial above all others. Any copy of the database that has it also has everything that had
+// committed before the call.
+func (s BucketSerialStore) Next(ctx context.Context) (model.BucketSerial, error) {
 	serial := model.BucketSerial{Session: s.id}
 	for {
 		err := s.pool.QueryRow(ctx, `
@@ -31,8 +31,8 @@ RETURNING serial`, s.id).Scan(&serial.Number)
 	}
 }
 
-// LowestSerial returns the number of the oldest serial that is kept, or 0.
-func (s BucketSerialStore) LowestSerial(ctx context.Context) (number int64, err error) {
+// Lowest returns the number of the oldest serial that is kept, or 0.
+func (s BucketSerialStore) Lowest(ctx context.Context) (number int64, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT coalesce(min(serial), 0) FROM bucket_serials`).Scan(&number)
 	if err != nil && sqlState(err) != stateUndefinedTable {
 		return 0, fmt.Errorf("read the bucket's serials: %w", err)
@@ -40,17 +40,19 @@ func (s BucketSerialStore) LowestSerial(ctx context.Context) (number int64, err 
 	return number, nil
 }
 
-// A serial below all that are kept has been forgotten, which happens only after
-// a much later one has reached the bucket.
+// serialAgeSQL returns no row for an unknown serial. One below all that are kept counts as known and old, because
+// serials are forgotten only after a much later one has reached the bucket.
 const serialAgeSQL = `
 SELECT now() - recorded_at FROM bucket_serials WHERE serial = $1 AND session = $2
 UNION ALL SELECT '1 year' WHERE $1 < (SELECT min(serial) FROM bucket_serials)`
 
-// SerialAge returns how long ago this database recorded the serial, and false if it never did.
-func (s BucketSerialStore) SerialAge(ctx context.Context, serial model.BucketSerial) (age time.Duration, known bool, err error) {
-	err = s.pool.QueryRow(ctx, serialAgeSQL, serial.Number, serial.Session).Scan(&age)
+// Age returns how long ago this database recorded the serial, and false if it never did.
+func (s BucketSerialStore) Age(ctx context.Context, serial model.BucketSerial) (time.Duration, bool, error) {
+	var age time.Duration
+	err := s.pool.QueryRow(ctx, serialAgeSQL, serial.Number, serial.Session).Scan(&age)
 	if errors.Is(err, pgx.ErrNoRows) && !s.readOnly {
-		// An old primary knows nothing that happened after a failover, and cannot commit.
+		// This may be the old primary after a failover, which is no reason to stop the broker. An old primary cannot
+		// commit, so the serial counts as unknown only after a write has succeeded.
 		if _, err := s.pool.Exec(ctx, lockClusterSQL); err != nil {
 			return 0, false, fmt.Errorf("look up the bucket's serial: %w", err)
 		}
@@ -65,21 +67,13 @@ func (s BucketSerialStore) SerialAge(ctx context.Context, serial model.BucketSer
 	return age, true, nil
 }
 
-// SerialsBelow returns the oldest of the serials that are kept below number.
-func (s BucketSerialStore) SerialsBelow(ctx context.Context, number int64) ([]model.BucketSerial, error) {
-	rows, _ := s.pool.Query(ctx,
+// ListBelow returns up to 1,000 serials below number, oldest first.
+func (s BucketSerialStore) ListBelow(ctx context.Context, number int64) ([]model.BucketSerial, error) {
+	return queryStructs[model.BucketSerial](ctx, s.connections, "read the bucket's old serials",
 		`SELECT serial, session FROM bucket_serials WHERE serial < $1 ORDER BY serial LIMIT 1000`, number)
-	serials, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.BucketSerial])
-	if err != nil {
-		return nil, fmt.Errorf("read the bucket's old serials: %w", err)
-	}
-	return serials, nil
 }
 
-// ForgetSerials drops the serials up to and including number.
-func (s BucketSerialStore) ForgetSerials(ctx context.Context, number int64) error {
-	if _, err := s.pool.Exec(ctx, `DELETE FROM bucket_serials WHERE serial <= $1`, number); err != nil {
-		return fmt.Errorf("forget the bucket's old serials: %w", err)
-	}
-	return nil
+// Forget drops the serials up to and including number.
+func (s BucketSerialStore) Forget(ctx context.Context, number int64) error {
+	return s.exec(ctx, "forget the bucket's old serials", `DELETE FROM bucket_serials WHERE serial <= $1`, number)
 }

@@ -10,9 +10,11 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// ReadTakeover reads the partitions' checkpoints and the journal above them in
-// one snapshot. Call it after the new epoch has committed: from then on no
-// other session can checkpoint them, so the rows that it names stay.
+// ReadTakeover reads the partitions' checkpoints and the journal rows above them, in one snapshot. A new leader calls
+// it after its epoch has committed. From then on no other session can checkpoint the partitions, so the rows stay.
+//
+// Unless restore is nil, it is given the producers as of those checkpoints: for each partition first the snapshot, and
+// then the parts of the archive.
 func (s CheckpointStore) ReadTakeover(
 	ctx context.Context, partitions []int64, restore func(model.StoredProducers),
 ) (model.Takeover, error) {
@@ -44,6 +46,7 @@ SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoc
 	return t, nil
 }
 
+// readJournal adds to t the rows, from an id on, that have ranges above its checkpoints.
 func readJournal(ctx context.Context, tx pgx.Tx, t *model.Takeover, from int64) error {
 	rows, _ := tx.Query(ctx, `
 SELECT id, format, coalesce(object_key, ''), partition_ids, base_offsets, end_offsets, sizes
@@ -68,7 +71,8 @@ SELECT id, format, coalesce(object_key, ''), partition_ids, base_offsets, end_of
 			return nil
 		}
 		if format != journalFormat {
-			return fmt.Errorf("journal row %d has format version %d, and this Varve reads version %d", id, format, journalFormat)
+			return fmt.Errorf("journal row %d has format version %d, and this Varve reads version %d",
+				id, format, journalFormat)
 		}
 		t.Journal = append(t.Journal, row)
 		return nil

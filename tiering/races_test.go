@@ -36,7 +36,7 @@ func TestRaceLateCheckpointDuringTakeover(t *testing.T) {
 	between.Await()
 	upload.open()
 	lateErr := late()
-	r.must(next.session.Journal.TrimJournal(r.ctx()))
+	r.must(next.session.Journal.Trim(r.ctx()))
 	between.Release()
 
 	next.write(0, "c")

@@ -8,32 +8,31 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// Catalog is what a restore needs besides the indexes. Its JSON is a stored
-// format: see docs/format/catalog.md.
+// Catalog is what a restore needs besides the indexes. Its JSON is a stored format: see docs/format/catalog.md.
 type Catalog struct {
 	ClusterID   uuid.UUID `json:"cluster_id"`
 	Incarnation int64     `json:"incarnation"`
 	// TakenAt is by the database's clock, in Unix milliseconds.
 	TakenAt int64 `json:"taken_at"`
 	CatalogContents
-	// Offsets is empty in a snapshot, which reads them one at a time.
+	// Offsets is empty while a catalog is being written, since they are then read one at a time.
 	Offsets []CatalogOffset `json:"offsets,omitempty"`
 
-	// A change to the rest alone does not call for a new catalog.
+	// A change to the fields below does not by itself call for a new catalog.
 
 	NextProducerID int64 `json:"next_producer_id"`
 	MaxLeaderEpoch int32 `json:"max_leader_epoch"`
 	// TieredEnds has, for each topic, how far each partition was checkpointed.
 	TieredEnds    map[TopicID][]int64 `json:"tiered_ends,omitempty"`
 	DeletedTopics []TopicID           `json:"deleted_topics,omitempty"`
-	// PendingEnds must all be reached before a restore may use Offsets.
+	// A restore may use Offsets only if the restored logs reach all of PendingEnds.
 	PendingEnds []PendingEnd `json:"pending_ends,omitempty"`
 	// First says that no catalog was recorded before this one.
 	First bool `json:"first,omitempty"`
 }
 
-// CatalogContents is, with the group offsets, the part of a catalog whose every
-// change goes to the bucket. Each field has its entry in catalogSections.
+// CatalogContents is the part of a catalog of which every change must reach the bucket, as must every change of a group
+// offset. Each field has an entry in catalogSections, in package metadata.
 type CatalogContents struct {
 	Topics []CatalogTopic `json:"topics,omitempty"`
 	access.State
@@ -57,8 +56,8 @@ type CatalogPartition struct {
 	Restores []RestorePoint `json:"restores,omitempty"`
 }
 
-// RestorePoint says that a restore cut a partition at End and went on at
-// LeaderEpoch. What earlier epochs wrote above End is not part of the log.
+// RestorePoint says that a restore ended a partition at End, and went on at LeaderEpoch. What earlier epochs wrote
+// above End is not part of the log.
 type RestorePoint struct {
 	LeaderEpoch int32 `json:"leader_epoch"`
 	End         int64 `json:"end"`
@@ -66,12 +65,13 @@ type RestorePoint struct {
 
 // CatalogStatus describes the catalog in the bucket.
 type CatalogStatus struct {
-	// Serial is 0 until the first attempt to write one.
+	// Serial is the catalog serial of the latest attempt to write one, or 0 before the first.
 	Serial int64
-	// Key is of the last one recorded, or empty.
+	// Key names the last catalog that was recorded, if any. The digests are nil if a later attempt may have replaced
+	// it.
 	Key                  string
 	Digest, TopicsDigest []byte
-	// Age counts from the snapshot of the one at Key.
+	// Age is the time since the snapshot of that catalog was taken.
 	Age time.Duration
 	// LacksPartition says that a live partition is not in it.
 	LacksPartition bool
@@ -87,9 +87,9 @@ type CatalogOffset struct {
 	Metadata    []byte  `json:"metadata,omitempty"`
 }
 
-// PendingEnd is where a partition ended in a catalog's snapshot, if the bucket
-// lacked some of it. The catalog's group offsets may count on those records, as
-// the output of what the groups have consumed.
+// PendingEnd is where a partition ended when a catalog's snapshot was taken, if the bucket lacked some of its records.
+// Those may be the output of what groups have consumed. If they are lost, the catalog's offsets would make the groups
+// skip that input.
 type PendingEnd struct {
 	Topic     TopicID `json:"topic"`
 	Partition int32   `json:"partition"`

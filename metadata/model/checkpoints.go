@@ -1,7 +1,7 @@
 package model
 
-// Cut is one partition's part of a checkpoint: the segment that continues its
-// tiered log, and its state at the segment's end.
+// PartitionCheckpoint is one partition's part of a checkpoint: the segment that continues its log in the bucket, and
+// its state at the end of that segment.
 type PartitionCheckpoint struct {
 	Segment
 	Epoch            int32
@@ -9,15 +9,15 @@ type PartitionCheckpoint struct {
 	Producers        ProducerState
 	// Aborts are those whose marker lies in the segment.
 	Aborts []Abort
-	// ReplayFrom is at most the id of the first journal row above the segment.
+	// ReplayFrom is the journal id at which a takeover can start to look for batches above the segment.
 	ReplayFrom int64
 }
 
-// UnknownEpoch stands for the leader epoch of offsets that a restore brought
-// back, or that were written before Postgres kept a history of epochs.
+// UnknownEpoch is the leader epoch of offsets that a restore brought back, or that were written before Postgres kept a
+// history of epochs.
 const UnknownEpoch = -1
 
-// OffsetEpoch is an offset of a partition, and the leader epoch that gives it out.
+// OffsetEpoch is an offset of a partition, and the leader epoch that wrote it or will write it.
 type OffsetEpoch struct {
 	Partition, Offset int64
 	Epoch             int32
@@ -25,13 +25,12 @@ type OffsetEpoch struct {
 
 // ProducerState is what a checkpoint stores of one partition's producers.
 type ProducerState struct {
-	// Snapshot replaces the last one. Its producers count over those of the archive.
+	// Snapshot replaces the last one. If a producer is also in the archive, its state in the snapshot counts.
 	Snapshot []byte
-	// Archive holds the parts to add to the partition's archive, which is emptied
-	// first if ReplacesArchive is set.
+	// Archive has the parts to add to the partition's archive, which is emptied first if ReplacesArchive is set.
 	Archive         [][]byte
 	ReplacesArchive bool
-	// Producers below ForgottenBelow may have written without leaving state.
+	// A producer whose id is below ForgottenBelow may have written to the partition and been forgotten.
 	ForgottenBelow int64
 }
 
@@ -52,17 +51,18 @@ type StoredProducers struct {
 	Data           []byte
 }
 
-// Checkpoint is a partition's row: its leader, and its state at TieredEnd.
+// Checkpoint is a partition's last checkpoint, as a takeover reads it from the partition's row.
 type Checkpoint struct {
 	Leadership
-	TieredEnd    int64
+	TieredEnd int64
+	// LongestAbort is the most offsets that a checkpointed abort spans, or 0 if there has been none.
 	LongestAbort int64
 	ReplayFrom   int64
-	ReleasedEnd  int64
+	// ReleasedEnd is where the log ended when a leader last released it.
+	ReleasedEnd int64
 }
 
-// JournalRow is a committed flush without its bytes, and with only the ranges
-// that a takeover needs.
+// JournalRow is a committed flush without its bytes, and with only the ranges that a takeover needs.
 type JournalRow struct {
 	ID int64
 	// ObjectKey is empty if the bytes are inline.

@@ -7,12 +7,11 @@ type Range struct {
 	Size      int32
 }
 
-// Flush is one journal commit. Its ranges' bytes follow one another in Data or,
-// if Data is nil, in the object at ObjectKey.
+// Flush is one journal commit. Its ranges' bytes follow one another in Data or, if that is nil, in the object.
 type Flush struct {
 	Ranges    []Range
 	Data      []byte
 	ObjectKey string
-	// Clears are the transactions whose markers the flush holds.
+	// Clears are the transactions whose markers the flush holds. The commit records that those are no longer owed.
 	Clears []TransactionPartition
 }

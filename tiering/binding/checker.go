@@ -19,21 +19,20 @@ var ErrBehind = fmt.Errorf("%w: the bucket holds newer writes than this database
 	"the cluster's own database or, if that is lost, run `varve restore` into an empty one", ErrMismatch)
 
 const (
-	// A broker that is already running waits this long for the bucket, and then
-	// goes by what it last saw there, so that it serves through a bucket outage.
+	// A broker that is already running waits this long for the bucket, and then goes by what it last saw there. That
+	// lets it serve through an outage of the bucket.
 	outageTimeout = time.Second
 	// Old serials are deleted this many at a time, and at least this many stay.
 	keptSerials = 32
 )
 
-// Checker keeps a database that is behind its bucket from writing to it or
-// deleting from it. Each serial is recorded in Postgres before it is put in the
-// bucket, so the cluster's own database always knows the bucket's newest. The
-// methods may return ErrMismatch, on which a broker must stop.
+// Checker keeps a database that is behind its bucket from writing to the bucket or deleting from it. Each bucket serial
+// is recorded in Postgres before it is put in the bucket, so the cluster's own database always knows the bucket's
+// newest, and an older copy does not. Any method may return ErrMismatch, on which a broker must stop.
 type Checker struct {
 	Marker
-	// Adopting lets Check pass the marker of a later incarnation on which no broker
-	// has started, which is what an interrupted adoption leaves.
+	// Adopting lets Check pass the marker of a later incarnation on which no broker has started. An adoption that was
+	// interrupted leaves such a marker.
 	Adopting bool
 	bucket   bucket.Bucket
 	serials  metadata.BucketSerialStore
@@ -42,10 +41,10 @@ type Checker struct {
 	mu sync.Mutex
 	// newest is the highest serial that has been seen in the bucket or put there.
 	newest model.BucketSerial
-	// recordedAt is when the database recorded the newest serial that it was asked about.
+	// recordedAt is when the database recorded the last serial that a check has looked up.
 	recordedAt time.Time
-	// floor is a serial number below which the bucket need not be listed. In a
-	// versioned bucket, the deleted serials would make each listing slower.
+	// floor is the serial number at which listings start. In a versioned bucket, the deleted serials below it would
+	// make each listing slower.
 	floor int64
 }
 
@@ -61,7 +60,7 @@ type Config struct {
 
 // NewChecker returns a checker that has not looked at the bucket yet.
 func NewChecker(ctx context.Context, config Config) (*Checker, error) {
-	floor, err := config.Serials.LowestSerial(ctx)
+	floor, err := config.Serials.Lowest(ctx)
 	return &Checker{
 		Marker:   config.Marker,
 		bucket:   config.Bucket,
@@ -79,7 +78,7 @@ func (c *Checker) LastSeenSerial() model.BucketSerial {
 	return c.newest
 }
 
-func (c *Checker) saw(serial model.BucketSerial) {
+func (c *Checker) noteSerial(serial model.BucketSerial) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.serialKey(serial) > c.serialKey(c.newest) {
@@ -87,8 +86,8 @@ func (c *Checker) saw(serial model.BucketSerial) {
 	}
 }
 
-// listSerials checks the markers, and returns this incarnation's serials from a
-// number on. The serials sort before the markers, so one listing gives both.
+// listSerials checks the markers, and returns this incarnation's serials from a number on. The keys of serials sort
+// before those of markers, so one listing gives both.
 func (c *Checker) listSerials(ctx context.Context, from int64) ([]model.BucketSerial, error) {
 	keys, err := list(ctx, c.bucket, Folder, c.serialKey(model.BucketSerial{Number: from}))
 	if err != nil {
@@ -116,39 +115,38 @@ func (c *Checker) listSerials(ctx context.Context, from int64) ([]model.BucketSe
 	return serials, nil
 }
 
-// look checks the markers and notes the newest serial.
-func (c *Checker) look(ctx context.Context) error {
+// refresh checks the markers and notes the newest serial.
+func (c *Checker) refresh(ctx context.Context) error {
 	c.mu.Lock()
 	from := c.floor
 	c.mu.Unlock()
 	serials, err := c.listSerials(ctx, from)
 	if len(serials) > 0 {
-		c.saw(serials[len(serials)-1])
+		c.noteSerial(serials[len(serials)-1])
 	}
 	return err
 }
 
-// NewestSerial returns the bucket's newest serial or, if the bucket does not answer at
-// once, the newest that was seen there. It does not use the store.
+// NewestSerial returns the bucket's newest serial or, if the bucket does not answer at once, the newest that was seen
+// there. It does not use Postgres, so it can be called while a connection is being opened.
 func (c *Checker) NewestSerial(ctx context.Context) (model.BucketSerial, error) {
 	ctx, cancel := context.WithTimeout(ctx, outageTimeout)
 	defer cancel()
-	if err := c.look(ctx); errors.Is(err, ErrMismatch) {
+	if err := c.refresh(ctx); errors.Is(err, ErrMismatch) {
 		return model.BucketSerial{}, err
 	}
 	return c.LastSeenSerial(), nil
 }
 
-// Check returns nil if the prefix belongs to this incarnation of the cluster,
-// and the database is not behind it.
+// Check returns nil if the prefix belongs to this incarnation of the cluster, and the database is not behind it.
 func (c *Checker) Check(ctx context.Context) error {
-	if err := c.look(ctx); err != nil {
+	if err := c.refresh(ctx); err != nil {
 		return err
 	}
 	return c.requireKnown(ctx, c.LastSeenSerial())
 }
 
-// CheckThroughOutage is Check for a broker that has passed it before. It does not need the bucket.
+// CheckThroughOutage is Check for a broker that has passed it before. It works while the bucket is down.
 func (c *Checker) CheckThroughOutage(ctx context.Context) error {
 	newest, err := c.NewestSerial(ctx)
 	if err != nil {
@@ -157,11 +155,12 @@ func (c *Checker) CheckThroughOutage(ctx context.Context) error {
 	return c.requireKnown(ctx, newest)
 }
 
+// requireKnown returns ErrBehind if the database has not recorded the serial.
 func (c *Checker) requireKnown(ctx context.Context, serial model.BucketSerial) error {
 	if serial.Number == 0 {
 		return nil
 	}
-	age, known, err := c.serials.SerialAge(ctx, serial)
+	age, known, err := c.serials.Age(ctx, serial)
 	if err != nil {
 		return err
 	}
@@ -184,9 +183,9 @@ func (c *Checker) BeforeCheckpoint(ctx context.Context) error {
 	return err
 }
 
-// Announce checks and publishes for a broker that starts or stops, so that the
-// newest serial lists the brokers as they are. If another copy of the database
-// has put a serial in between, this one gives way and takes its own back.
+// Announce checks the binding and puts a new serial in the bucket, for a broker that starts or stops. The newest serial
+// then lists the brokers as they are. If another copy of the database has put a serial there meanwhile, this one gives
+// way: it deletes its own, and returns ErrMismatch.
 func (c *Checker) Announce(ctx context.Context) error {
 	if err := c.Check(ctx); err != nil {
 		return err
@@ -206,8 +205,10 @@ func (c *Checker) Announce(ctx context.Context) error {
 	return err
 }
 
+// publish records a new serial and then puts it in the bucket. It must follow a Check, or a copy of the database could
+// put its serial above those of the original.
 func (c *Checker) publish(ctx context.Context) (model.BucketSerial, error) {
-	serial, err := c.serials.NextSerial(ctx)
+	serial, err := c.serials.Next(ctx)
 	if err != nil {
 		return serial, err
 	}
@@ -218,17 +219,17 @@ func (c *Checker) publish(ctx context.Context) (model.BucketSerial, error) {
 	if err := c.bucket.Put(ctx, c.serialKey(serial), bucket.BytesBody(encodeBrokers(sessions))); err != nil {
 		return serial, err
 	}
-	c.saw(serial)
+	c.noteSerial(serial)
 	if serial.Number%keptSerials == 0 {
-		// What this leaves behind goes with the next batch.
+		// If this fails, the serials go with the next ones.
 		_ = c.deleteSerialsBelow(ctx, serial.Number-keptSerials)
 	}
 	return serial, nil
 }
 
-// BeforeDeletes follows a Check, and sees to it that no copy of the database
-// which still needs the objects to be deleted will pass one. They have been
-// garbage for grace, so a serial that is younger than that already does.
+// BeforeDeletes checks the binding before objects are deleted that have been garbage for grace. An older copy of the
+// database may still need those objects, so the bucket must have a serial that no such copy knows. If the newest serial
+// is too old for that, BeforeDeletes puts a new one there.
 func (c *Checker) BeforeDeletes(ctx context.Context, grace time.Duration) error {
 	if err := c.Check(ctx); err != nil {
 		return err
@@ -244,7 +245,7 @@ func (c *Checker) BeforeDeletes(ctx context.Context, grace time.Duration) error 
 }
 
 func (c *Checker) deleteSerialsBelow(ctx context.Context, number int64) error {
-	old, err := c.serials.SerialsBelow(ctx, number)
+	old, err := c.serials.ListBelow(ctx, number)
 	if err != nil || len(old) == 0 {
 		return err
 	}
@@ -255,5 +256,5 @@ func (c *Checker) deleteSerialsBelow(ctx context.Context, number int64) error {
 	if err := c.bucket.Delete(ctx, keys); err != nil {
 		return err
 	}
-	return c.serials.ForgetSerials(ctx, old[len(old)-1].Number)
+	return c.serials.Forget(ctx, old[len(old)-1].Number)
 }

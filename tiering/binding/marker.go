@@ -1,7 +1,11 @@
-// Package binding keeps two databases from sharing one bucket prefix, where each
-// would delete the other's objects. The prefix holds a marker for each
-// incarnation of its cluster, and serials that tell the cluster's database from
-// an older copy of it; see docs/format/bucket.md.
+// Package binding ties a bucket prefix to one database. If two databases shared a prefix, each would give out the
+// other's offsets and delete the other's objects.
+//
+// A marker (marker.go) says which cluster the prefix belongs to, and which incarnation of it. Bucket serials
+// (serial.go) tell that cluster's database from an older copy of it. A Checker (checker.go) compares both with the
+// database while a broker runs. An idle cluster writes no serials, so before a broker starts on a possible copy, or a
+// restore begins, the brokers are also asked whether they are running (running.go, question.go). docs/format/bucket.md
+// specifies what is stored.
 package binding
 
 import (
@@ -16,8 +20,7 @@ import (
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
-// ErrMismatch means that the bucket prefix is not this database's. A broker
-// must stop on it.
+// ErrMismatch means that the bucket prefix is not this database's. A broker must stop on it.
 var ErrMismatch = errors.New("the bucket and the database do not belong together")
 
 // Folder holds the markers and the serials.
@@ -25,8 +28,7 @@ const Folder = "cluster/"
 
 const markerVersion = 1
 
-// Marker names one incarnation of one cluster. The key says it all, so a check
-// is one listing.
+// Marker names one incarnation of one cluster. Both are in the key of its object, so one listing checks it.
 type Marker struct {
 	ClusterID   uuid.UUID
 	Incarnation int64
@@ -38,7 +40,8 @@ func (m Marker) key() string {
 
 // Write puts the marker in the bucket.
 func (m Marker) Write(ctx context.Context, b bucket.Bucket) error {
-	return b.Put(ctx, m.key(), bucket.BytesBody([]byte("This prefix belongs to a Varve cluster. Do not remove this object.\n")))
+	const text = "This prefix belongs to a Varve cluster. Do not remove this object.\n"
+	return b.Put(ctx, m.key(), bucket.BytesBody([]byte(text)))
 }
 
 // Markers returns the prefix's markers, oldest incarnation first.
@@ -99,8 +102,9 @@ func (m Marker) checkAmong(markers []Marker) error {
 	for _, other := range markers {
 		switch {
 		case other.ClusterID != m.ClusterID:
-			return fmt.Errorf("%w: the bucket prefix belongs to another database (cluster %s), so point --postgres at that "+
-				"database, give --bucket a new prefix, or rebuild a lost database with `varve restore`", ErrMismatch, other.ClusterID)
+			return fmt.Errorf("%w: the bucket prefix belongs to another database (cluster %s), so point --postgres "+
+				"at that database, give --bucket a new prefix, or rebuild a lost database with `varve restore`",
+				ErrMismatch, other.ClusterID)
 		case other.Incarnation > m.Incarnation:
 			return fmt.Errorf("%w: this database was retired when the cluster was restored into another or "+
 				"adopted another, so point --postgres at that one", ErrMismatch)
@@ -113,8 +117,8 @@ func (m Marker) checkAmong(markers []Marker) error {
 	return nil
 }
 
-// Bind checks the prefix at start-up, and marks it if both it and the database
-// are new. It returns the marker to check against from then on.
+// Bind checks the prefix when a broker starts, and marks it if both it and the database are new. It returns the marker
+// to check against from then on.
 func Bind(ctx context.Context, store metadata.IdentityStore, b bucket.Bucket) (Marker, error) {
 	identity, err := store.Read(ctx)
 	if err != nil {
@@ -129,7 +133,7 @@ func Bind(ctx context.Context, store metadata.IdentityStore, b bucket.Bucket) (M
 		if err := m.Write(ctx, b); err != nil {
 			return m, err
 		}
-		// Of two clusters that mark a prefix at once, at least one sees the other.
+		// If two clusters mark a prefix at once, at least one sees the other here and withdraws.
 		if err = m.Check(ctx, b); errors.Is(err, ErrMismatch) {
 			return m, errors.Join(err, b.Delete(ctx, []string{m.key()}))
 		}

@@ -19,16 +19,15 @@ import (
 	"github.com/varvelog/varve/base/wake"
 )
 
-// An idle cluster sends the bucket nothing, so the bucket cannot say whether its
-// brokers are running. They are asked on their peer listeners instead.
-// docs/format/peer.md specifies the question and the answer.
+// An idle cluster sends the bucket nothing, so the bucket cannot say whether its brokers are running. This file asks
+// them on their peer listeners instead. docs/format/peer.md specifies the question and the answer.
 
 // QuestionMagic begins a question, and the answer to one.
 const QuestionMagic = "VASK"
 
 const (
 	questionVersion = 1
-	// streamMagic begins the greeting with which a broker that does not know the question replies.
+	// A broker of an earlier release does not know the question, and replies with a greeting that begins with this.
 	streamMagic = "VPER"
 	askTimeout  = 2 * time.Second
 	askPause    = 100 * time.Millisecond
@@ -49,9 +48,8 @@ type answer struct {
 	Renewals int64
 }
 
-// Answer reads a question from a connection, and replies. renewals returns how
-// often this broker's session has renewed its lease in the given cluster, or 0
-// if it does not hold one there now.
+// Answer reads a question from a connection, and replies. renewals returns how often this broker's session has renewed
+// its lease in the given cluster, or 0 if it does not hold one there now.
 func Answer(socket net.Conn, renewals func(cluster uuid.UUID) int64) error {
 	_ = socket.SetDeadline(time.Now().Add(askTimeout))
 	var q question
@@ -61,8 +59,8 @@ func Answer(socket net.Conn, renewals func(cluster uuid.UUID) int64) error {
 	return binary.Write(socket, binary.BigEndian, answer{q.Magic, questionVersion, renewals(q.Cluster)})
 }
 
-// ask returns the broker's count of renewals, or 0 if it does not serve the
-// cluster. An error means that it cannot be told from here.
+// ask returns the broker's count of renewals, or 0 if it does not serve the cluster. An error means that this cannot be
+// found out from here.
 func (b Broker) ask(ctx context.Context, cluster uuid.UUID) (int64, error) {
 	if b.isOnAnotherLoopback() {
 		return 0, errors.New("its peer listener is on the loopback address of another machine")
@@ -100,16 +98,14 @@ func (b Broker) isOnAnotherLoopback() bool {
 	return net.ParseIP(host).IsLoopback() && !strings.HasPrefix(b.Place, strconv.Quote(self)+" ")
 }
 
-// findServing returns one of the brokers that is renewing a lease in the
-// cluster, or nil. One that has just lost its database still holds a lease for
-// a moment, so each is asked until it has renewed or let go. With nil, an error
-// names a broker that could not be asked.
+// findServing returns one of the brokers that is renewing a lease in the cluster, or nil. With nil, it returns an error
+// if some broker could not be asked.
 func findServing(ctx context.Context, cluster uuid.UUID, brokers []Broker) (*Broker, error) {
 	serving := make([]bool, len(brokers))
 	var asking errgroup.Group
 	for i, b := range brokers {
 		asking.Go(func() (err error) {
-			// A broker that is running and cannot say more is taken to be serving.
+			// A broker of an earlier release is running but cannot say more, so it counts as serving.
 			if serving[i], err = b.isServing(ctx, cluster); errors.Is(err, errEarlierRelease) {
 				serving[i] = true
 			} else if err != nil {
@@ -127,6 +123,8 @@ func findServing(ctx context.Context, cluster uuid.UUID, brokers []Broker) (*Bro
 	return nil, err
 }
 
+// isServing asks until the broker has renewed its lease or lost it, because a broker that has just lost its database
+// still holds its lease for a moment.
 func (b Broker) isServing(ctx context.Context, cluster uuid.UUID) (bool, error) {
 	first, err := b.ask(ctx, cluster)
 	latest := first

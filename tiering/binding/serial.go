@@ -37,10 +37,21 @@ type Broker struct {
 	PeerAddress string `json:"peer_address"`
 }
 
-// serialObject lets a restore, which has no database to look in, find the brokers.
+// serialObject is the content of a bucket serial. It lets a restore, which has no database, find the brokers.
 type serialObject struct {
 	Version int      `json:"version"`
 	Brokers []Broker `json:"brokers"`
+}
+
+// brokersOf returns the brokers of those sessions that are not stopping.
+func brokersOf(sessions []model.OpenedSession) []Broker {
+	brokers := []Broker{}
+	for _, s := range sessions {
+		if !s.Draining {
+			brokers = append(brokers, Broker{Place: s.Place, PeerAddress: s.PeerAddress})
+		}
+	}
+	return brokers
 }
 
 func encodeBrokers(sessions []model.OpenedSession) []byte {
@@ -49,8 +60,8 @@ func encodeBrokers(sessions []model.OpenedSession) []byte {
 	return encoded
 }
 
-// lastBrokers returns the brokers that were running when the bucket got its
-// newest serial. After a clean stop of all of them, there are none.
+// lastBrokers returns the brokers that were running when the bucket got its newest serial. After a clean stop of all of
+// them, there are none.
 func lastBrokers(ctx context.Context, b bucket.Bucket) ([]Broker, error) {
 	keys, err := list(ctx, b, serialPrefix, "")
 	if err != nil {

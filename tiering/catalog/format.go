@@ -1,6 +1,7 @@
-// Package catalog keeps in the bucket what its indexes do not say: topics,
-// settings, log starts, group offsets, users and ACLs.
-// docs/format/catalog.md specifies it.
+// Package catalog keeps a copy in the bucket of the state that segments and their indexes do not hold: topics,
+// settings, log starts, group offsets, users and ACLs. With it, a lost database can be rebuilt from the bucket alone.
+//
+// writer.go decides when to write a catalog, and format.go encodes and finds them, as docs/format/catalog.md specifies.
 package catalog
 
 import (
@@ -42,13 +43,13 @@ var (
 	ErrUnreadable = errors.New("unreadable catalog")
 	errNewer      = errors.New("use a later release")
 	// ErrNone means that the bucket holds no catalog.
-	ErrNone = errors.New("there is no catalog under this bucket and prefix: give --bucket the URL that the brokers use; " +
-		"a new cluster writes its first within one checkpoint interval of its first topic")
+	ErrNone = errors.New("there is no catalog under this bucket and prefix: give --bucket the URL that the brokers " +
+		"use; a new cluster writes its first within one checkpoint interval of its first topic")
 )
 
-// Key returns a key that sorts after those of all earlier catalogs.
-func Key(incarnation, serial int64, writer uuid.UUID) string {
-	return fmt.Sprintf("%s%020d.%x%s", IncarnationPrefix(incarnation), serial, writer[:], suffix)
+// Key returns the key of a catalog. Keys sort by incarnation and then by catalog serial, so the newest is last.
+func Key(incarnation, catalogSerial int64, writer uuid.UUID) string {
+	return fmt.Sprintf("%s%020d.%x%s", IncarnationPrefix(incarnation), catalogSerial, writer[:], suffix)
 }
 
 // IncarnationPrefix begins the keys of one incarnation's catalogs.
@@ -70,10 +71,9 @@ func Encode(c model.Catalog) ([]byte, error) {
 	return object.Bytes(), err
 }
 
-// encode writes a catalog's object. The group offsets, which can be most of it,
-// come from eachOffset and are never all in memory.
+// encode writes a catalog's object. The group offsets can be most of it, so they come one at a time from eachOffset.
 func encode(object io.Writer, c model.Catalog, eachOffset func(add func(model.CatalogOffset) error) error) error {
-	text, err := newSealer(object, version)
+	text, err := newObjectWriter(object, version)
 	if err != nil {
 		return err
 	}
@@ -87,29 +87,29 @@ func encode(object io.Writer, c model.Catalog, eachOffset func(add func(model.Ca
 	return text.Close()
 }
 
-// sealer turns the JSON that is written to it into a catalog's object.
-type sealer struct {
+// objectWriter compresses the JSON that is written to it, and puts a catalog's header and checksum around it.
+type objectWriter struct {
 	object   io.Writer
 	checksum hash.Hash32
 	zipper   *gzip.Writer
 	size     int
 }
 
-func newSealer(object io.Writer, version uint16) (*sealer, error) {
+func newObjectWriter(object io.Writer, version uint16) (*objectWriter, error) {
 	checksum := crc32.New(segment.Castagnoli)
 	checked := io.MultiWriter(object, checksum)
 	_, err := checked.Write(binary.BigEndian.AppendUint16([]byte(magic), version))
-	return &sealer{object: object, checksum: checksum, zipper: gzip.NewWriter(checked)}, err
+	return &objectWriter{object: object, checksum: checksum, zipper: gzip.NewWriter(checked)}, err
 }
 
-func (s *sealer) Write(text []byte) (int, error) {
+func (s *objectWriter) Write(text []byte) (int, error) {
 	if s.size += len(text); s.size > maxJSONBytes {
 		return 0, fmt.Errorf("the catalog passes its limit of %d bytes: delete unused groups", maxJSONBytes)
 	}
 	return s.zipper.Write(text)
 }
 
-func (s *sealer) Close() error {
+func (s *objectWriter) Close() error {
 	if err := s.zipper.Close(); err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func decode(object []byte) (c model.Catalog, err error) {
 		return c, err
 	}
 	decoder := json.NewDecoder(io.LimitReader(text, maxJSONBytes))
-	// To skip a field of a later Varve could restore a cluster without its ACLs.
+	// A field of a later release must not be skipped, or a cluster might be restored without its ACLs.
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&c); err != nil {
 		return c, err
@@ -220,8 +220,8 @@ func Read(ctx context.Context, b bucket.Bucket, key string) (model.Catalog, erro
 	return c, nil
 }
 
-// Newest reads the bucket's newest catalog. It never falls back on an older
-// one, which could bring back what has been deleted.
+// Newest reads the bucket's newest catalog. If that is unreadable it does not fall back on an older one, which could
+// bring back what has been deleted.
 func Newest(ctx context.Context, b bucket.Bucket) (model.Catalog, error) {
 	_, c, err := NewestWithKey(ctx, b)
 	return c, err

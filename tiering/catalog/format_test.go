@@ -43,9 +43,9 @@ func seal(text []byte) []byte { return sealAs(1, text) }
 // sealAs returns the object of that version that holds text.
 func sealAs(version uint16, text []byte) []byte {
 	var object bytes.Buffer
-	sealer, _ := newSealer(&object, version)
-	_, _ = sealer.Write(text)
-	_ = sealer.Close()
+	objectWriter, _ := newObjectWriter(&object, version)
+	_, _ = objectWriter.Write(text)
+	_ = objectWriter.Close()
 	return object.Bytes()
 }
 

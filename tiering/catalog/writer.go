@@ -20,12 +20,12 @@ import (
 )
 
 const (
-	// A writer that takes longer than this may be overtaken.
-	writerHold     = time.Minute
-	turnPoll       = 50 * time.Millisecond
-	abandonTimeout = 2 * time.Second
-	// A catalog that is larger than this waits for its PUT on local disk.
-	spoolMemory = 4 << 20
+	// Once a broker has been writing a catalog for this long, another may take over from it.
+	writeTimeout    = time.Minute
+	firstRetryPause = 50 * time.Millisecond
+	abandonTimeout  = 2 * time.Second
+	// A larger catalog waits for its PUT on local disk.
+	maxBytesInMemory = 4 << 20
 )
 
 // Config is what a Writer needs.
@@ -40,21 +40,23 @@ type Config struct {
 	Scratch func() (*os.File, error)
 }
 
-// Writer is one session's part in keeping the bucket's catalog current. Any of
-// its methods may return binding.ErrMismatch, on which the broker must stop.
+// Writer keeps the catalog in the bucket up to date. Every broker has one, and Postgres lets one of them write at a
+// time. Any method may return binding.ErrMismatch, on which the broker must stop.
 type Writer struct {
 	config Config
-	turn   chan struct{}
+	// turn is a lock that lets one of this session's calls write at a time.
+	turn chan struct{}
 }
 
 // NewWriter returns the writer of a session, which must have only one.
 func NewWriter(config Config) *Writer { return &Writer{config: config, turn: make(chan struct{}, 1)} }
 
-// Run has a change in the bucket within interval. Its writes come at least
-// three quarters of interval after any other.
+// Run writes a new catalog whenever topics, offsets, users or ACLs have changed, at most one interval after the change.
+// The brokers take turns to look for changes: one of them does so when three quarters of an interval have passed since
+// the last look or write in the whole cluster.
 func (w *Writer) Run(ctx context.Context, interval time.Duration, logger *slog.Logger) error {
 	state := outage.NewReporter(logger, "catalog")
-	ticker := time.NewTicker(max(interval/8, turnPoll))
+	ticker := time.NewTicker(max(interval/8, firstRetryPause))
 	defer ticker.Stop()
 	for {
 		select {
@@ -62,8 +64,8 @@ func (w *Writer) Run(ctx context.Context, interval time.Duration, logger *slog.L
 			return nil
 		case <-ticker.C:
 		}
-		// The session's lease reports an outage of Postgres.
-		due, err := w.config.Catalogs.ClaimCatalogReview(ctx, interval/4*3)
+		// An error here is not logged, since the renewal of the lease already reports an outage of Postgres.
+		due, err := w.config.Catalogs.ClaimReview(ctx, interval/4*3)
 		if due {
 			err = w.Save(ctx)
 		}
@@ -82,6 +84,7 @@ func (w *Writer) Run(ctx context.Context, interval time.Duration, logger *slog.L
 func (w *Writer) Save(ctx context.Context) error {
 	err := w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
 		if c.Status.Serial == 0 {
+			// A cluster gets its first catalog once it is no longer empty.
 			c.Status.Digest = contentsDigest(&metadata.CatalogSnapshot{})
 		}
 		return !bytes.Equal(c.Status.Digest, contentsDigest(c))
@@ -89,24 +92,25 @@ func (w *Writer) Save(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Checkpoints may have caught up with a catalog since it was written.
-	return w.config.Catalogs.ReleaseCatalogs(ctx)
+	// Even without a change, checkpoints may have caught up so far that older catalogs are no longer needed.
+	return w.config.Catalogs.DiscardOld(ctx)
 }
 
-// BeforeCheckpoint checks the binding, and sees to it that the catalog has every
-// partition: a restore could not name the segments of any other.
+// BeforeCheckpoint writes a catalog if the one in the bucket lacks a partition. A restore could not tell which topic
+// the segments of that partition belong to.
 func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
-	status, err := w.config.Catalogs.CatalogStatus(ctx)
+	status, err := w.config.Catalogs.Status(ctx)
 	if err == nil && status.LacksPartition {
 		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool { return c.Status.LacksPartition })
 	}
 	return err
 }
 
-// BeforeDeletes checks the binding, and sees to it that the catalog accounts for
-// all that has been garbage for grace: a restore would take it for lost.
+// BeforeDeletes is called before objects are deleted that have been garbage for grace. If the catalog in the bucket is
+// older than that, and topics or log starts have changed, it writes a new one. A restore from the old one would report
+// the deleted records as lost.
 func (w *Writer) BeforeDeletes(ctx context.Context, grace time.Duration) error {
-	status, err := w.config.Catalogs.CatalogStatus(ctx)
+	status, err := w.config.Catalogs.Status(ctx)
 	if err == nil && status.Age+model.QueueingSlack > grace {
 		err = w.saveIf(ctx, func(c *metadata.CatalogSnapshot) bool {
 			return c.Status.Serial > 0 && !bytes.Equal(c.Status.TopicsDigest, digest(c.Topics))
@@ -115,9 +119,10 @@ func (w *Writer) BeforeDeletes(ctx context.Context, grace time.Duration) error {
 	return err
 }
 
-// saveIf returns once the catalog is not stale, or it has written one itself.
+// saveIf writes a catalog if stale returns true for a snapshot of the database. While another broker is writing one, it
+// waits and then takes a new snapshot.
 func (w *Writer) saveIf(ctx context.Context, stale func(*metadata.CatalogSnapshot) bool) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*writerHold)
+	ctx, cancel := context.WithTimeout(ctx, 2*writeTimeout)
 	defer cancel()
 	select {
 	case w.turn <- struct{}{}:
@@ -125,7 +130,7 @@ func (w *Writer) saveIf(ctx context.Context, stale func(*metadata.CatalogSnapsho
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	for pause := turnPoll; ; pause = min(2*pause, time.Second) {
+	for pause := firstRetryPause; ; pause = min(2*pause, time.Second) {
 		if done, err := w.trySave(ctx, stale); done || err != nil {
 			return err
 		}
@@ -135,13 +140,13 @@ func (w *Writer) saveIf(ctx context.Context, stale func(*metadata.CatalogSnapsho
 	}
 }
 
-// trySave reports false if the catalog is stale and it is another broker's turn.
+// trySave reports whether the catalog is up to date. It is not if it was stale and another broker is writing.
 func (w *Writer) trySave(ctx context.Context, stale func(*metadata.CatalogSnapshot) bool) (bool, error) {
-	object := spool.New(w.config.Scratch, spoolMemory)
+	object := spool.New(w.config.Scratch, maxBytesInMemory)
 	defer object.Close()
 	var current bool
 	var encoded *metadata.CatalogSnapshot
-	err := w.config.Catalogs.ReadCatalog(ctx, func(c *metadata.CatalogSnapshot) error {
+	err := w.config.Catalogs.Read(ctx, func(c *metadata.CatalogSnapshot) error {
 		if current = !stale(c); current || !c.MayBegin {
 			return nil
 		}
@@ -159,10 +164,10 @@ func (w *Writer) trySave(ctx context.Context, stale func(*metadata.CatalogSnapsh
 	return w.write(ctx, encoded, object)
 }
 
-// write reports false if it is another broker's turn.
+// write puts an encoded snapshot in the bucket and records it. It reports false if another broker got in between.
 func (w *Writer) write(ctx context.Context, c *metadata.CatalogSnapshot, object *spool.Spool) (bool, error) {
-	key := Key(c.Incarnation, c.NextSerial(), w.config.Session)
-	begun, err := w.config.Catalogs.BeginCatalog(ctx, c, key, writerHold)
+	key := Key(c.Incarnation, c.NextCatalogSerial(), w.config.Session)
+	begun, err := w.config.Catalogs.Begin(ctx, c, key, writeTimeout)
 	if err == nil && !begun {
 		return false, nil
 	}
@@ -171,20 +176,20 @@ func (w *Writer) write(ctx context.Context, c *metadata.CatalogSnapshot, object 
 	}
 	recorded := false
 	if err == nil {
-		recorded, err = w.config.Catalogs.RecordCatalog(ctx, c, key, contentsDigest(c), digest(c.Topics))
+		recorded, err = w.config.Catalogs.Record(ctx, c, key, contentsDigest(c), digest(c.Topics))
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
 		defer cancel()
-		// Failing this, the hold runs out.
-		_ = w.config.Catalogs.AbandonCatalog(ctx)
+		// If this fails too, other brokers can write again after writeTimeout.
+		_ = w.config.Catalogs.Abandon(ctx)
 		return false, err
 	}
 	if !recorded {
-		// Whoever took over queued the key, but it may have gone before the PUT landed.
+		// The broker that took over has queued this key for deletion, but may have deleted it before our PUT landed.
 		return false, w.config.Garbage.QueueGarbage(ctx, []string{key})
 	}
-	return true, w.config.Catalogs.ReleaseCatalogs(ctx)
+	return true, w.config.Catalogs.DiscardOld(ctx)
 }
 
 func (w *Writer) put(ctx context.Context, key string, object *spool.Spool) error {
@@ -198,7 +203,7 @@ func (w *Writer) put(ctx context.Context, key string, object *spool.Spool) error
 	return w.config.Bucket.Put(ctx, key, body)
 }
 
-// contentsDigest covers all whose change calls for a new catalog.
+// contentsDigest changes whenever the database has changed in a way that calls for a new catalog.
 func contentsDigest(c *metadata.CatalogSnapshot) []byte {
 	return digest([]any{c.CatalogContents, c.OffsetsDigest})
 }

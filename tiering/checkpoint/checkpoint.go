@@ -123,7 +123,7 @@ func (w *Writer) MayArchiveProducers(ctx context.Context) (bool, error) {
 func (w *Writer) TrimJournal(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, trimTimeout)
 	defer cancel()
-	err := w.Journal.TrimJournal(ctx)
+	err := w.Journal.Trim(ctx)
 	if err != nil {
 		w.PostgresState.Failed(err)
 	}

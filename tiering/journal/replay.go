@@ -84,7 +84,7 @@ func (r Replayer) read(ctx context.Context, c *chunk) {
 	for i, row := range c.rows {
 		ids[i] = row.ID
 	}
-	c.data, c.err = r.Journal.JournalData(ctx, ids)
+	c.data, c.err = r.Journal.ReadInline(ctx, ids)
 }
 
 // store puts all the ranges of a chunk on local disk with one write, and applies them.
