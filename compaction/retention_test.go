@@ -130,7 +130,7 @@ func TestDeleteRecordsAboveTheCheckpointKeepsTheLogEnd(t *testing.T) {
 	must.Equal(t, "low watermark", 3, must.Get(r.deleteRecords("events", 0, -1))(t))
 	r.run(r.Expire)
 	r.Crash()
-	r.run(r.stores.Journal.TrimJournal)
+	r.run(r.stores.Journal.Trim)
 	must.Equal(t, "journal rows", 1, r.Int(`SELECT count(*) FROM journal`))
 
 	r.Bucket.Before(nil)

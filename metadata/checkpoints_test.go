@@ -25,10 +25,14 @@ func TestALargeCheckpointLeavesNoBufferBehind(t *testing.T) {
 	}
 
 	before := heapInUse()
-	recorded, err := session.Checkpoints.Record(t.Context(), []model.Object{{Key: "data", IndexKey: "index"}}, []model.PartitionCheckpoint{{
-		Segment:   model.Segment{Partition: 1, End: 1, ObjectKey: "data"},
-		Producers: model.ProducerState{Snapshot: make([]byte, size)},
-	}})
+	recorded, err := f.Checkpoints.Record(
+		t.Context(),
+		[]model.Object{{Key: "data", IndexKey: "index"}},
+		[]model.PartitionCheckpoint{{
+			Segment:   model.Segment{Partition: 1, End: 1, ObjectKey: "data"},
+			Producers: model.ProducerState{Snapshot: make([]byte, size)},
+		}},
+	)
 	if !recorded[1] {
 		t.Fatalf("the checkpoint was not recorded: %v", err)
 	}

@@ -59,73 +59,74 @@ func (n *node) fill(values []string) (receipts []tiering.Receipt) {
 }
 
 func TestLightTrafficCausesNoPut(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	values := numbered(100, 1000)
 	n.write(0, values...)
 	n.expect(0, values...)
-	if calls := r.Bucket.Calls(); len(calls) > 0 {
+	if calls := f.Bucket.Calls(); len(calls) > 0 {
 		t.Errorf("the bucket was asked %v", calls)
 	}
 }
 
 func TestInlineRateOfZeroKeepsRecordsOutOfPostgres(t *testing.T) {
-	r := newRig(t)
-	r.lead(1, throughBucket).write(0, "a", "b")
-	if inline, pointers := r.Int(`SELECT count(data) FROM journal`), r.Int(`SELECT count(object_key) FROM journal`); inline != 0 || pointers != 2 {
+	f := newFixture(t)
+	f.lead(1, throughBucket).write(0, "a", "b")
+	if inline, pointers := f.Int(`SELECT count(data) FROM journal`), f.Int(`SELECT count(object_key) FROM journal`); inline != 0 ||
+		pointers != 2 {
 		t.Errorf("%d rows hold bytes and %d a key", inline, pointers)
 	}
 }
 
 func TestCostDoesNotGrowWithPartitions(t *testing.T) {
 	const partitions = 200
-	r := newRig(t)
-	n := r.lead(partitions)
+	f := newFixture(t)
+	n := f.lead(partitions)
 	n.write(0, "loaded")
 	// All that arrives during one commit goes in the next.
 	busy := n.postgres.HoldStatement(journalCommit)
 	last, err := n.send(0, recordtest.Values("first"))
-	r.must(err)
+	f.must(err)
 	busy.Await()
 	for index := range int32(partitions) {
 		last, err = n.send(index, recordtest.Values("a"))
-		r.must(err)
+		f.must(err)
 	}
 	busy.Release()
-	r.must(last.Wait(r.ctx()))
-	if rows := r.Int(`SELECT count(*) FROM journal`); rows != 3 {
+	f.must(last.Wait(f.ctx()))
+	if rows := f.Int(`SELECT count(*) FROM journal`); rows != 3 {
 		t.Errorf("three flushes left %d journal rows", rows)
 	}
-	r.must(n.log.Checkpoint(r.ctx()))
-	if puts, rows := r.Bucket.Count(buckettest.Put), r.Int(`SELECT count(*) FROM journal`); puts != 2 || rows != 0 {
+	f.must(n.log.Checkpoint(f.ctx()))
+	if puts, rows := f.Bucket.Count(buckettest.Put), f.Int(`SELECT count(*) FROM journal`); puts != 2 || rows != 0 {
 		t.Errorf("a checkpoint took %d PUTs and left %d journal rows, want a pack, its index and no rows", puts, rows)
 	}
 	n.replace().expect(partitions-1, "a")
 }
 
 func TestQuietPartitionDoesNotQueueBehindUploads(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(2, func(s *tiering.Settings) { s.InlineRate = 64 << 10 })
-	upload := newGate(func(call buckettest.Call) bool { return call.Op == buckettest.Put })
-	r.Bucket.Before(upload.hook)
+	f := newFixture(t)
+	n := f.lead(2, func(s *tiering.Settings) { s.InlineRate = 64 << 10 })
+	upload := holdCalls(func(call buckettest.Call) bool { return call.Op == buckettest.Put })
+	f.Bucket.Before(upload.hook)
 	heavy, err := n.send(0, recordtest.Values(numbered(16, 1<<20)...))
-	r.must(err)
+	f.must(err)
 	<-upload.reached
 	n.write(1, "quiet")
 	if heavy.Wait(cancelled()) == nil {
 		t.Fatal("a flush far over the inline budget committed without its upload")
 	}
-	upload.open()
-	r.must(heavy.Wait(r.ctx()))
+	upload.release()
+	f.must(heavy.Wait(f.ctx()))
 }
 
 func TestHeavyFlushGoesInlineWhileTheBucketIsDown(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1, func(s *tiering.Settings) { s.InlineRate = 4 << 20 })
-	r.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
+	f := newFixture(t)
+	n := f.lead(1, func(s *tiering.Settings) { s.InlineRate = 4 << 20 })
+	f.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
 	values := numbered(1, 1<<20)
 	n.write(0, values...)
-	if r.Bucket.Count(buckettest.Put) == 0 {
+	if f.Bucket.Count(buckettest.Put) == 0 {
 		t.Error("the flush was not heavy enough to try the bucket")
 	}
 	n.replace().expect(0, values...)
@@ -133,8 +134,8 @@ func TestHeavyFlushGoesInlineWhileTheBucketIsDown(t *testing.T) {
 
 func TestBufferPushesBackAndDropsNothing(t *testing.T) {
 	const buffer, size = 1 << 20, 100_000
-	r := newRig(t)
-	n := r.lead(1, func(s *tiering.Settings) { s.BufferBytes = buffer })
+	f := newFixture(t)
+	n := f.lead(1, func(s *tiering.Settings) { s.BufferBytes = buffer })
 	stalled := n.postgres.HoldStatement(journalCommit)
 	values := numbered(20, size)
 	receipts := n.fill(values)
@@ -148,8 +149,8 @@ func TestBufferPushesBackAndDropsNothing(t *testing.T) {
 
 func TestDiskBudgetIsKept(t *testing.T) {
 	const budget, size = 4 << 20, 100_000
-	r := newRig(t)
-	n := r.lead(1, func(s *tiering.Settings) { s.DiskBytes, s.InlineRate = budget, 1<<30 })
+	f := newFixture(t)
+	n := f.lead(1, func(s *tiering.Settings) { s.DiskBytes, s.InlineRate = budget, 1<<30 })
 	values := numbered(200, size)
 	check := func() {
 		t.Helper()
@@ -159,21 +160,21 @@ func TestDiskBudgetIsKept(t *testing.T) {
 	}
 
 	// With no checkpoint nothing can be evicted, so the log must push back.
-	upload := newGate(indexPutOf(n))
-	r.Bucket.Before(upload.hook)
+	upload := holdCalls(indexPutOf(n))
+	f.Bucket.Before(upload.hook)
 	taken := 0
 	for receipts := n.fill(values); len(receipts) > 0; receipts = n.fill(values[taken:]) {
 		taken += len(receipts)
-		r.must(receipts[len(receipts)-1].Wait(r.ctx()))
+		f.must(receipts[len(receipts)-1].Wait(f.ctx()))
 		check()
 	}
-	upload.open()
+	upload.release()
 	for _, value := range values[taken:] {
 		n.write(0, value)
 		check()
 	}
 	n.expect(0, values...)
-	if r.Bucket.Count(buckettest.Read) == 0 {
+	if f.Bucket.Count(buckettest.Read) == 0 {
 		t.Error("evicted records were not read from the bucket")
 	}
 }
@@ -187,22 +188,22 @@ func TestDamagedHotSegmentIsRebuilt(t *testing.T) {
 	} {
 		for _, finder := range []string{"fetch", "checkpoint"} {
 			t.Run(name+" met by a "+finder, func(t *testing.T) {
-				r := newRig(t)
-				n := r.lead(1)
+				f := newFixture(t)
+				n := f.lead(1)
 				n.write(0, "a", "b")
 				file := n.hotFiles()[0]
 				data, err := os.ReadFile(file)
-				r.must(err)
-				r.must(os.WriteFile(file, damage(data), 0o600))
+				f.must(err)
+				f.must(os.WriteFile(file, damage(data), 0o600))
 
 				if finder == "checkpoint" {
-					r.must(n.log.Checkpoint(r.ctx()))
-				} else if _, err := n.partition(0).Read(r.ctx(), tiering.Position{}, 1<<20); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
+					f.must(n.log.Checkpoint(f.ctx()))
+				} else if _, err := n.partition(0).Read(f.ctx(), tiering.Position{}, 1<<20); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
 					t.Fatalf("reading damaged bytes gave %v", err)
 				}
 				n.write(0, "c")
 				n.expect(0, "a", "b", "c")
-				r.must(n.log.Checkpoint(r.ctx()))
+				f.must(n.log.Checkpoint(f.ctx()))
 				n.replace().expect(0, "a", "b", "c")
 			})
 		}
@@ -210,18 +211,18 @@ func TestDamagedHotSegmentIsRebuilt(t *testing.T) {
 }
 
 func TestDiskThatRefusesWritesLosesNothing(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	obstacle := filepath.Join(n.dataDir, "varve-hot")
-	r.must(os.WriteFile(obstacle, nil, 0o600))
+	f.must(os.WriteFile(obstacle, nil, 0o600))
 	n.write(0, "a", "b")
 	n.expect(0, "a", "b")
 	if !n.logged.Has("local disk") {
 		t.Error("the disk's failure was not logged")
 	}
-	r.must(n.log.Checkpoint(r.ctx()))
+	f.must(n.log.Checkpoint(f.ctx()))
 
-	r.must(os.Remove(obstacle))
+	f.must(os.Remove(obstacle))
 	n.write(0, "c")
 	n.expect(0, "a", "b", "c")
 	if n.diskBytes() == 0 {
@@ -231,29 +232,33 @@ func TestDiskThatRefusesWritesLosesNothing(t *testing.T) {
 
 func TestCheckpointFreesTheJournalAndAnIdleLogSendsNothing(t *testing.T) {
 	const interval = 10 * time.Millisecond
-	r := newRig(t)
-	n := r.lead(2, throughBucket, func(s *tiering.Settings) { s.CheckpointInterval = interval })
+	f := newFixture(t)
+	n := f.lead(2, throughBucket, func(s *tiering.Settings) { s.CheckpointInterval = interval })
 	n.write(0, "a", "b")
-	brokertest.Eventually(t, "the journal is trimmed", func() bool { return r.Int(`SELECT count(*) FROM journal`) == 0 })
-	r.must(n.collect())
-	for object, err := range r.Bucket.List(r.ctx(), segment.JournalFolder, "") {
+	brokertest.Eventually(
+		t,
+		"the journal is trimmed",
+		func() bool { return f.Int(`SELECT count(*) FROM journal`) == 0 },
+	)
+	f.must(n.collect())
+	for object, err := range f.Bucket.List(f.ctx(), segment.JournalFolder, "") {
 		t.Errorf("the bucket still holds %q (%v)", object.Key, err)
 	}
 
-	before := r.Bucket.Calls()
+	before := f.Bucket.Calls()
 	for range 5 {
 		// An idle log trims the journal once in each interval.
-		round := n.postgres.HoldStatement("DELETE FROM journal")
-		round.Await()
-		round.Release()
+		trim := n.postgres.HoldStatement("DELETE FROM journal")
+		trim.Await()
+		trim.Release()
 	}
-	if after := r.Bucket.Calls(); !slices.Equal(before, after) {
+	if after := f.Bucket.Calls(); !slices.Equal(before, after) {
 		t.Errorf("an idle log asked the bucket %v", after[len(before):])
 	}
 }
 
 func TestAHotReadLeavesOutALargeBatchThatCannotFit(t *testing.T) {
-	n := newRig(t).lead(1)
+	n := newFixture(t).lead(1)
 	n.write(0, numbered(4, 400<<10)...)
 	batches, err := n.partition(0).Read(n.ctx(), tiering.Position{}, 1<<20)
 	n.must(err)

@@ -167,8 +167,8 @@ func (p *Partition) hasNothingToUpload() bool {
 	return p.phase != leading || p.untiered == 0
 }
 
-// closeSegment returns the partition's batches above the tiered end, or nil if there are none. The batches, the
-// producers and the transactions are all as of the high watermark, so nothing is stored of a batch that may never commit.
+// closeSegment returns the partition's batches above the tiered end, or nil if there are none. Batches, producers and
+// transactions are all as of the high watermark, so nothing is stored of a batch that may never commit.
 func (p *Partition) closeSegment(now time.Time, mayArchive bool) *checkpoint.Segment {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -16,11 +16,11 @@ import (
 const blockSized = 600_000
 
 // tiered returns a node that has each of segments in the bucket only.
-func (r *rig) tiered(cacheBytes int64, segments ...[]string) *node {
-	n := r.lead(1)
+func (f *fixture) tiered(cacheBytes int64, segments ...[]string) *node {
+	n := f.lead(1)
 	for _, values := range segments {
 		n.write(0, values...)
-		r.must(n.log.Checkpoint(r.ctx()))
+		f.must(n.log.Checkpoint(f.ctx()))
 	}
 	return n.replace(func(s *tiering.Settings) { s.CacheBytes = cacheBytes })
 }
@@ -29,8 +29,8 @@ func isBlockRead(call buckettest.Call) bool {
 	return call.Op == buckettest.Read && strings.HasSuffix(call.Key, ".log")
 }
 
-func (r *rig) blockReads() (count int) {
-	for _, call := range r.Bucket.Calls() {
+func (f *fixture) blockReads() (count int) {
+	for _, call := range f.Bucket.Calls() {
 		if isBlockRead(call) {
 			count++
 		}
@@ -45,58 +45,58 @@ func (n *node) readAt(ctx context.Context, offset int64) error {
 }
 
 func TestReadersShareAGetThatOutlivesThem(t *testing.T) {
-	r := newRig(t)
-	n := r.tiered(32<<20, []string{"a", "b"})
-	get := newGate(isBlockRead)
-	r.Bucket.Before(get.hook)
+	f := newFixture(t)
+	n := f.tiered(32<<20, []string{"a", "b"})
+	get := holdCalls(isBlockRead)
+	f.Bucket.Before(get.hook)
 	ctx, giveUp := context.WithCancel(t.Context())
-	impatient := inBackground(func() error { return n.readAt(ctx, 0) })
+	first := inBackground(func() error { return n.readAt(ctx, 0) })
 	<-get.reached
-	patient := inBackground(func() error { return n.readAt(t.Context(), 1) })
+	second := inBackground(func() error { return n.readAt(t.Context(), 1) })
 	giveUp()
-	if err := impatient(); !errors.Is(err, context.Canceled) {
+	if err := first(); !errors.Is(err, context.Canceled) {
 		t.Fatalf("a reader that gave up got %v", err)
 	}
-	get.open()
-	r.must(patient())
+	get.release()
+	f.must(second())
 	n.expect(0, "a", "b")
-	if gets := r.Bucket.Count(buckettest.Read); gets != 1 {
+	if gets := f.Bucket.Count(buckettest.Read); gets != 1 {
 		t.Errorf("three reads of one block took %d GETs", gets)
 	}
 }
 
 func TestReadAheadCrossesSegmentEnds(t *testing.T) {
-	r := newRig(t)
+	f := newFixture(t)
 	values := numbered(8, blockSized)
-	n := r.tiered(32<<20, values[:2], values[2:])
-	r.must(n.readAt(r.ctx(), 0))
-	brokertest.Eventually(t, "the next segment is read ahead", func() bool { return r.blockReads() >= 3 })
+	n := f.tiered(32<<20, values[:2], values[2:])
+	f.must(n.readAt(f.ctx(), 0))
+	brokertest.Eventually(t, "the next segment is read ahead", func() bool { return f.blockReads() >= 3 })
 	n.expect(0, values...)
 	n.expect(0, values...)
-	if gets := r.blockReads(); gets != len(values) {
+	if gets := f.blockReads(); gets != len(values) {
 		t.Errorf("%d blocks took %d GETs", len(values), gets)
 	}
 }
 
 func TestALongReplaySharesGetsAmongBlocks(t *testing.T) {
-	r := newRig(t)
+	f := newFixture(t)
 	values := numbered(48, blockSized)
-	n := r.tiered(128<<20, values)
+	n := f.tiered(128<<20, values)
 	n.expect(0, values...)
-	if gets := r.blockReads(); gets > len(values)*7/8 {
+	if gets := f.blockReads(); gets > len(values)*7/8 {
 		t.Errorf("%d blocks took %d GETs", len(values), gets)
 	}
 }
 
 func TestCacheKeepsNoMoreThanItsBudget(t *testing.T) {
 	const fit = 3
-	r := newRig(t)
+	f := newFixture(t)
 	values := numbered(8, blockSized)
-	n := r.tiered((fit+1)*blockSized, values)
+	n := f.tiered((fit+1)*blockSized, values)
 	n.expect(0, values...)
-	r.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
+	f.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
 	cached := 0
-	for offset := int64(len(values) - 1); offset >= 0 && n.readAt(r.ctx(), offset) == nil; offset-- {
+	for offset := int64(len(values) - 1); offset >= 0 && n.readAt(f.ctx(), offset) == nil; offset-- {
 		cached++
 	}
 	if cached == 0 || cached > fit {
@@ -116,41 +116,45 @@ func TestDamageInTheBucketIsAnErrorAndNeverASkip(t *testing.T) {
 		"a damaged index":  {".index", func(data []byte) []byte { data[100] ^= 1; return data }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			f := newFixture(t)
 			values := numbered(4, blockSized)
-			n := r.tiered(32<<20, values[:1], values[1:3], values[3:])
-			rows, err := n.session.Segments.SegmentsFrom(r.ctx(), n.view().Partitions[0].ID, 1, 1)
-			r.must(err)
+			n := f.tiered(32<<20, values[:1], values[1:3], values[3:])
+			rows, err := n.db.Segments.SegmentsFrom(f.ctx(), n.view().Partitions[0].ID, 1, 1)
+			f.must(err)
 			key := strings.TrimSuffix(rows[0].ObjectKey, ".log") + tc.suffix
 			replace := func(data []byte) {
-				if r.must(r.Bucket.Delete(r.ctx(), []string{key})); data != nil {
-					r.must(r.Bucket.Put(r.ctx(), key, bucket.BytesBody(data)))
+				if f.must(f.Bucket.Delete(f.ctx(), []string{key})); data != nil {
+					f.must(f.Bucket.Put(f.ctx(), key, bucket.BytesBody(data)))
 				}
 			}
-			good, err := r.Bucket.Get(r.ctx(), key)
-			r.must(err)
+			good, err := f.Bucket.Get(f.ctx(), key)
+			f.must(err)
 			replace(tc.damage(append([]byte{}, good...)))
 
-			before, err := n.partition(0).Read(r.ctx(), tiering.Position{}, 16<<20)
+			before, err := n.partition(0).Read(f.ctx(), tiering.Position{}, 16<<20)
 			if err != nil || len(before.Chunks) != 1 {
 				t.Errorf("a read up to the damage gave %d blocks, %v", len(before.Chunks), err)
 			}
-			if err := n.readAt(r.ctx(), 1); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
+			if err := n.readAt(f.ctx(), 1); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
 				t.Errorf("a read of the damage gave %v", err)
 			}
 			replace(good)
-			brokertest.Eventually(t, "the repair is seen", func() bool { return n.readAt(r.ctx(), 1) == nil && n.readAt(r.ctx(), 2) == nil })
+			brokertest.Eventually(
+				t,
+				"the repair is seen",
+				func() bool { return n.readAt(f.ctx(), 1) == nil && n.readAt(f.ctx(), 2) == nil },
+			)
 			n.expect(0, values...)
 		})
 	}
 }
 
 func TestMissingSegmentRowIsAnErrorAndNeverASkip(t *testing.T) {
-	r := newRig(t)
-	n := r.tiered(32<<20, []string{"a"}, []string{"b"}, []string{"c"})
-	r.Exec(`DELETE FROM segments WHERE base_offset = 1`)
-	r.must(n.readAt(r.ctx(), 0))
-	if err := n.readAt(r.ctx(), 1); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
+	f := newFixture(t)
+	n := f.tiered(32<<20, []string{"a"}, []string{"b"}, []string{"c"})
+	f.Exec(`DELETE FROM segments WHERE base_offset = 1`)
+	f.must(n.readAt(f.ctx(), 0))
+	if err := n.readAt(f.ctx(), 1); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
 		t.Errorf("a read of the hole gave %v", err)
 	}
 }

@@ -266,7 +266,7 @@ func (l *Log) Confirm(ctx context.Context) error {
 	return nil
 }
 
-// Busy reports whether clients are writing heavily or reading from the bucket, so that background jobs should slow down.
+// Busy reports whether clients are writing heavily or reading from the bucket, so that background jobs can slow down.
 func (l *Log) Busy() bool { return l.backlog.fullness() >= checkpointAt/4 || l.cold.Replaying() }
 
 // State describes the session's partitions for the metrics. It reads only memory.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 	"sync"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/journal"
@@ -22,13 +25,23 @@ import (
 // TestLogMatchesAPlainOneInMemory checks that no budget, route, restart or
 // failure of the bucket changes what a reader sees.
 func TestLogMatchesAPlainOneInMemory(t *testing.T) {
-	r := newRig(t)
-	rapid.Check(t, func(t *rapid.T) {
-		r.fatalf = t.Fatalf
+	f := newFixture(t)
+	// rapid takes its seed from a flag, where 0 would mean a random one, and plays three histories from each.
+	must.Succeed(t, errors.Join(flag.Set("rapid.checks", "3"), flag.Set("rapid.nofailfile", "true")))
+	seeds.RunFrom(t, 1, 1, func(t *testing.T, seed uint64) {
+		must.Succeed(t, flag.Set("rapid.seed", fmt.Sprint(seed)))
+		f.t = t
+		playHistories(f)
+	})
+}
+
+func playHistories(f *fixture) {
+	rapid.Check(f.t, func(t *rapid.T) {
+		f.fatalf = t.Fatalf
 		m := &simulation{logs: make([]plainLog, rapid.IntRange(1, 3).Draw(t, "partitions"))}
-		r.Bucket.Before(m.before.hook)
-		r.Bucket.After(m.after.hook)
-		m.node = r.lead(len(m.logs), drawSettings(t))
+		f.Bucket.Before(m.before.hook)
+		f.Bucket.After(m.after.hook)
+		m.node = f.lead(len(m.logs), drawSettings(t))
 		defer func() { m.node.crash() }()
 		t.Repeat(map[string]func(*rapid.T){
 			"append": m.append, "append again": m.append, "fetch": m.fetch, "seek": m.seek, "checkpoint": m.checkpoint,
@@ -40,7 +53,7 @@ func TestLogMatchesAPlainOneInMemory(t *testing.T) {
 	})
 }
 
-func drawSettings(t *rapid.T) tweak {
+func drawSettings(t *rapid.T) option {
 	inline := rapid.SampledFrom([]int64{16 << 20, 0, 512 << 10}).Draw(t, "inline rate")
 	disk := rapid.SampledFrom([]int64{1 << 20, 8 << 20, 1 << 30}).Draw(t, "disk")
 	cache := rapid.SampledFrom([]int64{64 << 10, 2 << 20, 32 << 20}).Draw(t, "cache")
@@ -55,26 +68,26 @@ type plainLog struct {
 
 func (l *plainLog) end() int64 { return int64(len(l.timestamps)) }
 
-// faults fails some calls to the bucket, and then lets it work.
-type faults struct {
+// bucketFaults fails some calls to the bucket, and then lets it work.
+type bucketFaults struct {
 	mu   sync.Mutex
 	left map[buckettest.Op][]bool
 }
 
-func (f *faults) set(op buckettest.Op, failures []bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.left == nil {
-		f.left = map[buckettest.Op][]bool{}
+func (b *bucketFaults) set(op buckettest.Op, failures []bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.left == nil {
+		b.left = map[buckettest.Op][]bool{}
 	}
-	f.left[op] = failures
+	b.left[op] = failures
 }
 
-func (f *faults) hook(_ context.Context, call buckettest.Call) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if left := f.left[call.Op]; len(left) > 0 {
-		if f.left[call.Op] = left[1:]; left[0] {
+func (b *bucketFaults) hook(_ context.Context, call buckettest.Call) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if left := b.left[call.Op]; len(left) > 0 {
+		if b.left[call.Op] = left[1:]; left[0] {
 			return errInjected
 		}
 	}
@@ -84,7 +97,7 @@ func (f *faults) hook(_ context.Context, call buckettest.Call) error {
 type simulation struct {
 	node          *node
 	logs          []plainLog
-	before, after faults
+	before, after bucketFaults
 }
 
 func (m *simulation) failBucket(t *rapid.T) {
@@ -128,11 +141,17 @@ func (m *simulation) send(t *rapid.T) []sentBatch {
 		var items []recordtest.Item
 		for _, timestamp := range rapid.SliceOfN(rapid.Int64Range(0, 200), 1, 3).Draw(t, "timestamps") {
 			value := bytes.Repeat(fmt.Appendf(nil, "%d/%07d ", index, log.end()), size/10)
-			items, log.timestamps = append(items, recordtest.Item{Value: value, Timestamp: timestamp}), append(log.timestamps, timestamp)
+			items, log.timestamps = append(
+				items,
+				recordtest.Item{Value: value, Timestamp: timestamp},
+			), append(
+				log.timestamps,
+				timestamp,
+			)
 		}
 		batch := recordtest.Build(spec, items...)
-		lane := rapid.SampledFrom([]journal.SizeClass{journal.Small, journal.Large}).Draw(t, "lane")
-		receipt, err := m.node.partition(index).Append(m.node.ctx(), batch, lane, tiering.Unchecked)
+		class := rapid.SampledFrom([]journal.SizeClass{journal.Small, journal.Large}).Draw(t, "class")
+		receipt, err := m.node.partition(index).Append(m.node.ctx(), batch, class, tiering.Unchecked)
 		m.node.must(err)
 		if receipt.BaseOffset != int64(spec.Sequence) {
 			t.Fatalf("a batch got offset %d, want %d", receipt.BaseOffset, spec.Sequence)
@@ -194,7 +213,10 @@ func (m *simulation) fetch(t *rapid.T) {
 	index, log := m.drawPartition(t)
 	offset := rapid.Int64Range(0, log.end()).Draw(t, "offset")
 	m.expectRead(t, index, offset, rapid.SampledFrom([]int{0, 5000, 300_000, 4 << 20}).Draw(t, "max bytes"))
-	if _, err := m.node.partition(index).Read(m.node.ctx(), tiering.Position{Offset: log.end() + 1}, 1); !errors.Is(err, tiering.ErrOutOfRange) {
+	if _, err := m.node.partition(index).Read(m.node.ctx(), tiering.Position{Offset: log.end() + 1}, 1); !errors.Is(
+		err,
+		tiering.ErrOutOfRange,
+	) {
 		t.Fatalf("a read past the end gave %v", err)
 	}
 }
@@ -208,7 +230,7 @@ func (m *simulation) expectRead(t *rapid.T, index int32, offset int64, maxBytes 
 	})
 	defer got.Release()
 	log := &m.logs[index]
-	if want := (tiering.Bounds{Stable: log.end(), End: log.end(), LastStableOffset: log.end(), HighWatermark: log.end()}); got.Bounds != want {
+	if want := (tiering.Bounds{LastStableOffset: log.end(), HighWatermark: log.end()}); got.Bounds != want {
 		t.Fatalf("the bounds are %+v, want %+v", got.Bounds, want)
 	}
 	wanted := slices.DeleteFunc(slices.Clone(log.batches), func(b record.Batch) bool { return b.EndOffset() <= offset })

@@ -121,8 +121,6 @@ func (p *Partition) awaitLoaded(ctx context.Context) error {
 // Bounds are a log's offsets at one moment. None is above the next.
 type Bounds struct {
 	LogStart, LastStableOffset, HighWatermark int64
-	// These are the old names of the same.
-	Start, Stable, End int64
 }
 
 // Limit returns the offset at which a reader must stop.
@@ -145,7 +143,8 @@ func (p *Partition) bounds() (Bounds, error) {
 		return Bounds{}, ErrNotLeader
 	}
 	start := p.logStart()
-	return Bounds{start, max(start, p.lastStableOffset), p.highWatermark, start, max(start, p.lastStableOffset), p.highWatermark}, nil
+	stable := max(start, p.lastStableOffset)
+	return Bounds{LogStart: start, LastStableOffset: stable, HighWatermark: p.highWatermark}, nil
 }
 
 // Notify has w woken whenever the high watermark moves or the partition stops, until w itself stops.

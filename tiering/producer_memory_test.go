@@ -22,8 +22,8 @@ func (n *node) remembered(index int32) int {
 }
 
 func TestPartitionsShareOneBudgetForProducers(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(2, withProducerBudget)
+	f := newFixture(t)
+	n := f.lead(2, withProducerBudget)
 	n.writeOnce(0, 0, 500)
 	id, err := int64(500), error(nil)
 	for ; err == nil && id < 2000; id++ {
@@ -50,22 +50,22 @@ func TestPartitionsShareOneBudgetForProducers(t *testing.T) {
 }
 
 // silenceProducers stores producers of a partition that last wrote at the time given.
-func (r *rig) silenceProducers(index int32, count int64, at time.Time) {
+func (f *fixture) silenceProducers(index int32, count int64, at time.Time) {
 	table, err := producers.Restore(nil, 0)
-	r.must(err)
+	f.must(err)
 	for id := range count {
 		batch := batchOf(id, 0)
 		batch.Assign(id, 0)
 		table.Committed(batch, at.UnixMilli())
 	}
-	r.Exec(`UPDATE partitions SET producer_state = $1 WHERE index = $2`, table.Snapshot(), index)
+	f.Exec(`UPDATE partitions SET producer_state = $1 WHERE index = $2`, table.Snapshot(), index)
 }
 
 func TestTheLongestSilentProducersOfAnyPartitionGoFirst(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(3)
+	f := newFixture(t)
+	n := f.lead(3)
 	for index, silence := range []time.Duration{time.Hour, 5 * time.Hour, 2 * time.Hour} {
-		r.silenceProducers(int32(index), 300, time.Now().Add(-silence))
+		f.silenceProducers(int32(index), 300, time.Now().Add(-silence))
 	}
 	n = n.replace(withProducerBudget)
 	n.partition(0)
@@ -76,9 +76,9 @@ func TestTheLongestSilentProducersOfAnyPartitionGoFirst(t *testing.T) {
 }
 
 func TestProducersOfAnIdlePartitionExpire(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1)
-	r.silenceProducers(0, 10, time.Now().Add(-producers.Expiry-time.Minute))
+	f := newFixture(t)
+	n := f.lead(1)
+	f.silenceProducers(0, 10, time.Now().Add(-producers.Expiry-time.Minute))
 	n = n.replace()
 	brokertest.Eventually(t, "the producers are forgotten", func() bool { return n.remembered(0) == 0 })
 }

@@ -44,16 +44,16 @@ func (n *node) expectRetry(index int32, batch record.Batch, want int64) {
 
 func TestACheckpointLeavesUnchangedProducersAlone(t *testing.T) {
 	const count = 15_000
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	n.writeOnce(0, 1, count+1)
-	r.must(n.log.Checkpoint(r.ctx()))
+	f.must(n.log.Checkpoint(f.ctx()))
 	n.store(0, batchOf(5, 1))
-	r.must(n.log.Checkpoint(r.ctx()))
-	if size := r.Int(`SELECT length(producer_state) FROM partitions`); size > 2*snapshotBytes {
+	f.must(n.log.Checkpoint(f.ctx()))
+	if size := f.Int(`SELECT length(producer_state) FROM partitions`); size > 2*snapshotBytes {
 		t.Errorf("after one producer's batch, a checkpoint stored %d bytes", size)
 	}
-	if later := r.Int(`SELECT count(*) FROM producer_archives WHERE tiered_end > $1`, count); later > 0 {
+	if later := f.Int(`SELECT count(*) FROM producer_archives WHERE tiered_end > $1`, count); later > 0 {
 		t.Errorf("the second checkpoint wrote %d parts of the archive", later)
 	}
 
@@ -67,55 +67,55 @@ func TestACheckpointLeavesUnchangedProducersAlone(t *testing.T) {
 }
 
 // olderBroker adds the session of a broker that reads no archives.
-func (r *rig) olderBroker() {
-	r.Exec(`INSERT INTO sessions (id, place, addresses, peer_address, lease_expires)
+func (f *fixture) olderBroker() {
+	f.Exec(`INSERT INTO sessions (id, place, addresses, peer_address, lease_expires)
 	        VALUES (gen_random_uuid(), 'older', '{}', '', now())`)
 }
 
 func TestBesideAnOlderBrokerAllProducersAreInTheSnapshot(t *testing.T) {
 	const count = 100
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	expectStored := func(inSnapshot, parts int64) {
 		t.Helper()
 		n.write(0, "a")
-		r.must(n.log.Checkpoint(r.ctx()))
-		got := r.Int(`SELECT length(producer_state) / $1 FROM partitions`, snapshotBytes)
-		if gotParts := r.Int(`SELECT count(*) FROM producer_archives`); got != inSnapshot || gotParts != parts {
+		f.must(n.log.Checkpoint(f.ctx()))
+		got := f.Int(`SELECT length(producer_state) / $1 FROM partitions`, snapshotBytes)
+		if gotParts := f.Int(`SELECT count(*) FROM producer_archives`); got != inSnapshot || gotParts != parts {
 			t.Fatalf("the snapshot has %d producers and the archive %d parts, want %d and %d",
 				got, gotParts, inSnapshot, parts)
 		}
 	}
 	n.writeOnce(0, 0, count)
 	expectStored(0, 1)
-	r.olderBroker()
+	f.olderBroker()
 	expectStored(count, 0)
-	r.Exec(`UPDATE sessions SET lease_expires = now() - interval '1 hour' WHERE place = 'older'`)
+	f.Exec(`UPDATE sessions SET lease_expires = now() - interval '1 hour' WHERE place = 'older'`)
 	expectStored(0, 1)
 	n.replace().expectRetry(0, batchOf(7, 0), 7)
 }
 
 func TestAnArchiveThatAnOlderBrokerPassedOverIsDropped(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	n.writeOnce(0, 0, 100)
-	r.must(n.log.Checkpoint(r.ctx()))
+	f.must(n.log.Checkpoint(f.ctx()))
 	// Its checkpoint moves tiered_end alone, and producers may have gone on meanwhile.
-	r.Exec(`UPDATE partitions SET archive_as_of = tiered_end - 1`)
+	f.Exec(`UPDATE partitions SET archive_as_of = tiered_end - 1`)
 	n = n.replace()
 	n.store(0, batchOf(7, 40))
-	r.must(n.log.Checkpoint(r.ctx()))
+	f.must(n.log.Checkpoint(f.ctx()))
 	n = n.replace()
 	n.expectRetry(0, batchOf(7, 40), 100)
 	n.store(0, batchOf(8, 40))
 }
 
 func TestANewerProducerArchiveStopsThePartition(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	n.writeOnce(0, 0, 100)
-	r.must(n.log.Checkpoint(r.ctx()))
-	r.Exec(`UPDATE producer_archives SET data = set_byte(data, 0, 99)`)
+	f.must(n.log.Checkpoint(f.ctx()))
+	f.Exec(`UPDATE producer_archives SET data = set_byte(data, 0, 99)`)
 	n = n.replace()
 	if _, err := n.tryPartition(0); err == nil {
 		t.Fatal("the partition is served")
@@ -126,15 +126,15 @@ func TestANewerProducerArchiveStopsThePartition(t *testing.T) {
 func TestLargeProducerStateIsStoredInSeveralCommits(t *testing.T) {
 	// Two partitions' snapshots pass 16 MiB together.
 	const partitions, count = 3, 55_000
-	r := newRig(t)
-	n := r.lead(partitions)
-	r.olderBroker()
+	f := newFixture(t)
+	n := f.lead(partitions)
+	f.olderBroker()
 	for index := range int32(partitions) {
 		n.writeOnce(index, 0, count)
 	}
-	r.must(n.log.Checkpoint(r.ctx()))
-	commits := r.Int(`SELECT count(DISTINCT xmin::text) FROM segments`)
-	if tiered := r.Int(`SELECT min(tiered_end) FROM partitions`); commits != 2 || tiered != count {
+	f.must(n.log.Checkpoint(f.ctx()))
+	commits := f.Int(`SELECT count(DISTINCT xmin::text) FROM segments`)
+	if tiered := f.Int(`SELECT min(tiered_end) FROM partitions`); commits != 2 || tiered != count {
 		t.Errorf("the checkpoint took %d commits and reached offset %d, want 2 and %d", commits, tiered, count)
 	}
 }

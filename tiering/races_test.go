@@ -22,11 +22,11 @@ const (
 )
 
 func TestRaceLateCheckpointDuringTakeover(t *testing.T) {
-	r := newRig(t)
-	old, next := r.lead(1), r.start()
+	f := newFixture(t)
+	old, next := f.lead(1), f.start()
 	old.write(0, "a", "b")
-	upload := newGate(indexPutOf(old))
-	r.Bucket.After(upload.hook)
+	upload := holdCalls(indexPutOf(old))
+	f.Bucket.After(upload.hook)
 	late := inBackground(func() error { return old.log.Checkpoint(t.Context()) })
 	<-upload.reached
 
@@ -34,9 +34,9 @@ func TestRaceLateCheckpointDuringTakeover(t *testing.T) {
 	between := next.postgres.HoldStatement(takeoverJournalRead)
 	next.claim()
 	between.Await()
-	upload.open()
+	upload.release()
 	lateErr := late()
-	r.must(next.session.Journal.Trim(r.ctx()))
+	f.must(next.db.Journal.Trim(f.ctx()))
 	between.Release()
 
 	next.write(0, "c")
@@ -47,21 +47,21 @@ func TestRaceLateCheckpointDuringTakeover(t *testing.T) {
 }
 
 func TestRaceCheckpointBetweenTheReadsOfATakeover(t *testing.T) {
-	r := newRig(t)
-	leader, reader := r.lead(1), r.start()
+	f := newFixture(t)
+	leader, reader := f.lead(1), f.start()
 	leader.write(0, "a", "b")
 	id := leader.view().Partitions[0].ID
 
 	between := reader.postgres.HoldStatement(takeoverJournalRead)
 	var takeover model.Takeover
 	read := inBackground(func() (err error) {
-		takeover, err = reader.session.Checkpoints.ReadTakeover(t.Context(), []int64{id}, nil)
+		takeover, err = reader.db.Checkpoints.ReadTakeover(t.Context(), []int64{id}, nil)
 		return err
 	})
 	between.Await()
-	r.must(leader.log.Checkpoint(r.ctx()))
+	f.must(leader.log.Checkpoint(f.ctx()))
 	between.Release()
-	r.must(read())
+	f.must(read())
 
 	if tiered := takeover.Checkpoints[id].TieredEnd; tiered != 0 || len(takeover.Journal) != 2 {
 		t.Errorf("the takeover saw a checkpoint at %d and %d journal rows, want 0 and 2", tiered, len(takeover.Journal))
@@ -69,110 +69,112 @@ func TestRaceCheckpointBetweenTheReadsOfATakeover(t *testing.T) {
 }
 
 func TestRaceEpochRaisedBeforeTheFence(t *testing.T) {
-	r := newRig(t)
-	leader, rival := r.lead(1), r.start()
-	if seat := rival.claim().view().Partitions[0]; seat.Leader != leader.session.ID() || seat.Epoch != 0 {
-		t.Fatalf("a partition moved from an unfenced leader: %+v", seat)
+	f := newFixture(t)
+	leader, rival := f.lead(1), f.start()
+	if leadership := rival.claim().view().Partitions[0]; leadership.Leader != leader.session.ID() ||
+		leadership.Epoch != 0 {
+		t.Fatalf("a partition moved from an unfenced leader: %+v", leadership)
 	}
 	leader.fence()
-	if seat := rival.claim().view().Partitions[0]; seat.Leader != rival.session.ID() || seat.Epoch != 1 {
-		t.Fatalf("a partition did not move from a fenced leader: %+v", seat)
+	if leadership := rival.claim().view().Partitions[0]; leadership.Leader != rival.session.ID() ||
+		leadership.Epoch != 1 {
+		t.Fatalf("a partition did not move from a fenced leader: %+v", leadership)
 	}
 }
 
 func TestRaceCommitArrivesAfterTheFence(t *testing.T) {
-	onBothRoutes(t, func(r *rig, route tweak) {
-		old := r.lead(1, route)
+	onBothRoutes(t, func(f *fixture, route option) {
+		old := f.lead(1, route)
 		old.write(0, "a")
 		delayed := old.postgres.HoldStatement(journalCommit)
 		receipt, err := old.send(0, recordtest.Values("zombie"))
-		r.must(err)
+		f.must(err)
 		delayed.Await()
 
 		old.fence()
-		next := r.start(route).claim()
+		next := f.start(route).claim()
 		next.write(0, "b")
 		delayed.Release()
-		if err := receipt.Wait(r.ctx()); !errors.Is(err, journal.ErrEnded) {
-			r.fatalf("a fenced leader's batch ended with %v", err)
+		if err := receipt.Wait(f.ctx()); !errors.Is(err, journal.ErrEnded) {
+			f.fatalf("a fenced leader's batch ended with %v", err)
 		}
 		next.replace().expect(0, "a", "b")
 	})
 }
 
 func TestRaceReleaseBeforeTheLoadEnds(t *testing.T) {
-	r := newRig(t)
-	first := r.lead(1)
+	f := newFixture(t)
+	first := f.lead(1)
 	first.write(0, "a", "b", "c")
 	first.crash()
 
-	second, third := r.start(), r.start()
+	second, third := f.start(), f.start()
 	loading := second.postgres.HoldStatement(takeoverJournalRead)
 	second.claim()
 	loading.Await()
-	r.Exec(`SELECT nextval('journal_ids')`) // Any other partition's commit does this.
-	second.handOver(r.ctx(), 0, third)
+	f.Exec(`SELECT nextval('journal_ids')`) // Any other partition's commit does this.
+	second.handOver(f.ctx(), 0, third)
 	loading.Release()
 	third.expect(0, "a", "b", "c")
 }
 
 func TestRaceReleaseWithACommitInFlight(t *testing.T) {
-	r := newRig(t)
-	old, next := r.lead(1), r.start()
+	f := newFixture(t)
+	old, next := f.lead(1), f.start()
 	delayed := old.postgres.HoldStatement(journalCommit)
 	receipt, err := old.send(0, recordtest.Values("a"))
-	r.must(err)
+	f.must(err)
 	delayed.Await()
 	if err := old.log.Release(cancelled(), []model.Leadership{old.view().Partitions[0].Leadership}); err == nil {
 		t.Fatal("the leader let go before its flush had committed")
 	}
 	delayed.Release()
-	old.handOver(r.ctx(), 0, next)
-	r.must(receipt.Wait(r.ctx()))
+	old.handOver(f.ctx(), 0, next)
+	f.must(receipt.Wait(f.ctx()))
 	next.expect(0, "a")
 }
 
 func TestRaceLeaderMissesADeletion(t *testing.T) {
-	for name, letGo := range map[string]func(leader *node, seat model.Leadership){
-		"released": func(leader *node, seat model.Leadership) {
-			leader.must(leader.log.Release(leader.ctx(), []model.Leadership{seat}))
-			leader.must(leader.session.Leaders.MovePartitions(leader.ctx(), []model.Move{{ID: seat.ID, Epoch: seat.Epoch}}))
+	for name, letGo := range map[string]func(leader *node, leadership model.Leadership){
+		"released": func(leader *node, leadership model.Leadership) {
+			leader.must(leader.log.Release(leader.ctx(), []model.Leadership{leadership}))
+			leader.must(leader.db.Leaders.MovePartitions(leader.ctx(), []model.Move{{ID: leadership.ID, Epoch: leadership.Epoch}}))
 		},
 		"fenced": func(leader *node, _ model.Leadership) { leader.fence() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			leader, admin := r.lead(1), r.start()
+			f := newFixture(t)
+			leader, admin := f.lead(1), f.start()
 			topic := leader.view()
-			deaf := leader.postgres.HoldStatement("access_version FROM cluster")
-			deaf.Await()
-			r.must(admin.session.Topics.Delete(r.ctx(), []model.TopicID{topic.ID})[0])
+			layoutRead := leader.postgres.HoldStatement("access_version FROM cluster")
+			layoutRead.Await()
+			f.must(admin.db.Topics.Delete(f.ctx(), []model.TopicID{topic.ID})[0])
 			leader.write(0, "sent to the name")
 
 			reuse := func() error {
-				_, err := r.createTopic(admin, topic.Name, 1)
+				_, err := f.createTopic(admin, topic.Name, 1)
 				return err
 			}
 			if err := reuse(); !errors.Is(err, model.ErrTopicDeleting) {
 				t.Fatalf("reusing the name while its leader acknowledges gave %v", err)
 			}
-			deaf.Release()
+			layoutRead.Release()
 			letGo(leader, topic.Partitions[0].Leadership)
-			r.must(reuse())
+			f.must(reuse())
 		})
 	}
 }
 
 func TestRaceFrozenBrokerHoldsItsOwnRowLock(t *testing.T) {
-	r := newRig(t)
-	frozen, fencer := r.lead(1), r.start()
+	f := newFixture(t)
+	frozen, fencer := f.lead(1), f.start()
 	frozen.write(0, "a")
 	// The checkpoint's transaction has locked the session and the partition by then.
 	freeze := frozen.postgres.HoldReply("NOT fenced FOR SHARE")
 	checkpoint := inBackground(func() error { return frozen.log.Checkpoint(t.Context()) })
 	freeze.Await()
 
-	fenced, err := fencer.session.Fence(r.ctx(), frozen.session.ID(), time.Now().Add(time.Hour))
+	fenced, err := fencer.session.Fence(f.ctx(), frozen.session.ID(), time.Now().Add(time.Hour))
 	if !fenced || err != nil {
 		t.Fatalf("Fence = %v, %v", fenced, err)
 	}
@@ -184,69 +186,72 @@ func TestRaceFrozenBrokerHoldsItsOwnRowLock(t *testing.T) {
 }
 
 func TestRaceCommitReplyIsLost(t *testing.T) {
-	onBothRoutes(t, func(r *rig, route tweak) {
-		n := r.lead(1, route)
+	onBothRoutes(t, func(f *fixture, route option) {
+		n := f.lead(1, route)
 		reply := n.postgres.HoldReply(journalCommit)
 		receipt, err := n.send(0, recordtest.Values("a"))
-		r.must(err)
+		f.must(err)
 		reply.Await()
 		reply.Lose()
-		r.must(receipt.Wait(r.ctx()))
+		f.must(receipt.Wait(f.ctx()))
 		n.write(0, "b")
 
-		if rows := r.Int(`SELECT count(*) FROM journal`); rows != 2 {
-			r.fatalf("two flushes left %d journal rows", rows)
+		if rows := f.Int(`SELECT count(*) FROM journal`); rows != 2 {
+			f.fatalf("two flushes left %d journal rows", rows)
 		}
-		r.must(n.collect())
+		f.must(n.collect())
 		n.replace().expect(0, "a", "b")
 	})
 }
 
 func TestRaceCommitReplyIsLostAndTheSessionFenced(t *testing.T) {
-	onBothRoutes(t, func(r *rig, route tweak) {
-		n := r.lead(1, route)
+	onBothRoutes(t, func(f *fixture, route option) {
+		n := f.lead(1, route)
 		reply := n.postgres.HoldReply(journalCommit)
 		receipt, err := n.send(0, recordtest.Values("a"))
-		r.must(err)
+		f.must(err)
 		reply.Await()
 		n.fence()
 		reply.Lose()
-		r.must(receipt.Wait(r.ctx()))
-		r.must(n.collect())
+		f.must(receipt.Wait(f.ctx()))
+		f.must(n.collect())
 		n.replace().expect(0, "a")
 	})
 }
 
 func TestRaceDuplicateOfAnUncommittedBatch(t *testing.T) {
-	onBothRoutes(t, func(r *rig, route tweak) {
-		n := r.lead(1, route)
+	onBothRoutes(t, func(f *fixture, route option) {
+		n := f.lead(1, route)
 		n.store(0, sequenced(0, "a"))
 		delayed := n.postgres.HoldStatement(journalCommit)
 		_, err := n.send(0, sequenced(1, "b"))
-		r.must(err)
+		f.must(err)
 		delayed.Await()
 
 		duplicate, err := n.send(0, sequenced(1, "b"))
-		r.must(err)
+		f.must(err)
 		if duplicate.Wait(cancelled()) == nil {
-			r.fatalf("a duplicate was acknowledged before its original had committed")
+			f.fatalf("a duplicate was acknowledged before its original had committed")
 		}
 		n.expect(0, "a")
 		delayed.Release()
-		r.must(duplicate.Wait(r.ctx()))
+		f.must(duplicate.Wait(f.ctx()))
 		if duplicate.BaseOffset != 1 {
-			r.fatalf("the duplicate has offset %d, and its original 1", duplicate.BaseOffset)
+			f.fatalf("the duplicate has offset %d, and its original 1", duplicate.BaseOffset)
 		}
 		n.expect(0, "a", "b")
 	})
 }
 
 func TestRaceFirstBatchRefusedDuringAMove(t *testing.T) {
-	r := newRig(t)
-	old, next := r.lead(1), r.start()
+	f := newFixture(t)
+	old, next := f.lead(1), f.start()
 	p := old.partition(0)
-	old.handOver(r.ctx(), 0, next)
-	if _, err := p.Append(r.ctx(), sequenced(0, "first"), journal.Small, tiering.Unchecked); !errors.Is(err, tiering.ErrNotLeader) {
+	old.handOver(f.ctx(), 0, next)
+	if _, err := p.Append(f.ctx(), sequenced(0, "first"), journal.Small, tiering.Unchecked); !errors.Is(
+		err,
+		tiering.ErrNotLeader,
+	) {
 		t.Fatalf("the old leader answered %v", err)
 	}
 	if _, err := next.send(0, sequenced(1, "second")); !errors.Is(err, producers.ErrOutOfOrder) {
@@ -258,28 +263,28 @@ func TestRaceFirstBatchRefusedDuringAMove(t *testing.T) {
 }
 
 func TestRaceCheckpointLandsAfterRelease(t *testing.T) {
-	r := newRig(t)
-	old, next := r.lead(2), r.start()
+	f := newFixture(t)
+	old, next := f.lead(2), f.start()
 	old.write(0, "moves")
 	old.write(1, "stays")
-	oldUpload, nextUpload := newGate(indexPutOf(old)), newGate(indexPutOf(next))
-	r.Bucket.After(oldUpload.hook)
-	r.Bucket.Before(nextUpload.hook)
+	oldUpload, nextUpload := holdCalls(indexPutOf(old)), holdCalls(indexPutOf(next))
+	f.Bucket.After(oldUpload.hook)
+	f.Bucket.Before(nextUpload.hook)
 	late := inBackground(func() error { return old.log.Checkpoint(t.Context()) })
 	<-oldUpload.reached
 
 	old.handOver(cancelled(), 0, next) // As when the release tires of waiting for its checkpoint.
 	next.write(0, "more")
-	oldUpload.open()
-	r.must(late())
-	tieredEnd := func(index int) int64 { return r.Int(`SELECT tiered_end FROM partitions WHERE index = $1`, index) }
+	oldUpload.release()
+	f.must(late())
+	tieredEnd := func(index int) int64 { return f.Int(`SELECT tiered_end FROM partitions WHERE index = $1`, index) }
 	if moved, stayed := tieredEnd(0), tieredEnd(1); moved != 0 || stayed != 1 {
 		t.Fatalf("the late checkpoint left tiered ends %d and %d, want 0 and 1", moved, stayed)
 	}
 
-	nextUpload.open()
-	r.must(next.log.Checkpoint(r.ctx()))
-	r.must(next.collect())
+	nextUpload.release()
+	f.must(next.log.Checkpoint(f.ctx()))
+	f.must(next.collect())
 	old.crash()
 	last := next.replace()
 	last.expect(0, "moves", "more")
@@ -287,23 +292,24 @@ func TestRaceCheckpointLandsAfterRelease(t *testing.T) {
 }
 
 func TestRaceCheckpointReplyIsLost(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	n.write(0, "a")
 	reply := n.postgres.HoldReply("commit")
 	checkpoint := inBackground(func() error { return n.log.Checkpoint(t.Context()) })
 	reply.Await()
 	reply.Lose()
-	r.must(checkpoint())
-	if segments, garbage := r.Int(`SELECT count(*) FROM segments`), r.Int(`SELECT count(*) FROM garbage`); segments != 1 || garbage != 0 {
+	f.must(checkpoint())
+	if segments, garbage := f.Int(`SELECT count(*) FROM segments`), f.Int(`SELECT count(*) FROM garbage`); segments != 1 ||
+		garbage != 0 {
 		t.Errorf("one checkpoint left %d segments and %d keys to delete", segments, garbage)
 	}
 	n.replace().expect(0, "a")
 }
 
 func TestRaceCheckpointThatWasGivenUpHasLanded(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1)
+	f := newFixture(t)
+	n := f.lead(1)
 	n.write(0, "a")
 	reply := n.postgres.HoldReply("commit")
 	ctx, giveUp := context.WithCancel(t.Context())
@@ -316,25 +322,25 @@ func TestRaceCheckpointThatWasGivenUpHasLanded(t *testing.T) {
 	reply.Lose()
 
 	n.write(0, "b")
-	r.must(n.log.Checkpoint(r.ctx()))
+	f.must(n.log.Checkpoint(f.ctx()))
 	n.write(0, "c")
-	r.must(n.log.Checkpoint(r.ctx()))
-	r.must(n.collect())
+	f.must(n.log.Checkpoint(f.ctx()))
+	f.must(n.collect())
 	n.replace().expect(0, "a", "b", "c")
-	if tiered := r.Int(`SELECT coalesce(sum(end_offset - base_offset), 0) FROM segments`); tiered != 3 {
+	if tiered := f.Int(`SELECT coalesce(sum(end_offset - base_offset), 0) FROM segments`); tiered != 3 {
 		t.Errorf("the segments hold %d offsets, want 3", tiered)
 	}
 }
 
 func TestRaceCheckpointWithABatchThatNeverCommits(t *testing.T) {
-	onBothRoutes(t, func(r *rig, route tweak) {
-		n := r.lead(1, route)
+	onBothRoutes(t, func(f *fixture, route option) {
+		n := f.lead(1, route)
 		n.store(0, sequenced(0, "a"))
 		never := n.postgres.HoldStatement(journalCommit)
 		_, err := n.send(0, sequenced(1, "b"))
-		r.must(err)
+		f.must(err)
 		never.Await()
-		r.must(n.log.Checkpoint(r.ctx()))
+		f.must(n.log.Checkpoint(f.ctx()))
 
 		n = n.replace()
 		n.expect(0, "a")
@@ -347,14 +353,14 @@ func TestRaceCheckpointWithABatchThatNeverCommits(t *testing.T) {
 func TestGapStopsThePartition(t *testing.T) {
 	for name, lost := range map[string]int64{"start": 0, "middle": 1, "end": 2} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			first, second, third := r.lead(2), r.start(), r.start()
+			f := newFixture(t)
+			first, second, third := f.lead(2), f.start(), f.start()
 			first.write(0, "a", "b", "c")
 			first.write(1, "whole")
-			r.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
-			r.Exec(`DELETE FROM journal WHERE id = (SELECT id FROM journal ORDER BY id OFFSET $1 LIMIT 1)`, lost)
-			first.handOver(r.ctx(), 0, second)
-			first.handOver(r.ctx(), 1, second)
+			f.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
+			f.Exec(`DELETE FROM journal WHERE id = (SELECT id FROM journal ORDER BY id OFFSET $1 LIMIT 1)`, lost)
+			first.handOver(f.ctx(), 0, second)
+			first.handOver(f.ctx(), 1, second)
 
 			second.expect(1, "whole")
 			expectStopped := func(n *node) {
@@ -364,21 +370,21 @@ func TestGapStopsThePartition(t *testing.T) {
 				brokertest.Eventually(t, "the gap is logged", func() bool { return n.logged.Has("the log has a gap") })
 			}
 			expectStopped(second)
-			second.handOver(r.ctx(), 0, third)
+			second.handOver(f.ctx(), 0, third)
 			expectStopped(third)
 		})
 	}
 }
 
 func TestUnreadableJournalObjectStopsThePartitionUntilItIsBack(t *testing.T) {
-	r := newRig(t)
-	n := r.lead(1, throughBucket)
+	f := newFixture(t)
+	n := f.lead(1, throughBucket)
 	n.write(0, "a", "b")
-	r.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
+	f.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
 	n = n.replace()
 	if _, err := n.tryPartition(0); !errors.Is(err, tiering.ErrNotLeader) {
 		t.Fatalf("a partition whose journal cannot be read answered %v", err)
 	}
-	r.Bucket.Before(nil)
+	f.Bucket.Before(nil)
 	n.expect(0, "a", "b")
 }

@@ -117,7 +117,7 @@ func (b *Batches) Release() {
 	b.Chunks, b.Aborts, b.buffer = nil, nil, nil
 }
 
-// Read returns batches, beginning with the one that holds the offset. They take up to maxBytes, except that the first is
+// Read returns batches, beginning with the one that holds the offset. They take up to maxBytes, but the first is
 // returned whatever its size. If they cannot be read, the result is an error and never the batches after them.
 func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batches, error) {
 	s, err := p.snapshotAt(at.Offset)

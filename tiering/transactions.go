@@ -20,7 +20,7 @@ type TransactionSerial = int64
 // Unchecked is the transaction serial of a batch about which Postgres has not been asked.
 const Unchecked TransactionSerial = 0
 
-// InTransaction reports whether the producer has a transaction open here. Its next batch then needs no check in Postgres.
+// InTransaction reports whether the producer has a transaction open here, so that Postgres need not be asked.
 func (p *Partition) InTransaction(producer model.Producer) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

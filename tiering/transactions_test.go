@@ -14,7 +14,10 @@ import (
 
 // transact appends producer 7's batch, which Postgres said is in that transaction.
 func (n *node) transact(checked tiering.TransactionSerial, sequence int32) error {
-	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 7, Sequence: sequence}, recordtest.Item{Value: []byte("x")})
+	batch := recordtest.Build(
+		recordtest.Spec{Transactional: true, ProducerID: 7, Sequence: sequence},
+		recordtest.Item{Value: []byte("x")},
+	)
 	receipt, err := n.partition(0).Append(n.ctx(), batch, journal.Small, checked)
 	if err != nil {
 		return err
@@ -28,7 +31,9 @@ func (n *node) poll(serial tiering.TransactionSerial, commits bool) func(leader 
 	marked, at := model.TransactionPartition{Partition: n.partition(0).ID(), ProducerID: 7, Serial: serial}, time.Now()
 	return func(leader *node) {
 		leader.partition(0)
-		n.must(leader.log.WriteMarkers(n.ctx(), []model.OwedMarker{{TransactionPartition: marked, Commits: commits}}, at))
+		n.must(
+			leader.log.WriteMarkers(n.ctx(), []model.OwedMarker{{TransactionPartition: marked, Commits: commits}}, at),
+		)
 	}
 }
 
@@ -47,12 +52,18 @@ func (n *node) expectAborts(offset int64, want ...model.Abort) {
 	n.must(err)
 	defer batches.Release()
 	if len(batches.Chunks) == 0 || !slices.Equal(batches.Aborts, want) {
-		n.fatalf("offset %d comes in %d chunks with aborts %v, want %v", offset, len(batches.Chunks), batches.Aborts, want)
+		n.fatalf(
+			"offset %d comes in %d chunks with aborts %v, want %v",
+			offset,
+			len(batches.Chunks),
+			batches.Aborts,
+			want,
+		)
 	}
 }
 
 func TestRaceCheckedBatchLandsAfterItsMarker(t *testing.T) {
-	n := newRig(t).lead(1)
+	n := newFixture(t).lead(1)
 	late := func(checked tiering.TransactionSerial, sequence int32) {
 		t.Helper()
 		if err := n.transact(checked, sequence); !errors.Is(err, tiering.ErrNotInTransaction) {
@@ -68,7 +79,7 @@ func TestRaceCheckedBatchLandsAfterItsMarker(t *testing.T) {
 }
 
 func TestRaceStalePollWritesAMarkerAgain(t *testing.T) {
-	n := newRig(t).lead(1)
+	n := newFixture(t).lead(1)
 	n.must(n.transact(1, 0))
 	stale := n.poll(1, true)
 	n.poll(1, true)(n)
@@ -83,8 +94,11 @@ func TestRaceStalePollWritesAMarkerAgain(t *testing.T) {
 }
 
 func TestRaceMarkerClearsOnlyItsOwnSerial(t *testing.T) {
-	n := newRig(t).lead(1)
-	n.Exec(`INSERT INTO transaction_partitions (partition_id, producer_id, serial) VALUES ($1, 7, 2)`, n.partition(0).ID())
+	n := newFixture(t).lead(1)
+	n.Exec(
+		`INSERT INTO transaction_partitions (partition_id, producer_id, serial) VALUES ($1, 7, 2)`,
+		n.partition(0).ID(),
+	)
 	for serial, left := range []int64{1, 0} {
 		n.poll(int64(serial+1), true)(n)
 		n.write(0, "plain")
@@ -95,7 +109,7 @@ func TestRaceMarkerClearsOnlyItsOwnSerial(t *testing.T) {
 }
 
 func TestRaceCheckpointWithAMarkerThatNeverCommits(t *testing.T) {
-	n := newRig(t).lead(1)
+	n := newFixture(t).lead(1)
 	n.must(n.transact(1, 0))
 	never := n.postgres.HoldStatement(journalCommit)
 	n.poll(1, false)(n)
@@ -110,7 +124,7 @@ func TestRaceCheckpointWithAMarkerThatNeverCommits(t *testing.T) {
 }
 
 func TestRaceCheckpointWithATransactionThatNeverOpens(t *testing.T) {
-	n := newRig(t).lead(1)
+	n := newFixture(t).lead(1)
 	n.write(0, "plain")
 	never := n.postgres.HoldStatement(journalCommit)
 	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 7}, recordtest.Item{})
@@ -123,7 +137,7 @@ func TestRaceCheckpointWithATransactionThatNeverOpens(t *testing.T) {
 }
 
 func TestRaceAbortsAreDroppedBeforeTheLeaderKnowsTheLogStart(t *testing.T) {
-	n := newRig(t).lead(1)
+	n := newFixture(t).lead(1)
 	n.must(n.transact(1, 0))
 	n.poll(1, false)(n)
 	n.expectStable(3, 3)
@@ -143,7 +157,7 @@ func TestRaceAbortsAreDroppedBeforeTheLeaderKnowsTheLogStart(t *testing.T) {
 }
 
 func TestAbortIsFoundSegmentsAfterItsRecords(t *testing.T) {
-	n := newRig(t).lead(1)
+	n := newFixture(t).lead(1)
 	for sequence := range int32(3) {
 		n.must(n.transact(1, sequence))
 		n.must(n.log.Checkpoint(n.ctx()))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/metadata/metadatatest"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 )
@@ -16,7 +17,7 @@ func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
 
 func newDatabase(t *testing.T) metadata.IdentityStore {
 	t.Helper()
-	store, err := metadata.Open(t.Context(), pgtest.URL(t))
+	store, err := metadata.Open(t.Context(), metadatatest.URL(t))
 	if err != nil {
 		t.Fatal(err)
 	}

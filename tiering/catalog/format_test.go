@@ -57,7 +57,9 @@ func TestVersionOneIsRead(t *testing.T) {
 	}
 	topic, offset := c.Topics[0], c.Offsets[0]
 	if hex.EncodeToString(object[:8]) != "5643415400011f8b" || topic.Name != "orders" || topic.Partitions[0].LogStart != 3 ||
-		topic.Partitions[0].Restores[0].End != 7 || c.TieredEnds[topic.ID][0] != 8 || string(offset.Group) != "\xff\x00" || offset.Offset != 5 {
+		topic.Partitions[0].Restores[0].End != 7 || c.TieredEnds[topic.ID][0] != 8 ||
+		string(offset.Group) != "\xff\x00" ||
+		offset.Offset != 5 {
 		t.Errorf("read %+v from %x", c, object)
 	}
 }

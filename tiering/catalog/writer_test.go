@@ -32,6 +32,7 @@ type writer struct {
 	*catalog.Writer
 	t       testing.TB
 	session *metadata.Session
+	topics  metadata.TopicStore
 	calls   *buckettest.Faulty
 }
 
@@ -52,13 +53,13 @@ func newWriter(t testing.TB, c *brokertest.Cluster) writer {
 	return writer{catalog.NewWriter(catalog.Config{
 		Session: session.ID(), Catalogs: store.Catalogs, Garbage: store.Garbage, Bucket: calls, Binding: checker,
 		Scratch: func() (*os.File, error) { return os.CreateTemp(scratch, "") },
-	}), t, session, calls}
+	}), t, session, store.Topics, calls}
 }
 
 func (w writer) create(name string) model.TopicID {
 	settings := topicconfig.Store(nil, topicconfig.Forever)
 	topic := model.NewTopic{ID: uuid.New(), Name: name, Settings: settings, Leaders: make([]model.SessionID, 1)}
-	must.Succeed(w.t, w.session.Topics.Create(w.t.Context(), []model.NewTopic{topic})[0])
+	must.Succeed(w.t, w.topics.Create(w.t.Context(), []model.NewTopic{topic})[0])
 	return topic.ID
 }
 
@@ -81,7 +82,15 @@ func TestACatalogIsWrittenOnlyWhenNeeded(t *testing.T) {
 	expect := func(step string, err error, puts int, want string) {
 		t.Helper()
 		if got := topics(t, c.Bucket); err != nil || got != want || w.calls.Count(buckettest.Put) != puts {
-			t.Fatalf("%s: topics %q after %d PUTs, %v; want %q after %d", step, got, w.calls.Count(buckettest.Put), err, want, puts)
+			t.Fatalf(
+				"%s: topics %q after %d PUTs, %v; want %q after %d",
+				step,
+				got,
+				w.calls.Count(buckettest.Put),
+				err,
+				want,
+				puts,
+			)
 		}
 	}
 	expect("an empty cluster", w.Save(t.Context()), 0, "")
@@ -99,7 +108,7 @@ func TestACatalogIsWrittenOnlyWhenNeeded(t *testing.T) {
 	c.Exec(`UPDATE partitions SET log_start = 2`)
 	expect("deletes of old garbage", w.BeforeDeletes(t.Context(), time.Hour), 2, "a")
 	expect("deletes of expired records", w.BeforeDeletes(t.Context(), 0), 3, "a")
-	must.Succeed(t, w.session.Topics.Delete(t.Context(), []model.TopicID{a})[0])
+	must.Succeed(t, w.topics.Delete(t.Context(), []model.TopicID{a})[0])
 	expect("deletes of a topic", w.BeforeDeletes(t.Context(), 0), 4, "")
 	if queued := c.Int(`SELECT count(*) FROM garbage`); queued != 3 {
 		t.Errorf("%d of the 3 old catalogs are garbage", queued)
@@ -155,7 +164,7 @@ func TestALostReplyIsOutdone(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	w.calls.After(nil)
-	must.Succeed(t, w.session.Topics.Delete(t.Context(), []model.TopicID{b})[0])
+	must.Succeed(t, w.topics.Delete(t.Context(), []model.TopicID{b})[0])
 	must.Succeed(t, w.BeforeDeletes(t.Context(), 0))
 	if got := topics(t, c.Bucket); got != "a" {
 		t.Errorf("the newest catalog has %q", got)
@@ -192,7 +201,11 @@ func TestATrickleCostsAtMostFourPutsAnInterval(t *testing.T) {
 	began, before := time.Now(), b.Bucket.Count(buckettest.Put)
 	for offset := int64(0); b.Bucket.Count(buckettest.Put)-before < 12; offset++ {
 		must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("v")).FirstErr())
-		must.Succeed(t, kadm.NewClient(client).CommitAllOffsets(t.Context(), "g", kadm.OffsetsList{{Topic: "t", At: offset, LeaderEpoch: -1}}.Offsets()))
+		must.Succeed(
+			t,
+			kadm.NewClient(client).
+				CommitAllOffsets(t.Context(), "g", kadm.OffsetsList{{Topic: "t", At: offset, LeaderEpoch: -1}}.Offsets()),
+		)
 	}
 	if took := time.Since(began); took < 3*interval {
 		t.Errorf("12 PUTs within %v", took)

@@ -100,7 +100,8 @@ func planExtents(runs [][]record.Batch) (extents [][]Extent, count int, size int
 		var list []Extent
 		for _, batch := range run {
 			if n := len(list); n == 0 || list[n-1].Size+int64(len(batch)) > maxExtentBytes {
-				list = append(list, Extent{Base: batch.BaseOffset(), MaxTimestamp: batch.MaxTimestamp(), position: size})
+				first := Extent{Base: batch.BaseOffset(), MaxTimestamp: batch.MaxTimestamp(), position: size}
+				list = append(list, first)
 			}
 			last := &list[len(list)-1]
 			last.End, last.MaxTimestamp = batch.EndOffset(), max(last.MaxTimestamp, batch.MaxTimestamp())

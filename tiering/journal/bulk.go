@@ -18,7 +18,7 @@ const (
 	// To wait this long for the inline budget is quicker and cheaper than a PUT.
 	maxInlineWait = 30 * time.Millisecond
 
-	// A flush below fullPutBytes is uploaded only while the writer's PUTs are within this rate, which bounds their cost.
+	// A flush below fullPutBytes is uploaded only while all PUTs are within this rate, which bounds their cost.
 	fullPutBytes  = 4 << 20
 	putsPerSecond = 8
 	putBurst      = 16

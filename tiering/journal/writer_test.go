@@ -273,13 +273,10 @@ func TestLargeRequestsCannotTakeTheBufferOfSmallOnes(t *testing.T) {
 	f := start(t, inlineRate)
 	batch := recordtest.Values(strings.Repeat("x", 1<<20))
 	fill := func() (entries []journal.Entry) {
-		for {
-			entry, err := f.Reserve(f.ctx, batch, journal.Large)
-			must.Succeed(t, err)
-			if entries = append(entries, entry); len(entries) == bufferBytes/8*7/len(batch) {
-				return entries
-			}
+		for range bufferBytes / 8 * 7 / len(batch) {
+			entries = append(entries, must.Get(f.Reserve(f.ctx, batch, journal.Large))(t))
 		}
+		return entries
 	}
 	entries := fill()
 	if _, err := f.Reserve(cancelled(), batch, journal.Large); err == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/record/recordtest"
 	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/testkit/seeds"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -84,7 +85,8 @@ func (h *history) expect(t *testing.T, table *Table) {
 }
 
 func TestStoredProducersAreNeverOutdated(t *testing.T) {
-	for seed := range uint64(20) {
+	seeds.Run(t, 20, func(t *testing.T, seed uint64) {
+		t.Parallel()
 		random, h, d := rand.New(rand.NewPCG(seed, 0)), newHistory(), &database{}
 		act := func() {
 			for range random.IntN(1 << random.IntN(8)) {
@@ -113,7 +115,7 @@ func TestStoredProducersAreNeverOutdated(t *testing.T) {
 			}
 			h.expect(t, h.table)
 		}
-	}
+	})
 }
 
 func TestCheckpointsCostWhatHasChanged(t *testing.T) {
@@ -184,7 +186,12 @@ func TestExtremeValuesSurviveBothFormats(t *testing.T) {
 	}
 	for i := range p.Recent {
 		odd := int32(i % 2)
-		p.Recent[i] = recentBatch{math.MaxInt32 * (1 - odd), math.MaxInt32 * odd, math.MaxInt64 * int64(odd), int64(i) << 62}
+		p.Recent[i] = recentBatch{
+			math.MaxInt32 * (1 - odd),
+			math.MaxInt32 * odd,
+			math.MaxInt64 * int64(odd),
+			int64(i) << 62,
+		}
 	}
 	if got, whole := entry(appendEntry(nil, p)).decode(); got != p || !whole {
 		t.Errorf("an entry gives back %+v, want %+v", got, p)

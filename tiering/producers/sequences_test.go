@@ -11,7 +11,11 @@ import (
 )
 
 func twoRecords(producer int64, sequence int32, offset int64) record.Batch {
-	batch := recordtest.Build(recordtest.Spec{Idempotent: true, ProducerID: producer, Sequence: sequence}, recordtest.Item{}, recordtest.Item{})
+	batch := recordtest.Build(
+		recordtest.Spec{Idempotent: true, ProducerID: producer, Sequence: sequence},
+		recordtest.Item{},
+		recordtest.Item{},
+	)
 	batch.Assign(offset, 0)
 	return batch
 }

@@ -141,7 +141,7 @@ func (c *checker) readJournal(ctx context.Context, partitions map[int64]part, ro
 		if row.ObjectKey != "" {
 			return c.bucket.Get(ctx, row.ObjectKey)
 		}
-		inline, err := c.store.Journal.JournalData(ctx, []int64{row.ID})
+		inline, err := c.store.Journal.ReadInline(ctx, []int64{row.ID})
 		return inline[row.ID], err
 	}
 	for r := range inflight.Map(ctx, flushesInFlight, slices.Values(rows), read) {

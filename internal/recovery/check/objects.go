@@ -124,7 +124,7 @@ func (c *checker) confirmOrphans(ctx context.Context, unknown []bucket.Object) e
 }
 
 func (c *checker) checkCatalog(ctx context.Context) error {
-	before, err := c.store.Catalogs.CatalogStatus(ctx)
+	before, err := c.store.Catalogs.Status(ctx)
 	if err != nil || before.Key == "" {
 		return err
 	}
@@ -137,7 +137,7 @@ func (c *checker) checkCatalog(ctx context.Context) error {
 			return nil
 		}
 	}
-	after, err := c.store.Catalogs.CatalogStatus(ctx)
+	after, err := c.store.Catalogs.Status(ctx)
 	if err == nil && after.Key == before.Key {
 		c.add(kindOf(failure), model.Span{Partition: -1, Base: -1}, before.Key,
 			failure.Error()+"; any change to a topic or to a group's offsets writes a new catalog")

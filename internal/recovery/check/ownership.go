@@ -23,7 +23,7 @@ func NotBehind(ctx context.Context, catalogs metadata.CatalogStore, b bucket.Buc
 	}
 	// No catalog that the database has begun sorts after this key.
 	highestKnown := func() (string, error) {
-		status, err := catalogs.CatalogStatus(ctx)
+		status, err := catalogs.Status(ctx)
 		return catalog.Key(bound.Incarnation, status.Serial, uuid.Max), err
 	}
 	after, err := highestKnown()

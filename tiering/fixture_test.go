@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -36,16 +35,12 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// The command line overrides these: -rapid.seed=0 -rapid.checks=100 explores.
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "3"), flag.Set("rapid.nofailfile", "true")); err != nil {
-		panic(err)
-	}
 	os.Exit(pgtest.MainWithoutLeaks(m))
 }
 
-// rig is a database, a bucket and one topic. Its nodes have no sweeper, and go
-// on when they are fenced, so a test decides what moves and who knows of it.
-type rig struct {
+// fixture is a database, a bucket and one topic. Its nodes do not balance partitions, and go on when they are fenced,
+// so a test decides what moves and who knows of it.
+type fixture struct {
 	*brokertest.Cluster
 	t *testing.T
 	// fatalf is the test's, or that of one run of a property.
@@ -57,43 +52,44 @@ type rig struct {
 	binding *binding.Checker
 }
 
-func newRig(t *testing.T) *rig {
+func newFixture(t *testing.T) *fixture {
 	t.Helper()
 	t.Parallel()
-	r := &rig{Cluster: brokertest.NewCluster(t), t: t, fatalf: t.Fatalf}
-	store, err := metadata.Open(r.ctx(), r.PostgresURL)
-	r.must(err)
+	f := &fixture{Cluster: brokertest.NewCluster(t), t: t, fatalf: t.Fatalf}
+	store, err := metadata.Open(f.ctx(), f.PostgresURL)
+	f.must(err)
 	t.Cleanup(store.Close)
-	aside := buckettest.New(t)
-	marker, err := binding.Bind(r.ctx(), store.Identity, aside)
-	r.must(err)
-	r.binding, err = binding.NewChecker(r.ctx(), binding.Config{
-		Marker: marker, Bucket: aside, Serials: store.BucketSerials, Identity: store.Identity,
+	own := buckettest.New(t)
+	marker, err := binding.Bind(f.ctx(), store.Identity, own)
+	f.must(err)
+	f.binding, err = binding.NewChecker(f.ctx(), binding.Config{
+		Marker: marker, Bucket: own, Serials: store.BucketSerials, Identity: store.Identity,
 	})
-	r.must(err)
-	r.catalog = catalog.NewWriter(catalog.Config{
-		Catalogs: store.Catalogs, Garbage: store.Garbage, Bucket: aside, Binding: r.binding,
+	f.must(err)
+	f.catalog = catalog.NewWriter(catalog.Config{
+		Catalogs: store.Catalogs, Garbage: store.Garbage, Bucket: own, Binding: f.binding,
 	})
-	return r
+	return f
 }
 
-func (r *rig) must(err error) {
-	r.t.Helper()
+func (f *fixture) must(err error) {
+	f.t.Helper()
 	if err != nil {
-		r.fatalf("%v", err)
+		f.fatalf("%v", err)
 	}
 }
 
-func (r *rig) ctx() context.Context {
-	ctx, cancel := context.WithTimeout(r.t.Context(), brokertest.Patience)
-	r.t.Cleanup(cancel)
+func (f *fixture) ctx() context.Context {
+	ctx, cancel := context.WithTimeout(f.t.Context(), brokertest.Timeout)
+	f.t.Cleanup(cancel)
 	return ctx
 }
 
 // node is one session with its log.
 type node struct {
-	*rig
+	*fixture
 	member   *cluster.Member
+	db       *metadata.Database
 	session  *metadata.Session
 	log      *tiering.Log
 	postgres *pgproxy.Proxy
@@ -102,39 +98,45 @@ type node struct {
 	kill     func()
 }
 
-type tweak = func(*tiering.Settings)
+type option = func(*tiering.Settings)
 
 func throughBucket(s *tiering.Settings) { s.InlineRate = 0 }
 
 // onBothRoutes runs test with the journal inline, and with it in the bucket.
-func onBothRoutes(t *testing.T, test func(r *rig, route tweak)) {
+func onBothRoutes(t *testing.T, test func(f *fixture, route option)) {
 	t.Parallel()
-	t.Run("inline", func(t *testing.T) { test(newRig(t), func(*tiering.Settings) {}) })
-	t.Run("bucket", func(t *testing.T) { test(newRig(t), throughBucket) })
+	t.Run("inline", func(t *testing.T) { test(newFixture(t), func(*tiering.Settings) {}) })
+	t.Run("bucket", func(t *testing.T) { test(newFixture(t), throughBucket) })
 }
 
-func (r *rig) start(tweaks ...tweak) *node {
-	r.t.Helper()
+func (f *fixture) start(options ...option) *node {
+	f.t.Helper()
 	settings := tiering.Settings{
 		CheckpointInterval: time.Hour, InlineRate: 16 << 20, DiskBytes: 1 << 30, CacheBytes: 32 << 20, BufferBytes: 32 << 20,
 		ProducerBytes: 128 << 20,
 	}
-	for _, tweak := range tweaks {
-		tweak(&settings)
+	for _, option := range options {
+		option(&settings)
 	}
-	n := &node{rig: r, postgres: pgproxy.Start(r.t, r.PostgresURL), dataDir: r.t.TempDir(), logged: &brokertest.Log{}}
-	store, err := metadata.Open(r.ctx(), n.postgres.URL)
-	r.must(err)
-	n.session, err = store.OpenSession(r.ctx(), metadata.Registration{Place: n.dataDir, Lease: 2 * brokertest.Patience})
-	r.must(err)
+	n := &node{
+		fixture:  f,
+		postgres: pgproxy.Start(f.t, f.PostgresURL),
+		dataDir:  f.t.TempDir(),
+		logged:   &brokertest.Log{},
+	}
+	store, err := metadata.Open(f.ctx(), n.postgres.URL)
+	f.must(err)
+	n.db = store
+	n.session, err = store.OpenSession(f.ctx(), metadata.Registration{Place: n.dataDir, Lease: 2 * brokertest.Timeout})
+	f.must(err)
 	folder, err := hot.OpenFolder(n.dataDir)
-	r.must(err)
+	f.must(err)
 	logger := slog.New(slog.NewTextHandler(n.logged, nil))
 	n.member = cluster.NewMember(n.session, store.Layout, store.Access, logger)
 	n.log = tiering.New(tiering.Config{
 		Metrics:  metrics.New(),
-		Settings: settings, Member: n.member, Bucket: r.Bucket, Keys: segment.NewKeys(n.session.ID()), Folder: folder, Logger: logger,
-		Catalog: r.catalog, Binding: r.binding, Journal: store.Journal, Checkpoints: store.Checkpoints,
+		Settings: settings, Member: n.member, Bucket: f.Bucket, Keys: segment.NewKeys(n.session.ID()), Folder: folder, Logger: logger,
+		Catalog: f.catalog, Binding: f.binding, Journal: store.Journal, Checkpoints: store.Checkpoints,
 		Segments: store.Segments, Garbage: store.Garbage, Leaders: store.Leaders,
 	})
 	ctx, cancel := context.WithCancel(context.Background())
@@ -149,31 +151,31 @@ func (r *rig) start(tweaks ...tweak) *node {
 		store.Close()
 		_ = folder.Close()
 	})
-	r.t.Cleanup(n.kill)
-	r.must(n.member.Join(r.ctx()))
-	r.must(n.member.AwaitLease(r.ctx()))
+	f.t.Cleanup(n.kill)
+	f.must(n.member.Join(f.ctx()))
+	f.must(n.member.AwaitLease(f.ctx()))
 	return n
 }
 
 // lead starts a node that leads all of a new topic.
-func (r *rig) lead(partitions int, tweaks ...tweak) *node {
-	r.t.Helper()
-	n := r.start(tweaks...)
+func (f *fixture) lead(partitions int, options ...option) *node {
+	f.t.Helper()
+	n := f.start(options...)
 	name := fmt.Sprintf("topic-%s", n.session.ID())
 	var err error
-	r.topic, err = r.createTopic(n, name, partitions)
-	r.must(err)
+	f.topic, err = f.createTopic(n, name, partitions)
+	f.must(err)
 	n.view()
 	return n
 }
 
 // createTopic creates a topic whose partitions are all given to leader.
-func (r *rig) createTopic(leader *node, name string, partitions int) (model.TopicID, error) {
+func (f *fixture) createTopic(leader *node, name string, partitions int) (model.TopicID, error) {
 	topic := model.NewTopic{
 		ID: uuid.New(), Name: name, Settings: topicconfig.Store(nil, topicconfig.Forever),
 		Leaders: slices.Repeat([]model.SessionID{leader.session.ID()}, partitions),
 	}
-	return topic.ID, leader.session.Topics.Create(r.ctx(), []model.NewTopic{topic})[0]
+	return topic.ID, leader.db.Topics.Create(f.ctx(), []model.NewTopic{topic})[0]
 }
 
 // view returns the topic as Postgres has it.
@@ -200,30 +202,35 @@ func (n *node) claim() *node {
 			moves = append(moves, model.Move{ID: p.ID, Epoch: p.Epoch, To: n.session.ID()})
 		}
 	}
-	n.must(n.session.Leaders.MovePartitions(n.ctx(), moves))
+	n.must(n.db.Leaders.MovePartitions(n.ctx(), moves))
 	n.view()
 	return n
 }
 
 // replace crashes the node, and returns one with an empty disk in its place.
-func (n *node) replace(tweaks ...tweak) *node {
+func (n *node) replace(options ...option) *node {
 	n.t.Helper()
 	n.crash()
-	return n.start(tweaks...).claim()
+	return n.start(options...).claim()
 }
 
 // handOver releases a partition within ctx, and gives it to another node.
 func (n *node) handOver(ctx context.Context, index int32, to *node) {
 	n.t.Helper()
-	seat := n.view().Partitions[index].Leadership
-	n.must(n.log.Release(ctx, []model.Leadership{seat}))
-	n.must(n.session.Leaders.MovePartitions(n.ctx(), []model.Move{{ID: seat.ID, Epoch: seat.Epoch, To: to.session.ID()}}))
+	leadership := n.view().Partitions[index].Leadership
+	n.must(n.log.Release(ctx, []model.Leadership{leadership}))
+	n.must(
+		n.db.Leaders.MovePartitions(
+			n.ctx(),
+			[]model.Move{{ID: leadership.ID, Epoch: leadership.Epoch, To: to.session.ID()}},
+		),
+	)
 	to.view()
 }
 
 // tryPartition waits for the first attempt to load the partition.
 func (n *node) tryPartition(index int32) (*tiering.Partition, error) {
-	return n.log.Partition(n.t.Context(), n.member.View().TopicByID(n.topic), index, time.Now().Add(brokertest.Patience))
+	return n.log.Partition(n.t.Context(), n.member.View().TopicByID(n.topic), index, time.Now().Add(brokertest.Timeout))
 }
 
 func (n *node) partition(index int32) (p *tiering.Partition) {
@@ -288,41 +295,44 @@ func (n *node) expect(index int32, want ...string) {
 
 // collect deletes all garbage at once.
 func (n *node) collect() error {
-	keys, err := n.session.Garbage.ClaimGarbage(n.ctx(), 0, 0, 10_000)
+	keys, err := n.db.Garbage.ClaimGarbage(n.ctx(), 0, 0, 10_000)
 	if err == nil {
 		err = n.Bucket.Delete(n.ctx(), keys)
 	}
 	if err == nil {
-		err = n.session.Garbage.ForgetGarbage(n.ctx(), keys)
+		err = n.db.Garbage.ForgetGarbage(n.ctx(), keys)
 	}
 	return err
 }
 
 // sequenced returns producer 7's batch of one record.
 func sequenced(sequence int32, value string) record.Batch {
-	return recordtest.Build(recordtest.Spec{Idempotent: true, ProducerID: 7, Sequence: sequence}, recordtest.Item{Value: []byte(value)})
+	return recordtest.Build(
+		recordtest.Spec{Idempotent: true, ProducerID: 7, Sequence: sequence},
+		recordtest.Item{Value: []byte(value)},
+	)
 }
 
-// gate is a bucket hook that holds some calls until it is opened.
-type gate struct {
-	holds           func(buckettest.Call) bool
-	reached, opened chan struct{}
-	reach, open     func()
+// heldCalls is a bucket hook that makes some calls wait until release is called.
+type heldCalls struct {
+	holds             func(buckettest.Call) bool
+	reached, released chan struct{}
+	reach, release    func()
 }
 
-func newGate(holds func(buckettest.Call) bool) *gate {
-	g := &gate{holds: holds, reached: make(chan struct{}), opened: make(chan struct{})}
-	g.reach, g.open = sync.OnceFunc(func() { close(g.reached) }), sync.OnceFunc(func() { close(g.opened) })
-	return g
+func holdCalls(holds func(buckettest.Call) bool) *heldCalls {
+	h := &heldCalls{holds: holds, reached: make(chan struct{}), released: make(chan struct{})}
+	h.reach, h.release = sync.OnceFunc(func() { close(h.reached) }), sync.OnceFunc(func() { close(h.released) })
+	return h
 }
 
-func (g *gate) hook(ctx context.Context, call buckettest.Call) error {
-	if !g.holds(call) {
+func (h *heldCalls) hook(ctx context.Context, call buckettest.Call) error {
+	if !h.holds(call) {
 		return nil
 	}
-	g.reach()
+	h.reach()
 	select {
-	case <-g.opened:
+	case <-h.released:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -332,7 +342,8 @@ func (g *gate) hook(ctx context.Context, call buckettest.Call) error {
 // indexPutOf matches the last upload of a node's checkpoint.
 func indexPutOf(n *node) func(buckettest.Call) bool {
 	return func(call buckettest.Call) bool {
-		return call.Op == buckettest.Put && strings.HasSuffix(call.Key, ".index") && strings.Contains(call.Key, n.session.ID().String())
+		return call.Op == buckettest.Put && strings.HasSuffix(call.Key, ".index") &&
+			strings.Contains(call.Key, n.session.ID().String())
 	}
 }
 

@@ -41,7 +41,8 @@ SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoc
 		return readJournal(ctx, tx, &t, replayFrom)
 	})
 	if err != nil {
-		return model.Takeover{}, fmt.Errorf("read the checkpoints and journal of %d partitions: %w", len(partitions), err)
+		return model.Takeover{}, fmt.Errorf("read the checkpoints and journal of %d partitions: %w",
+			len(partitions), err)
 	}
 	return t, nil
 }

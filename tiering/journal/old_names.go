@@ -1,4 +1,0 @@
-package journal
-
-// LaneFor is the old name of ClassOf.
-func LaneFor(requestBytes int) SizeClass { return ClassOf(requestBytes) }

@@ -1,4 +1,0 @@
-package tiering
-
-// Serial is the old name of TransactionSerial.
-type Serial = TransactionSerial
