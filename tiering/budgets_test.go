@@ -72,8 +72,8 @@ func TestLightTrafficCausesNoPut(t *testing.T) {
 func TestInlineRateOfZeroKeepsRecordsOutOfPostgres(t *testing.T) {
 	f := newFixture(t)
 	f.lead(1, throughBucket).write(0, "a", "b")
-	if inline, pointers := f.Int(`SELECT count(data) FROM journal`), f.Int(`SELECT count(object_key) FROM journal`); inline != 0 ||
-		pointers != 2 {
+	inline, pointers := f.Int(`SELECT count(data) FROM journal`), f.Int(`SELECT count(object_key) FROM journal`)
+	if inline != 0 || pointers != 2 {
 		t.Errorf("%d rows hold bytes and %d a key", inline, pointers)
 	}
 }
@@ -198,8 +198,11 @@ func TestDamagedHotSegmentIsRebuilt(t *testing.T) {
 
 				if finder == "checkpoint" {
 					f.must(n.log.Checkpoint(f.ctx()))
-				} else if _, err := n.partition(0).Read(f.ctx(), tiering.Position{}, 1<<20); err == nil || errors.Is(err, tiering.ErrOutOfRange) {
-					t.Fatalf("reading damaged bytes gave %v", err)
+				} else {
+					_, err := n.partition(0).Read(f.ctx(), tiering.Position{}, 1<<20)
+					if err == nil || errors.Is(err, tiering.ErrOutOfRange) {
+						t.Fatalf("reading damaged bytes gave %v", err)
+					}
 				}
 				n.write(0, "c")
 				n.expect(0, "a", "b", "c")
@@ -235,11 +238,9 @@ func TestCheckpointFreesTheJournalAndAnIdleLogSendsNothing(t *testing.T) {
 	f := newFixture(t)
 	n := f.lead(2, throughBucket, func(s *tiering.Settings) { s.CheckpointInterval = interval })
 	n.write(0, "a", "b")
-	brokertest.Eventually(
-		t,
-		"the journal is trimmed",
-		func() bool { return f.Int(`SELECT count(*) FROM journal`) == 0 },
-	)
+	brokertest.Eventually(t, "the journal is trimmed", func() bool {
+		return f.Int(`SELECT count(*) FROM journal`) == 0
+	})
 	f.must(n.collect())
 	for object, err := range f.Bucket.List(f.ctx(), segment.JournalFolder, "") {
 		t.Errorf("the bucket still holds %q (%v)", object.Key, err)

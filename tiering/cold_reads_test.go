@@ -139,11 +139,9 @@ func TestDamageInTheBucketIsAnErrorAndNeverASkip(t *testing.T) {
 				t.Errorf("a read of the damage gave %v", err)
 			}
 			replace(good)
-			brokertest.Eventually(
-				t,
-				"the repair is seen",
-				func() bool { return n.readAt(f.ctx(), 1) == nil && n.readAt(f.ctx(), 2) == nil },
-			)
+			brokertest.Eventually(t, "the repair is seen", func() bool {
+				return n.readAt(f.ctx(), 1) == nil && n.readAt(f.ctx(), 2) == nil
+			})
 			n.expect(0, values...)
 		})
 	}

@@ -112,8 +112,8 @@ func onBothRoutes(t *testing.T, test func(f *fixture, route option)) {
 func (f *fixture) start(options ...option) *node {
 	f.t.Helper()
 	settings := tiering.Settings{
-		CheckpointInterval: time.Hour, InlineRate: 16 << 20, DiskBytes: 1 << 30, CacheBytes: 32 << 20, BufferBytes: 32 << 20,
-		ProducerBytes: 128 << 20,
+		CheckpointInterval: time.Hour, InlineRate: 16 << 20, DiskBytes: 1 << 30,
+		CacheBytes: 32 << 20, BufferBytes: 32 << 20, ProducerBytes: 128 << 20,
 	}
 	for _, option := range options {
 		option(&settings)
@@ -134,8 +134,8 @@ func (f *fixture) start(options ...option) *node {
 	logger := slog.New(slog.NewTextHandler(n.logged, nil))
 	n.member = cluster.NewMember(n.session, store.Layout, store.Access, logger)
 	n.log = tiering.New(tiering.Config{
-		Metrics:  metrics.New(),
-		Settings: settings, Member: n.member, Bucket: f.Bucket, Keys: segment.NewKeys(n.session.ID()), Folder: folder, Logger: logger,
+		Settings: settings, Member: n.member, Bucket: f.Bucket, Keys: segment.NewKeys(n.session.ID()),
+		Folder: folder, Logger: logger, Metrics: metrics.New(),
 		Catalog: f.catalog, Binding: f.binding, Journal: store.Journal, Checkpoints: store.Checkpoints,
 		Segments: store.Segments, Garbage: store.Garbage, Leaders: store.Leaders,
 	})
@@ -219,12 +219,8 @@ func (n *node) handOver(ctx context.Context, index int32, to *node) {
 	n.t.Helper()
 	leadership := n.view().Partitions[index].Leadership
 	n.must(n.log.Release(ctx, []model.Leadership{leadership}))
-	n.must(
-		n.db.Leaders.MovePartitions(
-			n.ctx(),
-			[]model.Move{{ID: leadership.ID, Epoch: leadership.Epoch, To: to.session.ID()}},
-		),
-	)
+	moves := []model.Move{{ID: leadership.ID, Epoch: leadership.Epoch, To: to.session.ID()}}
+	n.must(n.db.Leaders.MovePartitions(n.ctx(), moves))
 	to.view()
 }
 

@@ -141,13 +141,8 @@ func (m *simulation) send(t *rapid.T) []sentBatch {
 		var items []recordtest.Item
 		for _, timestamp := range rapid.SliceOfN(rapid.Int64Range(0, 200), 1, 3).Draw(t, "timestamps") {
 			value := bytes.Repeat(fmt.Appendf(nil, "%d/%07d ", index, log.end()), size/10)
-			items, log.timestamps = append(
-				items,
-				recordtest.Item{Value: value, Timestamp: timestamp},
-			), append(
-				log.timestamps,
-				timestamp,
-			)
+			items = append(items, recordtest.Item{Value: value, Timestamp: timestamp})
+			log.timestamps = append(log.timestamps, timestamp)
 		}
 		batch := recordtest.Build(spec, items...)
 		class := rapid.SampledFrom([]journal.SizeClass{journal.Small, journal.Large}).Draw(t, "class")
@@ -202,7 +197,8 @@ func (m *simulation) checkpoint(t *rapid.T) {
 	}
 	persist(t, func() error { return m.node.log.Checkpoint(m.node.ctx()) })
 	for index, log := range m.logs {
-		if tiered := m.node.Int(`SELECT tiered_end FROM partitions WHERE topic_id = $1 AND index = $2`, m.node.topic, index); tiered != log.end() {
+		const query = `SELECT tiered_end FROM partitions WHERE topic_id = $1 AND index = $2`
+		if tiered := m.node.Int(query, m.node.topic, index); tiered != log.end() {
 			t.Fatalf("a checkpoint reached offset %d of %d", tiered, log.end())
 		}
 	}
@@ -213,10 +209,8 @@ func (m *simulation) fetch(t *rapid.T) {
 	index, log := m.drawPartition(t)
 	offset := rapid.Int64Range(0, log.end()).Draw(t, "offset")
 	m.expectRead(t, index, offset, rapid.SampledFrom([]int{0, 5000, 300_000, 4 << 20}).Draw(t, "max bytes"))
-	if _, err := m.node.partition(index).Read(m.node.ctx(), tiering.Position{Offset: log.end() + 1}, 1); !errors.Is(
-		err,
-		tiering.ErrOutOfRange,
-	) {
+	_, err := m.node.partition(index).Read(m.node.ctx(), tiering.Position{Offset: log.end() + 1}, 1)
+	if !errors.Is(err, tiering.ErrOutOfRange) {
 		t.Fatalf("a read past the end gave %v", err)
 	}
 }

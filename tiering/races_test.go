@@ -138,7 +138,8 @@ func TestRaceLeaderMissesADeletion(t *testing.T) {
 	for name, letGo := range map[string]func(leader *node, leadership model.Leadership){
 		"released": func(leader *node, leadership model.Leadership) {
 			leader.must(leader.log.Release(leader.ctx(), []model.Leadership{leadership}))
-			leader.must(leader.db.Leaders.MovePartitions(leader.ctx(), []model.Move{{ID: leadership.ID, Epoch: leadership.Epoch}}))
+			moves := []model.Move{{ID: leadership.ID, Epoch: leadership.Epoch}}
+			leader.must(leader.db.Leaders.MovePartitions(leader.ctx(), moves))
 		},
 		"fenced": func(leader *node, _ model.Leadership) { leader.fence() },
 	} {
@@ -248,10 +249,8 @@ func TestRaceFirstBatchRefusedDuringAMove(t *testing.T) {
 	old, next := f.lead(1), f.start()
 	p := old.partition(0)
 	old.handOver(f.ctx(), 0, next)
-	if _, err := p.Append(f.ctx(), sequenced(0, "first"), journal.Small, tiering.Unchecked); !errors.Is(
-		err,
-		tiering.ErrNotLeader,
-	) {
+	_, err := p.Append(f.ctx(), sequenced(0, "first"), journal.Small, tiering.Unchecked)
+	if !errors.Is(err, tiering.ErrNotLeader) {
 		t.Fatalf("the old leader answered %v", err)
 	}
 	if _, err := next.send(0, sequenced(1, "second")); !errors.Is(err, producers.ErrOutOfOrder) {
@@ -300,8 +299,8 @@ func TestRaceCheckpointReplyIsLost(t *testing.T) {
 	reply.Await()
 	reply.Lose()
 	f.must(checkpoint())
-	if segments, garbage := f.Int(`SELECT count(*) FROM segments`), f.Int(`SELECT count(*) FROM garbage`); segments != 1 ||
-		garbage != 0 {
+	segments, garbage := f.Int(`SELECT count(*) FROM segments`), f.Int(`SELECT count(*) FROM garbage`)
+	if segments != 1 || garbage != 0 {
 		t.Errorf("one checkpoint left %d segments and %d keys to delete", segments, garbage)
 	}
 	n.replace().expect(0, "a")

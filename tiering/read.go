@@ -128,7 +128,7 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 	limit := s.Limit(at.CommittedOnly)
 	wantsTieredAborts := at.CommittedOnly && s.hasTieredAborts
 	next := at.Offset
-	// This goes round again only if key compaction has left no batch in the part of the log that was read.
+	// The loop repeats only if key compaction has left no batch in the part of the log that was read.
 	for len(result.Chunks) == 0 && next < limit {
 		offset := next
 		isTiered := offset < s.tieredEnd

@@ -24,7 +24,8 @@ const versionTwo = `{"cluster_id":"11111111-1111-4111-8111-111111111111","incarn
 "next_producer_id":9,"max_leader_epoch":1,"tiered_ends":{"22222222-2222-4222-8222-222222222222":[8]},
 "pending_ends":[{"topic":"22222222-2222-4222-8222-222222222222","partition":0,"end":11,"committing":[7]}],"first":true}
 {"group":"/wA=","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":5,"leader_epoch":-1}
-{"group":"Zw==","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":9,"leader_epoch":1,"metadata":"bQ=="}
+{"group":"Zw==","topic":"22222222-2222-4222-8222-222222222222","partition":0,"offset":9,` +
+	`"leader_epoch":1,"metadata":"bQ=="}
 `
 
 func TestVersionTwoIsRead(t *testing.T) {
@@ -56,10 +57,9 @@ func TestVersionOneIsRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	topic, offset := c.Topics[0], c.Offsets[0]
-	if hex.EncodeToString(object[:8]) != "5643415400011f8b" || topic.Name != "orders" || topic.Partitions[0].LogStart != 3 ||
-		topic.Partitions[0].Restores[0].End != 7 || c.TieredEnds[topic.ID][0] != 8 ||
-		string(offset.Group) != "\xff\x00" ||
-		offset.Offset != 5 {
+	if hex.EncodeToString(object[:8]) != "5643415400011f8b" || topic.Name != "orders" ||
+		topic.Partitions[0].LogStart != 3 || topic.Partitions[0].Restores[0].End != 7 ||
+		c.TieredEnds[topic.ID][0] != 8 || string(offset.Group) != "\xff\x00" || offset.Offset != 5 {
 		t.Errorf("read %+v from %x", c, object)
 	}
 }

@@ -201,11 +201,8 @@ func TestATrickleCostsAtMostFourPutsAnInterval(t *testing.T) {
 	began, before := time.Now(), b.Bucket.Count(buckettest.Put)
 	for offset := int64(0); b.Bucket.Count(buckettest.Put)-before < 12; offset++ {
 		must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("v")).FirstErr())
-		must.Succeed(
-			t,
-			kadm.NewClient(client).
-				CommitAllOffsets(t.Context(), "g", kadm.OffsetsList{{Topic: "t", At: offset, LeaderEpoch: -1}}.Offsets()),
-		)
+		offsets := kadm.OffsetsList{{Topic: "t", At: offset, LeaderEpoch: -1}}.Offsets()
+		must.Succeed(t, kadm.NewClient(client).CommitAllOffsets(t.Context(), "g", offsets))
 	}
 	if took := time.Since(began); took < 3*interval {
 		t.Errorf("12 PUTs within %v", took)

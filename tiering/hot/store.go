@@ -177,10 +177,7 @@ func (s *Store) abandon(f *file, size int64, extents int) {
 }
 
 func (s *Store) keepInMemory(runs [][]record.Batch, size int64, extents int) *file {
-	data := make([]byte, 0, size)
-	for _, batch := range slices.Concat(runs...) {
-		data = append(data, batch...)
-	}
+	data := slices.Concat(slices.Concat(runs...)...)
 	f := &file{}
 	f.reader.Store(new(io.ReaderAt(bytes.NewReader(data))))
 	s.mu.Lock()
