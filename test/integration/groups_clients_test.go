@@ -11,6 +11,7 @@ import (
 )
 
 func TestKafkaGoResumesFromItsCommits(t *testing.T) {
+	t.Parallel()
 	w := start(t)
 	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Timeout)
 	defer cancel()
@@ -47,6 +48,7 @@ func (saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sar
 }
 
 func TestSaramaConsumesAndCommits(t *testing.T) {
+	t.Parallel()
 	for _, version := range []sarama.KafkaVersion{sarama.V0_11_0_0, sarama.DefaultVersion, sarama.MaxVersion} {
 		t.Run(version.String(), func(t *testing.T) {
 			t.Parallel()

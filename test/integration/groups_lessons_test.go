@@ -12,6 +12,7 @@ import (
 )
 
 func TestOneConsumerGetsBothPartitionsInOrder(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(_ *testing.T, w *groupFixture) {
 		m := w.join("g")
 		w.awaitShares([]*member{m}, 2)
@@ -21,6 +22,7 @@ func TestOneConsumerGetsBothPartitionsInOrder(t *testing.T) {
 }
 
 func TestThreeConsumersOnTwoPartitionsLeaveOneIdle(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, w *groupFixture) {
 		members := []*member{w.join("g"), w.join("g"), w.join("g")}
 		brokertest.Eventually(t, "all three are in one generation", func() bool {
@@ -36,6 +38,7 @@ func TestThreeConsumersOnTwoPartitionsLeaveOneIdle(t *testing.T) {
 }
 
 func TestTwoGroupsEachGetEverything(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(_ *testing.T, w *groupFixture) {
 		billing, audit := w.join("billing"), w.join("audit")
 		w.awaitRecords(billing, 0)
@@ -44,6 +47,7 @@ func TestTwoGroupsEachGetEverything(t *testing.T) {
 }
 
 func TestAStoppedConsumersPartitionsMoveToTheRest(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(_ *testing.T, w *groupFixture) {
 		first := w.join("g")
 		w.awaitRecords(first, 0)
@@ -58,6 +62,7 @@ func TestAStoppedConsumersPartitionsMoveToTheRest(t *testing.T) {
 }
 
 func TestAResetReplaysFromAnyOffset(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, w *groupFixture) {
 		reset := func(to int64) error {
 			var offsets kadm.Offsets
@@ -81,6 +86,7 @@ func TestAResetReplaysFromAnyOffset(t *testing.T) {
 }
 
 func TestAGroupKeepsItsOffsetsWhenItChangesProtocol(t *testing.T) {
+	t.Parallel()
 	w := start(t)
 	from := 0
 	for _, name := range []string{"eager", "uniform", "cooperative"} {
@@ -98,11 +104,13 @@ func TestAGroupKeepsItsOffsetsWhenItChangesProtocol(t *testing.T) {
 }
 
 func TestTheBrokerMatchesPatterns(t *testing.T) {
+	t.Parallel()
 	w := start(t, protocols["uniform"]...)
 	w.awaitRecords(w.join("g", kgo.ConsumeTopics("^ord.*s$"), kgo.ConsumeRegex()), 0)
 }
 
 func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, w *groupFixture) {
 		steady := w.join("g", kgo.InstanceID("steady"))
 		w.awaitShares([]*member{steady}, 2)

@@ -167,6 +167,7 @@ func (c *wire) coordinator(keyType int8, key string) (node int32, code int16) {
 }
 
 func TestAGroupsLifeAtEveryVersion(t *testing.T) {
+	t.Parallel()
 	w := start(t)
 	for version := range int16(11) {
 		c, group := w.wire(w.Broker, version), fmt.Sprint("any\x00\xffbytes", version)
@@ -209,6 +210,7 @@ func TestAGroupsLifeAtEveryVersion(t *testing.T) {
 }
 
 func TestRefusedCommitsStoreNothing(t *testing.T) {
+	t.Parallel()
 	w := start(t)
 	c, old := w.wire(w.Broker, newest), w.wire(w.Broker, 8)
 	c.want("no such partition", c.commit("g", "", -1, groupPartitions, ""), kerr.UnknownTopicOrPartition)
@@ -226,6 +228,7 @@ func TestRefusedCommitsStoreNothing(t *testing.T) {
 }
 
 func TestOffsetDeleteAndListFilters(t *testing.T) {
+	t.Parallel()
 	w := start(t)
 	c := w.wire(w.Broker, newest)
 	c.form("live")
@@ -247,6 +250,7 @@ func TestOffsetDeleteAndListFilters(t *testing.T) {
 }
 
 func TestConsumerProtocolVersion0(t *testing.T) {
+	t.Parallel()
 	w := start(t)
 	c := w.wire(w.Broker, 0)
 	joined := ask[*kmsg.ConsumerGroupHeartbeatResponse](c, &kmsg.ConsumerGroupHeartbeatRequest{
@@ -268,6 +272,7 @@ func TestConsumerProtocolVersion0(t *testing.T) {
 }
 
 func TestAnyBrokerReadsAnyGroup(t *testing.T) {
+	t.Parallel()
 	w := start(t)
 	first, second := w.wire(w.Broker, newest), w.wire(w.Start(), newest)
 	var group string

@@ -17,6 +17,7 @@ import (
 )
 
 func TestLosingTheCoordinatorCausesNoRebalance(t *testing.T) {
+	t.Parallel()
 	for event, happen := range map[string]func(*groupFixture){
 		"restart": func(w *groupFixture) {
 			w.Stop()

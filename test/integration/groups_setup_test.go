@@ -114,12 +114,10 @@ func (w *groupFixture) join(group string, options ...kgo.Opt) *member {
 		}
 	}
 	m.client = w.Client(slices.Concat([]kgo.Opt{
-		kgo.ConsumerGroup(
-			group,
-		), kgo.ConsumeTopics(groupTopic), kgo.HeartbeatInterval(quickBeat), kgo.DisableAutoCommit(),
-		kgo.OnPartitionsAssigned(
-			track(true),
-		), kgo.OnPartitionsRevoked(track(false)), kgo.OnPartitionsLost(track(false)),
+		kgo.ConsumerGroup(group),
+		kgo.ConsumeTopics(groupTopic), kgo.HeartbeatInterval(quickBeat), kgo.DisableAutoCommit(),
+		kgo.OnPartitionsAssigned(track(true)),
+		kgo.OnPartitionsRevoked(track(false)), kgo.OnPartitionsLost(track(false)),
 	}, w.protocol, options)...)
 	ctx, cancel := context.WithCancel(context.Background())
 	var polling sync.WaitGroup

@@ -131,9 +131,8 @@ func TestLongPoll(t *testing.T) {
 	for range 3 {
 		producer.store(batch)
 	}
-	if got := valuesOf(t, receive[*kmsg.FetchResponse](consumer, poll).Topics[0].Partitions[0].RecordBatches); len(
-		got,
-	) != 3 {
+	answer := receive[*kmsg.FetchResponse](consumer, poll).Topics[0].Partitions[0]
+	if got := valuesOf(t, answer.RecordBatches); len(got) != 3 {
 		t.Errorf("a poll for three batches gave %q", got)
 	}
 	receive[*kmsg.ApiVersionsResponse](consumer, behind)

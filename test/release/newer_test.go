@@ -100,6 +100,7 @@ func TestNewerCatalogIsRefused(t *testing.T) {
 }
 
 func TestNewerIndexIsRefused(t *testing.T) {
+	t.Parallel()
 	for name, pattern := range map[string]string{"segment": "segments/*/*/*.index", "pack": "packs/*.index"} {
 		t.Run(name, func(t *testing.T) {
 			f, s := firstFixture(t)
@@ -160,6 +161,7 @@ func (s *deployment) refusesToServe(names string) {
 }
 
 func TestNewerJournalOrProducerStateStopsThePartition(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]string{
 		"journal row":    `UPDATE journal SET format = 99 WHERE data IS NOT NULL`,
 		"journal object": `UPDATE journal SET format = 99 WHERE object_key IS NOT NULL`,

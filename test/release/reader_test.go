@@ -200,12 +200,8 @@ func (r reader) checkUsers() {
 			kerr.SaslAuthenticationFailed.Code)
 		client := r.broker.Client(kgo.SASL(u.login()))
 		for topic, want := range verdicts[u.Name] {
-			answer := must(
-				(&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(t.Context(),
-					client),
-			)(
-				t,
-			)
+			req := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+			answer := must(req.RequestWith(t.Context(), client))(t)
 			if got := kerr.ErrorForCode(answer.Topics[0].ErrorCode); !errors.Is(got, want) {
 				t.Errorf("%s asked for %s and got %v, want %v", u.Name, topic, got, want)
 			}

@@ -83,9 +83,7 @@ func (w *writer) addGroups() {
 	accepted(t, joined.ErrorCode)
 	assignment := (&kmsg.ConsumerMemberAssignment{
 		Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "events", Partitions: []int32{0, 1}}},
-	}).AppendTo(
-		nil,
-	)
+	}).AppendTo(nil)
 	accepted(t, brokertest.Do[*kmsg.SyncGroupResponse](w.conn, &kmsg.SyncGroupRequest{
 		Version: 2, Group: "billing", Generation: joined.Generation, MemberID: joined.MemberID,
 		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{

@@ -74,11 +74,8 @@ func create(t testing.TB, issuer *Identity, template *x509.Certificate) *Identit
 	must.Succeed(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	must.Succeed(t, err)
-	certPEM, keyPEM := pem.EncodeToMemory(
-		&pem.Block{Type: "CERTIFICATE", Bytes: der},
-	), pem.EncodeToMemory(
-		&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER},
-	)
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
 	return &Identity{
 		Cert:     cert,
 		Key:      key,

@@ -8,10 +8,10 @@ import (
 	"go.uber.org/goleak"
 )
 
-// MainWithoutLeaks is Main, and fails if a goroutine outlives the tests.
-func MainWithoutLeaks(m *testing.M) int {
+// MainWithoutLeaks is Main, and fails if a goroutine outlives the tests and is not among those ignored.
+func MainWithoutLeaks(m *testing.M, ignored ...goleak.Option) int {
 	code := Main(m)
-	if err := goleak.Find(); code == 0 && err != nil {
+	if err := goleak.Find(ignored...); code == 0 && err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}

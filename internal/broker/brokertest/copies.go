@@ -31,11 +31,8 @@ func (c *Cluster) OnCopiedDatabase() *Cluster {
 	must.Get(from.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ`))(t)
 	rows, _ := from.Query(ctx, `SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = 'public'`)
 	tables := must.Get(pgx.CollectRows(rows, pgx.RowTo[string]))(t)
-	must.Get(
-		to.Exec(ctx, `SET session_replication_role = replica; DELETE FROM `+strings.Join(tables, `; DELETE FROM `)),
-	)(
-		t,
-	)
+	deleteAll := `DELETE FROM ` + strings.Join(tables, `; DELETE FROM `)
+	must.Get(to.Exec(ctx, `SET session_replication_role = replica; `+deleteAll))(t)
 	for _, table := range tables {
 		var contents bytes.Buffer
 		must.Get(from.PgConn().CopyTo(ctx, &contents, `COPY `+table+` TO STDOUT`))(t)

@@ -53,7 +53,7 @@ func launch(name string, first ...string) launcher {
 func installJava(mainClass string, folders []string, artifacts ...string) func(testing.TB) launcher {
 	return func(t testing.TB) launcher {
 		jars := kafka.Classpath(t, append([]string{kafka.Logger}, artifacts...)...)
-		dir := installSources(t, "java", strings.Join(folders, " ")+jars, func(dir string) error {
+		dir := installSources(t, "java", "a jar of "+strings.Join(folders, " ")+jars, func(dir string) error {
 			sources := []string{"Command.java", "JavaClient.java"}
 			for _, folder := range folders {
 				more, err := fs.Glob(os.DirFS(dir), folder+"/*.java")
@@ -62,11 +62,18 @@ func installJava(mainClass string, folders []string, artifacts ...string) func(t
 				}
 				sources = append(sources, more...)
 			}
-			return runIn(t, dir, "javac", append([]string{"-proc:none", "-cp", jars, "-d", "classes"}, sources...)...)
+			flags := []string{"-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", jars, "-d", "classes"}
+			if err := runIn(t, dir, "javac", append(flags, sources...)...); err != nil {
+				return err
+			}
+			return runIn(t, dir, "jar", "--create", "--file", "client.jar", "-C", "classes", ".")
 		})
-		classpath := filepath.Join(dir, "classes") + string(filepath.ListSeparator) + jars
+		classpath := filepath.Join(dir, "client.jar") + string(filepath.ListSeparator) + jars
+		// The sample run has no input, so it needs no broker.
+		sample := arguments("produce", Settings{"brokers": harness.FreeAddr(t), "topic": "sample"}, nil)
+		jvm := kafka.QuickJVM(t, classpath, mainClass, sample...)
 		return func(ctx context.Context, command string, options, settings Settings) *exec.Cmd {
-			return kafka.Java(ctx, classpath, mainClass, arguments(command, options, settings)...)
+			return jvm.Command(ctx, classpath, mainClass, arguments(command, options, settings)...)
 		}
 	}
 }

@@ -3,8 +3,12 @@
 package clients
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/harness/kafka"
 )
 
@@ -12,8 +16,19 @@ import (
 // "TopicCommand".
 func StartTool(t testing.TB, class string, args ...string) *Process {
 	t.Helper()
-	classpath := kafka.Classpath(t, kafka.Tools, kafka.Logger)
-	return start(t, class, kafka.Java(t.Context(), classpath, "org.apache.kafka.tools."+class, args...))
+	jvm, classpath := installTools(t)
+	return start(t, class, jvm.Command(t.Context(), classpath, toolsPackage+class, args...))
+}
+
+const toolsPackage = "org.apache.kafka.tools."
+
+func installTools(t testing.TB) (jvm kafka.JVM, classpath string) {
+	classpath = kafka.Classpath(t, kafka.Tools, kafka.Logger)
+	// The sample run loads the admin client, which then gives up on an address where nothing listens.
+	impatient := filepath.Join(t.TempDir(), "admin.properties")
+	must.Succeed(t, os.WriteFile(impatient, []byte("default.api.timeout.ms=500\nrequest.timeout.ms=500\n"), 0o600))
+	sample := []string{"--list", "--bootstrap-server", harness.FreeAddr(t), "--command-config", impatient}
+	return kafka.QuickJVM(t, classpath, toolsPackage+"TopicCommand", sample...), classpath
 }
 
 // RunTool runs a tool to a successful end, and returns the lines that it printed.

@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	mirrorMaker = "org.apache.kafka:connect-mirror:4.1.1"
-
 	orders          = "orders"
 	orderPartitions = 2
 	ordersPerBatch  = 100
@@ -55,7 +53,7 @@ func TestMirrorMakerMigrates(t *testing.T) {
 		kafka:    kadm.NewClient(producer),
 		varve:    kadm.NewClient(broker.Client()),
 		copy:     broker.Follow(orders),
-		mirror: newProgram(t, "MirrorMaker", kafka.Classpath(t, mirrorMaker, kafka.Logger),
+		mirror: newProgram(t, "MirrorMaker", kafka.Classpath(t, kafka.MirrorMaker, kafka.Logger),
 			"org.apache.kafka.connect.mirror.MirrorMaker", documentedProperties(t, old.Addr(), cluster.Bootstrap())),
 	}
 	retention := map[string]*string{"retention.ms": new(orderRetention)}

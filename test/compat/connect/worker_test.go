@@ -63,7 +63,7 @@ type worker struct {
 func newWorker(t *testing.T, bootstrap string) *worker {
 	addr := harness.FreeAddr(t)
 	properties := fmt.Sprintf(workerProperties, bootstrap, addr)
-	jars := kafka.Classpath(t, "org.apache.kafka:connect-runtime:"+kafka.Version, kafka.Logger)
+	jars := kafka.Classpath(t, kafka.Connect, kafka.Logger)
 	classpath := kafka.Compile(t, filepath.Join("testdata", "plugin"), jars)
 	process := newProgram(t, "the worker", classpath, "org.apache.kafka.connect.cli.ConnectDistributed", properties)
 	return &worker{Process: process, t: t, addr: addr}

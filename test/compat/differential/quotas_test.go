@@ -25,9 +25,8 @@ func ownUserFilter(s *script) quotaFilter { return quotaFilter{EntityType: "user
 
 func awaitQuotas(s *script, entities int) {
 	s.await("the quotas to show", func() bool {
-		return len(
-			s.try(describeQuotas(false, ownUserFilter(s))).(*kmsg.DescribeClientQuotasResponse).Entries,
-		) == entities
+		described := s.try(describeQuotas(false, ownUserFilter(s))).(*kmsg.DescribeClientQuotasResponse)
+		return len(described.Entries) == entities
 	})
 }
 

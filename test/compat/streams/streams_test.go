@@ -102,7 +102,7 @@ func (r *testCluster) rebuild(instance *kafka.Process) {
 }
 
 func startTestCluster(t *testing.T) *testCluster {
-	jars := kafka.Classpath(t, "org.apache.kafka:kafka-streams:"+kafka.Version, kafka.Logger)
+	jars := kafka.Classpath(t, kafka.Streams, kafka.Logger)
 	r := &testCluster{t: t, classpath: kafka.Compile(t, "testdata", jars)}
 	r.cluster = harness.StartCluster(t, harness.Options{Brokers: 3, Flags: []string{
 		"--checkpoint-interval", "2s", "--compaction-interval", "1s",

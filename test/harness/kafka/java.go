@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gofrs/flock"
+
 	"github.com/varvelog/varve/test/harness"
 )
 
@@ -18,9 +20,12 @@ const Version = "4.4.0"
 
 // Maven coordinates for Classpath.
 const (
-	Broker  = "org.apache.kafka:kafka_2.13:" + Version
-	Clients = "org.apache.kafka:kafka-clients:" + Version
-	Tools   = "org.apache.kafka:kafka-tools:" + Version
+	Broker      = "org.apache.kafka:kafka_2.13:" + Version
+	Clients     = "org.apache.kafka:kafka-clients:" + Version
+	Tools       = "org.apache.kafka:kafka-tools:" + Version
+	Streams     = "org.apache.kafka:kafka-streams:" + Version
+	Connect     = "org.apache.kafka:connect-runtime:" + Version
+	MirrorMaker = "org.apache.kafka:connect-mirror:4.1.1"
 	// Logger sends the warnings of Kafka's classes to standard error.
 	Logger = "org.slf4j:slf4j-simple:1.7.36"
 )
@@ -56,6 +61,12 @@ func Classpath(t testing.TB, artifacts ...string) string {
 		if err := os.WriteFile(filepath.Join(dir, "pom.xml"), []byte(pom), 0o644); err != nil {
 			return err
 		}
+		// Two runs of Maven can spoil each other's downloads, since it does not lock its local repository.
+		lock := flock.New(filepath.Join(filepath.Dir(dir), "maven.lock"))
+		if err := lock.Lock(); err != nil {
+			return err
+		}
+		defer func() { _ = lock.Close() }()
 		mvn := harness.Command(t.Context(), "mvn", "--batch-mode", "--quiet", copyDependencies,
 			"-DincludeScope=runtime", "-DoutputDirectory=lib")
 		mvn.Dir = dir
@@ -91,4 +102,20 @@ func Java(ctx context.Context, classpath, mainClass string, args ...string) *exe
 func (jvm JVM) Command(ctx context.Context, classpath, mainClass string, args ...string) *exec.Cmd {
 	return harness.Command(ctx, "java", slices.Concat([]string(jvm),
 		[]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath, mainClass}, args)...)
+}
+
+// QuickJVM returns LightJVM with an archive of the classes that one sample run of a program loads. A JVM starts from
+// such an archive with much less work, which matters for a program that the tests start a hundred times. The class path
+// must hold only jars. The sample run may fail, and a JVM that cannot use the archive does without it.
+func QuickJVM(t testing.TB, classpath, mainClass string, sampleArgs ...string) JVM {
+	t.Helper()
+	const archive = "classes.jsa"
+	// The JVM would print its remarks about the archive to standard output, which the tests read.
+	quiet := append(slices.Clip(LightJVM), "-Xlog:disable")
+	dir := Cached(t, "class-archive", classpath+" "+mainClass, func(dir string) error {
+		recording := append(slices.Clip(quiet), "-XX:ArchiveClassesAtExit="+filepath.Join(dir, archive))
+		_ = recording.Command(t.Context(), classpath, mainClass, sampleArgs...).Run()
+		return t.Context().Err()
+	})
+	return append(quiet, "-XX:SharedArchiveFile="+filepath.Join(dir, archive))
 }

@@ -173,10 +173,8 @@ func BenchmarkKeyCompaction(b *testing.B) {
 	for _, keys := range harness.Size([]int{1_000_000, 10_000_000}, []int{1000}) {
 		b.Run(fmt.Sprintf("keys=%d", keys), func(b *testing.B) {
 			cluster := distantCluster(b)
-			writer, compactor := cluster.NewBroker("--compaction-interval", "24h"), cluster.NewBroker(
-				"--compaction-interval",
-				"50ms",
-			)
+			writer := cluster.NewBroker("--compaction-interval", "24h")
+			compactor := cluster.NewBroker("--compaction-interval", "50ms")
 			var took []time.Duration
 			var peak int64
 			for round := 0; b.Loop(); round++ {

@@ -41,9 +41,8 @@ func TestBulkPutsFollowBytesAndNotPartitions(t *testing.T) {
 				topic := r.newTopic(partitions)
 				r.measure("count", func() report.Figures { return r.produce(topic, bulkFlags(size)) })
 			})
-			puts, most := got[report.Puts][0], putsPerGiB*size/float64(
-				1<<30,
-			)+burst+putsPerSecond*size/1e6/got[report.Rate][0]
+			puts := got[report.Puts][0]
+			most := putsPerGiB*size/float64(1<<30) + burst + putsPerSecond*size/1e6/got[report.Rate][0]
 			t.Logf("%v PUTs, of at most %.0f", puts, most)
 			if puts == 0 || puts > most || got[report.Gets][0] != 0 {
 				t.Errorf("%v PUTs and %v GETs, want from 1 to %.0f and none", puts, got[report.Gets][0], most)

@@ -226,11 +226,8 @@ func trickleAndIdle(r *trial) {
 			// counts as one interval.
 			r.bench(topic, "--rate", trickleRate, "--duration", r.interval+r.span)
 			return report.Figures{
-				report.PutsPerMinute: float64(
-					store.Requests()[harness.Put]-before,
-				) / float64(
-					r.brokers,
-				) / r.interval.Minutes(),
+				report.PutsPerMinute: float64(store.Requests()[harness.Put]-before) /
+					float64(r.brokers) / r.interval.Minutes(),
 			}
 		})
 		return report.Figures{}

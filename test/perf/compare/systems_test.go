@@ -201,9 +201,9 @@ func (v *varveSystem) counters() report.Figures {
 	}
 	return report.Figures{
 		report.PostgresCPU: familyCPUSeconds(v.postmaster), report.MinIOCPU: cpuSeconds(v.t, v.store.PID()),
-		report.Puts: float64(
-			requests[harness.Put],
-		), report.Gets: float64(requests[harness.Get]), report.RequestsOfAllKinds: float64(all),
+		report.Puts:               float64(requests[harness.Put]),
+		report.Gets:               float64(requests[harness.Get]),
+		report.RequestsOfAllKinds: float64(all),
 		// Only a Postgres transaction that writes takes a transaction id, so the ids count the commits.
 		report.Commits: query[float64](v.t, v.database, "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::float8"),
 		report.WALMiB:  query[float64](v.t, v.database, "SELECT (pg_current_wal_lsn() - '0/0')::float8") / (1 << 20),

@@ -72,9 +72,8 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 			return broker
 		}
 
-		services.PostgresURL, services.BucketURL = services.Postgres.URL(
-			t,
-		), driver.URL(services.MinIO.Addr, "varve/elsewhere")
+		services.PostgresURL = services.Postgres.URL(t)
+		services.BucketURL = driver.URL(services.MinIO.Addr, "varve/elsewhere")
 		trespasser := start()
 		trespasser.Wait()
 		mentions(t, trespasser.Log(), "access is denied")

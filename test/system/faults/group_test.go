@@ -49,9 +49,7 @@ func (s *stream) consumeInGroup(ctx context.Context, name string) {
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
 		kgo.HeartbeatInterval(500*time.Millisecond),
-		kgo.SessionTimeout(
-			10*time.Second,
-		),
+		kgo.SessionTimeout(10*time.Second),
 		kgo.RebalanceTimeout(10*time.Second),
 		kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.OnPartitionsAssigned(m.assigned),

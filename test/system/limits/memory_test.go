@@ -178,10 +178,8 @@ func sendBombs(t *testing.T, b *harness.Broker) {
 	}
 	zeros := recordtest.Item{Value: make([]byte, 257<<20)}
 	for _, codec := range []record.Codec{record.Gzip, record.Snappy, record.LZ4, record.Zstd} {
-		if err := refusal(b.SendBare(produceOf(recordtest.Build(recordtest.Spec{Codec: codec}, zeros)))); !errors.Is(
-			err,
-			kerr.MessageTooLarge,
-		) {
+		bomb := recordtest.Build(recordtest.Spec{Codec: codec}, zeros)
+		if err := refusal(b.SendBare(produceOf(bomb))); !errors.Is(err, kerr.MessageTooLarge) {
 			t.Errorf("a bomb in %v got %v", codec, err)
 		}
 	}

@@ -71,10 +71,8 @@ func TestBehindHAProxyTheBrokerSeesTheRealClient(t *testing.T) {
 		PermissionType: kmsg.ACLPermissionTypeAny,
 	}
 	for i, option := range []string{"send-proxy", "send-proxy-v2"} {
-		address, greedy, modest := startBalancer(t, b, balancerSource, option), fmt.Sprint("127.0.1.", i+1), fmt.Sprint(
-			"127.0.2.",
-			i+1,
-		)
+		address := startBalancer(t, b, balancerSource, option)
+		greedy, modest := fmt.Sprint("127.0.1.", i+1), fmt.Sprint("127.0.2.", i+1)
 		for _, source := range []string{greedy, greedy, modest} {
 			resp := new(kmsg.DescribeACLsResponse)
 			receive(t, sendFrom(t, source, address, describe), resp)
