@@ -33,7 +33,6 @@ type Registration struct {
 // Session is one life of a broker in the cluster: a row with a lease, which the broker renews until it ends the session
 // or another broker fences it. Partitions and group shards are led by sessions.
 type Session struct {
-	*Database
 	db    *connections
 	lease time.Duration
 	// Renewals, journal commits and fences each have a connection of their own, so that a busy pool delays none.
@@ -60,7 +59,7 @@ RETURNING `+serverRunSQL,
 		// The caller's checks of the database may have run on the server that has gone.
 		return nil, errors.New("open a session: Postgres restarted or failed over meanwhile")
 	}
-	session := &Session{Database: s, db: s.connections, lease: reg.Lease, requireDurable: reg.RequireDurable}
+	session := &Session{db: s.connections, lease: reg.Lease, requireDurable: reg.RequireDurable}
 	session.past.newestSerial = reg.NewestSerial
 	session.past.verified.Store(serverRun)
 	session.past.renewedAtMs.Store(time.Now().UnixMilli())

@@ -127,9 +127,6 @@ func (m *Member) Join(ctx context.Context) error {
 	return err
 }
 
-// Session returns the member's session.
-func (m *Member) Session() *metadata.Session { return m.session }
-
 // ID returns the id of the member's session.
 func (m *Member) ID() model.SessionID { return m.session.ID() }
 
