@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -138,6 +137,7 @@ func explainURL(err error) error {
 // which server is reached or who is trusted.
 var ignoredOptions = []string{
 	"keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "fallback_application_name",
+	"gssencmode",
 }
 
 // dropLibpqOptions lets a URL that was written for psql work, or says which part of it cannot.
@@ -148,10 +148,8 @@ func dropLibpqOptions(params map[string]string) error {
 	if _, given := params["hostaddr"]; given {
 		return errors.New("the Postgres URL has hostaddr, which Varve does not take: give the address as the host")
 	}
-	for name := range params {
-		if name == "gssencmode" || slices.Contains(ignoredOptions, name) {
-			delete(params, name)
-		}
+	for _, name := range ignoredOptions {
+		delete(params, name)
 	}
 	return nil
 }

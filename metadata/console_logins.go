@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/google/uuid"
@@ -27,10 +26,7 @@ DELETE FROM console_logins WHERE id IN (
      WHERE expires_at < now()
         OR id = ANY(ARRAY(SELECT id FROM console_logins WHERE principal = $1 ORDER BY created_at DESC OFFSET $2))
        FOR UPDATE SKIP LOCKED)`, principal, model.MaxConsoleLogins)
-	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return uuid.Nil, fmt.Errorf("record a login to the console: %w", err)
-	}
-	return id, nil
+	return id, failedTo("record a login to the console", s.pool.SendBatch(ctx, &batch).Close())
 }
 
 // Exists reports whether a login has not been ended.

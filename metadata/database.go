@@ -82,17 +82,7 @@ func OpenMetered(ctx context.Context, url string, counters metrics.Postgres) (*D
 	s.counters = counters
 	// A host name, or the first of several hosts, can lead to a standby. The pool would keep such a connection.
 	s.config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	// This check comes first, because a migration would leave its advisory lock with a shared backend.
-	if err := refuseSharedBackends(ctx, s.config.ConnConfig); err != nil {
-		return nil, explain(s.config.ConnConfig, err)
-	}
-	if err := migrate(ctx, *s.config.ConnConfig); err != nil {
-		return nil, explain(s.config.ConnConfig, err)
-	}
-	if s.pool, err = s.newPool(poolSize, counters.Other); err != nil {
-		return nil, err
-	}
-	return s, nil
+	return s.open(ctx)
 }
 
 // OpenReadOnly connects to the database without migrating it. Postgres refuses every write through it.
@@ -102,11 +92,20 @@ func OpenReadOnly(ctx context.Context, url string) (*Database, error) {
 		return nil, err
 	}
 	s.readOnly = true
-	if err := refuseSharedBackends(ctx, s.config.ConnConfig); err != nil {
-		return nil, explain(s.config.ConnConfig, err)
+	return s.open(ctx)
+}
+
+func (s *Database) open(ctx context.Context) (*Database, error) {
+	// This check comes first, because a migration would leave its advisory lock with a shared backend.
+	err := refuseSharedBackends(ctx, s.config.ConnConfig)
+	if err == nil && !s.readOnly {
+		err = migrate(ctx, *s.config.ConnConfig)
 	}
-	if s.pool, err = s.newPool(poolSize, nil); err != nil {
-		return nil, err
+	if err == nil {
+		s.pool, err = s.newPool(poolSize, s.counters.Other)
+	}
+	if err != nil {
+		return nil, explain(s.config.ConnConfig, err)
 	}
 	return s, nil
 }

@@ -72,14 +72,10 @@ func expiredSQL(retention string) string {
 func (s OffsetStore) GroupsWithExpired(
 	ctx context.Context, retention time.Duration, from string, limit int,
 ) ([]string, error) {
-	rows, _ := s.pool.Query(ctx, `
+	ids, err := queryValues[[]byte](ctx, s.connections, "look for expired offsets", `
 SELECT DISTINCT group_id FROM group_offsets o WHERE group_id >= $2 AND `+expiredSQL("$1")+`
  ORDER BY group_id LIMIT $3`, retention, []byte(from), limit)
-	ids, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
-	if err != nil {
-		return nil, fmt.Errorf("look for expired offsets: %w", err)
-	}
-	return column(ids, func(id []byte) string { return string(id) }), nil
+	return column(ids, func(id []byte) string { return string(id) }), err
 }
 
 // Expire removes a group's offsets that are past their retention, except in the topics of keep.
@@ -147,8 +143,5 @@ SELECT EXISTS (
 		column(offsets, func(o model.GroupOffset) int32 { return o.Partition }),
 		column(offsets, func(o model.GroupOffset) int { return len(o.Metadata) }),
 		model.OffsetOverheadBytes).Scan(&grows)
-	if err != nil {
-		return false, fmt.Errorf("compare a commit with the stored offsets: %w", err)
-	}
-	return grows, nil
+	return grows, failedTo("compare a commit with the stored offsets", err)
 }

@@ -69,10 +69,8 @@ SELECT topic_id, sum(size)::bigint, sum(index_size)::bigint
 		})
 		return err
 	})
-	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return model.BucketStatistics{}, fmt.Errorf("add up the bucket's objects: %w", err)
-	}
-	return stored, nil
+	err := s.pool.SendBatch(ctx, &batch).Close()
+	return stored, failedTo("add up the bucket's objects", err)
 }
 
 // largestLagsSQL returns the $1 largest lags of a group in a topic, each with the number and the sum of all lags. A log

@@ -45,11 +45,13 @@ func (s TopicStore) changeTopics(
 // heard of a deletion would acknowledge records sent to the name. So the name of a deleted topic stays taken until each
 // of its leaders has released its partition or been fenced.
 const takenNamesSQL = `
-SELECT name, true FROM topics WHERE name = ANY($1) AND deleted_at IS NULL
- UNION ALL
-SELECT name, false FROM topics t
- WHERE name = ANY($1) AND deleted_at IS NOT NULL
-   AND EXISTS (SELECT FROM partitions p JOIN sessions s ON s.id = p.leader WHERE p.topic_id = t.id AND NOT s.fenced)`
+SELECT name, bool_or(live) FROM (
+    SELECT name, true AS live FROM topics WHERE name = ANY($1) AND deleted_at IS NULL
+     UNION ALL
+    SELECT name, false FROM topics t
+     WHERE name = ANY($1) AND deleted_at IS NOT NULL
+       AND EXISTS (SELECT FROM partitions p JOIN sessions s ON s.id = p.leader WHERE p.topic_id = t.id AND NOT s.fenced)
+) taken GROUP BY name`
 
 const insertTopicsSQL = `
 INSERT INTO topics (id, name, overrides, default_retention_ms, replication_factor, layout_version)
@@ -59,14 +61,30 @@ SELECT id, name, overrides, default_retention_ms, nullif(factor, 0), $6
 
 // Create adds topics.
 func (s TopicStore) Create(ctx context.Context, topics []model.NewTopic) []error {
+	names := column(topics, func(t model.NewTopic) string { return t.Name })
+	partitions := 0
+	for _, t := range topics {
+		partitions += len(t.Leaders)
+	}
 	return s.changeTopics(ctx, "create", len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
-		taken, capacity, err := readNamesAndCapacity(ctx, tx, topics)
-		if err != nil {
+		var isLive map[string]bool
+		var reads pgx.Batch
+		reads.Queue(takenNamesSQL, names).Query(func(rows pgx.Rows) (err error) {
+			isLive, err = collectMap[string, bool](rows)
+			return err
+		})
+		capacity := queueTopicCapacity(&reads, len(topics), partitions)
+		if err := tx.SendBatch(ctx, &reads).Close(); err != nil {
 			return err
 		}
 		var accepted []model.NewTopic
 		for i, t := range topics {
-			if refusals[i] = taken[t.Name]; refusals[i] == nil {
+			switch live, taken := isLive[t.Name]; {
+			case live:
+				refusals[i] = model.ErrTopicExists
+			case taken:
+				refusals[i] = model.ErrTopicDeleting
+			default:
 				refusals[i] = capacity.take(1, len(t.Leaders))
 			}
 			if refusals[i] == nil {
@@ -85,34 +103,6 @@ func (s TopicStore) Create(ctx context.Context, topics []model.NewTopic) []error
 		}))
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-}
-
-// readNamesAndCapacity returns the refusal for each name that is taken, and how much the cluster may still grow.
-func readNamesAndCapacity(
-	ctx context.Context, tx pgx.Tx, topics []model.NewTopic,
-) (map[string]error, *topicCapacity, error) {
-	partitions := 0
-	for _, t := range topics {
-		partitions += len(t.Leaders)
-	}
-	names := column(topics, func(t model.NewTopic) string { return t.Name })
-	taken := map[string]error{}
-	var batch pgx.Batch
-	batch.Queue(takenNamesSQL, names).Query(func(rows pgx.Rows) error {
-		var name string
-		var live bool
-		_, err := pgx.ForEachRow(rows, []any{&name, &live}, func() error {
-			if live {
-				taken[name] = model.ErrTopicExists
-			} else if taken[name] == nil {
-				taken[name] = model.ErrTopicDeleting
-			}
-			return nil
-		})
-		return err
-	})
-	capacity := queueTopicCapacity(&batch, len(topics), partitions)
-	return taken, capacity, tx.SendBatch(ctx, &batch).Close()
 }
 
 // topicCapacity is how many more topics and partitions the cluster may have.

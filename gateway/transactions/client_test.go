@@ -38,7 +38,7 @@ func transact(t *testing.T, producer *kgo.Client, value string, end kgo.Transact
 // committedUpTo returns the committed values of the topic, as far as last.
 func committedUpTo(t *testing.T, b *brokertest.Broker, topic, last string) (values []string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Timeout)
 	defer cancel()
 	consumer := b.Client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	defer consumer.Close()

@@ -19,8 +19,8 @@ func place(brokers []model.SessionID, sets [][]model.Leadership) []model.Move {
 	p.assignLeaderless()
 	var moves []model.Move
 	for i, set := range sets {
-		for l, leadership := range set {
-			if to := brokers[p.leaders[i][l]]; to != leadership.Leader {
+		for j, leadership := range set {
+			if to := brokers[p.leaders[i][j]]; to != leadership.Leader {
 				moves = append(moves, model.Move{ID: leadership.ID, Epoch: leadership.Epoch, To: to})
 			}
 		}
@@ -43,10 +43,11 @@ func newPlan(brokers []model.SessionID, sets [][]model.Leadership) *plan {
 	loads := make([]int, len(brokers))
 	total := 0
 	for i, set := range sets {
-		p.leaders[i], p.led[i] = make([]int, len(set)), make([]int, len(brokers))
-		for l, leadership := range set {
+		p.leaders[i] = make([]int, len(set))
+		p.led[i] = make([]int, len(brokers))
+		for j, leadership := range set {
 			leader := slices.Index(brokers, leadership.Leader)
-			p.leaders[i][l] = leader
+			p.leaders[i][j] = leader
 			if leader != nobody {
 				p.led[i][leader]++
 				loads[leader]++
@@ -79,9 +80,9 @@ func (p *plan) unassignSurplus() {
 		func(int) int { return 0 },
 	} {
 		for i, leaders := range p.leaders {
-			for l, b := range slices.Backward(leaders) {
+			for j, b := range slices.Backward(leaders) {
 				if b != nobody && p.spare[b] < 0 && p.led[i][b] > keep(len(leaders)) {
-					leaders[l] = nobody
+					leaders[j] = nobody
 					p.led[i][b]--
 					p.spare[b]++
 				}
@@ -94,8 +95,8 @@ func (p *plan) unassignSurplus() {
 // one that leads the fewest of the same set.
 func (p *plan) assignLeaderless() {
 	for i, leaders := range p.leaders {
-		for l := range leaders {
-			if leaders[l] != nobody {
+		for j := range leaders {
+			if leaders[j] != nobody {
 				continue
 			}
 			best := nobody
@@ -104,7 +105,7 @@ func (p *plan) assignLeaderless() {
 					best = b
 				}
 			}
-			leaders[l] = best
+			leaders[j] = best
 			p.led[i][best]++
 			p.spare[best]--
 		}
