@@ -13,8 +13,8 @@ type CheckpointStore struct{ *connections }
 
 // Record stores a checkpoint in one transaction, and returns the ids of the partitions for which it counts. It counts
 // for a partition that is still at the same leader epoch, and whose tiered end is the new segment's base. Objects that
-// hold no segment which counts are queued for deletion. After any error but model.ErrFenced, call Record again with
-// the same arguments.
+// hold no segment which counts are queued for deletion. After any error but model.ErrFenced, call Record again with the
+// same arguments.
 func (s CheckpointStore) Record(
 	ctx context.Context, objects []model.Object, list []model.PartitionCheckpoint,
 ) (map[int64]bool, error) {
@@ -123,4 +123,15 @@ func queueCheckpoints(batch *pgx.Batch, list []model.PartitionCheckpoint) {
 		}
 	}
 	queueAborts(batch, partitions, aborts)
+}
+
+// UncheckpointedPartitions returns the live partitions that have records in the journal alone, or lack the marker of a
+// transaction that has been decided.
+func (s CheckpointStore) UncheckpointedPartitions(ctx context.Context) ([]model.Leadership, error) {
+	return queryStructs[model.Leadership](ctx, s.connections, "look for records that are not in the bucket", `
+SELECT p.id, coalesce(p.leader, `+nobodySQL+`), p.leader_epoch
+  FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
+  LEFT JOIN (`+journalEndsSQL+`) j ON j.id = p.id
+ WHERE p.tiered_end < j.end_offset
+    OR p.id IN (SELECT partition_id FROM transaction_partitions WHERE commits IS NOT NULL)`)
 }

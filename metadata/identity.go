@@ -9,7 +9,8 @@ import (
 )
 
 // IdentityStore says which cluster the database holds, and whether it is fit to serve it: it may be a copy, or have
-// lost commits. Brokers ask it before they open a session. It has more methods in continuity.go and sequences.go.
+// lost commits. Brokers ask it before they open a session. It has more methods in continuity.go and
+// identity_sequences.go.
 type IdentityStore struct{ *connections }
 
 // Read returns the cluster's identity.

@@ -126,3 +126,8 @@ func (s JournalStore) Trim(ctx context.Context) error {
 	}
 	return nil
 }
+
+// journalEndsSQL gives, by partition id, the end of its last range in the journal.
+const journalEndsSQL = `
+SELECT r.id, max(r.end_offset) AS end_offset
+  FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS r(id, end_offset) GROUP BY r.id`
