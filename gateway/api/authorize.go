@@ -19,12 +19,13 @@ import (
 // denied out of the request, so that the handler never sees them, and answer them in Decision.Edit.
 type Rule[Req kmsg.Request] func(acl *auth.Checker, req Req) Decision
 
-// Decision is what a Rule has decided about one request. The zero value allows all of it.
+// Decision is what a Rule has decided about one request. The zero value lets the handler run, but denies each
+// topic that it looks up.
 type Decision struct {
 	// Refusal, if set, is sent as the response, and the handler does not run.
 	Refusal kmsg.Response
-	// Topics, if set, is applied to each topic when the handler looks it up. That cannot be done earlier, because a
-	// request may name a topic by an id that this broker has yet to read from Postgres.
+	// Topics is applied to each topic when the handler looks it up. That cannot be done earlier, because a request may
+	// name a topic by an id that this broker has yet to read from Postgres.
 	Topics TopicRule
 	// Edit, if set, changes the handler's response before it is sent.
 	Edit func(kmsg.Response)

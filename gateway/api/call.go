@@ -70,10 +70,14 @@ type Call struct {
 	edit      func(kmsg.Response)
 }
 
-// CheckTopic applies the request's Decision.Topics to a topic that the handler has looked up, or has not found.
+// CheckTopic applies the request's Decision.Topics to a topic that the handler has looked up, or has not found. If
+// ACLs apply and the API's rule has said nothing about topics, every topic is denied.
 func (c *Call) CheckTopic(ref TopicRef, topic *model.Topic) *kerr.Error {
-	if c.topicRule == nil {
+	switch {
+	case c.acl == nil:
 		return nil
+	case c.topicRule == nil:
+		return kerr.TopicAuthorizationFailed
 	}
 	return c.topicRule(c.acl, ref, topic)
 }

@@ -7,9 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/wire"
+	"github.com/varvelog/varve/metadata/access"
 )
 
 func TestAnswerThatCannotBeEncodedIsAnError(t *testing.T) {
@@ -26,4 +29,32 @@ func TestAnAPICannotBeDescribedWithoutARule(t *testing.T) {
 		}
 	}()
 	NewStaged(0, nil, func(context.Context, *Call, *kmsg.HeartbeatRequest) Finisher { return nil })
+}
+
+func TestARuleThatSaysNothingAboutTopicsDeniesThem(t *testing.T) {
+	var got *kerr.Error
+	forgetful := NewStaged(0, AllowAnyone, func(_ context.Context, c *Call, _ *kmsg.FetchRequest) Finisher {
+		got = c.CheckTopic(TopicRef{Name: "orders"}, nil)
+		return nil
+	})
+	for _, c := range []struct {
+		acls      bool
+		principal string
+		want      *kerr.Error
+	}{
+		{true, "User:alice", kerr.TopicAuthorizationFailed},
+		{true, "User:root", nil},
+		{false, "User:alice", nil},
+	} {
+		authorizer := &auth.Authorizer{
+			Enabled:    c.acls,
+			SuperUsers: []string{"User:root"},
+			Policy:     func() *access.Policy { return new(access.Policy) },
+		}
+		call := &Call{Client: &Client{Login: auth.Login{Principal: c.principal}}}
+		forgetful.Start(t.Context(), authorizer, call, new(kmsg.FetchRequest))
+		if !errors.Is(got, c.want) {
+			t.Errorf("with ACLs %v, %s got %v, want %v", c.acls, c.principal, got, c.want)
+		}
+	}
 }
