@@ -43,11 +43,7 @@ func threeSegments(t *testing.T) (*brokertest.Broker, []string) {
 	b, client := start(t, func(*broker.Config) {}, nil)
 	for n := range int64(3) {
 		must.Succeed(t, client.ProduceSync(t.Context(), kgo.StringRecord("some value")).FirstErr())
-		brokertest.Eventually(
-			t,
-			"the checkpoint",
-			func() bool { return b.Int(`SELECT tiered_end FROM partitions`) > n },
-		)
+		must.Eventually(t, "the checkpoint", func() bool { return b.Int(`SELECT tiered_end FROM partitions`) > n })
 	}
 	b.Stop()
 	objects, err := inventory.List(t.Context(), b.Bucket, segment.SegmentsFolder)
@@ -113,6 +109,16 @@ func TestDamageIsNamedAndOrphansAreNotDamage(t *testing.T) {
 	}
 }
 
+func TestAnIndexThatDisagreesWithItsRowIsCorrupt(t *testing.T) {
+	b, keys := threeSegments(t)
+	second := must.Get(b.Bucket.Get(t.Context(), segment.IndexKey(keys[1])))(t)
+	rewrite(t, b.Bucket, segment.IndexKey(keys[0]), func([]byte) []byte { return second })
+	b.Exec(`UPDATE segments SET generation = 1 WHERE end_offset = 3`)
+	for _, d := range expect(t, b, true, "corrupt orders/0 0-0", "corrupt orders/0 2-2").Damage {
+		must.Equal(t, "detail", "unreadable index: it describes another segment than the database does", d.Detail)
+	}
+}
+
 func TestGapsAndOverlaps(t *testing.T) {
 	b, _ := threeSegments(t)
 	b.Exec(`UPDATE segments SET base_offset = 1 WHERE end_offset = 3`)
@@ -144,10 +150,24 @@ func TestNoFalseAlarmWhileJobsRun(t *testing.T) {
 	var writer sync.WaitGroup
 	defer writer.Wait()
 	defer stop()
+	// The writer sends a record after each upload, so that the jobs always have work.
+	uploaded := make(chan struct{}, 1)
+	b.Bucket.After(func(_ context.Context, call buckettest.Call) error {
+		if call.Op == buckettest.Put {
+			select {
+			case uploaded <- struct{}{}:
+			default:
+			}
+		}
+		return nil
+	})
 	writer.Go(func() {
 		for ctx.Err() == nil {
 			client.ProduceSync(ctx, kgo.KeyStringRecord("key", strings.Repeat("v", 100)))
-			time.Sleep(5 * time.Millisecond)
+			select {
+			case <-uploaded:
+			case <-ctx.Done():
+			}
 		}
 	})
 	slow := buckettest.Wrap(b.Bucket)

@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -103,11 +104,12 @@ func (c *checker) blocksOf(ctx context.Context, fail func(error), rows iter.Seq[
 
 func (c *checker) readIndex(ctx context.Context, s part) ([]segment.Block, error) {
 	x, err := segment.ReadIndex(ctx, c.bucket, s.row)
+	if errors.Is(err, segment.ErrWrongIndex) ||
+		err == nil && (x.Topic != s.topic.ID || x.Partition != s.partition.Index || x.Generation != s.row.Generation) {
+		return nil, fmt.Errorf("%w than the database does", segment.ErrWrongIndex)
+	}
 	if err != nil {
 		return nil, err
-	}
-	if x.Topic != s.topic.ID || x.Partition != s.partition.Index || x.Generation != s.row.Generation {
-		return nil, fmt.Errorf("%w than the database does", segment.ErrWrongIndex)
 	}
 	return x.Blocks, nil
 }

@@ -104,17 +104,21 @@ func describe(ctx context.Context, b bucket.Bucket, object bucket.Object) (found
 
 // ReadIndex returns the segment's whole index.
 func (f *Found) ReadIndex(ctx context.Context, b bucket.Bucket) (*segment.Index, error) {
+	x, err := f.readUncheckedIndex(ctx, b)
+	if err == nil && (f.Place != Place{x.Topic, x.Partition} || x.Base != f.Base || x.End != f.End) {
+		return nil, fmt.Errorf("%q: %w", segment.IndexKey(f.ObjectKey), segment.ErrWrongIndex)
+	}
+	return x, err
+}
+
+func (f *Found) readUncheckedIndex(ctx context.Context, b bucket.Bucket) (*segment.Index, error) {
 	if f.IndexSize > 0 {
 		return segment.ReadIndex(ctx, b, f.Segment)
 	}
 	// The segment is known only from its key, so it is the first in its object.
 	segments, err := segment.ReadIndexes(ctx, b, f.ObjectKey)
 	if len(segments) > 0 {
-		x := segments[0].Index
-		if f.Place == (Place{x.Topic, x.Partition}) && x.Base == f.Base && x.End == f.End {
-			return x, nil
-		}
-		err = segment.ErrWrongIndex
+		return segments[0].Index, nil
 	}
 	if errors.Is(err, segment.ErrBadIndex) {
 		err = fmt.Errorf("%q: %w", segment.IndexKey(f.ObjectKey), err)

@@ -95,6 +95,18 @@ func TestAnIndexMustAgreeWithTheKeyOfItsObject(t *testing.T) {
 	must.Equal(t, "another segment's index is refused", true, errors.Is(err, segment.ErrWrongIndex))
 }
 
+func TestAnIndexThatIsReadAgainMustBeOfTheSamePartition(t *testing.T) {
+	b := buckettest.New(t)
+	object := write(t, b, 0, 2, 0)
+	found, _, err := Describe(t.Context(), b, list(t, b))
+	must.Succeed(t, err)
+	x := must.Get(found[0].ReadIndex(t.Context(), b))(t)
+	x.Partition++
+	put(t, b, object.IndexKey, x.AppendTo(nil))
+	_, err = found[0].ReadIndex(t.Context(), b)
+	must.Equal(t, "another partition's index is refused", true, errors.Is(err, segment.ErrWrongIndex))
+}
+
 // readLog returns the offsets of the records in the bucket's log, and whether a piece had records to leave out.
 func readLog(t *testing.T, b bucket.Bucket) (offsets []int64, removedRecords bool) {
 	found, _, err := Describe(t.Context(), b, list(t, b))
