@@ -233,3 +233,43 @@ func TestAClaimEndsWithItsSession(t *testing.T) {
 	must.Equal(t, "claimed", true, claimed)
 	must.Equal(t, "segments", 1, r.Int(`SELECT count(*) FROM segments`))
 }
+
+// A rewrite keeps an abort for as long as it keeps the marker, wherever the aborted records lie.
+func TestAnAbortOutlivesAMergeAndATrimUntilItsMarkerGoes(t *testing.T) {
+	r := newFixture(t)
+	r.create("log", 1)
+	producer := r.transactor("writer")
+	r.transaction(producer, "log", "a=aborted", "b=aborted")
+	r.checkpoint()
+	r.end(producer, "log", kgo.TryAbort)
+	r.checkpoint()
+	var kept []string
+	for offset := 3; offset < 19; offset++ {
+		r.write("log", "k=v")
+		kept = append(kept, fmt.Sprint(offset, ":k=v"))
+	}
+	aborts := must.Get(r.stores.Segments.Aborts(t.Context(), 1, 0, 3))(t)
+	must.Equal(t, "aborts", 1, len(aborts))
+	expect := func(step string, generation int32, want []model.Abort) {
+		t.Helper()
+		first := r.indexes()[0]
+		must.Equal(t, "generation after "+step, generation, first.Generation)
+		must.Equal(t, "the first segment reaches past the marker after "+step, true, first.End > 3)
+		must.Equal(t, "aborts in the index after "+step, want, first.Aborts)
+		must.Equal(t, "aborts in Postgres after "+step, int64(len(want)), r.Int(`SELECT count(*) FROM aborts`))
+		r.expect("log", kept...)
+	}
+	trimTo := func(offset int64) {
+		must.Get(r.deleteRecords("log", 0, offset))(t)
+		r.run(r.Rewrite)
+		r.pass(2 * time.Hour)
+		r.run(r.Rewrite)
+	}
+
+	r.run(r.Rewrite)
+	expect("the merge", 0, aborts)
+	trimTo(1)
+	expect("a trim within the transaction", 1, aborts)
+	trimTo(3)
+	expect("a trim past the marker", 2, []model.Abort{})
+}

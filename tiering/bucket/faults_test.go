@@ -294,7 +294,8 @@ func TestGetRefusesAHugeObject(t *testing.T) {
 	})
 }
 
-// slowBody is an endless body that notes whether a read of it is in progress.
+// slowBody is an endless body on a slow disk, which notes whether a read of it is in progress. A read takes a fixed
+// time and cannot wait for an event, because a correct Put does nothing until the read has ended.
 type slowBody struct {
 	started chan struct{}
 	once    sync.Once
