@@ -34,7 +34,8 @@ func newTopic(t *testing.T, broker *brokertest.Broker, name string, partitions i
 	t.Cleanup(cluster.Close)
 	return Config{
 		Cluster: cluster, Topic: name, Producers: 1, Consumers: 1,
-		RecordBytes: 1 << 10, BatchBytes: 1 << 20, InFlightBytes: 1 << 20, Compression: "none", Timeout: brokertest.Patience,
+		RecordBytes: 1 << 10, BatchBytes: 1 << 20, InFlightBytes: 1 << 20, Compression: "none",
+		Timeout: brokertest.Timeout,
 	}
 }
 

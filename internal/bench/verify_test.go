@@ -33,7 +33,8 @@ func TestVerifierFollowsASequence(t *testing.T) {
 		v := verifier{whole: test.whole, ours: map[uint64]bool{ours: true}}
 		var got error
 		for offset, sequence := range test.sequences {
-			if _, _, got = v.check(int64(offset), stamped(stamp{producer: test.producer, sequence: sequence})); got != nil {
+			value := stamped(stamp{producer: test.producer, sequence: sequence})
+			if _, _, got = v.check(int64(offset), value); got != nil {
 				break
 			}
 		}

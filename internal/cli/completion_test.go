@@ -30,8 +30,8 @@ func TestBashCompletesCommandsAndFlags(t *testing.T) {
 		"varve serve --post":            "--postgres",
 		"varve produce orders ":         "",
 	} {
-		got, err := exec.Command("bash", append([]string{"-c", script + press, "bash"}, strings.Split(line, " ")...)...).
-			CombinedOutput()
+		args := append([]string{"-c", script + press, "bash"}, strings.Split(line, " ")...)
+		got, err := exec.Command("bash", args...).CombinedOutput()
 		if first, _, _ := strings.Cut(strings.TrimSpace(string(got)), " --"); err != nil || first != want {
 			t.Errorf("%q completes to %q, %v; want %q", line, got, err, want)
 		}

@@ -73,7 +73,7 @@ func (ch *connectionChoice) addFlags(c *cli.Context, given func(name string) boo
 	}
 	if given("brokers") && !ch.brokersDecided {
 		var protocol string
-		ch.brokers, protocol = client.CutProtocol(c.String("brokers"))
+		ch.brokers, protocol = client.SplitProtocol(c.String("brokers"))
 		ch.brokersDecided = true
 		if strings.HasSuffix(protocol, "SSL") {
 			ch.decideTLS(true)

@@ -50,7 +50,8 @@ func TestGroupResumesAndResets(t *testing.T) {
 	term.prints("consume days --group billing", "3 4 5")
 	term.prints("consume days --group billing", "")
 	for flags, want := range map[string]string{
-		"--to start": "1 2 3 4 5", "--to end": "", "--offset 3 --topic days --partition 0": "4 5", "--to 2026-03-05": "5",
+		"--to start": "1 2 3 4 5", "--to end": "", "--offset 3 --topic days --partition 0": "4 5",
+		"--to 2026-03-05": "5",
 	} {
 		term.do("group reset-offsets billing " + flags)
 		term.prints("consume days --group billing", want)
@@ -149,7 +150,7 @@ func TestGroupOfTheConsumerProtocol(t *testing.T) {
 		kgo.ConsumeTopics("work"),
 		kgo.DisableAutoCommit(),
 	)
-	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Timeout)
 	defer cancel()
 	if err := consumer.CommitRecords(ctx, consumer.PollRecords(ctx, 1).Records()...); err != nil {
 		t.Fatal(err)

@@ -83,7 +83,8 @@ func TestPromisedJSON(t *testing.T) {
 	t.Setenv("VARVE_BROKERS", term.broker.Addr)
 	t.Setenv("VARVE_POSTGRES", term.broker.PostgresURL)
 	term.pipe(`{"key":"k","value":"v","headers":[{"key":"h","value":"v"}]}
-{"key_base64":"/w==","value_base64":"/w==","headers":[{"key_base64":"/w==","value_base64":"/w=="}]}`, "produce t --create --format json")
+{"key_base64":"/w==","value_base64":"/w==","headers":[{"key_base64":"/w==","value_base64":"/w=="}]}`,
+		"produce t --create --format json")
 
 	var lines, covered []string
 	output := func(command, args string) *json.Decoder {

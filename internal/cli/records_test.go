@@ -41,11 +41,14 @@ func TestJSONCopiesATopic(t *testing.T) {
 	t.Parallel()
 	term := newTerminal(t)
 	term.pipe(`{"key":"k","value":{"total":12},"timestamp":1772353800000,"headers":{"h":null}}`+"\r\n"+
-		`{"value_base64":"/w==","timestamp":1772353700000}`, "produce first --create -p 0 --format json --header via=cli")
+		`{"value_base64":"/w==","timestamp":1772353700000}`,
+		"produce first --create -p 0 --format json --header via=cli")
 	term.pipe(term.do("consume first --json"), "produce second --create -p 0 --format json")
 	term.prints("consume second --format json", `
-		{"topic":"second","partition":0,"offset":0,"timestamp":1772353800000,"key":"k","value":"{\"total\":12}","headers":[{"key":"h","value":null},{"key":"via","value":"cli"}]}
-		{"topic":"second","partition":0,"offset":1,"timestamp":1772353700000,"key":null,"value_base64":"/w==","headers":[{"key":"via","value":"cli"}]}`)
+		{"topic":"second","partition":0,"offset":0,"timestamp":1772353800000,"key":"k",`+
+		`"value":"{\"total\":12}","headers":[{"key":"h","value":null},{"key":"via","value":"cli"}]}
+		{"topic":"second","partition":0,"offset":1,"timestamp":1772353700000,"key":null,`+
+		`"value_base64":"/w==","headers":[{"key":"via","value":"cli"}]}`)
 }
 
 func TestKeysGoWhereOtherClientsPutThem(t *testing.T) {
@@ -80,7 +83,8 @@ func TestConsumeFromAPlace(t *testing.T) {
 	}
 	term.pipe(input.String(), "produce days --format json")
 	for flags, want := range map[string]string{
-		"--offset 3": "4 5", "--offset 5": "", "--offset -2": "4 5", "--offset -99": "1 2 3 4 5", "--offset 1 -n 2": "2 3",
+		"--offset 3": "4 5", "--offset 5": "", "--offset -2": "4 5", "--offset -99": "1 2 3 4 5",
+		"--offset 1 -n 2":         "2 3",
 		"--from 2026-03-02T12:00": "3 4 5", "--from 2026-04-01": "", "--from 1772409600000 --limit 1 --follow": "2",
 	} {
 		term.prints("consume days "+flags, want)
@@ -147,11 +151,11 @@ func TestAPipeSurvivesCrashesWithoutLossOrRepeats(t *testing.T) {
 	}()
 	var want []string
 	broker := term.broker
-	for round := range 3 {
+	for pass := range 3 {
 		for i := range 20_000 {
-			want = append(want, fmt.Sprintf("%d-%d", round, i))
+			want = append(want, fmt.Sprintf("%d-%d", pass, i))
 			_, _ = fmt.Fprintln(feed, want[len(want)-1]) // A failure shows in done.
-			if round > 0 && i == 10_000 {                // With batches in flight.
+			if pass > 0 && i == 10_000 {                 // With batches in flight.
 				broker.Crash()
 				broker = broker.Restart()
 			}

@@ -59,7 +59,9 @@ func TestUsersAndACLs(t *testing.T) {
 		t.Errorf("with a token, the topics are %q", got)
 	}
 	got := strings.Join(strings.Fields(term.pipe("", "acl list --topic sales.eu --operation write"+admin)), " ")
-	if want := "PRINCIPAL PERMISSION OPERATION RESOURCE NAME PATTERN HOST User:ada allow write topic sales. prefixed *"; got != want {
+	const want = "PRINCIPAL PERMISSION OPERATION RESOURCE NAME PATTERN HOST " +
+		"User:ada allow write topic sales. prefixed *"
+	if got != want {
 		t.Errorf("the ACLs are %q, want %q", got, want)
 	}
 	term.refuses("acl delete ada --topic sales.eu"+admin, "no ACL matches")
@@ -102,7 +104,8 @@ func TestPropertiesFilesWithEachKindOfStore(t *testing.T) {
 	}
 	stores := func(trust, keys string) string {
 		return fmt.Sprintf(
-			"ssl.truststore.location=%s\nssl.truststore.password=hunter2\nssl.keystore.location=%s\nssl.keystore.password=hunter2",
+			"ssl.truststore.location=%s\nssl.truststore.password=hunter2\n"+
+				"ssl.keystore.location=%s\nssl.keystore.password=hunter2",
 			trust,
 			keys,
 		)
@@ -143,8 +146,10 @@ func TestPropertiesFilesWithEachKindOfStore(t *testing.T) {
 		stores(ca.CertFile, ada.BothFile) + "\nssl.endpoint.identification.algorithm=",
 		stores(file(jksBytes.Bytes(), nil), file(jksBytes.Bytes(), nil)),
 		p12,
-		fmt.Sprintf("ssl.truststore.certificates=%s\nssl.keystore.key=%s\nssl.keystore.certificate.chain=%s", inline(ca.CertFile), inline(ada.KeyFile), inline(ada.CertFile)),
-		fmt.Sprintf("ssl.ca.location=%s\nssl.certificate.location=%s\nssl.key.location=%s\nssl.key.password=hunter2", ca.CertFile, ada.CertFile, file(lockedKey, nil)),
+		fmt.Sprintf("ssl.truststore.certificates=%s\nssl.keystore.key=%s\nssl.keystore.certificate.chain=%s",
+			inline(ca.CertFile), inline(ada.KeyFile), inline(ada.CertFile)),
+		fmt.Sprintf("ssl.ca.location=%s\nssl.certificate.location=%s\nssl.key.location=%s\nssl.key.password=hunter2",
+			ca.CertFile, ada.CertFile, file(lockedKey, nil)),
 	} {
 		term.pipe("", command(text))
 	}

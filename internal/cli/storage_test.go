@@ -68,7 +68,8 @@ func TestReplayCheckAndRestoreFromTheCommandLine(t *testing.T) {
 	mentions(t, stdout, strings.Fields(original)...)
 	mentions(t, stderr, "Partition 0: the bucket holds offsets 0-2, as of", "Replayed 3 records.")
 	for line, want := range map[string]string{
-		"--from 2026-03-03": "three\n", "--until 2026-03-02": "one\n", "--offset -1": "three\n", "--until-offset 1 --key-separator =": "a=one\n",
+		"--from 2026-03-03": "three\n", "--until 2026-03-02": "one\n", "--offset -1": "three\n",
+		"--until-offset 1 --key-separator =": "a=one\n",
 	} {
 		if got, _ := succeeds("replay orders " + line); got != want {
 			t.Errorf("replay %s printed %q, want %q", line, got, want)

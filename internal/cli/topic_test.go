@@ -91,7 +91,9 @@ func TestTopicMistakesCreateNothing(t *testing.T) {
 	t.Parallel()
 	term := newTerminal(t)
 	term.do("topic create orders -p 1")
-	for _, command := range []string{"produce", "consume", "consume --group g", "topic describe", "topic delete", "topic alter -p 2"} {
+	for _, command := range []string{
+		"produce", "consume", "consume --group g", "topic describe", "topic delete", "topic alter -p 2",
+	} {
 		term.fails("a\n", command+" ordres", `topic "ordres" does not exist; did you mean "orders"?`)
 	}
 	term.fails("", "consume prices", "varve topic create prices")

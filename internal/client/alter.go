@@ -71,16 +71,13 @@ func (c *Client) editSettings(ctx context.Context, topic string, change TopicCha
 		},
 		ValidateOnly: validateOnly,
 	}
-	return c.retry(ctx, func(ctx context.Context) error {
-		response, err := c.kafka.IncrementalAlterConfigs(ctx, request)
-		if err != nil {
-			return err
-		}
+	read := func(response *kafka.IncrementalAlterConfigsResponse) (err error) {
 		for _, resource := range response.Resources {
 			err = cmp.Or(err, resource.Error)
 		}
 		return err
-	})
+	}
+	return call(ctx, c, c.kafka.IncrementalAlterConfigs, request, read)
 }
 
 func (c *Client) grow(ctx context.Context, topic string, total int, validateOnly bool) error {
@@ -88,11 +85,7 @@ func (c *Client) grow(ctx context.Context, topic string, total int, validateOnly
 		Topics:       []kafka.TopicPartitionsConfig{{Name: topic, Count: int32(total)}},
 		ValidateOnly: validateOnly,
 	}
-	return c.retry(ctx, func(ctx context.Context) error {
-		response, err := c.kafka.CreatePartitions(ctx, request)
-		if err != nil {
-			return err
-		}
+	return call(ctx, c, c.kafka.CreatePartitions, request, func(response *kafka.CreatePartitionsResponse) error {
 		return response.Errors[topic]
 	})
 }

@@ -58,6 +58,10 @@ func (c *Client) Consume(ctx context.Context, options ConsumeOptions, sink Sink)
 		remaining:      cmp.Or(options.Limit, math.MaxInt64),
 		decompressor:   decompressor{codecs: kgo.DefaultDecompressor()},
 	}
+	if !options.Uncommitted {
+		r.isolation = readCommitted
+		r.kgoIsolation = kgo.ReadCommitted()
+	}
 	if options.Group != "" {
 		err = r.readAsMember(ctx)
 	} else {
@@ -77,6 +81,8 @@ type consumer struct {
 	kgo          *kgo.Client
 	sink         Sink
 	decompressor decompressor
+	isolation    int8
+	kgoIsolation kgo.IsolationLevel
 	// remaining is how many more records Limit allows.
 	remaining int64
 	// skipping is set while probes move past records that are not shown. Polls do not wait then.
@@ -92,13 +98,6 @@ type consumer struct {
 	committed map[int32]int64
 	// assignErr is why a callback could not find the offsets to start at.
 	assignErr error
-}
-
-func (r *consumer) isolation() int8 {
-	if r.Uncommitted {
-		return readUncommitted
-	}
-	return readCommitted
 }
 
 // readPartitions reads the given partitions without a group.
@@ -137,7 +136,7 @@ func (r *consumer) run(ctx context.Context) error {
 // assign decides where reading starts and stops in each partition, and returns the starts for kgo. A partition that
 // has a committed offset starts there.
 func (r *consumer) assign(ctx context.Context, partitions []int32, committed map[int32]int64) (kgoOffsets, error) {
-	spans, err := r.client.spans(ctx, r.Topic, partitions, r.isolation())
+	spans, err := r.client.spans(ctx, r.Topic, partitions, r.isolation)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +144,7 @@ func (r *consumer) assign(ctx context.Context, partitions []int32, committed map
 	for p := range committed {
 		delete(unread, p)
 	}
-	next, err := r.client.resolve(ctx, r.Topic, unread, r.From, r.isolation())
+	next, err := r.client.resolve(ctx, r.Topic, unread, r.From, r.isolation)
 	if err != nil {
 		return nil, err
 	}
@@ -241,7 +240,7 @@ func (r *consumer) recoverFrom(ctx context.Context, p int32, err error) error {
 		return fmt.Errorf("partition %d: offset %d: %w", p, r.next[p], err)
 	}
 	// Retention has probably overtaken the reader.
-	starts, err := r.client.listOffsets(ctx, r.Topic, []int32{p}, earliest, r.isolation())
+	starts, err := r.client.listOffsets(ctx, r.Topic, []int32{p}, earliest, r.isolation)
 	if err != nil {
 		return err
 	}

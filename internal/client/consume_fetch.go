@@ -25,7 +25,7 @@ const (
 
 func (r *consumer) fetchOptions() []kgo.Opt {
 	return []kgo.Opt{
-		kgo.FetchIsolationLevel(r.kgoIsolation()),
+		kgo.FetchIsolationLevel(r.kgoIsolation),
 		kgo.FetchMaxBytes(fetchBytes),
 		kgo.FetchMaxPartitionBytes(fetchBytes),
 		kgo.FetchMaxWait(fetchWait),
@@ -35,13 +35,6 @@ func (r *consumer) fetchOptions() []kgo.Opt {
 		kgo.KeepControlRecords(),                    // A transaction's marker may be the last offset before the stop.
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // kgo would skip deleted records without a word.
 	}
-}
-
-func (r *consumer) kgoIsolation() kgo.IsolationLevel {
-	if r.Uncommitted {
-		return kgo.ReadUncommitted()
-	}
-	return kgo.ReadCommitted()
 }
 
 // poll returns the partitions for which kgo has records or an error. It returns none if the brokers are well and have
@@ -130,7 +123,7 @@ func (r *consumer) probeRequest(partitions []int32) *kmsg.FetchRequest {
 	}
 	request := kmsg.NewPtrFetchRequest()
 	request.Version = 11
-	request.IsolationLevel = r.isolation()
+	request.IsolationLevel = r.isolation
 	request.MaxBytes = batchBytes
 	request.Topics = []kmsg.FetchRequestTopic{topic}
 	return request
@@ -138,7 +131,7 @@ func (r *consumer) probeRequest(partitions []int32) *kmsg.FetchRequest {
 
 // firstShown returns the offset of the first record in answer that a consumer sees, or else the offset after answer.
 func (r *consumer) firstShown(answer *kmsg.FetchResponseTopicPartition) int64 {
-	options := kgo.ProcessFetchPartitionOpts{Offset: r.next[answer.Partition], IsolationLevel: r.kgoIsolation()}
+	options := kgo.ProcessFetchPartitionOpts{Offset: r.next[answer.Partition], IsolationLevel: r.kgoIsolation}
 	shown, after := kgo.ProcessFetchPartition(options, answer, &r.decompressor, nil)
 	switch {
 	case len(shown.Records) > 0:

@@ -71,7 +71,7 @@ func TestDeliver(t *testing.T) {
 		"from inside a batch":    {log, aborted, 1, 6, none, "bde", 6},
 		"a stop inside a batch":  {log, aborted, 0, 1, none, "a", 1},
 		"a limit inside a batch": {log, aborted, 0, none, 1, "a", 1},
-		"a last batch cut short": {log[:len(log)-5], aborted, 0, none, none, "abdeg", 12},
+		"a last batch truncated": {log[:len(log)-5], aborted, 0, none, none, "abdeg", 12},
 	} {
 		var sink valueSink
 		r := consumer{

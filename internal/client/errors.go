@@ -57,6 +57,19 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 	return c.gaveUp(cause)
 }
 
+// call sends a request with one of kafka-go's admin calls, and passes the response to read. It retries both.
+func call[Q, R any](
+	ctx context.Context, c *Client, send func(context.Context, Q) (R, error), request Q, read func(R) error,
+) error {
+	return c.retry(ctx, func(ctx context.Context) error {
+		response, err := send(ctx, request)
+		if err != nil {
+			return err
+		}
+		return read(response)
+	})
+}
+
 func (c *Client) stillTrying(cause error) {
 	c.notifyf("Still trying, for up to %v: %v.", c.timeout, reword(cause))
 }

@@ -11,7 +11,10 @@ import (
 )
 
 func TestALongWaitIsAnnouncedOnce(t *testing.T) {
-	for failures, want := range map[int]string{3: "", 20: "Still trying, for up to 30s: the coordinator is not ready (Kafka error 14)."} {
+	for failures, want := range map[int]string{
+		3:  "",
+		20: "Still trying, for up to 30s: the coordinator is not ready (Kafka error 14).",
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			var said strings.Builder
 			c := &Client{timeout: 30 * time.Second, notify: func(message string) { said.WriteString(message) }}

@@ -100,22 +100,16 @@ func (c *Client) DescribeGroup(ctx context.Context, name string) (Group, error) 
 	if err != nil {
 		return Group{}, failure("describe group", name, err)
 	}
-	owners := map[string]map[int32]string{}
-	note := func(topic string, partition int32, member string) {
-		if owners[topic] == nil {
-			owners[topic] = map[int32]string{}
-		}
-		owners[topic][partition] = member
-	}
+	owners := byPartition[string]{}
 	for topic, offsets := range committed {
 		for p := range offsets {
-			note(topic, p, "")
+			owners.set(topic, p, "")
 		}
 	}
 	for _, m := range group.Members {
 		for topic, partitions := range m.Partitions {
 			for _, p := range partitions {
-				note(topic, p, m.ID)
+				owners.set(topic, p, m.ID)
 			}
 		}
 	}
@@ -232,10 +226,10 @@ func (c *Client) DeleteGroups(ctx context.Context, names []string, deleted func(
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		err := c.retry(ctx, func(ctx context.Context) error {
-			response, err := c.kafka.DeleteGroups(ctx, &kafka.DeleteGroupsRequest{GroupIDs: []string{name}})
-			if err != nil || errors.Is(response.Errors[name], kafka.GroupIdNotFound) {
-				return err // If the group is unknown by now, an earlier attempt has worked.
+		request := &kafka.DeleteGroupsRequest{GroupIDs: []string{name}}
+		err := call(ctx, c, c.kafka.DeleteGroups, request, func(response *kafka.DeleteGroupsResponse) error {
+			if errors.Is(response.Errors[name], kafka.GroupIdNotFound) {
+				return nil // An earlier attempt has worked.
 			}
 			return response.Errors[name]
 		})

@@ -14,8 +14,17 @@ import (
 // noGeneration marks a commit from outside the group. A broker accepts that only while the group has no members.
 const noGeneration = -1
 
-// groupOffsets are offsets by topic and partition.
-type groupOffsets map[string]map[int32]int64
+// byPartition holds a value for each topic and partition.
+type byPartition[V any] map[string]map[int32]V
+
+func (m byPartition[V]) set(topic string, partition int32, value V) {
+	if m[topic] == nil {
+		m[topic] = map[int32]V{}
+	}
+	m[topic][partition] = value
+}
+
+type groupOffsets = byPartition[int64]
 
 // Reset says where to move a group's offsets.
 type Reset struct {
@@ -95,13 +104,6 @@ func (c *Client) planReset(ctx context.Context, reset Reset) (moves []Move, err 
 		}
 	}
 	return moves, nil
-}
-
-func (o groupOffsets) set(topic string, partition int32, offset int64) {
-	if o[topic] == nil {
-		o[topic] = map[int32]int64{}
-	}
-	o[topic][partition] = offset
 }
 
 // committed returns all of a group's offsets.

@@ -35,7 +35,7 @@ func ReadProperties(path string) (p Properties, err error) {
 	// As in Java, a listener's name may stand before an address, and security.protocol overrules it.
 	servers := file.get("bootstrap.servers", "metadata.broker.list")
 	p.Brokers = listenerName.ReplaceAllString(servers, "")
-	_, implied := CutProtocol(servers)
+	_, implied := SplitProtocol(servers)
 	p.Protocol = cmp.Or(strings.ToUpper(file.get("security.protocol")), implied)
 	p.Security, err = file.security(p.Protocol)
 	if err = cmp.Or(file.err, err); err != nil {
@@ -49,9 +49,9 @@ var (
 	securePrefix = regexp.MustCompile(`(?i)\b(SASL_PLAINTEXT|SASL_SSL|SSL)://`)
 )
 
-// CutProtocol removes SSL://, SASL_SSL:// and SASL_PLAINTEXT:// from a list of brokers, and returns the first of
+// SplitProtocol removes SSL://, SASL_SSL:// and SASL_PLAINTEXT:// from a list of brokers, and returns the first of
 // those protocols in capitals.
-func CutProtocol(list string) (brokers, protocol string) {
+func SplitProtocol(list string) (brokers, protocol string) {
 	if match := securePrefix.FindStringSubmatch(list); match != nil {
 		protocol = strings.ToUpper(match[1])
 	}

@@ -31,24 +31,27 @@ func TestPropertiesAsPeopleWriteThem(t *testing.T) {
 	secrets := certtest.WriteFile(t, "secrets.properties", "kafka.password="+want.Password)
 	mounted := filepath.Dir(certtest.WriteFile(t, "password", want.Password+"\n"))
 	for name, text := range map[string]string{
-		"in ISO-8859-1":      "# Caf\xe9\n" + strings.Replace(javaLogin, "é", "\xe9", 1),
-		"lines of spaces":    " \t\n" + strings.ReplaceAll(javaLogin, "\ns", "\n  \t \ns") + "   ",
-		"with a protocol":    strings.Replace(javaLogin, "=kafka.", "=SASL_SSL://kafka.", 1),
-		"with a listener":    strings.Replace(javaLogin, "=kafka.", "=EXTERNAL://kafka.", 1),
-		"only that protocol": strings.NewReplacer("=kafka.", "=sasl_ssl://kafka.", "security.pro", "#").Replace(javaLogin),
-		"from variables":     withPassword("${env:KAFKA_PASSWORD}") + "bootstrap.servers=${env:KAFKA_HOST}:9093",
-		"an entry in one":    javaLogin + "sasl.jaas.config=${env:KAFKA_JAAS}",
-		"from a file":        withPassword("${file:" + secrets + ":kafka.password}"),
-		"from a folder":      withPassword("${directory:" + mounted + ":password}"),
+		"in ISO-8859-1":   "# Caf\xe9\n" + strings.Replace(javaLogin, "é", "\xe9", 1),
+		"lines of spaces": " \t\n" + strings.ReplaceAll(javaLogin, "\ns", "\n  \t \ns") + "   ",
+		"with a protocol": strings.Replace(javaLogin, "=kafka.", "=SASL_SSL://kafka.", 1),
+		"with a listener": strings.Replace(javaLogin, "=kafka.", "=EXTERNAL://kafka.", 1),
+		"only that protocol": strings.NewReplacer("=kafka.", "=sasl_ssl://kafka.", "security.pro", "#").
+			Replace(javaLogin),
+		"from variables":  withPassword("${env:KAFKA_PASSWORD}") + "bootstrap.servers=${env:KAFKA_HOST}:9093",
+		"an entry in one": javaLogin + "sasl.jaas.config=${env:KAFKA_JAAS}",
+		"from a file":     withPassword("${file:" + secrets + ":kafka.password}"),
+		"from a folder":   withPassword("${directory:" + mounted + ":password}"),
 		"a provider's alias": withPassword("${e:KAFKA_PASSWORD}") + "config.providers=e\n" +
 			"config.providers.e.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider",
-		"an ignored reference":  javaLogin + "client.id=${env:KAFKA_UNSET}",
-		"clean":                 javaLogin,
-		"from Windows":          "\ufeff" + strings.ReplaceAll(javaLogin, "\n", "\r\n"),
-		"loosely spaced":        strings.NewReplacer("protocol=SASL_SSL", "protocol : sasl_ssl \t", `username="ada"`, "username = 'ada'").Replace(javaLogin),
+		"an ignored reference": javaLogin + "client.id=${env:KAFKA_UNSET}",
+		"clean":                javaLogin,
+		"from Windows":         "\ufeff" + strings.ReplaceAll(javaLogin, "\n", "\r\n"),
+		"loosely spaced": strings.NewReplacer("protocol=SASL_SSL", "protocol : sasl_ssl \t",
+			`username="ada"`, "username = 'ada'").Replace(javaLogin),
 		"no semicolon or quote": strings.NewReplacer("\";\n", `"`, `"ada"`, "ada").Replace(javaLogin),
 		"no mechanism":          strings.Replace(javaLogin, "sasl.mechanism", "! sasl.mechanism", 1),
-		"for librdkafka":        "bootstrap.servers=kafka.example.com:9093\nsecurity.protocol=sasl_ssl\nsasl.mechanisms=PLAIN\nsasl.username=ada\nsasl.password=" + want.Password,
+		"for librdkafka": "bootstrap.servers=kafka.example.com:9093\nsecurity.protocol=sasl_ssl\n" +
+			"sasl.mechanisms=PLAIN\nsasl.username=ada\nsasl.password=" + want.Password,
 	} {
 		got, err := ReadProperties(certtest.WriteFile(t, "client.properties", text))
 		if err != nil || got != (Properties{Brokers: "kafka.example.com:9093", Protocol: "SASL_SSL", Security: want}) {

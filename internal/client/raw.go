@@ -112,11 +112,6 @@ const anyBroker = -1
 
 // askAnyBroker sends a request that any broker can answer, and passes the response to read. It retries both.
 func askAnyBroker[R kmsg.Response](ctx context.Context, c *Client, request kmsg.Request, read func(R) error) error {
-	return c.retry(ctx, func(ctx context.Context) error {
-		response, err := askBroker[R](ctx, c, anyBroker, request)
-		if err != nil {
-			return err
-		}
-		return read(response)
-	})
+	send := func(ctx context.Context, r kmsg.Request) (R, error) { return askBroker[R](ctx, c, anyBroker, r) }
+	return call(ctx, c, send, request, read)
 }

@@ -127,11 +127,8 @@ func (c *Client) CreateTopic(ctx context.Context, topic NewTopic) error {
 		entry := kafka.ConfigEntry{ConfigName: s.Name, ConfigValue: s.Value}
 		config.ConfigEntries = append(config.ConfigEntries, entry)
 	}
-	err := c.retry(ctx, func(ctx context.Context) error {
-		response, err := c.kafka.CreateTopics(ctx, &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{config}})
-		if err != nil {
-			return err
-		}
+	request := &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{config}}
+	err := call(ctx, c, c.kafka.CreateTopics, request, func(response *kafka.CreateTopicsResponse) error {
 		return response.Errors[name]
 	})
 	if errors.Is(err, kafka.TopicAlreadyExists) {
@@ -172,10 +169,10 @@ func (c *Client) DeleteTopics(ctx context.Context, names []string, deleted func(
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		err := c.retry(ctx, func(ctx context.Context) error {
-			response, err := c.kafka.DeleteTopics(ctx, &kafka.DeleteTopicsRequest{Topics: []string{name}})
-			if err != nil || errors.Is(response.Errors[name], kafka.UnknownTopicOrPartition) {
-				return err // If the topic is unknown by now, an earlier attempt has worked.
+		request := &kafka.DeleteTopicsRequest{Topics: []string{name}}
+		err := call(ctx, c, c.kafka.DeleteTopics, request, func(response *kafka.DeleteTopicsResponse) error {
+			if errors.Is(response.Errors[name], kafka.UnknownTopicOrPartition) {
+				return nil // An earlier attempt has worked.
 			}
 			return response.Errors[name]
 		})
@@ -209,11 +206,7 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 func (c *Client) settings(ctx context.Context, topic string) (settings []Setting, err error) {
 	resource := kafka.DescribeConfigRequestResource{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic}
 	request := &kafka.DescribeConfigsRequest{Resources: []kafka.DescribeConfigRequestResource{resource}}
-	err = c.retry(ctx, func(ctx context.Context) error {
-		response, err := c.kafka.DescribeConfigs(ctx, request)
-		if err != nil {
-			return err
-		}
+	err = call(ctx, c, c.kafka.DescribeConfigs, request, func(response *kafka.DescribeConfigsResponse) error {
 		for _, resource := range response.Resources {
 			if resource.Error != nil {
 				return resource.Error

@@ -53,7 +53,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, saved := range []string{
-			clean, crlf, utf16, "\ufeff" + clean, strings.TrimSuffix(clean, "\n"), "\n" + strings.ReplaceAll(crlf, "\n", "\n\r\n"),
+			clean, crlf, utf16, "\ufeff" + clean, strings.TrimSuffix(clean, "\n"),
+			"\n" + strings.ReplaceAll(crlf, "\n", "\n\r\n"),
 			strings.ReplaceAll(clean, "\n", "\n \t \n"),
 		} {
 			wantEntries(t, saved, options, want...)
@@ -70,9 +71,11 @@ func TestTextKeepsItsBytes(t *testing.T) {
 
 func TestJSONFields(t *testing.T) {
 	for line, want := range map[string]record.Entry{
-		`{"key":12345678901234567890,"value":{"b": 1.0, "a":[]}}`: {Key: []byte("12345678901234567890"), Value: []byte(`{"b": 1.0, "a":[]}`)},
-		`{"key":"k","value":null,"timestamp":-1}`:                 {Key: []byte("k"), Timestamp: -1},
-		`{"value":null,"timestamp":1772353800123.0}`:              {Timestamp: 1772353800123},
+		`{"key":12345678901234567890,"value":{"b": 1.0, "a":[]}}`: {
+			Key: []byte("12345678901234567890"), Value: []byte(`{"b": 1.0, "a":[]}`),
+		},
+		`{"key":"k","value":null,"timestamp":-1}`:    {Key: []byte("k"), Timestamp: -1},
+		`{"value":null,"timestamp":1772353800123.0}`: {Timestamp: 1772353800123},
 
 		`{"value":null,"timestamp":7,"topic":"t","partition":0,"offset":0}`: {Timestamp: 7},
 
@@ -132,9 +135,10 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 
 func TestNoPartOfABadLineIsARecord(t *testing.T) {
 	for cause, rest := range map[string]io.Reader{
-		"line 2: no \"=\"":     strings.NewReader("no separator\n"),
-		"line 2: longer":       bytes.NewReader(make([]byte, maxLineBytes+1)),
-		"line 2: disk failure": io.MultiReader(strings.NewReader("k=half"), iotest.ErrReader(errors.New("disk failure"))),
+		"line 2: no \"=\"": strings.NewReader("no separator\n"),
+		"line 2: longer":   bytes.NewReader(make([]byte, maxLineBytes+1)),
+		"line 2: disk failure": io.MultiReader(strings.NewReader("k=half"),
+			iotest.ErrReader(errors.New("disk failure"))),
 	} {
 		entries, err := readAll(io.MultiReader(strings.NewReader("k=v\n"), rest), Options{KeySeparator: "="})
 		if len(entries) != 1 || err == nil || !strings.HasPrefix(err.Error(), cause) {
@@ -145,7 +149,8 @@ func TestNoPartOfABadLineIsARecord(t *testing.T) {
 
 func TestFilesWithoutLinesAreRefused(t *testing.T) {
 	for input, cause := range map[string]string{
-		"a\rb\r": "CR alone", "\x1f\x8b\x08\x00\n\x00": "gzip", "\x28\xb5\x2f\xfd\x04": "zstd", "PK\x03\x04\x14\n": "spreadsheet",
+		"a\rb\r": "CR alone", "\x1f\x8b\x08\x00\n\x00": "gzip", "\x28\xb5\x2f\xfd\x04": "zstd",
+		"PK\x03\x04\x14\n": "spreadsheet",
 		"BZh91AY&SY\xc1\n": "bzip2 -dc", "\xfd7zXZ\x00\x00\n": "xz -dc", "\x04\x22\x4d\x18d@\n": "lz4 -dc",
 		"PAR1\x15\x04\n": "Parquet", "Obj\x01\x04\x16avro.schema\n": "Avro",
 		"ORC\n\x06\x12\x04\x08\x00": "NUL", "events.jsonl\x00\x00\x00": "NUL", "a\x00\n\x00": "UTF-16",
@@ -188,10 +193,8 @@ func TestWriter(t *testing.T) {
 	if got, want := written(Options{KeySeparator: "="}), "k=<a>\n\n=\xff\n=\n"; got != want {
 		t.Errorf("text is %q, want %q", got, want)
 	}
-	if want := `{"topic":"t","partition":2,"offset":1,"timestamp":-1,"key":null,"value_base64":"/w==","headers":[]}`; !strings.Contains(
-		written(asJSON),
-		"\n"+want+"\n",
-	) {
+	const want = `{"topic":"t","partition":2,"offset":1,"timestamp":-1,"key":null,"value_base64":"/w==","headers":[]}`
+	if !strings.Contains(written(asJSON), "\n"+want+"\n") {
 		t.Errorf("JSON is %s, want it to hold %s", written(asJSON), want)
 	}
 	wantEntries(t, written(asJSON), asJSON, entries...)
