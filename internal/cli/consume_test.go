@@ -1,15 +1,19 @@
 package cli
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/client"
@@ -146,4 +150,30 @@ func TestRecordsThatExpandGreatlyAllArrive(t *testing.T) {
 	count := writerFunc(func(p []byte) (int, error) { printed += len(p); return len(p), nil })
 	must.Succeed(t, term.run(t.Context(), "consume zeros", nil, count))
 	same(t, "bytes", printed, len(lines))
+}
+
+func TestTimestampsInOtherUnitsArePrintedExactly(t *testing.T) {
+	t.Parallel()
+	term := newTerminal(t)
+	term.do("topic create odd --config message.timestamp.after.max.ms=9223372036854775807")
+	const now = 1772353800000
+	want := []int64{now, -1, 0, now / 1000, 9_300_000_000_000, now * 1000, now*1_000_000 + 123, 1 << 62, math.MaxInt64}
+	writer := term.broker.Client()
+	for _, timestamp := range want {
+		batch := must.Get(record.Build(record.Zstd, record.Anonymous(), record.Entry{Timestamp: timestamp}))(t)
+		topic := kmsg.ProduceRequestTopic{Topic: "odd"}
+		topic.Partitions = []kmsg.ProduceRequestTopicPartition{{Records: batch}}
+		topic.TopicID = must.Get(kadm.NewClient(writer).ListTopics(t.Context(), "odd"))(t)["odd"].ID
+		request := &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{topic}}
+		brokertest.Eventually(t, "the record is stored", func() bool {
+			return must.Get(request.RequestWith(t.Context(), writer))(t).Topics[0].Partitions[0].ErrorCode == 0
+		})
+	}
+	var got []int64
+	for line := range strings.Lines(term.do("consume odd --json")) {
+		var printed struct{ Timestamp int64 }
+		must.Succeed(t, json.Unmarshal([]byte(line), &printed))
+		got = append(got, printed.Timestamp)
+	}
+	same(t, "timestamps", got, want)
 }

@@ -9,7 +9,6 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -186,7 +185,10 @@ func (r *consumer) copyFetched(ctx context.Context, fetched []kgo.FetchPartition
 	slices.SortStableFunc(fetched, func(a, b kgo.FetchPartition) int { return cmp.Compare(a.Partition, b.Partition) })
 	for _, f := range fetched {
 		p := f.Partition
-		err := r.deliver(p, f.Records)
+		err := r.correctTimestamps(ctx, p, f.Records)
+		if err == nil {
+			err = r.deliver(p, f.Records)
+		}
 		if err == nil && r.remaining > 0 {
 			err = r.recoverFrom(ctx, p, fromKgo(f.Err))
 		}
@@ -258,17 +260,9 @@ func (r *consumer) seek(p int32, offset int64) {
 }
 
 func entryOf(r *kgo.Record) record.Entry {
-	entry := record.Entry{Key: r.Key, Value: r.Value, Timestamp: millisOf(r.Timestamp)}
+	entry := record.Entry{Key: r.Key, Value: r.Value, Timestamp: r.Timestamp.UnixMilli()}
 	for _, h := range r.Headers {
 		entry.Headers = append(entry.Headers, record.Header(h))
 	}
 	return entry
-}
-
-// millisOf returns the number that a fetched record has as its timestamp. kgo multiplies that by 10⁶ = 64 × 15,625,
-// which overflows for a time after 2262, such as one that a producer gave in microseconds. Multiplying by the inverse
-// of 15,625 modulo 2⁶⁴ undoes that for every number below 2⁵⁷.
-func millisOf(timestamp time.Time) int64 {
-	const inverse = 8723391485480952121
-	return timestamp.UnixNano() * inverse >> 6
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,8 @@ import (
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/base/record"
 )
 
 const (
@@ -85,20 +88,7 @@ func (r *consumer) probe(ctx context.Context) error {
 		_, err := r.client.fetchCommitted(ctx, r.Group)
 		return err
 	}
-	var mu sync.Mutex
-	var answers []kmsg.FetchResponseTopicPartition
-	err := r.client.perLeader(ctx, r.Topic, r.unfinished(), func(leader int32, led []int32) error {
-		response, err := askBroker[*kmsg.FetchResponse](ctx, r.client, leader, r.probeRequest(led))
-		if err != nil {
-			return err
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, topic := range response.Topics {
-			answers = append(answers, topic.Partitions...)
-		}
-		return errorOf(response.ErrorCode, nil)
-	})
+	answers, err := r.fetchDirectly(ctx, r.unfinished(), r.next)
 	for _, answer := range answers {
 		if refused := errorOf(answer.ErrorCode, nil); !errors.Is(refused, kafka.OffsetOutOfRange) {
 			err = cmp.Or(err, refused)
@@ -112,12 +102,32 @@ func (r *consumer) probe(ctx context.Context) error {
 	return err
 }
 
-func (r *consumer) probeRequest(partitions []int32) *kmsg.FetchRequest {
+// fetchDirectly fetches once from each partition's leader, without kgo and without waiting for records.
+func (r *consumer) fetchDirectly(
+	ctx context.Context, partitions []int32, offsets map[int32]int64,
+) (answers []kmsg.FetchResponseTopicPartition, err error) {
+	var mu sync.Mutex
+	err = r.client.perLeader(ctx, r.Topic, partitions, func(leader int32, led []int32) error {
+		response, err := askBroker[*kmsg.FetchResponse](ctx, r.client, leader, r.fetchRequest(led, offsets))
+		if err != nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for _, topic := range response.Topics {
+			answers = append(answers, topic.Partitions...)
+		}
+		return errorOf(response.ErrorCode, nil)
+	})
+	return answers, err
+}
+
+func (r *consumer) fetchRequest(partitions []int32, offsets map[int32]int64) *kmsg.FetchRequest {
 	topic := kmsg.FetchRequestTopic{Topic: r.Topic}
 	for _, p := range partitions {
 		wanted := kmsg.NewFetchRequestTopicPartition()
 		wanted.Partition = p
-		wanted.FetchOffset = r.next[p]
+		wanted.FetchOffset = offsets[p]
 		wanted.PartitionMaxBytes = batchBytes
 		topic.Partitions = append(topic.Partitions, wanted)
 	}
@@ -140,6 +150,54 @@ func (r *consumer) firstShown(answer *kmsg.FetchResponseTopicPartition) int64 {
 		return options.Offset // kgo's own fetch meets the damage too, and reports it.
 	}
 	return after
+}
+
+// correctTimestamps mends the timestamps that kgo may have got wrong. kgo counts in nanoseconds, which overflow for a
+// number that is too large for milliseconds, such as a producer's microseconds. The result is then not a whole
+// millisecond after 1973, unless the number is a multiple of 2⁵⁸ away from one. Such records are fetched again.
+func (r *consumer) correctTimestamps(ctx context.Context, p int32, records []*kgo.Record) error {
+	const year1973 = 100_000_000_000
+	var exact map[int64]int64
+	for _, fetched := range records {
+		if fetched.Timestamp.Nanosecond()%1e6 == 0 && fetched.Timestamp.UnixMilli() >= year1973 {
+			continue
+		}
+		if _, known := exact[fetched.Offset]; !known {
+			err := r.client.retry(ctx, func(ctx context.Context) (err error) {
+				exact, err = r.fetchTimestamps(ctx, p, fetched.Offset)
+				return err
+			})
+			if _, known := exact[fetched.Offset]; err != nil || !known {
+				err = cmp.Or(err, errors.New("the record was removed while it was being read; try again"))
+				return fmt.Errorf("partition %d: offset %d: %w", p, fetched.Offset, err)
+			}
+		}
+		fetched.Timestamp = time.UnixMilli(exact[fetched.Offset])
+	}
+	return nil
+}
+
+// fetchTimestamps returns the timestamps of some records from an offset on, by their offsets.
+func (r *consumer) fetchTimestamps(ctx context.Context, p int32, offset int64) (map[int64]int64, error) {
+	answers, err := r.fetchDirectly(ctx, []int32{p}, map[int32]int64{p: offset})
+	if err != nil || len(answers) == 0 {
+		return nil, err
+	}
+	const enough = 1 << 18
+	timestamps := map[int64]int64{}
+	err = errorOf(answers[0].ErrorCode, nil)
+	for data := answers[0].RecordBatches; err == nil && len(timestamps) < enough; {
+		batch, rest, incomplete := record.Next(data)
+		if incomplete != nil {
+			break
+		}
+		err = cmp.Or(batch.Verify(), batch.Each(func(r record.Record) bool {
+			timestamps[r.Offset] = r.Timestamp
+			return true
+		}))
+		data = rest
+	}
+	return timestamps, err
 }
 
 var errDecompressLater = errors.New("enough has been decompressed for one poll")

@@ -99,13 +99,6 @@ func TestDeliverStopsAtDamage(t *testing.T) {
 	}
 }
 
-func TestTimestampsSurviveKgosNanoseconds(t *testing.T) {
-	for _, timestamp := range []int64{-1, 0, 1772353800000, latestTimestamp + 1, 1772353800000000} {
-		batch := must.Get(record.Build(record.None, record.Anonymous(), record.Entry{Timestamp: timestamp}))(t)
-		must.Equal(t, "timestamp", timestamp, entryOf(fetchedFrom(batch, nil).Records[0]).Timestamp)
-	}
-}
-
 func TestOneFetchIsNotDecompressedWhole(t *testing.T) {
 	const batches, valueBytes = 100, 1 << 20
 	batch := must.Get(record.Build(record.Zstd, record.Anonymous(), record.Entry{Value: make([]byte, valueBytes)}))(t)
