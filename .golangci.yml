@@ -129,7 +129,7 @@ linters:
         test-code:
           files: ["$all", "!$test", "!**/*test/*.go", "!${base-path}/test/**", "!${base-path}/base/testkit/**", "!**/brokertest/**"]
           deny:
-            - { pkg: github.com/varvelog/varve/internal/testkit, desc: only tests use the test kit }
+            - { pkg: github.com/varvelog/varve/base/testkit, desc: only tests use the test kit }
             - { pkg: github.com/varvelog/varve/test, desc: only tests use the suites' code }
 
         # Each outside system is known to one folder.

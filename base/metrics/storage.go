@@ -138,8 +138,8 @@ type Background struct{ runs, failures *prometheus.CounterVec }
 func newBackground(s section) *Background {
 	return &Background{
 		runs: s.counters("varve_task_runs_total",
-			"Sweeps that ended, whether or not they found work. The task is retention, compaction, "+
-				"garbage_collection or orphan_sweep.", "task"),
+			"Sweeps that ended, whether or not they found work. The task is the name of a job, such as retention.",
+			"task"),
 		failures: s.counters("varve_task_failures_total", "Sweeps that ended with an error.", "task"),
 	}
 }
