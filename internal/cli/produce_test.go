@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 	"testing"
 
@@ -70,9 +71,15 @@ func TestNullsEmptyFieldsAndTimesArriveAsGiven(t *testing.T) {
 	term.pipe(lines, "produce t --create --format json")
 	term.prints("consume t --json", lines)
 
-	term.do("topic alter t --config message.timestamp.after.max.ms=9223372036854775807")
-	term.fails(`{"topic":"t","partition":0,"offset":0,"timestamp":1772353800000000,"value":1}`,
-		"produce t --format json", "line 1", "2262", "nothing was produced")
+	// Each line is a batch, so ordinary and huge timestamps take turns in one partition.
+	term.do("topic create odd --config message.timestamp.after.max.ms=9223372036854775807")
+	var odd strings.Builder
+	for i, timestamp := range []int64{1772353800000000, 1772353800000, 1772353800000000123, math.MaxInt64} {
+		fmt.Fprintf(&odd, `{"topic":"odd","partition":0,"offset":%d,"timestamp":%d,`, i, timestamp)
+		fmt.Fprintf(&odd, `"key":null,"value":"%s","headers":[]}`+"\n", strings.Repeat("x", 600_000))
+	}
+	term.pipe(odd.String(), "produce odd --format json")
+	term.prints("consume odd --json", odd.String())
 }
 
 func TestAPipeGrowsTheTopicThatItCreated(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,6 +53,8 @@ type sender struct {
 	grownTo int
 	// batchBytes is halved each time that the topic refuses a batch for its size.
 	batchBytes int
+	// directProducers holds the producer id and next sequence of each partition that sendDirectly has written to.
+	directProducers map[int32]record.Producer
 
 	acknowledged int64
 	// written is the bytes that each partition has taken, and overflowed whether one has taken more than it keeps.
@@ -61,13 +64,14 @@ type sender struct {
 
 func (c *Client) newSender(t *target) *sender {
 	return &sender{
-		target:     t,
-		client:     c,
-		byKey:      kgo.StickyKeyPartitioner(nil).ForTopic(t.options.Topic),
-		sticky:     rand.IntN(t.partitions),
-		grownTo:    t.partitions,
-		batchBytes: batchBytes,
-		written:    map[int32]int64{},
+		target:          t,
+		client:          c,
+		byKey:           kgo.StickyKeyPartitioner(nil).ForTopic(t.options.Topic),
+		sticky:          rand.IntN(t.partitions),
+		grownTo:         t.partitions,
+		batchBytes:      batchBytes,
+		directProducers: map[int32]record.Producer{},
+		written:         map[int32]int64{},
 	}
 }
 
@@ -87,7 +91,7 @@ func (s *sender) connect(ctx context.Context) (err error) {
 		kgo.MaxBufferedRecords(math.MaxInt32), // The size of a chunk is the bound.
 		kgo.ProducerBatchMaxBytes(largestBatchBytes),
 		kgo.ProducerBatchCompression(Codecs[s.options.Codec]),
-		kgo.ProduceRequestTimeout(min(max(s.client.timeout/2, 100*time.Millisecond), time.Hour)),
+		kgo.ProduceRequestTimeout(s.requestTimeout()),
 		kgo.UnknownTopicRetries(-1), // A new topic takes a moment to reach every broker. flush notices a deleted one.
 		kgo.StopProducerOnDataLossDetected(),
 		kgo.WithLogger(&s.log),
@@ -99,6 +103,10 @@ func (s *sender) connect(ctx context.Context) (err error) {
 		_, _, err := s.kgo.ProducerID(ctx)
 		return fromKgo(err)
 	})
+}
+
+func (s *sender) requestTimeout() time.Duration {
+	return min(max(s.client.timeout/2, 100*time.Millisecond), time.Hour)
 }
 
 func (s *sender) close() {
@@ -116,7 +124,7 @@ func (s *sender) send(ctx context.Context, chunk []outgoing) error {
 	for began := time.Now(); len(queues) > 0; {
 		batches := map[int32]*batch{}
 		for p, queue := range queues {
-			batches[p] = s.produce(p, queue)
+			batches[p] = s.produce(ctx, p, queue)
 		}
 		if err := s.flush(ctx, batches); err != nil {
 			return err
@@ -217,7 +225,7 @@ func (b *batch) answer(_ *kgo.Record, err error) {
 }
 
 // produce gives kgo as much of a partition's queue as makes one batch.
-func (s *sender) produce(partition int32, queue []outgoing) *batch {
+func (s *sender) produce(ctx context.Context, partition int32, queue []outgoing) *batch {
 	b := &batch{}
 	for i, r := range queue {
 		if i > 0 && b.size+r.size > s.batchBytes {
@@ -225,6 +233,12 @@ func (s *sender) produce(partition int32, queue []outgoing) *batch {
 		}
 		b.records = queue[:i+1]
 		b.size += r.size
+	}
+	if slices.ContainsFunc(b.records, tooLateForKgo) {
+		if b.err = s.sendDirectly(ctx, partition, b.records); b.err == nil {
+			b.acknowledged = len(b.records)
+		}
+		return b
 	}
 	records := make([]kgo.Record, len(b.records))
 	answer := b.answer

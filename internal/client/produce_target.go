@@ -24,8 +24,6 @@ const (
 	unlimited = math.MaxInt64
 	// kafkaRetention is Kafka's default, which is assumed of a topic whose settings the user may not read.
 	kafkaRetention = 7 * 24 * time.Hour
-	// latestTimestamp is the last that kgo sends unchanged, because it counts in nanoseconds.
-	latestTimestamp = math.MaxInt64 / int64(time.Millisecond)
 )
 
 // topicRules are the settings by which a topic refuses records or expires them. Times are in milliseconds.
@@ -167,8 +165,6 @@ func (t *target) checkTime(timestamp int64) error {
 		// The second test is needed because t.now stands still during a load that has a Summary.
 		problem = fmt.Sprintf("is more than %s ahead, which the topic's message.timestamp.after.max.ms forbids; "+
 			"check its time zone, or raise that with 'varve topic alter'", lengthOf(t.maxAhead))
-	case timestamp > latestTimestamp:
-		problem = "is after the year 2262, which this command cannot send; check its unit"
 	default:
 		return nil
 	}
@@ -182,12 +178,16 @@ func (t *target) losesTime(r outgoing) bool {
 
 // encodedSize returns the size of a batch of the records after compression, or 0 if they make no batch.
 func (t *target) encodedSize(records ...outgoing) int64 {
+	batch, _ := record.Build(t.options.Codec, record.Anonymous(), entriesOf(records)...)
+	return int64(len(batch))
+}
+
+func entriesOf(records []outgoing) []record.Entry {
 	entries := make([]record.Entry, len(records))
 	for i, r := range records {
 		entries[i] = r.Entry
 	}
-	batch, _ := record.Build(t.options.Codec, record.Anonymous(), entries...)
-	return int64(len(batch))
+	return entries
 }
 
 func tooLarge(size int64) error {
