@@ -1,8 +1,8 @@
 // Package api says what the handler of a Kafka API is. The handlers themselves are in the packages below this one, by
 // subject, with a file for each API and one list of them in handlers.go. groups/heartbeat.go is a small example.
 //
-// Start with New, which describes an API, and Rule, which says how its requests are authorized. A handler is given a
-// Call, and reports a refusal in its response. An error from a handler closes the connection.
+// Start with New, which describes an API, and Rule, which says how its requests are authorized. Handler says what a
+// handler must do.
 package api
 
 import (
@@ -42,19 +42,19 @@ type API struct {
 // the connection has been answered.
 type Finisher func(ctx context.Context) (Reply, error)
 
+// Handler serves a request by filling in its response, which already has its version and Kafka's defaults. A refusal
+// goes in the response too. If that has no place for one, the handler calls Call.Abort.
+type Handler[Req kmsg.Request, Resp kmsg.Response] func(ctx context.Context, c *Call, req Req, resp Resp)
+
 // New describes the API whose requests have type Req, in versions 0 to maxVersion. A connection's requests are handled
-// one at a time. The handler need not set the response's version. Byte slices in the request point into its frame,
-// which is never reused.
+// one at a time. Byte slices in the request point into its frame, which is never reused.
 func New[Req kmsg.Request, Resp kmsg.Response](
-	maxVersion int16, authorize Rule[Req], handle func(context.Context, *Call, Req) (Resp, error), options ...Option,
+	maxVersion int16, authorize Rule[Req], handle Handler[Req, Resp], options ...Option,
 ) *API {
 	start := func(_ context.Context, c *Call, req Req) Finisher {
 		return func(ctx context.Context) (Reply, error) {
-			resp, err := handle(ctx, c, req)
-			if err != nil {
-				return Reply{}, err
-			}
-			resp.SetVersion(req.GetVersion())
+			resp := req.ResponseKind().(Resp)
+			handle(ctx, c, req, resp)
 			return c.Reply(resp)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -63,12 +64,16 @@ type Call struct {
 	CorrelationID int32
 	// ErrorCode is the first error code in the response, which the metrics count.
 	ErrorCode int16
+	aborted   error
 
 	// These hold the Decision about the request. They are nil if ACLs do not apply to it.
 	acl       *auth.Checker
 	topicRule TopicRule
 	edit      func(kmsg.Response)
 }
+
+// Abort has the connection closed because of err, and no response sent.
+func (c *Call) Abort(err error) { c.aborted = err }
 
 // CheckTopic applies the request's Decision.Topics to a topic that the handler has looked up, or has not found. If
 // ACLs apply and the API's rule has said nothing about topics, every topic is denied.
@@ -97,14 +102,33 @@ type Reply struct {
 
 // Reply encodes the response to the call, after the request's Decision.Edit has changed it.
 func (c *Call) Reply(resp kmsg.Response) (Reply, error) {
+	if c.aborted != nil {
+		return Reply{}, c.aborted
+	}
 	if c.edit != nil {
 		c.edit(resp)
 	}
-	c.ErrorCode = FirstError(resp)
+	c.ErrorCode = firstError(reflect.ValueOf(resp).Elem())
 	frame := wire.EncodeResponse(c.CorrelationID, resp)
 	if frame == nil {
 		return Reply{}, fmt.Errorf("%w: the answer to %s holds a string that is too long to send",
 			wire.ErrRefused, kmsg.NameForKey(resp.Key()))
 	}
 	return Reply{Buffers: net.Buffers{frame}}, nil
+}
+
+// firstError returns the first error code in a response's struct, at any depth, or 0. It looks up the name of a field,
+// which is slow, only if its value could be such a code.
+func firstError(in reflect.Value) (code int16) {
+	for i := 0; code == 0 && i < in.NumField(); i++ {
+		switch field := in.Field(i); {
+		case field.Kind() == reflect.Int16 && field.Int() != 0 && in.Type().Field(i).Name == "ErrorCode":
+			code = int16(field.Int())
+		case field.Kind() == reflect.Slice && field.Type().Elem().Kind() == reflect.Struct:
+			for j := 0; code == 0 && j < field.Len(); j++ {
+				code = firstError(field.Index(j))
+			}
+		}
+	}
+	return code
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -56,5 +57,27 @@ func TestARuleThatSaysNothingAboutTopicsDeniesThem(t *testing.T) {
 		if !errors.Is(got, c.want) {
 			t.Errorf("with ACLs %v, %s got %v, want %v", c.acls, c.principal, got, c.want)
 		}
+	}
+}
+
+func TestAnAbortedCallGetsNoResponse(t *testing.T) {
+	a := New(0, AllowAnyone, func(_ context.Context, c *Call, _ *kmsg.HeartbeatRequest, _ *kmsg.HeartbeatResponse) {
+		c.Abort(ErrNoLease)
+	})
+	finish := a.Start(t.Context(), new(auth.Authorizer), &Call{Client: new(Client)}, new(kmsg.HeartbeatRequest))
+	if r, err := finish(t.Context()); !errors.Is(err, ErrNoLease) || len(r.Buffers) > 0 {
+		t.Errorf("got %d buffers and error %v", len(r.Buffers), err)
+	}
+}
+
+func TestTheFirstErrorIsFoundAtAnyDepthWithoutAllocating(t *testing.T) {
+	resp := &kmsg.ProduceResponse{Version: 9, Topics: []kmsg.ProduceResponseTopic{
+		{Partitions: []kmsg.ProduceResponseTopicPartition{{Partition: 1}}},
+		{Partitions: []kmsg.ProduceResponseTopicPartition{{}, {ErrorCode: 6}, {ErrorCode: 7}}},
+	}}
+	var code int16
+	allocations := testing.AllocsPerRun(100, func() { code = firstError(reflect.ValueOf(resp).Elem()) })
+	if code != 6 || allocations > 0 {
+		t.Errorf("got code %d with %v allocations", code, allocations)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Old clients send a timeout of 0 to mean "do not wait for leaders", so it must not make the request fail.
@@ -13,9 +14,18 @@ const (
 	maxAdminTimeout = time.Minute
 )
 
-// AdminContext returns a context with the timeout that an admin request asks for, kept within sensible bounds.
-func AdminContext(ctx context.Context, timeoutMillis int32) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(max(FromMillis(timeoutMillis), minAdminTimeout), maxAdminTimeout))
+// Admin gives the handler of an admin API a context with the timeout that its request asks for, kept within sensible
+// bounds. A request that has no such field gets the shortest timeout.
+func Admin[Req kmsg.Request, Resp kmsg.Response](handle Handler[Req, Resp]) Handler[Req, Resp] {
+	return func(ctx context.Context, c *Call, req Req, resp Resp) {
+		timeout := minAdminTimeout
+		if asked, ok := any(req).(kmsg.TimeoutRequest); ok {
+			timeout = min(max(FromMillis(asked.Timeout()), minAdminTimeout), maxAdminTimeout)
+		}
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		handle(ctx, c, req, resp)
+	}
 }
 
 // AdminOutcome returns the error code and message for one item of an admin request. A failure of Postgres is reported

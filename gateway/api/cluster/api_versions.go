@@ -21,18 +21,17 @@ var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$
 // apiVersions answers from memory, because some clients allow it only a second. In v5 the client names the cluster and
 // the node that it means to reach (KIP-1242).
 func (h *Handlers) apiVersions(
-	_ context.Context, c *api.Call, req *kmsg.ApiVersionsRequest,
-) (*kmsg.ApiVersionsResponse, error) {
-	resp := kmsg.NewPtrApiVersionsResponse()
+	_ context.Context, c *api.Call, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse,
+) {
 	named := softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)
 	if req.Version >= 3 && !named {
 		resp.ErrorCode = kerr.InvalidRequest.Code
-		return resp, nil
+		return
 	}
 	if req.Version >= 5 {
 		if refusal := h.noteIntendedNode(c.Client, req); refusal != nil {
 			resp.ErrorCode = refusal.Code
-			return resp, nil
+			return
 		}
 	}
 	for _, a := range h.Advertised {
@@ -52,7 +51,6 @@ func (h *Handlers) apiVersions(
 				Name: feature.name, MinVersionLevel: feature.level, MaxVersionLevel: feature.level,
 			})
 	}
-	return resp, nil
 }
 
 // noteIntendedNode remembers which node a connection is for. It refuses a connection that is for another cluster, or

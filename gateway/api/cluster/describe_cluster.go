@@ -24,24 +24,22 @@ func authorizeDescribeCluster(acl *auth.Checker, _ *kmsg.DescribeClusterRequest)
 
 // describeCluster gives the brokers that Metadata lists. A fenced broker is gone for good, so none is ever reported.
 func (h *Handlers) describeCluster(
-	ctx context.Context, c *api.Call, req *kmsg.DescribeClusterRequest,
-) (*kmsg.DescribeClusterResponse, error) {
-	resp := kmsg.NewPtrDescribeClusterResponse()
+	ctx context.Context, c *api.Call, req *kmsg.DescribeClusterRequest, resp *kmsg.DescribeClusterResponse,
+) {
 	switch req.EndpointType {
 	case brokerEndpoints:
 	case controllerEndpoints:
 		resp.ErrorCode = kerr.MismatchedEndpointType.Code
 		resp.ErrorMessage = new("Varve has no controllers; connect to it as to a broker")
-		return resp, nil
+		return
 	default:
 		resp.ErrorCode = kerr.UnsupportedEndpointType.Code
 		resp.ErrorMessage = new("unknown endpoint type")
-		return resp, nil
+		return
 	}
-	described, err := h.metadata(ctx, c, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}})
-	if err != nil {
-		return nil, err
-	}
+	// If this aborts the call, the empty response is not sent.
+	var described kmsg.MetadataResponse
+	h.metadata(ctx, c, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}}, &described)
 	resp.ClusterID, resp.ControllerID = h.ClusterID, described.ControllerID
 	for _, b := range described.Brokers {
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{
@@ -51,5 +49,4 @@ func (h *Handlers) describeCluster(
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = clusterOperations
 	}
-	return resp, nil
 }

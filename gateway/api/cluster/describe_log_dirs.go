@@ -30,18 +30,14 @@ func authorizeDescribeLogDirs(acl *auth.Checker, req *kmsg.DescribeLogDirsReques
 
 // describeLogDirs lists the partitions that the node leads. A partition is stored once, so no other replica lists it.
 func (h *Handlers) describeLogDirs(
-	ctx context.Context, c *api.Call, req *kmsg.DescribeLogDirsRequest,
-) (*kmsg.DescribeLogDirsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
+	ctx context.Context, c *api.Call, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse,
+) {
 	dir := kmsg.NewDescribeLogDirsResponseDir()
 	topics, err := h.storedSizes(ctx, c, req)
 	dir.Dir, dir.Topics = logDirName, topics
 	dir.ErrorCode, _ = api.AdminOutcome(err)
 
-	resp := kmsg.NewPtrDescribeLogDirsResponse()
 	resp.Dirs = append(resp.Dirs, dir)
-	return resp, nil
 }
 
 func (h *Handlers) storedSizes(

@@ -48,15 +48,14 @@ func authorizeDescribeTopicPartitions(acl *auth.Checker, req *kmsg.DescribeTopic
 
 // describeTopicPartitions is Metadata in pages, in the order of topic names (KIP-966). It never creates a topic.
 func (h *Handlers) describeTopicPartitions(
-	ctx context.Context, c *api.Call, req *kmsg.DescribeTopicPartitionsRequest,
-) (*kmsg.DescribeTopicPartitionsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
+	ctx context.Context, c *api.Call,
+	req *kmsg.DescribeTopicPartitionsRequest, resp *kmsg.DescribeTopicPartitionsResponse,
+) {
 	view, err := h.Member.Refresh(ctx)
 	if err != nil {
-		return nil, err // An empty page would say that there are no topics.
+		c.Abort(err) // An empty page would say that there are no topics.
+		return
 	}
-	resp := kmsg.NewPtrDescribeTopicPartitionsResponse()
 	names := slices.DeleteFunc(namesToPage(view, req.Topics), func(name string) bool {
 		return c.CheckTopic(api.TopicRef{Name: name}, view.Topic(name)) != nil
 	})
@@ -71,7 +70,7 @@ func (h *Handlers) describeTopicPartitions(
 			result.Topic, result.ErrorCode = &t.Topic, kerr.InvalidRequest.Code
 			resp.Topics = append(resp.Topics, result)
 		}
-		return resp, nil
+		return
 	}
 
 	nodes := h.Brokers.Nodes(view, c.Client)
@@ -95,7 +94,6 @@ func (h *Handlers) describeTopicPartitions(
 		}
 		left -= len(page.Partitions)
 	}
-	return resp, nil
 }
 
 // namesToPage returns the names that are asked for, sorted. Asking for none means all.

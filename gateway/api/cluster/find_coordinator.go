@@ -43,9 +43,8 @@ func authorizeFindCoordinator(acl *auth.Checker, req *kmsg.FindCoordinatorReques
 
 // findCoordinator names the coordinator of a group or a transactional id. From v4 a request has a list of keys.
 func (h *Handlers) findCoordinator(
-	_ context.Context, c *api.Call, req *kmsg.FindCoordinatorRequest,
-) (*kmsg.FindCoordinatorResponse, error) {
-	resp := kmsg.NewPtrFindCoordinatorResponse()
+	_ context.Context, c *api.Call, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse,
+) {
 	view := h.Member.View()
 	nodes := h.Brokers.Nodes(view, c.Client)
 	for _, key := range req.CoordinatorKeys {
@@ -56,7 +55,6 @@ func (h *Handlers) findCoordinator(
 		resp.ErrorCode, resp.ErrorMessage = found.ErrorCode, found.ErrorMessage
 		resp.NodeID, resp.Host, resp.Port = found.NodeID, found.Host, found.Port
 	}
-	return resp, nil
 }
 
 func (h *Handlers) coordinatorOf(

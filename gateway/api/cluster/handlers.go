@@ -28,8 +28,8 @@ func (h *Handlers) APIs() []*api.API {
 		api.New(5, api.AllowAnyone, h.apiVersions, api.BeforeLogin),
 		api.New(13, h.authorizeMetadata, h.metadata),
 		api.New(2, authorizeDescribeCluster, h.describeCluster, api.Small),
-		api.New(0, authorizeDescribeTopicPartitions, h.describeTopicPartitions),
-		api.New(5, authorizeDescribeLogDirs, h.describeLogDirs, api.FanOut),
+		api.New(0, authorizeDescribeTopicPartitions, api.Admin(h.describeTopicPartitions)),
+		api.New(5, authorizeDescribeLogDirs, api.Admin(h.describeLogDirs), api.FanOut),
 		api.New(6, authorizeFindCoordinator, h.findCoordinator),
 	}
 }

@@ -21,21 +21,14 @@ import (
 const metadataRefreshTimeout = time.Second
 
 // These have a bit for every operation that applies to the resource. The API's rule clears those that are not allowed.
-var (
-	topicOperations = operationBits(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate,
-		kmsg.ACLOperationDelete, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
-		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
-	clusterOperations = operationBits(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
-		kmsg.ACLOperationClusterAction, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
-		kmsg.ACLOperationIdempotentWrite)
+const (
+	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate |
+		1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	clusterOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs |
+		1<<kmsg.ACLOperationIdempotentWrite
 )
-
-func operationBits(operations ...kmsg.ACLOperation) (bits int32) {
-	for _, op := range operations {
-		bits |= 1 << op
-	}
-	return bits
-}
 
 // authorizeMetadata mostly edits the response, where the topics that were asked for by id have their names.
 func (h *Handlers) authorizeMetadata(acl *auth.Checker, req *kmsg.MetadataRequest) api.Decision {
@@ -70,19 +63,19 @@ func (h *Handlers) authorizeMetadata(acl *auth.Checker, req *kmsg.MetadataReques
 }
 
 // metadata lists the brokers, and the leaders of the topics' partitions. brokers.ReplicaLists explains the replicas.
-func (h *Handlers) metadata(
-	ctx context.Context, c *api.Call, req *kmsg.MetadataRequest,
-) (*kmsg.MetadataResponse, error) {
+func (h *Handlers) metadata(ctx context.Context, c *api.Call, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	leased, staleErr := h.Member.Leased(), api.ErrNoLease
 	// Without a lease, the broker closes the connection, which sends the client to another. It answers a connection's
 	// first request all the same, because franz-go takes a close there for a demand for SASL, and fails its records.
 	if !leased && c.HasMetadata {
-		return nil, api.ErrNoLease
+		c.Abort(api.ErrNoLease)
+		return
 	}
 	c.HasMetadata = true
 	byID := func(t kmsg.MetadataRequestTopic) bool { return metadataRef(t).ByID }
 	if req.Version < 12 && slices.ContainsFunc(req.Topics, byID) {
-		return refuseTopicIDs(req), nil
+		refuseTopicIDs(req, resp)
+		return
 	}
 	if leased {
 		refreshCtx, cancel := context.WithTimeout(ctx, metadataRefreshTimeout)
@@ -101,7 +94,6 @@ func (h *Handlers) metadata(
 
 	view := h.Member.View()
 	nodes := h.Brokers.Nodes(view, c.Client)
-	resp := kmsg.NewPtrMetadataResponse()
 	resp.ClusterID, resp.ControllerID = &h.ClusterID, controllerOf(view, nodes)
 	for _, n := range nodes {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: n.ID, Host: n.Host, Port: n.Port})
@@ -125,7 +117,6 @@ func (h *Handlers) metadata(
 			resp.Topics = append(resp.Topics, missingTopicMetadata(ref, pending[ref.Name] || staleErr != nil))
 		}
 	}
-	return resp, nil
 }
 
 func (h *Handlers) autoCreates(req *kmsg.MetadataRequest) bool {
@@ -134,14 +125,12 @@ func (h *Handlers) autoCreates(req *kmsg.MetadataRequest) bool {
 }
 
 // refuseTopicIDs answers versions 10 and 11, which have a field for a topic's id but cannot answer with a null name.
-func refuseTopicIDs(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-	resp := kmsg.NewPtrMetadataResponse()
+func refuseTopicIDs(req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	for _, wanted := range req.Topics {
 		t := kmsg.NewMetadataResponseTopic()
 		t.Topic, t.TopicID, t.ErrorCode = wanted.Topic, wanted.TopicID, kerr.InvalidRequest.Code
 		resp.Topics = append(resp.Topics, t)
 	}
-	return resp
 }
 
 func metadataRef(t kmsg.MetadataRequestTopic) api.TopicRef {

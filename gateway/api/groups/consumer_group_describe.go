@@ -46,9 +46,8 @@ func authorizeConsumerGroupDescribe(acl *auth.Checker, req *kmsg.ConsumerGroupDe
 // consumerGroupDescribe describes groups of the consumer protocol, whichever broker coordinates them. A classic group
 // is reported as not found, which sends clients to DescribeGroups.
 func (h *Handlers) consumerGroupDescribe(
-	ctx context.Context, _ *api.Call, req *kmsg.ConsumerGroupDescribeRequest,
-) (*kmsg.ConsumerGroupDescribeResponse, error) {
-	resp := kmsg.NewPtrConsumerGroupDescribeResponse()
+	ctx context.Context, _ *api.Call, req *kmsg.ConsumerGroupDescribeRequest, resp *kmsg.ConsumerGroupDescribeResponse,
+) {
 	for _, id := range api.Unique(req.Groups) {
 		out := kmsg.NewConsumerGroupDescribeResponseGroup()
 		d, err := h.describeConsumerGroup(ctx, id)
@@ -65,7 +64,6 @@ func (h *Handlers) consumerGroupDescribe(
 		}
 		resp.Groups = append(resp.Groups, out)
 	}
-	return resp, nil
 }
 
 func (h *Handlers) describeConsumerGroup(ctx context.Context, id string) (*consumer.Description, error) {

@@ -45,16 +45,16 @@ func (h *Handlers) authorizeConsumerGroupHeartbeat(
 // consumerGroupHeartbeat is how members of the consumer protocol join, stay and leave (KIP-848). In v1 the client
 // chooses its member id, and may subscribe by pattern.
 func (h *Handlers) consumerGroupHeartbeat(
-	ctx context.Context, c *api.Call, req *kmsg.ConsumerGroupHeartbeatRequest,
-) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
+	ctx context.Context, c *api.Call,
+	req *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse,
+) {
 	var result consumer.Result
 	beat, err := readConsumerHeartbeat(c, req)
 	if err == nil {
 		result, err = h.Groups.ConsumerHeartbeat(ctx, req.Group, beat)
 	}
-	resp := kmsg.NewPtrConsumerGroupHeartbeatResponse()
 	if resp.ErrorCode, resp.ErrorMessage = api.CoordinatorCode(c.NoteLimit(err)), api.ErrorMessage(err); err != nil {
-		return resp, nil
+		return
 	}
 	resp.MemberID, resp.MemberEpoch = &beat.MemberID, result.Epoch
 	resp.HeartbeatIntervalMillis = int32(result.Interval.Milliseconds())
@@ -65,7 +65,6 @@ func (h *Handlers) consumerGroupHeartbeat(
 				kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic{TopicID: t.Topic, Partitions: t.Indexes})
 		}
 	}
-	return resp, nil
 }
 
 func readConsumerHeartbeat(c *api.Call, req *kmsg.ConsumerGroupHeartbeatRequest) (consumer.Heartbeat, error) {

@@ -24,12 +24,10 @@ func authorizeDeleteGroups(acl *auth.Checker, req *kmsg.DeleteGroupsRequest) api
 
 // deleteGroups removes empty groups and their offsets. Only a group's coordinator can do that.
 func (h *Handlers) deleteGroups(
-	ctx context.Context, _ *api.Call, req *kmsg.DeleteGroupsRequest,
-) (*kmsg.DeleteGroupsResponse, error) {
-	resp := kmsg.NewPtrDeleteGroupsResponse()
+	ctx context.Context, _ *api.Call, req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroupsResponse,
+) {
 	for _, id := range api.Unique(req.Groups) {
 		code := api.CoordinatorCode(h.Groups.Delete(ctx, id))
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: code})
 	}
-	return resp, nil
 }

@@ -34,9 +34,8 @@ func authorizeDescribeGroups(acl *auth.Checker, req *kmsg.DescribeGroupsRequest)
 // describeGroups describes classic groups, whichever broker coordinates them. Any other group has the state "Dead", and
 // from v6 an error too (KIP-1043).
 func (h *Handlers) describeGroups(
-	ctx context.Context, _ *api.Call, req *kmsg.DescribeGroupsRequest,
-) (*kmsg.DescribeGroupsResponse, error) {
-	resp := kmsg.NewPtrDescribeGroupsResponse()
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse,
+) {
 	for _, id := range api.Unique(req.Groups) {
 		out := h.describeClassicGroup(ctx, id, req.Version)
 		if req.IncludeAuthorizedOperations && out.ErrorCode == 0 {
@@ -44,7 +43,6 @@ func (h *Handlers) describeGroups(
 		}
 		resp.Groups = append(resp.Groups, out)
 	}
-	return resp, nil
 }
 
 func (h *Handlers) describeClassicGroup(

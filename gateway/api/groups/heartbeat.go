@@ -18,10 +18,8 @@ func authorizeHeartbeat(acl *auth.Checker, req *kmsg.HeartbeatRequest) api.Decis
 
 // heartbeat keeps a member of a classic group alive. It never waits for Postgres.
 func (h *Handlers) heartbeat(
-	ctx context.Context, _ *api.Call, req *kmsg.HeartbeatRequest,
-) (*kmsg.HeartbeatResponse, error) {
+	ctx context.Context, _ *api.Call, req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse,
+) {
 	err := h.Groups.Heartbeat(ctx, req.Group, Identity(req.MemberID, req.InstanceID), req.Generation)
-	resp := kmsg.NewPtrHeartbeatResponse()
 	resp.ErrorCode = api.CoordinatorCode(err)
-	return resp, nil
 }

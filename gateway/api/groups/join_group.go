@@ -23,8 +23,8 @@ func authorizeJoinGroup(acl *auth.Checker, req *kmsg.JoinGroupRequest) api.Decis
 // joinGroup admits a member to a classic group. v1 adds the rebalance timeout, v4 the round trip for a member id
 // (KIP-394), v5 static members (KIP-345), and v9 a leader that need not assign (KIP-814).
 func (h *Handlers) joinGroup(
-	ctx context.Context, c *api.Call, req *kmsg.JoinGroupRequest,
-) (*kmsg.JoinGroupResponse, error) {
+	ctx context.Context, c *api.Call, req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse,
+) {
 	join := classic.JoinRequest{
 		Identity:          Identity(req.MemberID, req.InstanceID),
 		Client:            groupClient(c),
@@ -49,13 +49,12 @@ func (h *Handlers) joinGroup(
 		joined, err = h.Groups.Join(ctx, req.Group, join)
 	}
 
-	resp := kmsg.NewPtrJoinGroupResponse()
 	resp.ErrorCode, resp.MemberID = api.CoordinatorCode(c.NoteLimit(err)), req.MemberID
 	if errors.Is(err, group.ErrMemberIDRequired) {
 		resp.MemberID = joined.MemberID
 	}
 	if err != nil {
-		return resp, nil
+		return
 	}
 	resp.MemberID, resp.Generation = joined.MemberID, joined.Generation
 	resp.ProtocolType, resp.Protocol = &joined.ProtocolType, &joined.Protocol
@@ -65,7 +64,6 @@ func (h *Handlers) joinGroup(
 			MemberID: m.MemberID, InstanceID: nullIfEmpty(m.InstanceID), ProtocolMetadata: m.Metadata,
 		})
 	}
-	return resp, nil
 }
 
 // untilHangUp returns a context for a request that may wait for minutes. It ends when the connection's reader does,

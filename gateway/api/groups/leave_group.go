@@ -19,8 +19,8 @@ func authorizeLeaveGroup(acl *auth.Checker, req *kmsg.LeaveGroupRequest) api.Dec
 
 // leaveGroup removes members. From v3 it takes a list, with which an administrator can remove those of either protocol.
 func (h *Handlers) leaveGroup(
-	ctx context.Context, _ *api.Call, req *kmsg.LeaveGroupRequest,
-) (*kmsg.LeaveGroupResponse, error) {
+	ctx context.Context, _ *api.Call, req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse,
+) {
 	var leaving []group.Identity
 	if req.Version < 3 {
 		leaving = append(leaving, group.Identity{MemberID: req.MemberID})
@@ -30,7 +30,6 @@ func (h *Handlers) leaveGroup(
 	}
 	outcomes, err := h.Groups.Leave(ctx, req.Group, leaving)
 
-	resp := kmsg.NewPtrLeaveGroupResponse()
 	switch {
 	case err != nil:
 		resp.ErrorCode = api.CoordinatorCode(err)
@@ -43,5 +42,4 @@ func (h *Handlers) leaveGroup(
 			})
 		}
 	}
-	return resp, nil
 }

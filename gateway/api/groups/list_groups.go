@@ -28,9 +28,8 @@ func authorizeListGroups(acl *auth.Checker, _ *kmsg.ListGroupsRequest) api.Decis
 
 // listGroups lists the groups that the node coordinates. v4 filters by state, and v5 by type.
 func (h *Handlers) listGroups(
-	ctx context.Context, c *api.Call, req *kmsg.ListGroupsRequest,
-) (*kmsg.ListGroupsResponse, error) {
-	resp := kmsg.NewPtrListGroupsResponse()
+	ctx context.Context, c *api.Call, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse,
+) {
 	var groups []coordinator.Summary
 	share, err := h.Brokers.Share(ctx, c, req)
 	if err == nil && !share.Empty() {
@@ -39,7 +38,7 @@ func (h *Handlers) listGroups(
 	if err != nil {
 		// Java asks again on this code, and gives up on NOT_COORDINATOR.
 		resp.ErrorCode = kerr.CoordinatorNotAvailable.Code
-		return resp, nil
+		return
 	}
 	stateWanted, typeWanted := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter)
 	for _, g := range groups {
@@ -50,7 +49,6 @@ func (h *Handlers) listGroups(
 			})
 		}
 	}
-	return resp, nil
 }
 
 // nameFilter passes the names given, in any letter case, or every name if none is given.

@@ -25,9 +25,8 @@ func authorizeOffsetCommit(acl *auth.Checker, req *kmsg.OffsetCommitRequest) api
 // offsetCommit stores a group's offsets before it answers. v0 comes from outside the group, and v1's timestamp is
 // ignored. v2 to v4 may name a retention, v9 knows member epochs (KIP-848), and v10 names topics by id.
 func (h *Handlers) offsetCommit(
-	ctx context.Context, c *api.Call, req *kmsg.OffsetCommitRequest,
-) (*kmsg.OffsetCommitResponse, error) {
-	resp := kmsg.NewPtrOffsetCommitResponse()
+	ctx context.Context, c *api.Call, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse,
+) {
 	commit := OffsetBatch{Topics: api.NewTopicFinder(h.Member, c)}
 	for _, t := range req.Topics {
 		outcomes := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
@@ -42,7 +41,7 @@ func (h *Handlers) offsetCommit(
 		}
 	}
 	if commit.Empty() {
-		return resp, nil
+		return
 	}
 	who := group.Committer{
 		Identity: Identity(req.MemberID, req.InstanceID), Generation: req.Generation, PredatesEpochs: req.Version < 9,
@@ -52,7 +51,6 @@ func (h *Handlers) offsetCommit(
 		err = group.ErrStaleGeneration
 	}
 	commit.Answer(api.CoordinatorCode(c.NoteLimit(err)))
-	return resp, nil
 }
 
 // OffsetBatch gathers the partitions of an OffsetCommit or a TxnOffsetCommit.

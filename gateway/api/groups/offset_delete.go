@@ -22,9 +22,8 @@ func authorizeOffsetDelete(acl *auth.Checker, req *kmsg.OffsetDeleteRequest) api
 
 // offsetDelete removes a group's offsets in topics that it does not consume (KIP-496).
 func (h *Handlers) offsetDelete(
-	ctx context.Context, c *api.Call, req *kmsg.OffsetDeleteRequest,
-) (*kmsg.OffsetDeleteResponse, error) {
-	resp := kmsg.NewPtrOffsetDeleteResponse()
+	ctx context.Context, c *api.Call, req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse,
+) {
 	topics := api.NewTopicFinder(h.Member, c)
 	var at []model.FetchedOffset
 	for _, t := range req.Topics {
@@ -52,5 +51,4 @@ func (h *Handlers) offsetDelete(
 			}
 		}
 	}
-	return resp, nil
 }

@@ -81,23 +81,24 @@ func authorizeOffsetFetchOneGroup(acl *auth.Checker, req *kmsg.OffsetFetchReques
 // offsetFetch reads committed offsets from Postgres, whichever broker coordinates the groups. From v2 a null list of
 // topics means all, v8 takes several groups, v9 checks a member's epoch (KIP-848), and v10 names topics by id.
 func (h *Handlers) offsetFetch(
-	ctx context.Context, _ *api.Call, req *kmsg.OffsetFetchRequest,
-) (*kmsg.OffsetFetchResponse, error) {
+	ctx context.Context, _ *api.Call, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse,
+) {
 	if req.Version < 8 {
-		return h.offsetFetchOneGroup(ctx, req), nil
+		h.offsetFetchOneGroup(ctx, req, resp)
+		return
 	}
-	resp := kmsg.NewPtrOffsetFetchResponse()
 	groups, _ := api.Distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
 	for _, f := range h.readOffsets(ctx, req, groups...) {
 		resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{
 			Group: f.query.Group, Topics: f.topics, ErrorCode: api.CoordinatorCode(f.err),
 		})
 	}
-	return resp, nil
 }
 
 // offsetFetchOneGroup translates the layout from before v8.
-func (h *Handlers) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
+func (h *Handlers) offsetFetchOneGroup(
+	ctx context.Context, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse,
+) {
 	g := kmsg.OffsetFetchRequestGroup{Group: req.Group, MemberEpoch: -1}
 	if req.Topics != nil || req.Version < 2 {
 		g.Topics = []wantedOffsets{}
@@ -107,7 +108,6 @@ func (h *Handlers) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetc
 	}
 	read := h.readOffsets(ctx, req, g)[0]
 	topics, err := read.topics, read.err
-	resp := kmsg.NewPtrOffsetFetchResponse()
 	if resp.ErrorCode = api.CoordinatorCode(err); err != nil && req.Version < 2 {
 		for _, t := range g.Topics {
 			topics = append(topics, noOffsets(t, resp.ErrorCode))
@@ -120,7 +120,6 @@ func (h *Handlers) offsetFetchOneGroup(ctx context.Context, req *kmsg.OffsetFetc
 		}
 		resp.Topics = append(resp.Topics, out)
 	}
-	return resp
 }
 
 // offsetRead is one group's part of a request.

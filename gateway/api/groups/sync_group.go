@@ -20,12 +20,11 @@ func authorizeSyncGroup(acl *auth.Checker, req *kmsg.SyncGroupRequest) api.Decis
 
 // syncGroup passes a classic leader's assignments to the members. From v5 both sides must name the protocol (KIP-559).
 func (h *Handlers) syncGroup(
-	ctx context.Context, c *api.Call, req *kmsg.SyncGroupRequest,
-) (*kmsg.SyncGroupResponse, error) {
-	resp := kmsg.NewPtrSyncGroupResponse()
+	ctx context.Context, c *api.Call, req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse,
+) {
 	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
 		resp.ErrorCode = api.CoordinatorCode(group.ErrInconsistentProtocol)
-		return resp, nil
+		return
 	}
 	assignments := map[string][]byte{}
 	for _, a := range req.GroupAssignment {
@@ -50,5 +49,4 @@ func (h *Handlers) syncGroup(
 		resp.ProtocolType, resp.Protocol = &synced.ProtocolType, &synced.Protocol
 		resp.MemberAssignment = synced.Assignment
 	}
-	return resp, nil
 }

@@ -8,21 +8,9 @@ import (
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/auth"
-	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
-
-func deleteRecordsLeader(view *cluster.View, req *kmsg.DeleteRecordsRequest) model.SessionID {
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			if leader := (api.TopicRef{Name: t.Topic}).LeaderIn(view, p.Partition); view.Broker(leader) != nil {
-				return leader
-			}
-		}
-	}
-	return model.SessionID{}
-}
 
 func authorizeDeleteRecords(*auth.Checker, *kmsg.DeleteRecordsRequest) api.Decision {
 	return api.Decision{Topics: api.DeleteTopic}
@@ -37,13 +25,12 @@ type deletion struct {
 
 // deleteRecords moves log starts forward. Retention later deletes what lies below them.
 func (h *Handlers) deleteRecords(
-	ctx context.Context, c *api.Call, req *kmsg.DeleteRecordsRequest,
-) (*kmsg.DeleteRecordsResponse, error) {
+	ctx context.Context, c *api.Call, req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse,
+) {
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
 	confirmErr := h.confirmLeadership(ctx)
 	find := h.newFinder(c)
-	resp := kmsg.NewPtrDeleteRecordsResponse()
 	var deletions []deletion
 	var starts []model.LogStart
 	for _, t := range req.Topics {
@@ -74,7 +61,6 @@ func (h *Handlers) deleteRecords(
 	for _, d := range deletions {
 		d.finish(err)
 	}
-	return resp, nil
 }
 
 func checkDeletion(

@@ -8,22 +8,9 @@ import (
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/auth"
-	"github.com/varvelog/varve/metadata/cluster"
-	"github.com/varvelog/varve/metadata/model"
 )
 
 type activeProducer = kmsg.DescribeProducersResponseTopicPartitionActiveProducer
-
-func describeProducersLeader(view *cluster.View, req *kmsg.DescribeProducersRequest) model.SessionID {
-	for _, t := range req.Topics {
-		for _, index := range t.Partitions {
-			if leader := (api.TopicRef{Name: t.Topic}).LeaderIn(view, index); view.Broker(leader) != nil {
-				return leader
-			}
-		}
-	}
-	return model.SessionID{}
-}
 
 func authorizeDescribeProducers(*auth.Checker, *kmsg.DescribeProducersRequest) api.Decision {
 	return api.Decision{Topics: api.ReadTopic}
@@ -31,9 +18,8 @@ func authorizeDescribeProducers(*auth.Checker, *kmsg.DescribeProducersRequest) a
 
 // describeProducers shows the producers that a partition's leader remembers (KIP-664).
 func (h *Handlers) describeProducers(
-	ctx context.Context, c *api.Call, req *kmsg.DescribeProducersRequest,
-) (*kmsg.DescribeProducersResponse, error) {
-	resp := kmsg.NewPtrDescribeProducersResponse()
+	ctx context.Context, c *api.Call, req *kmsg.DescribeProducersRequest, resp *kmsg.DescribeProducersResponse,
+) {
 	find := h.newFinder(c)
 	topics, _ := api.Distinct(req.Topics, func(t kmsg.DescribeProducersRequestTopic) string { return t.Topic })
 	for _, t := range topics {
@@ -46,7 +32,6 @@ func (h *Handlers) describeProducers(
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
-	return resp, nil
 }
 
 func activeProducers(ctx context.Context, find *partitionFinder, topic string, index int32) ([]activeProducer, error) {

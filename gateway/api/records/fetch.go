@@ -1,6 +1,7 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -59,6 +60,7 @@ func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchReques
 
 	for i, wanted := range f.wanted {
 		f.answers = append(f.answers, f.reads[i].answer(wanted.index))
+		c.ErrorCode = cmp.Or(c.ErrorCode, f.answers[i].ErrorCode)
 	}
 	answers := f.answers
 	resp.Topics = make([]kmsg.FetchResponseTopic, len(f.topics))
@@ -66,7 +68,6 @@ func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchReques
 		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.name, TopicID: t.id, Partitions: answers[:t.partitions]}
 		answers = answers[t.partitions:]
 	}
-	c.ErrorCode = api.FirstError(resp)
 	next := 0
 	buffers := wire.EncodeFetch(c.CorrelationID, resp, func() [][]byte {
 		next++

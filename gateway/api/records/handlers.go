@@ -49,9 +49,9 @@ func (h *Handlers) APIs() []*api.API {
 	return []*api.API{
 		api.NewStaged(13, authorizeProduce, h.produce, api.RouteTo(produceLeader), produceFraming),
 		api.NewStaged(18, authorizeFetch, h.startFetch, api.RouteTo(fetchLeader)),
-		api.New(11, authorizeListOffsets, h.listOffsets, api.RouteTo(listOffsetsLeader)),
-		api.New(4, authorizeOffsetForLeaderEpoch, h.offsetForLeaderEpoch, api.RouteTo(offsetForLeaderEpochLeader)),
-		api.New(2, authorizeDeleteRecords, h.deleteRecords, api.RouteTo(deleteRecordsLeader)),
-		api.New(0, authorizeDescribeProducers, h.describeProducers, api.RouteTo(describeProducersLeader)),
+		api.New(11, authorizeListOffsets, h.listOffsets, routeToLeader),
+		api.New(4, authorizeOffsetForLeaderEpoch, h.offsetForLeaderEpoch, routeToLeader),
+		api.New(2, authorizeDeleteRecords, h.deleteRecords, routeToLeader),
+		api.New(0, authorizeDescribeProducers, h.describeProducers, routeToLeader),
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/auth"
-	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/segment"
@@ -37,17 +36,6 @@ var specialSince = map[int64]int16{
 	earliestLocalOffset: 8, latestTieredOffset: 9, pendingUploadOffset: 11,
 }
 
-func listOffsetsLeader(view *cluster.View, req *kmsg.ListOffsetsRequest) model.SessionID {
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			if leader := (api.TopicRef{Name: t.Topic}).LeaderIn(view, p.Partition); view.Broker(leader) != nil {
-				return leader
-			}
-		}
-	}
-	return model.SessionID{}
-}
-
 func authorizeListOffsets(*auth.Checker, *kmsg.ListOffsetsRequest) api.Decision {
 	return api.Decision{Topics: api.DescribeTopic}
 }
@@ -55,24 +43,19 @@ func authorizeListOffsets(*auth.Checker, *kmsg.ListOffsetsRequest) api.Decision 
 // listOffsets finds offsets by time. It answers the special values about tiered storage as a Kafka broker without
 // tiered storage does, because to a client the whole log is local.
 func (h *Handlers) listOffsets(
-	ctx context.Context, c *api.Call, req *kmsg.ListOffsetsRequest,
-) (*kmsg.ListOffsetsResponse, error) {
+	ctx context.Context, c *api.Call, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse,
+) {
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
 	confirmErr := h.confirmLeadership(ctx)
 	find := h.newFinder(c)
-	type key struct {
-		topic string
-		index int32
-	}
-	mentions := map[key]int{}
+	mentions := map[model.TopicPartition]int{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			mentions[key{t.Topic, p.Partition}]++
+			mentions[model.TopicPartition{Topic: t.Topic, Partition: p.Partition}]++
 		}
 	}
 
-	resp := kmsg.NewPtrListOffsetsResponse()
 	var seeks errgroup.Group
 	seeks.SetLimit(parallelSeeks)
 	var earliest earliestQueries
@@ -87,7 +70,8 @@ func (h *Handlers) listOffsets(
 			answers[i].Partition = p.Partition
 			var partition *tiering.Partition
 			err := confirmErr
-			if since, special := specialSince[p.Timestamp]; mentions[key{t.Topic, p.Partition}] > 1 {
+			since, special := specialSince[p.Timestamp]
+			if mentions[model.TopicPartition{Topic: t.Topic, Partition: p.Partition}] > 1 {
 				err = kerr.InvalidRequest
 			} else if p.Timestamp < 0 && (!special || req.Version < since) {
 				err = kerr.UnsupportedVersion
@@ -111,7 +95,7 @@ func (h *Handlers) listOffsets(
 		}
 	}
 	earliest.answer(ctx, h.Log)
-	return resp, seeks.Wait()
+	_ = seeks.Wait() // Each seek puts its error in the response.
 }
 
 // offsetAnswer is one partition's place in a response.

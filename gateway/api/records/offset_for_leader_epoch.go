@@ -7,20 +7,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/auth"
-	"github.com/varvelog/varve/metadata/cluster"
-	"github.com/varvelog/varve/metadata/model"
 )
-
-func offsetForLeaderEpochLeader(view *cluster.View, req *kmsg.OffsetForLeaderEpochRequest) model.SessionID {
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			if leader := (api.TopicRef{Name: t.Topic}).LeaderIn(view, p.Partition); view.Broker(leader) != nil {
-				return leader
-			}
-		}
-	}
-	return model.SessionID{}
-}
 
 func authorizeOffsetForLeaderEpoch(*auth.Checker, *kmsg.OffsetForLeaderEpochRequest) api.Decision {
 	return api.Decision{Topics: api.DescribeTopic}
@@ -29,11 +16,10 @@ func authorizeOffsetForLeaderEpoch(*auth.Checker, *kmsg.OffsetForLeaderEpochRequ
 // offsetForLeaderEpoch is how a client checks whether the log was truncated (KIP-320). Every epoch ends at the high
 // watermark, unless a restore has truncated the log since.
 func (h *Handlers) offsetForLeaderEpoch(
-	ctx context.Context, c *api.Call, req *kmsg.OffsetForLeaderEpochRequest,
-) (*kmsg.OffsetForLeaderEpochResponse, error) {
+	ctx context.Context, c *api.Call, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse,
+) {
 	confirmErr := h.confirmLeadership(ctx)
 	find := h.newFinder(c)
-	resp := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, t := range req.Topics {
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
@@ -49,7 +35,6 @@ func (h *Handlers) offsetForLeaderEpoch(
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
-	return resp, nil
 }
 
 func endOfEpoch(

@@ -3,9 +3,11 @@ package records
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/metadata/cluster"
@@ -19,6 +21,23 @@ const (
 	// readCommitted is the isolation level that hides open and aborted transactions.
 	readCommitted = 1
 )
+
+// routeToLeader routes the requests that list topics by name, each with its partitions. Their generated types share
+// the names of those fields but no method. Produce and Fetch have routes of their own, which need no reflection.
+var routeToLeader = api.RouteTo(func(view *cluster.View, req kmsg.Request) model.SessionID {
+	for _, t := range reflect.ValueOf(req).Elem().FieldByName("Topics").Seq2() {
+		ref := api.TopicRef{Name: t.FieldByName("Topic").String()}
+		for _, index := range t.FieldByName("Partitions").Seq2() {
+			if index.Kind() == reflect.Struct {
+				index = index.FieldByName("Partition")
+			}
+			if leader := ref.LeaderIn(view, int32(index.Int())); view.Broker(leader) != nil {
+				return leader
+			}
+		}
+	}
+	return model.SessionID{}
+})
 
 // partitionFinder looks up the partitions of one request. Before it refuses any, it reads a fresh view from Postgres,
 // at most once: the client may know of a change that this broker does not.

@@ -36,10 +36,8 @@ func authorizeAlterClientQuotas(acl *auth.Checker, req *kmsg.AlterClientQuotasRe
 
 // alterClientQuotas sets and removes the two byte rates, and refuses Kafka's other quotas.
 func (h *Handlers) alterClientQuotas(
-	ctx context.Context, _ *api.Call, req *kmsg.AlterClientQuotasRequest,
-) (*kmsg.AlterClientQuotasResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
+	ctx context.Context, _ *api.Call, req *kmsg.AlterClientQuotasRequest, resp *kmsg.AlterClientQuotasResponse,
+) {
 	var change model.AccessChange
 	refusals, seen := make([]error, len(req.Entries)), map[access.Entity]bool{}
 	for i, entry := range req.Entries {
@@ -55,7 +53,6 @@ func (h *Handlers) alterClientQuotas(
 	if !req.ValidateOnly {
 		failed = h.Admin.ChangeAccess(ctx, func(*access.Policy) model.AccessChange { return change })
 	}
-	resp := kmsg.NewPtrAlterClientQuotasResponse()
 	for i, entry := range req.Entries {
 		var result kmsg.AlterClientQuotasResponseEntry
 		result.ErrorCode, result.ErrorMessage = api.AdminOutcome(cmp.Or(refusals[i], failed))
@@ -64,7 +61,6 @@ func (h *Handlers) alterClientQuotas(
 		}
 		resp.Entries = append(resp.Entries, result)
 	}
-	return resp, nil
 }
 
 func readEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (e access.Entity, err error) {

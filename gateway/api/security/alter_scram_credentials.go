@@ -31,8 +31,9 @@ func authorizeAlterSCRAMCredentials(acl *auth.Checker, req *kmsg.AlterUserSCRAMC
 // mechanisms for one user in a request, and a user who loses its last credential is deleted with its ACLs and its
 // connections.
 func (h *Handlers) alterSCRAMCredentials(
-	ctx context.Context, c *api.Call, req *kmsg.AlterUserSCRAMCredentialsRequest,
-) (*kmsg.AlterUserSCRAMCredentialsResponse, error) {
+	ctx context.Context, c *api.Call,
+	req *kmsg.AlterUserSCRAMCredentialsRequest, resp *kmsg.AlterUserSCRAMCredentialsResponse,
+) {
 	users := userChanges(req)
 	failed := h.changeAccess(ctx, c, func(policy *access.Policy) (change model.AccessChange) {
 		for _, u := range users {
@@ -54,13 +55,11 @@ func (h *Handlers) alterSCRAMCredentials(
 		}
 		return change
 	})
-	resp := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
 	for _, u := range users {
 		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: u.name}
 		result.ErrorCode, result.ErrorMessage = api.AdminOutcome(cmp.Or(u.err, failed))
 		resp.Results = append(resp.Results, result)
 	}
-	return resp, nil
 }
 
 // userChange is what a request asks for one user.

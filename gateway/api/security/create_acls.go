@@ -24,8 +24,8 @@ func authorizeCreateACLs(acl *auth.Checker, req *kmsg.CreateACLsRequest) api.Dec
 
 // createACLs stores the valid ACLs of a request in one transaction.
 func (h *Handlers) createACLs(
-	ctx context.Context, c *api.Call, req *kmsg.CreateACLsRequest,
-) (*kmsg.CreateACLsResponse, error) {
+	ctx context.Context, c *api.Call, req *kmsg.CreateACLsRequest, resp *kmsg.CreateACLsResponse,
+) {
 	var change model.AccessChange
 	refusals := make([]error, len(req.Creations))
 	for i, wanted := range req.Creations {
@@ -46,10 +46,8 @@ func (h *Handlers) createACLs(
 	if len(change.Put.ACLs) > 0 {
 		failed = h.changeAccess(ctx, c, func(*access.Policy) model.AccessChange { return change })
 	}
-	resp := kmsg.NewPtrCreateACLsResponse()
 	resp.Results = make([]kmsg.CreateACLsResponseResult, len(refusals))
 	for i, err := range refusals {
 		resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = api.AdminOutcome(cmp.Or(err, failed))
 	}
-	return resp, nil
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// maxACLFilters bounds a request, because each filter is compared with every ACL while the layout is locked.
+// maxACLFilters bounds a request, because each filter is compared with every ACL while other changes to the cluster
+// wait for a lock in Postgres.
 const maxACLFilters = 1000
 
 func authorizeDeleteACLs(acl *auth.Checker, req *kmsg.DeleteACLsRequest) api.Decision {
@@ -28,15 +29,14 @@ func authorizeDeleteACLs(acl *auth.Checker, req *kmsg.DeleteACLsRequest) api.Dec
 
 // deleteACLs deletes the ACLs that the filters select, in one transaction.
 func (h *Handlers) deleteACLs(
-	ctx context.Context, c *api.Call, req *kmsg.DeleteACLsRequest,
-) (*kmsg.DeleteACLsResponse, error) {
+	ctx context.Context, c *api.Call, req *kmsg.DeleteACLsRequest, resp *kmsg.DeleteACLsResponse,
+) {
 	filters, refusals := make([]access.Filter, len(req.Filters)), make([]error, len(req.Filters))
 	for i, f := range req.Filters {
 		if filters[i], refusals[i] = h.aclFilter(f); len(filters) > maxACLFilters {
 			refusals[i] = api.Errorf(kerr.InvalidRequest, "A request may have %d filters.", maxACLFilters)
 		}
 	}
-	resp := kmsg.NewPtrDeleteACLsResponse()
 	resp.Results = make([]kmsg.DeleteACLsResponseResult, len(filters))
 	var failed error
 	if slices.Contains(refusals, nil) {
@@ -60,7 +60,6 @@ func (h *Handlers) deleteACLs(
 			result.MatchingACLs = nil
 		}
 	}
-	return resp, nil
 }
 
 func (h *Handlers) aclFilter(f kmsg.DeleteACLsRequestFilter) (access.Filter, error) {

@@ -17,11 +17,8 @@ func authorizeDescribeACLs(acl *auth.Checker, req *kmsg.DescribeACLsRequest) api
 // describeACLs lists the ACLs that a filter selects. In all three ACL APIs, v0 knows only literal patterns, which kmsg
 // fills in as the default.
 func (h *Handlers) describeACLs(
-	ctx context.Context, _ *api.Call, req *kmsg.DescribeACLsRequest,
-) (*kmsg.DescribeACLsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
-	resp := kmsg.NewPtrDescribeACLsResponse()
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeACLsRequest, resp *kmsg.DescribeACLsResponse,
+) {
 	filter, err := h.aclFilter(kmsg.DeleteACLsRequestFilter{
 		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
 		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
@@ -30,7 +27,7 @@ func (h *Handlers) describeACLs(
 		_, err = h.Member.Refresh(ctx)
 	}
 	if resp.ErrorCode, resp.ErrorMessage = api.AdminOutcome(err); err != nil {
-		return resp, nil
+		return
 	}
 	var last access.ACL
 	for _, a := range h.Member.View().Access.ACLs { // They are sorted by resource.
@@ -53,5 +50,4 @@ func (h *Handlers) describeACLs(
 			PermissionType: kmsg.ACLPermissionType(a.Permission),
 		})
 	}
-	return resp, nil
 }

@@ -30,17 +30,14 @@ func authorizeDescribeClientQuotas(acl *auth.Checker, req *kmsg.DescribeClientQu
 
 // describeClientQuotas lists the quotas of the entities that match every filter.
 func (h *Handlers) describeClientQuotas(
-	ctx context.Context, _ *api.Call, req *kmsg.DescribeClientQuotasRequest,
-) (*kmsg.DescribeClientQuotasResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
-	resp := kmsg.NewPtrDescribeClientQuotasResponse()
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeClientQuotasRequest, resp *kmsg.DescribeClientQuotasResponse,
+) {
 	err := checkQuotaFilters(req.Components)
 	if err == nil {
 		_, err = h.Member.Refresh(ctx)
 	}
 	if resp.ErrorCode, resp.ErrorMessage = api.AdminOutcome(err); err != nil {
-		return resp, nil
+		return
 	}
 	resp.Entries = []kmsg.DescribeClientQuotasResponseEntry{}
 	var last access.Entity
@@ -57,7 +54,6 @@ func (h *Handlers) describeClientQuotas(
 			Key: q.Key, Value: float64(q.Rate),
 		})
 	}
-	return resp, nil
 }
 
 func checkQuotaFilters(filters []quotaFilter) error {

@@ -26,14 +26,12 @@ func authorizeDescribeSCRAMCredentials(acl *auth.Checker, req *kmsg.DescribeUser
 
 // describeSCRAMCredentials lists the mechanisms that users have (KIP-554). Naming no user means all.
 func (h *Handlers) describeSCRAMCredentials(
-	ctx context.Context, _ *api.Call, req *kmsg.DescribeUserSCRAMCredentialsRequest,
-) (*kmsg.DescribeUserSCRAMCredentialsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
-	resp := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
+	ctx context.Context, _ *api.Call,
+	req *kmsg.DescribeUserSCRAMCredentialsRequest, resp *kmsg.DescribeUserSCRAMCredentialsResponse,
+) {
 	view, err := h.Member.Refresh(ctx)
 	if resp.ErrorCode, resp.ErrorMessage = api.AdminOutcome(err); err != nil {
-		return resp, nil
+		return
 	}
 	var names []string
 	for _, user := range req.Users {
@@ -66,5 +64,4 @@ func (h *Handlers) describeSCRAMCredentials(
 		}
 		resp.Results = append(resp.Results, result)
 	}
-	return resp, nil
 }

@@ -30,13 +30,13 @@ func (h *Handlers) APIs() []*api.API {
 	return []*api.API{
 		api.NewStaged(1, api.AllowAnyone, h.saslHandshake, api.BeforeLogin),
 		api.NewStaged(2, api.AllowAnyone, h.saslAuthenticate, api.BeforeLogin),
-		api.New(3, authorizeDescribeACLs, h.describeACLs),
-		api.New(3, authorizeCreateACLs, h.createACLs),
-		api.New(3, authorizeDeleteACLs, h.deleteACLs),
-		api.New(0, authorizeDescribeSCRAMCredentials, h.describeSCRAMCredentials),
-		api.New(0, authorizeAlterSCRAMCredentials, h.alterSCRAMCredentials),
-		api.New(1, authorizeDescribeClientQuotas, h.describeClientQuotas),
-		api.New(1, authorizeAlterClientQuotas, h.alterClientQuotas),
+		api.New(3, authorizeDescribeACLs, api.Admin(h.describeACLs)),
+		api.New(3, authorizeCreateACLs, api.Admin(h.createACLs)),
+		api.New(3, authorizeDeleteACLs, api.Admin(h.deleteACLs)),
+		api.New(0, authorizeDescribeSCRAMCredentials, api.Admin(h.describeSCRAMCredentials)),
+		api.New(0, authorizeAlterSCRAMCredentials, api.Admin(h.alterSCRAMCredentials)),
+		api.New(1, authorizeDescribeClientQuotas, api.Admin(h.describeClientQuotas)),
+		api.New(1, authorizeAlterClientQuotas, api.Admin(h.alterClientQuotas)),
 	}
 }
 
@@ -55,8 +55,6 @@ func (h *Handlers) checkACLRequest(invalid error) error {
 func (h *Handlers) changeAccess(
 	ctx context.Context, c *api.Call, decide func(*access.Policy) model.AccessChange,
 ) error {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
 	var change model.AccessChange
 	err := h.Admin.ChangeAccess(ctx, func(policy *access.Policy) model.AccessChange {
 		change = decide(policy)

@@ -28,8 +28,8 @@ func authorizeAlterConfigs(acl *auth.Checker, req *kmsg.AlterConfigsRequest) api
 
 // alterConfigs replaces all of a topic's overrides. The rest of this file also serves IncrementalAlterConfigs.
 func (h *Handlers) alterConfigs(
-	ctx context.Context, _ *api.Call, req *kmsg.AlterConfigsRequest,
-) (*kmsg.AlterConfigsResponse, error) {
+	ctx context.Context, _ *api.Call, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse,
+) {
 	changes := make([]configChange, len(req.Resources))
 	for i, r := range req.Resources {
 		changes[i] = configChange{configResource: configResource{r.ResourceType, r.ResourceName}, replace: true}
@@ -39,9 +39,7 @@ func (h *Handlers) alterConfigs(
 			})
 		}
 	}
-	resp := kmsg.NewPtrAlterConfigsResponse()
 	resp.Resources = h.changeConfigs(ctx, changes, req.ValidateOnly)
-	return resp, nil
 }
 
 type configResource struct {
@@ -84,8 +82,6 @@ type configChange struct {
 func (h *Handlers) changeConfigs(
 	ctx context.Context, changes []configChange, validateOnly bool,
 ) []kmsg.AlterConfigsResponseResource {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
 	changes, repeated := api.Distinct(changes, func(c configChange) configResource { return c.configResource })
 	view, failed := h.Member.Refresh(ctx)
 

@@ -41,16 +41,14 @@ func authorizeAlterPartitionReassignments(acl *auth.Checker, req *kmsg.AlterPart
 // alterPartitionReassignments completes a reassignment at once (KIP-455), because there is nothing to copy and Varve
 // places leaders itself. Its only effect is to set the topic's replication factor to the length of the longest list.
 func (h *Handlers) alterPartitionReassignments(
-	ctx context.Context, _ *api.Call, req *kmsg.AlterPartitionAssignmentsRequest,
-) (*kmsg.AlterPartitionAssignmentsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
-	defer cancel()
-	resp := kmsg.NewPtrAlterPartitionAssignmentsResponse()
+	ctx context.Context, _ *api.Call,
+	req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse,
+) {
 	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange
 	view, err := h.Member.Refresh(ctx)
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage = api.AdminOutcome(err)
-		return resp, nil
+		return
 	}
 
 	factors := map[string]int16{}
@@ -72,7 +70,6 @@ func (h *Handlers) alterPartitionReassignments(
 		}
 		resp.Topics = append(resp.Topics, result)
 	}
-	return resp, nil
 }
 
 func checkReassignment(

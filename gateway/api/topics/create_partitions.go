@@ -30,10 +30,8 @@ func authorizeCreatePartitions(acl *auth.Checker, req *kmsg.CreatePartitionsRequ
 
 // createPartitions adds partitions to topics. The new partitions have leaders when it answers.
 func (h *Handlers) createPartitions(
-	ctx context.Context, c *api.Call, req *kmsg.CreatePartitionsRequest,
-) (*kmsg.CreatePartitionsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
-	defer cancel()
+	ctx context.Context, c *api.Call, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse,
+) {
 	topics, repeated := api.Distinct(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
 	view, failed := h.Member.Refresh(ctx)
 
@@ -64,13 +62,11 @@ func (h *Handlers) createPartitions(
 		})
 	}
 
-	resp := kmsg.NewPtrCreatePartitionsResponse()
 	for i, t := range topics {
 		result := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
 		result.ErrorCode, result.ErrorMessage = api.AdminOutcome(c.NoteLimit(outcomes[i]))
 		resp.Topics = append(resp.Topics, result)
 	}
-	return resp, nil
 }
 
 func growthOf(view *cluster.View, t kmsg.CreatePartitionsRequestTopic) (cluster.Growth, error) {

@@ -49,10 +49,8 @@ func authorizeCreateTopics(acl *auth.Checker, req *kmsg.CreateTopicsRequest) api
 
 // createTopics creates all of a request's topics in one transaction. A replication factor may exceed the brokers.
 func (h *Handlers) createTopics(
-	ctx context.Context, c *api.Call, req *kmsg.CreateTopicsRequest,
-) (*kmsg.CreateTopicsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
-	defer cancel()
+	ctx context.Context, c *api.Call, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse,
+) {
 	topics, repeated := api.Distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
 	total := 0
 	for _, t := range topics {
@@ -85,7 +83,6 @@ func (h *Handlers) createTopics(
 		creations.finish(h.Admin.CreateTopics(ctx, creations.changes))
 	}
 
-	resp := kmsg.NewPtrCreateTopicsResponse()
 	for i, err := range creations.outcomes {
 		result := kmsg.NewCreateTopicsResponseTopic()
 		result.Topic, result.Configs = topics[i].Topic, []kmsg.CreateTopicsResponseTopicConfig{}
@@ -97,7 +94,6 @@ func (h *Handlers) createTopics(
 		result.ErrorCode, result.ErrorMessage = api.AdminOutcome(c.NoteLimit(err))
 		resp.Topics = append(resp.Topics, result)
 	}
-	return resp, nil
 }
 
 // topicSpec checks everything that is asked of a topic except its name.

@@ -30,14 +30,11 @@ func authorizeDeleteTopics(*auth.Checker, *kmsg.DeleteTopicsRequest) api.Decisio
 
 // deleteTopics answers once no leader takes records for the topics. Their stored data is deleted in the background.
 func (h *Handlers) deleteTopics(
-	ctx context.Context, c *api.Call, req *kmsg.DeleteTopicsRequest,
-) (*kmsg.DeleteTopicsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
-	defer cancel()
+	ctx context.Context, c *api.Call, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse,
+) {
 	targets, repeated := api.Distinct(topicsToDelete(req), func(t api.TopicRef) api.TopicRef { return t })
 	view, failed := h.Member.Refresh(ctx)
 
-	resp := kmsg.NewPtrDeleteTopicsResponse()
 	var deletions itemChanges[model.TopicID]
 	for _, target := range targets {
 		result := kmsg.NewDeleteTopicsResponseTopic()
@@ -76,7 +73,6 @@ func (h *Handlers) deleteTopics(
 	for i, err := range deletions.outcomes {
 		resp.Topics[i].ErrorCode, resp.Topics[i].ErrorMessage = api.AdminOutcome(err)
 	}
-	return resp, nil
 }
 
 // topicsToDelete reads the topics of a request, which gives each by name or, from v6, by id.

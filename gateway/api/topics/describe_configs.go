@@ -51,13 +51,10 @@ func authorizeDescribeConfigs(acl *auth.Checker, req *kmsg.DescribeConfigsReques
 // describeConfigs describes topics and brokers. It answers for any broker, because behind one address a client cannot
 // choose which it asks.
 func (h *Handlers) describeConfigs(
-	ctx context.Context, _ *api.Call, req *kmsg.DescribeConfigsRequest,
-) (*kmsg.DescribeConfigsResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse,
+) {
 	view, failed := h.Member.Refresh(ctx)
 
-	resp := kmsg.NewPtrDescribeConfigsResponse()
 	described := 0
 	for _, r := range req.Resources {
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
@@ -74,7 +71,6 @@ func (h *Handlers) describeConfigs(
 		result.ErrorCode, result.ErrorMessage = api.AdminOutcome(err)
 		resp.Resources = append(resp.Resources, result)
 	}
-	return resp, nil
 }
 
 func (h *Handlers) describeResource(

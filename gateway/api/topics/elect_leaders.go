@@ -42,15 +42,13 @@ func authorizeElectLeaders(acl *auth.Checker, req *kmsg.ElectLeadersRequest) api
 // electLeaders only reports, and moves nothing: a leader is always listed as the preferred replica, and placement gives
 // a partition without a leader a new one unasked.
 func (h *Handlers) electLeaders(
-	ctx context.Context, _ *api.Call, req *kmsg.ElectLeadersRequest,
-) (*kmsg.ElectLeadersResponse, error) {
-	ctx, cancel := api.AdminContext(ctx, req.TimeoutMillis)
-	defer cancel()
+	ctx context.Context, c *api.Call, req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse,
+) {
 	view, err := h.Member.Refresh(ctx)
 	if err != nil {
-		return nil, err // Version 0 has no place for an error of the whole request.
+		c.Abort(err) // Version 0 has no place for an error of the whole request.
+		return
 	}
-	resp := kmsg.NewPtrElectLeadersResponse()
 	report := func(result *kmsg.ElectLeadersResponseTopic, index int32) {
 		partition := kmsg.ElectLeadersResponseTopicPartition{Partition: index}
 		partition.ErrorCode, partition.ErrorMessage = api.AdminOutcome(whyNoElection(view, result.Topic, index))
@@ -64,7 +62,7 @@ func (h *Handlers) electLeaders(
 		resp.Topics = append(resp.Topics, result)
 	}
 	if req.Topics != nil {
-		return resp, nil
+		return
 	}
 	// Asked about every partition, Kafka leaves out those that need nothing.
 	for _, t := range view.Topics() {
@@ -76,7 +74,6 @@ func (h *Handlers) electLeaders(
 		}
 		resp.Topics = append(resp.Topics, result)
 	}
-	return resp, nil
 }
 
 func whyNoElection(view *cluster.View, name string, index int32) error {

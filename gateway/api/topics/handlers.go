@@ -37,16 +37,16 @@ func New(config Config) *Handlers {
 // APIs lists the APIs, each with its newest version, its authorization rule and its handler.
 func (h *Handlers) APIs() []*api.API {
 	return []*api.API{
-		api.New(7, authorizeCreateTopics, h.createTopics),
-		api.New(6, authorizeDeleteTopics, h.deleteTopics),
-		api.New(3, authorizeCreatePartitions, h.createPartitions),
-		api.New(4, authorizeDescribeConfigs, h.describeConfigs),
-		api.New(2, authorizeAlterConfigs, h.alterConfigs),
-		api.New(1, authorizeIncrementalAlterConfigs, h.incrementalAlterConfigs),
-		api.New(1, authorizeListConfigResources, h.listConfigResources),
-		api.New(1, authorizeAlterPartitionReassignments, h.alterPartitionReassignments),
+		api.New(7, authorizeCreateTopics, api.Admin(h.createTopics)),
+		api.New(6, authorizeDeleteTopics, api.Admin(h.deleteTopics)),
+		api.New(3, authorizeCreatePartitions, api.Admin(h.createPartitions)),
+		api.New(4, authorizeDescribeConfigs, api.Admin(h.describeConfigs)),
+		api.New(2, authorizeAlterConfigs, api.Admin(h.alterConfigs)),
+		api.New(1, authorizeIncrementalAlterConfigs, api.Admin(h.incrementalAlterConfigs)),
+		api.New(1, authorizeListConfigResources, api.Admin(h.listConfigResources)),
+		api.New(1, authorizeAlterPartitionReassignments, api.Admin(h.alterPartitionReassignments)),
 		api.New(0, authorizeListPartitionReassignments, listPartitionReassignments),
-		api.New(2, authorizeElectLeaders, h.electLeaders),
+		api.New(2, authorizeElectLeaders, api.Admin(h.electLeaders)),
 	}
 }
 

@@ -29,17 +29,16 @@ func authorizeIncrementalAlterConfigs(acl *auth.Checker, req *kmsg.IncrementalAl
 // incrementalAlterConfigs edits single settings (KIP-339). A topic's edits are applied under its row lock, all or none,
 // so that concurrent requests do not undo each other.
 func (h *Handlers) incrementalAlterConfigs(
-	ctx context.Context, _ *api.Call, req *kmsg.IncrementalAlterConfigsRequest,
-) (*kmsg.IncrementalAlterConfigsResponse, error) {
+	ctx context.Context, _ *api.Call,
+	req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse,
+) {
 	changes := make([]configChange, len(req.Resources))
 	for i, r := range req.Resources {
 		changes[i] = configChange{configResource: configResource{r.ResourceType, r.ResourceName}, edits: r.Configs}
 	}
-	resp := kmsg.NewPtrIncrementalAlterConfigsResponse()
 	for _, result := range h.changeConfigs(ctx, changes, req.ValidateOnly) {
 		resp.Resources = append(resp.Resources, kmsg.IncrementalAlterConfigsResponseResource(result))
 	}
-	return resp, nil
 }
 
 func applyEdit(overrides map[string]string, edit configEdit) error {

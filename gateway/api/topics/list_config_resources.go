@@ -32,21 +32,18 @@ func authorizeListConfigResources(acl *auth.Checker, req *kmsg.ListConfigResourc
 
 // listConfigResources lists what has settings (KIP-1142). v0 asks only for metrics subscriptions, and Varve has none.
 func (h *Handlers) listConfigResources(
-	ctx context.Context, _ *api.Call, req *kmsg.ListConfigResourcesRequest,
-) (*kmsg.ListConfigResourcesResponse, error) {
-	resp := kmsg.NewPtrListConfigResourcesResponse()
+	ctx context.Context, _ *api.Call, req *kmsg.ListConfigResourcesRequest, resp *kmsg.ListConfigResourcesResponse,
+) {
 	for _, kind := range req.ResourceTypes {
 		if !slices.Contains(configResourceTypes, kmsg.ConfigResourceType(kind)) {
 			resp.ErrorCode = kerr.UnsupportedVersion.Code
-			return resp, nil
+			return
 		}
 	}
-	ctx, cancel := api.AdminContext(ctx, 0)
-	defer cancel()
 	view, err := h.Member.Refresh(ctx)
 	if err != nil {
 		resp.ErrorCode, _ = api.AdminOutcome(err)
-		return resp, nil
+		return
 	}
 	everything := req.Version > 0 && len(req.ResourceTypes) == 0
 	wanted := func(kind kmsg.ConfigResourceType) bool {
@@ -67,5 +64,4 @@ func (h *Handlers) listConfigResources(
 			list(kmsg.ConfigResourceTypeTopic, t.Name)
 		}
 	}
-	return resp, nil
 }

@@ -17,7 +17,7 @@ func authorizeListPartitionReassignments(acl *auth.Checker, req *kmsg.ListPartit
 // listPartitionReassignments lists nothing, because a partition moves in one statement and has no replicas to copy. It
 // is served because kafka-topics.sh calls it to describe a topic.
 func listPartitionReassignments(
-	_ context.Context, _ *api.Call, _ *kmsg.ListPartitionReassignmentsRequest,
-) (*kmsg.ListPartitionReassignmentsResponse, error) {
-	return kmsg.NewPtrListPartitionReassignmentsResponse(), nil
+	_ context.Context, _ *api.Call,
+	_ *kmsg.ListPartitionReassignmentsRequest, _ *kmsg.ListPartitionReassignmentsResponse,
+) {
 }

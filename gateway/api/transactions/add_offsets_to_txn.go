@@ -27,14 +27,12 @@ func requireForOffsets(acl *auth.Checker, transactionalID, group string) *kerr.E
 
 // addOffsetsToTxn announces a TxnOffsetCommit, which clients must do before transactions v2.
 func (h *Handlers) addOffsetsToTxn(
-	ctx context.Context, _ *api.Call, req *kmsg.AddOffsetsToTxnRequest,
-) (*kmsg.AddOffsetsToTxnResponse, error) {
+	ctx context.Context, _ *api.Call, req *kmsg.AddOffsetsToTxnRequest, resp *kmsg.AddOffsetsToTxnResponse,
+) {
 	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error {
 		producer := model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 		_, err := h.Transactions.Enrol(ctx, req.TransactionalID, producer, transactions.Enrolment{Offsets: true})
 		return err
 	})
-	resp := kmsg.NewPtrAddOffsetsToTxnResponse()
 	resp.ErrorCode = transactionCode(err, req.Version >= 2)
-	return resp, nil
 }

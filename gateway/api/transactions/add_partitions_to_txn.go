@@ -27,9 +27,8 @@ func authorizeAddPartitionsToTxn(acl *auth.Checker, req *kmsg.AddPartitionsToTxn
 
 // addPartitionsToTxn adds all of its partitions or none. v4 and v5 are left out: only Kafka's brokers send them.
 func (h *Handlers) addPartitionsToTxn(
-	ctx context.Context, c *api.Call, req *kmsg.AddPartitionsToTxnRequest,
-) (*kmsg.AddPartitionsToTxnResponse, error) {
-	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
+	ctx context.Context, c *api.Call, req *kmsg.AddPartitionsToTxnRequest, resp *kmsg.AddPartitionsToTxnResponse,
+) {
 	topics := api.NewTopicFinder(h.Member, c)
 	var enrolment transactions.Enrolment
 	var err error
@@ -58,5 +57,4 @@ func (h *Handlers) addPartitionsToTxn(
 			t.Partitions[i].ErrorCode = cmp.Or(p.ErrorCode, transactionCode(err, req.Version >= 2))
 		}
 	}
-	return resp, nil
 }

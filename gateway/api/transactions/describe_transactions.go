@@ -34,18 +34,16 @@ func authorizeDescribeTransactions(acl *auth.Checker, req *kmsg.DescribeTransact
 
 // describeTransactions reads transactions from Postgres, whichever broker coordinates them (KIP-664).
 func (h *Handlers) describeTransactions(
-	ctx context.Context, _ *api.Call, req *kmsg.DescribeTransactionsRequest,
-) (*kmsg.DescribeTransactionsResponse, error) {
+	ctx context.Context, _ *api.Call, req *kmsg.DescribeTransactionsRequest, resp *kmsg.DescribeTransactionsResponse,
+) {
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
-	resp := kmsg.NewPtrDescribeTransactionsResponse()
 	for _, id := range api.Unique(req.TransactionalIDs) {
 		state := transactionState{TransactionalID: id}
 		err := h.coordinate(ctx, id, func(ctx context.Context) error { return h.describeTransaction(ctx, &state) })
 		state.ErrorCode = transactionCode(err, true)
 		resp.TransactionStates = append(resp.TransactionStates, state)
 	}
-	return resp, nil
 }
 
 func (h *Handlers) describeTransaction(ctx context.Context, state *transactionState) error {

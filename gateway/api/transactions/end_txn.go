@@ -16,15 +16,13 @@ func authorizeEndTxn(acl *auth.Checker, req *kmsg.EndTxnRequest) api.Decision {
 }
 
 // endTxn answers once the decision is stored, and the markers follow. v5 raises the producer's epoch (KIP-890).
-func (h *Handlers) endTxn(ctx context.Context, _ *api.Call, req *kmsg.EndTxnRequest) (*kmsg.EndTxnResponse, error) {
+func (h *Handlers) endTxn(ctx context.Context, _ *api.Call, req *kmsg.EndTxnRequest, resp *kmsg.EndTxnResponse) {
 	next := model.NoProducer
 	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) (err error) {
 		producer := model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 		next, err = h.Transactions.End(ctx, req.TransactionalID, producer, req.Commit, req.Version >= 5)
 		return err
 	})
-	resp := kmsg.NewPtrEndTxnResponse()
 	resp.ErrorCode = transactionCode(err, req.Version >= 2)
 	resp.ProducerID, resp.ProducerEpoch = next.ID, next.Epoch
-	return resp, nil
 }

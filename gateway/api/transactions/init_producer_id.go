@@ -33,8 +33,8 @@ func authorizeInitProducerID(acl *auth.Checker, req *kmsg.InitProducerIDRequest)
 // initProducerID gives an idempotent producer a new id each time that it asks, and a transactional one a new epoch.
 // From v3 a producer may say which id and epoch it had (KIP-360).
 func (h *Handlers) initProducerID(
-	ctx context.Context, c *api.Call, req *kmsg.InitProducerIDRequest,
-) (*kmsg.InitProducerIDResponse, error) {
+	ctx context.Context, c *api.Call, req *kmsg.InitProducerIDRequest, resp *kmsg.InitProducerIDResponse,
+) {
 	producer := model.NoProducer
 	var err error
 	switch claimed := (model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}); {
@@ -53,10 +53,8 @@ func (h *Handlers) initProducerID(
 			return err
 		})
 	}
-	resp := kmsg.NewPtrInitProducerIDResponse()
 	resp.ErrorCode = transactionCode(c.NoteLimit(err), req.Version >= 4)
 	resp.ProducerID, resp.ProducerEpoch = producer.ID, producer.Epoch
-	return resp, nil
 }
 
 func (h *Handlers) newIdempotentProducer(ctx context.Context) (model.Producer, error) {

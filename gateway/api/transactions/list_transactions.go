@@ -32,13 +32,12 @@ func authorizeListTransactions(acl *auth.Checker, _ *kmsg.ListTransactionsReques
 
 // listTransactions lists the ids that the node coordinates. v1 filters by age, and v2 by an RE2 pattern.
 func (h *Handlers) listTransactions(
-	ctx context.Context, c *api.Call, req *kmsg.ListTransactionsRequest,
-) (*kmsg.ListTransactionsResponse, error) {
-	resp := kmsg.NewPtrListTransactionsResponse()
+	ctx context.Context, c *api.Call, req *kmsg.ListTransactionsRequest, resp *kmsg.ListTransactionsResponse,
+) {
 	wanted, err := transactionFilter(req)
 	if err != nil {
 		resp.ErrorCode = kerr.InvalidRegularExpression.Code
-		return resp, nil
+		return
 	}
 	resp.UnknownStateFilters = slices.DeleteFunc(slices.Clone(req.StateFilters), func(state string) bool {
 		return slices.Contains(transactionStates, state)
@@ -48,7 +47,7 @@ func (h *Handlers) listTransactions(
 		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code
 	}
 	if err != nil || share.Empty() {
-		return resp, nil
+		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
@@ -57,7 +56,7 @@ func (h *Handlers) listTransactions(
 		page, err := h.Store.ListAfter(ctx, after, pageRows)
 		if err != nil {
 			resp.ErrorCode, resp.TransactionStates = kerr.CoordinatorLoadInProgress.Code, nil
-			return resp, nil
+			return
 		}
 		for _, t := range page {
 			after = t.ID
@@ -68,7 +67,7 @@ func (h *Handlers) listTransactions(
 			}
 		}
 		if len(page) < pageRows {
-			return resp, nil
+			return
 		}
 	}
 }

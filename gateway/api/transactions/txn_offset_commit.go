@@ -24,9 +24,8 @@ func authorizeTxnOffsetCommit(acl *auth.Checker, req *kmsg.TxnOffsetCommitReques
 // txnOffsetCommit stores offsets that take effect if their transaction commits. v3 names the group's member, v5 needs
 // no AddOffsetsToTxn first (KIP-890), and v6 names topics by id.
 func (h *Handlers) txnOffsetCommit(
-	ctx context.Context, c *api.Call, req *kmsg.TxnOffsetCommitRequest,
-) (*kmsg.TxnOffsetCommitResponse, error) {
-	resp := kmsg.NewPtrTxnOffsetCommitResponse()
+	ctx context.Context, c *api.Call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOffsetCommitResponse,
+) {
 	commit := groups.OffsetBatch{Topics: api.NewTopicFinder(h.Member, c)}
 	for _, t := range req.Topics {
 		outcomes := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
@@ -41,7 +40,7 @@ func (h *Handlers) txnOffsetCommit(
 		}
 	}
 	if commit.Empty() {
-		return resp, nil
+		return
 	}
 	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error {
 		return h.commitInTransaction(ctx, req, commit.Offsets)
@@ -51,7 +50,6 @@ func (h *Handlers) txnOffsetCommit(
 		err = group.ErrStaleGeneration
 	}
 	commit.Answer(api.CoordinatorCode(api.TransactionalWriteError(c.NoteLimit(err), req.Version >= 4)))
-	return resp, nil
 }
 
 func (h *Handlers) commitInTransaction(
