@@ -4,25 +4,25 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"os"
 	"reflect"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/varvelog/varve/base/testkit/must"
 )
 
-// clientAPIs returns all but those of brokers, controllers, telemetry, and share and streams groups.
-func clientAPIs() []kmsg.Key {
-	keys := []kmsg.Key{
-		kmsg.Produce, kmsg.Fetch, kmsg.ListOffsets, kmsg.Metadata, kmsg.DescribeCluster, kmsg.DescribeProducers,
-		kmsg.DescribeTransactions, kmsg.ListTransactions, kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe,
-		kmsg.ListConfigResources, kmsg.DescribeTopicPartitions,
+// advertisedAPIs reads the keys from the list of promised versions, which the gateway's tests keep complete.
+func advertisedAPIs(t testing.TB) (keys []kmsg.Key) {
+	promised := must.Get(os.ReadFile("../../test/release/promised/apis.txt"))(t)
+	for line := range strings.Lines(string(promised)) {
+		keys = append(keys, kmsg.Key(must.Get(strconv.Atoi(strings.Fields(line)[0]))(t)))
 	}
-	for key := kmsg.OffsetCommit; key <= kmsg.AlterUserSCRAMCredentials; key++ {
-		if key != kmsg.WriteTxnMarkers {
-			keys = append(keys, key)
-		}
-	}
-	return keys
+	return slices.Compact(keys)
 }
 
 // fillEverything sets every field of a request, with two items in each array.
@@ -106,7 +106,7 @@ func fullBody(key kmsg.Key, version int16) []byte {
 }
 
 func TestElementsAreCountedInEveryVersionOfEveryAPI(t *testing.T) {
-	for _, key := range clientAPIs() {
+	for _, key := range advertisedAPIs(t) {
 		for version := range key.Request().MaxVersion() + 1 {
 			req, body := emptyRequest(key, version), fullBody(key, version)
 			counted, err := CountElements(req, body, math.MaxInt)
@@ -132,7 +132,7 @@ func TestStringAboveKafkasLimitIsMalformed(t *testing.T) {
 // FuzzRequest holds that no body makes a decoder allocate more elements than were counted, even if the decoder then
 // fails.
 func FuzzRequest(f *testing.F) {
-	apis := clientAPIs()
+	apis := advertisedAPIs(f)
 	for i, key := range apis {
 		f.Add(uint8(i), uint8(0), fullBody(key, 0))
 		f.Add(uint8(i), uint8(key.Request().MaxVersion()), fullBody(key, key.Request().MaxVersion()))
