@@ -69,8 +69,8 @@ func installJava(mainClass string, folders []string, artifacts ...string) func(t
 			return runIn(t, dir, "jar", "--create", "--file", "client.jar", "-C", "classes", ".")
 		})
 		classpath := filepath.Join(dir, "client.jar") + string(filepath.ListSeparator) + jars
-		// The sample run has no input, so it needs no broker.
-		sample := arguments("produce", Settings{"brokers": harness.FreeAddr(t), "topic": "sample"}, nil)
+		// The sample run ends at once, since its input is empty, so it needs no broker.
+		sample := arguments("consume", Settings{"brokers": harness.FreeAddr(t), "topic": "t", "group": "g"}, nil)
 		jvm := kafka.QuickJVM(t, classpath, mainClass, sample...)
 		return func(ctx context.Context, command string, options, settings Settings) *exec.Cmd {
 			return jvm.Command(ctx, classpath, mainClass, arguments(command, options, settings)...)

@@ -46,8 +46,9 @@ type cluster struct {
 
 // inSetups runs test on a new cluster of each named setup, unless the -setup flag names others. Every test in every
 // setup would take three times as long, so a test names those that are likeliest to show its faults.
+//
+// Only the clients run in parallel. Clusters run one at a time, since even an idle one takes processor time.
 func inSetups(t *testing.T, test func(*testing.T, cluster), names ...string) {
-	t.Parallel()
 	if *setupFlag == "all" {
 		names = []string{oneBroker, threeBrokers, haproxy}
 	} else if *setupFlag != "" {

@@ -114,8 +114,10 @@ func QuickJVM(t testing.TB, classpath, mainClass string, sampleArgs ...string) J
 	quiet := append(slices.Clip(LightJVM), "-Xlog:disable")
 	dir := Cached(t, "class-archive", classpath+" "+mainClass, func(dir string) error {
 		recording := append(slices.Clip(quiet), "-XX:ArchiveClassesAtExit="+filepath.Join(dir, archive))
-		_ = recording.Command(t.Context(), classpath, mainClass, sampleArgs...).Run()
-		return t.Context().Err()
+		ctx, cancel := context.WithTimeout(t.Context(), awaitTimeout)
+		defer cancel()
+		_ = recording.Command(ctx, classpath, mainClass, sampleArgs...).Run()
+		return ctx.Err()
 	})
 	return append(quiet, "-XX:SharedArchiveFile="+filepath.Join(dir, archive))
 }
