@@ -31,7 +31,7 @@ func send(t *testing.T, address string, header *proxyproto.Header, request []byt
 	t.Helper()
 	conn := must.Get(net.Dial("tcp", address))(t)
 	t.Cleanup(func() { conn.Close() })
-	must.Succeed(t, conn.SetDeadline(time.Now().Add(brokertest.Patience)))
+	must.Succeed(t, conn.SetDeadline(time.Now().Add(brokertest.Timeout)))
 	if header != nil {
 		request = append(must.Get(header.Format())(t), request...)
 	}

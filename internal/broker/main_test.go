@@ -57,7 +57,7 @@ func awaitSome(t *testing.T, b *brokertest.Broker, name string, labels ...string
 
 func awaitBetween(t *testing.T, b *brokertest.Broker, least, most float64, name string, labels ...string) {
 	t.Helper()
-	for deadline := time.Now().Add(brokertest.Patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(brokertest.Timeout); ; time.Sleep(20 * time.Millisecond) {
 		found := metricstest.Scrape(t, b.HTTPAddr).Select(name, labels...)
 		if got := found.Sum(name); len(found) > 0 && got >= least && got <= most {
 			return

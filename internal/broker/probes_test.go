@@ -61,12 +61,12 @@ func TestHTTPConnectionsBeyondTheLimitWait(t *testing.T) {
 	var last net.Conn
 	for range 512 {
 		last = ask()
-		must.Succeed(t, answered(last, brokertest.Patience))
+		must.Succeed(t, answered(last, brokertest.Timeout))
 	}
 	waiting := ask()
 	if err := answered(waiting, 200*time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("one connection too many gave %v", err)
 	}
 	last.Close()
-	must.Succeed(t, answered(waiting, brokertest.Patience))
+	must.Succeed(t, answered(waiting, brokertest.Timeout))
 }

@@ -11,9 +11,6 @@ import (
 // Timeout is how long a test waits for something that must happen. It is long, so that a slow machine fails no test.
 const Timeout = time.Minute
 
-// Patience is Timeout.
-const Patience = Timeout
-
 // Succeed ends the test if err is not nil.
 func Succeed(t testing.TB, err error) {
 	t.Helper()

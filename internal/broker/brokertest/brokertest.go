@@ -23,9 +23,6 @@ import (
 // Timeout is how long tests wait for something that must happen.
 const Timeout = must.Timeout
 
-// Patience is Timeout.
-const Patience = Timeout
-
 // Option changes a broker's configuration.
 type Option func(*broker.Config)
 
