@@ -66,7 +66,7 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 			return nil, err
 		}
 	}
-	b.bucket = bucket.Metered(b.bucket, b.metrics.Bucket)
+	b.bucket = b.bucket.Metered(b.metrics.Bucket)
 	if b.folder, err = hot.OpenFolder(config.DataDir); err != nil {
 		return nil, err
 	}

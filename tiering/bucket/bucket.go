@@ -13,6 +13,8 @@ import (
 	"io"
 	"iter"
 	"time"
+
+	"github.com/varvelog/varve/base/metrics"
 )
 
 // MaxGetBytes is the size of the largest object that Get returns: enough for any catalog.
@@ -51,6 +53,10 @@ type Bucket interface {
 
 	// Delete removes any number of objects. A missing key counts as deleted.
 	Delete(ctx context.Context, keys []string) error
+
+	// Metered returns the same bucket with its requests counted. Every retry and every page of a listing counts, since
+	// each is billed.
+	Metered(counters *metrics.Bucket) Bucket
 }
 
 // Body is the content of an upload. The store refuses it unless its first Size bytes have the Castagnoli checksum

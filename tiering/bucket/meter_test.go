@@ -25,7 +25,7 @@ func TestEachHTTPRequestIsCounted(t *testing.T) {
 			store.ServeHTTP(w, r)
 		}))
 		set := metrics.New()
-		b := bucket.Metered(open(t, urlOf(endpoint, bucketName)), set.Bucket)
+		b := open(t, urlOf(endpoint, bucketName)).Metered(set.Bucket)
 
 		put(t, b, "key", []byte(strings.Repeat("x", 100)))
 		listKeys(t, b, "", "")

@@ -40,7 +40,7 @@ type settingsDriver interface {
 // Rules returns the lifecycle rules of a bucket that Open returned. A folder has none. If the store will not tell, the
 // error is ErrDenied or ErrUnsupported.
 func Rules(ctx context.Context, b Bucket) ([]Rule, error) {
-	ctx, s, settings := settingsOf(ctx, b)
+	s, settings := settingsOf(b)
 	if settings == nil {
 		return nil, nil
 	}
@@ -59,7 +59,7 @@ func Rules(ctx context.Context, b Bucket) ([]Rule, error) {
 // unreadable once nobody has read them for months. It asks the store only if the URL's storage class or one of the
 // given lifecycle rules puts objects in that class.
 func ArchiveTiers(ctx context.Context, b Bucket, lifecycle []Rule) ([]Rule, error) {
-	ctx, s, settings := settingsOf(ctx, b)
+	s, settings := settingsOf(b)
 	moved := slices.ContainsFunc(lifecycle, func(rule Rule) bool { return rule.ToIntelligentTiering })
 	if settings == nil || !moved && s.storageClass != intelligentTiering {
 		return nil, nil
@@ -70,7 +70,7 @@ func ArchiveTiers(ctx context.Context, b Bucket, lifecycle []Rule) ([]Rule, erro
 
 // Versioned reports whether a bucket that Open returned keeps the objects that are deleted from it.
 func Versioned(ctx context.Context, b Bucket) (bool, error) {
-	ctx, s, settings := settingsOf(ctx, b)
+	s, settings := settingsOf(b)
 	if settings == nil {
 		return false, nil
 	}
@@ -80,7 +80,7 @@ func Versioned(ctx context.Context, b Bucket) (bool, error) {
 // Expiry reads the first byte of an object, and returns the store's announcement of when a lifecycle rule will delete
 // it, or "" if there is none. Unlike Rules, it needs no right beyond reading the object.
 func Expiry(ctx context.Context, b Bucket, key string) (expiry string, err error) {
-	ctx, s, settings := settingsOf(ctx, b)
+	s, settings := settingsOf(b)
 	if settings == nil {
 		return "", b.ReadAt(ctx, key, make([]byte, 1), 0)
 	}
@@ -127,17 +127,14 @@ func (s *store) underPrefix(all []Rule) []Rule {
 	return ours
 }
 
-// settingsOf finds the store behind b, and returns a context in which its requests are counted as b's are.
-func settingsOf(ctx context.Context, b Bucket) (context.Context, *store, settingsDriver) {
-	if m, ok := b.(metered); ok {
-		ctx, b = m.with(ctx), m.Bucket
-	}
+// settingsOf returns the store behind b, and its driver if that has settings.
+func settingsOf(b Bucket) (*store, settingsDriver) {
 	s, ok := b.(*store)
 	if !ok {
-		return ctx, nil, nil
+		return nil, nil
 	}
 	settings, _ := s.driver.(settingsDriver)
-	return ctx, s, settings
+	return s, settings
 }
 
 // archival reports whether objects of a storage class must be restored before they can be read.

@@ -85,6 +85,8 @@ type store struct {
 	storageClass string
 	// deletesSingly says that the driver sends a request for each key of a batch.
 	deletesSingly bool
+	// counters is nil unless the store came from Metered.
+	counters *metrics.Bucket
 }
 
 func (s *store) Put(ctx context.Context, key string, body Body) error {
@@ -100,7 +102,7 @@ func (s *store) Put(ctx context.Context, key string, body Body) error {
 	if err != nil {
 		return fmt.Errorf("put %q: %w", key, err)
 	}
-	countBytes(ctx, metrics.Put, body.Size)
+	s.countBytes(metrics.Put, body.Size)
 	return nil
 }
 
@@ -133,7 +135,7 @@ func (s *store) ReadPieces(ctx context.Context, key string, pieces [][]byte, off
 			n, err := io.ReadFull(body, piece)
 			unfilled[i] = piece[n:]
 			want = span{offset: want.offset + int64(n), length: want.length - int64(n)}
-			countBytes(ctx, metrics.Get, int64(n))
+			s.countBytes(metrics.Get, int64(n))
 			if err != nil {
 				return err
 			}
@@ -187,7 +189,7 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 			return nil
 		}
 		data, err = io.ReadAll(io.LimitReader(got, MaxGetBytes+1))
-		countBytes(ctx, metrics.Get, int64(len(data)))
+		s.countBytes(metrics.Get, int64(len(data)))
 		if len(data) > MaxGetBytes {
 			return errTooLarge
 		}
@@ -293,7 +295,7 @@ func (s *store) retry(ctx context.Context, op metrics.Operation, size int64, try
 		attemptCtx, cancel := context.WithTimeout(ctx, limit)
 		began := time.Now()
 		err := try(attemptCtx)
-		countAttempt(ctx, op, began, err)
+		s.countAttempt(ctx, op, began, err)
 		if op == metrics.List && attemptCtx.Err() != nil {
 			limit *= listTimeoutGrowth
 		}

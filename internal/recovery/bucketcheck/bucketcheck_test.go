@@ -81,7 +81,7 @@ func require(t *testing.T, url string) (refusal, log string) {
 	} {
 		t.Setenv(name, value)
 	}
-	b := bucket.Metered(must.Get(bucket.Open(t.Context(), url))(t), metrics.New().Bucket)
+	b := must.Get(bucket.Open(t.Context(), url))(t).Metered(metrics.New().Bucket)
 	must.Succeed(t, binding.Marker{ClusterID: uuid.UUID{}, Incarnation: 1}.Write(t.Context(), b))
 	var lines strings.Builder
 	if err := bucketcheck.Require(t.Context(), b, slog.New(slog.NewTextHandler(&lines, nil))); err != nil {

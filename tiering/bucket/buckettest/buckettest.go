@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
@@ -44,7 +45,11 @@ type Call struct {
 // goroutine with no lock held.
 type Faulty struct {
 	inner bucket.Bucket
+	*control
+}
 
+// control is what a Faulty shares with its metered copies.
+type control struct {
 	mu            sync.Mutex
 	before, after func(context.Context, Call) error
 	delays        map[Op]time.Duration
@@ -52,7 +57,12 @@ type Faulty struct {
 }
 
 // Wrap returns a Faulty that passes every call to inner until told otherwise.
-func Wrap(inner bucket.Bucket) *Faulty { return &Faulty{inner: inner} }
+func Wrap(inner bucket.Bucket) *Faulty { return &Faulty{inner, new(control)} }
+
+// Metered implements bucket.Bucket. The result has the same hooks, delays and list of calls as f.
+func (f *Faulty) Metered(counters *metrics.Bucket) bucket.Bucket {
+	return &Faulty{f.inner.Metered(counters), f.control}
+}
 
 // Before sets the hook that runs ahead of each call; nil removes it. An error from it fails the call without effect.
 func (f *Faulty) Before(hook func(context.Context, Call) error) {
