@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varvelog/varve/compaction/plan"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -22,6 +21,10 @@ const (
 
 	orphanSweepPause = 24 * time.Hour
 	sessionsPerSweep = 10_000
+	// orphanAge is how old an unreferenced object must be before it is deleted.
+	orphanAge = 3 * 24 * time.Hour
+	// putDeadline is longer than all attempts at the largest upload together.
+	putDeadline = 30 * time.Minute
 )
 
 // Job is garbage collection.
@@ -66,7 +69,7 @@ func (j Job) Collect(ctx context.Context) error {
 // most once a day, and only if a session has ended.
 func (j Job) SweepOrphans(ctx context.Context) error {
 	// A session is swept only once every object that it can have left is old enough to delete.
-	ended, err := j.Garbage.SessionsToSweep(ctx, plan.OrphanAge+plan.PutDeadline, sessionsPerSweep)
+	ended, err := j.Garbage.SessionsToSweep(ctx, orphanAge+putDeadline, sessionsPerSweep)
 	if err != nil || len(ended) == 0 {
 		return err
 	}
@@ -124,12 +127,13 @@ func (s *orphanSweep) flush(ctx context.Context) error {
 	s.listed = s.listed[:0]
 	var orphans []string
 	for _, object := range unreferenced {
-		switch plan.Orphan(object) {
-		case plan.Sweep:
-			orphans = append(orphans, object.Key)
-		case plan.Report:
+		switch {
+		case !object.Known || object.Fenced && object.AfterLease > putDeadline:
+			// If the database came from a backup, this object may be the only copy of its records.
 			s.reported, s.example = s.reported+1, object.Key
-		case plan.Wait:
+		case object.Fenced && object.Age >= orphanAge:
+			// A fenced session can never commit it.
+			orphans = append(orphans, object.Key)
 		}
 	}
 	return s.store.QueueGarbage(ctx, orphans)

@@ -2,7 +2,7 @@
 // and durations are in milliseconds, and segments are given in the order of their offsets.
 //
 // Start with Partition, which plans trimming, key compaction (keys.go) and merging (merge.go). retention.go decides
-// where logs start, and which unreferenced objects may be deleted.
+// where logs start.
 package plan
 
 import (

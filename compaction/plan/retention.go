@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"time"
-
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
@@ -54,37 +52,4 @@ func MayHoldOverdue(head model.LogHead, config topicconfig.Config, soon int64) b
 		return false
 	}
 	return head.FirstTimestamp == model.UnknownTimestamp || Overdue(head, config, head.FirstTimestamp)
-}
-
-const (
-	// OrphanAge is how old an unreferenced object must be before it is deleted.
-	OrphanAge = 3 * 24 * time.Hour
-	// PutDeadline is longer than all attempts at the largest upload together.
-	PutDeadline = 30 * time.Minute
-)
-
-// Verdict is what to do about an object that nothing refers to.
-type Verdict int
-
-// The verdicts.
-const (
-	// Wait is for an object that may yet be committed, or is not old enough.
-	Wait Verdict = iota + 1
-	// Sweep is for an object that can never be committed, and is to be deleted.
-	Sweep
-	// Report is for an object that this database cannot account for. If the database came from a backup, the object may
-	// be the only copy of records.
-	Report
-)
-
-// Orphan judges an object that nothing refers to.
-func Orphan(s model.UnreferencedObject) Verdict {
-	switch {
-	case !s.Known || s.Fenced && s.AfterLease > PutDeadline:
-		return Report
-	case !s.Fenced || s.Age < OrphanAge:
-		return Wait
-	default:
-		return Sweep
-	}
 }
