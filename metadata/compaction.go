@@ -72,7 +72,8 @@ func scanCompactionState(row pgx.CollectableRow) (v model.CompactionState, err e
 }
 
 // DuePartitions returns the partitions that have changed or come due since they were last examined: up to limit of
-// them, with ids above after.
+// them, with ids above after. It is for the merge job alone. A partition has only one record of being examined, so a
+// second job would miss the changes that the first had seen.
 func (s CompactionStore) DuePartitions(ctx context.Context, after int64, limit int) ([]model.CompactionState, error) {
 	rows, _ := s.pool.Query(ctx, selectCompactionStates+`
  WHERE p.id > $1 AND p.tiered_end > 0 AND (v.due_at <= now() OR v.seen IS DISTINCT FROM `+fingerprintSQL+`)

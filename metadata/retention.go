@@ -145,8 +145,8 @@ const abandonedSQL = `t.deleted_at IS NOT NULL AND NOT EXISTS (
 
 var errTopicInUse = errors.New("the topic has a leader or a segment again")
 
-// PurgeDeletedTopics removes the segments and partitions of deleted topics once their leaders have let go, and a
-// topic's own row once it has been deleted for keep.
+// PurgeDeletedTopics removes the segments and partitions of deleted topics once no session leads them. It removes a
+// topic's own row once the time keep has passed since its deletion.
 func (s RetentionStore) PurgeDeletedTopics(ctx context.Context, keep time.Duration) error {
 	const partitionsPerBatch = 1000
 	for {

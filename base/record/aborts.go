@@ -3,7 +3,7 @@ package record
 import "slices"
 
 // AbortFilter tells, for the batches of one fetch in order, which ones a consumer must not see. The zero value hides
-// control batches alone.
+// only control batches.
 type AbortFilter struct {
 	// firstOffsets has, by producer id, the aborted transactions whose markers have not come yet.
 	firstOffsets map[int64][]int64

@@ -21,14 +21,9 @@ type Record struct {
 
 // Headers decodes the record's headers. Their values last as long as Key and Value do.
 func (r Record) Headers() []Header {
-	if len(r.headers) <= 1 {
-		return nil
-	}
-	s := scanner{window: r.headers, ended: true}
-	end := int64(len(r.headers))
-	headers := make([]Header, s.varint())
-	for i := range headers {
-		headers[i] = Header{Key: string(s.nullableBytes(end)), Value: s.nullableBytes(end)}
+	var headers []Header
+	for name, value := range r.EachHeader {
+		headers = append(headers, Header{Key: string(name), Value: value})
 	}
 	return headers
 }

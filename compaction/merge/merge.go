@@ -35,7 +35,7 @@ type Job struct {
 	bindingCheckedAt time.Time
 }
 
-// Rewrite trims, compacts and merges the partitions that need it, one at a time. It looks only at those that have
+// Rewrite compacts, trims and merges the partitions that need it, one at a time. It looks only at those that have
 // changed or come due.
 func (j *Job) Rewrite(ctx context.Context) error {
 	var failure error

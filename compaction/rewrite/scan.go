@@ -63,7 +63,7 @@ func chunksOf(inputs []segment.Indexed, from int64) (chunks []*chunk) {
 }
 
 // Scan calls visit with the inputs' verified batches in order, from the block that holds offset on, and stops at its
-// first error. A batch is valid only until visit returns.
+// first error. Control batches and aborted batches are among them. A batch is valid only until visit returns.
 func (r *Rewriter) Scan(
 	ctx context.Context, from segment.Source, inputs []segment.Indexed, offset int64, visit func(record.Batch) error,
 ) error {

@@ -30,6 +30,7 @@ type CompactionState struct {
 	Index     int32
 	Config    topicconfig.Config
 
+	// StableEnd is the last stable offset as of the last checkpoint.
 	LogStart, StableEnd, TieredEnd int64
 	// CleanEnd is how far key compaction has come. No segment holds a record below TrimmedTo.
 	CleanEnd, TrimmedTo int64

@@ -97,7 +97,8 @@ func (m markedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error
 	if err == nil {
 		return found, nil
 	}
-	failure := &credentialsError{message: "could not get AWS credentials: " + err.Error(), cause: err}
+	cause := errors.Join(ErrDenied, errNoCredentials, err)
+	failure := &explained{message: "could not get AWS credentials: " + err.Error(), cause: cause}
 	switch sources := m.ProviderSources(); {
 	case slices.Equal(sources, []aws.CredentialSource{aws.CredentialSourceIMDS}):
 		// The chain ends with the machine's role, so nothing else was configured.

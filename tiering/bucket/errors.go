@@ -18,16 +18,6 @@ var (
 	errTooLarge      = fmt.Errorf("the object is larger than %d MiB", MaxGetBytes>>20)
 )
 
-// credentialsError is a failure to get credentials. Its message quotes no secret, though its cause may.
-type credentialsError struct {
-	message string
-	cause   error
-}
-
-func (e *credentialsError) Error() string { return e.message }
-
-func (e *credentialsError) Unwrap() []error { return []error{ErrDenied, errNoCredentials, e.cause} }
-
 // failedDeletes gathers the keys of a batch that a store did not delete, and the first reason.
 type failedDeletes struct {
 	keys  []string
@@ -141,10 +131,10 @@ func (l location) advise(err error) string {
 		}
 		return ""
 	}
-	if failure, ok := errors.AsType[*credentialsError](err); ok {
-		return failure.message
-	}
 	if errors.Is(err, errNoCredentials) {
+		if failure, ok := errors.AsType[*explained](err); ok {
+			return failure.message
+		}
 		return "no credentials; " + minioCredentialsAdvice
 	}
 	if advice := l.adviseOnTLS(err); advice != "" {

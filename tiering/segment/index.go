@@ -27,10 +27,10 @@ const (
 // ErrBadIndex means that bytes are not an index that this version can read.
 var ErrBadIndex = errors.New("unreadable index")
 
-// ErrNewerIndex is the ErrBadIndex of one that a later release wrote, which is not damage.
+// ErrNewerIndex is the ErrBadIndex for an index that a later release wrote. It is not damage.
 var ErrNewerIndex = fmt.Errorf("%w of a later release", ErrBadIndex)
 
-// ErrWrongIndex is the ErrBadIndex of one that is intact, but is not the index that was looked for.
+// ErrWrongIndex is the ErrBadIndex for an index that is intact, but is not the one that was looked for.
 var ErrWrongIndex = fmt.Errorf("%w: it describes another segment", ErrBadIndex)
 
 // Castagnoli is the table of every checksum that Varve writes.
@@ -179,10 +179,10 @@ func (x *Index) blocksAdjoin() bool {
 	return offset == x.End && position == x.Position+x.Size
 }
 
-// Row returns the segment's row, given where its encoded index lies.
-func (x *Index) Row(partition int64, objectKey string, indexPosition, indexEnd int) model.Segment {
+// row returns the segment's row without its Partition, given where its encoded index lies.
+func (x *Index) row(objectKey string, indexPosition, indexEnd int) model.Segment {
 	return model.Segment{
-		Partition: partition, Base: x.Base, End: x.End, Generation: x.Generation, MaxTimestamp: x.MaxTimestamp(),
+		Base: x.Base, End: x.End, Generation: x.Generation, MaxTimestamp: x.MaxTimestamp(),
 		ObjectKey: objectKey, Position: x.Position, Size: x.Size,
 		IndexPosition: int64(indexPosition), IndexSize: int64(indexEnd - indexPosition),
 	}

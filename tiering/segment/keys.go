@@ -18,7 +18,7 @@ const (
 	PacksFolder    = "packs/"
 )
 
-// Folders returns those three.
+// Folders returns all the folders that hold records.
 func Folders() []string { return []string{JournalFolder, PacksFolder, SegmentsFolder} }
 
 const (

@@ -53,7 +53,7 @@ func ReadIndexes(ctx context.Context, b bucket.Bucket, dataKey string) (segments
 			return segments, err
 		}
 		end := len(object) - len(rest)
-		segments = append(segments, Indexed{x.Row(0, dataKey, position, end), x})
+		segments = append(segments, Indexed{x.row(dataKey, position, end), x})
 		position = end
 	}
 	return segments, nil

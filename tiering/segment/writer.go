@@ -35,7 +35,7 @@ func (w Writer) Write(ctx context.Context, data bucket.Body, indexes ...*Index) 
 	for i, x := range indexes {
 		position := len(encoded)
 		encoded = x.AppendTo(encoded)
-		rows[i] = x.Row(0, key, position, len(encoded))
+		rows[i] = x.row(key, position, len(encoded))
 	}
 	object := model.Object{Key: key, IndexKey: IndexKey(key), Size: data.Size}
 	if err := w.Bucket.Put(ctx, object.Key, data); err != nil {
@@ -78,7 +78,8 @@ func (b *Builder) Add(batch record.Batch) error {
 
 // Finish makes the segment reach to end, even if its last batches were left out. If records were removed, it raises the
 // generation. It drops each abort whose marker was not added, since that would hide the producer's later records, and
-// returns the offsets of those markers.
+// returns the offsets of those markers. A stored index lists only the aborts whose markers are in its own segment, so
+// an abort is dropped only if the caller has left its marker out.
 func (b *Builder) Finish(end int64, removedRecords bool) (droppedAborts []int64) {
 	x := b.Index
 	if x.End < end {

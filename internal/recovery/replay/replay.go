@@ -222,10 +222,7 @@ func (r *Replay) Run(ctx context.Context, emit func(partition int32, r record.Re
 			for _, p := range r.partitions {
 				damage = append(damage, p.damage...)
 			}
-			if err != nil {
-				damage = append(damage, err)
-			}
-			return errors.Join(damage...)
+			return errors.Join(append(damage, err)...)
 		}
 		if stalled++; r.Progress() > before {
 			stalled = 0

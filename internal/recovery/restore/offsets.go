@@ -94,19 +94,14 @@ func keyOf(o model.CatalogOffset) offsetKey {
 	return offsetKey{string(o.Group), inventory.Place{Topic: o.Topic, Partition: o.Partition}}
 }
 
-func byKey(offsets []model.CatalogOffset) map[offsetKey]model.CatalogOffset {
-	found := make(map[offsetKey]model.CatalogOffset, len(offsets))
-	for _, o := range offsets {
-		found[keyOf(o)] = o
-	}
-	return found
-}
-
 // moveBack lowers each offset to its value in an earlier catalog. It never raises one, so a reset to an earlier offset
 // stands. An offset that the earlier catalog lacks, or that is below the log start, goes to the start of its log.
 // Without a valid offset a consumer would reset itself, by default to the end.
 func (r *rebuild) moveBack(offsets, earlier []model.CatalogOffset) {
-	before := byKey(earlier)
+	before := make(map[offsetKey]model.CatalogOffset, len(earlier))
+	for _, o := range earlier {
+		before[keyOf(o)] = o
+	}
 	for i, o := range offsets {
 		old, existed := before[keyOf(o)]
 		if !existed {
