@@ -228,8 +228,8 @@ func (w *writer) write(ctx context.Context, b *batch) error {
 		led, err := w.store.Write(ctx, write)
 		if errors.Is(err, model.ErrFenced) {
 			// This comes from the check of a new connection, and says nothing about the shards. The batch must not
-			// be skipped, so it is repeated until the session has ended.
-			return errUnavailable
+			// be skipped, so only the error's text is passed on, and the write is repeated until the session has ended.
+			return errors.New(err.Error())
 		}
 		if err != nil {
 			return err
