@@ -49,15 +49,6 @@ SELECT user_kind, user_name, client_kind, client_id, key, rate FROM quotas ORDER
 	return state, err
 }
 
-func readCatalogAccess(ctx context.Context, tx pgx.Tx, c *model.CatalogContents) (err error) {
-	c.State, err = readAccess(ctx, tx)
-	return err
-}
-
-func restoreAccess(ctx context.Context, tx pgx.Tx, c model.CatalogContents) error {
-	return writeAccess(ctx, tx, model.AccessChange{Put: c.State})
-}
-
 // Change makes the change that decide returns for the current state. No other change comes in between.
 func (s AccessStore) Change(ctx context.Context, decide func(*access.Policy) model.AccessChange) error {
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {

@@ -12,19 +12,9 @@ import (
 // CatalogStore reads what goes into a catalog, and records the catalogs that are in the bucket.
 type CatalogStore struct{ *connections }
 
-// catalogSection is one field of model.CatalogContents. read takes it out of a database, always in the same order so
-// that its digest is stable. restore puts it into an empty database.
-type catalogSection struct {
-	read    func(context.Context, pgx.Tx, *model.CatalogContents) error
-	restore func(context.Context, pgx.Tx, model.CatalogContents) error
-}
-
-var catalogSections = []catalogSection{
-	{readCatalogTopics, restoreTopics},
-	{readCatalogAccess, restoreAccess},
-}
-
-func readCatalogTopics(ctx context.Context, tx pgx.Tx, c *model.CatalogContents) (err error) {
+// readContents takes the contents of a catalog out of a database, always in the same order so that their digest is
+// stable.
+func readContents(ctx context.Context, tx pgx.Tx) (c model.CatalogContents, err error) {
 	rows, _ := tx.Query(ctx, `
 SELECT t.id, t.name, t.overrides,
        (SELECT jsonb_agg(jsonb_build_object('log_start', p.log_start, 'restores',
@@ -34,18 +24,26 @@ SELECT t.id, t.name, t.overrides,
           FROM partitions p WHERE p.topic_id = t.id),
        t.default_retention_ms, t.replication_factor
   FROM topics t WHERE t.deleted_at IS NULL ORDER BY t.name COLLATE "C"`)
-	c.Topics, err = pgx.CollectRows(rows, pgx.RowToStructByPos[model.CatalogTopic])
-	return err
+	if c.Topics, err = pgx.CollectRows(rows, pgx.RowToStructByPos[model.CatalogTopic]); err != nil {
+		return c, err
+	}
+	c.State, err = readAccess(ctx, tx)
+	return c, err
 }
 
-func restoreTopics(ctx context.Context, tx pgx.Tx, c model.CatalogContents) error {
+// restoreContents puts what readContents has read into an empty database.
+func restoreContents(ctx context.Context, tx pgx.Tx, c model.CatalogContents) error {
 	const columns = "id name overrides layout_version default_retention_ms replication_factor"
-	return copyRows(ctx, tx, "topics", columns, c.Topics, func(t model.CatalogTopic) []any {
+	err := copyRows(ctx, tx, "topics", columns, c.Topics, func(t model.CatalogTopic) []any {
 		if t.Overrides == nil {
 			t.Overrides = map[string]string{}
 		}
 		return []any{t.ID, t.Name, t.Overrides, 1, t.DefaultRetentionMs, t.ReplicationFactor}
 	})
+	if err != nil {
+		return err
+	}
+	return writeAccess(ctx, tx, model.AccessChange{Put: c.State})
 }
 
 // catalogStatusSQL finds partitions that the catalog lacks by their ids. That is safe because partitions are added one
@@ -104,10 +102,8 @@ SELECT id, incarnation, floor(extract(epoch FROM now()) * 1000)::bigint, (SELECT
        (`+offsetsDigestSQL+`), (SELECT `+writerIsFreeSQL+` FROM catalog c)
   FROM cluster`, s.id).Scan(&c.ClusterID, &c.Incarnation, &c.TakenAt, &c.NextProducerID,
 			&c.MaxLeaderEpoch, &c.lastPartition, &c.TieredEnds, &c.DeletedTopics, &c.OffsetsDigest, &c.MayBegin)
-		for _, section := range catalogSections {
-			if err == nil {
-				err = section.read(ctx, tx, &c.CatalogContents)
-			}
+		if err == nil {
+			c.CatalogContents, err = readContents(ctx, tx)
 		}
 		if err != nil {
 			return err

@@ -21,8 +21,7 @@ func (s CheckpointStore) ReadTakeover(
 	t := model.Takeover{Checkpoints: make(map[int64]model.Checkpoint, len(partitions))}
 	err := s.inSnapshot(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `
-SELECT id, coalesce(leader, '00000000-0000-0000-0000-000000000000'), leader_epoch,
-       tiered_end, longest_abort, replay_from, released_end
+SELECT id, coalesce(leader, `+nobodySQL+`), leader_epoch, tiered_end, longest_abort, replay_from, released_end
   FROM partitions WHERE id = ANY($1)`, partitions)
 		checkpoints, err := pgx.CollectRows(rows, pgx.RowToStructByPos[model.Checkpoint])
 		if err != nil {

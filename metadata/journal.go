@@ -84,13 +84,7 @@ func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64
 // ReadInline returns the inline bytes of journal rows, by id. A row that has been trimmed is left out.
 func (s JournalStore) ReadInline(ctx context.Context, ids []int64) (map[int64][]byte, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT id, data FROM journal WHERE id = ANY($1)`, ids)
-	found := make(map[int64][]byte, len(ids))
-	var id int64
-	var data []byte
-	_, err := pgx.ForEachRow(rows, []any{&id, &data}, func() error {
-		found[id] = data
-		return nil
-	})
+	found, err := collectMap[int64, []byte](rows)
 	return found, failedTo("read the journal", err)
 }
 

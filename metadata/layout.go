@@ -101,8 +101,6 @@ RETURNING layout_version, pg_notify($1, '')`, layoutChannel).Scan(&version, nil)
 }
 
 // notify wakes the brokers that listen on channel. They poll too, so it does not matter if it fails.
-
-// notify wakes the brokers that listen on channel. They poll too, so it does not matter if it fails.
 func (s *connections) notify(ctx context.Context, channel string) {
 	_, _ = s.pool.Exec(ctx, `SELECT pg_notify($1, '')`, channel)
 }

@@ -85,10 +85,8 @@ func (s RecoveryStore) Restore(ctx context.Context, r model.Restoration) error {
 		if err := requireUnused(tx.QueryRow(ctx, usageSQL+` FOR UPDATE`)); err != nil {
 			return err
 		}
-		for _, section := range catalogSections {
-			if err := section.restore(ctx, tx, r.Catalog.CatalogContents); err != nil {
-				return err
-			}
+		if err := restoreContents(ctx, tx, r.Catalog.CatalogContents); err != nil {
+			return err
 		}
 		if err := restoreOffsets(ctx, tx, r.Catalog.Offsets); err != nil {
 			return err

@@ -206,19 +206,17 @@ func (s TopicStore) AddPartitions(ctx context.Context, growths []model.Growth) [
 // background.
 func (s TopicStore) Delete(ctx context.Context, topics []model.TopicID) []error {
 	return s.updateLiveTopics(ctx, "delete", topics, `
-UPDATE topics SET layout_version = $1, deleted_at = now() WHERE id = ANY($2) AND deleted_at IS NULL RETURNING id`)
+UPDATE topics t SET layout_version = $1, deleted_at = now() WHERE id = ANY($2) AND deleted_at IS NULL`)
 }
 
-// updateLiveTopics runs an update that takes the layout's version, the topics' ids and then args. It refuses the topics
-// whose ids the update does not return.
+// updateLiveTopics runs an update of "topics t" that takes the layout's version, the topics' ids and then args. It
+// refuses the topics that the update does not change.
 func (s TopicStore) updateLiveTopics(
 	ctx context.Context, verb string, topics []model.TopicID, sql string, args ...any,
 ) []error {
 	return s.changeTopics(ctx, verb, len(topics), func(tx pgx.Tx, version int64, refusals []error) error {
-		updated := map[model.TopicID]bool{}
-		var id model.TopicID
-		rows, _ := tx.Query(ctx, sql, append([]any{version, topics}, args...)...)
-		_, err := pgx.ForEachRow(rows, []any{&id}, func() error { updated[id] = true; return nil })
+		rows, _ := tx.Query(ctx, sql+` RETURNING t.id, true`, append([]any{version, topics}, args...)...)
+		updated, err := collectMap[model.TopicID, bool](rows)
 		for i, topic := range topics {
 			if !updated[topic] {
 				refusals[i] = model.ErrUnknownTopic

@@ -62,6 +62,5 @@ SELECT id, overrides, default_retention_ms FROM topics WHERE id = ANY($1) AND de
 func (s TopicStore) SetReplicationFactors(ctx context.Context, topics []model.TopicID, factors []int16) []error {
 	return s.updateLiveTopics(ctx, "reassign", topics, `
 UPDATE topics t SET layout_version = $1, replication_factor = n.factor
-  FROM unnest($2::uuid[], $3::smallint[]) AS n(id, factor) WHERE t.id = n.id AND t.deleted_at IS NULL RETURNING t.id`,
-		factors)
+  FROM unnest($2::uuid[], $3::smallint[]) AS n(id, factor) WHERE t.id = n.id AND t.deleted_at IS NULL`, factors)
 }

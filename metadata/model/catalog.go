@@ -32,7 +32,7 @@ type Catalog struct {
 }
 
 // CatalogContents is the part of a catalog of which every change must reach the bucket, as must every change of a group
-// offset. Each field has an entry in catalogSections, in package metadata.
+// offset. In package metadata, readContents and restoreContents handle each field.
 type CatalogContents struct {
 	Topics []CatalogTopic `json:"topics,omitempty"`
 	access.State

@@ -64,7 +64,6 @@ type TransactionChange struct {
 	Group         string
 	AddOffsets    []GroupOffset
 	// Decides says that this change commits or aborts the transaction. Its markers then carry MarkerEpoch.
-	//
 	Decides     bool
 	MarkerEpoch int16
 }
