@@ -146,15 +146,8 @@ func (l *Log) Run(ctx context.Context) error {
 	g.Go(func() error { return l.checkpointer.run(running) })
 	g.Go(func() error { return l.producerMemory.run(running, l.all, l.logger) })
 	g.Go(func() error {
-		for {
-			_, changed := l.member.Watch()
-			l.applyView()
-			select {
-			case <-changed:
-			case <-running.Done():
-				return nil
-			}
-		}
+		l.member.Follow(running, 0, func(context.Context, *cluster.View) error { l.applyView(); return nil })
+		return nil
 	})
 	err := g.Wait()
 	l.loader.tasks.Stop()

@@ -111,7 +111,9 @@ func (c *Coordinator) InitProducer(
 
 // Enrol adds partitions or consumer offsets to the producer's open transaction, unless they are in it already, and
 // returns that transaction's serial.
-func (c *Coordinator) Enrol(ctx context.Context, id string, p model.Producer, e Enrolment) (tiering.TransactionSerial, error) {
+func (c *Coordinator) Enrol(
+	ctx context.Context, id string, p model.Producer, e Enrolment,
+) (tiering.TransactionSerial, error) {
 	t, err := c.apply(ctx, id, pinned(p, func(t model.Transaction) (*change, error) { return enrol(t, p, e) }))
 	if err != nil {
 		return tiering.Unchecked, err

@@ -80,53 +80,45 @@ func (c Config) MemoryLimit() int64 {
 	return budgets.HeapLimit()
 }
 
-func (c Config) validate() error {
-	var problems []error
-	for _, rule := range []struct {
-		holds bool
-		says  string
-	}{
-		{c.Lease >= 100*time.Millisecond, "--lease must be at least 100ms"},
-		{c.Log.CheckpointInterval >= 10*time.Millisecond, "--checkpoint-interval must be at least 10ms"},
-		{c.CompactionInterval >= 10*time.Millisecond, "--compaction-interval must be at least 10ms"},
-		{c.CompactionMemory >= 1<<20, "--compaction-memory must be at least 1MiB"},
-		{c.GCGrace >= 0, "--gc-grace cannot be negative"},
-		{c.Log.InlineRate >= 0 && c.Log.InlineRate <= 1<<30, "--journal-inline-rate must be from 0 to 1GiB"},
-		{c.Log.DiskBytes >= 1<<20, "--disk-budget must be at least 1MiB"},
-		{c.Log.CacheBytes >= 1<<20, "--cache-size must be at least 1MiB"},
-		{c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB"},
-		{c.Log.ProducerBytes >= 1<<20, "--producer-memory must be at least 1MiB"},
-		{
-			c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000,
-			"--default-partitions must be from 1 to 10000",
-		},
-		{
-			c.Gateway.DefaultRetentionMs >= 1 || c.Gateway.DefaultRetentionMs == topicconfig.Forever,
-			"--default-retention must be forever, or at least 1ms",
-		},
-		{c.Groups.InitialDelay >= 0, "--group-initial-delay cannot be negative"},
-		{
-			min(c.Admission.MaxConnections, c.Admission.MaxPerAddress) >= 1,
-			"--max-connections and --max-connections-per-address must be at least 1",
-		},
-		{
-			min(c.Gateway.LoginTimeout, c.Gateway.FrameTimeout, c.Gateway.IdleTimeout) >= 100*time.Millisecond,
-			"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms",
-		},
-		{len(c.Listen) > 0, "--listen needs an address"},
-		{len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), fmt.Sprintf(
-			"--listen and --advertise go in pairs, and there are %d of the one and %d of the other",
-			len(c.Listen), len(c.Advertise))},
-	} {
-		if !rule.holds {
-			problems = append(problems, errors.New(rule.says))
-		}
+// problems collects what is wrong with the flags, so that an operator is told all of it at once.
+type problems []error
+
+func (p *problems) check(holds bool, format string, args ...any) {
+	if !holds {
+		*p = append(*p, fmt.Errorf(format, args...))
 	}
-	return errors.Join(append(problems, c.Security.validate(c.Listen))...)
 }
 
-// TempFolderName returns a folder name that is the same each time that this
-// user runs a broker on these addresses.
+func (c Config) validate() error {
+	var found problems
+	check := found.check
+	check(c.Lease >= 100*time.Millisecond, "--lease must be at least 100ms")
+	check(c.Log.CheckpointInterval >= 10*time.Millisecond, "--checkpoint-interval must be at least 10ms")
+	check(c.CompactionInterval >= 10*time.Millisecond, "--compaction-interval must be at least 10ms")
+	check(c.CompactionMemory >= 1<<20, "--compaction-memory must be at least 1MiB")
+	check(c.GCGrace >= 0, "--gc-grace cannot be negative")
+	check(c.Log.InlineRate >= 0 && c.Log.InlineRate <= 1<<30, "--journal-inline-rate must be from 0 to 1GiB")
+	check(c.Log.DiskBytes >= 1<<20, "--disk-budget must be at least 1MiB")
+	check(c.Log.CacheBytes >= 1<<20, "--cache-size must be at least 1MiB")
+	check(c.Log.BufferBytes >= 1<<20 && c.Log.BufferBytes <= 4<<30, "--produce-buffer must be from 1MiB to 4GiB")
+	check(c.Log.ProducerBytes >= 1<<20, "--producer-memory must be at least 1MiB")
+	check(c.Gateway.DefaultPartitions >= 1 && c.Gateway.DefaultPartitions <= 10_000,
+		"--default-partitions must be from 1 to 10000")
+	check(c.Gateway.DefaultRetentionMs >= 1 || c.Gateway.DefaultRetentionMs == topicconfig.Forever,
+		"--default-retention must be forever, or at least 1ms")
+	check(c.Groups.InitialDelay >= 0, "--group-initial-delay cannot be negative")
+	check(min(c.Admission.MaxConnections, c.Admission.MaxPerAddress) >= 1,
+		"--max-connections and --max-connections-per-address must be at least 1")
+	check(min(c.Gateway.LoginTimeout, c.Gateway.FrameTimeout, c.Gateway.IdleTimeout) >= 100*time.Millisecond,
+		"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms")
+	check(len(c.Listen) > 0, "--listen needs an address")
+	check(len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen),
+		"--listen and --advertise go in pairs, and there are %d of the one and %d of the other",
+		len(c.Listen), len(c.Advertise))
+	return errors.Join(append(found, c.Security.validate(c.Listen))...)
+}
+
+// TempFolderName returns a folder name that is the same each time that this user runs a broker on these addresses.
 func TempFolderName(listen []string) string {
 	return fmt.Sprintf("varve-%d-%08x", os.Getuid(), crc32.ChecksumIEEE([]byte(strings.Join(listen, ","))))
 }

@@ -64,12 +64,8 @@ func (s Security) mechanisms() []string {
 // validate checks the flags against the listeners. It also refuses a flag that would do nothing, since whoever set it
 // believes in a protection that is not there.
 func (s Security) validate(listen []string) error {
-	var problems []error
-	check := func(holds bool, format string, args ...any) {
-		if !holds {
-			problems = append(problems, fmt.Errorf(format, args...))
-		}
-	}
+	var found problems
+	check := found.check
 	anyTLS, anySASL, anyMutual := s.PeerTLS || s.HTTPTLS, false, false
 	for _, flag := range listen {
 		name, _ := splitProtocol(flag)
@@ -103,7 +99,7 @@ func (s Security) validate(listen []string) error {
 			"--super-user %q is not a principal; write it like User:alice", principal)
 	}
 	check(s.ACLs || len(s.SuperUsers) == 0, "--super-user needs --acls, without which everyone may do everything")
-	return errors.Join(problems...)
+	return errors.Join(found...)
 }
 
 // setUpSecurity loads the certificates and token keys, and warns of listeners that are exposed.

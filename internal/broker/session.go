@@ -38,7 +38,7 @@ type session struct {
 	checker      *binding.Checker
 	gateway      *gateway.Server
 	census       *censusTaker
-	sweepers     []*cluster.Balancer
+	balancers    []*cluster.Balancer
 	// loops each run in a goroutine, from when the broker has joined until the session ends. An error from one ends it.
 	loops []func(context.Context) error
 	// connections are the clients, peers and console requests that the session is serving.
@@ -78,7 +78,7 @@ func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, se
 	lease, err := db.OpenSession(starting, metadata.Registration{
 		Place: b.place(), Addresses: b.addresses, PeerAddress: peerAddress, Lease: b.config.Lease,
 		Settings: b.config.sharedSettings(), RequireDurable: !b.config.TrustPostgresStorage,
-		NewestSerial: func(ctx context.Context) (model.BucketSerial, error) { return checker.NewestSerial(ctx) },
+		NewestSerial: checker.NewestSerial,
 	})
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, se
 	// can find out that it is running. Later sessions do that in the background, to serve while the bucket is down.
 	first := last.checker == nil || last.checker.Marker != checker.Marker
 	if first {
-		err = b.askBucket(starting, func(ctx context.Context) error { return checker.Announce(ctx) })
+		err = b.askBucket(starting, checker.Announce)
 	}
 	if err == nil {
 		s := b.newSession(lease, db.Stores, identity, checker)
@@ -120,16 +120,15 @@ func (b *Broker) newSession(
 	lease *metadata.Session, stores metadata.Stores, identity model.Identity, checker *binding.Checker,
 ) *session {
 	logger := b.config.Logger
-	s := &session{
-		lease: lease, stores: stores, checker: checker, member: cluster.NewMember(lease, stores.Layout, stores.Access, logger),
-		connections: tasks.NewGroup(),
-	}
+	s := &session{lease: lease, stores: stores, checker: checker, connections: tasks.NewGroup()}
+	s.member = cluster.NewMember(lease, stores.Layout, stores.Access, logger)
+	s.member.OnFence = b.metrics.Sessions.Fences.Inc
 	s.catalog = catalog.NewWriter(catalog.Config{
 		Session: lease.ID(), Catalogs: stores.Catalogs, Garbage: stores.Garbage,
 		Bucket: b.bucket, Binding: checker, Scratch: b.folder.Scratch,
 	})
-	s.member.OnFence = b.metrics.Sessions.Fences.Inc
 	s.census = newCensusTaker(s.member, stores.Statistics, b.config.GCGrace, logger)
+	// Objects may be deleted only once neither a restore nor an older copy of the database could still need them.
 	checkBinding := func(ctx context.Context) error {
 		if err := s.catalog.BeforeDeletes(ctx, b.config.GCGrace); err != nil {
 			return err
@@ -168,7 +167,7 @@ func (b *Broker) newSession(
 		CheckBinding: checkBinding, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace,
 		KeyBytes: b.config.CompactionMemory,
 	})
-	s.sweepers = []*cluster.Balancer{
+	s.balancers = []*cluster.Balancer{
 		cluster.NewPartitionBalancer(s.member, stores.Leaders, s.log),
 		cluster.NewShardBalancer(s.member, stores.Leaders, groups),
 	}
@@ -210,8 +209,8 @@ func (b *Broker) serveSession(alive, shutdown context.Context, s *session, last 
 		for _, loop := range s.loops {
 			g.Go(func() error { return loop(ctx) })
 		}
-		for _, sweeper := range s.sweepers {
-			g.Go(func() error { sweeper.Run(ctx); return nil })
+		for _, balancer := range s.balancers {
+			g.Go(func() error { balancer.Run(ctx); return nil })
 		}
 		s.awaitFirstLoad(starting)
 		if starting.Err() == nil {
@@ -237,8 +236,8 @@ func (s *session) awaitFirstLoad(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, firstLoadTimeout)
 	defer cancel()
 	_ = s.member.AwaitLease(ctx)
-	for _, sweeper := range s.sweepers {
-		_ = sweeper.AwaitPlaced(ctx)
+	for _, balancer := range s.balancers {
+		_ = balancer.AwaitPlaced(ctx)
 	}
 	_ = s.log.AwaitLoaded(ctx)
 }

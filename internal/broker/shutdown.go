@@ -77,9 +77,7 @@ func (b *Broker) shutDown(alive, serving context.Context, s *session) error {
 	}
 	if wasLast {
 		// The bucket's newest serial now lists no broker, so a restore knows that none is running.
-		within(statementTimeout, "tell the bucket", func(ctx context.Context) error {
-			return s.checker.Announce(ctx)
-		})
+		within(statementTimeout, "tell the bucket", s.checker.Announce)
 	}
 	return nil
 }
@@ -90,8 +88,8 @@ func (b *Broker) warnOfUndoneStep(name string, err error) {
 }
 
 func (s *session) awaitHandedOver(ctx context.Context) error {
-	for _, sweeper := range s.sweepers {
-		if err := sweeper.AwaitHandedOver(ctx); err != nil {
+	for _, balancer := range s.balancers {
+		if err := balancer.AwaitHandedOver(ctx); err != nil {
 			return err
 		}
 	}
