@@ -32,6 +32,10 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		memory.SetHeapLimit(config.MemoryLimit())
 	}
+	return errors.Join(finishConsole(c, config), finishProxies(c, config), finishSecurity(c, &config.Security))
+}
+
+func finishConsole(c *cli.Context, config *broker.Config) error {
 	for _, text := range c.StringSlice("console-host") {
 		host, err := console.ParseHost(text)
 		if err != nil {
@@ -39,6 +43,10 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 		}
 		config.Console.Hosts = append(config.Console.Hosts, host)
 	}
+	return nil
+}
+
+func finishProxies(c *cli.Context, config *broker.Config) error {
 	for _, text := range c.StringSlice("proxy-protocol-from") {
 		proxy, err := parseProxy(text)
 		if err != nil {
@@ -47,7 +55,7 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 		}
 		config.Admission.Proxies = append(config.Admission.Proxies, proxy)
 	}
-	return finishSecurity(c, &config.Security)
+	return nil
 }
 
 func finishSecurity(c *cli.Context, s *broker.Security) (err error) {

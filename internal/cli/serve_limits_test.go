@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"fmt"
+	"io"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/varvelog/varve/internal/broker"
@@ -23,4 +26,11 @@ func TestProxyNetworksWithAndWithoutAPort(t *testing.T) {
 			t.Errorf("%q gave %+v", text, got)
 		}
 	}
+}
+
+func TestSeveralBadFlagsAreReportedAtOnce(t *testing.T) {
+	t.Setenv("GOMEMLIMIT", "off") // The command would otherwise set the limit of the tests' process.
+	line := "dev --console-host a/b --proxy-protocol-from balancer --admin-user ada --data-dir " + t.TempDir()
+	err := runInParallel(t.Context(), strings.Fields(line), nil, io.Discard, io.Discard)
+	mentions(t, fmt.Sprint(err), "--console-host", "--proxy-protocol-from", "--admin-user")
 }
