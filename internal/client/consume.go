@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/segmentio/kafka-go"
@@ -238,6 +239,8 @@ func (r *consumer) recoverFrom(ctx context.Context, p int32, err error) error {
 		return notFound("topic", r.Topic, nil, "it has been deleted")
 	case errors.Is(err, kafka.OffsetOutOfRange) && !assigned:
 		return nil
+	case strings.Contains(err.Error(), "crc"): // kgo has no error value for a wrong checksum.
+		return fmt.Errorf("partition %d: offset %d: %w: %w", p, r.next[p], record.ErrCorrupt, err)
 	case !errors.Is(err, kafka.OffsetOutOfRange):
 		return fmt.Errorf("partition %d: offset %d: %w", p, r.next[p], err)
 	}

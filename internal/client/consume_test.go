@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -93,8 +94,8 @@ func TestDeliverStopsAtDamage(t *testing.T) {
 	var sink valueSink
 	r := consumer{sink: &sink, remaining: 9, next: map[int32]int64{0: 0}, stop: map[int32]int64{0: 9}}
 	err := r.copyFetched(t.Context(), []kgo.FetchPartition{fetchedFrom(log, nil)})
-	if err == nil || !strings.Contains(err.Error(), "offset 0") || !strings.Contains(err.Error(), "crc") ||
-		sink.Len() > 0 {
+	if !errors.Is(err, record.ErrCorrupt) || !strings.Contains(err.Error(), "offset 0") ||
+		!strings.Contains(err.Error(), "crc") || sink.Len() > 0 {
 		t.Errorf("got %q, %v; want nothing and a wrong CRC at offset 0", sink.String(), err)
 	}
 }
