@@ -122,7 +122,6 @@ func TestCommandsSayWhyTheyGiveUp(t *testing.T) {
 			t.Parallel()
 			term := newTerminal(t)
 			term.do("topic create t")
-			// The timeout leaves kafka-go the time to refresh its list of topics.
 			pipe, producer := term.feed(t.Context(), "produce t --timeout 10s")
 			_, _ = fmt.Fprintln(pipe, "first")
 			waits := []func() error{producer}

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -172,5 +173,21 @@ func TestHelpShowsNoSecret(t *testing.T) {
 			strings.Contains(help.String(), "hunter2") {
 			t.Errorf("varve %s: %v\n%s", line, err, help.String())
 		}
+	}
+}
+
+func TestAFirstConnectionSaysWhatIsWrong(t *testing.T) {
+	t.Parallel()
+	term := newTerminal(t)
+	term.refuses("topic list --user ada --password hunter2", "asks for no login")
+	term.refuses("topic list --tls", "may not speak TLS")
+	secured := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil))}
+	secured.refuses("topic list --token hunter2", "does not offer OAUTHBEARER")
+
+	secured.broker.Crash()
+	secured.refuses("topic list", "no Kafka broker answers")
+	line := "topic create t --brokers " + secured.broker.Addr + "," + term.broker.Addr
+	if err := runInParallel(t.Context(), strings.Fields(line), nil, io.Discard, io.Discard); err != nil {
+		t.Errorf("with the first of two brokers gone: %v", err)
 	}
 }

@@ -13,9 +13,6 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 )
 
-// aclVersion is the first version of the ACL requests that has prefixed patterns.
-const aclVersion = 1
-
 // ACL is one rule, in the words that the commands take.
 type ACL struct {
 	Principal  string `json:"principal"`
@@ -124,7 +121,7 @@ func (c *Client) CreateACLs(ctx context.Context, s ACLSelection) (created []ACL,
 	if err != nil {
 		return nil, err
 	}
-	req := &kmsg.CreateACLsRequest{Version: aclVersion}
+	req := kmsg.NewPtrCreateACLsRequest()
 	for _, f := range filters {
 		req.Creations = append(req.Creations, kmsg.CreateACLsRequestCreation{
 			ResourceType:        f.ResourceType,
@@ -138,7 +135,7 @@ func (c *Client) CreateACLs(ctx context.Context, s ACLSelection) (created []ACL,
 		created = append(created, aclOf(*f.Principal, *f.Host, *f.ResourceName,
 			f.ResourceType, f.ResourcePatternType, f.Operation, f.PermissionType))
 	}
-	return created, askAnyBroker(ctx, c, req, func(resp *kmsg.CreateACLsResponse) (err error) {
+	return created, call(ctx, c, req, func(resp *kmsg.CreateACLsResponse) (err error) {
 		for _, result := range resp.Results {
 			err = cmp.Or(err, errorOf(result.ErrorCode, result.ErrorMessage))
 		}
@@ -155,7 +152,6 @@ func (c *Client) ListACLs(ctx context.Context, s ACLSelection) ([]ACL, error) {
 	acls, seen := []ACL{}, map[ACL]bool{}
 	for _, f := range filters {
 		req := &kmsg.DescribeACLsRequest{
-			Version:             aclVersion,
 			ResourceType:        f.ResourceType,
 			ResourceName:        f.ResourceName,
 			ResourcePatternType: kmsg.ACLResourcePatternTypeMatch,
@@ -164,7 +160,7 @@ func (c *Client) ListACLs(ctx context.Context, s ACLSelection) ([]ACL, error) {
 			Operation:           f.Operation,
 			PermissionType:      f.PermissionType,
 		}
-		err := askAnyBroker(ctx, c, req, func(resp *kmsg.DescribeACLsResponse) error {
+		err := call(ctx, c, req, func(resp *kmsg.DescribeACLsResponse) error {
 			for _, r := range resp.Resources {
 				for _, a := range r.ACLs {
 					acl := aclOf(a.Principal, a.Host, r.ResourceName,
@@ -193,8 +189,8 @@ func (c *Client) DeleteACLs(ctx context.Context, s ACLSelection) (deleted []ACL,
 	if err != nil {
 		return nil, err
 	}
-	req := &kmsg.DeleteACLsRequest{Version: aclVersion, Filters: filters}
-	err = askAnyBroker(ctx, c, req, func(resp *kmsg.DeleteACLsResponse) (err error) {
+	req := &kmsg.DeleteACLsRequest{Filters: filters}
+	err = call(ctx, c, req, func(resp *kmsg.DeleteACLsResponse) (err error) {
 		for _, result := range resp.Results {
 			err = cmp.Or(err, errorOf(result.ErrorCode, result.ErrorMessage))
 			for _, a := range result.MatchingACLs {

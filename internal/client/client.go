@@ -1,12 +1,13 @@
 // Package client is the command line's Kafka client. No call creates a topic or a group as a side effect, and errors
 // are worded for the person at the terminal.
 //
-// Start at Connect, which takes the one Config that serves both libraries. Admin calls (topics.go, groups.go, acls.go,
-// users.go) go through kafka-go. Records and group membership (produce*.go, consume*.go) go through franz-go's kgo.
+// Start at Connect. Every request goes through franz-go's kgo. Admin calls (topics.go, groups.go, acls.go, users.go)
+// share the Client's connections. A producer (produce*.go) or a consumer (consume*.go) has a kgo client of its own.
 package client
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -16,7 +17,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 )
 
@@ -41,10 +43,11 @@ type Client struct {
 	addresses []string
 	login     sasl.Mechanism // nil for none
 	timeout   time.Duration
-
-	dialer    *dialer
-	transport *kafka.Transport
-	kafka     *kafka.Client
+	tls       *tls.Config // nil for none
+	// admin sends the requests that this package builds itself.
+	admin *kgo.Client
+	// created holds, by name, when this Client asked to create a topic. Some brokers may not know of it yet.
+	created sync.Map
 
 	notifying sync.Mutex
 	notify    func(string)
@@ -52,25 +55,26 @@ type Client struct {
 
 // Connect returns a Client once a broker has answered.
 func Connect(ctx context.Context, config Config) (_ *Client, err error) {
-	c := &Client{timeout: config.Timeout, notify: config.Notify, dialer: &dialer{}}
+	c := &Client{timeout: config.Timeout, notify: config.Notify}
 	if c.addresses, err = parseBrokers(config.Brokers); err != nil {
 		return nil, err
 	}
 	if c.timeout <= 0 {
 		return nil, errors.New("--timeout must be above zero")
 	}
-	if c.dialer.tls, err = config.Security.tlsConfig(); err != nil {
+	if c.tls, err = config.Security.tlsConfig(); err != nil {
 		return nil, err
 	}
 	if c.login, err = config.Security.mechanism(); err != nil {
 		return nil, err
 	}
-	c.transport = &kafka.Transport{ClientID: clientID, Dial: c.dialer.dial, DialTimeout: min(c.timeout, 5*time.Second)}
-	if c.login != nil {
-		c.transport.SASL = kafkaGoLogin{Mechanism: c.login}
+	if c.admin, err = c.newAdminClient(); err != nil {
+		return nil, err
 	}
-	c.kafka = &kafka.Client{Addr: seeds(c.addresses), Transport: c.transport, Timeout: c.timeout}
-	if _, err := c.metadata(ctx); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	noTopics := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
+	if _, err := noTopics.RequestWith(ctx, c.admin); err != nil {
 		c.Close()
 		return nil, c.explainFirstFailure(err)
 	}
@@ -78,7 +82,7 @@ func Connect(ctx context.Context, config Config) (_ *Client, err error) {
 }
 
 // Close ends the connections.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+func (c *Client) Close() { c.admin.Close() }
 
 func (c *Client) notifyf(format string, args ...any) {
 	if c.notify != nil {

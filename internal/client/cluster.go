@@ -3,11 +3,13 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"net"
 	"slices"
+	"strconv"
+	"time"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
@@ -37,8 +39,8 @@ func (c *Client) DescribeCluster(ctx context.Context) (Cluster, error) {
 	if err != nil {
 		return Cluster{}, err
 	}
-	cluster := Cluster{ID: meta.ClusterID, Topics: len(meta.Topics)}
-	leads := map[kafka.Broker]int{}
+	cluster := Cluster{ID: orEmpty(meta.ClusterID), Topics: len(meta.Topics)}
+	leads := map[int32]int{}
 	for _, topic := range meta.Topics {
 		cluster.Partitions += len(topic.Partitions)
 		for _, partition := range topic.Partitions {
@@ -46,58 +48,68 @@ func (c *Client) DescribeCluster(ctx context.Context) (Cluster, error) {
 		}
 	}
 	for _, b := range meta.Brokers {
-		broker := Broker{ID: b.ID, Address: addressOf(b), Rack: b.Rack, Leads: leads[b]}
+		address := net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
+		broker := Broker{ID: int(b.NodeID), Address: address, Rack: orEmpty(b.Rack), Leads: leads[b.NodeID]}
 		cluster.Brokers = append(cluster.Brokers, broker)
 	}
+	slices.SortFunc(cluster.Brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
 	return cluster, nil
 }
 
-// metadata returns the named topics, or all of them in sorted order. It reads the transport's cache, which is at most a
-// few seconds old.
-func (c *Client) metadata(ctx context.Context, topics ...string) (*kafka.MetadataResponse, error) {
-	meta, err := c.kafka.Metadata(ctx, &kafka.MetadataRequest{Topics: topics})
-	if err == nil && len(meta.Brokers) > 0 {
-		c.dialer.known.Store(new(slices.Clone(meta.Brokers)))
-	}
+func orEmpty(text *string) string { return *cmp.Or(text, new("")) }
+
+// metadata returns the brokers and all topics.
+func (c *Client) metadata(ctx context.Context) (meta *kmsg.MetadataResponse, err error) {
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		meta, err = kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.admin)
+		return err
+	})
 	return meta, err
 }
 
-const noLeader = -1
+const (
+	noLeader = -1
+	// newTopicDelay is how long a new topic may take to reach every broker.
+	newTopicDelay = 5 * time.Second
+)
 
-// leaders returns the leader of each partition of a topic, or noLeader.
+// leaders returns the leader of each partition of a topic, or noLeader. It makes one attempt.
 func (c *Client) leaders(ctx context.Context, topic string) ([]int32, error) {
 	if err := topicconfig.ValidateName(topic); err != nil {
 		return nil, err
 	}
-	meta, err := c.metadata(ctx, topic)
-	if err != nil {
-		return nil, err
+	request := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+	meta, err := request.RequestWith(ctx, c.admin)
+	if err != nil || len(meta.Topics) == 0 {
+		return nil, cmp.Or[error](err, kerr.LeaderNotAvailable)
 	}
 	found := meta.Topics[0]
-	if errors.Is(found.Error, kafka.UnknownTopicOrPartition) {
-		return nil, c.topicNotFound(ctx, topic)
+	created, ok := c.created.Load(topic)
+	isNew := ok && time.Since(created.(time.Time)) < newTopicDelay
+	if found.ErrorCode == kerr.UnknownTopicOrPartition.Code && !isNew {
+		return nil, c.UnknownTopic(ctx, topic, "see 'varve topic list', or run 'varve topic create "+topic+"'")
 	}
 	if len(found.Partitions) == 0 {
-		return nil, cmp.Or[error](found.Error, kafka.LeaderNotAvailable)
+		return nil, cmp.Or[error](errorOf(found.ErrorCode, nil), kerr.LeaderNotAvailable)
 	}
-	leaders := make([]int32, len(found.Partitions))
-	for i, partition := range found.Partitions {
-		leaders[i] = int32(partition.Leader.ID)
-		if partition.Leader.Host == "" {
-			leaders[i] = noLeader
-		}
+	byPartition := map[int32]int32{}
+	for _, p := range found.Partitions {
+		byPartition[p.Partition] = p.Leader
+	}
+	var leaders []int32
+	for _, p := range sortedKeys(byPartition) {
+		leaders = append(leaders, byPartition[p])
 	}
 	return leaders, nil
 }
 
-// topicNotFound tells a topic that does not exist from one that ACLs hide. The transport's cache lacks both.
-func (c *Client) topicNotFound(ctx context.Context, topic string) error {
-	asked := &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
-	resp, err := askBroker[*kmsg.MetadataResponse](ctx, c, anyBroker, asked)
-	if err == nil && len(resp.Topics) == 1 && kafka.Error(resp.Topics[0].ErrorCode) == kafka.TopicAuthorizationFailed {
-		return errorOf(resp.Topics[0].ErrorCode, nil)
-	}
-	return c.UnknownTopic(ctx, topic, fmt.Sprintf("see 'varve topic list', or run 'varve topic create %s'", topic))
+// awaitLeaders is leaders with retries.
+func (c *Client) awaitLeaders(ctx context.Context, topic string) (leaders []int32, err error) {
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		leaders, err = c.leaders(ctx, topic)
+		return err
+	})
+	return leaders, err
 }
 
 // UnknownTopic returns the error for a topic that does not exist. It suggests a name that is near, or else cure.
@@ -112,11 +124,7 @@ func (c *Client) UnknownTopic(ctx context.Context, topic, cure string) error {
 
 // partitions returns the wanted partitions of a topic, sorted, or all of them if none is named.
 func (c *Client) partitions(ctx context.Context, topic string, wanted ...int) (chosen []int32, err error) {
-	var leaders []int32
-	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		leaders, err = c.leaders(ctx, topic)
-		return err
-	})
+	leaders, err := c.awaitLeaders(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +151,7 @@ func (c *Client) perLeader(ctx context.Context, topic string, partitions []int32
 	led := map[int32][]int32{}
 	for _, p := range partitions {
 		if int(p) >= len(leaders) {
-			return kafka.UnknownTopicOrPartition
+			return kerr.UnknownTopicOrPartition
 		}
 		led[leaders[p]] = append(led[leaders[p]], p)
 	}
@@ -151,7 +159,7 @@ func (c *Client) perLeader(ctx context.Context, topic string, partitions []int32
 	for leader, partitions := range led {
 		calls.Go(func() error {
 			if leader == noLeader {
-				return kafka.LeaderNotAvailable
+				return kerr.LeaderNotAvailable
 			}
 			return fn(leader, partitions)
 		})

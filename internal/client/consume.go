@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/base/record"
@@ -191,7 +191,7 @@ func (r *consumer) copyFetched(ctx context.Context, fetched []kgo.FetchPartition
 			err = r.deliver(p, f.Records)
 		}
 		if err == nil && r.remaining > 0 {
-			err = r.recoverFrom(ctx, p, fromKgo(f.Err))
+			err = r.recoverFrom(ctx, p, reword(f.Err))
 		}
 		if err != nil {
 			return cmp.Or(r.sink.Flush(), err)
@@ -235,13 +235,13 @@ func (r *consumer) recoverFrom(ctx context.Context, p int32, err error) error {
 	switch {
 	case err == nil, errors.Is(err, errDecompressLater):
 		return nil
-	case errors.Is(err, kafka.UnknownTopicID):
+	case errors.Is(err, kerr.UnknownTopicID):
 		return notFound("topic", r.Topic, nil, "it has been deleted")
-	case errors.Is(err, kafka.OffsetOutOfRange) && !assigned:
+	case errors.Is(err, kerr.OffsetOutOfRange) && !assigned:
 		return nil
 	case strings.Contains(err.Error(), "crc"): // kgo has no error value for a wrong checksum.
 		return fmt.Errorf("partition %d: offset %d: %w: %w", p, r.next[p], record.ErrCorrupt, err)
-	case !errors.Is(err, kafka.OffsetOutOfRange):
+	case !errors.Is(err, kerr.OffsetOutOfRange):
 		return fmt.Errorf("partition %d: offset %d: %w", p, r.next[p], err)
 	}
 	// Retention has probably overtaken the reader.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -90,7 +90,7 @@ func (r *consumer) probe(ctx context.Context) error {
 	}
 	answers, err := r.fetchDirectly(ctx, r.unfinished(), r.next)
 	for _, answer := range answers {
-		if refused := errorOf(answer.ErrorCode, nil); !errors.Is(refused, kafka.OffsetOutOfRange) {
+		if refused := errorOf(answer.ErrorCode, nil); !errors.Is(refused, kerr.OffsetOutOfRange) {
 			err = cmp.Or(err, refused)
 		}
 		p := answer.Partition
@@ -102,13 +102,13 @@ func (r *consumer) probe(ctx context.Context) error {
 	return err
 }
 
-// fetchDirectly fetches once from each partition's leader, without kgo and without waiting for records.
+// fetchDirectly fetches once from each partition's leader, outside kgo's consumer and without waiting for records.
 func (r *consumer) fetchDirectly(
 	ctx context.Context, partitions []int32, offsets map[int32]int64,
 ) (answers []kmsg.FetchResponseTopicPartition, err error) {
 	var mu sync.Mutex
 	err = r.client.perLeader(ctx, r.Topic, partitions, func(leader int32, led []int32) error {
-		response, err := askBroker[*kmsg.FetchResponse](ctx, r.client, leader, r.fetchRequest(led, offsets))
+		response, err := r.fetchRequest(led, offsets).RequestWith(ctx, r.client.admin.Broker(int(leader)))
 		if err != nil {
 			return err
 		}
@@ -132,7 +132,6 @@ func (r *consumer) fetchRequest(partitions []int32, offsets map[int32]int64) *km
 		topic.Partitions = append(topic.Partitions, wanted)
 	}
 	request := kmsg.NewPtrFetchRequest()
-	request.Version = 11
 	request.IsolationLevel = r.isolation
 	request.MaxBytes = batchBytes
 	request.Topics = []kmsg.FetchRequestTopic{topic}

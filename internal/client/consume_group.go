@@ -7,7 +7,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -103,12 +103,12 @@ func (r *consumer) onRevoked(context.Context, *kgo.Client, map[string][]int32) {
 
 // lastingGroupError returns nil for an error that kgo gets over by joining the group again.
 func (r *consumer) lastingGroupError(err error) error {
-	err = fromKgo(err)
-	if errors.Is(err, kafka.InconsistentGroupProtocol) {
+	err = reword(err)
+	if errors.Is(err, kerr.InconsistentGroupProtocol) {
 		return fmt.Errorf("the members of group %q use another protocol or assignor than range or roundrobin; "+
 			"stop them, or use another group", r.Group)
 	}
-	if _, refused := errors.AsType[kafka.Error](err); !refused || transient(err) || endsGeneration(err) {
+	if _, refused := errors.AsType[*kerr.Error](err); !refused || transient(err) || endsGeneration(err) {
 		return nil
 	}
 	return err
@@ -116,6 +116,6 @@ func (r *consumer) lastingGroupError(err error) error {
 
 // endsGeneration reports whether err means that the group has rebalanced, or is about to.
 func endsGeneration(err error) bool {
-	code, _ := errors.AsType[kafka.Error](err)
-	return code == kafka.RebalanceInProgress || code == kafka.IllegalGeneration || code == kafka.UnknownMemberId
+	code, _ := errors.AsType[*kerr.Error](err)
+	return code == kerr.RebalanceInProgress || code == kerr.IllegalGeneration || code == kerr.UnknownMemberID
 }

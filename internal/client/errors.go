@@ -12,8 +12,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/xrash/smetrics"
 
 	"github.com/varvelog/varve/base/wake"
@@ -57,16 +58,14 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 	return c.gaveUp(cause)
 }
 
-// call sends a request with one of kafka-go's admin calls, and passes the response to read. It retries both.
-func call[Q, R any](
-	ctx context.Context, c *Client, send func(context.Context, Q) (R, error), request Q, read func(R) error,
-) error {
+// call sends a request to the broker that should answer it, and passes the response to read. It retries both.
+func call[R kmsg.Response](ctx context.Context, c *Client, request kmsg.Request, read func(R) error) error {
 	return c.retry(ctx, func(ctx context.Context) error {
-		response, err := send(ctx, request)
+		response, err := c.admin.Request(ctx, request)
 		if err != nil {
 			return err
 		}
-		return read(response)
+		return read(response.(R))
 	})
 }
 
@@ -81,8 +80,8 @@ func (c *Client) gaveUp(cause error) error {
 
 // transient reports whether a later attempt may succeed.
 func transient(err error) bool {
-	if code, ok := errors.AsType[kafka.Error](err); ok {
-		return code.Temporary() || code == kafka.BrokerNotAvailable
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
+		return code.Retriable
 	}
 	_, network := errors.AsType[net.Error](err) // A deadline that has passed is one too.
 	return network || kgo.IsRetryableBrokerErr(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
@@ -90,24 +89,24 @@ func transient(err error) bool {
 
 // refusal is a broker's error in the broker's own words, if it gave any.
 type refusal struct {
-	code    kafka.Error
+	code    int16
 	message string
 }
 
-func (r refusal) Unwrap() error { return r.code }
+func (r refusal) Unwrap() error { return kerr.ErrorForCode(r.code) }
 
 func (r refusal) Error() string {
-	title := strings.ToLower(r.code.Title())
+	title := strings.ToLower(strings.ReplaceAll(kerr.TypedErrorForCode(r.code).Message, "_", " "))
 	if strings.HasSuffix(title, "authorization failed") {
 		return title + ": no ACL allows this; an administrator can add one with 'varve acl add'"
 	}
 	if r.message != "" {
 		return Printable(r.message)
 	}
-	if r.code == kafka.GroupLoadInProgress {
+	if r.code == kerr.CoordinatorLoadInProgress.Code {
 		title = "the coordinator is not ready" // Producers get it too, and have no group.
 	}
-	return fmt.Sprintf("%s (Kafka error %d)", title, int(r.code))
+	return fmt.Sprintf("%s (Kafka error %d)", title, r.code)
 }
 
 // errorOf turns the error code and message of a response into an error. It returns nil for code 0.
@@ -116,20 +115,17 @@ func errorOf(code int16, message *string) error {
 	case code == 0:
 		return nil
 	case message == nil:
-		return refusal{code: kafka.Error(code)}
+		return refusal{code: code}
 	default:
-		return refusal{code: kafka.Error(code), message: *message}
+		return refusal{code: code, message: *message}
 	}
 }
 
-// reword drops the general description that kafka-go puts before a broker's message.
+// reword turns a broker's error, as kgo reports it, into a refusal.
 func reword(err error) error {
-	code, ok := errors.AsType[kafka.Error](err)
-	if !ok {
-		return err
-	}
-	if _, message, found := strings.Cut(err.Error(), code.Error()); found {
-		return refusal{code: code, message: strings.TrimPrefix(message, ": ")}
+	_, worded := errors.AsType[refusal](err)
+	if refused, ok := errors.AsType[*kerr.Error](err); ok && !worded {
+		return refusal{code: refused.Code}
 	}
 	return err
 }

@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 func TestALongWaitIsAnnouncedOnce(t *testing.T) {
@@ -22,11 +22,18 @@ func TestALongWaitIsAnnouncedOnce(t *testing.T) {
 				if failures--; failures < 0 {
 					return nil
 				}
-				return kafka.GroupLoadInProgress
+				return kerr.CoordinatorLoadInProgress
 			})
 			if err != nil || said.String() != want {
 				t.Errorf("got %v and %q, want %q", err, &said, want)
 			}
 		})
+	}
+}
+
+func TestANameTooLongForTheProtocolIsRefusedBeforeItIsSent(t *testing.T) {
+	_, err := new(Client).DescribeGroup(t.Context(), strings.Repeat("g", 1<<15))
+	if err == nil || !strings.Contains(err.Error(), "32,767") {
+		t.Errorf("got %v", err)
 	}
 }

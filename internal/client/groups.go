@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/varvelog/varve/base/lag"
 )
@@ -54,31 +54,12 @@ type Progress struct {
 // ListGroups returns all groups, by name.
 func (c *Client) ListGroups(ctx context.Context) ([]GroupSummary, error) {
 	// Each broker lists its own groups. A name comes twice if brokers share one address, or while a group moves.
-	var mu sync.Mutex
 	byName := map[string]GroupSummary{}
-	err := c.retry(ctx, func(ctx context.Context) error {
-		meta, err := c.metadata(ctx)
-		if err != nil {
-			return err
+	err := call(ctx, c, kmsg.NewPtrListGroupsRequest(), func(response *kmsg.ListGroupsResponse) error {
+		for _, g := range response.Groups {
+			byName[g.Group] = GroupSummary{Name: g.Group, Type: strings.ToLower(g.GroupType), State: g.GroupState}
 		}
-		var calls errgroup.Group
-		for _, broker := range meta.Brokers {
-			calls.Go(func() error {
-				request := &kmsg.ListGroupsRequest{Version: 5}
-				response, err := askBroker[*kmsg.ListGroupsResponse](ctx, c, int32(broker.ID), request)
-				if err != nil {
-					return err
-				}
-				mu.Lock()
-				defer mu.Unlock()
-				for _, g := range response.Groups {
-					kind := strings.ToLower(g.GroupType)
-					byName[g.Group] = GroupSummary{Name: g.Group, Type: kind, State: g.GroupState}
-				}
-				return errorOf(response.ErrorCode, nil)
-			})
-		}
-		return calls.Wait()
+		return errorOf(response.ErrorCode, nil)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list groups: %w", err)
@@ -149,15 +130,18 @@ func (c *Client) group(ctx context.Context, name string) (group Group, err error
 	if name == "" {
 		return Group{}, errors.New("a group name cannot be empty")
 	}
+	if len(name) > math.MaxInt16 {
+		return Group{}, errors.New("the group's name is longer than Kafka's limit of 32,767 bytes")
+	}
 	err = c.retry(ctx, func(ctx context.Context) (err error) {
 		group = Group{GroupSummary: GroupSummary{Name: name}, Members: []Member{}, Offsets: []Progress{}}
 		err = c.describeConsumerGroup(ctx, &group)
-		if errors.Is(err, kafka.GroupIdNotFound) || errors.Is(err, errNotOffered) {
+		if errors.Is(err, kerr.GroupIDNotFound) {
 			err = c.describeClassicGroup(ctx, &group)
 		}
 		return err
 	})
-	if errors.Is(err, kafka.GroupIdNotFound) {
+	if errors.Is(err, kerr.GroupIDNotFound) {
 		groups, err := c.ListGroups(ctx)
 		var names []string
 		for _, g := range groups {
@@ -171,9 +155,13 @@ func (c *Client) group(ctx context.Context, name string) (group Group, err error
 
 func (c *Client) describeConsumerGroup(ctx context.Context, group *Group) error {
 	request := &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group.Name}}
-	response, err := askCoordinator[*kmsg.ConsumerGroupDescribeResponse](ctx, c, group.Name, request)
+	offered, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.admin)
+	if err != nil || !kversion.FromApiVersionsResponse(offered).HasKey(request.Key()) {
+		return cmp.Or[error](err, kerr.GroupIDNotFound)
+	}
+	response, err := request.RequestWith(ctx, c.admin)
 	if err != nil || len(response.Groups) == 0 {
-		return cmp.Or[error](err, kafka.GroupIdNotFound)
+		return cmp.Or[error](err, kerr.GroupIDNotFound)
 	}
 	described := response.Groups[0]
 	group.Type, group.State, group.Assignor = "consumer", described.State, described.AssignorName
@@ -188,14 +176,14 @@ func (c *Client) describeConsumerGroup(ctx context.Context, group *Group) error 
 }
 
 func (c *Client) describeClassicGroup(ctx context.Context, group *Group) error {
-	request := &kmsg.DescribeGroupsRequest{Version: 4, Groups: []string{group.Name}}
-	response, err := askCoordinator[*kmsg.DescribeGroupsResponse](ctx, c, group.Name, request)
+	request := &kmsg.DescribeGroupsRequest{Groups: []string{group.Name}}
+	response, err := request.RequestWith(ctx, c.admin)
 	if err != nil || len(response.Groups) == 0 {
-		return cmp.Or[error](err, kafka.GroupIdNotFound)
+		return cmp.Or[error](err, kerr.GroupIDNotFound)
 	}
 	described := response.Groups[0]
 	if described.ErrorCode != 0 || described.State == "Dead" {
-		return cmp.Or[error](errorOf(described.ErrorCode, nil), kafka.GroupIdNotFound)
+		return cmp.Or[error](errorOf(described.ErrorCode, nil), kerr.GroupIDNotFound)
 	}
 	group.Type, group.State, group.Assignor = "classic", described.State, described.Protocol
 	for _, m := range described.Members {
@@ -226,12 +214,14 @@ func (c *Client) DeleteGroups(ctx context.Context, names []string, deleted func(
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		request := &kafka.DeleteGroupsRequest{GroupIDs: []string{name}}
-		err := call(ctx, c, c.kafka.DeleteGroups, request, func(response *kafka.DeleteGroupsResponse) error {
-			if errors.Is(response.Errors[name], kafka.GroupIdNotFound) {
-				return nil // An earlier attempt has worked.
+		request := &kmsg.DeleteGroupsRequest{Groups: []string{name}}
+		err := call(ctx, c, request, func(response *kmsg.DeleteGroupsResponse) error {
+			for _, g := range response.Groups {
+				if g.ErrorCode != kerr.GroupIDNotFound.Code { // If it is not found, an earlier attempt worked.
+					return errorOf(g.ErrorCode, nil)
+				}
 			}
-			return response.Errors[name]
+			return nil
 		})
 		if err != nil {
 			return failure("delete group", name, err)

@@ -1,13 +1,14 @@
 package client
 
 import (
-	"errors"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 // NewKgoClient returns a franz-go client for the same brokers, with the same TLS settings and login. The caller closes
@@ -16,9 +17,9 @@ func (c *Client) NewKgoClient(options ...kgo.Opt) (*kgo.Client, error) {
 	shared := []kgo.Opt{
 		kgo.SeedBrokers(c.addresses...),
 		kgo.ClientID(clientID),
-		kgo.DialTimeout(c.transport.DialTimeout),
-		kgo.DialTLSConfig(c.dialer.tls),
-		kgo.AlwaysRetryEOF(), // Connect has shown that a closed connection is no mistake in TLS or the login.
+		kgo.DialTimeout(min(c.timeout, 5*time.Second)),
+		kgo.DialTLSConfig(c.tls),
+		kgo.AlwaysRetryEOF(), // Connect reports a mistake in TLS or the login. Later, a broker has restarted.
 		kgo.MetadataMinAge(firstPause),
 		kgo.RetryBackoffFn(func(int) time.Duration { return firstPause }),
 		kgo.DisableClientMetrics(),
@@ -29,12 +30,28 @@ func (c *Client) NewKgoClient(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(shared, options...)...)
 }
 
-// fromKgo turns a broker's refusal, as kgo reports it, into the form that the rest of the package knows.
-func fromKgo(err error) error {
-	if refused, ok := errors.AsType[*kerr.Error](err); ok {
-		return errorOf(refused.Code, nil)
+// maxResponseBytes is enough for the largest batch on top of a full fetch.
+const maxResponseBytes = 128 << 20
+
+func (c *Client) newAdminClient() (*kgo.Client, error) {
+	// Later versions of these requests name topics by id, or have another shape than the one that this package fills.
+	versions := kversion.Stable()
+	for key, version := range map[kmsg.Key]int16{
+		kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.OffsetCommit: 7, kmsg.OffsetFetch: 7, kmsg.DeleteTopics: 5,
+	} {
+		versions.SetMaxKeyVersion(key.Int16(), version)
 	}
-	return err
+	return c.NewKgoClient(
+		kgo.MaxVersions(versions),
+		kgo.BrokerMaxReadBytes(maxResponseBytes),
+		// This is enough to try each address, and to get past a broker that is gone. Client.retry does the waiting.
+		kgo.RequestRetries(len(c.addresses)+3),
+	)
+}
+
+// produceTimeout is how long a broker may take to store a batch. It leaves time for a second attempt.
+func (c *Client) produceTimeout() time.Duration {
+	return min(max(c.timeout/2, 100*time.Millisecond), time.Hour)
 }
 
 // retryLog is a kgo.Logger that remembers why a producer last had to retry. kgo tells that only to its log.
@@ -48,7 +65,7 @@ func (*retryLog) Level() kgo.LogLevel { return kgo.LogLevelDebug }
 func (l *retryLog) Log(_ kgo.LogLevel, _ string, values ...any) {
 	for _, value := range values {
 		if err, ok := value.(error); ok {
-			l.cause.Store(new(fromKgo(err)))
+			l.cause.Store(new(reword(err)))
 		} else if text, ok := value.(string); ok && strings.Contains(text, "retrying@") {
 			for code := int16(1); kerr.TypedErrorForCode(code) != kerr.UnknownServerError; code++ {
 				if strings.Contains(text, "("+kerr.TypedErrorForCode(code).Message+":") {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -117,25 +116,25 @@ func (c *Client) committed(ctx context.Context, group string) (offsets groupOffs
 
 // fetchCommitted is one attempt of committed.
 func (c *Client) fetchCommitted(ctx context.Context, group string) (groupOffsets, error) {
-	response, err := c.kafka.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: group})
+	request := &kmsg.OffsetFetchRequest{Group: group}
+	response, err := request.RequestWith(ctx, c.admin)
 	if err != nil {
 		return nil, err
 	}
-	offsets, err := groupOffsets{}, response.Error
-	for topic, partitions := range response.Topics {
-		for _, p := range partitions {
-			if err = cmp.Or(err, p.Error); p.CommittedOffset >= 0 {
-				offsets.set(topic, int32(p.Partition), p.CommittedOffset)
+	offsets, err := groupOffsets{}, errorOf(response.ErrorCode, nil)
+	for _, t := range response.Topics {
+		for _, p := range t.Partitions {
+			if err = cmp.Or(err, errorOf(p.ErrorCode, nil)); p.Offset >= 0 {
+				offsets.set(t.Topic, p.Partition, p.Offset)
 			}
 		}
 	}
 	return offsets, err
 }
 
-// commit stores a group's offsets. It does not use kafka-go's own call, which claims leader epoch 0 for every offset.
-// On Kafka, a consumer would take that for a truncated log and go back to the end of that epoch.
+// commit stores a group's offsets, with no leader epoch.
 func (c *Client) commit(ctx context.Context, group, member string, generation int32, offsets groupOffsets) error {
-	request := &kmsg.OffsetCommitRequest{Version: 7, Group: group, MemberID: member, Generation: generation}
+	request := &kmsg.OffsetCommitRequest{Group: group, MemberID: member, Generation: generation}
 	for topic, partitions := range offsets {
 		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 		for p, offset := range partitions {
@@ -144,11 +143,7 @@ func (c *Client) commit(ctx context.Context, group, member string, generation in
 		}
 		request.Topics = append(request.Topics, t)
 	}
-	return c.retry(ctx, func(ctx context.Context) error {
-		response, err := askCoordinator[*kmsg.OffsetCommitResponse](ctx, c, group, request)
-		if err != nil {
-			return err
-		}
+	return call(ctx, c, request, func(response *kmsg.OffsetCommitResponse) (err error) {
 		for _, t := range response.Topics {
 			for _, p := range t.Partitions {
 				err = cmp.Or(err, errorOf(p.ErrorCode, nil))

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -159,37 +158,36 @@ func (c *Client) skipDeleted(topic string, partition int32, offset, start int64)
 	return max(offset, start)
 }
 
-// listOffsets returns each partition's first offset at or after a timestamp. It asks each leader once, whereas
-// kafka-go's own call would open a connection for every partition.
+// listOffsets returns each partition's first offset at or after a timestamp.
 func (c *Client) listOffsets(
 	ctx context.Context, topic string, partitions []int32, timestamp int64, isolation int8,
 ) (map[int32]int64, error) {
-	var mu sync.Mutex
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.IsolationLevel = isolation
+	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}
+	for _, p := range partitions {
+		wanted := kmsg.NewListOffsetsRequestTopicPartition()
+		wanted.Partition = p
+		wanted.Timestamp = timestamp
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions, wanted)
+	}
 	offsets := make(map[int32]int64, len(partitions))
 	err := c.retry(ctx, func(ctx context.Context) error {
-		return c.perLeader(ctx, topic, partitions, func(leader int32, led []int32) error {
-			request := kmsg.NewPtrListOffsetsRequest()
-			request.Version, request.IsolationLevel = 4, isolation
-			request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}
-			for _, p := range led {
-				wanted := kmsg.NewListOffsetsRequestTopicPartition()
-				wanted.Partition, wanted.Timestamp = p, timestamp
-				request.Topics[0].Partitions = append(request.Topics[0].Partitions, wanted)
-			}
-			response, err := askBroker[*kmsg.ListOffsetsResponse](ctx, c, leader, request)
-			if err != nil {
-				return err
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			for _, t := range response.Topics {
-				for _, p := range t.Partitions {
-					offsets[p.Partition] = p.Offset
-					err = cmp.Or(err, errorOf(p.ErrorCode, nil))
-				}
-			}
+		// A topic that has been deleted is noticed here. The request's own error for it would be retried.
+		if _, err := c.leaders(ctx, topic); err != nil || len(partitions) == 0 {
 			return err
-		})
+		}
+		response, err := request.RequestWith(ctx, c.admin)
+		if err != nil {
+			return err
+		}
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
+				offsets[p.Partition] = p.Offset
+				err = cmp.Or(err, errorOf(p.ErrorCode, nil))
+			}
+		}
+		return err
 	})
 	return offsets, failure("list the offsets of", topic, err)
 }

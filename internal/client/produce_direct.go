@@ -15,14 +15,13 @@ import (
 // the year 2262, as in a copy of a topic whose producer gave microseconds.
 func tooLateForKgo(r outgoing) bool { return r.Timestamp > math.MaxInt64/int64(time.Millisecond) }
 
-// sendDirectly sends a batch without kgo, and waits for its answer. It is idempotent too, under a producer id of its
-// own for each partition.
+// sendDirectly encodes and sends a batch without kgo's producer, and waits for its answer. It is idempotent too, under
+// a producer id of its own for each partition.
 func (s *sender) sendDirectly(ctx context.Context, partition int32, records []outgoing) error {
 	producer, known := s.directProducers[partition]
 	if !known {
 		request := kmsg.NewPtrInitProducerIDRequest()
-		request.Version = 1
-		err := askAnyBroker(ctx, s.client, request, func(response *kmsg.InitProducerIDResponse) error {
+		err := call(ctx, s.client, request, func(response *kmsg.InitProducerIDResponse) error {
 			producer = record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}
 			return errorOf(response.ErrorCode, nil)
 		})
@@ -36,11 +35,11 @@ func (s *sender) sendDirectly(ctx context.Context, partition int32, records []ou
 	}
 	topic := kmsg.ProduceRequestTopic{Topic: s.options.Topic}
 	topic.Partitions = []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: encoded}}
-	request := &kmsg.ProduceRequest{Version: 8, Acks: -1, Topics: []kmsg.ProduceRequestTopic{topic}}
-	request.TimeoutMillis = int32(s.requestTimeout().Milliseconds())
+	request := &kmsg.ProduceRequest{Acks: -1, Topics: []kmsg.ProduceRequestTopic{topic}}
+	request.TimeoutMillis = int32(s.client.produceTimeout().Milliseconds())
 	err = s.client.retry(ctx, func(ctx context.Context) error {
 		return s.client.perLeader(ctx, topic.Topic, []int32{partition}, func(leader int32, _ []int32) error {
-			response, err := askBroker[*kmsg.ProduceResponse](ctx, s.client, leader, request)
+			response, err := request.RequestWith(ctx, s.client.admin.Broker(int(leader)))
 			if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
 				return cmp.Or(err, errNoAcknowledgement)
 			}

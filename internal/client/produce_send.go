@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/base/record"
@@ -91,7 +91,7 @@ func (s *sender) connect(ctx context.Context) (err error) {
 		kgo.MaxBufferedRecords(math.MaxInt32), // The size of a chunk is the bound.
 		kgo.ProducerBatchMaxBytes(largestBatchBytes),
 		kgo.ProducerBatchCompression(Codecs[s.options.Codec]),
-		kgo.ProduceRequestTimeout(s.requestTimeout()),
+		kgo.ProduceRequestTimeout(s.client.produceTimeout()),
 		kgo.UnknownTopicRetries(-1), // A new topic takes a moment to reach every broker. flush notices a deleted one.
 		kgo.StopProducerOnDataLossDetected(),
 		kgo.WithLogger(&s.log),
@@ -101,12 +101,8 @@ func (s *sender) connect(ctx context.Context) (err error) {
 	}
 	return s.client.retry(ctx, func(ctx context.Context) error {
 		_, _, err := s.kgo.ProducerID(ctx)
-		return fromKgo(err)
+		return err
 	})
-}
-
-func (s *sender) requestTimeout() time.Duration {
-	return min(max(s.client.timeout/2, 100*time.Millisecond), time.Hour)
 }
 
 func (s *sender) close() {
@@ -140,7 +136,7 @@ func (s *sender) send(ctx context.Context, chunk []outgoing) error {
 			case b.err == nil:
 			case !b.hasGap && s.unknownToKgo(p) && time.Since(began) < s.client.timeout:
 				stale = true
-			case !b.hasGap && errors.Is(b.err, kafka.MessageSizeTooLarge) && len(b.records) > 1:
+			case !b.hasGap && errors.Is(b.err, kerr.MessageTooLarge) && len(b.records) > 1:
 				s.batchBytes = min(s.batchBytes, b.size/2)
 			default:
 				refusal = cmp.Or(refusal, s.blame(b))
@@ -220,7 +216,7 @@ func (b *batch) answer(_ *kgo.Record, err error) {
 		b.acknowledged++
 		b.hasGap = b.err != nil
 	} else if b.err == nil {
-		b.err = fromKgo(err)
+		b.err = reword(err)
 	}
 }
 
@@ -269,7 +265,10 @@ func (s *sender) flush(ctx context.Context, batches map[int32]*batch) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if _, err := s.client.leaders(ctx, s.options.Topic); errors.Is(err, errNotFound) {
+		limited, cancel = context.WithTimeout(ctx, time.Second)
+		_, err = s.client.leaders(limited, s.options.Topic)
+		cancel()
+		if errors.Is(err, errNotFound) {
 			return err
 		}
 		if time.Now().After(deadline) {
@@ -307,7 +306,7 @@ func (s *sender) blame(b *batch) error {
 	switch {
 	case first != last:
 		return fmt.Errorf("a batch from %v to %v: %w", first, last, b.err)
-	case errors.Is(b.err, kafka.MessageSizeTooLarge):
+	case errors.Is(b.err, kerr.MessageTooLarge):
 		return fmt.Errorf("%v: %w", first, tooLarge(s.encodedSize(b.records...)))
 	default:
 		return fmt.Errorf("%v: %w", first, b.err)

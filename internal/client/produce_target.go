@@ -13,7 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/varvelog/varve/base/quantity"
 	"github.com/varvelog/varve/base/record"
@@ -42,7 +42,7 @@ type topicRules struct {
 // rules asks for a topic's effective settings, since a default differs from cluster to cluster.
 func (c *Client) rules(ctx context.Context, topic string) (topicRules, error) {
 	settings, err := c.settings(ctx, topic)
-	hidden := errors.Is(err, kafka.TopicAuthorizationFailed)
+	hidden := errors.Is(err, kerr.TopicAuthorizationFailed)
 	if err != nil && !hidden {
 		return topicRules{}, failure("read the settings of", topic, err)
 	}

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -9,8 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/segmentio/kafka-go"
-	kafkasasl "github.com/segmentio/kafka-go/sasl"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
@@ -64,37 +62,21 @@ func (s Security) mechanism() (sasl.Mechanism, error) {
 	return mechanism, nil
 }
 
-// kafkaGoLogin lets kafka-go log in with one of franz-go's mechanisms. kafka-go has no OAUTHBEARER. Its SCRAM applies
-// SASLprep, which Kafka does not, and quotes the password in the error when that fails.
-type kafkaGoLogin struct {
-	sasl.Mechanism
-	session sasl.Session
-}
-
-func (l kafkaGoLogin) Start(ctx context.Context) (_ kafkasasl.StateMachine, first []byte, err error) {
-	l.session, first, err = l.Authenticate(ctx, "")
-	return l, first, err
-}
-
-func (l kafkaGoLogin) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
-	return l.session.Challenge(challenge)
-}
-
 // explainFirstFailure says what is probably wrong when the first connection fails.
 func (c *Client) explainFirstFailure(err error) error {
 	brokers := strings.Join(c.addresses, ", ")
-	usesTLS := c.dialer.tls != nil
+	usesTLS := c.tls != nil
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 	switch {
-	case errors.Is(err, kafka.SASLAuthenticationFailed):
+	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		return fmt.Errorf("%s refused the %s login; check the user and the password, or the token",
 			brokers, c.login.Name())
-	case errors.Is(err, kafka.UnsupportedSASLMechanism):
+	case errors.Is(err, kerr.UnsupportedSaslMechanism):
 		return fmt.Errorf("%s does not offer %s; name another with --sasl-mechanism", brokers, c.login.Name())
-	case errors.Is(err, kafka.IllegalSASLState):
+	case errors.Is(err, kerr.IllegalSaslState):
 		return fmt.Errorf("%s asks for no login; leave out the user, or name a SASL listener with --brokers", brokers)
 	case untrusted:
 		return fmt.Errorf("the certificate of %s is not trusted (%w); name its authority with --tls-ca, "+

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/base/quantity"
@@ -95,8 +95,9 @@ func (c *Client) ListTopics(ctx context.Context) ([]TopicSummary, error) {
 	}
 	topics := []TopicSummary{}
 	for _, t := range meta.Topics {
-		topics = append(topics, TopicSummary{Name: t.Name, Partitions: len(t.Partitions)})
+		topics = append(topics, TopicSummary{Name: orEmpty(t.Topic), Partitions: len(t.Partitions)})
 	}
+	slices.SortFunc(topics, func(a, b TopicSummary) int { return cmp.Compare(a.Name, b.Name) })
 	return topics, nil
 }
 
@@ -113,25 +114,29 @@ func (c *Client) CreateTopic(ctx context.Context, topic NewTopic) error {
 	if err := cmp.Or(topicconfig.ValidateName(name), checkPartitionCount(topic.Partitions)); err != nil {
 		return err
 	}
-	config := kafka.TopicConfig{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
+	config := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
 	if topic.Partitions != nil {
-		config.NumPartitions = *topic.Partitions
+		config.NumPartitions = int32(*topic.Partitions)
 	}
 	if factor := topic.ReplicationFactor; factor != nil {
 		if *factor < 1 || *factor > math.MaxInt16 {
 			return fmt.Errorf("a topic cannot have a replication factor of %d", *factor)
 		}
-		config.ReplicationFactor = *factor
+		config.ReplicationFactor = int16(*factor)
 	}
 	for _, s := range topic.Settings {
-		entry := kafka.ConfigEntry{ConfigName: s.Name, ConfigValue: s.Value}
-		config.ConfigEntries = append(config.ConfigEntries, entry)
+		config.Configs = append(config.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: s.Name, Value: &s.Value})
 	}
-	request := &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{config}}
-	err := call(ctx, c, c.kafka.CreateTopics, request, func(response *kafka.CreateTopicsResponse) error {
-		return response.Errors[name]
+	request := kmsg.NewPtrCreateTopicsRequest()
+	request.Topics = append(request.Topics, config)
+	err := call(ctx, c, request, func(response *kmsg.CreateTopicsResponse) (err error) {
+		for _, t := range response.Topics {
+			err = cmp.Or(err, errorOf(t.ErrorCode, t.ErrorMessage))
+		}
+		return err
 	})
-	if errors.Is(err, kafka.TopicAlreadyExists) {
+	c.created.Store(name, time.Now())
+	if errors.Is(err, kerr.TopicAlreadyExists) {
 		return fmt.Errorf("topic %q %w; change it with 'varve topic alter', or pass --if-not-exists", name, ErrExists)
 	}
 	return failure("create topic", name, err)
@@ -145,13 +150,7 @@ func (c *Client) EnsureTopic(ctx context.Context, topic NewTopic) (created bool,
 	if err := c.CreateTopic(ctx, topic); !errors.Is(err, ErrExists) {
 		return err == nil, err
 	}
-	// Someone else was quicker, and the cached metadata has yet to show it.
-	return false, c.retry(ctx, func(ctx context.Context) error {
-		if _, err := c.leaders(ctx, topic.Name); !errors.Is(err, errNotFound) {
-			return err
-		}
-		return kafka.UnknownTopicOrPartition
-	})
+	return false, nil // Someone else was quicker.
 }
 
 func checkPartitionCount(count *int) error {
@@ -169,12 +168,15 @@ func (c *Client) DeleteTopics(ctx context.Context, names []string, deleted func(
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		request := &kafka.DeleteTopicsRequest{Topics: []string{name}}
-		err := call(ctx, c, c.kafka.DeleteTopics, request, func(response *kafka.DeleteTopicsResponse) error {
-			if errors.Is(response.Errors[name], kafka.UnknownTopicOrPartition) {
-				return nil // An earlier attempt has worked.
+		request := kmsg.NewPtrDeleteTopicsRequest()
+		request.TopicNames = []string{name}
+		err := call(ctx, c, request, func(response *kmsg.DeleteTopicsResponse) error {
+			for _, t := range response.Topics {
+				if t.ErrorCode != kerr.UnknownTopicOrPartition.Code { // If it is unknown, an earlier attempt worked.
+					return errorOf(t.ErrorCode, t.ErrorMessage)
+				}
 			}
-			return response.Errors[name]
+			return nil
 		})
 		if err != nil {
 			return failure("delete topic", name, err)
@@ -190,7 +192,7 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 	if err != nil {
 		return Topic{}, err
 	}
-	leaders, err := c.leaders(ctx, name)
+	leaders, err := c.awaitLeaders(ctx, name)
 	if err != nil {
 		return Topic{}, err
 	}
@@ -204,16 +206,16 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 }
 
 func (c *Client) settings(ctx context.Context, topic string) (settings []Setting, err error) {
-	resource := kafka.DescribeConfigRequestResource{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic}
-	request := &kafka.DescribeConfigsRequest{Resources: []kafka.DescribeConfigRequestResource{resource}}
-	err = call(ctx, c, c.kafka.DescribeConfigs, request, func(response *kafka.DescribeConfigsResponse) error {
+	resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}
+	request := &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{resource}}
+	err = call(ctx, c, request, func(response *kmsg.DescribeConfigsResponse) error {
 		for _, resource := range response.Resources {
-			if resource.Error != nil {
-				return resource.Error
+			if err := errorOf(resource.ErrorCode, resource.ErrorMessage); err != nil {
+				return err
 			}
-			for _, e := range resource.ConfigEntries {
-				overridden := kmsg.ConfigSource(e.ConfigSource) == kmsg.ConfigSourceDynamicTopicConfig
-				settings = append(settings, Setting{Name: e.ConfigName, Value: e.ConfigValue, Default: !overridden})
+			for _, e := range resource.Configs {
+				overridden := e.Source == kmsg.ConfigSourceDynamicTopicConfig
+				settings = append(settings, Setting{Name: e.Name, Value: orEmpty(e.Value), Default: !overridden})
 			}
 		}
 		return nil
