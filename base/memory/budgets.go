@@ -34,13 +34,18 @@ func (b Budgets) HeapLimit() int64 {
 // behind large ones.
 const (
 	// Frames are the requests that are being read from their sockets.
-	SmallFrames, LargeFrames = 32 << 20, 128 << 20
+	SmallFrames = 32 << 20
+	LargeFrames = 128 << 20
 	// Requests are decoded and being served. Small Fetch requests are counted apart, in SmallFetches.
-	SmallRequests, LargeRequests, SmallFetches = 16 << 20, 64 << 20, 16 << 20
+	SmallRequests = 16 << 20
+	LargeRequests = 64 << 20
+	SmallFetches  = 16 << 20
 	// Waiting requests are parked for a long time, such as a Fetch that waits for records.
-	SmallWaitingRequests, LargeWaitingRequests = 64 << 20, 16 << 20
+	SmallWaitingRequests = 64 << 20
+	LargeWaitingRequests = 16 << 20
 	// Responses are being written to their sockets.
-	SmallResponses, LargeResponses = 32 << 20, 64 << 20
+	SmallResponses = 32 << 20
+	LargeResponses = 64 << 20
 	// DecompressionPerCore is for the batches that are being decompressed to be checked.
 	DecompressionPerCore = 17 << 20
 )

@@ -139,11 +139,8 @@ func TestGroupOfTheConsumerProtocol(t *testing.T) {
 	term := newTerminal(t)
 	term.do("topic create work -p 2")
 	term.pipe("a\nb\nc\n", "produce work -p 1")
-	optIn := context.WithValue(
-		context.Background(),
-		"opt_in_kafka_next_gen_balancer_beta",
-		true,
-	) //nolint:staticcheck // franz-go's own key.
+	//nolint:staticcheck // This is franz-go's own key.
+	optIn := context.WithValue(context.Background(), "opt_in_kafka_next_gen_balancer_beta", true)
 	consumer := term.broker.Client(
 		kgo.WithContext(optIn),
 		kgo.ConsumerGroup("modern"),

@@ -30,9 +30,9 @@ func flagRows(flags []cli.Flag) (rows []string) {
 		if match := valueName.FindStringSubmatch(meaning); match != nil {
 			spelling += " " + match[1]
 		}
-		spellings := "`" + spelling + "`"
+		spellings := []string{"`" + spelling + "`"}
 		for _, letter := range flag.Names()[1:] {
-			spellings += ", `-" + letter + "`"
+			spellings = append(spellings, "`-"+letter+"`")
 		}
 		value := cmp.Or(described.GetDefaultText(), described.GetValue())
 		if value == "false" {
@@ -43,7 +43,7 @@ func flagRows(flags []cli.Flag) (rows []string) {
 			meaning += " (`" + variables[0] + "`)"
 		}
 		meaning = strings.NewReplacer("|", `\|`, "*", `\*`, `\`, `\\`).Replace(meaning)
-		rows = append(rows, fmt.Sprintf("| %s | %s | %s |\n", spellings, strings.Trim(value, `"`), meaning))
+		rows = append(rows, fmt.Sprintf("| %s | %s | %s |\n", strings.Join(spellings, ", "), strings.Trim(value, `"`), meaning))
 	}
 	return rows
 }

@@ -26,11 +26,11 @@ func listed(base, end int64, generation int32, session byte, second int64) *Foun
 func show(pieces []Piece, found []*Found) string {
 	var parts []string
 	for _, p := range pieces {
-		part := fmt.Sprintf("%d-%d:%d", p.From, p.To, slices.Index(found, p.Found))
+		part := fmt.Appendf(nil, "%d-%d:%d", p.From, p.To, slices.Index(found, p.Found))
 		for _, other := range p.Compacted {
-			part += fmt.Sprint("+", slices.Index(found, other))
+			part = fmt.Append(part, "+", slices.Index(found, other))
 		}
-		parts = append(parts, part)
+		parts = append(parts, string(part))
 	}
 	return strings.Join(parts, " ")
 }
