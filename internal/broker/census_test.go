@@ -112,7 +112,8 @@ func TestAScrapeDoesNotWaitForAHungCensus(t *testing.T) {
 func TestCompactionBacklog(t *testing.T) {
 	b := brokertest.Start(t, checkpointAtOnce, func(c *broker.Config) { c.CompactionInterval = 20 * time.Millisecond })
 	admin := kadm.NewClient(b.Client())
-	if _, err := admin.CreateTopic(t.Context(), 2, -1, map[string]*string{"cleanup.policy": new("compact")}, "orders"); err != nil {
+	compacted := map[string]*string{"cleanup.policy": new("compact")}
+	if _, err := admin.CreateTopic(t.Context(), 2, -1, compacted, "orders"); err != nil {
 		t.Fatal(err)
 	}
 	expect(t, b, 0, "varve_compaction_backlog_partitions")

@@ -255,7 +255,8 @@ func TestLostCommitsStopEveryBrokerUntilTheLossIsAccepted(t *testing.T) {
 	b = cluster.Start()
 	awaitLogEnd(t, b, 1)
 	produceOrder(t, b)
-	if id := brokertest.Do[*kmsg.InitProducerIDResponse](b.Dial(), kmsg.NewPtrInitProducerIDRequest()).ProducerID; id <= lostProducer {
+	initialized := brokertest.Do[*kmsg.InitProducerIDResponse](b.Dial(), kmsg.NewPtrInitProducerIDRequest())
+	if id := initialized.ProducerID; id <= lostProducer {
 		t.Errorf("the producer id %d is not above the lost %d", id, lostProducer)
 	}
 	// A consumer that had read the lost record is told where the log was cut.
