@@ -267,16 +267,17 @@ func (l *Log) State() metrics.LogState {
 	state := metrics.LogState{UncheckpointedBytes: l.hot.Pinned().Bytes, Backlog: l.backlog.fullness()}
 	for _, p := range l.all() {
 		p.mu.Lock()
-		switch {
-		case p.phase == leading:
+		switch p.phase {
+		case leading:
 			state.Serving++
 			if p.untiered > 0 {
 				state.UncheckpointedAge = max(state.UncheckpointedAge, time.Since(p.untieredSince))
 			}
-		case p.phase == loadFailed:
+		case loadFailed:
 			state.Stopped++
-		case p.phase == loading:
+		case loading:
 			state.Loading++
+		case stopped:
 		}
 		p.mu.Unlock()
 	}

@@ -139,7 +139,8 @@ func TestBrokersThatShareARangeOfPortsKeepTheirNamesCase(t *testing.T) {
 		return func(c *broker.Config) { c.Advertise = []string{address} }
 	}
 	cluster := brokertest.NewCluster(t, advertise("localhost:29092-29093"))
-	for _, address := range []string{"localhost:9093-9092", "localhost:9092-", "localhost:0-9", "localhost:65535-65536"} {
+	invalid := []string{"localhost:9093-9092", "localhost:9092-", "localhost:0-9", "localhost:65535-65536"}
+	for _, address := range invalid {
 		if _, err := cluster.TryStart(advertise(address)); err == nil || !strings.Contains(err.Error(), "--advertise") {
 			t.Errorf("%s gave %v", address, err)
 		}

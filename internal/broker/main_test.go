@@ -89,7 +89,10 @@ func deleteTopic(t *testing.T, b *brokertest.Broker, name string) {
 func tryProduce(conn *brokertest.Conn, topic string, partition int32, batch record.Batch) int16 {
 	return brokertest.Do[*kmsg.ProduceResponse](conn, &kmsg.ProduceRequest{
 		Version: 9, Acks: -1, TimeoutMillis: 30_000,
-		Topics: []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}}}},
+		Topics: []kmsg.ProduceRequestTopic{{
+			Topic:      topic,
+			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}},
+		}},
 	}).Topics[0].Partitions[0].ErrorCode
 }
 
