@@ -142,3 +142,21 @@ func TestCommandsSayWhyTheyGiveUp(t *testing.T) {
 		})
 	}
 }
+
+// A command asks any broker for metadata, so it must not depend on the one that carried out the previous step.
+func TestEachStepSeesTheLastOnAnyBroker(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t)
+	term := terminal{t, cluster.Start()}
+	cluster.Start()
+	cluster.Start()
+	for i := range 8 {
+		topic := fmt.Sprint("t", i)
+		term.pipe("one\n", "produce --create "+topic)
+		term.prints("consume "+topic, "one")
+		term.do("topic alter --partitions 20 " + topic)
+		term.pipe("two\n", "produce --partition 19 "+topic)
+		term.prints("consume --partition 19 "+topic, "two")
+		term.do("topic delete " + topic)
+	}
+}
