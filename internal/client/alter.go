@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/segmentio/kafka-go"
 
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
@@ -50,43 +50,42 @@ func (c *Client) AlterTopic(ctx context.Context, name string, change TopicChange
 }
 
 func (c *Client) editSettings(ctx context.Context, topic string, change TopicChange, validateOnly bool) error {
-	type edit = kmsg.IncrementalAlterConfigsRequestResourceConfig
+	type edit = kafka.IncrementalAlterConfigsRequestConfig
 	var edits []edit
 	for _, s := range change.Set {
-		edits = append(edits, edit{Name: s.Name, Value: &s.Value, Op: kmsg.IncrementalAlterConfigOpSet})
+		edits = append(edits, edit{Name: s.Name, Value: s.Value, ConfigOperation: kafka.ConfigOperationSet})
 	}
 	for _, name := range change.Unset {
 		// A broker would report success for a misspelt name.
 		if _, err := topicconfig.Lookup(name); err != nil {
 			return err
 		}
-		edits = append(edits, edit{Name: name, Op: kmsg.IncrementalAlterConfigOpDelete})
+		edits = append(edits, edit{Name: name, ConfigOperation: kafka.ConfigOperationDelete})
 	}
 	if len(edits) == 0 {
 		return nil
 	}
-	request := &kmsg.IncrementalAlterConfigsRequest{
-		Resources: []kmsg.IncrementalAlterConfigsRequestResource{
-			{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, Configs: edits},
+	request := &kafka.IncrementalAlterConfigsRequest{
+		Resources: []kafka.IncrementalAlterConfigsRequestResource{
+			{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic, Configs: edits},
 		},
 		ValidateOnly: validateOnly,
 	}
-	return call(ctx, c, request, func(response *kmsg.IncrementalAlterConfigsResponse) (err error) {
+	read := func(response *kafka.IncrementalAlterConfigsResponse) (err error) {
 		for _, resource := range response.Resources {
-			err = cmp.Or(err, errorOf(resource.ErrorCode, resource.ErrorMessage))
+			err = cmp.Or(err, resource.Error)
 		}
 		return err
-	})
+	}
+	return call(ctx, c, c.kafka.IncrementalAlterConfigs, request, read)
 }
 
 func (c *Client) grow(ctx context.Context, topic string, total int, validateOnly bool) error {
-	request := kmsg.NewPtrCreatePartitionsRequest()
-	request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: int32(total)}}
-	request.ValidateOnly = validateOnly
-	return call(ctx, c, request, func(response *kmsg.CreatePartitionsResponse) (err error) {
-		for _, t := range response.Topics {
-			err = cmp.Or(err, errorOf(t.ErrorCode, t.ErrorMessage))
-		}
-		return err
+	request := &kafka.CreatePartitionsRequest{
+		Topics:       []kafka.TopicPartitionsConfig{{Name: topic, Count: int32(total)}},
+		ValidateOnly: validateOnly,
+	}
+	return call(ctx, c, c.kafka.CreatePartitions, request, func(response *kafka.CreatePartitionsResponse) error {
+		return response.Errors[topic]
 	})
 }

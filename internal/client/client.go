@@ -1,13 +1,13 @@
 // Package client is the command line's Kafka client. No call creates a topic or a group as a side effect, and errors
 // are worded for the person at the terminal.
 //
-// Start at Connect. Every request goes through franz-go's kgo. Admin calls (topics.go, groups.go, acls.go, users.go)
-// share the Client's connections. A producer (produce*.go) or a consumer (consume*.go) has a kgo client of its own.
+// Start at Connect, which takes the one Config that serves both libraries. Admin calls (topics.go, alter.go, groups.go)
+// go through kafka-go. Those that it lacks or reads with losses, such as ACLs and the members of a group, go through
+// franz-go's kgo, as do records and group membership (produce*.go, consume*.go).
 package client
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -17,8 +17,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 )
 
@@ -43,9 +43,12 @@ type Client struct {
 	addresses []string
 	login     sasl.Mechanism // nil for none
 	timeout   time.Duration
-	tls       *tls.Config // nil for none
-	// admin sends the requests that this package builds itself.
-	admin *kgo.Client
+
+	dialer    *dialer
+	transport *kafka.Transport
+	kafka     *kafka.Client
+	// requests sends the kmsg requests that this package builds itself.
+	requests *kgo.Client
 	// created holds, by name, when this Client asked to create a topic. Some brokers may not know of it yet.
 	created sync.Map
 
@@ -55,34 +58,39 @@ type Client struct {
 
 // Connect returns a Client once a broker has answered.
 func Connect(ctx context.Context, config Config) (_ *Client, err error) {
-	c := &Client{timeout: config.Timeout, notify: config.Notify}
+	c := &Client{timeout: config.Timeout, notify: config.Notify, dialer: &dialer{}}
 	if c.addresses, err = parseBrokers(config.Brokers); err != nil {
 		return nil, err
 	}
 	if c.timeout <= 0 {
 		return nil, errors.New("--timeout must be above zero")
 	}
-	if c.tls, err = config.Security.tlsConfig(); err != nil {
+	if c.dialer.tls, err = config.Security.tlsConfig(); err != nil {
 		return nil, err
 	}
 	if c.login, err = config.Security.mechanism(); err != nil {
 		return nil, err
 	}
-	if c.admin, err = c.newAdminClient(); err != nil {
+	c.transport = &kafka.Transport{ClientID: clientID, Dial: c.dialer.dial, DialTimeout: min(c.timeout, 5*time.Second)}
+	if c.login != nil {
+		c.transport.SASL = kafkaGoLogin{Mechanism: c.login}
+	}
+	c.kafka = &kafka.Client{Addr: seeds(c.addresses), Transport: c.transport, Timeout: c.timeout}
+	if c.requests, err = c.newRequestClient(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	noTopics := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
-	if _, err := noTopics.RequestWith(ctx, c.admin); err != nil {
+	if _, err := c.metadata(ctx); err != nil {
 		c.Close()
-		return nil, c.explainFirstFailure(err)
+		return nil, c.explainFirstFailure(reword(err))
 	}
 	return c, nil
 }
 
 // Close ends the connections.
-func (c *Client) Close() { c.admin.Close() }
+func (c *Client) Close() {
+	c.transport.CloseIdleConnections()
+	c.requests.Close()
+}
 
 func (c *Client) notifyf(format string, args ...any) {
 	if c.notify != nil {

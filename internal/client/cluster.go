@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -39,8 +38,8 @@ func (c *Client) DescribeCluster(ctx context.Context) (Cluster, error) {
 	if err != nil {
 		return Cluster{}, err
 	}
-	cluster := Cluster{ID: orEmpty(meta.ClusterID), Topics: len(meta.Topics)}
-	leads := map[int32]int{}
+	cluster := Cluster{ID: meta.ClusterID, Topics: len(meta.Topics)}
+	leads := map[kafka.Broker]int{}
 	for _, topic := range meta.Topics {
 		cluster.Partitions += len(topic.Partitions)
 		for _, partition := range topic.Partitions {
@@ -48,22 +47,18 @@ func (c *Client) DescribeCluster(ctx context.Context) (Cluster, error) {
 		}
 	}
 	for _, b := range meta.Brokers {
-		address := net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
-		broker := Broker{ID: int(b.NodeID), Address: address, Rack: orEmpty(b.Rack), Leads: leads[b.NodeID]}
+		broker := Broker{ID: b.ID, Address: addressOf(b), Rack: b.Rack, Leads: leads[b]}
 		cluster.Brokers = append(cluster.Brokers, broker)
 	}
-	slices.SortFunc(cluster.Brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
 	return cluster, nil
 }
 
-func orEmpty(text *string) string { return *cmp.Or(text, new("")) }
-
-// metadata returns the brokers and all topics.
-func (c *Client) metadata(ctx context.Context) (meta *kmsg.MetadataResponse, err error) {
-	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		meta, err = kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.admin)
-		return err
-	})
+// metadata returns the brokers and all topics, sorted. It reads kafka-go's cache, which is at most a few seconds old.
+func (c *Client) metadata(ctx context.Context) (*kafka.MetadataResponse, error) {
+	meta, err := c.kafka.Metadata(ctx, &kafka.MetadataRequest{})
+	if err == nil && len(meta.Brokers) > 0 {
+		c.dialer.known.Store(new(slices.Clone(meta.Brokers)))
+	}
 	return meta, err
 }
 
@@ -79,7 +74,7 @@ func (c *Client) leaders(ctx context.Context, topic string) ([]int32, error) {
 		return nil, err
 	}
 	request := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
-	meta, err := request.RequestWith(ctx, c.admin)
+	meta, err := request.RequestWith(ctx, c.requests)
 	if err != nil || len(meta.Topics) == 0 {
 		return nil, cmp.Or[error](err, kerr.LeaderNotAvailable)
 	}
@@ -117,7 +112,9 @@ func (c *Client) UnknownTopic(ctx context.Context, topic, cure string) error {
 	topics, err := c.ListTopics(ctx)
 	var names []string
 	for _, t := range topics {
-		names = append(names, t.Name)
+		if t.Name != topic { // The list may still hold a topic that was just deleted.
+			names = append(names, t.Name)
+		}
 	}
 	return cmp.Or(err, notFound("topic", topic, names, cure))
 }

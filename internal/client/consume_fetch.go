@@ -108,7 +108,7 @@ func (r *consumer) fetchDirectly(
 ) (answers []kmsg.FetchResponseTopicPartition, err error) {
 	var mu sync.Mutex
 	err = r.client.perLeader(ctx, r.Topic, partitions, func(leader int32, led []int32) error {
-		response, err := r.fetchRequest(led, offsets).RequestWith(ctx, r.client.admin.Broker(int(leader)))
+		response, err := r.fetchRequest(led, offsets).RequestWith(ctx, r.client.requests.Broker(int(leader)))
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -39,11 +40,12 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 	var cause error
 	told := false
 	for pause := firstPause; limited.Err() == nil; pause = min(2*pause, longestPause) {
-		err := step(limited)
+		err := reword(step(limited))
 		if err == nil || (!transient(err) && ctx.Err() == nil) {
-			return reword(err)
+			return err
 		}
-		if cause == nil || limited.Err() == nil {
+		// An attempt that the deadline ended hides the real cause. A dial notices the deadline before limited does.
+		if deadline, _ := limited.Deadline(); cause == nil || time.Now().Before(deadline) {
 			cause = err
 		}
 		if pause == longestPause && !told && limited.Err() == nil {
@@ -58,15 +60,22 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 	return c.gaveUp(cause)
 }
 
-// call sends a request to the broker that should answer it, and passes the response to read. It retries both.
-func call[R kmsg.Response](ctx context.Context, c *Client, request kmsg.Request, read func(R) error) error {
+// call sends a request with one of kafka-go's admin calls, and passes the response to read. It retries both.
+func call[Q, R any](
+	ctx context.Context, c *Client, send func(context.Context, Q) (R, error), request Q, read func(R) error,
+) error {
 	return c.retry(ctx, func(ctx context.Context) error {
-		response, err := c.admin.Request(ctx, request)
+		response, err := send(ctx, request)
 		if err != nil {
 			return err
 		}
-		return read(response.(R))
+		return read(response)
 	})
+}
+
+// ask is call for a kmsg request, which kgo sends to the broker that should answer it.
+func ask[R kmsg.Response](ctx context.Context, c *Client, request kmsg.Request, read func(R) error) error {
+	return call(ctx, c, c.requests.Request, request, func(response kmsg.Response) error { return read(response.(R)) })
 }
 
 func (c *Client) stillTrying(cause error) {
@@ -121,8 +130,13 @@ func errorOf(code int16, message *string) error {
 	}
 }
 
-// reword turns a broker's error, as kgo reports it, into a refusal.
+// reword turns a broker's error, as either library reports it, into a refusal.
 func reword(err error) error {
+	if code, ok := errors.AsType[kafka.Error](err); ok {
+		// kafka-go puts a general description before the broker's message.
+		_, message, _ := strings.Cut(err.Error(), code.Error())
+		return refusal{code: int16(code), message: strings.TrimPrefix(message, ": ")}
+	}
 	_, worded := errors.AsType[refusal](err)
 	if refused, ok := errors.AsType[*kerr.Error](err); ok && !worded {
 		return refusal{code: refused.Code}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
@@ -55,7 +56,7 @@ type Progress struct {
 func (c *Client) ListGroups(ctx context.Context) ([]GroupSummary, error) {
 	// Each broker lists its own groups. A name comes twice if brokers share one address, or while a group moves.
 	byName := map[string]GroupSummary{}
-	err := call(ctx, c, kmsg.NewPtrListGroupsRequest(), func(response *kmsg.ListGroupsResponse) error {
+	err := ask(ctx, c, kmsg.NewPtrListGroupsRequest(), func(response *kmsg.ListGroupsResponse) error {
 		for _, g := range response.Groups {
 			byName[g.Group] = GroupSummary{Name: g.Group, Type: strings.ToLower(g.GroupType), State: g.GroupState}
 		}
@@ -155,11 +156,11 @@ func (c *Client) group(ctx context.Context, name string) (group Group, err error
 
 func (c *Client) describeConsumerGroup(ctx context.Context, group *Group) error {
 	request := &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group.Name}}
-	offered, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.admin)
+	offered, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.requests)
 	if err != nil || !kversion.FromApiVersionsResponse(offered).HasKey(request.Key()) {
 		return cmp.Or[error](err, kerr.GroupIDNotFound)
 	}
-	response, err := request.RequestWith(ctx, c.admin)
+	response, err := request.RequestWith(ctx, c.requests)
 	if err != nil || len(response.Groups) == 0 {
 		return cmp.Or[error](err, kerr.GroupIDNotFound)
 	}
@@ -177,7 +178,7 @@ func (c *Client) describeConsumerGroup(ctx context.Context, group *Group) error 
 
 func (c *Client) describeClassicGroup(ctx context.Context, group *Group) error {
 	request := &kmsg.DescribeGroupsRequest{Groups: []string{group.Name}}
-	response, err := request.RequestWith(ctx, c.admin)
+	response, err := request.RequestWith(ctx, c.requests)
 	if err != nil || len(response.Groups) == 0 {
 		return cmp.Or[error](err, kerr.GroupIDNotFound)
 	}
@@ -214,14 +215,12 @@ func (c *Client) DeleteGroups(ctx context.Context, names []string, deleted func(
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		request := &kmsg.DeleteGroupsRequest{Groups: []string{name}}
-		err := call(ctx, c, request, func(response *kmsg.DeleteGroupsResponse) error {
-			for _, g := range response.Groups {
-				if g.ErrorCode != kerr.GroupIDNotFound.Code { // If it is not found, an earlier attempt worked.
-					return errorOf(g.ErrorCode, nil)
-				}
+		request := &kafka.DeleteGroupsRequest{GroupIDs: []string{name}}
+		err := call(ctx, c, c.kafka.DeleteGroups, request, func(response *kafka.DeleteGroupsResponse) error {
+			if errors.Is(response.Errors[name], kafka.GroupIdNotFound) {
+				return nil // An earlier attempt has worked.
 			}
-			return nil
+			return response.Errors[name]
 		})
 		if err != nil {
 			return failure("delete group", name, err)

@@ -17,8 +17,8 @@ func (c *Client) NewKgoClient(options ...kgo.Opt) (*kgo.Client, error) {
 	shared := []kgo.Opt{
 		kgo.SeedBrokers(c.addresses...),
 		kgo.ClientID(clientID),
-		kgo.DialTimeout(min(c.timeout, 5*time.Second)),
-		kgo.DialTLSConfig(c.tls),
+		kgo.DialTimeout(c.transport.DialTimeout),
+		kgo.DialTLSConfig(c.dialer.tls),
 		kgo.AlwaysRetryEOF(), // Connect reports a mistake in TLS or the login. Later, a broker has restarted.
 		kgo.MetadataMinAge(firstPause),
 		kgo.RetryBackoffFn(func(int) time.Duration { return firstPause }),
@@ -33,12 +33,10 @@ func (c *Client) NewKgoClient(options ...kgo.Opt) (*kgo.Client, error) {
 // maxResponseBytes is enough for the largest batch on top of a full fetch.
 const maxResponseBytes = 128 << 20
 
-func (c *Client) newAdminClient() (*kgo.Client, error) {
-	// Later versions of these requests name topics by id, or have another shape than the one that this package fills.
+func (c *Client) newRequestClient() (*kgo.Client, error) {
+	// Later versions of these requests name topics by id.
 	versions := kversion.Stable()
-	for key, version := range map[kmsg.Key]int16{
-		kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.OffsetCommit: 7, kmsg.OffsetFetch: 7, kmsg.DeleteTopics: 5,
-	} {
+	for key, version := range map[kmsg.Key]int16{kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.OffsetCommit: 7} {
 		versions.SetMaxKeyVersion(key.Int16(), version)
 	}
 	return c.NewKgoClient(

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -116,23 +117,23 @@ func (c *Client) committed(ctx context.Context, group string) (offsets groupOffs
 
 // fetchCommitted is one attempt of committed.
 func (c *Client) fetchCommitted(ctx context.Context, group string) (groupOffsets, error) {
-	request := &kmsg.OffsetFetchRequest{Group: group}
-	response, err := request.RequestWith(ctx, c.admin)
+	response, err := c.kafka.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: group})
 	if err != nil {
 		return nil, err
 	}
-	offsets, err := groupOffsets{}, errorOf(response.ErrorCode, nil)
-	for _, t := range response.Topics {
-		for _, p := range t.Partitions {
-			if err = cmp.Or(err, errorOf(p.ErrorCode, nil)); p.Offset >= 0 {
-				offsets.set(t.Topic, p.Partition, p.Offset)
+	offsets, err := groupOffsets{}, response.Error
+	for topic, partitions := range response.Topics {
+		for _, p := range partitions {
+			if err = cmp.Or(err, p.Error); p.CommittedOffset >= 0 {
+				offsets.set(topic, int32(p.Partition), p.CommittedOffset)
 			}
 		}
 	}
 	return offsets, err
 }
 
-// commit stores a group's offsets, with no leader epoch.
+// commit stores a group's offsets. It does not use kafka-go's own call, which claims leader epoch 0 for every offset.
+// On Kafka, a consumer would take that for a truncated log and go back to the end of that epoch.
 func (c *Client) commit(ctx context.Context, group, member string, generation int32, offsets groupOffsets) error {
 	request := &kmsg.OffsetCommitRequest{Group: group, MemberID: member, Generation: generation}
 	for topic, partitions := range offsets {
@@ -143,7 +144,7 @@ func (c *Client) commit(ctx context.Context, group, member string, generation in
 		}
 		request.Topics = append(request.Topics, t)
 	}
-	return call(ctx, c, request, func(response *kmsg.OffsetCommitResponse) (err error) {
+	return ask(ctx, c, request, func(response *kmsg.OffsetCommitResponse) (err error) {
 		for _, t := range response.Topics {
 			for _, p := range t.Partitions {
 				err = cmp.Or(err, errorOf(p.ErrorCode, nil))

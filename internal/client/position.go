@@ -177,7 +177,7 @@ func (c *Client) listOffsets(
 		if _, err := c.leaders(ctx, topic); err != nil || len(partitions) == 0 {
 			return err
 		}
-		response, err := request.RequestWith(ctx, c.admin)
+		response, err := request.RequestWith(ctx, c.requests)
 		if err != nil {
 			return err
 		}

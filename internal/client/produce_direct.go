@@ -21,7 +21,7 @@ func (s *sender) sendDirectly(ctx context.Context, partition int32, records []ou
 	producer, known := s.directProducers[partition]
 	if !known {
 		request := kmsg.NewPtrInitProducerIDRequest()
-		err := call(ctx, s.client, request, func(response *kmsg.InitProducerIDResponse) error {
+		err := ask(ctx, s.client, request, func(response *kmsg.InitProducerIDResponse) error {
 			producer = record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}
 			return errorOf(response.ErrorCode, nil)
 		})
@@ -39,7 +39,7 @@ func (s *sender) sendDirectly(ctx context.Context, partition int32, records []ou
 	request.TimeoutMillis = int32(s.client.produceTimeout().Milliseconds())
 	err = s.client.retry(ctx, func(ctx context.Context) error {
 		return s.client.perLeader(ctx, topic.Topic, []int32{partition}, func(leader int32, _ []int32) error {
-			response, err := request.RequestWith(ctx, s.client.admin.Broker(int(leader)))
+			response, err := request.RequestWith(ctx, s.client.requests.Broker(int(leader)))
 			if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
 				return cmp.Or(err, errNoAcknowledgement)
 			}

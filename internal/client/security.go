@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	kafkasasl "github.com/segmentio/kafka-go/sasl"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
@@ -62,10 +64,26 @@ func (s Security) mechanism() (sasl.Mechanism, error) {
 	return mechanism, nil
 }
 
+// kafkaGoLogin lets kafka-go log in with one of franz-go's mechanisms. kafka-go has no OAUTHBEARER. Its SCRAM applies
+// SASLprep, which Kafka does not, and quotes the password in the error when that fails.
+type kafkaGoLogin struct {
+	sasl.Mechanism
+	session sasl.Session
+}
+
+func (l kafkaGoLogin) Start(ctx context.Context) (_ kafkasasl.StateMachine, first []byte, err error) {
+	l.session, first, err = l.Authenticate(ctx, "")
+	return l, first, err
+}
+
+func (l kafkaGoLogin) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
+	return l.session.Challenge(challenge)
+}
+
 // explainFirstFailure says what is probably wrong when the first connection fails.
 func (c *Client) explainFirstFailure(err error) error {
 	brokers := strings.Join(c.addresses, ", ")
-	usesTLS := c.tls != nil
+	usesTLS := c.dialer.tls != nil
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -95,9 +96,8 @@ func (c *Client) ListTopics(ctx context.Context) ([]TopicSummary, error) {
 	}
 	topics := []TopicSummary{}
 	for _, t := range meta.Topics {
-		topics = append(topics, TopicSummary{Name: orEmpty(t.Topic), Partitions: len(t.Partitions)})
+		topics = append(topics, TopicSummary{Name: t.Name, Partitions: len(t.Partitions)})
 	}
-	slices.SortFunc(topics, func(a, b TopicSummary) int { return cmp.Compare(a.Name, b.Name) })
 	return topics, nil
 }
 
@@ -114,26 +114,23 @@ func (c *Client) CreateTopic(ctx context.Context, topic NewTopic) error {
 	if err := cmp.Or(topicconfig.ValidateName(name), checkPartitionCount(topic.Partitions)); err != nil {
 		return err
 	}
-	config := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
+	config := kafka.TopicConfig{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
 	if topic.Partitions != nil {
-		config.NumPartitions = int32(*topic.Partitions)
+		config.NumPartitions = *topic.Partitions
 	}
 	if factor := topic.ReplicationFactor; factor != nil {
 		if *factor < 1 || *factor > math.MaxInt16 {
 			return fmt.Errorf("a topic cannot have a replication factor of %d", *factor)
 		}
-		config.ReplicationFactor = int16(*factor)
+		config.ReplicationFactor = *factor
 	}
 	for _, s := range topic.Settings {
-		config.Configs = append(config.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: s.Name, Value: &s.Value})
+		entry := kafka.ConfigEntry{ConfigName: s.Name, ConfigValue: s.Value}
+		config.ConfigEntries = append(config.ConfigEntries, entry)
 	}
-	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = append(request.Topics, config)
-	err := call(ctx, c, request, func(response *kmsg.CreateTopicsResponse) (err error) {
-		for _, t := range response.Topics {
-			err = cmp.Or(err, errorOf(t.ErrorCode, t.ErrorMessage))
-		}
-		return err
+	request := &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{config}}
+	err := call(ctx, c, c.kafka.CreateTopics, request, func(response *kafka.CreateTopicsResponse) error {
+		return response.Errors[name]
 	})
 	c.created.Store(name, time.Now())
 	if errors.Is(err, kerr.TopicAlreadyExists) {
@@ -168,15 +165,12 @@ func (c *Client) DeleteTopics(ctx context.Context, names []string, deleted func(
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		request := kmsg.NewPtrDeleteTopicsRequest()
-		request.TopicNames = []string{name}
-		err := call(ctx, c, request, func(response *kmsg.DeleteTopicsResponse) error {
-			for _, t := range response.Topics {
-				if t.ErrorCode != kerr.UnknownTopicOrPartition.Code { // If it is unknown, an earlier attempt worked.
-					return errorOf(t.ErrorCode, t.ErrorMessage)
-				}
+		request := &kafka.DeleteTopicsRequest{Topics: []string{name}}
+		err := call(ctx, c, c.kafka.DeleteTopics, request, func(response *kafka.DeleteTopicsResponse) error {
+			if errors.Is(response.Errors[name], kafka.UnknownTopicOrPartition) {
+				return nil // An earlier attempt has worked.
 			}
-			return nil
+			return response.Errors[name]
 		})
 		if err != nil {
 			return failure("delete topic", name, err)
@@ -206,16 +200,16 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 }
 
 func (c *Client) settings(ctx context.Context, topic string) (settings []Setting, err error) {
-	resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}
-	request := &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{resource}}
-	err = call(ctx, c, request, func(response *kmsg.DescribeConfigsResponse) error {
+	resource := kafka.DescribeConfigRequestResource{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic}
+	request := &kafka.DescribeConfigsRequest{Resources: []kafka.DescribeConfigRequestResource{resource}}
+	err = call(ctx, c, c.kafka.DescribeConfigs, request, func(response *kafka.DescribeConfigsResponse) error {
 		for _, resource := range response.Resources {
-			if err := errorOf(resource.ErrorCode, resource.ErrorMessage); err != nil {
-				return err
+			if resource.Error != nil {
+				return resource.Error
 			}
-			for _, e := range resource.Configs {
-				overridden := e.Source == kmsg.ConfigSourceDynamicTopicConfig
-				settings = append(settings, Setting{Name: e.Name, Value: orEmpty(e.Value), Default: !overridden})
+			for _, e := range resource.ConfigEntries {
+				overridden := kmsg.ConfigSource(e.ConfigSource) == kmsg.ConfigSourceDynamicTopicConfig
+				settings = append(settings, Setting{Name: e.ConfigName, Value: e.ConfigValue, Default: !overridden})
 			}
 		}
 		return nil
