@@ -78,6 +78,7 @@ func (c *Client) leaders(ctx context.Context, topic string) ([]int32, error) {
 	if err != nil || len(meta.Topics) == 0 {
 		return nil, cmp.Or[error](err, kerr.LeaderNotAvailable)
 	}
+	c.dialer.remember(meta.Brokers)
 	found := meta.Topics[0]
 	created, ok := c.created.Load(topic)
 	isNew := ok && time.Since(created.(time.Time)) < newTopicDelay

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // seedNetwork is a made-up network name, by which the dialer knows the connections that any broker may answer.
@@ -28,6 +29,17 @@ type dialer struct {
 	// tls is applied here, because the transport would check the other broker's certificate against the seed's name.
 	tls   *tls.Config
 	known atomic.Pointer[[]kafka.Broker]
+}
+
+// remember replaces the known brokers, so that a command that runs for long can outlive all those that it began with.
+func (d *dialer) remember(brokers []kmsg.MetadataResponseBroker) {
+	var known []kafka.Broker
+	for _, b := range brokers {
+		known = append(known, kafka.Broker{Host: b.Host, Port: int(b.Port)})
+	}
+	if len(known) > 0 {
+		d.known.Store(&known)
+	}
 }
 
 func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
