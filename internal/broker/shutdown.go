@@ -25,6 +25,8 @@ const (
 	// The last broker gives up after this many checkpoints have failed.
 	lastCheckpointAttempts = 3
 	lastCheckpointPause    = 100 * time.Millisecond
+
+	shutdownRetryPause = 50 * time.Millisecond
 )
 
 // ErrNotInBucket is how a broker exits if it may be the last one, and cannot
@@ -50,13 +52,7 @@ func (b *Broker) shutDown(alive, serving context.Context, s *session) error {
 		return err == nil
 	}
 
-	inTouch := within(statementTimeout, "announce", func(ctx context.Context) error {
-		if err := s.lease.Drain(ctx); err != nil {
-			return err
-		}
-		_, err := s.member.Refresh(ctx)
-		return err
-	})
+	inTouch := within(statementTimeout, "announce", s.announceShutdown)
 	if inTouch {
 		within(handOverTimeout, "hand over", s.awaitHandedOver)
 	}
@@ -85,6 +81,20 @@ func (b *Broker) shutDown(alive, serving context.Context, s *session) error {
 func (b *Broker) warnOfUndoneStep(name string, err error) {
 	b.config.Logger.Warn("left a step of stopping undone; no acknowledged record is at risk",
 		"step", name, "error", err)
+}
+
+// announceShutdown tells the other brokers that this one is leaving. It tries until ctx ends, so that a single lost
+// reply or broken connection does not cost the handover.
+func (s *session) announceShutdown(ctx context.Context) error {
+	for {
+		err := s.lease.Drain(ctx)
+		if err == nil {
+			_, err = s.member.Refresh(ctx)
+		}
+		if err == nil || !wake.Sleep(ctx, shutdownRetryPause) {
+			return err
+		}
+	}
 }
 
 func (s *session) awaitHandedOver(ctx context.Context) error {

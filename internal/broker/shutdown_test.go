@@ -90,6 +90,20 @@ func TestOnlyTheLastBrokerFailsIfTheBucketIsDown(t *testing.T) {
 	requireAllInBucket(t, first.Cluster, 2)
 }
 
+func TestABrokerStopsCleanlyThoughTheReplyToItsAnnouncementIsLost(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t, rarelyCheckpoint)
+	link := pgproxy.Start(t, cluster.PostgresURL)
+	b := withOrders(t, cluster, func(c *broker.Config) { c.PostgresURL = link.URL })
+	reply := link.HoldReply("SET draining = true")
+	var stopping sync.WaitGroup
+	stopping.Go(b.Stop)
+	reply.Await()
+	reply.Lose()
+	stopping.Wait()
+	requireAllInBucket(t, cluster, 1)
+}
+
 func TestABrokerThatStopsOutOfTouchWithPostgresFails(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, rarelyCheckpoint)
