@@ -43,7 +43,8 @@ func flagRows(flags []cli.Flag) (rows []string) {
 			meaning += " (`" + variables[0] + "`)"
 		}
 		meaning = strings.NewReplacer("|", `\|`, "*", `\*`, `\`, `\\`).Replace(meaning)
-		rows = append(rows, fmt.Sprintf("| %s | %s | %s |\n", strings.Join(spellings, ", "), strings.Trim(value, `"`), meaning))
+		names := strings.Join(spellings, ", ")
+		rows = append(rows, fmt.Sprintf("| %s | %s | %s |\n", names, strings.Trim(value, `"`), meaning))
 	}
 	return rows
 }
