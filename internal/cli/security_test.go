@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/varvelog/varve/base/testkit/certtest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
@@ -189,5 +191,25 @@ func TestAFirstConnectionSaysWhatIsWrong(t *testing.T) {
 	line := "topic create t --brokers " + secured.broker.Addr + "," + term.broker.Addr
 	if err := runInParallel(t.Context(), strings.Fields(line), nil, io.Discard, io.Discard); err != nil {
 		t.Errorf("with the first of two brokers gone: %v", err)
+	}
+}
+
+// An operator who has only forwarded a port can still set up users and ACLs.
+func TestUsersAndACLsNeedNoAdvertisedAddress(t *testing.T) {
+	t.Parallel()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must.Succeed(t, err)
+	defer silent.Close()
+	b := brokertest.Start(t, func(c *broker.Config) {
+		c.Advertise = []string{silent.Addr().String()}
+		c.Security.ACLs, c.Security.SuperUsers = true, []string{"User:ANONYMOUS"}
+	})
+	for _, line := range []string{"user set ada", "user list", "acl add ada --operation read --topic t", "acl list"} {
+		var out strings.Builder
+		args := append(strings.Fields(line), "--brokers", b.Addr)
+		err := runInParallel(t.Context(), args, strings.NewReader("hunter2\n"), &out, &out)
+		if err != nil || !strings.Contains(out.String(), "ada") {
+			t.Errorf("varve %s: %v\n%s", line, err, out.String())
+		}
 	}
 }

@@ -135,7 +135,7 @@ func (c *Client) CreateACLs(ctx context.Context, s ACLSelection) (created []ACL,
 		created = append(created, aclOf(*f.Principal, *f.Host, *f.ResourceName,
 			f.ResourceType, f.ResourcePatternType, f.Operation, f.PermissionType))
 	}
-	return created, ask(ctx, c, req, func(resp *kmsg.CreateACLsResponse) (err error) {
+	return created, askSeed(ctx, c, req, func(resp *kmsg.CreateACLsResponse) (err error) {
 		for _, result := range resp.Results {
 			err = cmp.Or(err, errorOf(result.ErrorCode, result.ErrorMessage))
 		}
@@ -160,7 +160,7 @@ func (c *Client) ListACLs(ctx context.Context, s ACLSelection) ([]ACL, error) {
 			Operation:           f.Operation,
 			PermissionType:      f.PermissionType,
 		}
-		err := ask(ctx, c, req, func(resp *kmsg.DescribeACLsResponse) error {
+		err := askSeed(ctx, c, req, func(resp *kmsg.DescribeACLsResponse) error {
 			for _, r := range resp.Resources {
 				for _, a := range r.ACLs {
 					acl := aclOf(a.Principal, a.Host, r.ResourceName,
@@ -190,7 +190,7 @@ func (c *Client) DeleteACLs(ctx context.Context, s ACLSelection) (deleted []ACL,
 		return nil, err
 	}
 	req := &kmsg.DeleteACLsRequest{Filters: filters}
-	err = ask(ctx, c, req, func(resp *kmsg.DeleteACLsResponse) (err error) {
+	err = askSeed(ctx, c, req, func(resp *kmsg.DeleteACLsResponse) (err error) {
 		for _, result := range resp.Results {
 			err = cmp.Or(err, errorOf(result.ErrorCode, result.ErrorMessage))
 			for _, a := range result.MatchingACLs {

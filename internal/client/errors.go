@@ -60,7 +60,8 @@ func (c *Client) retryFor(ctx context.Context, timeout time.Duration, step func(
 	return c.gaveUp(cause)
 }
 
-// call sends a request with one of kafka-go's admin calls, and passes the response to read. It retries both.
+// call sends a request with send, such as one of kafka-go's admin calls, and passes the response to read. It retries
+// both.
 func call[Q, R any](
 	ctx context.Context, c *Client, send func(context.Context, Q) (R, error), request Q, read func(R) error,
 ) error {
@@ -76,6 +77,20 @@ func call[Q, R any](
 // ask is call for a kmsg request, which kgo sends to the broker that should answer it.
 func ask[R kmsg.Response](ctx context.Context, c *Client, request kmsg.Request, read func(R) error) error {
 	return call(ctx, c, c.requests.Request, request, func(response kmsg.Response) error { return read(response.(R)) })
+}
+
+// askSeed is ask for a request that any broker can answer. It uses only the addresses that the user gave, so it works
+// where the advertised ones cannot be reached, as through a forwarded port.
+func askSeed[R kmsg.Response](ctx context.Context, c *Client, request kmsg.Request, read func(R) error) error {
+	send := func(ctx context.Context, request kmsg.Request) (response kmsg.Response, err error) {
+		for _, seed := range c.requests.SeedBrokers() {
+			if response, err = seed.Request(ctx, request); err == nil || !transient(err) {
+				break
+			}
+		}
+		return response, err
+	}
+	return call(ctx, c, send, request, func(response kmsg.Response) error { return read(response.(R)) })
 }
 
 func (c *Client) stillTrying(cause error) {

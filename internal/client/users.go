@@ -20,7 +20,7 @@ type User struct {
 // ListUsers returns the users in the order of their names.
 func (c *Client) ListUsers(ctx context.Context) (users []User, err error) {
 	request := kmsg.NewPtrDescribeUserSCRAMCredentialsRequest()
-	err = ask(ctx, c, request, func(resp *kmsg.DescribeUserSCRAMCredentialsResponse) error {
+	err = askSeed(ctx, c, request, func(resp *kmsg.DescribeUserSCRAMCredentialsResponse) error {
 		users = []User{}
 		for _, result := range resp.Results {
 			user := User{Name: result.User}
@@ -81,7 +81,7 @@ func (c *Client) DeleteUser(ctx context.Context, name string) error {
 
 // alterUser changes one credential, which is all that Kafka takes for a user in one request.
 func (c *Client) alterUser(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRequest) error {
-	return ask(ctx, c, req, func(resp *kmsg.AlterUserSCRAMCredentialsResponse) error {
+	return askSeed(ctx, c, req, func(resp *kmsg.AlterUserSCRAMCredentialsResponse) error {
 		if len(resp.Results) != 1 {
 			return fmt.Errorf("the broker gave %d answers for one user", len(resp.Results))
 		}
