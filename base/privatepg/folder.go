@@ -91,12 +91,12 @@ func (f *folder) makeSocketDir() error {
 	return nil
 }
 
-func lock(ctx context.Context, path string, patience time.Duration) (*os.File, error) {
+func lock(ctx context.Context, path string, timeout time.Duration) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(patience); ; time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(pollInterval) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		switch {
 		case err == nil:

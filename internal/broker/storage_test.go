@@ -132,18 +132,18 @@ func TestCountersSurviveAFence(t *testing.T) {
 func TestABrokerCutOffFromPostgres(t *testing.T) {
 	cluster := brokertest.NewCluster(t, func(c *broker.Config) { c.Lease = 2 * time.Second })
 	link := pgproxy.Start(t, cluster.PostgresURL)
-	cut := cluster.Start(func(c *broker.Config) { c.PostgresURL = link.URL })
-	await(t, cut, 1, "varve_census_success")
+	disconnected := cluster.Start(func(c *broker.Config) { c.PostgresURL = link.URL })
+	await(t, disconnected, 1, "varve_census_success")
 
 	link.SetDown(true)
-	await(t, cut, 0, "varve_ready")
-	expect(t, cut, 0, "varve_census_success")
-	awaitSome(t, cut, "varve_postgres_errors_total", "purpose", "lease")
+	await(t, disconnected, 0, "varve_ready")
+	expect(t, disconnected, 0, "varve_census_success")
+	awaitSome(t, disconnected, "varve_postgres_errors_total", "purpose", "lease")
 
 	other := cluster.Start()
 	await(t, other, 1, "varve_fences_total")
 	await(t, other, 1, "varve_census_success")
-	expect(t, cut, 0, "varve_census_success")
+	expect(t, disconnected, 0, "varve_census_success")
 }
 
 func TestFailingSweepsLeaveGarbageOverdue(t *testing.T) {

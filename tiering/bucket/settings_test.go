@@ -9,7 +9,7 @@ import (
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
-// These are the forms that MinIO does not store, and so test/deploy cannot try.
+// These are the forms that MinIO does not store, and so test/system/deploy cannot try.
 func TestRulesAsAmazonWritesThem(t *testing.T) {
 	const reply = `<LifecycleConfiguration xmlns="http://s3.amazonaws.com/doc/2006-03-01/">
 <Rule><ID>old form</ID><Prefix>prod/packs/</Prefix><Status>Enabled</Status>
