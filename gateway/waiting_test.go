@@ -87,6 +87,14 @@ func TestWaitingConsumersKeepTheirConnections(t *testing.T) {
 	var log limitLines
 	b, partitions := startWithRemotePartitions(t, 100, log.Collect)
 	consumers, idle := dialMany(b, 700), idleFetch(partitions, longWait)
+	// Each consumer's stream to the leader is opened first. If all were opened at once on a busy machine, some would
+	// pass the timeout of the handshake, and their consumers would be told to retry.
+	for _, conn := range consumers {
+		must.Eventually(t, "a fetch reaches the leader", func() bool {
+			answer := brokertest.Do[*kmsg.FetchResponse](conn, idleFetch(partitions[:1], 0))
+			return answer.Topics[0].Partitions[0].ErrorCode == 0
+		})
+	}
 	sendOnEach(consumers, idle)
 	receiveOnEach[*kmsg.FetchResponse](t, consumers, idle)
 
