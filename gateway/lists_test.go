@@ -184,8 +184,9 @@ func (c listedCluster) checkWithSarama(t *testing.T, clientID string, batch func
 	must.Equal(t, "groups", c.names, slices.Sorted(slices.Values(groups)))
 }
 
+// A broker tells a fan-out by the pauses between its requests. No other test runs beside this one, since a test with
+// hundreds of connections in the same process would stretch those pauses.
 func TestListsAddUpOverBrokers(t *testing.T) {
-	t.Parallel()
 	namesNoNode := kversion.Stable()
 	namesNoNode.SetMaxKeyVersion(kmsg.ApiVersions.Int16(), 4)
 	type nodes = []*sarama.Broker
@@ -193,7 +194,6 @@ func TestListsAddUpOverBrokers(t *testing.T) {
 	inTurn := func(all nodes) []nodes { return slices.Collect(slices.Chunk(all, 1)) }
 	for mode, shared := range map[string]bool{"own addresses": false, "one address": true} {
 		t.Run(mode, func(t *testing.T) {
-			t.Parallel()
 			c := startListedCluster(t, shared)
 			onePerAddress := func(all nodes) []nodes {
 				if shared {
