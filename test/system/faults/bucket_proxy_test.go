@@ -3,9 +3,12 @@
 package faults
 
 import (
+	"bytes"
+	"context"
 	"io"
 	"log"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -15,6 +18,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"time"
 )
 
 // bucketFault is what a fault does to the requests that it picks.
@@ -46,7 +50,7 @@ func startBucketProxy(t testing.TB, target string) *bucketProxy {
 	}
 	s := &bucketProxy{healed: make(chan struct{})}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, ".journal") {
+		if isJournalPut(r) {
 			s.journalPuts.Add(1)
 		}
 		s.mu.Lock()
@@ -89,6 +93,17 @@ func anyRequest(*http.Request) bool { return true }
 
 func isPut(r *http.Request) bool { return r.Method == http.MethodPut }
 
+// isJournalPut picks the PUTs of journal objects, in the folder of this release or of the last.
+func isJournalPut(r *http.Request) bool { return isPut(r) && strings.Contains(r.URL.Path, "/journal") }
+
+// isOtherPut picks the PUTs of checkpoints and background jobs.
+func isOtherPut(r *http.Request) bool { return isPut(r) && !isJournalPut(r) }
+
+// halfOf picks about half of what picks does, so that requests overtake one another and some hedges get through.
+func halfOf(picks func(*http.Request) bool) func(*http.Request) bool {
+	return func(r *http.Request) bool { return picks(r) && rand.N(2) == 0 }
+}
+
 // isTransfer picks the PUTs and GETs of objects. It spares listings, since a checkpoint must list before it gets to a
 // PUT.
 func isTransfer(r *http.Request) bool {
@@ -113,6 +128,65 @@ var stall = bucketFault{
 		<-healed
 		store.ServeHTTP(w, r)
 	},
+}
+
+// slowPut takes long enough for the pipelined producer to give up, connect again and write on.
+var slowPut = bucketFault{
+	halfOf(isJournalPut),
+	func(w http.ResponseWriter, r *http.Request, store http.Handler, _ <-chan struct{}) {
+		time.Sleep(shortTimeout + 2*burstPause)
+		store.ServeHTTP(w, r)
+	},
+}
+
+// losePut takes a PUT's body, and neither stores it nor answers.
+var losePut = bucketFault{
+	halfOf(isPut),
+	func(w http.ResponseWriter, r *http.Request, _ http.Handler, healed <-chan struct{}) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-healed
+		hangUp(w)
+	},
+}
+
+// latePuts holds PUTs that have failed for their brokers, and are still on their way to the store.
+type latePuts struct {
+	mu      sync.Mutex
+	pending []func() (status int)
+}
+
+// delay is the harm that adds a PUT.
+func (l *latePuts) delay(w http.ResponseWriter, r *http.Request, store http.Handler, _ <-chan struct{}) {
+	defer hangUp(w)
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	late := r.Clone(context.Background())
+	late.Body = io.NopCloser(bytes.NewReader(body))
+	l.pending = append(l.pending, func() int {
+		answer := httptest.NewRecorder()
+		store.ServeHTTP(answer, late)
+		return answer.Code
+	})
+}
+
+// take removes the PUTs that are pending, and returns a function that has the store take them.
+func (l *latePuts) take(t testing.TB) (land func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	puts := l.pending
+	l.pending = nil
+	return func() {
+		for _, put := range puts {
+			// The store rightly refuses a conditional PUT that has been repeated meanwhile.
+			if status := put(); status != http.StatusOK && status != http.StatusPreconditionFailed {
+				t.Errorf("the store answered a late PUT with status %d", status)
+			}
+		}
+	}
 }
 
 var losePutReply = bucketFault{

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,7 @@ type fault struct {
 	inject func(*testCluster)
 }
 
+// catalog lists the faults that apply to every cluster.
 var catalog = []fault{
 	{"kill", kill},
 	{"freeze", freeze},
@@ -32,6 +34,9 @@ var catalog = []fault{
 	{"postgres-crash", crashPostgres},
 	{"postgres-failover", failOver},
 	{"lost-commit-reply", loseCommitReplies},
+	{"slow-put", slowPuts},
+	{"lost-put", func(r *testCluster) { troubleBucket(r, losePut, r.nodes...) }},
+	{"late-put", func(r *testCluster) { troubleBucket(r, bucketFault{halfOf(isPut), r.latePuts.delay}, r.nodes...) }},
 	{"lost-put-reply", func(r *testCluster) { troubleBucket(r, losePutReply, r.nodes...) }},
 	{"bucket-503", func(r *testCluster) { troubleBucket(r, slowDown, r.nodes...) }},
 	{"bucket-stall", func(r *testCluster) { troubleBucket(r, stall, r.nodes...) }},
@@ -40,12 +45,27 @@ var catalog = []fault{
 	{"damaged-hot-segment", damageHotSegments},
 }
 
-// kill kills a broker and deletes its disk, while commits are on their way to or from Postgres.
+// faults returns the faults that apply to a cluster with this setup.
+func (s setup) faults() []fault {
+	kinds := slices.Clone(catalog)
+	if s.oneAddress {
+		kinds = append(kinds, fault{"lost-peer-reply", losePeerReplies})
+	}
+	return kinds
+}
+
+// kill kills a broker and deletes its disk, while commits are on their way to or from Postgres. Either the process
+// alone dies, and its peers may fence it early, or the whole machine falls silent.
 func kill(r *testCluster) {
 	n, inReplies := r.anyNode(), r.coin()
 	n.postgres.set(holdIf(func(c chunk) bool { return c.isReply == inReplies }))
 	r.linger(300 * time.Millisecond)
-	n.Kill()
+	if r.coin() {
+		n.Kill()
+	} else {
+		n.peers.set(always(hold))
+		n.Broker.Kill()
+	}
 	n.postgres.cut()
 	n.postgres.heal()
 	if r.coin() {
@@ -71,8 +91,12 @@ func freeze(r *testCluster) {
 	comeBackUnaware(r, n, n.Resume)
 }
 
+// cutFromPostgres may also close the broker's port, so that its peers take it for dead and fence it early.
 func cutFromPostgres(r *testCluster) {
 	n := r.anyNode()
+	if r.coin() {
+		n.peers.refuse()
+	}
 	if r.coin() {
 		n.postgres.cut()
 	} else {
@@ -80,7 +104,7 @@ func cutFromPostgres(r *testCluster) {
 	}
 	r.awaitReplaced(n)
 	r.linger(400 * time.Millisecond)
-	comeBackUnaware(r, n, func() {})
+	comeBackUnaware(r, n, n.peers.heal)
 }
 
 // comeBackUnaware lets a fenced broker continue in the worst order: its writes reach Postgres before it learns that it
@@ -135,19 +159,33 @@ SELECT count(*) FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS j(
 
 // cutFromPeers breaks the connections between all brokers, or only those that forward requests to one of them.
 func cutFromPeers(r *testCluster) {
-	nodes, silently := r.shuffledNodes(), r.coin()
+	ways := []func(*link){(*link).cut, (*link).refuse, func(l *link) { l.set(always(hold)) }}
+	nodes, cut := r.shuffledNodes(), ways[r.random.IntN(len(ways))]
 	if r.coin() {
 		nodes = nodes[:1]
 	}
 	for _, n := range nodes {
-		if silently {
-			n.peers.set(always(hold))
-		} else {
-			n.peers.cut()
-		}
+		cut(n.peers)
 		defer n.peers.heal()
 	}
 	r.linger(2 * time.Second)
+}
+
+// losePeerReplies lets forwarded requests take effect, and breaks some of their streams when the answer comes.
+func losePeerReplies(r *testCluster) {
+	var lost atomic.Int64
+	for _, n := range r.nodes {
+		n.peers.set(func(c chunk) verdict {
+			if c.isReply && len(c.data) > 0 && rand.N(8) == 0 {
+				lost.Add(1)
+				return reset
+			}
+			return deliver
+		})
+		defer n.peers.heal()
+	}
+	r.linger(1500 * time.Millisecond)
+	harness.Eventually(r.t, "replies to be lost", func() bool { return lost.Load() >= 10 })
 }
 
 func crashPostgres(r *testCluster) {
@@ -202,6 +240,19 @@ func loseCommitReplies(r *testCluster) {
 		n.postgres.heal()
 	}
 	leaver.Start()
+}
+
+// slowPuts lasts until the pipelined producer has given up on a burst whose upload is still to land.
+func slowPuts(r *testCluster) {
+	before := r.abandonedBursts.Load()
+	for _, n := range r.nodes {
+		n.bucket.set(slowPut)
+		defer n.bucket.heal()
+	}
+	r.putsAreSlow.Store(true)
+	defer r.putsAreSlow.Store(false)
+	r.linger(1500 * time.Millisecond)
+	harness.Eventually(r.t, "a producer to time out", func() bool { return r.abandonedBursts.Load() > before })
 }
 
 // troubleBucket applies a fault to the nodes' requests to the bucket. It may also kill a broker meanwhile, so that a

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,6 +41,8 @@ type setup struct {
 	released bool
 	// noInline keeps record bytes out of Postgres.
 	noInline bool
+	// heavyInterval, if set, is how often the heavy producer writes a record.
+	heavyInterval time.Duration
 }
 
 // node is a broker with its own proxy for each thing that it talks to.
@@ -50,6 +53,24 @@ type node struct {
 	// peers carries what other brokers pass on to this one.
 	peers  *link
 	bucket *bucketProxy
+}
+
+// Kill is harness.Broker.Kill, after which the peers' way to the broker refuses connections as its own port does.
+func (n *node) Kill() {
+	n.Broker.Kill()
+	n.peers.refuse()
+}
+
+// Launch is harness.Broker.Launch, and lets peers reach the broker again.
+func (n *node) Launch() {
+	n.peers.heal()
+	n.Broker.Launch()
+}
+
+// Start is Launch, and waits until the broker is ready.
+func (n *node) Start() {
+	n.Launch()
+	n.WaitReady()
 }
 
 // testCluster is a cluster whose every connection a fault can break. Only the test's goroutine may call its methods.
@@ -66,6 +87,11 @@ type testCluster struct {
 	conn             *pgx.Conn
 	// inlineRows adds up the inline journal rows that were seen after each fault.
 	inlineRows int64
+
+	// putsAreSlow makes the pipelined producer give up on its bursts, and abandonedBursts counts those.
+	putsAreSlow     atomic.Bool
+	abandonedBursts atomic.Int64
+	latePuts        latePuts
 }
 
 func startTestCluster(t *testing.T, s setup) *testCluster {

@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -19,7 +20,7 @@ import (
 )
 
 var (
-	faultsFlag = flag.Int("faults", len(catalog), "how many faults each run gets")
+	faultsFlag = flag.Int("faults", 0, "how many faults each run gets; 0 means one of each kind")
 	onlyFlag   = flag.String("only", "", "inject only the faults with these comma-separated names")
 	leaseFlag  = flag.Duration("lease", 2*time.Second, "the brokers' lease; a busy machine needs a longer one")
 	logsFlag   = flag.String("logs", "", "a folder for the brokers' whole logs")
@@ -48,15 +49,16 @@ func setupFor(seed uint64) setup {
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	kinds := catalog
-	if *onlyFlag != "" {
-		kinds = named(t, strings.Split(*onlyFlag, ",")...)
-	}
 	// Between them, seeds 4 and 5 run with and without HAProxy, and with and without inline commits.
 	seeds.RunFrom(t, 4, 2, func(t *testing.T, seed uint64) {
 		t.Parallel()
-		run := startRun(t, setupFor(seed))
-		for _, f := range schedule(seed, kinds, *faultsFlag) {
+		s := setupFor(seed)
+		kinds := s.faults()
+		if *onlyFlag != "" {
+			kinds = s.named(t, strings.Split(*onlyFlag, ",")...)
+		}
+		run := startRun(t, s)
+		for _, f := range schedule(seed, kinds, cmp.Or(*faultsFlag, len(kinds))) {
 			run.suffer(f)
 			run.requireNoViolation()
 		}
@@ -64,24 +66,25 @@ func TestFaults(t *testing.T) {
 	})
 }
 
-func named(t *testing.T, names ...string) []fault {
-	kinds := slices.DeleteFunc(slices.Clone(catalog), func(f fault) bool { return !slices.Contains(names, f.name) })
-	if len(kinds) != len(names) {
+// named returns the faults with these names, less those that do not apply to the setup.
+func (s setup) named(t *testing.T, names ...string) []fault {
+	unnamed := func(f fault) bool { return !slices.Contains(names, f.name) }
+	if known := slices.DeleteFunc(setup{oneAddress: true}.faults(), unnamed); len(known) != len(names) {
 		t.Fatalf("not all of %q are in the catalog of faults", names)
 	}
-	return kinds
+	return slices.DeleteFunc(s.faults(), unnamed)
 }
 
 // schedule returns count faults in a random order, in which every kind comes once before any comes again.
 func schedule(seed uint64, kinds []fault, count int) []fault {
 	random := rand.New(rand.NewPCG(seed, 0))
 	var faults []fault
-	for len(faults) < count {
+	for len(faults) < count && len(kinds) > 0 {
 		for _, i := range random.Perm(len(kinds)) {
 			faults = append(faults, kinds[i])
 		}
 	}
-	return faults[:count]
+	return faults[:min(count, len(faults))]
 }
 
 // run is a cluster with its workloads running.
@@ -104,6 +107,7 @@ func startRun(t *testing.T, s setup) *run {
 
 // finish ends the workloads, and makes the last checks.
 func (r *run) finish() {
+	r.latePuts.take(r.t)()
 	for _, w := range r.workloads {
 		w.finish()
 	}
@@ -127,7 +131,10 @@ func (r *run) suffer(f fault) {
 	r.suffered++
 	began := time.Now()
 	r.t.Logf("%s fault %d: %s", began.Format("15:04:05.000"), r.suffered, f.name)
+	// PUTs that an earlier fault has delayed land after this one, when their keys may have been used and deleted.
+	land := r.latePuts.take(r.t)
 	f.inject(r.testCluster)
+	land()
 	healed := time.Now()
 	r.awaitProgress()
 	r.t.Logf("  lasted %.1f s; progress %.1f s later", healed.Sub(began).Seconds(), time.Since(healed).Seconds())
@@ -136,10 +143,13 @@ func (r *run) suffer(f fault) {
 func (r *run) awaitProgress() {
 	r.awaitWhole()
 	deadline := time.Now().Add(harness.Timeout)
+	var checks []func() error
 	for _, w := range r.workloads {
-		stuck := w.mark()
+		checks = append(checks, w.mark())
+	}
+	for _, stuck := range checks {
 		for polls := 1; stuck() != nil; polls++ {
-			if polls%50 == 0 && len(w.violations()) > 0 {
+			if polls%50 == 0 && len(r.violations()) > 0 {
 				return
 			}
 			if time.Now().After(deadline) {

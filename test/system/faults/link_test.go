@@ -35,9 +35,13 @@ type policy func(chunk) verdict
 
 func always(v verdict) policy { return func(chunk) verdict { return v } }
 
-// link is a TCP proxy that a fault can take over.
+// link is a TCP proxy that a fault can take over. Only the test's goroutine may break or heal it.
 type link struct {
+	t    testing.TB
 	addr string
+	// listener is nil while the link refuses connections.
+	listener net.Listener
+	running  sync.WaitGroup
 
 	mu     sync.Mutex
 	target string
@@ -56,32 +60,36 @@ type flow struct {
 func startLink(t testing.TB, target string) *link {
 	t.Helper()
 	l := &link{
+		t:       t,
 		addr:    harness.FreeAddr(t),
 		target:  target,
 		policy:  always(deliver),
 		changed: make(chan struct{}),
 		flows:   map[*flow]bool{},
 	}
+	l.listen()
+	t.Cleanup(func() {
+		l.refuse()
+		l.running.Wait()
+	})
+	return l
+}
+
+func (l *link) listen() {
 	listener, err := net.Listen("tcp", l.addr)
 	if err != nil {
-		t.Fatal(err)
+		l.t.Fatal(err)
 	}
-	var running sync.WaitGroup
-	running.Go(func() {
+	l.listener = listener
+	l.running.Go(func() {
 		for {
 			near, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			running.Go(func() { l.carry(near) })
+			l.running.Go(func() { l.carry(near) })
 		}
 	})
-	t.Cleanup(func() {
-		_ = listener.Close()
-		l.cut()
-		running.Wait()
-	})
-	return l
 }
 
 func (l *link) set(p policy) {
@@ -91,7 +99,21 @@ func (l *link) set(p policy) {
 	l.policy, l.changed = p, make(chan struct{})
 }
 
-func (l *link) heal() { l.set(always(deliver)) }
+func (l *link) heal() {
+	l.set(always(deliver))
+	if l.listener == nil {
+		l.listen()
+	}
+}
+
+// refuse is cut, and also closes the port until the link heals, as the death of a process does.
+func (l *link) refuse() {
+	if l.listener != nil {
+		_ = l.listener.Close()
+		l.listener = nil
+	}
+	l.cut()
+}
 
 // cut resets every connection, and each new one until the link heals.
 func (l *link) cut() {

@@ -49,7 +49,7 @@ func TestCheckerCatchesMutants(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			run := startRun(t, setup{seed: 1, binary: m.build(t)})
-			for _, f := range schedule(1, named(t, m.fault), attempts) {
+			for _, f := range schedule(1, run.setup.named(t, m.fault), attempts) {
 				run.suffer(f)
 				found := run.violations()
 				if i := slices.IndexFunc(found, func(v history.Violation) bool { return v.Kind == m.breaks }); i >= 0 {

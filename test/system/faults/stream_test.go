@@ -4,6 +4,7 @@ package faults
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,17 +24,23 @@ import (
 const (
 	streamTopic      = "stream"
 	streamPartitions = 6
+
+	smallRecord = 100
+	// largeRecord is more than the inline budget can ever hold, so such a record goes through the bucket.
+	largeRecord = 270 << 10
 )
 
-// stream is the workload of one plain topic: idempotent producers on both journal routes, a consumer at the tail,
-// others that replay, and a group that commits.
+// stream is the workload of one plain topic: producers on both journal routes, with and without idempotence, a consumer
+// at the tail, others that replay, and a group that commits.
 type stream struct {
 	testCluster *testCluster
 	history     history.History
-	// acknowledged, tailed and committed hold each partition's end as those clients know it.
-	acknowledged, tailed, committed frontier
+	// acknowledged, tailed, reread and committed hold each partition's end as those clients know it.
+	acknowledged, tailed, reread, committed frontier
 
 	producers            []*kgo.Client
+	pipelined            *pipelinedProducer
+	stopRereading        func()
 	stopSending, stopAll context.CancelFunc
 	sending, running     sync.WaitGroup
 }
@@ -55,18 +62,29 @@ func (f *frontier) get() [streamPartitions]int64 {
 	return f.ends
 }
 
+// covers reports whether the frontier has reached the given end of every partition.
+func (f *frontier) covers(ends [streamPartitions]int64) bool {
+	for partition, end := range f.get() {
+		if end < ends[partition] {
+			return false
+		}
+	}
+	return true
+}
+
 func startStream(r *testCluster) workload {
 	r.nodes[0].CreateTopic(streamTopic, streamPartitions)
-	s := &stream{testCluster: r}
+	s := &stream{testCluster: r, stopRereading: func() {}}
 	var all, sending context.Context
 	all, s.stopAll = context.WithCancel(context.Background())
 	sending, s.stopSending = context.WithCancel(all)
 	r.t.Cleanup(s.stop)
 
-	s.startProducer(sending, "light-a", 100, 60*time.Millisecond)
-	s.startProducer(sending, "light-b", 100, 110*time.Millisecond)
-	// These records are larger than the inline budget can ever hold, so their flushes go to the bucket.
-	s.startProducer(sending, "heavy", 270<<10, 900*time.Millisecond)
+	s.startProducer(sending, "light-a", smallRecord, 60*time.Millisecond)
+	s.startProducer(sending, "light-b", smallRecord, 110*time.Millisecond)
+	s.startProducer(sending, "heavy", largeRecord, cmp.Or(r.setup.heavyInterval, 900*time.Millisecond))
+	s.pipelined = &pipelinedProducer{stream: s}
+	s.sending.Go(func() { s.pipelined.run(sending) })
 	s.running.Go(func() { s.tail(all) })
 	s.running.Go(func() { s.replay(all) })
 	s.running.Go(func() { s.lookUp(all) })
@@ -78,6 +96,7 @@ func startStream(r *testCluster) workload {
 
 func (s *stream) stop() {
 	s.stopAll()
+	s.stopRereading()
 	s.sending.Wait()
 	for _, producer := range s.producers {
 		producer.Close()
@@ -118,10 +137,7 @@ func (s *stream) startProducer(ctx context.Context, name string, size int, inter
 				func(record *kgo.Record, err error) {
 					switch {
 					case err == nil:
-						s.history.Acknowledged(
-							history.Entry{ID: id, Place: history.Place{Partition: partition, Offset: record.Offset}},
-						)
-						s.acknowledged.raise(partition, record.Offset+1)
+						s.acknowledge(id, history.Place{Partition: partition, Offset: record.Offset})
 					case !errors.Is(err, kgo.ErrClientClosed):
 						s.history.Complain("%v was refused: %v", id, err)
 					}
@@ -129,6 +145,11 @@ func (s *stream) startProducer(ctx context.Context, name string, size int, inter
 			)
 		}
 	})
+}
+
+func (s *stream) acknowledge(id history.ID, at history.Place) {
+	s.history.Acknowledged(history.Entry{ID: id, Place: at})
+	s.acknowledged.raise(at.Partition, at.Offset+1)
 }
 
 // poll returns the next records, and complains of an error that says that records are gone.
@@ -193,6 +214,25 @@ func (s *stream) replay(ctx context.Context) {
 	}
 }
 
+// startRereading has a new consumer read on from where the last such consumer stopped. After a fault, it shows that the
+// leaders of the moment can serve what earlier leaders acknowledged, which the tail consumer has had from those.
+func (s *stream) startRereading(until [streamPartitions]int64) {
+	s.stopRereading()
+	ctx, stop := context.WithCancel(context.Background())
+	s.stopRereading = stop
+	from := beginnings()
+	for partition, end := range s.reread.get() {
+		from[partition].Offset = end
+		until[partition]++
+	}
+	s.running.Go(func() {
+		s.read(ctx, "the consumer after a fault", from, func(e history.Entry) bool {
+			s.reread.raise(e.Partition, e.Offset+1)
+			return !s.reread.covers(until)
+		})
+	})
+}
+
 // lookUp keeps asking where the log ends and where the group is.
 func (s *stream) lookUp(ctx context.Context) {
 	admin := kadm.NewClient(s.testCluster.newClient())
@@ -219,10 +259,15 @@ func (s *stream) findEnds(ctx context.Context, admin *kadm.Client) (total int64,
 func (s *stream) mark() func() error {
 	// A record that is acknowledged by now may have been written before the fault healed, so only later ones show
 	// progress.
-	before := s.acknowledged.get()
+	before, bursts := s.acknowledged.get(), s.pipelined.begun.Load()
+	s.startRereading(before)
 	return func() error {
+		if s.pipelined.lastAcknowledged.Load() <= bursts {
+			return errors.New("the pipelined producer is stuck")
+		}
 		frontiers := map[string]*frontier{
 			"producers": &s.acknowledged, "tail consumer": &s.tailed, "group": &s.committed,
+			"consumer after the fault": &s.reread,
 		}
 		for who, f := range frontiers {
 			for partition, end := range f.get() {
@@ -247,7 +292,7 @@ func (s *stream) finish() {
 	}
 	harness.Eventually(t, "the consumers to reach the end", func() bool {
 		end := s.acknowledged.get()
-		return s.tailed.get() == end && s.committed.get() == end || len(s.violations()) > 0
+		return s.tailed.covers(end) && s.committed.covers(end) || len(s.violations()) > 0
 	})
 	s.stop()
 

@@ -28,7 +28,7 @@ func TestUpgrade(t *testing.T) {
 					n.Program, n.Args = harness.Binary(t), append(n.Args, trustStorage)
 					n.Start()
 				}}
-				following := schedule(seed, named(t, "kill", "freeze", "rolling-restart"), 3)
+				following := schedule(seed, s.named(t, "kill", "freeze", "rolling-restart"), 3)
 				for _, f := range append([]fault{upgrade}, following...) {
 					run.suffer(f)
 					run.requireNoViolation()
