@@ -15,18 +15,19 @@ func (b *Broker) Metrics() map[string]float64 {
 }
 
 // Requests returns how many requests of each kind the server has answered, by its own count. The steps of a multipart
-// upload are PUTs, as on a bill.
+// upload are PUTs, as on a bill, and so are copies.
 func (m *MinIO) Requests() map[Kind]int {
 	m.t.Helper()
 	counts := map[Kind]int{}
-	for series, value := range scrape(m.t, "http://"+m.Addr+"/minio/metrics/v3/api/requests") {
+	for series, value := range m.requestMetrics() {
 		labels, counted := strings.CutPrefix(series, `minio_api_requests_total{name="`)
 		if !counted {
 			continue
 		}
 		kind := Other
 		switch api, _, _ := strings.Cut(labels, `"`); {
-		case strings.HasPrefix(api, "PutObject"), strings.HasSuffix(api, "MultipartUpload"):
+		case strings.HasPrefix(api, "PutObject"), strings.HasPrefix(api, "CopyObject"),
+			strings.HasSuffix(api, "MultipartUpload"):
 			kind = Put
 		case api == "GetObject":
 			kind = Get
@@ -38,6 +39,17 @@ func (m *MinIO) Requests() map[Kind]int {
 		counts[kind] += int(value)
 	}
 	return counts
+}
+
+// ReceivedBytes returns how many bytes the server has been sent in S3 requests, by its own count.
+func (m *MinIO) ReceivedBytes() int64 {
+	m.t.Helper()
+	return int64(m.requestMetrics()[`minio_api_requests_traffic_received_bytes{type="s3"}`])
+}
+
+func (m *MinIO) requestMetrics() map[string]float64 {
+	m.t.Helper()
+	return scrape(m.t, "http://"+m.Addr+"/minio/metrics/v3/api/requests")
 }
 
 func scrape(t testing.TB, url string) map[string]float64 {

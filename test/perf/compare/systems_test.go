@@ -125,7 +125,7 @@ func startVarve(t testing.TB, b *environment, brokers int, delayed bool, flags .
 	v.postmaster = query[int](t, v.database, `SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)::int`)
 	store := v.store.Addr
 	if delayed {
-		store = harness.StartDelay(t, store, putDelay, getDelay)
+		store = harness.StartDelay(t, store, harness.Delays{Put: putDelay, Get: getDelay}).Addr
 	}
 	if *profileDir != "" {
 		flags = append(flags, "--pprof")
