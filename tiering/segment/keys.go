@@ -56,9 +56,9 @@ func ParseKey(key string) (h Header, ok bool) {
 	return h, badTopic == nil && badName == nil
 }
 
-// Pack returns a key for a data object that segments share.
-func (k *Keys) Pack(now time.Time) string {
-	return fmt.Sprintf("%s%013d.%s%s", PacksFolder, now.UnixMilli(), k.unique(), dataSuffix)
+// Pack returns a key for a data object that segments share. The key sums up their indexes, for ParsePackKey.
+func (k *Keys) Pack(now time.Time, indexes ...*Index) string {
+	return fmt.Sprintf("%s%013d.%s.%s%s", PacksFolder, now.UnixMilli(), summarize(indexes), k.unique(), dataSuffix)
 }
 
 // PartitionFolder returns the prefix of a partition's own objects, which are listed in the order of their offsets.

@@ -28,7 +28,7 @@ func (w Writer) Write(ctx context.Context, data bucket.Body, indexes ...*Index) 
 	if len(indexes) == 1 {
 		key = w.Keys.Segment(indexes[0].Header)
 	} else {
-		key = w.Keys.Pack(time.Now())
+		key = w.Keys.Pack(time.Now(), indexes...)
 	}
 	var encoded []byte
 	rows := make([]model.Segment, len(indexes))
