@@ -123,16 +123,22 @@ func (s StatisticsStore) TakeCensus(ctx context.Context, grace time.Duration) (m
 
 // addUsageSQL adds to one position of a ring. If the position still holds an earlier period, the sums start afresh.
 const addUsageSQL = `
-INSERT INTO usage AS u VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+INSERT INTO usage AS u VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
 ON CONFLICT (node_id, seconds, position) DO UPDATE SET
        starts = $4,
-       produced_bytes   = $6  + u.produced_bytes   * (u.starts = $4)::int,
-       produced_records = $7  + u.produced_records * (u.starts = $4)::int,
-       fetched_bytes    = $8  + u.fetched_bytes    * (u.starts = $4)::int,
-       puts             = $9  + u.puts             * (u.starts = $4)::int,
-       gets             = $10 + u.gets             * (u.starts = $4)::int,
-       lists            = $11 + u.lists            * (u.starts = $4)::int,
-       deletes          = $12 + u.deletes          * (u.starts = $4)::int`
+       produced_bytes    = $6  + u.produced_bytes    * (u.starts = $4)::int,
+       produced_records  = $7  + u.produced_records  * (u.starts = $4)::int,
+       fetched_bytes     = $8  + u.fetched_bytes     * (u.starts = $4)::int,
+       puts              = $9  + u.puts              * (u.starts = $4)::int,
+       gets              = $10 + u.gets              * (u.starts = $4)::int,
+       lists             = $11 + u.lists             * (u.starts = $4)::int,
+       deletes           = $12 + u.deletes           * (u.starts = $4)::int,
+       put_bytes         = $13 + u.put_bytes         * (u.starts = $4)::int,
+       journal_puts      = $14 + u.journal_puts      * (u.starts = $4)::int,
+       journal_gets      = $15 + u.journal_gets      * (u.starts = $4)::int,
+       journal_lists     = $16 + u.journal_lists     * (u.starts = $4)::int,
+       journal_put_bytes = $17 + u.journal_put_bytes * (u.starts = $4)::int,
+       journal_get_bytes = $18 + u.journal_get_bytes * (u.starts = $4)::int`
 
 // AddUsage adds to a broker's usage in the periods, one of each ring, that include the instant at.
 func (s StatisticsStore) AddUsage(ctx context.Context, node int32, at time.Time, u model.Usage) error {
@@ -140,7 +146,8 @@ func (s StatisticsStore) AddUsage(ctx context.Context, node int32, at time.Time,
 	for _, ring := range []model.UsageRing{model.RecentUsage, model.HourlyUsage} {
 		seconds := int64(ring.Period.Seconds())
 		batch.Queue(addUsageSQL, node, seconds, at.Unix()/seconds%int64(ring.Periods), at.Truncate(ring.Period), at,
-			u.ProducedBytes, u.ProducedRecords, u.FetchedBytes, u.Puts, u.Gets, u.Lists, u.Deletes)
+			u.ProducedBytes, u.ProducedRecords, u.FetchedBytes, u.Puts, u.Gets, u.Lists, u.Deletes, u.PutBytes,
+			u.JournalPuts, u.JournalGets, u.JournalLists, u.JournalPutBytes, u.JournalGetBytes)
 	}
 	return failedTo("record usage", s.pool.SendBatch(ctx, &batch).Close())
 }
@@ -153,7 +160,8 @@ func (s StatisticsStore) ReadUsage(
 	var batch pgx.Batch
 	queueRow(&batch, []any{&began}, `SELECT min(first_used) FROM usage`)
 	queueRows(&batch, &history.Periods, pgx.RowToStructByPos[model.UsagePeriod], `
-SELECT node_id, starts, produced_bytes, produced_records, fetched_bytes, puts, gets, lists, deletes
+SELECT node_id, starts, produced_bytes, produced_records, fetched_bytes, puts, gets, lists, deletes, put_bytes,
+       journal_puts, journal_gets, journal_lists, journal_put_bytes, journal_get_bytes
   FROM usage WHERE seconds = $1 AND starts >= $2`, int64(ring.Period.Seconds()), from)
 	err = s.pool.SendBatch(ctx, &batch).Close()
 	if began != nil {

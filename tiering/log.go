@@ -40,6 +40,8 @@ type Settings struct {
 	CheckpointInterval time.Duration
 	// InlineRate is how many bytes of records the whole cluster may put in Postgres each second.
 	InlineRate int64
+	// JournalBuckets are the URLs of the stores that journal objects go to. With none, they go to the main bucket.
+	JournalBuckets []string
 	// DiskBytes bounds the hot files.
 	DiskBytes int64
 	// CacheBytes bounds the memory for blocks read from the bucket.

@@ -20,14 +20,15 @@ const maxScrapes = 8
 
 // Set is the metrics of one broker.
 type Set struct {
-	Requests   *Requests
-	Clients    *Clients
-	Topics     *Topics
-	Log        *Log
-	Bucket     *Bucket
-	Postgres   Postgres
-	Sessions   *Sessions
-	Background *Background
+	Requests       *Requests
+	Clients        *Clients
+	Topics         *Topics
+	Log            *Log
+	Bucket         *Bucket
+	JournalBuckets *JournalBuckets
+	Postgres       Postgres
+	Sessions       *Sessions
+	Background     *Background
 
 	state       stateGauges
 	census      censusGauges
@@ -48,7 +49,8 @@ func New() *Set {
 	s.Clients = newClients(section{s, "Clients"})
 	s.Topics = newTopics(section{s, "Traffic"})
 	s.Log = newLog(section{s, "The log"})
-	s.Bucket = newBucket(section{s, "The bucket"})
+	s.Bucket = newBucket(section{s, "The bucket"}, "varve_bucket", "the bucket")
+	s.JournalBuckets = newJournalBuckets(section{s, "Journal buckets"})
 	s.Postgres = newPostgres(section{s, "Postgres"})
 	s.Background = newBackground(section{s, "Background tasks"})
 	s.state = newStateGauges(section{s, "The broker"})
@@ -92,15 +94,22 @@ type Totals struct {
 	ProducedBytes, ProducedRecords, FetchedBytes int64
 	// These count attempts, which is what a bucket's owner is billed for.
 	BucketPuts, BucketGets, BucketLists, BucketDeletes int64
+	BucketPutBytes                                     int64
+	// These count the journal buckets, which those above leave out.
+	JournalPuts, JournalGets, JournalLists, JournalPutBytes, JournalGetBytes int64
 }
 
 // Totals returns the totals so far. None of them ever falls.
 func (s *Set) Totals() Totals {
-	traffic := s.Topics.total()
+	traffic, journal := s.Topics.total(), s.JournalBuckets.Requests
 	return Totals{
 		ProducedBytes: traffic.producedBytes, ProducedRecords: traffic.producedRecords,
 		FetchedBytes: traffic.fetchedBytes,
 		BucketPuts:   s.Bucket.requests[Put].Load(), BucketGets: s.Bucket.requests[Get].Load(),
 		BucketLists: s.Bucket.requests[List].Load(), BucketDeletes: s.Bucket.requests[Delete].Load(),
+		BucketPutBytes: s.Bucket.bytes[Put].Load(),
+		JournalPuts:    journal.requests[Put].Load(), JournalGets: journal.requests[Get].Load(),
+		JournalLists:    journal.requests[List].Load(),
+		JournalPutBytes: journal.bytes[Put].Load(), JournalGetBytes: journal.bytes[Get].Load(),
 	}
 }

@@ -66,34 +66,35 @@ const (
 
 var operationNames = [operations]string{Put: "put", Get: "get", List: "list", Delete: "delete"}
 
-// Bucket counts requests to the bucket.
+// Bucket counts requests to the bucket, or to the journal buckets.
 type Bucket struct {
-	requests      [operations]atomic.Int64
-	errors, bytes [operations]prometheus.Counter
-	duration      [operations]prometheus.Observer
+	requests, bytes [operations]atomic.Int64
+	errors          [operations]prometheus.Counter
+	duration        [operations]prometheus.Observer
 }
 
-func newBucket(s section) *Bucket {
-	requests := s.sampledCounter("varve_bucket_requests_total",
-		"Requests to the bucket. Each retry counts, and so does each page of a listing. The operation is put, get, "+
+// newBucket defines metrics whose names start with prefix. Their help says that the requests go to target.
+func newBucket(s section, prefix, target string) *Bucket {
+	requests := s.sampledCounter(prefix+"_requests_total",
+		"Requests to "+target+". Each retry counts, and so does each page of a listing. The operation is put, get, "+
 			"list or delete.", "operation")
-	errors := s.counters("varve_bucket_errors_total",
+	errors := s.counters(prefix+"_errors_total",
 		"Requests that failed. A missing object is no failure, nor is a request that the broker no longer needed.",
 		"operation")
-	bytes := s.counters("varve_bucket_bytes_total", "Bytes of objects that were stored (put) or received (get).",
+	bytes := s.sampledCounter(prefix+"_bytes_total", "Bytes of objects that were stored (put) or received (get).",
 		"operation")
-	duration := s.latencies("varve_bucket_request_duration_seconds", "Time that each request took, to its last byte.",
+	duration := s.latencies(prefix+"_request_duration_seconds", "Time that each request took, to its last byte.",
 		"operation")
 	b := new(Bucket)
 	for op, name := range operationNames {
 		b.errors[op], b.duration[op] = errors.WithLabelValues(name), duration.WithLabelValues(name)
 	}
-	for _, op := range []Operation{Put, Get} {
-		b.bytes[op] = bytes.WithLabelValues(operationNames[op])
-	}
 	s.set.registry.MustRegister(sampler(func(emit emitter) {
 		for op, name := range operationNames {
 			emit(requests, float64(b.requests[op].Load()), name)
+		}
+		for _, op := range []Operation{Put, Get} {
+			emit(bytes, float64(b.bytes[op].Load()), operationNames[op])
 		}
 	}))
 	return b
@@ -109,7 +110,27 @@ func (b *Bucket) Attempted(op Operation, took time.Duration, failed bool) {
 }
 
 // Moved counts the bytes of a Put or a Get.
-func (b *Bucket) Moved(op Operation, bytes int64) { b.bytes[op].Add(float64(bytes)) }
+func (b *Bucket) Moved(op Operation, bytes int64) { b.bytes[op].Add(bytes) }
+
+// JournalBuckets counts the requests to all journal buckets together, and shows the state of each.
+type JournalBuckets struct {
+	Requests  *Bucket
+	Fallbacks prometheus.Counter
+	up        *prometheus.GaugeVec
+}
+
+func newJournalBuckets(s section) *JournalBuckets {
+	return &JournalBuckets{
+		Requests: newBucket(s, "varve_journal_bucket", "the journal buckets, for all copies"),
+		Fallbacks: s.counter("varve_journal_bucket_fallbacks_total",
+			"Journal objects that went to the main bucket, because too few journal buckets took them in time."),
+		up: s.gauges("varve_journal_bucket_up",
+			"1 while the broker can put objects in the journal bucket with that URL, and otherwise 0.", "bucket"),
+	}
+}
+
+// SetUp shows whether a journal bucket works.
+func (j *JournalBuckets) SetUp(url string, up bool) { j.up.WithLabelValues(url).Set(oneIf(up)) }
 
 // Postgres counts statements, by the connections that they run on.
 type Postgres struct{ Journal, Lease, Other *Statements }

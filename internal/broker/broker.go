@@ -21,19 +21,22 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 )
 
 // Broker is one Varve server.
 type Broker struct {
-	config    Config
-	folder    *hot.Folder
-	bucket    bucket.Bucket
-	listeners []net.Listener
-	addresses []string
-	peers     net.Listener
-	http      net.Listener
-	security  auth.Settings
-	metrics   *metrics.Set
+	config Config
+	folder *hot.Folder
+	bucket bucket.Bucket
+	// journalBuckets are those of --journal-bucket.
+	journalBuckets []journalbuckets.Given
+	listeners      []net.Listener
+	addresses      []string
+	peers          net.Listener
+	http           net.Listener
+	security       auth.Settings
+	metrics        *metrics.Set
 	// recordedUsage is the part of the metrics' totals that recordUsage has written to Postgres.
 	recordedUsage model.Usage
 	// stopKeys, if set, ends the fetching of the JWKS.
@@ -67,6 +70,9 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 		}
 	}
 	b.bucket = b.bucket.Metered(b.metrics.Bucket)
+	if b.journalBuckets, err = journalbuckets.Open(ctx, config.BucketURL, config.Log.JournalBuckets); err != nil {
+		return nil, err
+	}
 	if b.folder, err = hot.OpenFolder(config.DataDir); err != nil {
 		return nil, err
 	}

@@ -14,12 +14,14 @@ import (
 	"github.com/varvelog/varve/gateway"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/internal/recovery/bucketcheck"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -29,16 +31,17 @@ const firstLoadTimeout = 10 * time.Second
 // session holds the parts of a broker that last as long as one session in Postgres does.
 type session struct {
 	// lease is the session's row in Postgres.
-	lease        *metadata.Session
-	stores       metadata.Stores
-	member       *cluster.Member
-	log          *tiering.Log
-	catalog      *catalog.Writer
-	transactions *transactions.Coordinator
-	checker      *binding.Checker
-	gateway      *gateway.Server
-	census       *censusTaker
-	balancers    []*cluster.Balancer
+	lease          *metadata.Session
+	stores         metadata.Stores
+	member         *cluster.Member
+	log            *tiering.Log
+	journalBuckets *journalbuckets.Set
+	catalog        *catalog.Writer
+	transactions   *transactions.Coordinator
+	checker        *binding.Checker
+	gateway        *gateway.Server
+	census         *censusTaker
+	balancers      []*cluster.Balancer
 	// loops each run in a goroutine, from when the broker has joined until the session ends. An error from one ends it.
 	loops []func(context.Context) error
 	// connections are the clients, peers and console requests that the session is serving.
@@ -136,8 +139,12 @@ func (b *Broker) newSession(
 		return checker.BeforeDeletes(ctx, b.config.GCGrace)
 	}
 	keys := segment.NewKeys(lease.ID())
+	s.journalBuckets = journalbuckets.New(journalbuckets.Config{
+		Main: b.bucket, Given: b.journalBuckets, Cluster: identity.ClusterID, Store: stores.JournalBuckets,
+		Inspect: bucketcheck.Require, Logger: logger, Metrics: b.metrics.JournalBuckets,
+	})
 	s.log = tiering.New(tiering.Config{
-		Settings: b.config.Log, Member: s.member, Bucket: b.bucket, Keys: keys,
+		Settings: b.config.Log, Member: s.member, Bucket: s.journalBuckets.Bucket(), Keys: keys,
 		Folder: b.folder, Logger: logger, Metrics: b.metrics, Catalog: s.catalog, Binding: checker,
 		Journal: stores.Journal, Checkpoints: stores.Checkpoints, Segments: stores.Segments,
 		Garbage: stores.Garbage, Leaders: stores.Leaders,
@@ -162,7 +169,7 @@ func (b *Broker) newSession(
 		TransactionStore:  stores.Transactions,
 	})
 	jobs := compaction.New(compaction.Config{
-		Stores: stores, Bucket: b.bucket, Keys: keys, Logger: logger, Scratch: b.folder.Scratch,
+		Stores: stores, Bucket: s.journalBuckets.Bucket(), Keys: keys, Logger: logger, Scratch: b.folder.Scratch,
 		Busy: s.log.Busy, Metrics: b.metrics.Background,
 		CheckBinding: checkBinding, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace,
 		KeyBytes: b.config.CompactionMemory,
@@ -173,6 +180,7 @@ func (b *Broker) newSession(
 	}
 	s.loops = []func(context.Context) error{
 		s.log.Run,
+		s.journalBuckets.Run,
 		func(ctx context.Context) error { s.transactions.Run(ctx); return nil },
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		jobs.Run,
@@ -198,6 +206,12 @@ func (b *Broker) serveSession(alive, shutdown context.Context, s *session, last 
 		starting, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(shutdown, cancel)()
+		// The lease is being renewed by now, so a journal bucket that does not answer cannot get the session fenced.
+		if !b.wasReady() {
+			if err := s.journalBuckets.Start(starting); err != nil {
+				return err
+			}
+		}
 		err := s.member.Join(starting)
 		if s.member.NodeID() != 0 {
 			// Other brokers now count on this one, so only shutDown can end it cleanly.

@@ -22,6 +22,9 @@ func (b *Broker) recordUsage(ctx context.Context, statistics metadata.Statistics
 		total := model.Usage{
 			ProducedBytes: t.ProducedBytes, ProducedRecords: t.ProducedRecords, FetchedBytes: t.FetchedBytes,
 			Puts: t.BucketPuts, Gets: t.BucketGets, Lists: t.BucketLists, Deletes: t.BucketDeletes,
+			PutBytes:    t.BucketPutBytes,
+			JournalPuts: t.JournalPuts, JournalGets: t.JournalGets, JournalLists: t.JournalLists,
+			JournalPutBytes: t.JournalPutBytes, JournalGetBytes: t.JournalGetBytes,
 		}
 		if total == b.recordedUsage {
 			continue

@@ -26,6 +26,7 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 	}
 	config.Listen = c.StringSlice("listen")
 	config.Advertise = c.StringSlice("advertise")
+	config.Log.JournalBuckets = journalBucketURLs(c)
 	if config.Logger, err = newLogger(c); err != nil {
 		return err
 	}
@@ -33,6 +34,16 @@ func finishConfig(c *cli.Context, config *broker.Config) (err error) {
 		memory.SetHeapLimit(config.MemoryLimit())
 	}
 	return errors.Join(finishConsole(c, config), finishProxies(c, config), finishSecurity(c, &config.Security))
+}
+
+// journalBucketURLs reads --journal-bucket, whose variable separates several URLs with commas.
+func journalBucketURLs(c *cli.Context) (urls []string) {
+	for _, url := range c.StringSlice("journal-bucket") {
+		if url = strings.TrimSpace(url); url != "" {
+			urls = append(urls, url)
+		}
+	}
+	return urls
 }
 
 func finishConsole(c *cli.Context, config *broker.Config) error {

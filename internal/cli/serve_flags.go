@@ -37,6 +37,8 @@ func tuningFlags(config *broker.Config) []cli.Flag {
 			"longest `TIME` before records are uploaded as segments"),
 		sizeVar(&config.Log.InlineRate, "journal-inline-rate",
 			"`SIZE` a second that the whole cluster may commit inside Postgres; 0 keeps records out of it"),
+		byDefault("--bucket", listFlag("journal-bucket", "`URL` of a faster bucket for the journal of heavy traffic, "+
+			"such as one of S3 Express; may be repeated, and each object then goes to two")),
 		durationVar(&config.CompactionInterval, "compaction-interval",
 			"`TIME` between background sweeps of the bucket"),
 		durationVar(&config.GCGrace, "gc-grace", "`TIME` for which an object stays after its last use"),

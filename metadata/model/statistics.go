@@ -21,7 +21,10 @@ type BucketStatistics struct {
 // Usage counts the traffic of brokers, and their requests to the bucket.
 type Usage struct {
 	ProducedBytes, ProducedRecords, FetchedBytes int64
-	Puts, Gets, Lists, Deletes                   int64
+	Puts, Gets, Lists, Deletes, PutBytes         int64
+	// These count the journal buckets, with every copy. Those above count only the main bucket.
+	JournalPuts, JournalGets, JournalLists int64
+	JournalPutBytes, JournalGetBytes       int64
 }
 
 // Plus returns the sum of u and times v.
@@ -33,6 +36,12 @@ func (u Usage) Plus(v Usage, times int64) Usage {
 	u.Gets += times * v.Gets
 	u.Lists += times * v.Lists
 	u.Deletes += times * v.Deletes
+	u.PutBytes += times * v.PutBytes
+	u.JournalPuts += times * v.JournalPuts
+	u.JournalGets += times * v.JournalGets
+	u.JournalLists += times * v.JournalLists
+	u.JournalPutBytes += times * v.JournalPutBytes
+	u.JournalGetBytes += times * v.JournalGetBytes
 	return u
 }
 

@@ -4,8 +4,8 @@
 // A marker (marker.go) says which cluster the prefix belongs to, and which incarnation of it. Bucket serials
 // (serial.go) tell that cluster's database from an older copy of it. A Checker (checker.go) compares both with the
 // database while a broker runs. An idle cluster writes no serials, so before a broker starts on a possible copy, or a
-// restore begins, the brokers are also asked whether they are running (running.go, question.go). docs/format/bucket.md
-// specifies what is stored.
+// restore begins, the brokers are also asked whether they are running (running.go, question.go). A journal bucket
+// has a marker of another kind (journal_bucket.go). docs/format/bucket.md specifies what is stored.
 package binding
 
 import (
@@ -66,6 +66,10 @@ func list(ctx context.Context, b bucket.Bucket, prefix, after string) (keys []st
 func markersAmong(keys []string) ([]Marker, error) {
 	var markers []Marker
 	for _, key := range keys {
+		if strings.HasPrefix(key, journalMarkerPrefix) {
+			return nil, fmt.Errorf("%w: the bucket prefix is a cluster's --journal-bucket, so give --bucket another",
+				ErrMismatch)
+		}
 		var m Marker
 		var version int
 		var id string

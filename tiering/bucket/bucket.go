@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"iter"
@@ -83,18 +84,33 @@ type Object struct {
 
 // Open returns the bucket that url names. It checks the URL and sends no request.
 func Open(ctx context.Context, url string) (Bucket, error) {
+	if where, err := parseLocation(url); err == nil && where.zone != "" {
+		return nil, fmt.Errorf("%q is a directory bucket, which lives in one zone and does not list keys in order: "+
+			"give --bucket a general purpose bucket, and this one to --journal-bucket", where.bucket)
+	}
+	return OpenJournal(ctx, url)
+}
+
+// OpenJournal is Open for a journal bucket, which may also be a directory bucket of S3 Express.
+func OpenJournal(ctx context.Context, url string) (Bucket, error) {
 	where, err := parseLocation(url)
 	if err != nil {
 		return nil, err
 	}
 	opened := &store{prefix: where.prefix, storageClass: where.storageClass, timeout: baseTimeout}
-	switch where.scheme {
-	case schemeS3:
+	switch {
+	case where.zone != "":
+		if err := where.checkDirectory(); err != nil {
+			return nil, err
+		}
+		opened.driver, err = openDirectory(ctx, where)
+		opened.unordered = true
+	case where.scheme == schemeS3:
 		opened.driver, err = openS3(ctx, where)
-	case schemeMinIO:
+	case where.scheme == schemeMinIO:
 		opened.driver, err = openMinIO(where)
 		opened.deletesSingly = minioDeletesSingly(where)
-	case schemeFile:
+	default:
 		opened.driver = &fileDriver{root: where.folder}
 	}
 	if err != nil {

@@ -29,7 +29,7 @@ type s3Driver struct {
 	where    location
 }
 
-func openS3(ctx context.Context, where location) (*s3Driver, error) {
+func openS3(ctx context.Context, where location, adjust ...func(*s3.Options)) (*s3Driver, error) {
 	tune, err := transportTuning(where.caFile)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func openS3(ctx context.Context, where location) (*s3Driver, error) {
 	// The loaded client, if there is one, carries AWS_CA_BUNDLE.
 	base, _ := loaded.HTTPClient.(*awshttp.BuildableClient)
 	tuned := cmp.Or(base, awshttp.NewBuildableClient()).WithTransportOptions(tune)
-	client := s3.NewFromConfig(loaded, func(options *s3.Options) {
+	configure := func(options *s3.Options) {
 		if where.endpoint != nil {
 			options.BaseEndpoint = aws.String(where.endpoint.String())
 		}
@@ -55,7 +55,8 @@ func openS3(ctx context.Context, where location) (*s3Driver, error) {
 		options.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		options.ContinueHeaderThresholdBytes = -1 // "Expect: 100-continue" costs a round trip
 		options.Logger = logging.Nop{}
-	})
+	}
+	client := s3.NewFromConfig(loaded, append(adjust, configure)...)
 	return &s3Driver{client: client, listings: tuned.WithTransportOptions(tuneForListings), where: where}, nil
 }
 

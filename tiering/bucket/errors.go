@@ -84,7 +84,9 @@ func transient(err error) bool {
 	if refused && reply.code == "ExpiredToken" {
 		return true // The next attempt gets new credentials, where they come from a role.
 	}
-	final := []error{ErrNotFound, ErrShort, ErrNoBucket, ErrDenied, errChecksum, errTooLarge, http.ErrSchemeMismatch}
+	final := []error{
+		ErrNotFound, ErrShort, ErrNoBucket, ErrDenied, ErrUnsupported, errChecksum, errTooLarge, http.ErrSchemeMismatch,
+	}
 	if slices.ContainsFunc(final, func(kind error) bool { return errors.Is(err, kind) }) {
 		return false
 	}
@@ -95,6 +97,13 @@ func transient(err error) bool {
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	return !untrusted
+}
+
+// Unavailable reports whether an error is that of a store that is down or out of reach, and not an answer from one.
+func Unavailable(err error) bool {
+	_, refused := errors.AsType[*refusal](err)
+	_, unanswered := errors.AsType[net.Error](err)
+	return (refused || unanswered) && transient(err)
 }
 
 // Explain turns the error of Open, or of a first call on the bucket at url, into one message that names the cause and
@@ -187,6 +196,9 @@ func (l location) adviseOnRefusal(reply *refusal) string {
 	case l.checksum && reply.rejectsChecksum():
 		return fmt.Sprintf("%s does not take the checksum of an upload (%q); set the option checksum=false",
 			l.server(), reply.message)
+	case reply.code == "AccessDenied" && l.zone != "":
+		return fmt.Sprintf("access is denied (%q); allow these credentials s3express:CreateSession on it, "+
+			"for reading and writing", reply.message)
 	case reply.code == "AccessDenied":
 		return fmt.Sprintf("access is denied (%q); allow these credentials "+
 			"s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on it", reply.message)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,9 @@ var optionsOf = map[string][]string{
 	schemeFile:  {},
 }
 
+// directoryName matches the name of a directory bucket, such as journal--use1-az4--x-s3, and finds its zone.
+var directoryName = regexp.MustCompile(`^.+--(.+)--x-s3$`)
+
 // location is a bucket URL taken apart.
 type location struct {
 	scheme string
@@ -32,6 +36,7 @@ type location struct {
 	folder string // file:// only
 
 	bucket       string
+	zone         string   // of a directory bucket, and empty for any other
 	prefix       string   // empty, or ends with a slash
 	endpoint     *url.URL // nil leaves the choice to the AWS SDK
 	region       string
@@ -116,6 +121,9 @@ func (l *location) setPath(parsed *url.URL) error {
 	if parsed.Host == "" || l.bucket == "" {
 		return errors.New("the bucket URL names no bucket: write " + urlForms)
 	}
+	if match := directoryName.FindStringSubmatch(l.bucket); match != nil {
+		l.zone = match[1]
+	}
 	if path != "" {
 		if checkKey(path) != nil {
 			return fmt.Errorf("the bucket prefix %q must be a plain path such as varve/prod", path)
@@ -156,4 +164,48 @@ func (l *location) setOptions(options url.Values) error {
 		l.endpoint.Scheme = "http"
 	}
 	return nil
+}
+
+// checkDirectory refuses what a directory bucket cannot do.
+func (l location) checkDirectory() error {
+	switch {
+	case l.scheme != schemeS3:
+		return fmt.Errorf("a directory bucket needs an s3:// URL: write s3://%s/PREFIX?region=REGION", l.bucket)
+	case l.kmsKey != "":
+		return errors.New(`a directory bucket takes no option "kms-key": make that key the bucket's default instead`)
+	case !slices.Contains([]string{"", "EXPRESS_ONEZONE", "ONEZONE_IA"}, l.storageClass):
+		return fmt.Errorf(`a directory bucket has no storage class %s: leave out the option "storage-class"`,
+			l.storageClass)
+	}
+	return nil
+}
+
+// RequireApart returns an error if two URLs show by their text alone that they are not separate places: they are the
+// same, one lies inside the other, or both are directory buckets of one zone.
+func RequireApart(oneURL, otherURL string) error {
+	one, err := parseLocation(oneURL)
+	if err != nil {
+		return err
+	}
+	other, err := parseLocation(otherURL)
+	switch {
+	case err != nil:
+		return err
+	case one.path() == other.path():
+		return fmt.Errorf("%s is given twice", one.name)
+	case strings.HasPrefix(one.path(), other.path()) || strings.HasPrefix(other.path(), one.path()):
+		return fmt.Errorf("%s and %s overlap: give each a prefix that is not inside the other's", one.name, other.name)
+	case one.zone != "" && one.zone == other.zone:
+		return fmt.Errorf("%s and %s would be lost together, since both are in the zone %s: name one in each zone",
+			one.name, other.name, one.zone)
+	}
+	return nil
+}
+
+// path returns what the full names of all its objects start with.
+func (l location) path() string {
+	if l.scheme == schemeFile {
+		return filepath.ToSlash(l.folder) + "/"
+	}
+	return l.server() + "/" + l.bucket + "/" + l.prefix
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"iter"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -45,7 +44,7 @@ type driver interface {
 	put(ctx context.Context, key string, body Body) error
 	// get reads part of an object, or all of it if part is zero.
 	get(ctx context.Context, key string, part span) (download, error)
-	// list asks for one page of objects in key order.
+	// list asks for one page of objects. They are in key order, except in a directory bucket.
 	list(ctx context.Context, request listRequest) (listPage, error)
 	// delete removes up to pageKeys objects. With an error, it returns the keys that may remain.
 	delete(ctx context.Context, keys []string) (left []string, err error)
@@ -85,6 +84,8 @@ type store struct {
 	storageClass string
 	// deletesSingly says that the driver sends a request for each key of a batch.
 	deletesSingly bool
+	// unordered says that the store is a directory bucket, which lists only whole folders, in no order.
+	unordered bool
 	// counters is nil unless the store came from Metered.
 	counters *metrics.Bucket
 }
@@ -206,45 +207,6 @@ func (s *store) Get(ctx context.Context, key string) ([]byte, error) {
 		}
 	}
 	return data, nil
-}
-
-func (s *store) List(ctx context.Context, prefix, startAfter string) iter.Seq2[Object, error] {
-	return func(yield func(Object, error) bool) {
-		request := listRequest{prefix: s.prefix + prefix}
-		if startAfter != "" {
-			request.startAfter = s.prefix + startAfter
-		}
-		after := request.startAfter
-		for more := true; more; {
-			var page listPage
-			err := s.retry(ctx, metrics.List, 0, func(ctx context.Context) (err error) {
-				page, err = s.driver.list(ctx, request)
-				return err
-			})
-			more = page.nextToken != ""
-			if err == nil && more && page.nextToken == request.token {
-				err = errors.New("the store names the same page again and again")
-			}
-			if err != nil {
-				yield(Object{}, fmt.Errorf("list %q: %w", prefix, err))
-				return
-			}
-			request = listRequest{prefix: request.prefix, token: page.nextToken}
-			for _, object := range page.objects {
-				if object.Key <= after {
-					yield(Object{}, fmt.Errorf("list %q: the store does not list keys in order: %q follows %q",
-						prefix, object.Key, after))
-					return
-				}
-				after = object.Key
-				object.Key = strings.TrimPrefix(object.Key, s.prefix)
-				// Consoles make a "folder" as an empty object whose key ends with a slash.
-				if !strings.HasSuffix(after, "/") && !yield(object, nil) {
-					return
-				}
-			}
-		}
-	}
 }
 
 func (s *store) Delete(ctx context.Context, keys []string) error {

@@ -1,0 +1,90 @@
+package metadata
+
+import (
+	"context"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/varvelog/varve/metadata/model"
+)
+
+// JournalBucketStore records which sessions have put journal objects in which journal buckets.
+type JournalBucketStore struct{ *connections }
+
+// Add records that this session puts objects in a journal bucket. It must return before the first one is put there.
+func (s JournalBucketStore) Add(ctx context.Context, id uuid.UUID, url string) error {
+	return s.exec(ctx, "record a journal bucket", `
+INSERT INTO journal_buckets (session, id, url) VALUES ($1, $2, $3)
+    ON CONFLICT (session, id) DO UPDATE SET url = $3`, s.id, id, url)
+}
+
+// IDs returns the ids of the journal bucket that sessions have reached by a URL, newest first. It returns none for a
+// URL that is new to the cluster.
+func (s JournalBucketStore) IDs(ctx context.Context, url string) ([]uuid.UUID, error) {
+	return queryValues[uuid.UUID](ctx, s.connections, "look up a journal bucket", `
+SELECT id FROM journal_buckets WHERE url = $1 GROUP BY id ORDER BY max(added_at) DESC`, url)
+}
+
+// list returns the rows that a condition on b selects, newest first.
+func (s JournalBucketStore) list(ctx context.Context, condition string, args ...any) ([]model.JournalBucket, error) {
+	rows, err := queryStructs[model.JournalBucket](ctx, s.connections, "list the journal buckets", `
+SELECT session, id, url, delete_failed_at FROM journal_buckets b WHERE `+condition+` ORDER BY added_at DESC`, args...)
+	if sqlState(err) == stateUndefinedTable {
+		// `varve check` also reads databases that no broker has migrated yet.
+		return nil, nil
+	}
+	return rows, err
+}
+
+// All returns every row, newest first.
+func (s JournalBucketStore) All(ctx context.Context) ([]model.JournalBucket, error) {
+	return s.list(ctx, `true`)
+}
+
+// OfSessions returns the journal buckets in which some sessions may have put objects.
+func (s JournalBucketStore) OfSessions(ctx context.Context, sessions []model.SessionID) ([]model.JournalBucket, error) {
+	return s.list(ctx, `session = ANY($1)`, sessions)
+}
+
+// NoteFailedDelete records that journal buckets may still hold objects of their sessions that nothing refers to.
+func (s JournalBucketStore) NoteFailedDelete(ctx context.Context, rows []model.JournalBucket) error {
+	sessions, ids := journalBucketKeys(rows)
+	return s.exec(ctx, "note a failed delete from a journal bucket", `
+UPDATE journal_buckets SET delete_failed_at = now()
+ WHERE (session, id) IN (SELECT * FROM unnest($1::uuid[], $2::uuid[]))`, sessions, ids)
+}
+
+// endedSQL says whether the session of the row b is fenced, and its last lease ended at least $1 ago.
+const endedSQL = `
+NOT EXISTS (SELECT FROM sessions WHERE id = b.session AND NOT (fenced AND lease_expires < now() - $1::interval))`
+
+// ToSweep returns the rows whose buckets may hold objects that nothing will delete: those in which a delete has failed,
+// and those of sessions that ended at least age ago.
+func (s JournalBucketStore) ToSweep(ctx context.Context, age time.Duration) ([]model.JournalBucket, error) {
+	return s.list(ctx, `delete_failed_at IS NOT NULL OR `+endedSQL, age)
+}
+
+// NoteSwept takes rows of ToSweep whose buckets have been rid of their sessions' unreferenced objects. A delete that
+// has failed since ToSweep stays on record.
+func (s JournalBucketStore) NoteSwept(ctx context.Context, rows []model.JournalBucket) error {
+	sessions, ids := journalBucketKeys(rows)
+	return s.exec(ctx, "note the sweep of a journal bucket", `
+UPDATE journal_buckets SET delete_failed_at = NULL
+ WHERE (session, id, delete_failed_at) IN (SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::timestamptz[]))`,
+		sessions, ids, column(rows, func(b model.JournalBucket) *time.Time { return b.DeleteFailedAt }))
+}
+
+// ForgetEnded drops those of the rows whose sessions ended at least age ago, unless the journal still refers to an
+// object of that session.
+func (s JournalBucketStore) ForgetEnded(ctx context.Context, rows []model.JournalBucket, age time.Duration) error {
+	sessions, ids := journalBucketKeys(rows)
+	return s.exec(ctx, "forget journal buckets", `
+DELETE FROM journal_buckets b
+ WHERE (session, id) IN (SELECT * FROM unnest($2::uuid[], $3::uuid[])) AND `+endedSQL, age, sessions, ids)
+}
+
+func journalBucketKeys(rows []model.JournalBucket) (sessions []model.SessionID, ids []uuid.UUID) {
+	return column(rows, func(b model.JournalBucket) model.SessionID { return b.Session }),
+		column(rows, func(b model.JournalBucket) uuid.UUID { return b.ID })
+}
