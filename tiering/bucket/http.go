@@ -28,6 +28,9 @@ const (
 
 	uploadWriteBytes = 512 << 10
 
+	// writeTimeout ends an upload that has stalled, long before the deadline of a large one.
+	writeTimeout = 30 * time.Second
+
 	// maxSettingsBytes is enough for the 1,000 lifecycle rules that S3 allows, each with the longest prefix.
 	maxSettingsBytes = 16 << 20
 )
@@ -105,10 +108,17 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 // of a hot file and a wake-up of the store.
 type uploadConn struct{ net.Conn }
 
+func (c uploadConn) Write(data []byte) (int, error) {
+	if err := c.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(data)
+}
+
 func (c uploadConn) ReadFrom(body io.Reader) (int64, error) {
 	buffer := bufpool.Get(uploadWriteBytes)
 	defer bufpool.Put(buffer)
-	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, buffer)
+	return io.CopyBuffer(struct{ io.Writer }{c}, body, buffer)
 }
 
 // checksumHeader is the value of X-Amz-Checksum-Crc32c.
