@@ -10,18 +10,19 @@ import (
 )
 
 const (
-	maxBacklogBytes = 1 << 30
+	// One partition may have the whole backlog, and its segment must fit in the 5 GiB that S3 takes in one PUT.
+	maxBacklogBytes = 4 << 30
 	// Each extent takes memory here, and a range in the journal.
-	maxBacklogExtents = 1 << 20
+	maxBacklogExtents = 3 << 18
 
 	// A checkpoint is due when the backlog is this full.
-	checkpointAt = 1.0 / 4
+	checkpointAt = 1.0 / 2
 	// Large requests wait when it is this full, which leaves the rest to small ones.
 	largeRequestsWaitAt = 7.0 / 8
 )
 
-// backlog bounds the batches that are not yet in a segment in the bucket. A takeover would have to replay them, and the
-// local disk cannot evict them, so producers wait for a checkpoint when there are too many.
+// backlog bounds the batches that are not yet in a segment in the bucket. The local disk cannot evict them, so
+// producers wait for a checkpoint when there are too many.
 type backlog struct {
 	hot      *hot.Store
 	maxBytes int64
@@ -30,8 +31,10 @@ type backlog struct {
 	shrunk wake.Broadcast
 }
 
+// newBacklog returns a backlog that fits on the disk twice, beside the quarter that the journal's buffer may take. A
+// checkpoint makes room for producers with each object, but the files that its partitions share go only at its end.
 func newBacklog(store *hot.Store, diskBytes int64) *backlog {
-	return &backlog{hot: store, maxBytes: min(maxBacklogBytes, diskBytes/2), full: wake.NewSignal()}
+	return &backlog{hot: store, maxBytes: min(maxBacklogBytes, diskBytes/8*3), full: wake.NewSignal()}
 }
 
 // fullness returns how close the backlog is to the nearest of its limits: 0 if it is empty, and 1 at that limit.

@@ -1,9 +1,12 @@
 package tiering
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/varvelog/varve/base/metrics"
@@ -38,6 +41,20 @@ type checkpointer struct {
 
 // Checkpoint uploads all that has committed, and deletes the journal rows that this makes needless.
 func (l *Log) Checkpoint(ctx context.Context) error { return l.checkpointer.checkpointAll(ctx) }
+
+// WhileCheckpointing returns a context that ends once no checkpoint has read a byte for patience, so that the time
+// allowed for a checkpoint grows with its size. The caller must call stop.
+func (l *Log) WhileCheckpointing(ctx context.Context, patience time.Duration) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer cancel()
+		for left := patience; left > 0 && wake.Sleep(ctx, left); {
+			left = patience - time.Since(l.checkpointer.writer.LastProgress())
+		}
+	})
+	return ctx, func() { cancel(); watcher.Wait() }
+}
 
 // run makes each checkpoint as it falls due. It returns an error only if the session must end.
 func (c *checkpointer) run(ctx context.Context) error {
@@ -104,19 +121,20 @@ func (p *Partition) wantsCheckpoint(now time.Time, interval time.Duration) bool 
 	}
 	settings := p.topic.Load().Config
 	age := now.Sub(p.untieredSince)
-	size := p.bytes - p.pinned()[0].BytesBefore
+	size := p.untieredBytes()
 	return p.replayed || age >= interval || age.Milliseconds() >= settings.SegmentMs || size >= settings.SegmentBytes
 }
 
 func (c *checkpointer) checkpointAll(ctx context.Context) error {
-	if err := c.checkpoint(ctx, c.partitions); err != nil {
+	if err := c.checkpoint(ctx, c.partitions, (*Partition).isLeading); err != nil {
 		return err
 	}
 	return c.writer.TrimJournal(ctx)
 }
 
-// checkpoint waits for its turn, and then checkpoints the partitions that chosen returns at that time.
-func (c *checkpointer) checkpoint(ctx context.Context, chosen func() []*Partition) error {
+// checkpoint waits for its turn, and then checkpoints the partitions that chosen returns at that time. It
+// leaves out a partition that is no longer wanted when the upload of its segment would begin.
+func (c *checkpointer) checkpoint(ctx context.Context, chosen func() []*Partition, wanted func(*Partition) bool) error {
 	select {
 	case c.turn <- struct{}{}:
 		defer func() { <-c.turn }()
@@ -128,7 +146,7 @@ func (c *checkpointer) checkpoint(ctx context.Context, chosen func() []*Partitio
 		return nil
 	}
 	began := time.Now()
-	err := c.closeAndStore(ctx, partitions)
+	err := c.closeAndStore(ctx, partitions, wanted)
 	if err == nil {
 		c.metrics.CheckpointDuration.Observe(time.Since(began).Seconds())
 	} else if !errors.Is(ctx.Err(), context.Canceled) {
@@ -137,28 +155,39 @@ func (c *checkpointer) checkpoint(ctx context.Context, chosen func() []*Partitio
 	return err
 }
 
-func (c *checkpointer) closeAndStore(ctx context.Context, partitions []*Partition) error {
+func (c *checkpointer) closeAndStore(ctx context.Context, partitions []*Partition, wanted func(*Partition) bool) error {
+	slices.SortFunc(partitions, func(a, b *Partition) int {
+		return cmp.Or(bytes.Compare(a.topicID[:], b.topicID[:]), cmp.Compare(a.index, b.index))
+	})
 	mayArchive, err := c.writer.MayArchiveProducers(ctx)
 	for err == nil && len(partitions) > 0 {
-		var owners []*Partition
 		var segments []*checkpoint.Segment
 		for size := 0; size < maxProducerStateBytes && len(partitions) > 0; partitions = partitions[1:] {
-			if s := partitions[0].closeSegment(time.Now(), mayArchive); s != nil {
-				owners = append(owners, partitions[0])
+			p := partitions[0]
+			if s := p.closeSegment(time.Now(), mayArchive); s != nil {
+				s.Wanted = func() bool { return wanted(p) }
+				s.Recorded, s.Rejected = func() { p.checkpointed(s) }, p.reload
 				segments = append(segments, s)
 				size += s.Row.Producers.Size()
 			}
 		}
 		err = c.writer.Store(ctx, segments)
-		for i, s := range segments {
-			if s.Recorded {
-				owners[i].checkpointed(s)
-			} else if s.Rejected != nil {
-				owners[i].reload(s.Rejected)
-			}
-		}
 	}
 	return err
+}
+
+func (p *Partition) isLeading() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.phase == leading
+}
+
+// untieredBytes returns the size of the segment that a checkpoint would close. The caller holds the lock.
+func (p *Partition) untieredBytes() int64 {
+	if p.phase != leading || p.untiered == 0 {
+		return 0
+	}
+	return p.bytes - p.pinned()[0].BytesBefore
 }
 
 func (p *Partition) hasNothingToUpload() bool {
@@ -182,7 +211,8 @@ func (p *Partition) closeSegment(now time.Time, mayArchive bool) *checkpoint.Seg
 		Index:    p.index,
 		ClosedAt: now,
 		Extents:  extents,
-		Size:     p.bytes - extents[0].BytesBefore,
+		Size:     p.untieredBytes(),
+		Expiry:   p.topic.Load().Config.Expiry(),
 		Open:     p.producers.Open(),
 		Row: model.PartitionCheckpoint{
 			Segment:          model.Segment{Partition: p.ID()},

@@ -9,23 +9,36 @@ import (
 )
 
 const (
-	// After this long, a release goes ahead without its checkpoint.
+	// After this long, a release goes ahead without the rest of its checkpoint. So that little is uploaded in vain, it
+	// begins no upload after half of that time, and none of a segment that is too large for the other half.
 	releaseCheckpointTimeout = 10 * time.Second
-	handoverTimeout          = 2 * time.Second
+	maxReleaseSegmentBytes   = 512 << 20
+
+	handoverTimeout = 2 * time.Second
 )
 
 // Release stops leading the partitions, and returns nil once they may be given to another broker. It first checkpoints
-// them while they still serve, so that the next leader has little to replay. It implements cluster.Releaser.
+// them while they still serve, so that the next leader has little to fetch. It implements cluster.Releaser.
 func (l *Log) Release(ctx context.Context, leaderships []model.Leadership) error {
 	partitions := l.beginRelease(leaderships)
 	isDeleted := func(p *Partition) bool { return l.member.View().TopicByID(p.topicID) == nil }
 	if live := slices.DeleteFunc(slices.Clone(partitions), isDeleted); len(live) > 0 && !l.bucketState.Failing() {
-		checkpointCtx, cancel := context.WithTimeout(ctx, releaseCheckpointTimeout)
-		// If this fails, the records are still in the journal.
-		_ = l.checkpointer.checkpoint(checkpointCtx, func() []*Partition { return live })
-		cancel()
+		l.checkpointForRelease(ctx, live)
 	}
 	return l.finishRelease(ctx, partitions)
+}
+
+// checkpointForRelease stores as much of the partitions as it can in time. The rest is still in the journal.
+func (l *Log) checkpointForRelease(ctx context.Context, partitions []*Partition) {
+	ctx, cancel := context.WithTimeout(ctx, releaseCheckpointTimeout)
+	defer cancel()
+	began := time.Now()
+	inTime := func(p *Partition) bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return time.Since(began) < releaseCheckpointTimeout/2 && p.untieredBytes() <= maxReleaseSegmentBytes
+	}
+	_ = l.checkpointer.checkpoint(ctx, func() []*Partition { return partitions }, inTime)
 }
 
 // Shutdown checkpoints and releases every partition, for a broker that has nobody to hand them to. Unlike Release, it

@@ -99,6 +99,15 @@ func (b Batch) IsControl() bool { return b.attributes()&controlFlag != 0 }
 // IsLogAppendTime reports whether MaxTimestamp is the time of every record.
 func (b Batch) IsLogAppendTime() bool { return b.attributes()&logAppendTimeFlag != 0 }
 
+// FirstTimestamp returns the time that the header gives for the first record, or -1. If records have been removed from
+// the batch, it may be that of one which is gone.
+func (b Batch) FirstTimestamp() int64 {
+	if b.IsLogAppendTime() {
+		return b.MaxTimestamp()
+	}
+	return b.int64At(baseTimestampAt)
+}
+
 // MaxTimestamp returns the latest record time in epoch milliseconds, or -1.
 func (b Batch) MaxTimestamp() int64 { return b.int64At(maxTimestampAt) }
 

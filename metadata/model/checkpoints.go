@@ -7,6 +7,8 @@ type PartitionCheckpoint struct {
 	Epoch            int32
 	LastStableOffset int64
 	Producers        ProducerState
+	// FirstTimestamp is that of the segment's first batch.
+	FirstTimestamp int64
 	// Aborts are those whose marker lies in the segment.
 	Aborts []Abort
 	// ReplayFrom is the journal id at which a takeover can start to look for batches above the segment.

@@ -34,6 +34,23 @@ type Config struct {
 	MinInSyncReplicas int // No write depends on it. It sizes the replica lists that tools see.
 }
 
+// Expiry says how a topic's records leave the log. A pack is rewritten when only some of its segments have gone, so
+// segments are packed with others of the same Expiry.
+type Expiry struct {
+	// AfterMs is the age at which records go. Negative means never.
+	AfterMs int64
+	// Uneven says that each partition also loses records at times of its own, by size or by key.
+	Uneven bool
+}
+
+// Expiry returns how the topic's records leave the log.
+func (c Config) Expiry() Expiry {
+	if !c.Delete {
+		return Expiry{AfterMs: -1, Uneven: c.Compact}
+	}
+	return Expiry{AfterMs: max(c.RetentionMs, -1), Uneven: c.Compact || c.RetentionBytes >= 0}
+}
+
 // Resolve lays a topic's stored values over the defaults. It ignores names and values that Validate would refuse, since
 // a newer broker may have stored them.
 func Resolve(stored map[string]string) Config {

@@ -8,11 +8,16 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/catalog"
 	"github.com/varvelog/varve/tiering/hot"
@@ -22,6 +27,7 @@ import (
 const (
 	statementTimeout = 30 * time.Second
 	trimTimeout      = time.Minute
+	parallelPuts     = 4
 )
 
 // errRowChanged means that the partition has moved, or that an earlier checkpoint which was given up has landed.
@@ -34,15 +40,18 @@ type Segment struct {
 	ClosedAt time.Time
 	Extents  []hot.Extent
 	Size     int64
+	Expiry   topicconfig.Expiry
 	// Open are the transactions that are open at the segment's end.
 	Open []segment.OpenTransaction
 	// Row is what Postgres will record. Of Row.Segment the caller sets only the partition, and Store sets the rest.
 	Row model.PartitionCheckpoint
 
-	// Recorded is set by Store once the segment is part of the log.
-	Recorded bool
-	// Rejected is set by Store if the partition's bytes on disk or its state in memory can no longer be trusted.
-	Rejected error
+	// Wanted is asked just before the segment's upload, which is skipped if it reports false.
+	Wanted func() bool
+	// Recorded is called once the segment is part of the log.
+	Recorded func()
+	// Rejected is called if the partition's bytes on disk or its state in memory can no longer be trusted.
+	Rejected func(error)
 }
 
 // Writer stores the checkpoints of one session.
@@ -55,54 +64,75 @@ type Writer struct {
 	Binding     *binding.Checker
 	// Failed calls are reported to these.
 	PostgresState, BucketState *outage.Reporter
+
+	// verifying lets one segment be verified at a time, so that a checkpoint takes only one core from producers.
+	verifying sync.Mutex
+	// progressAt is when bytes were last read for an upload, in Unix milliseconds.
+	progressAt atomic.Int64
 }
 
-// Store uploads the segments, records them in one transaction, and sets the outcome in each. After an error, a segment
-// with no outcome may or may not have been recorded. The session must end on model.ErrFenced or binding.ErrMismatch.
+// LastProgress returns when a checkpoint last read bytes, to verify or to upload them.
+func (w *Writer) LastProgress() time.Time { return time.UnixMilli(w.progressAt.Load()) }
+
+func (w *Writer) noteProgress() { w.progressAt.Store(time.Now().UnixMilli()) }
+
+// Store uploads the segments, which must be sorted by topic and partition. It records each object as soon as it is in
+// the bucket, so a large checkpoint makes room for producers as it goes, and one that is interrupted keeps what it has
+// done. After an error, a segment that was neither recorded nor rejected may or may not be part of the log. The session
+// must end on model.ErrFenced or binding.ErrMismatch.
 func (w *Writer) Store(ctx context.Context, segments []*Segment) error {
-	if len(segments) == 0 {
+	if segments = stillWanted(segments); len(segments) == 0 {
 		return nil
 	}
 	err := w.Catalog.BeforeCheckpoint(ctx)
 	if err == nil {
 		err = w.Binding.BeforeCheckpoint(ctx)
 	}
-	var objects []model.Object
-	if err == nil {
-		objects, err = w.upload(ctx, segments)
-	}
 	if err != nil {
 		w.BucketState.Failed(err)
 		return err
 	}
-	w.BucketState.Worked()
-	return w.record(ctx, objects, accepted(segments))
+	// A failure lets the uploads in flight finish, but no more begin.
+	g, failed := errgroup.WithContext(ctx)
+	g.SetLimit(parallelPuts)
+	for _, group := range groupByObject(segments) {
+		g.Go(func() error {
+			if err := failed.Err(); err != nil {
+				return err
+			}
+			return w.storeObject(ctx, stillWanted(group))
+		})
+	}
+	return g.Wait()
 }
 
-// accepted returns the segments that have not been rejected.
-func accepted(segments []*Segment) []*Segment {
-	return slices.DeleteFunc(slices.Clone(segments), func(s *Segment) bool { return s.Rejected != nil })
+func stillWanted(segments []*Segment) []*Segment {
+	return slices.DeleteFunc(slices.Clone(segments), func(s *Segment) bool { return !s.Wanted() })
 }
 
-func (w *Writer) record(ctx context.Context, objects []model.Object, segments []*Segment) error {
-	if len(segments) == 0 {
-		return nil
+// storeObject puts the segments in one data object, and records them in one transaction.
+func (w *Writer) storeObject(ctx context.Context, segments []*Segment) error {
+	object, segments, err := w.upload(ctx, segments)
+	if err != nil || len(segments) == 0 {
+		return err
 	}
 	rows := make([]model.PartitionCheckpoint, len(segments))
 	for i, s := range segments {
 		rows[i] = s.Row
 	}
 	var recorded map[int64]bool
-	err := metadata.RepeatUntilKnown(ctx, w.PostgresState, statementTimeout, func(ctx context.Context) (err error) {
-		recorded, err = w.Checkpoints.Record(ctx, objects, rows)
+	err = metadata.RepeatUntilKnown(ctx, w.PostgresState, statementTimeout, func(ctx context.Context) (err error) {
+		recorded, err = w.Checkpoints.Record(ctx, []model.Object{object}, rows)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	for _, s := range segments {
-		if s.Recorded = recorded[s.Row.Partition]; !s.Recorded {
-			s.Rejected = errRowChanged
+		if recorded[s.Row.Partition] {
+			s.Recorded()
+		} else {
+			s.Rejected(errRowChanged)
 		}
 	}
 	return nil
