@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/varvelog/varve/base/metrics"
@@ -42,18 +41,10 @@ type checkpointer struct {
 // Checkpoint uploads all that has committed, and deletes the journal rows that this makes needless.
 func (l *Log) Checkpoint(ctx context.Context) error { return l.checkpointer.checkpointAll(ctx) }
 
-// WhileCheckpointing returns a context that ends once no checkpoint has read a byte for patience, so that the time
-// allowed for a checkpoint grows with its size. The caller must call stop.
+// WhileCheckpointing returns a context that ends once no checkpoint has made progress for patience. The caller must
+// call stop.
 func (l *Log) WhileCheckpointing(ctx context.Context, patience time.Duration) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		defer cancel()
-		for left := patience; left > 0 && wake.Sleep(ctx, left); {
-			left = patience - time.Since(l.checkpointer.writer.LastProgress())
-		}
-	})
-	return ctx, func() { cancel(); watcher.Wait() }
+	return l.checkpointer.writer.Progress.While(ctx, patience)
 }
 
 // run makes each checkpoint as it falls due. It returns an error only if the session must end.

@@ -14,6 +14,7 @@ import (
 )
 
 // These bound the steps of a shutdown. A broker exits within 45 s, which a supervisor's grace period should cover.
+// Only a last checkpoint that keeps making progress can take longer: its timeout counts from the last byte that moved.
 const (
 	statementTimeout   = 2 * time.Second
 	handOverTimeout    = 15 * time.Second
@@ -110,8 +111,8 @@ func (s *session) awaitHandedOver(ctx context.Context) error {
 // checkpoints every partition that has records outside the bucket. Such partitions exist because brokers that stop
 // together hand partitions to one another until the last moment.
 func (b *Broker) checkpointBeforeExit(alive, serving context.Context, s *session) (wasLast bool, _ error) {
-	ctx, cancel := context.WithTimeout(serving, checkpointTimeout)
-	defer cancel()
+	ctx, stop := s.log.WhileCheckpointing(serving, checkpointTimeout)
+	defer stop()
 	for failures := 0; ; {
 		err := s.checkpointOwn(ctx)
 		ended, endErr := s.endUnlessLast(alive)

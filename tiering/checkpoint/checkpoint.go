@@ -9,7 +9,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -64,17 +63,11 @@ type Writer struct {
 	Binding     *binding.Checker
 	// Failed calls are reported to these.
 	PostgresState, BucketState *outage.Reporter
+	Progress                   Progress
 
 	// verifying lets one segment be verified at a time, so that a checkpoint takes only one core from producers.
 	verifying sync.Mutex
-	// progressAt is when bytes were last read for an upload, in Unix milliseconds.
-	progressAt atomic.Int64
 }
-
-// LastProgress returns when a checkpoint last read bytes, to verify or to upload them.
-func (w *Writer) LastProgress() time.Time { return time.UnixMilli(w.progressAt.Load()) }
-
-func (w *Writer) noteProgress() { w.progressAt.Store(time.Now().UnixMilli()) }
 
 // Store uploads the segments, which must be sorted by topic and partition. It records each object as soon as it is in
 // the bucket, so a large checkpoint makes room for producers as it goes, and one that is interrupted keeps what it has

@@ -15,7 +15,7 @@ import (
 // upload verifies the segments, and streams those that pass from the hot files into one data object. It returns those,
 // with their rows filled in. If a PUT fails, it queues the object for deletion.
 func (w *Writer) upload(ctx context.Context, segments []*Segment) (model.Object, []*Segment, error) {
-	data := &watchedExtents{progress: w.noteProgress}
+	data := &watchedExtents{progress: &w.Progress}
 	var checksum uint32
 	var indexes []*segment.Index
 	var intact []*Segment
@@ -53,11 +53,11 @@ func (w *Writer) upload(ctx context.Context, segments []*Segment) (model.Object,
 // watchedExtents is the body of an upload, which reports each read.
 type watchedExtents struct {
 	hot.Joined
-	progress func()
+	progress *Progress
 }
 
 func (e *watchedExtents) ReadAt(into []byte, position int64) (int, error) {
-	e.progress()
+	e.progress.note()
 	return e.Joined.ReadAt(into, position)
 }
 
@@ -82,7 +82,7 @@ func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32) (uint3
 			checksum = batch.ExtendCRC(checksum)
 		}
 		bufpool.Put(data)
-		w.noteProgress()
+		w.Progress.note()
 		extents = extents[n:]
 	}
 	return checksum, ctx.Err()
