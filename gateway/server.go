@@ -123,10 +123,22 @@ func (s *Server) ServeClient(ctx context.Context, socket net.Conn, listener int)
 }
 
 // ServePeer is ServeClient for a connection to the peer listener, on which another broker forwards a client's requests.
-func (s *Server) ServePeer(ctx context.Context, socket net.Conn) {
-	if stream, client := s.peers.Accept(ctx, socket); stream != nil {
-		s.serve(ctx, stream, client)
+// If the other broker only wants to watch this one, ServePeer returns true at once, and the caller must keep the
+// connection open.
+func (s *Server) ServePeer(ctx context.Context, socket net.Conn) (watching bool) {
+	stream, hello := s.peers.Accept(ctx, socket)
+	if stream != nil && hello.Purpose == "" {
+		s.serve(ctx, stream, hello.Client())
 	}
+	return hello.Purpose == forward.PurposeWatch
+}
+
+// WatchPeers keeps a standing connection to each other broker, and fences those that die, until ctx ends.
+func (s *Server) WatchPeers(ctx context.Context) error {
+	s.config.Member.WatchPeers(ctx, func(ctx context.Context, to *model.Broker) (net.Conn, error) {
+		return s.peers.Dial(ctx, to, forward.PurposeWatch)
+	})
+	return nil
 }
 
 // EndDeletedUsers closes the connections of each user that is deleted, until ctx ends.

@@ -130,24 +130,36 @@ UPDATE sessions
 RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.lease_expires < now() AND o.id <> $1),
           renewals, ` + unsafeSettingsSQL
 
-// Fence ends another session for good, if its lease had run out at lapsedAt and has not been renewed since. It reports
-// whether it did.
-func (s *Session) Fence(ctx context.Context, other model.SessionID, lapsedAt time.Time) (bool, error) {
+// Fence ends another session for good, if its lease ends before the given time, and reports whether it did. A session
+// that has renewed since the caller looked at its lease is thus spared.
+func (s *Session) Fence(ctx context.Context, other model.SessionID, endsBefore time.Time) (bool, error) {
 	// Its backends are ended first, because a frozen broker may hold the lock on its own row, or on others.
 	_, err := s.fenceConn.Exec(ctx, `
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
  WHERE starts_with(application_name, $1) AND usename = current_user
    AND EXISTS (SELECT FROM sessions WHERE id = $2 AND NOT fenced AND lease_expires < $3)`,
-		applicationName(other), other, lapsedAt)
+		applicationName(other), other, endsBefore)
 	if err != nil {
 		return false, fmt.Errorf("end the backends of session %s: %w", other, err)
 	}
 	tag, err := s.fenceConn.Exec(ctx,
-		`UPDATE sessions SET fenced = true WHERE id = $1 AND NOT fenced AND lease_expires < $2`, other, lapsedAt)
+		`UPDATE sessions SET fenced = true WHERE id = $1 AND NOT fenced AND lease_expires < $2`, other, endsBefore)
 	if err != nil {
 		return false, fmt.Errorf("fence session %s: %w", other, err)
 	}
 	return tag.RowsAffected() == 1, nil
+}
+
+// LeaseOf reads the lease of another session.
+func (s *Session) LeaseOf(ctx context.Context, other model.SessionID) (model.Lease, error) {
+	rows, _ := s.fenceConn.Query(ctx, `
+SELECT s.fenced, length, s.lease_expires, now() - (s.lease_expires - length), s.peer_address,
+       s.peer_address = me.peer_address, CASE WHEN s.place = me.place THEN NOT `+connectedSQL+` ELSE false END
+  FROM sessions me, sessions s,
+       coalesce((s.settings->>'lease_ns')::bigint / 1000 * interval '1 microsecond', '0') AS length
+ WHERE me.id = $1 AND s.id = $2`, s.db.id, other)
+	lease, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[model.Lease])
+	return lease, failedTo("read another session's lease", err)
 }
 
 // Predecessors returns, for each older unfenced session with the same Registration.Place, when its lease expires. Such

@@ -16,7 +16,8 @@ func newSessions(s section) *Sessions {
 		LeaderMoves: s.counter("varve_leader_moves_total",
 			"Partitions that this broker took over from another session, after a release or a fence."),
 		Fences: s.counter("varve_fences_total",
-			"Sessions of other brokers that this broker fenced because their lease had run out."),
+			"Sessions of other brokers that this broker fenced because their process had died or their lease had "+
+				"run out."),
 		Lost: s.counter("varve_sessions_lost_total",
 			"Times that this broker found itself fenced, and dropped its state."),
 	}
@@ -26,6 +27,7 @@ func newSessions(s section) *Sessions {
 type State struct {
 	Ready               bool
 	Brokers, Leaderless int
+	WatchedPeers        int
 	Log                 LogState
 	CheckpointInterval  time.Duration
 }
@@ -42,6 +44,7 @@ type LogState struct {
 type stateGauges struct {
 	ready, brokers, partitions, leaderless sampled
 	bytes, age, backlog, interval          sampled
+	watchedPeers                           sampled
 }
 
 func newStateGauges(s section) stateGauges {
@@ -51,6 +54,9 @@ func newStateGauges(s section) stateGauges {
 	return stateGauges{
 		ready:   s.sampledGauge("varve_ready", "1 if /readyz succeeds, and otherwise 0."),
 		brokers: s.sampledGauge("varve_brokers", "Brokers in the cluster, as this broker last saw it."),
+		watchedPeers: s.sampledGauge("varve_watched_peers",
+			"Other brokers to which this broker has a standing connection. A broker that nobody watches is replaced "+
+				"only after a whole lease."),
 		partitions: s.sampledGauge("varve_partitions",
 			"Partitions that this broker leads. The state is serving, loading, or stopped if the log could not be "+
 				"rebuilt.", "state"),
@@ -73,6 +79,7 @@ func (s *Set) WatchState(read func() State) {
 		state := read()
 		emit(g.ready, oneIf(state.Ready))
 		emit(g.brokers, float64(state.Brokers))
+		emit(g.watchedPeers, float64(state.WatchedPeers))
 		emit(g.partitions, float64(state.Log.Serving), "serving")
 		emit(g.partitions, float64(state.Log.Loading), "loading")
 		emit(g.partitions, float64(state.Log.Stopped), "stopped")

@@ -6,7 +6,6 @@
 package forward
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,10 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/api"
-	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/brokers"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -79,9 +76,9 @@ func (p *Peers) Target(c *api.Client, a *api.API, req kmsg.Request) *model.Broke
 	return target
 }
 
-// Accept runs the handshake on a connection to the peer listener. It returns the stream and the client whose requests
-// it carries, or nil for both if the handshake fails.
-func (p *Peers) Accept(ctx context.Context, socket net.Conn) (net.Conn, *api.Client) {
+// Accept runs the handshake on a connection to the peer listener. It returns the stream and what it is for, or nil if
+// the handshake fails.
+func (p *Peers) Accept(ctx context.Context, socket net.Conn) (net.Conn, Hello) {
 	_ = socket.SetDeadline(time.Now().Add(acceptTimeout))
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	stream, secret := socket, p.Secret
@@ -97,10 +94,10 @@ func (p *Peers) Accept(ctx context.Context, socket net.Conn) (net.Conn, *api.Cli
 		p.Logger.Warn("closed a connection to the peer listener", "client", socket.RemoteAddr().String(), "cause", err)
 	}
 	if err != nil {
-		return nil, nil
+		return nil, Hello{}
 	}
-	login := auth.Login{Host: hello.Host, Principal: cmp.Or(hello.Principal, access.Anonymous)}
-	return stream, &api.Client{Login: login, Listener: hello.Listener, Forwarded: true}
+	_ = socket.SetDeadline(time.Time{})
+	return stream, hello
 }
 
 // dial opens a stream to a peer, for the requests of one client.
@@ -109,10 +106,11 @@ func (p *Peers) dial(ctx context.Context, to *model.Broker, c *api.Client) (net.
 	if failing && time.Since(failedAt) < retryPause {
 		return nil, ErrPeerLost
 	}
-	socket, err := p.open(ctx, to, c)
+	listener := max(0, p.Brokers.ListenerOf(to, c))
+	socket, err := p.open(ctx, to, Hello{To: to.Session, Listener: listener, Host: c.Host, Principal: c.Principal})
 	if err == nil {
 		p.unreachable.Remove(to.Session)
-		return socket, socket.SetDeadline(time.Time{})
+		return socket, nil
 	}
 	if ctx.Err() == nil {
 		// Many connections may fail together, and only the first logs it.
@@ -126,13 +124,20 @@ func (p *Peers) dial(ctx context.Context, to *model.Broker, c *api.Client) (net.
 	return nil, err
 }
 
-func (p *Peers) open(ctx context.Context, to *model.Broker, c *api.Client) (net.Conn, error) {
+// Dial opens a stream for a purpose of the broker's own. A broker of the first release knows no purposes.
+func (p *Peers) Dial(ctx context.Context, to *model.Broker, purpose string) (net.Conn, error) {
+	return p.open(ctx, to, Hello{To: to.Session, Purpose: purpose})
+}
+
+func (p *Peers) open(ctx context.Context, to *model.Broker, hello Hello) (net.Conn, error) {
 	deadline := time.Now().Add(openTimeout)
 	socket, err := (&net.Dialer{Deadline: deadline}).DialContext(ctx, "tcp", to.PeerAddress)
 	if err != nil {
 		return nil, err
 	}
 	_ = socket.SetDeadline(deadline)
+	plain := socket
+	defer context.AfterFunc(ctx, func() { _ = plain.Close() })()
 	secret := p.Secret
 	// The listening end decides about TLS, so that --peer-tls can be changed one broker at a time. A broker of the
 	// first release does not publish its settings, and is taken to have the same as this one.
@@ -140,13 +145,13 @@ func (p *Peers) open(ctx context.Context, to *model.Broker, c *api.Client) (net.
 		socket, secret, err = encrypt(socket, nil, secret)
 	}
 	if err == nil {
-		listener := max(0, p.Brokers.ListenerOf(to, c))
-		err = Open(socket, secret, Hello{To: to.Session, Listener: listener, Host: c.Host, Principal: c.Principal})
+		err = Open(socket, secret, hello)
 	}
 	if err != nil {
 		_ = socket.Close()
+		return nil, err
 	}
-	return socket, err
+	return socket, socket.SetDeadline(time.Time{})
 }
 
 // Request sends a single request to a peer on behalf of a client, and returns the response.

@@ -2,6 +2,7 @@ package forward
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -14,6 +15,9 @@ import (
 	"net"
 	"slices"
 
+	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/model"
 )
 
@@ -33,6 +37,17 @@ type Hello struct {
 	Host string `json:"host"`
 	// Principal is who the client logged in as.
 	Principal string `json:"principal"`
+	// Purpose is empty for a stream that carries a client's requests.
+	Purpose string `json:"purpose,omitempty"`
+}
+
+// PurposeWatch marks a stream that carries nothing, and that the peer keeps open for as long as its process runs.
+const PurposeWatch = "watch"
+
+// Client returns the client whose requests the stream carries.
+func (h Hello) Client() *api.Client {
+	login := auth.Login{Host: h.Host, Principal: cmp.Or(h.Principal, access.Anonymous)}
+	return &api.Client{Login: login, Listener: h.Listener, Forwarded: true}
 }
 
 // greeting is what each end sends first.

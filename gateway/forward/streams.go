@@ -49,6 +49,8 @@ type stream struct {
 func (s *Streams) Forward(ctx context.Context, to *model.Broker, frame []byte, req kmsg.Request) api.Finisher {
 	st := s.streamTo(ctx, to)
 	if st == nil {
+		// If the peer has died, the refusal can then name its successor.
+		s.peers.Member.AwaitFailover(ctx, func(id model.SessionID) bool { return id == to.Session })
 		return nil
 	}
 	produce, _ := req.(*kmsg.ProduceRequest)

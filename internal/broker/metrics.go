@@ -43,7 +43,7 @@ func (b *Broker) metricsState() metrics.State {
 		return state
 	}
 	view := s.member.View()
-	state.Brokers, state.Log = len(view.Brokers), s.log.State()
+	state.Brokers, state.WatchedPeers, state.Log = len(view.Brokers), s.member.WatchedPeers(), s.log.State()
 	for _, topic := range view.Topics() {
 		for _, p := range topic.Partitions {
 			if view.Broker(p.Leader) == nil {

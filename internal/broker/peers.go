@@ -68,8 +68,9 @@ func (b *Broker) warnOfSharedIP(view *cluster.View) {
 	}
 }
 
-// servePeer serves a connection to the peer listener: either the requests that another broker forwards, or the
-// question whether this broker is serving. The question is answered at once, even if there is no session.
+// servePeer serves a connection to the peer listener: the requests that another broker forwards, its standing
+// connection, or the question whether this broker is serving. The question is answered at once, even if there is no
+// session.
 func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	defer stop()
@@ -83,7 +84,12 @@ func (b *Broker) servePeer(ctx context.Context, socket net.Conn) {
 		// Whoever asked reports a missing answer.
 		_ = binding.Answer(socket, b.renewalsIn)
 	} else if s := b.awaitSession(ctx); s != nil {
-		s.connections.Run(func(ctx context.Context) { s.gateway.ServePeer(ctx, socket) })
+		watching := false
+		s.connections.Run(func(ctx context.Context) { watching = s.gateway.ServePeer(ctx, socket) })
+		if watching {
+			// The other broker takes a close for a sign of death, so this outlasts the session and a shutdown.
+			_, _ = io.Copy(io.Discard, socket)
+		}
 	}
 }
 

@@ -187,6 +187,7 @@ func (b *Broker) newSession(
 		func(ctx context.Context) error { return b.recordUsage(ctx, stores.Statistics, s.member.NodeID()) },
 		s.census.run,
 		s.gateway.EndDeletedUsers,
+		s.gateway.WatchPeers,
 		func(ctx context.Context) error { return s.catalog.Run(ctx, b.config.Log.CheckpointInterval, logger) },
 	}
 	return s

@@ -109,7 +109,8 @@ func TestAForwardedRequestCountsOnce(t *testing.T) {
 		expect(t, b, 1, "varve_requests_total", "api", "Fetch")
 	}
 	expect(t, front, 2, "varve_forwarded_requests_total")
-	expect(t, back, 1, "varve_connections", "kind", "peer")
+	// One carries the client's requests, and the other is the standing connection.
+	await(t, back, 2, "varve_connections", "kind", "peer")
 	expect(t, back, 0, "varve_connections", "kind", "client")
 }
 

@@ -25,7 +25,7 @@ func addressFlags(config *broker.Config) []cli.Flag {
 		byDefault("as --listen", listFlag("advertise", "`HOST:PORT` that clients are told, one for each --listen")),
 		textVar(&config.HTTP, "http", "`HOST:PORT` for the console, /metrics, /healthz and /readyz"),
 		byDefault("a free port beside the first --listen",
-			textVar(&config.PeerListen, "peer-listen", "`HOST:PORT` for requests that other brokers pass on")),
+			textVar(&config.PeerListen, "peer-listen", "`HOST:PORT` for connections from other brokers")),
 		byDefault("as --peer-listen",
 			textVar(&config.PeerAdvertise, "peer-advertise", "`HOST:PORT` that other brokers are told")),
 	}

@@ -21,8 +21,7 @@ const leaseStatementTimeout = 5 * time.Second
 // Leased reports whether the lease is still running by the local clock. A broker without a lease keeps its state but
 // sends clients elsewhere. The safety of a write never depends on it.
 func (m *Member) Leased() bool {
-	until := m.leasedUntil.Load()
-	return until != nil && time.Now().Before(*until)
+	return time.Since(*m.renewedAt.Load()) < m.session.Lease()
 }
 
 // AwaitLease returns once Leased is true.
@@ -40,7 +39,8 @@ func (m *Member) AwaitLease(ctx context.Context) error {
 // renew.
 func (m *Member) keepLease(ctx context.Context) error {
 	lease := m.session.Lease()
-	var inTouchSince, lastRenewed time.Time
+	opened := time.Now()
+	inTouchSince, lastRenewed := opened, opened
 	broken := false
 	for {
 		began := time.Now()
@@ -59,7 +59,6 @@ func (m *Member) keepLease(ctx context.Context) error {
 				broken = false
 			}
 			m.Postgres.Worked()
-			m.leasedUntil.Store(new(began.Add(lease)))
 			// A long gap between renewals, or a slow renewal, counts as an outage.
 			if time.Since(lastRenewed) > lease/2 {
 				inTouchSince = began
@@ -67,6 +66,10 @@ func (m *Member) keepLease(ctx context.Context) error {
 			if time.Since(began) > lease/2 {
 				inTouchSince = time.Now()
 			}
+			if !inTouchSince.Equal(opened) {
+				m.recoveredAt.Store(new(inTouchSince))
+			}
+			m.renewedAt.Store(&began)
 			lastRenewed = time.Now()
 			renewal.Lapsed = m.withoutLongerLeases(renewal.Lapsed, time.Since(inTouchSince))
 			if time.Since(inTouchSince) >= lease && len(renewal.Lapsed) > 0 {
@@ -94,28 +97,34 @@ func (m *Member) fenceLapsed(ctx context.Context) {
 	for {
 		select {
 		case renewal := <-m.lapses:
-			m.fence(ctx, renewal)
+			m.fenceAll(ctx, renewal)
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (m *Member) fence(ctx context.Context, renewal model.Renewal) {
+func (m *Member) fenceAll(ctx context.Context, renewal model.Renewal) {
 	ctx, cancel := context.WithTimeout(ctx, leaseStatementTimeout)
 	defer cancel()
 	for _, id := range renewal.Lapsed {
-		fenced, err := m.session.Fence(ctx, id, renewal.At)
-		if err != nil {
-			m.log.Warn("could not fence a session yet", "session", id, "error", err)
+		if _, err := m.fence(ctx, id, renewal.At, "lease ran out"); err != nil {
 			return
 		}
-		if fenced {
-			m.log.Info("fenced a session whose lease ran out", "session", id)
-			m.OnFence()
-			m.readNow.Notify()
-		}
 	}
+}
+
+// fence is metadata.Session.Fence, with the outcome and the cause logged.
+func (m *Member) fence(ctx context.Context, id model.SessionID, endsBefore time.Time, cause string) (bool, error) {
+	fenced, err := m.session.Fence(ctx, id, endsBefore)
+	if err != nil {
+		m.log.Warn("could not fence a session yet", "session", id, "error", err)
+	} else if fenced {
+		m.log.Info("fenced a session whose "+cause, "session", id)
+		m.OnFence()
+		m.readNow.Notify()
+	}
+	return fenced, err
 }
 
 // withoutLongerLeases removes from lapsed the brokers whose own lease is longer than this one has been in touch with

@@ -1,6 +1,6 @@
 // Package cluster makes a broker's session a member of the cluster. Start with Member, which renews the lease, fences
-// the brokers whose leases have run out, and keeps a View of the cluster up to date. Two types are built on it: a
-// Balancer moves leaderships to where placement wants them, and an Admin changes topics, users and ACLs.
+// the brokers that have died or whose leases have run out, and keeps a View of the cluster up to date. Two types are
+// built on it: a Balancer moves leaderships to where placement wants them, and an Admin changes topics, users and ACLs.
 //
 // docs/internals/architecture.md explains sessions and leaders.
 package cluster
@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,12 +43,18 @@ type Member struct {
 	// OnFence is called for each session that this one fences. Set it before Run.
 	OnFence func()
 
-	// leasedUntil is counted from before the last renewal was sent, so it is never later than the database's.
-	leasedUntil atomic.Pointer[time.Time]
+	// renewedAt is when the last successful renewal was sent, so a lease counted from it never ends later than the
+	// database's. recoveredAt is when the last outage of Postgres ended. Each is the zero time until there is one.
+	renewedAt, recoveredAt atomic.Pointer[time.Time]
 	// lapses passes the renewals that found other leases lapsed to fenceLapsed, whenever that is not busy.
 	lapses       chan model.Renewal
 	inlineDemand atomic.Int64
 	nodeID       atomic.Int32
+
+	watchedPeers atomic.Int32
+	// suspects maps each session whose standing connection has just broken to a channel, which closes when the broker
+	// has been replaced or is left to its lease.
+	suspects sync.Map
 
 	view    atomic.Pointer[View]
 	changed wake.Broadcast
@@ -78,6 +86,8 @@ func NewMember(
 		readNow:  wake.NewSignal(),
 		stopped:  make(chan struct{}),
 	}
+	m.renewedAt.Store(new(time.Time))
+	m.recoveredAt.Store(new(time.Time))
 	m.view.Store(emptyView())
 	m.nextRead.Store(&layoutRead{done: make(chan struct{})})
 	return m
@@ -94,18 +104,34 @@ func (m *Member) Run(ctx context.Context) error {
 	return g.Wait()
 }
 
-// Join makes the running member a broker, with a node id. If this broker was killed a moment ago, it first waits until
-// its earlier session is fenced. The broker then keeps its node id, and clients never see two ids at one address.
+// Join makes the running member a broker, with a node id. If this broker was killed a moment ago, it first sees its
+// earlier session fenced. The broker then keeps its node id, and clients never see two ids at one address.
 func (m *Member) Join(ctx context.Context) error {
+	if err := m.awaitPredecessors(ctx); err != nil {
+		return err
+	}
+	nodeID, err := m.session.Join(ctx)
+	if err != nil {
+		return err
+	}
+	m.nodeID.Store(nodeID)
+	_, err = m.Refresh(ctx)
+	return err
+}
+
+// awaitPredecessors fences the earlier sessions of this broker that are clearly dead, and waits out the leases of the
+// rest.
+func (m *Member) awaitPredecessors(ctx context.Context) error {
 	first, err := m.session.Predecessors(ctx)
 	if err != nil {
 		return err
 	}
 	if len(first) > 0 {
-		m.log.Info("waiting for the lease of this broker's last run to end")
+		m.log.Info("waiting for the session of this broker's last run to end")
 	}
+	maps.DeleteFunc(first, func(id model.SessionID, _ time.Time) bool { return m.fenceIfDead(ctx, id, signs{}) })
 	for waiting := len(first) > 0; waiting; {
-		if !wake.Sleep(ctx, m.session.Lease()/60) {
+		if !wake.Sleep(ctx, m.session.Lease()/checksPerLease) {
 			return ctx.Err()
 		}
 		current, err := m.session.Predecessors(ctx)
@@ -118,13 +144,7 @@ func (m *Member) Join(ctx context.Context) error {
 			waiting = waiting || !expires.After(first[id].Add(m.session.Lease()/2))
 		}
 	}
-	nodeID, err := m.session.Join(ctx)
-	if err != nil {
-		return err
-	}
-	m.nodeID.Store(nodeID)
-	_, err = m.Refresh(ctx)
-	return err
+	return nil
 }
 
 // ID returns the id of the member's session.

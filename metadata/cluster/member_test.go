@@ -37,11 +37,16 @@ func (testMember) Release(context.Context, []model.Leadership) error { return ni
 
 func join(t *testing.T, postgres *pgproxy.Proxy, lease time.Duration) testMember {
 	t.Helper()
+	return joinAs(t, postgres, metadata.Registration{Place: postgres.URL, Lease: lease}, slog.DiscardHandler)
+}
+
+func joinAs(t *testing.T, postgres *pgproxy.Proxy, reg metadata.Registration, log slog.Handler) testMember {
+	t.Helper()
 	store, err := metadata.Open(t.Context(), postgres.URL)
 	must.Succeed(t, err)
-	session, err := store.OpenSession(t.Context(), metadata.Registration{Place: postgres.URL, Lease: lease})
+	session, err := store.OpenSession(t.Context(), reg)
 	must.Succeed(t, err)
-	member := NewMember(session, store.Layout, store.Access, slog.New(slog.DiscardHandler))
+	member := NewMember(session, store.Layout, store.Access, slog.New(log))
 	m := testMember{member, NewAdmin(member, store.Topics, store.Access), postgres, make(chan error, 1)}
 	var parts sync.WaitGroup
 	t.Cleanup(func() {

@@ -60,6 +60,21 @@ type Renewal struct {
 	Lapsed []SessionID
 }
 
+// Lease is what one session reads about another, to tell whether that one's process has died.
+type Lease struct {
+	Fenced bool
+	// Length is 0 for a broker of the first release.
+	Length  time.Duration
+	Expires time.Time
+	// Silent is how long ago the lease was last renewed, by the database's clock.
+	Silent      time.Duration
+	PeerAddress string
+	// PortTaken says that the reader has the same peer address.
+	PortTaken bool
+	// Replaced says that the reader runs in the same place, and that the other has no connection to Postgres left.
+	Replaced bool
+}
+
 // Progress is how many journal commits and lease renewals Postgres has confirmed to a session. A database that has
 // fewer has gone back in time.
 type Progress struct {

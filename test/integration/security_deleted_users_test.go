@@ -77,8 +77,8 @@ func TestADeletedUsersConnectionsEndOnEveryBroker(t *testing.T) {
 			t.Errorf("the connection that was %s stayed open", name)
 		}
 	}
-	brokertest.Eventually(t, "the streams between the brokers close", func() bool {
-		return metricstest.Scrape(t, first.HTTPAddr).Sum("varve_connections", "kind", "peer") == 0
+	brokertest.Eventually(t, "only the standing connection between the brokers is left", func() bool {
+		return metricstest.Scrape(t, first.HTTPAddr).Sum("varve_connections", "kind", "peer") == 1
 	})
 	succeed(t, bob, &kmsg.MetadataRequest{})
 }

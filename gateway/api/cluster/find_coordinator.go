@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -43,8 +44,17 @@ func authorizeFindCoordinator(acl *auth.Checker, req *kmsg.FindCoordinatorReques
 
 // findCoordinator names the coordinator of a group or a transactional id. From v4 a request has a list of keys.
 func (h *Handlers) findCoordinator(
-	_ context.Context, c *api.Call, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse,
+	ctx context.Context, c *api.Call, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse,
 ) {
+	keys := req.CoordinatorKeys
+	if req.Version < 4 {
+		keys = []string{req.CoordinatorKey}
+	}
+	h.Member.AwaitFailover(ctx, func(id model.SessionID) bool {
+		return slices.ContainsFunc(keys, func(key string) bool {
+			return coordinatorSession(h.Member.View(), req.CoordinatorType, key) == id
+		})
+	})
 	view := h.Member.View()
 	nodes := h.Brokers.Nodes(view, c.Client)
 	for _, key := range req.CoordinatorKeys {
@@ -61,17 +71,12 @@ func (h *Handlers) coordinatorOf(
 	view *cluster.View, nodes []brokers.Node, keyType int8, key string,
 ) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-	var broker *model.Broker
-	switch keyType {
-	case groupKey:
-		broker = view.Broker(view.Shards[model.ShardOf(key)].Leader)
-	case transactionKey:
-		broker = brokers.TransactionCoordinator(view, key)
-	default:
+	if keyType != groupKey && keyType != transactionKey {
 		found.ErrorCode = kerr.InvalidRequest.Code
 		found.ErrorMessage = new("only groups and transactions have coordinators")
 		return found
 	}
+	broker := view.Broker(coordinatorSession(view, keyType, key))
 	if broker != nil && !broker.Lapsed && h.Member.Leased() {
 		if n, ok := brokers.NodeOf(nodes, broker.Session); ok {
 			found.NodeID, found.Host, found.Port = n.ID, n.Host, n.Port
@@ -81,4 +86,15 @@ func (h *Handlers) coordinatorOf(
 	found.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	found.ErrorMessage = new("no broker can coordinate it at present")
 	return found
+}
+
+// coordinatorSession returns the session that coordinates a key, which may be a fenced one or nobody.
+func coordinatorSession(view *cluster.View, keyType int8, key string) model.SessionID {
+	if keyType == groupKey {
+		return view.Shards[model.ShardOf(key)].Leader
+	}
+	if broker := brokers.TransactionCoordinator(view, key); broker != nil {
+		return broker.Session
+	}
+	return model.SessionID{}
 }

@@ -87,6 +87,7 @@ func (h *Handlers) metadata(ctx context.Context, c *api.Call, req *kmsg.Metadata
 		refs[i] = metadataRef(t)
 	}
 	refs = api.Unique(refs)
+	h.Member.AwaitFailover(ctx, func(id model.SessionID) bool { return leadsAny(h.Member.View(), id, req, refs) })
 	var pending map[string]bool
 	if h.autoCreates(req) && staleErr == nil {
 		pending = h.Topics.AutoCreate(ctx, c, refs)
@@ -105,7 +106,7 @@ func (h *Handlers) metadata(ctx context.Context, c *api.Call, req *kmsg.Metadata
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = clusterOperations
 	}
-	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+	if asksForAllTopics(req) {
 		for _, topic := range view.Topics() {
 			resp.Topics = append(resp.Topics, topicMetadata(req, topic, nodes))
 		}
@@ -117,6 +118,21 @@ func (h *Handlers) metadata(ctx context.Context, c *api.Call, req *kmsg.Metadata
 			resp.Topics = append(resp.Topics, missingTopicMetadata(ref, pending[ref.Name] || staleErr != nil))
 		}
 	}
+}
+
+func asksForAllTopics(req *kmsg.MetadataRequest) bool {
+	return req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
+}
+
+// leadsAny reports whether a session leads a partition of the topics that a request asks for.
+func leadsAny(view *cluster.View, id model.SessionID, req *kmsg.MetadataRequest, refs []api.TopicRef) bool {
+	leads := func(t *model.Topic) bool {
+		return t != nil && slices.ContainsFunc(t.Partitions, func(p model.Partition) bool { return p.Leader == id })
+	}
+	if asksForAllTopics(req) {
+		return slices.ContainsFunc(view.Topics(), leads)
+	}
+	return slices.ContainsFunc(refs, func(ref api.TopicRef) bool { return leads(ref.In(view)) })
 }
 
 func (h *Handlers) autoCreates(req *kmsg.MetadataRequest) bool {
