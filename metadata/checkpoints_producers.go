@@ -8,12 +8,9 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// MayArchiveProducers reports whether every broker that may take a partition over can read producer archives. A broker
-// that has stopped in the last ten minutes counts too, since it may be restarting.
+// MayArchiveProducers reports whether every broker that may take a partition over can read producer archives.
 func (s CheckpointStore) MayArchiveProducers(ctx context.Context) (may bool, err error) {
-	err = s.pool.QueryRow(ctx, `
-SELECT NOT EXISTS (SELECT FROM sessions
-                    WHERE NOT reads_producer_archives AND lease_expires > now() - interval '10 minutes')`).Scan(&may)
+	err = s.pool.QueryRow(ctx, `SELECT NOT `+recentFirstReleaseSQL).Scan(&may)
 	return may, failedTo("read what the brokers know of producer state", err)
 }
 

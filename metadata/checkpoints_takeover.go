@@ -49,30 +49,36 @@ SELECT id, coalesce(leader, `+nobodySQL+`), leader_epoch, tiered_end, longest_ab
 // readJournal adds to t the rows, from an id on, that have ranges above its checkpoints.
 func readJournal(ctx context.Context, tx pgx.Tx, t *model.Takeover, from int64) error {
 	rows, _ := tx.Query(ctx, `
-SELECT id, format, coalesce(object_key, ''), partition_ids, base_offsets, end_offsets, sizes
+SELECT id, format, coalesce(octet_length(data), 0), coalesce(objects, array_remove(ARRAY[object_key], NULL)),
+       partition_ids, base_offsets, end_offsets, sizes, summaries
   FROM journal WHERE id >= $1 ORDER BY id`, from)
 	var (
-		id                      int64
-		format                  int16
-		key                     string
+		read                    model.JournalRow
 		partitions, bases, ends []int64
 		sizes                   []int32
+		summaries               [][]byte
 	)
-	_, err := pgx.ForEachRow(rows, []any{&id, &format, &key, &partitions, &bases, &ends, &sizes}, func() error {
-		row := model.JournalRow{ID: id, ObjectKey: key}
+	columns := []any{
+		&read.ID, &read.Format, &read.InlineSize, &read.Objects, &partitions, &bases, &ends, &sizes, &summaries,
+	}
+	_, err := pgx.ForEachRow(rows, columns, func() error {
+		row, position := read, int64(0)
 		for i, partition := range partitions {
 			if c, wanted := t.Checkpoints[partition]; wanted && ends[i] > c.TieredEnd {
-				offsets := model.Range{Partition: partition, Base: bases[i], End: ends[i], Size: sizes[i]}
-				row.Ranges = append(row.Ranges, model.PlacedRange{Range: offsets, Position: row.Size})
+				r := model.Range{Partition: partition, Base: bases[i], End: ends[i], Size: sizes[i]}
+				if i < len(summaries) {
+					r.Summary = summaries[i]
+				}
+				row.Ranges = append(row.Ranges, model.PlacedRange{Range: r, Position: position})
 			}
-			row.Size += int64(sizes[i])
+			position += int64(sizes[i])
 		}
 		if len(row.Ranges) == 0 {
 			return nil
 		}
-		if format != journalFormat {
-			return fmt.Errorf("journal row %d has format version %d, and this Varve reads version %d",
-				id, format, journalFormat)
+		if row.Format != model.JournalFormat && row.Format != model.FirstJournalFormat {
+			return fmt.Errorf("journal row %d has format version %d, and this Varve reads up to version %d",
+				row.ID, row.Format, model.JournalFormat)
 		}
 		t.Journal = append(t.Journal, row)
 		return nil

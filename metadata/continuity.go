@@ -61,7 +61,7 @@ func (s *Session) verifyServer(ctx context.Context, conn *pgx.Conn, serverRun st
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
 	progress := s.Progress()
-	err := conn.QueryRow(ctx, `SELECT FROM sessions WHERE id = $1 AND commit_number >= $2 AND renewals >= $3`,
+	err := conn.QueryRow(ctx, `SELECT FROM sessions WHERE id = $1 AND has_committed($1, $2) AND renewals >= $3`,
 		s.db.id, progress.Commits, progress.Renewals).Scan()
 	if err == nil && s.past.newestSerial != nil {
 		var serial model.BucketSerial
@@ -102,8 +102,9 @@ func (s IdentityStore) RequireProgress(ctx context.Context, p model.Progress) er
 	}
 	defer conn.Release()
 	var commits, renewals int64
-	err = conn.QueryRow(ctx, `SELECT commit_number, renewals FROM sessions WHERE id = $1`, p.Session).
-		Scan(&commits, &renewals)
+	err = conn.QueryRow(ctx, `
+SELECT greatest(commit_number, (SELECT max(commit_number) FROM journal WHERE session = $1)), renewals
+  FROM sessions WHERE id = $1`, p.Session).Scan(&commits, &renewals)
 	var lost string
 	switch missing := errors.Is(err, pgx.ErrNoRows); {
 	case missing && time.Since(p.RenewedAt) > sessionRowLifetime:

@@ -95,6 +95,7 @@ SELECT l.key, now() - l.modified, s.id IS NOT NULL, coalesce(s.fenced, false),
   LEFT JOIN sessions s ON s.id = l.writer
  WHERE NOT EXISTS (SELECT FROM objects WHERE key = l.data_key COLLATE "C")
    AND NOT EXISTS (SELECT FROM garbage WHERE key = l.key COLLATE "C")
+   AND NOT EXISTS (SELECT FROM journal_objects WHERE key = l.key COLLATE "C")
    AND NOT EXISTS (SELECT FROM journal WHERE object_key = l.key)`,
 		column(listed, func(l model.ListedObject) string { return l.Key }),
 		column(listed, func(l model.ListedObject) string { return l.DataKey }),

@@ -10,47 +10,56 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// JournalStore commits batches to the journal, and reads and trims it.
+// JournalStore commits batches to the journal, reads and trims it, and tracks the objects that it points at.
 type JournalStore struct{ *connections }
 
-// journalFormat is the version of a journal row and of the bytes that it names. See docs/format/journal.md.
-const journalFormat = 1
-
-// commitSQL raises the session's commit number and inserts the row. The insert reads the update's result, so it happens
-// only if the update has locked the session's row and found it unfenced.
-const commitSQL = advanceSQL + insertFlushSQL
-
-// commitMarkersSQL also deletes the rows which say that the markers are owed, so that each is written only once.
-const commitMarkersSQL = advanceSQL + `, cleared AS (
-    DELETE FROM transaction_partitions tp
-     USING advanced, unnest($10::bigint[], $11::bigint[], $12::bigint[]) AS m(partition_id, producer_id, serial)
-     WHERE (tp.partition_id, tp.producer_id, tp.serial) = (m.partition_id, m.producer_id, m.serial)
-)` + insertFlushSQL
-
-const advanceSQL = `
-WITH advanced AS (
-    UPDATE sessions SET commit_number = $2 WHERE id = $1 AND commit_number = $2 - 1 AND NOT fenced RETURNING id
+// insertFlushSQL inserts the row of a commit, and updates nothing. It reads the session's row in journal_writers, so it
+// happens only while it holds a lock that the fence must wait for. If the commit before it is missing, Postgres has
+// lost commits, and nothing more may be added.
+const insertFlushSQL = `
+WITH writer AS (SELECT session FROM journal_writers WHERE session = $1 FOR SHARE)
+, inserted AS (
+    INSERT INTO journal (session, commit_number, format, partition_ids, base_offsets, end_offsets, sizes,
+                         summaries, data, objects)
+    SELECT session, $2, $3, $4, $5, $6, $7, $8, $9, $10::text[] FROM writer
+     WHERE has_committed($1, $2::bigint - 1) AND ($10::text[] IS NULL OR cardinality($10::text[]) = (` +
+	lockObjectsSQL + `))
+    RETURNING id
 )`
 
-const insertFlushSQL = `
-INSERT INTO journal (session, format, partition_ids, base_offsets, end_offsets, sizes, data, object_key)
-SELECT id, $3, $4, $5, $6, $7, $8, nullif($9, '') FROM advanced
-RETURNING id`
+// lockObjectsSQL counts the objects of a commit that have not been collected, and keeps the collector away from them
+// until the commit's row can be seen.
+const lockObjectsSQL = `
+SELECT count(*) FROM (SELECT FROM journal_objects WHERE key = ANY($10::text[]) FOR KEY SHARE) locked`
 
-// confirmSQL finds out whether a commit has happened. It changes nothing, but unlike a read it waits for a commit that
-// is in flight, and for the standby.
-const confirmSQL = `UPDATE sessions SET commit_number = $2 WHERE id = $1 AND commit_number = $2`
+const commitSQL = insertFlushSQL + ` SELECT id FROM inserted`
+
+// commitMarkersSQL also deletes the rows which say that the markers are owed, so that each is written only once.
+const commitMarkersSQL = insertFlushSQL + `, cleared AS (
+    DELETE FROM transaction_partitions tp
+     USING inserted, unnest($11::bigint[], $12::bigint[], $13::bigint[]) AS m(partition_id, producer_id, serial)
+     WHERE (tp.partition_id, tp.producer_id, tp.serial) = (m.partition_id, m.producer_id, m.serial)
+) SELECT id FROM inserted`
+
+// confirmSQL finds out whether a commit has happened, and if so notes its number in the session's row. Unlike a read,
+// that write waits for the standby.
+const confirmSQL = `
+UPDATE sessions SET commit_number = greatest(commit_number, $2) WHERE id = $1 AND has_committed($1, $2)`
 
 // Commit inserts f as the session's commit number n, and returns the id of its row. The id is 0 if an earlier call has
 // committed it. After any error but model.ErrFenced, call Commit again with the same arguments.
+//
+// It also returns model.ErrFenced if an object of f has been collected. The batches have their offsets, so the session
+// cannot go on without them.
 func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64, error) {
 	sql, args := commitSQL, []any{
-		[16]byte(s.id), n, journalFormat,
+		[16]byte(s.id), n, model.JournalFormat,
 		column(f.Ranges, func(r model.Range) int64 { return r.Partition }),
 		column(f.Ranges, func(r model.Range) int64 { return r.Base }),
 		column(f.Ranges, func(r model.Range) int64 { return r.End }),
 		column(f.Ranges, func(r model.Range) int32 { return r.Size }),
-		f.Data, f.ObjectKey,
+		column(f.Ranges, func(r model.Range) []byte { return r.Summary }),
+		f.Data, f.Objects,
 	}
 	if len(f.Clears) > 0 {
 		sql, args = commitMarkersSQL, append(args,
@@ -66,10 +75,10 @@ func (s JournalStore) Commit(ctx context.Context, n int64, f model.Flush) (int64
 		session.past.journalID.Store(id)
 		return id, nil
 	}
-	if !errors.Is(err, pgx.ErrNoRows) {
+	if !errors.Is(err, pgx.ErrNoRows) && sqlState(err) != stateUniqueViolation {
 		return 0, fmt.Errorf("commit to the journal: %w", err)
 	}
-	// No row was inserted. Either the session is fenced, or an earlier call has committed and its reply was lost.
+	// No row was inserted. Either the session may not commit, or an earlier call has committed and its reply was lost.
 	tag, err := session.journalConn.Exec(ctx, confirmSQL, s.id, n)
 	if err != nil {
 		return 0, fmt.Errorf("confirm a journal commit: %w", err)
@@ -89,11 +98,14 @@ func (s JournalStore) ReadInline(ctx context.Context, ids []int64) (map[int64][]
 }
 
 // trimSQL goes through one page of rows. A row is needed while any of its ranges is above the tiered end of a live
-// partition. The log start plays no part: a row of deleted records may be all that remembers where the log ends.
+// partition. The log start plays no part: a row of deleted records may be all that remembers where the log ends. The
+// session's own row also stays while it is the only proof of its commit. Only a row of the first format has an
+// object_key, and no other row points at that object.
 const trimSQL = `
 WITH page AS MATERIALIZED (
     SELECT id, partition_ids, end_offsets FROM journal
-     WHERE id > $2 AND (session = $1 OR session NOT IN (SELECT id FROM sessions WHERE NOT fenced))
+     WHERE id > $2 AND (session = $1 AND commit_number <= (SELECT commit_number FROM sessions WHERE id = $1)
+                        OR session NOT IN (SELECT id FROM sessions WHERE NOT fenced))
      ORDER BY id LIMIT $3
 ), needed AS (
     SELECT page.id FROM page
@@ -109,9 +121,12 @@ WITH page AS MATERIALIZED (
 )
 SELECT coalesce(max(id), 0), count(*) FROM page`
 
-// Trim deletes the rows that checkpoints have made needless, and queues their objects for deletion. It takes the rows
-// of this session and of fenced ones.
+// Trim deletes the rows that checkpoints have made needless. It takes the rows of this session and of fenced ones.
 func (s JournalStore) Trim(ctx context.Context) error {
+	commits := s.session.Load().Progress().Commits
+	if err := s.exec(ctx, "note the last commit", confirmSQL+` AND commit_number < $2`, s.id, commits); err != nil {
+		return err
+	}
 	const pageRows = 1000
 	for after, count := int64(0), pageRows; count == pageRows; {
 		if err := s.pool.QueryRow(ctx, trimSQL, s.id, after, pageRows).Scan(&after, &count); err != nil {

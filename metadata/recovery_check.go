@@ -74,7 +74,10 @@ SELECT * FROM (
     UNION ALL SELECT key, false, -1 FROM garbage %s
 ) known WHERE key > $1 AND key <= $2 ORDER BY key`
 
-const keptCatalogsSQL = `UNION ALL SELECT key, false, -1 FROM kept_catalogs WHERE key <> (SELECT key FROM catalog)`
+// laterReferencesSQL adds the tables that the first release lacks.
+const laterReferencesSQL = `
+    UNION ALL SELECT key, false, -1 FROM kept_catalogs WHERE key <> (SELECT key FROM catalog)
+    UNION ALL SELECT key, key IN (` + pointedAtSQL + `), size FROM journal_objects`
 
 // References returns the keys above after and up to last, from one snapshot.
 func (s RecoveryStore) References(ctx context.Context, after, last string) ([]model.Reference, error) {
@@ -82,7 +85,7 @@ func (s RecoveryStore) References(ctx context.Context, after, last string) ([]mo
 		return queryStructs[model.Reference](ctx, s.connections, "read which objects the database knows",
 			fmt.Sprintf(referencesSQL, more), after, last)
 	}
-	references, err := read(keptCatalogsSQL)
+	references, err := read(laterReferencesSQL)
 	if sqlState(err) == stateUndefinedTable {
 		// `varve check` also reads databases that no broker has migrated yet.
 		return read("")
@@ -96,15 +99,27 @@ func (s RecoveryStore) LiveSessions(ctx context.Context) ([]model.SessionID, err
 SELECT id FROM sessions WHERE NOT fenced`)
 }
 
-// SpansIn returns the offsets that readers need from a data or journal object.
-func (s RecoveryStore) SpansIn(ctx context.Context, key string) ([]model.Span, error) {
-	return queryStructs[model.Span](ctx, s.connections, fmt.Sprintf("look up what %q holds", key), `
+const spansSQL = `
 SELECT t.name, p.index, r.base_offset, r.end_offset
   FROM (SELECT partition_id, base_offset, end_offset, false FROM segments WHERE object_key = $1
         UNION ALL
-        SELECT r.*, true FROM journal, unnest(partition_ids, base_offsets, end_offsets) r WHERE object_key = $1
+        SELECT r.*, true FROM journal, unnest(partition_ids, base_offsets, end_offsets) r WHERE object_key = $1 %s
        ) AS r(id, base_offset, end_offset, hot)
   JOIN partitions p ON p.id = r.id AND r.end_offset > CASE WHEN hot THEN p.tiered_end ELSE p.log_start END
   JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
- ORDER BY 1, 2, 3`, key)
+ ORDER BY 1, 2, 3`
+
+// SpansIn returns the offsets that readers need from a data or journal object. For a journal object, they are all those
+// that were committed together with it.
+func (s RecoveryStore) SpansIn(ctx context.Context, key string) ([]model.Span, error) {
+	read := func(more string) ([]model.Span, error) {
+		return queryStructs[model.Span](ctx, s.connections, fmt.Sprintf("look up what %q holds", key),
+			fmt.Sprintf(spansSQL, more), key)
+	}
+	spans, err := read(`OR $1 = ANY(objects)`)
+	if sqlState(err) == stateUndefinedColumn {
+		// `varve check` also reads databases that no broker has migrated yet.
+		return read("")
+	}
+	return spans, err
 }

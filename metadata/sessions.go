@@ -48,8 +48,13 @@ type Session struct {
 func (s *Database) OpenSession(ctx context.Context, reg Registration) (*Session, error) {
 	var serverRun string
 	err := s.pool.QueryRow(ctx, `
-INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings, reads_producer_archives, renewed_in)
-VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5, $6, true, `+databaseSQL+`)
+WITH opened AS (
+    INSERT INTO sessions (id, place, addresses, peer_address, lease_expires, settings, reads_producer_archives,
+                          renewed_in)
+    VALUES ($1, $2, coalesce($3::text[], '{}'), $4, clock_timestamp() + $5, $6, true, `+databaseSQL+`)
+    RETURNING id
+)
+INSERT INTO journal_writers TABLE opened
 RETURNING `+serverRunSQL,
 		s.id, reg.Place, reg.Addresses, reg.PeerAddress, reg.Lease, reg.Settings).Scan(&serverRun)
 	if err != nil {
@@ -125,7 +130,7 @@ const renewSQL = `
 UPDATE sessions
    SET lease_expires = clock_timestamp() + $2, inline_demand = $3, renewals = renewals + 1,
        renewed_in = ` + databaseSQL + `
- WHERE id = $1 AND NOT fenced AND commit_number >= $4 AND renewals >= $5
+ WHERE id = $1 AND NOT fenced AND has_committed($1, $4) AND renewals >= $5
    AND (SELECT lost_commits FROM cluster) IS NULL
 RETURNING now(), ARRAY(SELECT o.id FROM sessions o WHERE NOT o.fenced AND o.lease_expires < now() AND o.id <> $1),
           renewals, ` + unsafeSettingsSQL
@@ -259,7 +264,7 @@ EXISTS (SELECT FROM pg_stat_activity
          WHERE datname = current_database() AND starts_with(application_name, 'varve ' || s.id))`
 
 // requireUnfenced returns model.ErrFenced if the session is fenced, and otherwise keeps it from being fenced until tx
-// ends. Call it last in tx, because its lock also holds up the session's journal commits.
+// ends. Call it last in tx, because its lock also holds up the session's lease renewals.
 func (s *connections) requireUnfenced(ctx context.Context, tx pgx.Tx) error {
 	tag, err := tx.Exec(ctx, `SELECT FROM sessions WHERE id = $1 AND NOT fenced FOR SHARE`, s.id)
 	if err == nil && tag.RowsAffected() == 0 {

@@ -55,13 +55,13 @@ func (b *backlog) hasSpace(class journal.SizeClass) bool {
 
 // awaitSpace waits until the backlog can take a batch, and reports false if ctx ends first. It wakes the journal
 // meanwhile, since a checkpoint can only take what has committed.
-func (b *backlog) awaitSpace(ctx context.Context, class journal.SizeClass, writer *journal.Writer) bool {
+func (b *backlog) awaitSpace(ctx context.Context, class journal.SizeClass, wakeJournal func()) bool {
 	for !b.hasSpace(class) {
 		shrunk := b.shrunk.Next()
 		if b.hasSpace(class) {
 			break
 		}
-		writer.Wake()
+		wakeJournal()
 		b.full.Notify()
 		select {
 		case <-shrunk:

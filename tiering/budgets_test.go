@@ -43,11 +43,12 @@ func (n *node) diskBytes() (total int64) {
 }
 
 // fill appends values until the log pushes back, and returns the receipts.
-func (n *node) fill(values []string) (receipts []tiering.Receipt) {
+func (n *node) fill(values []string) (receipts []journal.Receipt) {
 	n.t.Helper()
 	defer n.log.Flush()
 	for _, value := range values {
-		receipt, err := n.partition(0).Append(cancelled(), recordtest.Values(value), journal.Large, tiering.Unchecked)
+		batch := recordtest.Values(value)
+		receipt, err := n.partition(0).Append(cancelled(), batch, n.request(journal.Large), tiering.Unchecked)
 		if errors.Is(err, tiering.ErrBacklogged) {
 			return receipts
 		}
@@ -72,7 +73,7 @@ func TestLightTrafficCausesNoPut(t *testing.T) {
 func TestInlineRateOfZeroKeepsRecordsOutOfPostgres(t *testing.T) {
 	f := newFixture(t)
 	f.lead(1, throughBucket).write(0, "a", "b")
-	inline, pointers := f.Int(`SELECT count(data) FROM journal`), f.Int(`SELECT count(object_key) FROM journal`)
+	inline, pointers := f.Int(`SELECT count(data) FROM journal`), f.Int(`SELECT count(objects) FROM journal`)
 	if inline != 0 || pointers != 2 {
 		t.Errorf("%d rows hold bytes and %d a key", inline, pointers)
 	}
@@ -104,20 +105,23 @@ func TestCostDoesNotGrowWithPartitions(t *testing.T) {
 	n.replace().expect(partitions-1, "a")
 }
 
-func TestQuietPartitionDoesNotQueueBehindUploads(t *testing.T) {
+func TestQuietClientDoesNotQueueBehindUploads(t *testing.T) {
 	f := newFixture(t)
-	n := f.lead(2, func(s *tiering.Settings) { s.InlineRate = 64 << 10 })
+	n := f.lead(1, func(s *tiering.Settings) { s.InlineRate = 64 << 10 })
 	upload := holdCalls(func(call buckettest.Call) bool { return call.Op == buckettest.Put })
 	f.Bucket.Before(upload.hook)
-	heavy, err := n.send(0, recordtest.Values(numbered(16, 1<<20)...))
+	values := numbered(16, 1<<20)
+	other := journal.Request{Sender: &journal.Sender{}, Class: journal.Large}
+	heavy, err := n.partition(0).Append(f.ctx(), recordtest.Values(values...), other, tiering.Unchecked)
 	f.must(err)
 	<-upload.reached
-	n.write(1, "quiet")
+	n.write(0, "quiet")
 	if heavy.Wait(cancelled()) == nil {
-		t.Fatal("a flush far over the inline budget committed without its upload")
+		t.Fatal("a batch far over the inline budget committed without its upload")
 	}
 	upload.release()
 	f.must(heavy.Wait(f.ctx()))
+	n.expect(0, append([]string{"quiet"}, values...)...)
 }
 
 func TestHeavyFlushGoesInlineWhileTheBucketIsDown(t *testing.T) {
@@ -239,7 +243,7 @@ func TestCheckpointFreesTheJournalAndAnIdleLogSendsNothing(t *testing.T) {
 	n := f.lead(2, throughBucket, func(s *tiering.Settings) { s.CheckpointInterval = interval })
 	n.write(0, "a", "b")
 	brokertest.Eventually(t, "the journal is trimmed", func() bool {
-		return f.Int(`SELECT count(*) FROM journal`) == 0
+		return f.Int(`SELECT (SELECT count(*) FROM journal) + (SELECT count(*) FROM journal_objects)`) == 0
 	})
 	f.must(n.collect())
 	for object, err := range f.Bucket.List(f.ctx(), segment.JournalFolder, "") {

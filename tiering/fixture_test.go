@@ -96,6 +96,8 @@ type node struct {
 	dataDir  string
 	logged   *brokertest.Log
 	kill     func()
+	// client is the connection from which the helpers below send.
+	client journal.Sender
 }
 
 type option = func(*tiering.Settings)
@@ -239,10 +241,14 @@ func (n *node) partition(index int32) (p *tiering.Partition) {
 	return p
 }
 
-// send appends a batch and does not wait for its commit.
-func (n *node) send(index int32, batch record.Batch) (tiering.Receipt, error) {
+func (n *node) request(class journal.SizeClass) journal.Request {
+	return journal.Request{Sender: &n.client, Class: class}
+}
+
+// send appends a batch and does not wait for its upload or its commit.
+func (n *node) send(index int32, batch record.Batch) (journal.Receipt, error) {
 	defer n.log.Flush()
-	return n.partition(index).Append(n.ctx(), batch, journal.ClassOf(len(batch)), tiering.Unchecked)
+	return n.partition(index).Append(n.ctx(), batch, n.request(journal.ClassOf(len(batch))), tiering.Unchecked)
 }
 
 // store returns the offset at which the batch was acknowledged.

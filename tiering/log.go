@@ -76,11 +76,13 @@ type Log struct {
 	member      *cluster.Member
 	leaders     metadata.LeaderStore
 	epochs      metadata.CheckpointStore
+	journal     metadata.JournalStore
 	bucketState *outage.Reporter
 	logger      *slog.Logger
 	metrics     *metrics.Set
 
-	journal        *journal.Writer
+	receiver       *journal.Receiver
+	writer         *journal.Writer
 	hot            *hot.Store
 	cold           *cold.Reader
 	backlog        *backlog
@@ -100,6 +102,7 @@ func New(c Config) *Log {
 		member:         c.Member,
 		leaders:        c.Leaders,
 		epochs:         c.Checkpoints,
+		journal:        c.Journal,
 		bucketState:    outage.NewReporter(c.Logger, "bucket"),
 		logger:         c.Logger,
 		metrics:        c.Metrics,
@@ -109,10 +112,13 @@ func New(c Config) *Log {
 		partitions:     map[int64]*Partition{},
 	}
 	l.backlog = newBacklog(l.hot, c.DiskBytes)
-	l.journal = journal.NewWriter(journal.Config{
-		Journal: c.Journal, Garbage: c.Garbage, PostgresState: c.Member.Postgres,
-		Bucket: c.Bucket, Keys: c.Keys, BucketState: l.bucketState,
-		Hot: l.hot, Metrics: c.Metrics.Log,
+	l.writer = journal.NewWriter(journal.WriterConfig{
+		Journal: c.Journal, PostgresState: c.Member.Postgres, Hot: l.hot, Metrics: c.Metrics.Log,
+		CommittedInline: func(bytes int64) { l.receiver.ChargeCommit(bytes) },
+	})
+	l.receiver = journal.NewReceiver(journal.ReceiverConfig{
+		Journal: c.Journal, PostgresState: c.Member.Postgres, Metrics: c.Metrics.Log, Sequenced: l.writer.Wake,
+		Bucket: c.Bucket, HasJournalBucket: len(c.JournalBuckets) > 0, Keys: c.Keys, BucketState: l.bucketState,
 		InlineRate: c.InlineRate, ShareInlineRate: c.Member.ShareInlineRate,
 		// The whole buffer must fit on the disk, on top of a backlog that may take half of it.
 		BufferBytes: min(c.BufferBytes, c.DiskBytes/4),
@@ -121,7 +127,7 @@ func New(c Config) *Log {
 		writer: checkpoint.Writer{
 			Checkpoints: c.Checkpoints, Garbage: c.Garbage, PostgresState: c.Member.Postgres,
 			Segments: segment.Writer{Bucket: c.Bucket, Keys: c.Keys}, BucketState: l.bucketState,
-			Catalog: c.Catalog, Binding: c.Binding, Journal: c.Journal,
+			Catalog: c.Catalog, Binding: c.Binding, Trim: l.trimJournal,
 		},
 		partitions: l.all,
 		backlog:    l.backlog,
@@ -131,7 +137,7 @@ func New(c Config) *Log {
 	}
 	l.loader = &loader{
 		checkpoints:    c.Checkpoints,
-		replayer:       journal.Replayer{Journal: c.Journal, Bucket: c.Bucket, Hot: l.hot},
+		replayer:       journal.NewReplayer(c.Journal, c.Bucket, l.hot),
 		backlog:        l.backlog,
 		producerMemory: l.producerMemory,
 		logger:         c.Logger,
@@ -144,7 +150,9 @@ func New(c Config) *Log {
 // session is fenced or the bucket is not the database's. Either way it drops all its state, without a checkpoint.
 func (l *Log) Run(ctx context.Context) error {
 	g, running := errgroup.WithContext(ctx)
-	g.Go(func() error { return l.journal.Run(running) })
+	g.Go(func() error { return l.writer.Run(running) })
+	g.Go(func() error { l.receiver.Run(running); return nil })
+	g.Go(func() error { l.helpFirstRelease(running); return nil })
 	g.Go(func() error { return l.checkpointer.run(running) })
 	g.Go(func() error { return l.producerMemory.run(running, l.all, l.logger) })
 	g.Go(func() error {
@@ -162,6 +170,17 @@ func (l *Log) Run(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// trimJournal deletes the journal rows that checkpoints have made needless, and the objects that they pointed at.
+func (l *Log) trimJournal(ctx context.Context) error {
+	if err := l.journal.Trim(ctx); err != nil {
+		return err
+	}
+	if err := l.journal.CollectObjects(ctx, l.receiver.FinishedBelow()); err != nil {
+		return err
+	}
+	return l.journal.StopAdmittingFirstRelease(ctx)
 }
 
 // applyView starts to load the partitions that the latest view of the cluster gives to the session, and forgets the

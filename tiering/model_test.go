@@ -128,7 +128,7 @@ func (m *simulation) drawPartition(t *rapid.T) (int32, *plainLog) {
 type sentBatch struct {
 	index   int32
 	batch   record.Batch
-	receipt tiering.Receipt
+	receipt journal.Receipt
 }
 
 // send appends batches to the model and the log, without waiting for commits.
@@ -146,22 +146,27 @@ func (m *simulation) send(t *rapid.T) []sentBatch {
 		}
 		batch := recordtest.Build(spec, items...)
 		class := rapid.SampledFrom([]journal.SizeClass{journal.Small, journal.Large}).Draw(t, "class")
-		receipt, err := m.node.partition(index).Append(m.node.ctx(), batch, class, tiering.Unchecked)
+		receipt, err := m.node.partition(index).Append(m.node.ctx(), batch, m.node.request(class), tiering.Unchecked)
 		m.node.must(err)
-		if receipt.BaseOffset != int64(spec.Sequence) {
-			t.Fatalf("a batch got offset %d, want %d", receipt.BaseOffset, spec.Sequence)
-		}
 		stored := slices.Clone(batch)
-		stored.Assign(receipt.BaseOffset, 0)
+		stored.Assign(int64(spec.Sequence), 0)
 		log.batches, sent[i] = append(log.batches, stored), sentBatch{index, batch, receipt}
 	}
 	m.node.log.Flush()
 	return sent
 }
 
+// await waits for a batch's commit. The producer's sequence numbers are the offsets that its batches must get.
+func (m *simulation) await(t *rapid.T, s sentBatch) {
+	m.node.must(s.receipt.Wait(m.node.ctx()))
+	if want := int64(s.batch.BaseSequence()); s.receipt.BaseOffset != want {
+		t.Fatalf("a batch got offset %d, want %d", s.receipt.BaseOffset, want)
+	}
+}
+
 func (m *simulation) append(t *rapid.T) {
 	for _, s := range m.send(t) {
-		m.node.must(s.receipt.Wait(m.node.ctx()))
+		m.await(t, s)
 	}
 }
 
@@ -169,7 +174,7 @@ func (m *simulation) append(t *rapid.T) {
 func (m *simulation) crash(t *rapid.T) {
 	sent := m.send(t)
 	for _, s := range sent[:rapid.IntRange(0, len(sent)).Draw(t, "awaited")] {
-		m.node.must(s.receipt.Wait(m.node.ctx()))
+		m.await(t, s)
 	}
 	m.node = m.node.replace(drawSettings(t))
 	for _, s := range sent {
@@ -180,8 +185,8 @@ func (m *simulation) crash(t *rapid.T) {
 		}
 	}
 	for _, s := range sent {
-		if offset := m.node.store(s.index, s.batch); offset != s.receipt.BaseOffset {
-			t.Fatalf("a batch sent again got offset %d, want %d", offset, s.receipt.BaseOffset)
+		if offset := m.node.store(s.index, s.batch); offset != int64(s.batch.BaseSequence()) {
+			t.Fatalf("a batch sent again got offset %d, want %d", offset, int64(s.batch.BaseSequence()))
 		}
 	}
 }

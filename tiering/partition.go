@@ -41,6 +41,10 @@ type Partition struct {
 	endLoadWait func()
 	// Log.mu protects these two. A partition that is being released is never loaded again.
 	releasing, released bool
+	// refusesBatches is set once the partition is about to stop. Batches that are being uploaded may still get offsets.
+	refusesBatches atomic.Bool
+	// reloaded says that the partition replaces one whose state could not be trusted. It is set before the load begins.
+	reloaded bool
 	// readFailedAt is when a failed read was last logged, in Unix seconds.
 	readFailedAt atomic.Int64
 	// restores are the points at which a restore ended the log. They are set before the partition serves.
@@ -198,6 +202,7 @@ func (c *contents) forgetEvicted() {
 
 // stop refuses appends and reads from now on. Batches that already have offsets still commit.
 func (p *Partition) stop() {
+	p.refusesBatches.Store(true)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.phase = stopped

@@ -24,10 +24,10 @@ func batchOf(producer int64, sequence int32) record.Batch {
 func (n *node) writeOnce(index int32, from, to int64) {
 	n.t.Helper()
 	p, ctx := n.partition(index), n.ctx()
-	var last tiering.Receipt
+	var last journal.Receipt
 	for id := from; id < to; id++ {
 		var err error
-		last, err = p.Append(ctx, batchOf(id, 0), journal.Large, tiering.Unchecked)
+		last, err = p.Append(ctx, batchOf(id, 0), n.request(journal.Large), tiering.Unchecked)
 		n.must(err)
 	}
 	n.log.Flush()

@@ -17,7 +17,7 @@ import (
 
 // Statements at which a test stops a node.
 const (
-	journalCommit       = "INSERT INTO journal"
+	journalCommit       = "INSERT INTO journal ("
 	takeoverJournalRead = "FROM journal WHERE id >="
 )
 
@@ -231,6 +231,7 @@ func TestRaceDuplicateOfAnUncommittedBatch(t *testing.T) {
 
 		duplicate, err := n.send(0, sequenced(1, "b"))
 		f.must(err)
+		f.must(n.log.AwaitUploads(f.ctx()))
 		if duplicate.Wait(cancelled()) == nil {
 			f.fatalf("a duplicate was acknowledged before its original had committed")
 		}
@@ -249,7 +250,7 @@ func TestRaceFirstBatchRefusedDuringAMove(t *testing.T) {
 	old, next := f.lead(1), f.start()
 	p := old.partition(0)
 	old.handOver(f.ctx(), 0, next)
-	_, err := p.Append(f.ctx(), sequenced(0, "first"), journal.Small, tiering.Unchecked)
+	_, err := p.Append(f.ctx(), sequenced(0, "first"), old.request(journal.Small), tiering.Unchecked)
 	if !errors.Is(err, tiering.ErrNotLeader) {
 		t.Fatalf("the old leader answered %v", err)
 	}
@@ -373,17 +374,4 @@ func TestGapStopsThePartition(t *testing.T) {
 			expectStopped(third)
 		})
 	}
-}
-
-func TestUnreadableJournalObjectStopsThePartitionUntilItIsBack(t *testing.T) {
-	f := newFixture(t)
-	n := f.lead(1, throughBucket)
-	n.write(0, "a", "b")
-	f.Bucket.Before(func(context.Context, buckettest.Call) error { return errInjected })
-	n = n.replace()
-	if _, err := n.tryPartition(0); !errors.Is(err, tiering.ErrNotLeader) {
-		t.Fatalf("a partition whose journal cannot be read answered %v", err)
-	}
-	f.Bucket.Before(nil)
-	n.expect(0, "a", "b")
 }

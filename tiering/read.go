@@ -67,7 +67,7 @@ func (s snapshot) hotBetween(base, end int64) []hot.Extent {
 	return s.extents[from:to]
 }
 
-// InBucket is what Available returns for a reader whose offset has left the local disk.
+// InBucket is what Available returns for a reader whose offset is not on the local disk.
 const InBucket = math.MaxInt32
 
 // Available returns about how many bytes there are for a reader to read. A client may be told of ErrOutOfRange only if
@@ -79,7 +79,7 @@ func (p *Partition) Available(at Position) (int64, Bounds, error) {
 		return 0, s.Bounds, err
 	}
 	extents := s.hotBetween(at.Offset, limit)
-	if extents == nil {
+	if extents == nil || !extents[0].Loaded() {
 		return InBucket, s.Bounds, nil
 	}
 	last := extents[len(extents)-1]
@@ -132,7 +132,7 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 	for len(result.Chunks) == 0 && next < limit {
 		offset := next
 		isTiered := offset < s.tieredEnd
-		next, err = result.readHot(s.hotBetween(offset, limit), offset, limit, maxBytes)
+		next, err = result.readHot(ctx, s.hotBetween(offset, limit), offset, limit, maxBytes)
 		switch {
 		case isTiered && err != nil:
 			read := p.log.cold.Read
@@ -160,9 +160,13 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 }
 
 // readHot fills in the chunks from local disk, and returns the offset after them.
-func (b *Batches) readHot(extents []hot.Extent, offset, limit int64, maxBytes int) (int64, error) {
+func (b *Batches) readHot(ctx context.Context, extents []hot.Extent, offset, limit int64, maxBytes int) (int64, error) {
 	if len(extents) == 0 {
 		return 0, hot.ErrEvicted
+	}
+	// After a takeover, a read waits only for its first bytes, and takes of the others what is there.
+	if err := hot.Load(ctx, extents[:1]); err != nil {
+		return 0, err
 	}
 	n, size := 1, extents[0].Size
 	wanted := int64(maxBytes)
@@ -170,7 +174,7 @@ func (b *Batches) readHot(extents []hot.Extent, offset, limit int64, maxBytes in
 		// Almost all of the first extent may lie below the offset, so it does not count.
 		wanted += size
 	}
-	for ; n < len(extents) && size < wanted; n++ {
+	for ; n < len(extents) && size < wanted && extents[n].Loaded(); n++ {
 		if extents[n].Indivisible() && size+extents[n].Size > wanted {
 			break
 		}

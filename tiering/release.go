@@ -14,7 +14,8 @@ const (
 	releaseCheckpointTimeout = 10 * time.Second
 	maxReleaseSegmentBytes   = 512 << 20
 
-	handoverTimeout = 2 * time.Second
+	releaseUploadTimeout = 2 * time.Second
+	handoverTimeout      = 2 * time.Second
 )
 
 // Release stops leading the partitions, and returns nil once they may be given to another broker. It first checkpoints
@@ -44,6 +45,9 @@ func (l *Log) checkpointForRelease(ctx context.Context, partitions []*Partition)
 // Shutdown checkpoints and releases every partition, for a broker that has nobody to hand them to. Unlike Release, it
 // fails if the checkpoint does. The caller must have stopped appending.
 func (l *Log) Shutdown(ctx context.Context) error {
+	if err := l.receiver.AwaitUploads(ctx); err != nil {
+		return err
+	}
 	for _, p := range l.all() {
 		if err := p.awaitCommits(ctx); err != nil {
 			return err
@@ -56,7 +60,11 @@ func (l *Log) Shutdown(ctx context.Context) error {
 	for _, p := range l.all() {
 		leaderships = append(leaderships, p.leadership)
 	}
-	return l.finishRelease(ctx, l.beginRelease(leaderships))
+	if err := l.finishRelease(ctx, l.beginRelease(leaderships)); err != nil {
+		return err
+	}
+	// Older brokers may have been handed partitions, and there may be no other broker left to help them.
+	return l.checkpointForFirstRelease(ctx, l.member.View(), map[model.Leadership]bool{})
 }
 
 // beginRelease finds the partitions, and marks them so that no reload replaces them.
@@ -79,6 +87,13 @@ func (l *Log) finishRelease(ctx context.Context, partitions []*Partition) error 
 	if len(partitions) == 0 {
 		return nil
 	}
+	for _, p := range partitions {
+		p.refusesBatches.Store(true)
+	}
+	// A batch whose upload takes longer is refused, and its client sends it to the next leader.
+	uploadCtx, cancelUploads := context.WithTimeout(ctx, releaseUploadTimeout)
+	defer cancelUploads()
+	_ = l.receiver.AwaitUploads(uploadCtx)
 	for _, p := range partitions {
 		p.stop()
 	}

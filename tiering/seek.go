@@ -35,7 +35,7 @@ func (p *Partition) firstSince(ctx context.Context, s snapshot, timestamp int64)
 		if e.MaxTimestamp < timestamp {
 			continue
 		}
-		data, err := readExtent(e)
+		data, err := readExtent(ctx, e)
 		if err != nil {
 			return segment.Stamp{}, false, err
 		}
@@ -76,7 +76,7 @@ func (p *Partition) maxTimestamp(ctx context.Context, s snapshot) (largest int64
 		inExtent := e.MaxTimestamp
 		if e.Base < s.LogStart {
 			// The records below the log start do not count.
-			data, err := readExtent(e)
+			data, err := readExtent(ctx, e)
 			if err != nil {
 				return 0, err
 			}
@@ -94,7 +94,10 @@ func (s snapshot) untiered() []hot.Extent {
 	return s.hotBetween(max(s.LogStart, s.tieredEnd), s.HighWatermark)
 }
 
-func readExtent(e hot.Extent) ([]byte, error) {
+func readExtent(ctx context.Context, e hot.Extent) ([]byte, error) {
+	if err := hot.Load(ctx, []hot.Extent{e}); err != nil {
+		return nil, err
+	}
 	data := make([]byte, e.Size)
 	return data, hot.Read([]hot.Extent{e}, data)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/journal"
 )
 
@@ -26,10 +27,11 @@ const (
 	takeoverTimeout = time.Minute
 )
 
-// loader takes partitions over in the background. It rebuilds each from its last checkpoint and the journal above that.
+// loader takes partitions over in the background. It rebuilds each from its last checkpoint and the journal's rows
+// above that, and asks the bucket nothing.
 type loader struct {
 	checkpoints    metadata.CheckpointStore
-	replayer       journal.Replayer
+	replayer       *journal.Replayer
 	backlog        *backlog
 	producerMemory *producerMemory
 	logger         *slog.Logger
@@ -102,15 +104,23 @@ func (l *loader) load(ctx context.Context, partitions []*Partition) map[*Partiti
 		}
 		rebuilds[p.ID()] = r
 	}
+	var refused []hot.Extent
 	l.replayer.Replay(ctx, takeover.Journal, func(partition int64, run journal.Run, err error) {
 		r := rebuilds[partition]
 		if r.err = cmp.Or(r.err, err); r.err == nil {
 			r.err = r.replay(run)
 		}
 		if r.err != nil {
-			l.backlog.unpin(run.Extents)
+			refused = append(refused, run.Extents...)
 		}
 	})
+	l.backlog.unpin(refused)
+	for _, p := range partitions {
+		// If the journal itself is damaged, the partition must stop rather than take records that it can never upload.
+		if r := rebuilds[p.ID()]; p.reloaded && r.err == nil {
+			r.err = hot.Load(ctx, r.pinned())
+		}
+	}
 	l.beginEpochs(ctx, partitions, rebuilds)
 
 	failed := map[*Partition]error{}
@@ -193,6 +203,7 @@ func (p *Partition) reload(cause error) {
 	if !wasLeading {
 		return
 	}
+	p.refusesBatches.Store(true)
 	l := p.log
 	l.logger.Warn("rebuilding a partition from its checkpoint and the journal", "partition", p.String(), "cause", cause)
 	l.loader.tasks.Go(func(ctx context.Context) {
@@ -201,7 +212,7 @@ func (p *Partition) reload(cause error) {
 		defer l.mu.Unlock()
 		if err == nil && !p.releasing {
 			fresh := l.newPartition(p.topic.Load(), p.index, p.leadership)
-			fresh.knownEnd = handover.LogEndOffset
+			fresh.knownEnd, fresh.reloaded = handover.LogEndOffset, true
 			l.partitions[p.ID()] = fresh
 			l.loader.start([]*Partition{fresh})
 		}

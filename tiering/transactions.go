@@ -57,13 +57,13 @@ func (l *Log) WriteMarkers(ctx context.Context, owed []model.OwedMarker, polledA
 		}
 		// A marker does not wait for space in the backlog, because consumers are waiting for it.
 		batch := record.Marker(marker.ProducerID, marker.ProducerEpoch, marker.Commits, time.Now().UnixMilli())
-		entry, err := l.journal.Reserve(ctx, batch, journal.Small)
+		entry, err := l.receiver.Reserve(ctx, batch, journal.Small)
 		if err != nil {
 			return err
 		}
 		entry.Clears = &marker.TransactionPartition
 		if !p.appendMarker(entry, polledAt) {
-			l.journal.Discard(entry)
+			entry.Release()
 		}
 	}
 	return nil

@@ -18,7 +18,7 @@ func (n *node) transact(checked tiering.TransactionSerial, sequence int32) error
 		recordtest.Spec{Transactional: true, ProducerID: 7, Sequence: sequence},
 		recordtest.Item{Value: []byte("x")},
 	)
-	receipt, err := n.partition(0).Append(n.ctx(), batch, journal.Small, checked)
+	receipt, err := n.partition(0).Append(n.ctx(), batch, n.request(journal.Small), checked)
 	if err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func TestRaceCheckpointWithATransactionThatNeverOpens(t *testing.T) {
 	n.write(0, "plain")
 	never := n.postgres.HoldStatement(journalCommit)
 	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 7}, recordtest.Item{})
-	_, err := n.partition(0).Append(n.ctx(), batch, journal.Small, 1)
+	_, err := n.partition(0).Append(n.ctx(), batch, n.request(journal.Small), 1)
 	n.must(err)
 	n.log.Flush()
 	never.Await()

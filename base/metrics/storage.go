@@ -10,6 +10,7 @@ import (
 // Log counts the way of records from the journal to the bucket and back.
 type Log struct {
 	Inline, Uploaded                     Route
+	Hedges, DroppedBatches               prometheus.Counter
 	CheckpointDuration                   prometheus.Observer
 	CheckpointFailures                   prometheus.Counter
 	CacheHits, CacheMisses, ReadFailures prometheus.Counter
@@ -23,8 +24,8 @@ type Route struct {
 
 func newLog(s section) *Log {
 	flushes := s.counters("varve_journal_flushes_total",
-		"Journal flushes that committed. The route is inline if their bytes went into Postgres, and otherwise bucket.",
-		"route")
+		"Journal flushes that committed. The route is inline if they put bytes into Postgres, and bucket if they "+
+			"pointed at an object. A flush that did both counts under each.", "route")
 	bytes := s.counters("varve_journal_bytes_total", "Bytes of the batches in those flushes.", "route")
 	duration := s.latencies("varve_journal_flush_duration_seconds", "Time from a flush's first batch until its commit.",
 		"route")
@@ -37,6 +38,9 @@ func newLog(s section) *Log {
 	return &Log{
 		Inline: route("inline"), Uploaded: route("bucket"),
 		CacheHits: lookups.WithLabelValues("hit"), CacheMisses: lookups.WithLabelValues("miss"),
+		Hedges: s.counter("varve_journal_hedges_total", "Second PUTs that were made because a journal PUT was slow."),
+		DroppedBatches: s.counter("varve_journal_dropped_batches_total",
+			"Batches that were not stored because their request ended during an upload, or an earlier batch failed."),
 		ReadFailures: s.counter("varve_read_failures_total",
 			"Reads of a partition that failed on the local disk, the bucket or Postgres, or found damage."),
 		CheckpointDuration: s.latencies("varve_checkpoint_duration_seconds",

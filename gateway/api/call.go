@@ -17,6 +17,7 @@ import (
 	"github.com/varvelog/varve/gateway/mempool"
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/journal"
 )
 
 // Client is the state of one connection, which all of its requests share.
@@ -33,6 +34,8 @@ type Client struct {
 	// Memory is what its unanswered requests hold.
 	Memory   mempool.Account
 	LimitLog *limit.Log
+	// Sender keeps the batches that it produces in order.
+	Sender journal.Sender
 
 	// HasMetadata says that a Metadata request has been answered on this connection.
 	HasMetadata bool
@@ -40,6 +43,19 @@ type Client struct {
 	IntendedNode int32
 	// MutedUntil, if set, is the time before which a quota forbids reading its next request.
 	MutedUntil atomic.Pointer[time.Time]
+}
+
+// HasLeft reports whether the client has closed the connection. A draining broker stops reading too, and then cannot
+// tell, so it goes on answering.
+func (c *Client) HasLeft() bool { return isClosed(c.HungUp) && !isClosed(c.Draining) }
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
 }
 
 // SleepUntil waits for that time, which may be nil. It returns early if the client hangs up or the broker drains.

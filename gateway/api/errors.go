@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
+	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/producers"
 )
 
@@ -42,6 +43,7 @@ var errorCodes = []struct {
 	{tiering.ErrOutOfRange, kerr.OffsetOutOfRange},
 	// This is the only retriable code that every client takes to mean that the batch was certainly not stored.
 	{tiering.ErrBacklogged, kerr.NotEnoughReplicas},
+	{journal.ErrDropped, kerr.NotEnoughReplicas},
 	{tiering.ErrNotInTransaction, kerr.InvalidTxnState},
 	{transactions.ErrWrongProducer, kerr.InvalidProducerIDMapping},
 	{transactions.ErrFenced, kerr.ProducerFenced},

@@ -271,7 +271,7 @@ func TestABrokerStopsWhenAnotherHasFoundCommitsLost(t *testing.T) {
 	cluster := brokertest.NewCluster(t, shortLease, rarelyCheckpoint)
 	writer := withOrders(t, cluster)
 	idle := cluster.Start()
-	cluster.Exec(`UPDATE sessions SET commit_number = commit_number - 1 WHERE commit_number > 0`)
+	cluster.Exec(`DELETE FROM journal WHERE id = (SELECT max(id) FROM journal)`)
 	for _, b := range []*brokertest.Broker{writer, idle} {
 		requireError(t, "a running broker", b.Wait(), model.ErrLostCommits, "varve adopt")
 	}

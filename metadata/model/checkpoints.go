@@ -64,22 +64,6 @@ type Checkpoint struct {
 	ReleasedEnd int64
 }
 
-// JournalRow is a committed flush without its bytes, and with only the ranges that a takeover needs.
-type JournalRow struct {
-	ID int64
-	// ObjectKey is empty if the bytes are inline.
-	ObjectKey string
-	// Size counts the bytes of all the row's ranges, needed or not.
-	Size   int64
-	Ranges []PlacedRange
-}
-
-// PlacedRange is a range with the position of its bytes within the flush.
-type PlacedRange struct {
-	Range
-	Position int64
-}
-
 // Takeover is what a new leader needs to rebuild the logs of some partitions.
 type Takeover struct {
 	Checkpoints map[int64]Checkpoint

@@ -182,7 +182,10 @@ func TestOneAddressForwardsToTheLeader(t *testing.T) {
 	if len(brokers) != 2 || brokers[0].Host == brokers[1].Host {
 		t.Errorf("brokers at one address must spell it differently: %+v", brokers)
 	}
-	if commits := c.Int(`SELECT commit_number FROM sessions WHERE node_id = 2`); commits != 0 {
+	const commitsSQL = `
+SELECT greatest(s.commit_number, (SELECT max(commit_number) FROM journal WHERE session = s.id))
+  FROM sessions s WHERE node_id = 2`
+	if commits := c.Int(commitsSQL); commits != 0 {
 		t.Errorf("the broker that forwards made %d commits", commits)
 	}
 

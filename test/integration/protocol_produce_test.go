@@ -157,7 +157,7 @@ func TestPipelinedRequestsAreReadAheadAndAnsweredInOrder(t *testing.T) {
 	t.Parallel()
 	b, postgres := startBehindProxy(t)
 	tp := createTopic(t, b, "pipelined", 1)
-	busy := postgres.HoldStatement("INSERT INTO journal")
+	busy := postgres.HoldStatement("INSERT INTO journal (")
 	values := make([]string, 100)
 	for i := range values {
 		// Large requests are read in another way than small ones, and must still keep their order.
@@ -177,7 +177,8 @@ func TestPipelinedRequestsAreReadAheadAndAnsweredInOrder(t *testing.T) {
 	if end := receive[*kmsg.ListOffsetsResponse](tp, latest).Topics[0].Partitions[0].Offset; end != int64(len(values)) {
 		t.Errorf("a request behind %d produces saw the log end at %d", len(values), end)
 	}
-	if commits := b.Int(`SELECT max(commit_number) FROM sessions`); commits >= int64(len(values)) {
+	const commitsSQL = `SELECT greatest(max(commit_number), (SELECT max(commit_number) FROM journal)) FROM sessions`
+	if commits := b.Int(commitsSQL); commits >= int64(len(values)) {
 		t.Errorf("%d requests took %d commits", len(values), commits)
 	}
 	tp.expect(values...)

@@ -143,7 +143,7 @@ func (w *writer) save(folder string) fixture {
 	t := w.t
 	for what, query := range map[string]string{
 		"inline journal row": `journal WHERE data IS NOT NULL`,
-		"journal object":     `journal WHERE object_key IS NOT NULL`,
+		"journal object":     `journal WHERE objects IS NOT NULL`,
 		"packed segment":     `segments WHERE object_key LIKE 'packs/%'`,
 		"segment of its own": `segments WHERE object_key LIKE 'segments/%'`,
 		"compacted segment":  `segments WHERE generation > 0`,

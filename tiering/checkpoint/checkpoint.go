@@ -56,11 +56,12 @@ type Segment struct {
 // Writer stores the checkpoints of one session.
 type Writer struct {
 	Checkpoints metadata.CheckpointStore
-	Journal     metadata.JournalStore
 	Garbage     metadata.GarbageStore
 	Segments    segment.Writer
 	Catalog     *catalog.Writer
 	Binding     *binding.Checker
+	// Trim deletes from the journal what checkpoints have made needless.
+	Trim func(context.Context) error
 	// Failed calls are reported to these.
 	PostgresState, BucketState *outage.Reporter
 	Progress                   Progress
@@ -146,7 +147,7 @@ func (w *Writer) MayArchiveProducers(ctx context.Context) (bool, error) {
 func (w *Writer) TrimJournal(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, trimTimeout)
 	defer cancel()
-	err := w.Journal.Trim(ctx)
+	err := w.Trim(ctx)
 	if err != nil {
 		w.PostgresState.Failed(err)
 	}

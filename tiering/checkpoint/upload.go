@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/base/record"
@@ -20,7 +21,10 @@ func (w *Writer) upload(ctx context.Context, segments []*Segment) (model.Object,
 	var indexes []*segment.Index
 	var intact []*Segment
 	for _, s := range segments {
-		extended, err := w.verify(ctx, s, checksum)
+		extended, err := checksum, w.load(ctx, s)
+		if err == nil {
+			extended, err = w.verify(ctx, s, checksum)
+		}
 		if errors.Is(err, hot.ErrDamaged) || errors.Is(err, hot.ErrEvicted) {
 			s.Rejected(err)
 			continue
@@ -59,6 +63,21 @@ type watchedExtents struct {
 func (e *watchedExtents) ReadAt(into []byte, position int64) (int, error) {
 	e.progress.note()
 	return e.Joined.ReadAt(into, position)
+}
+
+// load fetches those bytes of a segment that an earlier leader has left in the journal.
+func (w *Writer) load(ctx context.Context, s *Segment) error {
+	const extentsPerStep = 64
+	for extents := range slices.Chunk(s.Extents, extentsPerStep) {
+		if err := hot.Load(ctx, extents); err != nil {
+			if !errors.Is(err, hot.ErrDamaged) {
+				w.BucketState.Failed(err)
+			}
+			return err
+		}
+		w.Progress.note()
+	}
+	return nil
 }
 
 // verify checks the CRCs and offsets of a segment, a block at a time, and notes its first timestamp. It returns

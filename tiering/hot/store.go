@@ -4,6 +4,8 @@
 // All partitions share a few append-only files, so a flush takes one write and a partition needs no file handle. A
 // partition's hot segment is its list of extents in those files. An extent is pinned from Store.Write until
 // Store.Unpin. A file without pinned extents is evicted when the store needs the space, oldest first.
+//
+// The batches that a new leader finds in the journal are in deferred files (deferred.go), which Load fills on demand.
 package hot
 
 import (
@@ -17,6 +19,7 @@ import (
 
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/record"
+	"github.com/varvelog/varve/base/tasks"
 )
 
 const (
@@ -40,6 +43,8 @@ type Store struct {
 	folder *Folder
 	budget int64
 	disk   *outage.Reporter
+	// loads are the fetches of deferred files.
+	loads *tasks.Group
 
 	mu sync.Mutex
 	// files are oldest first. current is the one that takes writes, or nil.
@@ -52,19 +57,22 @@ type Store struct {
 
 // file is one hot file, or the bytes of one write that the disk refused. The store's lock protects its counts.
 type file struct {
-	// disk is nil if the bytes are in memory.
-	disk *os.File
+	// disk is nil if the bytes are in memory, or have yet to be fetched. deferred is nil unless Store.Defer made it.
+	disk     *os.File
+	inMemory bool
+	deferred *Deferred
 	// reader is nil once the file has been evicted.
-	reader  atomic.Pointer[io.ReaderAt]
-	size    int64
-	extents int
-	pins    int
+	reader      atomic.Pointer[io.ReaderAt]
+	size        int64
+	extents     int
+	pins        int
+	pinnedBytes int64
 }
 
 // NewStore returns a store that keeps its files within budget bytes. It cannot evict pinned extents, so the caller must
 // keep those well below the budget.
 func NewStore(folder *Folder, budget int64, disk *outage.Reporter) *Store {
-	return &Store{folder: folder, budget: budget, disk: disk}
+	return &Store{folder: folder, budget: budget, disk: disk, loads: tasks.NewGroup()}
 }
 
 // Write stores runs of consecutive batches, and returns each run's extents, which are pinned. It cannot fail: what the
@@ -84,13 +92,18 @@ func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 		s.disk.Failed(err)
 		f, position = s.keepInMemory(runs, size, count), 0
 	}
+	place(extents, f, position)
+	return extents
+}
+
+// place puts planned extents in a file, from position on.
+func place(extents [][]Extent, f *file, position int64) {
 	for _, run := range extents {
 		for i := range run {
 			run[i].file = f
 			run[i].position += position
 		}
 	}
-	return extents
 }
 
 // planExtents divides the runs into extents, whose positions count from the start of the write.
@@ -99,14 +112,14 @@ func planExtents(runs [][]record.Batch) (extents [][]Extent, count int, size int
 	for i, run := range runs {
 		var list []Extent
 		for _, batch := range run {
-			if n := len(list); n == 0 || list[n-1].Size+int64(len(batch)) > maxExtentBytes {
+			if n := len(list); n == 0 || list[n-1].Size+batch.Size() > maxExtentBytes {
 				first := Extent{Base: batch.BaseOffset(), MaxTimestamp: batch.MaxTimestamp(), position: size}
 				list = append(list, first)
 			}
 			last := &list[len(list)-1]
 			last.End, last.MaxTimestamp = batch.EndOffset(), max(last.MaxTimestamp, batch.MaxTimestamp())
-			last.Size += int64(len(batch))
-			size += int64(len(batch))
+			last.Size += batch.Size()
+			size += batch.Size()
 		}
 		extents[i] = list
 		count += len(list)
@@ -159,10 +172,10 @@ func (s *Store) grow(f *file, size int64, extents int) {
 }
 
 func (s *Store) pin(f *file, size int64, extents int) {
-	f.pins += extents
+	f.pins, f.pinnedBytes = f.pins+extents, f.pinnedBytes+size
 	s.pinned.Bytes += size
 	s.pinned.Extents += extents
-	if f.disk == nil {
+	if f.inMemory {
 		s.pinned.InMemory += size
 	}
 }
@@ -178,7 +191,7 @@ func (s *Store) abandon(f *file, size int64, extents int) {
 
 func (s *Store) keepInMemory(runs [][]record.Batch, size int64, extents int) *file {
 	data := slices.Concat(slices.Concat(runs...)...)
-	f := &file{}
+	f := &file{inMemory: true}
 	f.reader.Store(new(io.ReaderAt(bytes.NewReader(data))))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -187,15 +200,16 @@ func (s *Store) keepInMemory(runs [][]record.Batch, size int64, extents int) *fi
 	return f
 }
 
-// Unpin allows extents to be evicted. Call it once for each. Those that are in memory go as soon as they can.
+// Unpin allows extents to be evicted. Call it once for each. Those that are not on the disk go as soon as they can.
 func (s *Store) Unpin(extents []Extent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	inMemory := s.pinned.InMemory
+	offDisk := false
 	for _, e := range extents {
 		s.pin(e.file, -e.Size, -1)
+		offDisk = offDisk || e.file.disk == nil && e.file.pins == 0
 	}
-	if s.pinned.InMemory != inMemory {
+	if offDisk {
 		s.evict(func(f *file) bool { return f.disk == nil })
 	}
 }
@@ -215,10 +229,14 @@ func (s *Store) evict(chosen func(*file) bool) {
 func (f *file) remove() {
 	f.reader.Store(nil)
 	if f.disk != nil {
-		// A file that stays behind goes when the folder is next opened.
-		_ = os.Remove(f.disk.Name())
-		_ = f.disk.Close()
+		removeFile(f.disk)
 	}
+}
+
+func removeFile(disk *os.File) {
+	// A file that stays behind goes when the folder is next opened.
+	_ = os.Remove(disk.Name())
+	_ = disk.Close()
 }
 
 // Pinned returns what has been written and not yet unpinned.
@@ -230,6 +248,7 @@ func (s *Store) Pinned() Usage {
 
 // Close removes every file. No write may be in flight.
 func (s *Store) Close() {
+	s.loads.Stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, f := range s.files {

@@ -39,39 +39,47 @@ func (t *tokenBucket) until(tokens float64, now time.Time) time.Duration {
 // minCommitCharge is the least that a commit costs, so that the budget bounds commits as well as bytes.
 const minCommitCharge = 4 << 10
 
-// inlineBudget is a broker's share of the bytes of records that may go into Postgres. A quarter of its burst is
-// reserved for quiet partitions, so that a busy one cannot push their batches off the quick route.
+// inlineBudget is a broker's share of the bytes of records that may go into Postgres. Up to a quarter of its burst is
+// kept from a sender, the more the busier it is, so that it cannot push a quieter one's batches off the quick route.
 type inlineBudget struct {
 	tokenBucket
-	// quietBytes is the most that a quiet partition writes in about a second.
-	quietBytes int64
+	// busyBytes is how much a sender must write in about a second to be kept from the whole reserve.
+	busyBytes int64
 }
 
 func newInlineBudget(clusterRate int64, now time.Time) inlineBudget {
 	burst := float64(clusterRate) / 4
 	tokens := tokenBucket{perSecond: float64(clusterRate), limit: burst, level: burst, at: now}
-	return inlineBudget{tokenBucket: tokens, quietBytes: clusterRate / 8}
+	return inlineBudget{tokenBucket: tokens, busyBytes: max(clusterRate/8, 1)}
 }
 
 func (b *inlineBudget) quietReserve() float64 { return b.limit / 4 }
 
-// isQuiet adds size to the stream's recent bytes, and reports whether they are still those of a quiet partition.
-func (b *inlineBudget) isQuiet(s *Stream, size int64, now time.Time) bool {
-	if now.Sub(s.recentSince) > time.Second {
-		// The count halves each second. If it were reset, a busy partition would look quiet once a second.
-		s.recentBytes >>= min(now.Sub(s.recentSince)/time.Second, 62)
-		s.recentSince = now
-	}
-	s.recentBytes += size
-	return s.recentBytes <= b.quietBytes
+// recentRate counts about how many bytes a sender has written in the last second.
+type recentRate struct {
+	bytes int64
+	since time.Time
 }
 
-// take takes size from the budget, and reports false if that much is not there.
-func (b *inlineBudget) take(size int64, quiet bool, now time.Time) bool {
-	needed := float64(size)
-	if !quiet {
-		needed += b.quietReserve()
+// add counts size, and returns the new count.
+func (r *recentRate) add(size int64, now time.Time) int64 {
+	if now.Sub(r.since) > time.Second {
+		// The count halves each second. If it were reset, a busy sender would look quiet once a second.
+		r.bytes >>= min(now.Sub(r.since)/time.Second, 62)
+		r.since = now
 	}
+	r.bytes += size
+	return r.bytes
+}
+
+// busyness returns how busy a sender with that recentRate is, from 0 up to 1.
+func (b *inlineBudget) busyness(recentBytes int64) float64 {
+	return min(1, float64(recentBytes)/float64(b.busyBytes))
+}
+
+// take takes size from the budget, and reports false if that much is not there for a sender of that busyness.
+func (b *inlineBudget) take(size int64, busyness float64, now time.Time) bool {
+	needed := float64(size) + busyness*b.quietReserve()
 	if b.available(now) < needed {
 		return false
 	}
@@ -86,7 +94,7 @@ func (b *inlineBudget) takeUpTo(size int64, now time.Time) int64 {
 	return taken
 }
 
-// untilAffordable returns how long a busy partition must wait to take size.
+// untilAffordable returns how long a busy sender must wait to take size.
 func (b *inlineBudget) untilAffordable(size int64, now time.Time) time.Duration {
 	return b.until(float64(size)+b.quietReserve(), now)
 }

@@ -11,7 +11,7 @@ func TestInlineBudgetBoundsBytesAndCommits(t *testing.T) {
 		now := time.Unix(0, 0)
 		budget, charged := newInlineBudget(rate, now), int64(0)
 		for range seconds * 1000 {
-			if now = now.Add(time.Millisecond); budget.take(size, true, now) {
+			if now = now.Add(time.Millisecond); budget.take(size, 0, now) {
 				budget.chargeCommit(size)
 				charged += max(size, minCommitCharge)
 			}
@@ -22,14 +22,17 @@ func TestInlineBudgetBoundsBytesAndCommits(t *testing.T) {
 	}
 }
 
-func TestBusyPartitionLeavesBudgetForAQuietOne(t *testing.T) {
-	now := time.Unix(0, 0)
-	budget := newInlineBudget(1<<20, now)
-	var busy, quiet Stream
-	for range 1000 {
-		budget.take(1000, budget.isQuiet(&busy, 1000, now), now)
-	}
-	if budget.untilAffordable(1000, now) == 0 || !budget.take(1000, budget.isQuiet(&quiet, 1000, now), now) {
-		t.Errorf("the busy partition left %.0f bytes", budget.available(now))
+func TestBusySendersLeaveBudgetForAQuietOne(t *testing.T) {
+	for _, senders := range []int{1, 100} {
+		now := time.Unix(0, 0)
+		budget := newInlineBudget(1<<20, now)
+		take := func(rate *recentRate) bool { return budget.take(1000, budget.busyness(rate.add(1000, now)), now) }
+		busy := make([]recentRate, senders)
+		for i := range 10_000 {
+			take(&busy[i%senders])
+		}
+		if take(&busy[0]) || !take(&recentRate{}) {
+			t.Errorf("%d busy senders left %.0f bytes", senders, budget.available(now))
+		}
 	}
 }

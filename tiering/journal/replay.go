@@ -2,134 +2,67 @@ package journal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
-	"github.com/varvelog/varve/base/bufpool"
-	"github.com/varvelog/varve/base/record"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 )
 
-const (
-	parallelReads = 6
-	// Inline rows are read together, up to so many bytes or rows.
-	chunkBytes = 2 << 20
-	chunkRows  = 2000
-)
-
-var errTrimmed = errors.New("the row has been trimmed")
-
 // Replayer reads committed flushes back, for a takeover.
 type Replayer struct {
-	Journal metadata.JournalStore
-	Bucket  bucket.Bucket
-	Hot     *hot.Store
+	journal metadata.JournalStore
+	bucket  bucket.Bucket
+	hot     *hot.Store
+	// These bound the fetches that are under way, and so their memory. Inline bytes have turns of their own, so that
+	// they can be read while the bucket hangs.
+	inlineTurns, objectTurns *semaphore.Weighted
 }
 
-// chunk is what one read fetches: the object of one row, or the bytes of consecutive inline rows.
-type chunk struct {
-	rows []model.JournalRow
-	// data has each row's bytes by its id. Of an object, the first skipped bytes are not needed and were not read.
-	data    map[int64][]byte
-	skipped int64
-	err     error
-	// read is closed once data or err is set.
-	read chan struct{}
-}
-
-// Replay reads the ranges of rows, verifies them and writes them to local disk. It calls apply once for each range,
-// with its run or with the reason why it could not be read. The runs come in commit order.
-func (r Replayer) Replay(ctx context.Context, rows []model.JournalRow, apply func(partition int64, _ Run, _ error)) {
-	chunks := chunksOf(rows)
-	var reads sync.WaitGroup
-	defer reads.Wait()
-	for i, started := 0, 0; i < len(chunks); i++ {
-		for ; started < min(i+parallelReads, len(chunks)); started++ {
-			c := chunks[started]
-			reads.Go(func() { r.read(ctx, c) })
-		}
-		<-chunks[i].read
-		r.store(chunks[i], apply)
-		chunks[i] = nil
+// NewReplayer returns a replayer that keeps the bytes of the journal in store.
+func NewReplayer(journal metadata.JournalStore, b bucket.Bucket, store *hot.Store) *Replayer {
+	return &Replayer{
+		journal: journal, bucket: b, hot: store,
+		inlineTurns: semaphore.NewWeighted(parallelInlineFetches),
+		objectTurns: semaphore.NewWeighted(parallelObjectFetches),
 	}
 }
 
-func chunksOf(rows []model.JournalRow) []*chunk {
-	var chunks []*chunk
+// Apply is given a partition's next run, or the reason why there is none. It must not unpin the run's extents until
+// Replay has returned.
+type Apply func(partition int64, run Run, err error)
+
+// Replay calls apply for the ranges of rows, in commit order. It reads no bytes: hot.Load fetches those of the runs'
+// extents. Only rows of the first format must be read at once.
+func (r *Replayer) Replay(ctx context.Context, rows []model.JournalRow, apply Apply) {
+	files := fetchPlanner{replayer: r, sources: map[sourceID]*source{}}
 	for len(rows) > 0 {
-		n, size := 1, rows[0].Size
-		for rows[0].ObjectKey == "" && n < min(len(rows), chunkRows) && rows[n].ObjectKey == "" && size < chunkBytes {
-			n, size = n+1, size+rows[n].Size
+		n := slices.IndexFunc(rows, func(row model.JournalRow) bool { return row.Format != model.FirstJournalFormat })
+		if n < 0 {
+			n = len(rows)
 		}
-		chunks, rows = append(chunks, &chunk{rows: rows[:n], read: make(chan struct{})}), rows[n:]
-	}
-	return chunks
-}
-
-func (r Replayer) read(ctx context.Context, c *chunk) {
-	defer close(c.read)
-	if row := c.rows[0]; row.ObjectKey != "" {
-		last := row.Ranges[len(row.Ranges)-1]
-		c.skipped = row.Ranges[0].Position
-		data := bufpool.Get(int(last.Position + int64(last.Size) - c.skipped))
-		c.data, c.err = map[int64][]byte{row.ID: data}, r.Bucket.ReadAt(ctx, row.ObjectKey, data, c.skipped)
-		return
-	}
-	ids := make([]int64, len(c.rows))
-	for i, row := range c.rows {
-		ids[i] = row.ID
-	}
-	c.data, c.err = r.Journal.ReadInline(ctx, ids)
-}
-
-// store puts all the ranges of a chunk on local disk with one write, and applies them.
-func (r Replayer) store(c *chunk, apply func(int64, Run, error)) {
-	var partitions, journalIDs []int64
-	var runs [][]record.Batch
-	for _, row := range c.rows {
-		for _, placed := range row.Ranges {
-			batches, err := c.batches(row, placed)
-			if err != nil {
-				apply(placed.Partition, Run{}, fmt.Errorf("journal row %d (object %q), offsets %d to %d: %w",
-					row.ID, row.ObjectKey, placed.Base, placed.End, err))
-				continue
-			}
-			partitions = append(partitions, placed.Partition)
-			journalIDs = append(journalIDs, row.ID)
-			runs = append(runs, batches)
+		if n > 0 {
+			r.replayFirstFormat(ctx, rows[:n], apply)
+		} else {
+			replayRow(rows[0], &files, apply)
 		}
-	}
-	if len(runs) > 0 {
-		for i, extents := range r.Hot.Write(runs) {
-			apply(partitions[i], Run{Batches: runs[i], Extents: extents, JournalID: journalIDs[i]}, nil)
-		}
-	}
-	if c.rows[0].ObjectKey != "" {
-		bufpool.Put(c.data[c.rows[0].ID])
+		rows = rows[max(n, 1):]
 	}
 }
 
-// batches returns the batches of one range, if they are intact and cover exactly its offsets.
-func (c *chunk) batches(row model.JournalRow, placed model.PlacedRange) ([]record.Batch, error) {
-	if c.err != nil {
-		return nil, c.err
+func replayRow(row model.JournalRow, files *fetchPlanner, apply Apply) {
+	for _, placed := range row.Ranges {
+		pointers, err := decodeSummary(placed.Range, len(row.Objects))
+		if err != nil {
+			apply(placed.Partition, Run{},
+				fmt.Errorf("journal row %d, offsets %d to %d: %w", row.ID, placed.Base, placed.End, err))
+		}
+		for _, p := range pointers {
+			apply(placed.Partition, Run{Batches: p.batches, Extents: files.add(row, p), JournalID: row.ID}, nil)
+		}
 	}
-	data, found := c.data[row.ID]
-	if !found {
-		return nil, errTrimmed
-	}
-	start, end := placed.Position-c.skipped, placed.Position-c.skipped+int64(placed.Size)
-	if start < 0 || end <= start || end > int64(len(data)) {
-		return nil, record.ErrCorrupt
-	}
-	data = data[start:end]
-	if err := record.VerifyRun(data, placed.Base, placed.End, true); err != nil {
-		return nil, err
-	}
-	return slices.Collect(record.Batches(data)), nil
 }

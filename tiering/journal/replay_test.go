@@ -1,40 +1,103 @@
-package journal
+package journal_test
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"testing"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/record/recordtest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/bucket/buckettest"
+	"github.com/varvelog/varve/tiering/hot"
+	"github.com/varvelog/varve/tiering/journal"
 )
 
-// FuzzReplayedRange checks that whatever a row says and holds, replay takes only
-// good batches that cover exactly the range's offsets.
-func FuzzReplayedRange(f *testing.F) {
-	first, second := recordtest.Values("a", "b"), recordtest.Values("c")
-	first.Assign(10, 0)
-	second.Assign(12, 0)
-	data := slices.Concat(first, second)
-	for _, end := range []int64{12, 13, 14} {
-		f.Add([]byte(data), int64(0), int32(len(data)), int64(10), end)
-		f.Add([]byte(data), int64(len(first)), int32(len(second)), int64(12), end)
-		f.Add([]byte(data), int64(-1), int32(len(data)+1), int64(10), end)
-	}
-	f.Fuzz(func(t *testing.T, data []byte, position int64, size int32, base, end int64) {
-		c := chunk{data: map[int64][]byte{1: data}}
-		placed := model.PlacedRange{Range: model.Range{Base: base, End: end, Size: size}, Position: position}
-		batches, err := c.batches(model.JournalRow{ID: 1}, placed)
-		if err != nil {
-			return
-		}
-		for _, batch := range batches {
-			if batch.BaseOffset() != base || batch.Verify() != nil {
-				t.Fatalf("took a batch at %d where %d is next", batch.BaseOffset(), base)
-			}
-			base = batch.EndOffset()
-		}
-		if len(batches) == 0 || base != end {
-			t.Fatalf("took %d batches up to %d, for a range up to %d", len(batches), base, end)
-		}
+// replay returns what a new leader reads from rows: "PARTITION:BASE-END" for each run, or "PARTITION:damaged".
+func (f *fixture) replay(rows []model.JournalRow) (read []string) {
+	f.t.Helper()
+	var partitions []int64
+	var runs []journal.Run
+	calls := len(f.bucket.Calls())
+	journal.NewReplayer(f.db.Journal, f.bucket, f.hot).Replay(f.ctx, rows, func(id int64, run journal.Run, err error) {
+		must.Succeed(f.t, err)
+		partitions, runs = append(partitions, id), append(runs, run)
 	})
+	must.Equal(f.t, "calls to the bucket before any byte is wanted", calls, len(f.bucket.Calls()))
+	for i, run := range runs {
+		err := hot.Load(f.ctx, run.Extents)
+		if errors.Is(err, hot.ErrDamaged) {
+			read = append(read, fmt.Sprintf("%d:damaged", partitions[i]))
+			continue
+		}
+		must.Succeed(f.t, err)
+		first, last := run.Extents[0], run.Extents[len(run.Extents)-1]
+		data := make([]byte, run.Batches[0].Size()*int64(len(run.Batches)))
+		must.Succeed(f.t, hot.Read(run.Extents, data))
+		for j, batch := range slices.Collect(record.Batches(data)) {
+			must.Equal(f.t, "a batch's outline", batch.Outline(), run.Batches[j].Outline())
+			must.Equal(f.t, "its leader epoch", 3, batch.LeaderEpoch())
+		}
+		read = append(read, fmt.Sprintf("%d:%d-%d", partitions[i], first.Base, last.End))
+	}
+	return read
+}
+
+func TestReplayGivesBackWhatCommittedAndNamesWhatItCannotRead(t *testing.T) {
+	f := start(t, inlineRate)
+	f.commit(f.add(1, light))
+	f.commit(f.add(2, heavy))
+	f.commit(f.add(1, light))
+	f.expectRoutes("inline", "uploaded", "inline")
+	rows := f.rows()
+	must.Equal(t, "the replay", []string{"1:0-1", "2:0-1", "1:1-2"}, f.replay(rows))
+
+	key := rows[1].Objects[0]
+	object := must.Get(f.bucket.Get(f.ctx, key))(t)
+	must.Succeed(t, f.bucket.Delete(f.ctx, []string{key}))
+	must.Equal(t, "the replay without the object", []string{"1:0-1", "2:damaged", "1:1-2"}, f.replay(rows))
+	object[len(object)/2] ^= 1
+	must.Succeed(t, f.bucket.Put(f.ctx, key, bucket.BytesBody(object)))
+	must.Equal(t, "the replay of a damaged object", []string{"1:0-1", "2:damaged", "1:1-2"}, f.replay(rows))
+	rows[2].ID += 100
+	must.Equal(t, "the replay of a trimmed row", []string{"1:damaged"}, f.replay(rows[2:]))
+}
+
+func TestRaceOtherBatchesOfTheRightLengthAreInTheObject(t *testing.T) {
+	f := start(t, 0)
+	f.commit(f.add(1, light))
+	rows := f.rows()
+	other := recordtest.Values("0123456789")
+	must.Equal(t, "the length of the other batch", int(rows[0].Ranges[0].Size), len(other))
+	must.Succeed(t, f.bucket.Put(f.ctx, rows[0].Objects[0], bucket.BytesBody(other)))
+	must.Equal(t, "the replay", []string{"1:damaged"}, f.replay(rows))
+}
+
+func TestAnObjectIsReadOnceAndHasOnePointerForEachPartition(t *testing.T) {
+	f := start(t, 0)
+	// The receiver does not seal an object before it is woken, but its timer may.
+	begun, release := f.holdNextPut()
+	first := f.add(1, heavy)
+	<-begun
+	held := f.postgres.HoldStatement(commitStatement)
+	var last *journal.Receipt
+	for i := range 8 {
+		last = f.add(int64(1+i%2), heavy/8)
+	}
+	release()
+	held.Await()
+	must.Succeed(t, f.AwaitUploads(f.ctx))
+	held.Release()
+	f.commit(first)
+	f.commit(last)
+
+	puts := f.bucket.Count(buckettest.Put)
+	runs := f.replay(f.rows())
+	must.Equal(t, "GETs", puts, f.bucket.Count(buckettest.Read))
+	if len(runs) > 2*puts {
+		t.Errorf("%d objects took the pointers %v", puts, runs)
+	}
 }

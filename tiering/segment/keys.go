@@ -13,13 +13,18 @@ import (
 
 // The folders of the bucket that hold records.
 const (
-	JournalFolder  = "journal/"
+	JournalFolder  = "journal-objects/"
 	SegmentsFolder = "segments/"
 	PacksFolder    = "packs/"
+	// FirstJournalFolder has the journal objects of the first release. Its brokers would delete any object in there
+	// that they do not find in a row of their own format.
+	FirstJournalFolder = "journal/"
 )
 
 // Folders returns all the folders that hold records.
-func Folders() []string { return []string{JournalFolder, PacksFolder, SegmentsFolder} }
+func Folders() []string {
+	return []string{JournalFolder, FirstJournalFolder, PacksFolder, SegmentsFolder}
+}
 
 const (
 	dataSuffix  = ".log"
@@ -38,7 +43,7 @@ func NewKeys(session model.SessionID) *Keys { return &Keys{session: session} }
 
 func (k *Keys) unique() string { return fmt.Sprintf("%s.%d", k.session, k.serial.Add(1)) }
 
-// Journal returns a key for one flush.
+// Journal returns a key for a journal object.
 func (k *Keys) Journal() string { return JournalFolder + k.unique() + ".journal" }
 
 // Segment returns a key for a data object that holds only the segment.

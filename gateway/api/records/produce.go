@@ -66,15 +66,16 @@ type producedBatch struct {
 	// batch points into the request's frame, and is nil once it has been appended.
 	batch   record.Batch
 	serial  tiering.TransactionSerial
-	receipt tiering.Receipt
+	receipt journal.Receipt
 	err     error
 }
 
 // produce works in two stages. On the connection's reader, it checks the batches and appends them to their partitions,
-// so that they get their offsets in the order of arrival. The finisher then waits for their commit and answers, so
-// whatever acks says, a response means that the records are durable.
+// which keep them in the order of arrival. The finisher then waits for their commit and answers, so whatever acks says,
+// a response means that the records are durable.
 func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRequest) api.Finisher {
-	deadline := time.Now().Add(api.StorageTimeout)
+	arrivedAt := time.Now()
+	deadline := arrivedAt.Add(api.StorageTimeout)
 	// With acks=0 no response could ask for a retry, so such a request waits for a full buffer however long it takes.
 	if req.Acks != 0 {
 		var cancel context.CancelFunc
@@ -92,10 +93,11 @@ func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRe
 		}
 	}
 	h.enrolBatches(ctx, req, outcomes)
+	from := journal.Request{Sender: &c.Sender, Class: journal.ClassOf(size), Abandoned: abandonment(c, req, arrivedAt)}
 	for i := range outcomes {
 		a := &outcomes[i]
 		if a.err == nil {
-			a.receipt, a.err = a.partition.Append(ctx, a.batch, journal.ClassOf(size), a.serial)
+			a.receipt, a.err = a.partition.Append(ctx, a.batch, from, a.serial)
 		}
 		a.batch = nil
 	}
@@ -104,7 +106,8 @@ func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRe
 
 	return func(ctx context.Context) (api.Reply, error) {
 		if req.Acks == 0 {
-			if slices.ContainsFunc(outcomes, func(a producedBatch) bool { return a.err != nil }) {
+			refused := slices.ContainsFunc(outcomes, func(a producedBatch) bool { return a.err != nil })
+			if refused || c.Sender.LostUnanswered() {
 				return api.Reply{}, errUnacknowledged
 			}
 			return api.Reply{}, nil
@@ -118,6 +121,18 @@ func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRe
 		}
 		return c.Reply(resp)
 	}
+}
+
+// abandonment returns the journal.Request.Abandoned of a request.
+func abandonment(c *api.Call, req *kmsg.ProduceRequest, arrivedAt time.Time) func() bool {
+	if req.Acks == 0 {
+		return nil
+	}
+	timeout := api.StorageTimeout
+	if req.TimeoutMillis > 0 {
+		timeout = min(timeout, time.Duration(req.TimeoutMillis)*time.Millisecond)
+	}
+	return func() bool { return time.Since(arrivedAt) >= timeout || c.HasLeft() }
 }
 
 // checkBatch finds a batch's partition, and validates the batch against the topic's settings. Versions 0 to 2 are

@@ -9,8 +9,8 @@ import (
 
 	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/base/inflight"
-	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/journal"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -136,34 +136,65 @@ func (c *checker) confirm(ctx context.Context, span model.Span, key string, fail
 	return err
 }
 
+// journalBytes is the outcome of reading one object of a journal row, or its inline bytes.
+type journalBytes struct {
+	data []byte
+	err  error
+}
+
 func (c *checker) readJournal(ctx context.Context, partitions map[int64]part, rows []model.JournalRow) error {
 	const flushesInFlight = 4
-	rows = slices.DeleteFunc(rows, func(row model.JournalRow) bool { return c.absent[row.ObjectKey] })
-	read := func(ctx context.Context, row model.JournalRow) ([]byte, error) {
-		if row.ObjectKey != "" {
-			return c.bucket.Get(ctx, row.ObjectKey)
-		}
-		inline, err := c.store.Journal.ReadInline(ctx, []int64{row.ID})
-		return inline[row.ID], err
-	}
-	for r := range inflight.Map(ctx, flushesInFlight, slices.Values(rows), read) {
-		if r.Err == nil && r.In.ObjectKey == "" && r.Out == nil {
-			continue // A checkpoint has covered it since.
+	for r := range inflight.Map(ctx, flushesInFlight, slices.Values(rows), c.readFlush) {
+		if r.Err != nil {
+			return r.Err
 		}
 		for _, placed := range r.In.Ranges {
-			span := partitions[placed.Partition].span(placed.Base, placed.End)
-			if r.Err != nil {
-				if err := c.confirm(ctx, span, r.In.ObjectKey, r.Err); err != nil {
-					return err
-				}
-				continue
+			if err := c.verifyRange(ctx, partitions[placed.Partition], r.In, placed, r.Out); err != nil {
+				return err
 			}
-			size := int64(len(r.Out))
-			data := r.Out[min(placed.Position, size):min(placed.Position+int64(placed.Size), size)]
-			if err := record.VerifyRun(data, placed.Base, placed.End, true); err != nil {
-				c.add(Corrupt, span, r.In.ObjectKey, fmt.Sprintf("journal row %d: %v", r.In.ID, err))
+		}
+	}
+	return nil
+}
+
+// readFlush returns a row's objects by key, and its inline bytes under the empty key. It leaves out what is known to be
+// missing, and the bytes of a row that a checkpoint has covered since.
+func (c *checker) readFlush(ctx context.Context, row model.JournalRow) (map[string]journalBytes, error) {
+	sources := map[string]journalBytes{}
+	for _, key := range row.Objects {
+		if !c.absent[key] {
+			data, err := c.bucket.Get(ctx, key)
+			sources[key] = journalBytes{data, err}
+		}
+	}
+	inline, err := c.store.Journal.ReadInline(ctx, []int64{row.ID})
+	if data, found := inline[row.ID]; found {
+		sources[""] = journalBytes{data: data}
+	}
+	return sources, err
+}
+
+func (c *checker) verifyRange(
+	ctx context.Context, of part, row model.JournalRow, placed model.PlacedRange, sources map[string]journalBytes,
+) error {
+	pieces, err := journal.Pieces(row, placed)
+	if err != nil {
+		c.add(Corrupt, of.span(placed.Base, placed.End), "", fmt.Sprintf("journal row %d: %v", row.ID, err))
+	}
+	for _, piece := range pieces {
+		span := of.span(piece.Base, piece.End)
+		source, found := sources[piece.Key]
+		switch {
+		case !found:
+		case source.err != nil:
+			if err := c.confirm(ctx, span, piece.Key, source.err); err != nil {
+				return err
+			}
+		default:
+			if _, err := piece.Stamp(source.data, 0); err != nil {
+				c.add(Corrupt, span, piece.Key, fmt.Sprintf("journal row %d: %v", row.ID, err))
 			} else {
-				c.report.VerifiedBytes += int64(len(data))
+				c.report.VerifiedBytes += piece.Size()
 			}
 		}
 	}

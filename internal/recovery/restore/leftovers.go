@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/varvelog/varve/tiering/segment"
 )
@@ -42,7 +41,8 @@ func (r *rebuild) noteLeftovers(present map[string]bool) {
 	for key := range present {
 		_, ours := segment.WriterOf(key)
 		unindexed := segment.DataKeyOf(key) == key && !present[segment.IndexKey(key)]
-		if ours && (strings.HasPrefix(key, segment.JournalFolder) || unindexed) {
+		// A journal object has no index either.
+		if ours && unindexed {
 			r.result.Leftovers = append(r.result.Leftovers, key)
 		}
 	}

@@ -1,0 +1,178 @@
+package hot
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varvelog/varve/base/memory"
+	"github.com/varvelog/varve/base/record"
+)
+
+// parallelLoads is how many files one call of Load fetches at a time.
+const parallelLoads = 4
+
+var errNotLoaded = errors.New("the batches have not been fetched from the journal")
+
+// Fetch gets the bytes of a deferred file. It calls write with the runs whose headers were added to the file, in the
+// same order, and returns its error. It wraps ErrDamaged if the bytes are missing or wrong.
+type Fetch func(ctx context.Context, write func(runs [][]record.Batch) error) error
+
+// Deferred is a hot file whose bytes are fetched when they are first wanted. It lets a new leader serve a partition
+// before it has read any of the journal's bytes.
+type Deferred struct {
+	store *Store
+	file  *file
+	fetch Fetch
+	// loading is the fetch that is under way, or nil. The store's lock protects it.
+	loading *load
+}
+
+// load is one attempt to fetch a deferred file. err is set before done is closed.
+type load struct {
+	done chan struct{}
+	err  error
+}
+
+// notLoaded is the reader of a deferred file until its bytes are there.
+type notLoaded struct{}
+
+func (notLoaded) ReadAt([]byte, int64) (int, error) { return 0, errNotLoaded }
+
+// Defer returns an empty deferred file. All its extents must be added before any is loaded or unpinned.
+func (s *Store) Defer(fetch Fetch) *Deferred {
+	d := &Deferred{store: s, file: &file{}, fetch: fetch}
+	d.file.deferred = d
+	d.file.reader.Store(new(io.ReaderAt(notLoaded{})))
+	return d
+}
+
+// Add returns pinned extents for a run of consecutive batches, of which it needs only the headers.
+func (d *Deferred) Add(headers []record.Batch) []Extent {
+	planned, count, size := planExtents([][]record.Batch{headers})
+	s, f := d.store, d.file
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f.extents == 0 {
+		s.files = append(s.files, f)
+	}
+	place(planned, f, f.size)
+	s.grow(f, size, count)
+	return planned[0]
+}
+
+// Loaded reports whether the extent can be read without a call of Load.
+func (e Extent) Loaded() bool { return e.file.deferred == nil || !e.file.awaitsLoad() }
+
+func (f *file) awaitsLoad() bool {
+	reader := f.reader.Load()
+	return reader != nil && *reader == io.ReaderAt(notLoaded{})
+}
+
+// Load fetches the bytes of those extents that are deferred. Call it before reading them. Callers share a fetch, and it
+// goes on if they stop waiting.
+func Load(ctx context.Context, extents []Extent) error {
+	first := slices.IndexFunc(extents, func(e Extent) bool { return !e.Loaded() })
+	if first < 0 {
+		return nil
+	}
+	g, waiting := errgroup.WithContext(ctx)
+	g.SetLimit(parallelLoads)
+	begun := map[*file]bool{}
+	for _, e := range extents[first:] {
+		if !begun[e.file] && !e.Loaded() {
+			begun[e.file] = true
+			g.Go(func() error { return e.file.deferred.await(waiting) })
+		}
+	}
+	return g.Wait()
+}
+
+func (d *Deferred) await(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	l := d.begin()
+	if l == nil {
+		return nil
+	}
+	select {
+	case <-l.done:
+		return l.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// begin returns the fetch that is under way, or starts one. It returns nil if the file is loaded, or is gone or about
+// to go. A read of it then tells which.
+func (d *Deferred) begin() *load {
+	s := d.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if d.loading != nil || !d.file.awaitsLoad() {
+		return d.loading
+	}
+	l := &load{done: make(chan struct{})}
+	started := s.loads.Go(func(ctx context.Context) {
+		l.err = d.fetch(ctx, d.write)
+		s.mu.Lock()
+		d.loading = nil
+		if l.err == nil {
+			d.fetch = nil // It holds a pointer for each run.
+		}
+		s.mu.Unlock()
+		close(l.done)
+	})
+	if started {
+		d.loading = l
+	}
+	return d.loading
+}
+
+// write puts the fetched bytes on the disk. If the disk refuses them, they stay in memory as far as that has space.
+func (d *Deferred) write(runs [][]record.Batch) error {
+	s, f := d.store, d.file
+	disk, err := s.createWith(runs)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case f.reader.Load() == nil: // It was evicted meanwhile.
+		if err == nil {
+			removeFile(disk)
+		}
+	case err == nil:
+		f.disk = disk
+		f.reader.Store(new(io.ReaderAt(disk)))
+		s.evict(func(*file) bool { return s.bytes > s.budget })
+	case s.pinned.InMemory+f.size <= memory.UnwrittenHotSegments:
+		f.inMemory = true
+		s.pinned.InMemory += f.pinnedBytes
+		f.reader.Store(new(io.ReaderAt(bytes.NewReader(slices.Concat(slices.Concat(runs...)...)))))
+	default:
+		return fmt.Errorf("write the journal's batches to local disk: %w", err)
+	}
+	return nil
+}
+
+// createWith returns a new file that holds the runs.
+func (s *Store) createWith(runs [][]record.Batch) (*os.File, error) {
+	disk, err := s.folder.create()
+	if err == nil {
+		if err = writeRuns(disk, runs); err != nil {
+			removeFile(disk)
+		}
+	}
+	if err != nil {
+		s.disk.Failed(err)
+		return nil, err
+	}
+	s.disk.Worked()
+	return disk, nil
+}

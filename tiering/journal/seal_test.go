@@ -1,0 +1,98 @@
+package journal
+
+import (
+	"testing"
+	"time"
+)
+
+const ms = time.Millisecond
+
+func TestDecideSeal(t *testing.T) {
+	heavy := func(change func(*sealFacts)) sealFacts {
+		f := sealFacts{size: 1 << 20, putTime: 80 * ms, untilInline: never, uploading: true}
+		change(&f)
+		return f
+	}
+	for name, tc := range map[string]struct {
+		facts  sealFacts
+		action sealAction
+		wait   time.Duration
+	}{
+		"it fills for as long as a PUT takes": {heavy(func(f *sealFacts) { f.age = 70 * ms }), keepOpen, 10 * ms},
+		"and is then uploaded":                {heavy(func(f *sealFacts) { f.age = 80 * ms }), upload, 0},
+		"a slow store does not lengthen that": {
+			heavy(func(f *sealFacts) { f.putTime, f.age = time.Second, maxFillTime }), upload, 0,
+		},
+		"a fast store shortens it": {heavy(func(f *sealFacts) { f.putTime, f.age = 5*ms, 5*ms }), upload, 0},
+		"the cap on PUTs holds it back": {
+			heavy(func(f *sealFacts) { f.age, f.untilPut = time.Second, 20*ms }), keepOpen, 20 * ms,
+		},
+		"unless it is full": {heavy(func(f *sealFacts) { f.size, f.untilPut = fullBytes, 20*ms }), upload, 0},
+		"a pause seals it if nothing is uploading": {
+			heavy(func(f *sealFacts) { f.uploading, f.age, f.idle = false, 3*ms, 3*ms }), upload, 0,
+		},
+		"but not otherwise": {heavy(func(f *sealFacts) { f.age, f.idle = 60*ms, 60*ms }), keepOpen, 20 * ms},
+		"the inline budget comes before a PUT": {
+			heavy(func(f *sealFacts) { f.uploading, f.untilInline = false, 0 }), sendInline, 0,
+		},
+		"and is worth a short wait": {
+			heavy(func(f *sealFacts) { f.uploading, f.untilInline, f.idle = false, 20*ms, 9*ms }), keepOpen, 20 * ms,
+		},
+		"but not if the store is quicker": {
+			heavy(func(f *sealFacts) { f.uploading, f.untilInline, f.putTime, f.idle = false, 20*ms, 5*ms, 9*ms }),
+			upload, 0,
+		},
+		"heavy traffic stays out of Postgres": {
+			heavy(func(f *sealFacts) { f.untilInline, f.age = 0, 80*ms }), upload, 0,
+		},
+		"light traffic goes back inline": {
+			heavy(func(f *sealFacts) { f.untilInline, f.light = 0, true }), sendInline, 0,
+		},
+	} {
+		if action, wait := decideSeal(tc.facts); action != tc.action || wait != tc.wait {
+			t.Errorf("%s: got action %d and %v, want %d and %v", name, action, wait, tc.action, tc.wait)
+		}
+	}
+}
+
+func TestOnlyAPutThatIsSlowerThanMostIsHedged(t *testing.T) {
+	h := newHedger()
+	if h.hedgeAfter() != never {
+		t.Error("a PUT is hedged before any has been measured")
+	}
+	for i := range 100 {
+		h.stored(100*ms + time.Duration(i%10)*ms)
+	}
+	h.stored(2 * time.Second)
+	if after := h.hedgeAfter(); after < 120*ms || after > 200*ms {
+		t.Errorf("PUTs of 100 to 110 ms are hedged after %v", after)
+	}
+	for range putSamples {
+		h.stored(500 * ms)
+	}
+	if after := h.hedgeAfter(); after <= 500*ms {
+		t.Errorf("once all PUTs take 500 ms, they are hedged after %v", after)
+	}
+}
+
+func TestHedgesKeepToTheirBudget(t *testing.T) {
+	const objects = 800
+	h, hedges := newHedger(), 0
+	for range objects {
+		for h.takeHedge() {
+			hedges++
+		}
+		h.stored(ms)
+	}
+	if hedges < objects/objectsPerHedge || hedges > objects/objectsPerHedge+hedgeBurst {
+		t.Errorf("%d objects were allowed %d hedges", objects, hedges)
+	}
+}
+
+func TestAnOldPointerIsRefused(t *testing.T) {
+	now := time.Now()
+	o := &object{key: "key", keyedAt: now}
+	if o.pointerError(now.Add(attemptTimeout)) != nil || o.pointerError(now.Add(maxPointerAge+ms)) == nil {
+		t.Error("a pointer must outlast its upload, and be refused long before its object could be collected")
+	}
+}
