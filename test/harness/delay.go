@@ -38,15 +38,17 @@ type Delay struct {
 
 	mu     sync.Mutex
 	random *rand.Rand
-	puts   []TimedPut
+	puts   []*TimedPut
 }
 
-// TimedPut is a PUT that the store has answered.
+// TimedPut is a PUT that has reached the proxy.
 type TimedPut struct {
 	// Path is the bucket's name and the key.
 	Path    string
+	Bytes   int
 	Arrived time.Time
-	// Took is the time from the arrival of the request's head until the store's answer, with the delay.
+	// Took is the time from the arrival of the request's head until the store's answer, with the delay. It is 0 if
+	// there has been no answer.
 	Took time.Duration
 }
 
@@ -77,13 +79,13 @@ func StartDelay(t testing.TB, addr string, delays Delays) *Delay {
 	return d
 }
 
-// PutsSince returns the answered PUTs that arrived at or after an instant.
+// PutsSince returns the PUTs that arrived at or after an instant.
 func (d *Delay) PutsSince(since time.Time) (puts []TimedPut) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, put := range d.puts {
 		if !put.Arrived.Before(since) {
-			puts = append(puts, put)
+			puts = append(puts, *put)
 		}
 	}
 	return puts
@@ -156,9 +158,8 @@ func (c *delayedConn) answerPuts() {
 			return
 		}
 		if put := c.unanswered.Swap(nil); put != nil {
-			put.Took = time.Since(put.Arrived)
 			c.mu.Lock()
-			c.puts = append(c.puts, *put)
+			put.Took = time.Since(put.Arrived)
 			c.mu.Unlock()
 		}
 		if _, err := c.client.Write(answer[:n]); err != nil {
@@ -188,7 +189,11 @@ func (c *delayedConn) pass(ctx context.Context, requests *bufio.Reader) bool {
 	method, rest, _ := strings.Cut(string(head), " ")
 	if method == "PUT" {
 		path, _, _ := strings.Cut(rest, " ")
-		c.unanswered.Store(&TimedPut{Path: path, Arrived: time.Now()})
+		put := &TimedPut{Path: path, Bytes: length, Arrived: time.Now()}
+		c.unanswered.Store(put)
+		c.mu.Lock()
+		c.puts = append(c.puts, put)
+		c.mu.Unlock()
 	}
 	// The reader has taken the start of the body with the head.
 	start, _ := requests.Peek(min(length, requests.Buffered()))

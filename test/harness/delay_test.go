@@ -41,7 +41,7 @@ func TestDelayHoldsBackEachRequestOfAConnectionAndKeepsItsBody(t *testing.T) {
 		}
 	}
 	puts := proxy.PutsSince(time.Time{})
-	if len(puts) != 3 || puts[0].Path != "/b/key" || puts[2].Took < delays[http.MethodPut] {
+	if len(puts) != 3 || puts[0].Path != "/b/key" || puts[0].Bytes != 10 || puts[2].Took < delays[http.MethodPut] {
 		t.Fatalf("the timed PUTs are %+v, want the three that were sent", puts)
 	}
 	if later := proxy.PutsSince(puts[1].Arrived); len(later) != 2 {

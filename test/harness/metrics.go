@@ -19,7 +19,7 @@ func (b *Broker) Metrics() map[string]float64 {
 func (m *MinIO) Requests() map[Kind]int {
 	m.t.Helper()
 	counts := map[Kind]int{}
-	for series, value := range m.requestMetrics() {
+	for series, value := range scrape(m.t, "http://"+m.Addr+"/minio/metrics/v3/api/requests") {
 		labels, counted := strings.CutPrefix(series, `minio_api_requests_total{name="`)
 		if !counted {
 			continue
@@ -41,16 +41,8 @@ func (m *MinIO) Requests() map[Kind]int {
 	return counts
 }
 
-// ReceivedBytes returns how many bytes the server has been sent in S3 requests, by its own count.
-func (m *MinIO) ReceivedBytes() int64 {
-	m.t.Helper()
-	return int64(m.requestMetrics()[`minio_api_requests_traffic_received_bytes{type="s3"}`])
-}
-
-func (m *MinIO) requestMetrics() map[string]float64 {
-	m.t.Helper()
-	return scrape(m.t, "http://"+m.Addr+"/minio/metrics/v3/api/requests")
-}
+// KindOf returns the kind of an S3 request whose path starts with the bucket's name.
+func KindOf(r *http.Request) Kind { return classify(r).kind }
 
 func scrape(t testing.TB, url string) map[string]float64 {
 	t.Helper()

@@ -6,8 +6,10 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,11 +21,11 @@ import (
 
 var (
 	full     = flag.Bool("full", false, "measure at full size, where the default is one tiny run")
-	rowsFlag = flag.String("rows", ".*", "a `regexp` for the whole names of the rows to run")
-	runsFlag = flag.Int("runs", 0, "runs of each side; 5 with -full")
+	rowsFlag = flag.String("rows", "", "a `regexp` for the whole names of the rows to run; with -full, the main ones")
+	runsFlag = flag.Int("runs", 0, "runs of each side; 3 with -full")
 	sizeFlag = flag.String("size", "", "`bytes` of a bulk run; 1GiB with -full")
 	soakFlag = flag.Duration("soak", 0, "length of the soak, which -full leaves out unless this is given")
-	warmFlag = flag.Duration("warm", 4*time.Minute,
+	warmFlag = flag.Duration("warm", time.Minute,
 		"the longest that -full warms a Kafka whose JIT compilers stay busy")
 	varveOnly  = flag.Bool("varve-only", false, "leave Kafka out")
 	sidesFlag  = flag.String("sides", ".*", "a `regexp` for the whole names of the sides to run")
@@ -38,26 +40,29 @@ type scale struct {
 	bytes int64 // of a bulk run
 	// A run at a fixed rate is measured for span, after a warmup that is not measured.
 	warmup, span time.Duration
+	// A run in which some PUTs take slowPut is measured for longSpan, so that it has enough of them for a p99.
+	slowPut, longSpan time.Duration
 	// kafkaWarmup is the longest that Kafka is warmed at a time.
 	kafkaWarmup time.Duration
-	// interval is the brokers' --checkpoint-interval, for the rows that wait for a checkpoint.
-	interval, soak     time.Duration
-	mostPartitions     int
-	brokerJVM, toolJVM kafka.JVM
+	// interval is the brokers' --checkpoint-interval in the rows that wait for checkpoints, and intervals is how many.
+	interval, soak            time.Duration
+	intervals, mostPartitions int
+	brokerJVM, toolJVM        kafka.JVM
 }
 
 var (
 	tinyScale = scale{
-		runs:           1,
-		bytes:          8 << 20,
-		warmup:         50 * time.Millisecond,
-		span:           200 * time.Millisecond,
-		interval:       time.Second,
-		soak:           3 * time.Second,
+		runs: 1, bytes: 8 << 20,
+		warmup: 50 * time.Millisecond, span: 200 * time.Millisecond,
+		slowPut: 200 * time.Millisecond, longSpan: 200 * time.Millisecond,
+		interval: time.Second, intervals: 1, soak: 3 * time.Second,
 		mostPartitions: 100, brokerJVM: kafka.LightJVM, toolJVM: kafka.LightJVM,
 	}
 	fullScale = scale{
-		runs: 5, bytes: 1 << 30, warmup: time.Second, span: 3 * time.Second, interval: time.Minute,
+		runs: 3, bytes: 1 << 30,
+		warmup: time.Second, span: 3 * time.Second,
+		slowPut: 2 * time.Second, longSpan: 20 * time.Second,
+		interval: 5 * time.Second, intervals: 3,
 		mostPartitions: 10_000, brokerJVM: kafka.BrokerJVM, toolJVM: kafka.ToolJVM,
 	}
 )
@@ -75,13 +80,11 @@ func scaleFromFlags(t *testing.T) scale {
 			t.Fatalf("-size must be at least 1MiB (%v)", err)
 		}
 	}
-	tuning := *varveOnly || *sidesFlag != ".*" || *profileDir != "" || *varveFlags != "" ||
+	tuning := *varveOnly || *sidesFlag != ".*" || *sizeFlag != "" || *profileDir != "" || *varveFlags != "" ||
 		*driverFlag != string(harness.DriverMinIO)
-	if updating() && (!*full || tuning || s.runs < fullScale.runs || s.kafkaWarmup < time.Minute) {
-		t.Fatal(
-			"-update needs -full, at least 5 runs and a -warm of 1m, " +
-				"and none of -varve-only, -sides, -profile, -varve-flags and -driver",
-		)
+	if updating() && (!*full || tuning || s.kafkaWarmup < time.Minute) {
+		t.Fatal("-update needs -full and a -warm of 1m, " +
+			"and none of -varve-only, -sides, -size, -profile, -varve-flags and -driver")
 	}
 	return s
 }
@@ -94,13 +97,21 @@ func wholeName(t *testing.T, pattern string) func(string) bool {
 	return compiled.MatchString
 }
 
+// chosen reports whether the flags ask for a row.
+func chosen(t *testing.T, row string, further bool) bool {
+	if *rowsFlag != "" {
+		return wholeName(t, *rowsFlag)(row)
+	}
+	return !*full || !further
+}
+
+// TestCompare has a subtest for each scenario and benchmark, so that one that fails does not end a long measurement.
 func TestCompare(t *testing.T) {
 	b := newEnvironment(t, scaleFromFlags(t))
-	rowChosen, sideChosen := wholeName(t, *rowsFlag), wholeName(t, *sidesFlag)
-	ranAny := false
+	ranAny, sideChosen := false, wholeName(t, *sidesFlag)
 	for _, s := range scenarios {
 		rows := slices.DeleteFunc(slices.Clone(s.rows),
-			func(row string) bool { return !rowChosen(row) || row == "soak" && b.soak == 0 })
+			func(row string) bool { return !chosen(t, row, s.further) || row == "soak" && b.soak == 0 })
 		sides := slices.DeleteFunc(slices.Clone(s.sides), func(side report.Side) bool {
 			return !sideChosen(string(side)) || side == report.Kafka && *varveOnly
 		})
@@ -108,52 +119,63 @@ func TestCompare(t *testing.T) {
 			continue
 		}
 		ranAny = true
-		began := time.Now()
-		results := b.play(s, rows, sides)
-		for _, row := range rows {
-			fmt.Println(results.Text(row))
-			if missing := results.Unmeasured(row); len(missing) > 0 && len(sides) == len(s.sides) {
-				t.Fatalf("row %s did not measure %q", row, missing)
-			}
+		if slices.Contains(sides, report.Kafka) {
+			b.keepKafka(s.brokers)
+		} else {
+			b.keepKafka(0)
 		}
-		fmt.Printf("%v took %.0f s\n\n", rows, time.Since(began).Seconds())
-		if updating() {
-			b.publish(results)
+		t.Run(strings.Join(rows, ","), func(t *testing.T) {
+			b.show(t, b.play(t, s, rows, sides), len(sides) == len(s.sides))
+		})
+	}
+	b.keepKafka(0)
+	for _, benchmark := range report.Benchmarks {
+		// CI runs the benchmarks at their tiny size by itself.
+		if *full && chosen(t, benchmark.Name, benchmark.Further) {
+			ranAny = true
+			t.Run(benchmark.Name, func(t *testing.T) { b.show(t, runBenchmark(t, benchmark), true) })
 		}
 	}
 	if !ranAny {
-		t.Fatal("no row matches -rows and -sides; docs/reference/performance.md lists them, and the soak needs -soak")
+		t.Fatal("no row matches -rows and -sides; docs/internals/benchmarks.md lists them, and the soak needs -soak")
 	}
 }
 
 // play runs a scenario several times, taking the sides in turn.
-func (b *environment) play(s scenario, rows []string, sides []report.Side) report.Results {
-	kafkaNodes := 0
-	if slices.Contains(sides, report.Kafka) {
-		kafkaNodes = s.brokers
-	}
-	b.keepKafka(kafkaNodes)
+func (b *environment) play(t *testing.T, s scenario, rows []string, sides []report.Side) report.Results {
 	results := report.Results{}
 	for _, row := range rows {
 		results[row] = report.Row{}
 	}
-	for range min(b.runs, cmp.Or(s.mostRuns, b.runs)) {
+	for run := range b.runs {
 		for _, side := range sides {
-			b.try(side, s.brokers, results, s.play)
+			if run == 0 || !slices.Contains(s.once, side) {
+				b.try(t, side, s.brokers, results, s.play)
+			}
 		}
 	}
 	return results
 }
 
-// publish merges rows into the committed results, which another run may have changed meanwhile.
-func (b *environment) publish(rows report.Results) {
-	results := loadResults(b.t)
+// show prints rows, and with -update publishes them. If all their sides were run, no figure may be missing.
+func (b *environment) show(t *testing.T, rows report.Results, allSides bool) {
+	for _, row := range slices.Sorted(maps.Keys(rows)) {
+		fmt.Println(rows.Text(row))
+		if missing := rows.Unmeasured(row); len(missing) > 0 && allSides {
+			t.Errorf("row %s did not measure %q", row, missing)
+		}
+	}
+	if !updating() {
+		return
+	}
+	// Another run may have changed the file meanwhile.
+	results := loadResults(t)
 	for name, row := range rows {
-		row.Date, row.Machine = time.Now().UTC().Format(time.DateOnly), b.machine()
+		row.Date, row.Commit, row.Machine = time.Now().UTC().Format(time.DateOnly), b.commit(), b.machine()
 		results[name] = row
 	}
 	if err := results.Save(resultsPath); err != nil {
-		b.t.Fatal(err)
+		t.Fatal(err)
 	}
-	checkPage(b.t, results)
+	checkPage(t, results)
 }

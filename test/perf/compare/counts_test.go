@@ -21,7 +21,7 @@ import (
 // countOn plays one run on Varve, and returns what it measured under the row "count".
 func countOn(t *testing.T, s scale, brokers int, play func(*trial)) map[report.Metric]report.Samples {
 	results := report.Results{"count": {}}
-	newEnvironment(t, s).try(report.Varve, brokers, results, play)
+	newEnvironment(t, s).try(t, report.Varve, brokers, results, play)
 	return results["count"].Sides[report.Varve]
 }
 
@@ -37,7 +37,7 @@ func TestBulkPutsFollowBytesAndNotPartitions(t *testing.T) {
 	for _, partitions := range []int{1, s.mostPartitions} {
 		t.Run(fmt.Sprint(partitions), func(t *testing.T) {
 			got := countOn(t, s, 1, func(r *trial) {
-				r.start("--journal-inline-rate", "0")
+				r.start(setup{flags: []string{"--journal-inline-rate", "0"}})
 				topic := r.newTopic(partitions)
 				r.measure("count", func() report.Figures { return r.produce(topic, bulkFlags(size)) })
 			})
@@ -55,12 +55,12 @@ func TestATrickleCostsAtMostFourPutsAnIntervalForEachBroker(t *testing.T) {
 	const brokers, putsPerInterval = 3, 4
 	var intervals float64
 	got := countOn(t, tinyScale, brokers, func(r *trial) {
-		r.start("--checkpoint-interval", r.interval.String())
+		r.start(setup{flags: []string{"--checkpoint-interval", r.interval.String()}})
 		topic := r.newTopic(100)
 		began := time.Now()
 		r.measure("count", func() report.Figures {
 			r.bench(topic, "--rate", 100, "--duration", 3*r.interval)
-			r.system.(*varveSystem).awaitUpload(topic)
+			r.varve().awaitUpload(topic)
 			return report.Figures{}
 		})
 		intervals = float64(time.Since(began)) / float64(r.interval)

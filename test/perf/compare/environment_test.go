@@ -16,6 +16,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/harness/kafka"
@@ -70,6 +71,7 @@ func (b *environment) keepKafka(nodes int) {
 	if b.kafka != nil || nodes == 0 {
 		return
 	}
+	began := time.Now()
 	b.kafkaScope = newScope(b.t)
 	b.kafka = kafka.StartCluster(b.kafkaScope, nodes, b.brokerJVM, map[string]string{
 		// None of these settings matters while a run is timed. The first two let a deletion finish before the next run.
@@ -78,7 +80,8 @@ func (b *environment) keepKafka(nodes int) {
 		"group.initial.rebalance.delay.ms": "0",
 	})
 	if b.kafkaWarmup > 0 {
-		b.try(report.Kafka, nodes, nil, warmUp)
+		b.try(b.t, report.Kafka, nodes, nil, warmUp)
+		fmt.Printf("Starting and warming Kafka took %.0f s\n", time.Since(began).Seconds())
 	}
 }
 
@@ -105,8 +108,8 @@ func (r *trial) rehearse(topic *topic) {
 }
 
 // try plays one run, and returns once nothing of it is left that could disturb the next.
-func (b *environment) try(side report.Side, brokers int, results report.Results, play func(*trial)) {
-	r := &trial{environment: b, t: newScope(b.t), side: side, brokers: brokers, results: results}
+func (b *environment) try(t testing.TB, side report.Side, brokers int, results report.Results, play func(*trial)) {
+	r := &trial{environment: b, t: newScope(t), side: side, brokers: brokers, results: results}
 	play(r)
 	r.clear()
 	r.t.end()
@@ -120,7 +123,7 @@ func (b *environment) settle() {
 		return
 	}
 	const sampleTime, longestWait, quietShare = 200 * time.Millisecond, 3 * time.Second, 0.11
-	pids := pidsOf(kafkaSystem{cluster: b.kafka})
+	pids := pidsOf(kafkaSystem{cluster: b.kafka}.processes())
 	for began := time.Now(); time.Since(began) < longestWait; {
 		before := cpuSeconds(b.t, pids...)
 		time.Sleep(sampleTime)
@@ -128,6 +131,20 @@ func (b *environment) settle() {
 			return
 		}
 	}
+}
+
+// commit names the code that is measured.
+func (b *environment) commit() string {
+	git := func(args ...string) string {
+		cmd := harness.Command(b.t.Context(), "git", args...)
+		cmd.Dir = harness.Checkout(b.t)
+		return strings.TrimSpace(string(must.Get(cmd.Output())(b.t)))
+	}
+	commit := git("rev-parse", "--short", "HEAD")
+	if git("status", "--porcelain", "*.go", "*.sql") != "" {
+		commit += " with uncommitted changes"
+	}
+	return commit
 }
 
 // machine describes the hardware and the versions.
@@ -165,6 +182,8 @@ type scope struct {
 
 func newScope(t testing.TB) *scope {
 	s := &scope{TB: t}
+	// The test's first folder registers the removal of all of them, which must follow the cleanups that show logs.
+	t.TempDir()
 	t.Cleanup(s.end)
 	return s
 }

@@ -79,10 +79,12 @@ func (r *trial) javaProduce(row string, topic *topic, records int64, args ...any
 }
 
 func javaDefault(r *trial) {
+	r.start(setup{delays: farAway})
 	r.javaProduce("java-default", r.newTopic(1), r.bytes/16/recordBytes, "--throughput", -1)
 }
 
 func javaLatency(r *trial) {
+	r.start(setup{delays: farAway})
 	// The tool's own JVM is cold, and needs longer than varve bench.
 	warmup, timed := int64(2*r.warmup.Seconds()*quietRate), int64(r.span.Seconds()*quietRate)
 	topic := r.newTopic(bulkPartitions)

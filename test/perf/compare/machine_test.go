@@ -87,11 +87,13 @@ func compilerSeconds(pids []int) (seconds float64) {
 	return seconds
 }
 
-// resetPeakRSS lowers a process's peak of memory to what it holds now.
-func resetPeakRSS(t testing.TB, pid int) {
+// resetPeakRSS lowers each process's peak of memory to what it holds now.
+func resetPeakRSS(t testing.TB, pids ...int) {
 	t.Helper()
-	if err := os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0); err != nil {
-		t.Fatal(err)
+	for _, pid := range pids {
+		if err := os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 

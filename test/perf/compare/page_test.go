@@ -1,11 +1,15 @@
 package compare
 
 import (
+	"bytes"
 	"flag"
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/varvelog/varve/base/testkit/doctest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
@@ -13,6 +17,7 @@ const (
 	pagePath    = "../../../docs/reference/performance.md"
 	chartPath   = "../../../docs/reference/performance.svg"
 	resultsPath = "../../../docs/reference/performance.json"
+	methodPath  = "../../../docs/internals/benchmarks.md"
 	readmePath  = "../../../README.md"
 )
 
@@ -20,6 +25,17 @@ const (
 func updating() bool { return flag.Lookup("update").Value.String() == "true" }
 
 func TestPageShowsTheResults(t *testing.T) { checkPage(t, loadResults(t)) }
+
+func TestEveryPublishedBenchmarkExists(t *testing.T) {
+	for _, benchmark := range report.Benchmarks {
+		files := must.Get(filepath.Glob("../../../" + benchmark.Package + "/*_test.go"))(t)
+		if !slices.ContainsFunc(files, func(file string) bool {
+			return bytes.Contains(must.Get(os.ReadFile(file))(t), []byte("\nfunc Benchmark"+benchmark.Name+"("))
+		}) {
+			t.Errorf("%s has no Benchmark%s", benchmark.Package, benchmark.Name)
+		}
+	}
+}
 
 func loadResults(t testing.TB) report.Results {
 	t.Helper()
@@ -37,6 +53,7 @@ func checkPage(t testing.TB, results report.Results) {
 		doctest.Section(t, pagePath, name, text)
 	}
 	doctest.Section(t, readmePath, "headlines", results.Headlines())
+	doctest.Section(t, methodPath, "commands", report.Commands())
 	if updating() {
 		if err := os.WriteFile(chartPath, []byte(results.Chart()), 0o644); err != nil {
 			t.Fatal(err)

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/varvelog/varve/base/wake"
 )
 
 // A profile's length is fixed when it is asked for, so a run is covered by several short ones.
@@ -33,9 +35,10 @@ func (r *trial) profile(row string) (stop func()) {
 		profiling.Go(func() {
 			for ctx.Err() == nil {
 				path := filepath.Join(dir, fmt.Sprintf("%d-%d.pprof", time.Now().UnixMilli(), i+1))
+				// Some rows restart the brokers, which leaves a gap in their profiles.
 				if err := saveProfile(broker.HTTPAddr, path); err != nil {
-					r.t.Errorf("profile a broker: %v", err)
-					return
+					r.t.Logf("profile a broker: %v", err)
+					wake.Sleep(ctx, time.Second)
 				}
 			}
 		})

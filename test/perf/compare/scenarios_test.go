@@ -5,6 +5,7 @@ package compare
 import (
 	"fmt"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -19,62 +20,59 @@ const (
 	recordBytes    = 1 << 10
 	bulkPartitions = 12
 	quietRate      = 1000
-	heavyRate      = 100_000_000 / recordBytes
 	trickleRate    = 10
-	// Rows without Kafka count requests or compare Varve with itself, and need fewer runs.
-	fewRuns = 3
 )
 
 // scenario is work that measures one row, or several that share their records.
 type scenario struct {
-	rows     []string
-	brokers  int
-	sides    []report.Side
-	mostRuns int // 0 for no limit
-	play     func(*trial)
+	rows    []string
+	brokers int
+	// once has those of the sides that get one run only, because their runs are long or their figures are counts.
+	sides, once []report.Side
+	// further is set if -full measures it only on request.
+	further bool
+	play    func(*trial)
 }
 
 var (
-	direct    = []report.Side{report.Varve, report.Kafka}
-	delayed   = []report.Side{report.Delayed, report.Kafka}
-	both      = []report.Side{report.Varve, report.Delayed, report.Kafka}
-	varveSide = []report.Side{report.Varve}
+	withMinIO   = []report.Side{report.Varve}
+	bothBuckets = []report.Side{report.StandIn, report.Varve}
+	besideKafka = []report.Side{report.Varve, report.Kafka}
+	everySide   = []report.Side{report.StandIn, report.Varve, report.Kafka}
 )
 
 // scenarios are ordered so that each size of Kafka cluster is started only once.
 var scenarios = []scenario{
-	{[]string{"latency"}, 3, delayed, 0, latency("latency")},
-	{[]string{"produce", "consume", "replay", "quiet-replay"}, 3, both, 0, bulk("")},
-	{[]string{"quiet-produce"}, 3, delayed, 0, quietBesideProduce},
-	{[]string{"heavy-latency"}, 3, delayed, 0, heavyLatency},
-	{[]string{"java-default"}, 3, delayed, 0, javaDefault},
-	{[]string{"java-latency"}, 3, delayed, 0, javaLatency},
-	{[]string{"java-produce", "java-consume"}, 3, direct, 0, javaBulk},
-	{[]string{"one-latency"}, 1, delayed, 0, latency("one-latency")},
-	{[]string{"one-produce", "one-consume", "one-replay"}, 1, direct, 0, bulk("one-")},
-	puts(1), puts(100), puts(10_000),
-	tenfold("data",
-		func(r *trial, times int) (int, []any) { return bulkPartitions, bulkFlags(r.bytes / 20 * int64(times)) }),
-	tenfold("partitions", func(r *trial, times int) (int, []any) { return 100 * times, bulkFlags(r.bytes / 8) }),
-	tenfold("connections", func(r *trial, times int) (int, []any) {
-		return bulkPartitions, append(bulkFlags(r.bytes/8), "--producers", 10*times)
-	}),
-	{[]string{"trickle", "idle"}, 3, varveSide, 1, trickleAndIdle},
-	{[]string{"soak"}, 3, varveSide, 1, soak},
+	{rows: []string{"latency"}, brokers: 3, sides: besideKafka, play: latency("latency")},
+	{rows: []string{"produce", "consume", "replay", "quiet-replay"}, brokers: 3, sides: everySide, play: bulk("")},
+	{rows: []string{"quiet-produce"}, brokers: 3, sides: everySide, play: quietBesideProduce},
+	{rows: []string{"heavy-40", "heavy-100"}, brokers: 3, sides: everySide, once: withMinIO, play: heavy},
+	{rows: []string{"journal-bucket"}, brokers: 3, sides: everySide, once: withMinIO, play: withJournalBucket},
+	{rows: []string{"java-default"}, brokers: 3, sides: besideKafka, further: true, play: javaDefault},
+	{rows: []string{"java-latency"}, brokers: 3, sides: besideKafka, further: true, play: javaLatency},
+	{rows: []string{"java-produce", "java-consume"}, brokers: 3, sides: besideKafka, further: true, play: javaBulk},
+	{rows: []string{"one-latency"}, brokers: 1, sides: besideKafka, play: latency("one-latency")},
+	{
+		rows: []string{"one-produce", "one-consume", "one-replay"}, brokers: 1, sides: besideKafka, further: true,
+		play: bulk("one-"),
+	},
+	{
+		rows: []string{"slow-puts-40", "slow-puts-100"}, brokers: 3, sides: bothBuckets, once: bothBuckets,
+		play: slowPuts,
+	},
+	{rows: []string{"replay-1000"}, brokers: 3, sides: withMinIO, play: wideReplay},
+	puts(bulkPartitions), puts(1000), puts(10_000),
+	{rows: []string{"trickle", "idle"}, brokers: 3, sides: withMinIO, once: withMinIO, play: trickleAndIdle},
+	tenfold("data", func(r *trial, times int) []any { return bulkFlags(r.bytes / 20 * int64(times)) }),
+	tenfold("connections",
+		func(r *trial, times int) []any { return append(bulkFlags(r.bytes/8), "--producers", 10*times) }),
+	{rows: []string{"soak"}, brokers: 3, sides: withMinIO, once: withMinIO, further: true, play: soak},
 }
 
 func bulkFlags(bytes int64) []any {
 	return []any{
-		"--records",
-		bytes / recordBytes,
-		"--batch-size",
-		"1MiB",
-		"--in-flight",
-		"64MiB",
-		"--linger",
-		"10ms",
-		"--consumers",
-		0,
+		"--records", bytes / recordBytes, "--batch-size", "1MiB", "--in-flight", "64MiB", "--linger", "10ms",
+		"--consumers", 0,
 	}
 }
 
@@ -116,53 +114,97 @@ func (r *trial) consume(topic *topic) report.Figures {
 
 func latency(row string) func(*trial) {
 	return func(r *trial) {
+		r.start(setup{delays: farAway})
 		topic := r.newTopic(bulkPartitions)
 		r.rehearse(topic)
 		r.measure(row, func() report.Figures {
-			defer r.system.checkpoint(topic)
 			return latenciesOf(r.bench(topic, "--rate", quietRate, "--warmup", r.warmup, "--duration", r.warmup+r.span))
 		})
 	}
 }
 
-func heavyLatency(r *trial) {
+func heavy(r *trial) {
+	r.start(setup{delays: farAway})
+	r.steady("heavy-40", 40, r.span)
+	r.steady("heavy-100", 100, r.span)
+}
+
+func withJournalBucket(r *trial) {
+	r.start(setup{delays: farAway, journalBucket: true})
+	r.steady("journal-bucket", 50, r.span)
+}
+
+func slowPuts(r *trial) {
+	delays := farAway
+	delays.SlowPut, delays.SlowOneIn = r.slowPut, 20
+	r.start(setup{delays: delays})
+	r.steady("slow-puts-40", 40, r.longSpan)
+	r.steady("slow-puts-100", 100, r.longSpan)
+}
+
+// steady times the acknowledgements of a producer that writes at a fixed rate, and the journal's PUTs meanwhile.
+func (r *trial) steady(row string, mbPerSecond int, span time.Duration) {
+	if !r.wants(row) {
+		return
+	}
 	topic := r.newTopic(bulkPartitions)
-	r.measure("heavy-latency", func() report.Figures {
-		defer r.system.checkpoint(topic)
-		flow := r.bench(topic, "--rate", heavyRate, "--linger", "5ms", "--consumers", 0, "--warmup", r.warmup,
-			"--duration", r.span).Produce
+	r.measure(row, func() report.Figures {
+		began := time.Now()
+		flow := r.bench(topic, "--rate", mbPerSecond*1e6/recordBytes, "--linger", "5ms", "--consumers", 0,
+			"--warmup", r.warmup, "--duration", r.warmup+span).Produce
 		figures := rateOf(flow)
 		figures[report.AckP50], figures[report.AckP99] = flow.Latency.P50, flow.Latency.P99
+		if r.side == report.Kafka {
+			return figures
+		}
+		// A tiny run may go inline entirely, and then waits for no PUT.
+		figures[report.PutP50] = 0
+		if _, times := r.varve().journalPuts(began.Add(r.warmup)); len(times) > 0 {
+			figures[report.PutP50] = times.Median()
+		} else if *full {
+			r.t.Fatalf("no journal object was uploaded in %s", row)
+		}
+		figures[report.AckBeyondPut] = figures[report.AckP50] - figures[report.PutP50]
 		return figures
 	})
 }
 
-// bulk writes a topic, and reads it hot, then cold, then cold beside a quiet topic.
+// bulk writes a topic, and reads it hot, then cold, then cold beside a quiet topic. The stand-in keeps nothing to read.
 func bulk(prefix string) func(*trial) {
 	return func(r *trial) {
-		hot := r.wants(prefix+"consume") && r.side != report.Delayed
-		besideQuiet := r.wants(prefix+"quiet-replay") && r.side != report.Varve
-		if !hot && !besideQuiet && !r.wants(prefix+"produce") && !r.wants(prefix+"replay") {
+		if r.side == report.StandIn && !r.wants(prefix+"produce") {
 			return
 		}
 		topic := r.newTopic(bulkPartitions)
-		read := func() report.Figures { return r.consume(topic) }
 		r.measure(prefix+"produce", func() report.Figures { return r.produce(topic, bulkFlags(r.bytes)) })
-		if hot {
+		if r.side == report.StandIn {
+			return
+		}
+		read := func() report.Figures { return r.consume(topic) }
+		if r.wants(prefix + "consume") {
 			r.measure(prefix+"consume", read)
 		}
 		if r.wants(prefix + "replay") {
 			r.system.chill()
 			r.measure(prefix+"replay", read)
 		}
-		if besideQuiet {
+		if r.wants(prefix + "quiet-replay") {
 			r.system.chill()
 			r.quietBeside(prefix+"quiet-replay", read)
 		}
 	}
 }
 
+// wideReplay reads a topic of many partitions as its checkpoints have left it, before any merging.
+func wideReplay(r *trial) {
+	topic := r.newTopic(1000)
+	r.produce(topic, bulkFlags(r.bytes/2))
+	r.system.chill()
+	r.measure("replay-1000", func() report.Figures { return r.consume(topic) })
+}
+
 func quietBesideProduce(r *trial) {
+	r.start(setup{delays: farAway})
 	topic := r.newTopic(bulkPartitions)
 	r.quietBeside("quiet-produce", func() report.Figures { return r.produce(topic, bulkFlags(r.bytes/2)) })
 }
@@ -194,41 +236,49 @@ func (r *trial) awaitRecords(topic *topic, count int64) {
 	})
 }
 
+// puts counts all that a bulk run sends to the bucket, until no checkpoint or merge is left to do.
 func puts(partitions int) scenario {
 	row := fmt.Sprint("puts-", partitions)
-	return scenario{[]string{row}, 3, []report.Side{report.Delayed}, 1, func(r *trial) {
-		topic := r.newTopic(partitions)
-		r.measure(row, func() report.Figures { return r.produce(topic, bulkFlags(r.bytes)) })
+	return scenario{rows: []string{row}, brokers: 3, sides: withMinIO, once: withMinIO, play: func(r *trial) {
+		r.start(setup{delays: farAway})
+		topic, v := r.newTopic(partitions), r.varve()
+		r.measure(row, func() report.Figures {
+			began, uploaded := time.Now(), 0
+			figures := r.produce(topic, bulkFlags(r.bytes))
+			v.finishBackgroundWork()
+			logBytes := query[float64](r.t, v.database, "SELECT sum(size)::float8 FROM segments")
+			for _, put := range v.delay.PutsSince(began) {
+				uploaded += put.Bytes
+			}
+			figures[report.UploadsPerByte] = math.Round(float64(uploaded)/logBytes*100) / 100
+			return figures
+		})
 	}}
 }
 
-// tenfold produces once as work says, and once with ten times as much of something.
-func tenfold(what string, work func(r *trial, times int) (partitions int, flags []any)) scenario {
-	row := "scale-" + what
-	return scenario{[]string{row}, 3, []report.Side{report.Varve, report.Tenfold}, fewRuns, func(r *trial) {
-		partitions, flags := work(r, map[report.Side]int{report.Varve: 1, report.Tenfold: 10}[r.side])
-		topic := r.newTopic(partitions)
+// tenfold produces once with the flags of varve bench that work gives, and once with ten times as much of something.
+func tenfold(what string, work func(r *trial, times int) []any) scenario {
+	row, sides := "scale-"+what, []report.Side{report.StandIn, report.Tenfold}
+	return scenario{rows: []string{row}, brokers: 3, sides: sides, further: true, play: func(r *trial) {
+		flags := work(r, map[report.Side]int{report.StandIn: 1, report.Tenfold: 10}[r.side])
+		topic := r.newTopic(bulkPartitions)
 		r.measure(row, func() report.Figures { return r.produce(topic, flags) })
 	}}
 }
 
-// trickleAndIdle watches two clusters through the same checkpoint interval.
+// trickleAndIdle watches two clusters through the same checkpoint intervals.
 func trickleAndIdle(r *trial) {
 	idle := *r
 	idle.startResting()
-	r.start("--checkpoint-interval", r.interval.String())
+	r.start(setup{flags: []string{"--checkpoint-interval", r.interval.String()}})
 	topic := r.newTopic(bulkPartitions)
 	idle.measure("idle", func() report.Figures {
 		r.measure("trickle", func() report.Figures {
-			store := r.system.(*varveSystem).store
-			before := store.Requests()[harness.Put]
-			// The run lasts a little longer than an interval, so that it includes a checkpoint of each broker. It
-			// counts as one interval.
-			r.bench(topic, "--rate", trickleRate, "--duration", r.interval+r.span)
-			return report.Figures{
-				report.PutsPerMinute: float64(store.Requests()[harness.Put]-before) /
-					float64(r.brokers) / r.interval.Minutes(),
-			}
+			before := r.system.counters()[report.Puts]
+			// The run lasts a little longer than its intervals, so that it includes as many checkpoints of each broker.
+			r.bench(topic, "--rate", trickleRate, "--duration", time.Duration(r.intervals)*r.interval+r.warmup)
+			puts := r.system.counters()[report.Puts] - before
+			return report.Figures{report.PutsPerInterval: puts / float64(r.brokers*r.intervals)}
 		})
 		return report.Figures{}
 	})
@@ -236,6 +286,8 @@ func trickleAndIdle(r *trial) {
 
 // startResting starts a Varve that holds some records, all of them uploaded.
 func (r *trial) startResting() {
-	r.start("--checkpoint-interval", r.interval.String(), "--compaction-interval", (r.interval / 2).String())
-	r.system.(*varveSystem).awaitUpload(r.newTopic(bulkPartitions, "segment.ms=1"))
+	r.start(setup{flags: []string{
+		"--checkpoint-interval", r.interval.String(), "--compaction-interval", (r.interval / 2).String(),
+	}})
+	r.varve().awaitUpload(r.newTopic(bulkPartitions, "segment.ms=1"))
 }

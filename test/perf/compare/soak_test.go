@@ -25,8 +25,10 @@ const (
 // at their default intervals.
 func soak(r *trial) {
 	interval := min(r.soak/30, time.Minute)
-	r.start("--checkpoint-interval", interval.String(), "--compaction-interval", (interval / 2).String(),
-		"--gc-grace", interval.String(), "--disk-budget", "256MiB")
+	r.start(setup{flags: []string{
+		"--checkpoint-interval", interval.String(), "--compaction-interval", (interval / 2).String(),
+		"--gc-grace", interval.String(), "--disk-budget", "256MiB",
+	}})
 	topic := r.newTopic(bulkPartitions, fmt.Sprint("retention.ms=", 3*interval.Milliseconds()))
 	r.measure("soak", func() report.Figures {
 		load := r.startBench(topic, "--rate", soakRate, "--linger", "10ms", "--duration", r.soak)
@@ -34,7 +36,7 @@ func soak(r *trial) {
 		ticker := time.NewTicker(r.soak / soakSamples)
 		defer ticker.Stop()
 		for began := time.Now(); time.Since(began) < r.soak || len(middle) == 0 || len(last) == 0; <-ticker.C {
-			levels := r.system.(*varveSystem).levels()
+			levels := r.varve().levels()
 			switch elapsed := time.Since(began); {
 			case elapsed > r.soak*2/3 && len(middle) > 0:
 				last = append(last, levels)
@@ -85,7 +87,7 @@ func (v *varveSystem) levels() report.Figures {
 		eachFile(broker.DataDir, func(_ string, size int64) { levels[report.DiskGrowth] += float64(size) / mebibyte })
 	}
 	everything := minio.ListObjectsOptions{Recursive: true}
-	for object := range v.store.Client.ListObjectsIter(v.t.Context(), harness.BucketName, everything) {
+	for object := range v.minIOs[0].Client.ListObjectsIter(v.t.Context(), harness.BucketName, everything) {
 		if object.Err != nil {
 			v.t.Fatal(object.Err)
 		}

@@ -43,15 +43,18 @@ type topic struct {
 	records    int64
 }
 
-// start starts the side's cluster. A scenario calls it only to give Varve flags. Otherwise its first topic starts the
-// cluster.
-func (r *trial) start(flags ...string) {
+// start starts the side's cluster. A scenario calls it only if Varve needs a setup. Otherwise its first topic starts
+// the cluster.
+func (r *trial) start(s setup) {
 	if r.side == report.Kafka {
 		r.system = kafkaSystem{r.t, r.kafka}
 	} else {
-		r.system = startVarve(r.t, r.environment, r.brokers, r.side == report.Delayed, flags...)
+		r.system = startVarve(r.t, r.environment, r.side, r.brokers, s)
 	}
 }
+
+// varve returns the system, in a scenario or a step that Kafka has no part in.
+func (r *trial) varve() *varveSystem { return r.system.(*varveSystem) }
 
 func (r *trial) clear() {
 	if r.system != nil {
@@ -68,7 +71,7 @@ func (r *trial) wants(row string) bool {
 // are fetching. Settings are NAME=VALUE.
 func (r *trial) newTopic(partitions int, settings ...string) *topic {
 	if r.system == nil {
-		r.start()
+		r.start(setup{})
 	}
 	r.topics++
 	created := &topic{name: fmt.Sprint(topicPrefix, r.topics), partitions: min(partitions, r.mostPartitions)}
@@ -106,22 +109,19 @@ func (r *trial) measure(row string, work func() report.Figures) {
 		return
 	}
 	syscall.Sync()
-	for _, pid := range pidsOf(r.system) {
-		resetPeakRSS(r.t, pid)
-	}
+	r.system.resetPeak()
 	defer r.profile(row)()
 	before := r.counters()
 	figures := work()
 	for metric, after := range r.counters() {
 		figures[metric] = after - before[metric]
 	}
-	for _, process := range r.system.processes() {
-		figures[report.PeakMiB] = max(figures[report.PeakMiB], float64(process.PeakRSS())/(1<<20))
-	}
+	figures[report.PeakMiB] = float64(r.system.peakBytes()) / (1 << 20)
 	if gigabytes := figures[report.Gigabytes]; gigabytes > 0 {
 		figures[report.BrokerCPUPerGB] = figures[report.BrokerCPU] / gigabytes
-		if puts, counted := figures[report.Puts]; counted {
-			figures[report.PutsPerGiB] = puts / (gigabytes * 1e9 / (1 << 30))
+		if gibibytes := gigabytes * 1e9 / (1 << 30); r.side != report.Kafka {
+			figures[report.PutsPerGiB] = figures[report.Puts] / gibibytes
+			figures[report.GetsPerGiB] = figures[report.Gets] / gibibytes
 		}
 	}
 	r.record(row, figures)
@@ -134,11 +134,7 @@ func (r *trial) record(row string, figures report.Figures) {
 }
 
 func (r *trial) counters() report.Figures {
-	totals := report.Figures{
-		report.BrokerCPU: cpuSeconds(
-			r.t,
-			pidsOf(r.system)...), report.ClientCPU: r.clientCPU, report.HarnessCPU: cpuSeconds(r.t, os.Getpid()),
-	}
+	totals := report.Figures{report.ClientCPU: r.clientCPU, report.HarnessCPU: cpuSeconds(r.t, os.Getpid())}
 	maps.Copy(totals, r.system.counters())
 	return totals
 }

@@ -1,39 +1,87 @@
 package report
 
 import (
-	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
-
-	"github.com/dustin/go-humanize"
 )
 
-// Reading is one figure that a benchmark outside the comparison printed. Those benchmarks do not write the results
-// file, so whoever runs one copies its figures there.
-type Reading struct {
-	Work   string  `json:"work"`
-	Value  float64 `json:"value"`
-	Unit   string  `json:"unit,omitempty"`
-	Target string  `json:"target,omitempty"`
-	Missed bool    `json:"missed,omitempty"`
+// Benchmark is a Go benchmark whose figures the page shows. Its name is also that of its row.
+type Benchmark struct {
+	Name string
+	// Package is its folder, and Time its -benchtime.
+	Package, Time string
+	// Further is set if it is measured only on request.
+	Further bool
+
+	// section is the generated part of the page that it goes in, and about is the text above its table.
+	section, about string
+	// readings are its lines, with no row.
+	readings []line
 }
 
-// benchmark returns a table of the row's readings, followed by the machine and the command that gave them.
-func (r Row) benchmark() string {
-	hasTargets := slices.ContainsFunc(r.Readings, func(reading Reading) bool { return reading.Target != "" })
-	t := table{{"Work", "Varve"}}
-	if hasTargets {
-		t[0] = append(t[0], "Target", "Result")
+// reading is a line for the figure that a sub-benchmark prints with a unit.
+func reading(work string, sub Side, unit Metric, g goal) line { return alone("", work, sub, unit, g) }
+
+func (l line) against(sub Side, unit Metric) line {
+	l.beside = figure{sub, unit}
+	return l
+}
+
+func (b Benchmark) lines() []line {
+	lines := slices.Clone(b.readings)
+	for i := range lines {
+		lines[i].row = b.Name
 	}
-	for _, reading := range r.Readings {
-		cells := []string{reading.Work, strings.TrimSpace(humanize.Commaf(reading.Value) + " " + reading.Unit)}
-		switch {
-		case reading.Target != "":
-			cells = append(cells, reading.Target, verdict(!reading.Missed))
-		case hasTargets:
-			cells = append(cells, "", "")
+	return lines
+}
+
+// Args returns the arguments of the go command that runs the benchmark from the top of the checkout.
+func (b Benchmark) Args() []string {
+	return []string{
+		"test", "-tags", "integration", "./" + b.Package, "-run", "^$", "-bench", "^Benchmark" + b.Name + "$",
+		"-benchtime", b.Time, "-timeout", "30m",
+	}
+}
+
+func (b Benchmark) markdown(r Results) string {
+	figures := r.tableOf(b.lines()).markdown()
+	if figures == "" {
+		return ""
+	}
+	return "\n" + b.about + "\n\n" + figures
+}
+
+// Commands returns a table that says where each benchmark is, and how long it is run.
+func Commands() string {
+	t := table{{"Row", "Package", "`-benchtime`", "Measured by `-full`"}}
+	for _, b := range Benchmarks {
+		when := "always"
+		if b.Further {
+			when = "if `-rows` names it"
 		}
-		t = append(t, cells)
+		t = append(t, []string{"`" + b.Name + "`", "`./" + b.Package + "`", "`" + b.Time + "`", when})
 	}
-	return fmt.Sprintf("%s\nMeasured on %s, with:\n\n```sh\n%s\n```\n", t.markdown(), r.Machine, r.Command)
+	return t.markdown()
+}
+
+// resultLine matches a sub-benchmark's name, if any, and what follows the number of iterations.
+var resultLine = regexp.MustCompile(`(?m)^Benchmark\w+(?:/(\S+?))?(?:-\d+)?[ \t]+\d+[ \t]+(.*)$`)
+
+// ParseBenchmark returns the figures in the output of go test -bench, with a side for each sub-benchmark.
+func ParseBenchmark(output string) (row Row) {
+	for _, match := range resultLine.FindAllStringSubmatch(output, -1) {
+		side, figures := Varve, Figures{}
+		if match[1] != "" {
+			side = Side(match[1])
+		}
+		for pair := range slices.Chunk(strings.Fields(match[2]), 2) {
+			if value, err := strconv.ParseFloat(pair[0], 64); err == nil && len(pair) == 2 {
+				figures[Metric(pair[1])] = value
+			}
+		}
+		row.Add(side, figures)
+	}
+	return row
 }

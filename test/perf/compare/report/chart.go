@@ -21,12 +21,10 @@ const (
 	barHeight               = 16
 )
 
-// panel is a pair of bars with a scale of their own.
+// panel is a pair of bars with a scale of their own. It shows Varve with MinIO.
 type panel struct {
 	title, row string
-	side       Side
 	metric     Metric
-	unit       string
 }
 
 var columns = []struct {
@@ -34,16 +32,15 @@ var columns = []struct {
 	panels  []panel
 }{
 	{"Latency: shorter is better", []panel{
-		{"Acknowledgement at 1 MB/s, p50", "latency", Delayed, AckP50, "ms"},
-		{"Acknowledgement at 1 MB/s, p99", "latency", Delayed, AckP99, "ms"},
-		{"A quiet topic beside a bulk producer, p99", "quiet-produce", Delayed, AckP99, "ms"},
-		{"Acknowledgement at 100 MB/s, p50", "heavy-latency", Delayed, AckP50, "ms"},
+		{"Acknowledgement at 1 MB/s, p50", "latency", AckP50},
+		{"A quiet topic beside a bulk producer, p99", "quiet-produce", AckP99},
+		{"Acknowledgement at 50 MB/s, with a journal bucket, p50", "journal-bucket", AckP50},
+		{"Acknowledgement at 100 MB/s, p50", "heavy-100", AckP50},
 	}},
 	{"Throughput: longer is better", []panel{
-		{"Bulk produce", "produce", Varve, Rate, "MB/s"},
-		{"Hot consume", "consume", Varve, Rate, "MB/s"},
-		{"Cold replay", "replay", Varve, Rate, "MB/s"},
-		{"Cold replay, delayed bucket", "replay", Delayed, Rate, "MB/s"},
+		{"Bulk produce", "produce", Rate},
+		{"Reading recent records", "consume", Rate},
+		{"Replaying old records", "replay", Rate},
 	}},
 }
 
@@ -54,14 +51,14 @@ func (r Results) Chart() string {
 	svg.line(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" `+
 		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%s">`, width, height, inkColour)
 	svg.WriteString("<title>Varve beside Apache Kafka</title>\n")
-	svg.text(0, 14, "", "Three brokers each. A bar is the median, and its line runs from the lowest run to the "+
-		"highest. Each pair has its own scale.")
+	svg.text(0, 14, "", "Three brokers each, Varve's with MinIO. A bar is the median, and its line spans all runs. "+
+		"Each pair has its own scale.")
 	for x, column := range columns {
 		left := float64(x * panelWidth)
 		svg.text(left, 44, ` font-size="15" font-weight="bold"`, column.heading)
 		for y, p := range column.panels {
 			top := float64(headerHeight + y*panelHeight)
-			svg.panel(left, top, p, r.samples(p.row, p.side, p.metric), r.samples(p.row, Kafka, p.metric))
+			svg.panel(left, top, p, r.samples(p.row, Varve, p.metric), r.samples(p.row, Kafka, p.metric))
 		}
 	}
 	return svg.String() + "</svg>\n"
@@ -76,21 +73,20 @@ func (d *drawing) text(x, y float64, attributes, text string) {
 }
 
 func (d *drawing) panel(left, top float64, p panel, varve, kafka Samples) {
-	d.text(left, top+10, ` font-weight="bold"`, p.title)
 	if len(varve) == 0 || len(kafka) == 0 {
-		d.text(left, top+32, "", "not measured")
 		return
 	}
+	d.text(left, top+10, ` font-weight="bold"`, p.title)
 	// One wild run must not squeeze the bars, so its line is cut at the edge.
-	longest := max(min(slices.Max(slices.Concat(varve, kafka)), 2*max(varve.median(), kafka.median())), 1e-9)
+	longest := max(min(slices.Max(slices.Concat(varve, kafka)), 2*max(varve.Median(), kafka.Median())), 1e-9)
 	x := func(value float64) float64 { return left + barLeft + min(value/longest, 1)*barWidth }
 	bar := func(y float64, name, colour string, s Samples) {
 		d.text(left, y+13, "", name)
 		d.line(`<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`,
-			x(0), y, max(x(s.median())-x(0), 1), barHeight, colour)
+			x(0), y, max(x(s.Median())-x(0), 1), barHeight, colour)
 		d.line(`<path d="M%.1f %.1fH%.1f" stroke="%s" stroke-width="2"/>`,
 			x(slices.Min(s)), y+barHeight+2, x(slices.Max(s)), inkColour)
-		d.text(x(s.median())+6, y+13, "", number(s.median())+" "+p.unit)
+		d.text(x(s.Median())+6, y+13, "", number(s.Median())+" "+p.metric.unit())
 	}
 	bar(top+17, "Varve", varveColour, varve)
 	bar(top+39, "Kafka", kafkaColour, kafka)

@@ -1,29 +1,72 @@
 package report
 
-// headlines are the figures that the README repeats. They include those in which Kafka is furthest ahead.
+import (
+	"fmt"
+	"math"
+)
+
+// headlines are the figures that the README repeats. Each kind of work that is measured beside Kafka has one, whichever
+// system is ahead.
 var headlines = []panel{
-	{"Acknowledgement at 1 MB/s, p50", "latency", Delayed, AckP50, "ms"},
-	{"Acknowledgement at 1 MB/s, p99", "latency", Delayed, AckP99, "ms"},
-	{"Acknowledgement at 100 MB/s, p50", "heavy-latency", Delayed, AckP50, "ms"},
-	{"A quiet topic beside a bulk producer, p99", "quiet-produce", Delayed, AckP99, "ms"},
-	{"Bulk produce", "produce", Varve, Rate, "MB/s"},
-	{"Reading recent records", "consume", Varve, Rate, "MB/s"},
-	{"Replaying old records", "replay", Varve, Rate, "MB/s"},
+	{"Acknowledgement at 1 MB/s, p50", "latency", AckP50},
+	{"Acknowledgement at 1 MB/s, p99", "latency", AckP99},
+	{"The same with one broker each, p50", "one-latency", AckP50},
+	{"A quiet topic beside a bulk producer, p99", "quiet-produce", AckP99},
+	{"A quiet topic beside a replay, p99", "quiet-replay", AckP99},
+	{"Acknowledgement at 40 MB/s, p50", "heavy-40", AckP50},
+	{"Acknowledgement at 100 MB/s, p50", "heavy-100", AckP50},
+	{"Acknowledgement at 50 MB/s with a journal bucket, p50", "journal-bucket", AckP50},
+	{"Bulk produce", "produce", Rate},
+	{"Reading recent records", "consume", Rate},
+	{"Replaying old records", "replay", Rate},
 }
 
-// Headlines returns the README's table: the main rows of the comparison, and the bill for the two smaller loads.
+// Headlines returns the README's tables: the main rows of the comparison, and the bill.
 func (r Results) Headlines() string {
-	t := table{{"Work", "Varve", "Kafka"}}
+	t := table{{"Work", "Varve with MinIO", "Varve with the stand-in", "Kafka", "Ahead"}}
 	for _, h := range headlines {
-		varve, kafka := r.samples(h.row, h.side, h.metric), r.samples(h.row, Kafka, h.metric)
-		t = append(t, []string{h.title, varve.spread(h.unit), kafka.spread(h.unit)})
+		varve, standIn := r.samples(h.row, Varve, h.metric), r.samples(h.row, StandIn, h.metric)
+		if kafka, unit := r.samples(h.row, Kafka, h.metric), h.metric.unit(); len(varve) > 0 && len(kafka) > 0 {
+			t = append(t, []string{
+				h.title, varve.spread(unit), standIn.spread(unit), kafka.spread(unit),
+				ahead(h.metric, varve.Median(), standIn.Median(), kafka.Median()),
+			})
+		}
 	}
-	for _, l := range loads[:2] {
-		work := "Estimated monthly bill at " + number(l.mbPerSecond) + " MB/s"
-		varve := dollars(r.varveCharges(l).total())
-		kafka := dollars(r.kafkaCharges(l, false).total())
-		tiered := dollars(r.kafkaCharges(l, true).total())
-		t = append(t, []string{work, varve, kafka + ", or " + tiered + " with tiered storage"})
+	if bills := r.billHeadlines().markdown(); bills != "" {
+		return t.markdown() + "\n" + bills
 	}
 	return t.markdown()
+}
+
+// ahead names the system with the better median. The stand-in's is NaN where it was not measured.
+func ahead(metric Metric, withMinIO, withStandIn, kafka float64) string {
+	varveWins, standInWins := better(metric, withMinIO, kafka), better(metric, withStandIn, kafka)
+	switch {
+	case varveWins && (standInWins || math.IsNaN(withStandIn)):
+		return "Varve"
+	case varveWins:
+		return "Varve, only with MinIO"
+	case standInWins:
+		return "**Kafka**, except with the stand-in"
+	case withMinIO == kafka:
+		return "neither"
+	}
+	return "**Kafka**"
+}
+
+func (r Results) billHeadlines() table {
+	t := table{{"Estimated monthly bill", "Varve", "Kafka", "Kafka with tiered storage"}}
+	for _, l := range loads {
+		varve, kafka := r.varveCharges(l).total(), r.kafkaCharges(l, false).total()
+		if math.IsNaN(varve + kafka) {
+			continue
+		}
+		own := dollars(varve)
+		if express := r.expressCharges(l).total(); !math.IsNaN(express) {
+			own += fmt.Sprintf(", or %s with journal buckets", dollars(express))
+		}
+		t = append(t, []string{l.String(), own, dollars(kafka), dollars(r.kafkaCharges(l, true).total())})
+	}
+	return t
 }

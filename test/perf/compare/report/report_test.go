@@ -2,8 +2,10 @@ package report
 
 import (
 	"encoding/xml"
+	"maps"
 	"math"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,20 +16,19 @@ import (
 func invented(varve, kafka float64) Results {
 	results := Results{}
 	for _, name := range rowNames() {
-		row := Row{Date: "2026-01-01", Machine: "paper"}
+		row, lines := Row{Date: "2026-01-01", Commit: "abc", Machine: "paper"}, linesOf(name)
 		for _, side := range sideOrder {
 			for _, factor := range []float64{1.5, 1, 0.5} {
-				value, figures := varve*factor, Figures{}
+				value := varve * factor
 				if side == Kafka {
 					value = kafka * factor
 				}
+				figures := Figures{JournalPuts: value, BrokerCPUPerGB: value}
 				for _, column := range costColumns {
 					figures[column.metric] = value
 				}
-				for _, s := range sections {
-					for _, l := range s.lines {
-						figures[l.metric] = value
-					}
+				for _, l := range lines {
+					figures[l.own.metric] = value
 				}
 				row.Add(side, figures)
 			}
@@ -37,63 +38,114 @@ func invented(varve, kafka float64) Results {
 	return results
 }
 
+func wantAll(t *testing.T, got string, wants ...string) {
+	t.Helper()
+	for _, want := range wants {
+		if !strings.Contains(got, want) {
+			t.Errorf("want %q in\n%s", want, got)
+		}
+	}
+}
+
 func TestTablesJudgeEachLine(t *testing.T) {
 	for _, test := range []struct {
 		varve, kafka  float64
 		section, want string
 	}{
-		{
-			2, 4, "three brokers",
-			"| Acknowledgement, p50 | 2 ms (1–3) | 4 ms (2–6) | 0.50× | at most 1× | met |",
-		},
-		{
-			4, 2, "three brokers",
-			"| Acknowledgement, p50 | 4 ms (2–6) | 2 ms (1–3) | 2× | at most 1× | **missed** |",
-		},
-		{
-			110, 100, "three brokers",
-			"| Bulk produce | 110 MB/s (55–165) | 100 MB/s (50–150) | 1.10× | at least 1.2× | **missed** |",
-		},
-		{
-			120, 100, "three brokers",
-			"| Bulk produce | 120 MB/s (60–180) | 100 MB/s (50–150) | 1.20× | at least 1.2× | met |",
-		},
-		{2, 4, "one broker", "| Hot consume | 2 MB/s (1–3) | 4 MB/s (2–6) | 0.50× |  | **Kafka is ahead** |"},
-		{2, 4, "one broker", "| End to end, p99 | 2 ms (1–3) | 4 ms (2–6) | 0.50× |  | Varve is ahead |"},
-		{0, 4, "varve alone", "requests to the bucket | 0 |  |  | at most 0 | met |"},
-		{2, 4, "varve alone", "requests to the bucket | 2 (1–3) |  |  | at most 0 | **missed** |"},
+		{2, 4, "light", "acknowledgement, p50 | 3 | 2 ms (1–3) | 4 ms (2–6) | 0.50× | at most 1× | met |"},
+		{4, 2, "light", "acknowledgement, p50 | 3 | 4 ms (2–6) | 2 ms (1–3) | 2× | at most 1× | **missed** |"},
+		{110, 100, "throughput", "| 1.10× | at least 1.2× | **missed** |"},
+		{120, 100, "throughput", "| 1.20× | at least 1.2× | met |"},
+		{2, 4, "throughput", "(MinIO) | 3 | 2 MB/s (1–3) | 4 MB/s (2–6) | 0.50× |  | **Kafka is ahead** |"},
+		{2, 4, "heavy", "p99 (MinIO) | 3 | 2 ms (1–3) | 4 ms (2–6) | 0.50× |  | Varve is ahead |"},
+		{0, 4, "requests", "requests to the bucket | 3 | 0 |  |  | at most 0 | met |"},
+		{2, 4, "requests", "requests to the bucket | 3 | 2 (1–3) |  |  | at most 0 | **missed** |"},
 		{400, 1, "memory", "600 MiB, in `latency`. The target is at most 512 MiB: **missed**"},
 		{100, 900, "memory", "150 MiB, in `latency`. The target is at most 512 MiB: met"},
 	} {
-		if got := invented(test.varve, test.kafka).Sections()[test.section]; !strings.Contains(got, test.want) {
-			t.Errorf("want %q in\n%s", test.want, got)
-		}
+		wantAll(t, invented(test.varve, test.kafka).Sections()[test.section], test.want)
 	}
 }
 
-func TestWhatIsNotMeasuredIsNeverMet(t *testing.T) {
+func TestWhatIsNotMeasuredIsNotShown(t *testing.T) {
 	for name, text := range (Results{}).Sections() {
-		if strings.Contains(text, "| met") || strings.Contains(text, "NaN") {
+		if text != "" && name != "prices" && name != "machine" {
 			t.Errorf("without results, section %q is\n%s", name, text)
 		}
 	}
-	for name, text := range invented(2, 4).Sections() {
-		if strings.Contains(text, "not measured") {
-			t.Errorf("with all results, section %q is\n%s", name, text)
+	complete := invented(2, 4)
+	for _, row := range rowNames() {
+		results := maps.Clone(complete)
+		if missing := results.Unmeasured(row); len(missing) > 0 {
+			t.Errorf("with all results, %s lacks %q", row, missing)
+		}
+		delete(results, row)
+		all := results.Headlines() + results.Chart() + strings.Join(slices.Collect(maps.Values(results.Sections())), "")
+		if strings.Contains(all, "`"+row+"`") || strings.Contains(all, "NaN") || strings.Contains(all, "$-") {
+			t.Errorf("without %s, the pages are\n%s", row, all)
 		}
 	}
 }
 
-func TestBillAtAHundredMegabytesASecond(t *testing.T) {
-	// A month is 244,752 GiB, and 7 days are 56,326.
-	results := invented(20, 4)
+func TestRowsOfOtherCodeAreNamed(t *testing.T) {
+	results := invented(2, 4)
+	older := results["soak"]
+	older.Commit = "older"
+	results["soak"] = older
+	wantAll(t, results.origins(), "Measured on 2026-01-01, at commit abc, on paper.\n",
+		"Except `soak`: measured on 2026-01-01, at commit older")
+}
+
+func TestTheReadmeHasEachMainRowThatKafkaCouldWin(t *testing.T) {
+	for _, s := range sections {
+		for _, l := range s.lines {
+			shown := slices.ContainsFunc(headlines, func(h panel) bool { return h.row == l.row })
+			if l.beside.side == Kafka && !strings.HasPrefix(s.name, "further") && !shown {
+				t.Errorf("%s has no headline", l.row)
+			}
+		}
+	}
+	results := invented(4, 2)
+	results["heavy-40"].Sides[StandIn][AckP50] = Samples{1}
+	wantAll(t, results.Headlines(),
+		"| A quiet topic beside a bulk producer, p99 | 4 ms (2–6) | 4 ms (2–6) | 2 ms (1–3) | **Kafka** |",
+		"| 1 ms | 2 ms (1–3) | **Kafka**, except with the stand-in |",
+		"| Bulk produce | 4 MB/s (2–6) | 4 MB/s (2–6) | 2 MB/s (1–3) | Varve |")
+}
+
+func TestBillAtFiftyMegabytesASecond(t *testing.T) {
+	results := Results{}
+	measured := func(name string, side Side, figures Figures) {
+		row := results[name]
+		figures[Gigabytes] = 1 / gibPerGB
+		row.Add(side, figures)
+		results[name] = row
+	}
+	measured("puts-1000", Varve,
+		Figures{Puts: 200, JournalPuts: 150, Gets: 100, UploadsPerByte: 2.9, BrokerCPUPerGB: 99})
+	measured("trickle", Varve, Figures{PutsPerInterval: 4})
+	measured("slow-puts-40", Varve, Figures{JournalPuts: 400})
+	measured("journal-bucket", Varve, Figures{JournalPuts: 5000})
+	measured("consume", Varve, Figures{BrokerCPUPerGB: 0.5})
+	measured("produce", Kafka, Figures{BrokerCPUPerGB: 6})
+	measured("consume", Kafka, Figures{BrokerCPUPerGB: 1})
+
+	// These are the GiB of an hour and of a month.
+	const hour, month = 167.638, 122_376.0
+	const background = month*(50*0.005+100*0.0004)/1000 + 4*3*43_800*0.005/1000
+	const segments, journal = (168 + 2) * hour * 0.023, hour * 61 / 60
+	const zones = month * 2 / 3 * (2 + 16.777/50) * 0.02
 	for name, test := range map[string]struct{ got, want charges }{
 		"Varve": {
 			results.varveCharges(loads[1]),
-			charges{brokers: 420, postgres: 560, storage: 1319, requests: 303, zones: 7074},
+			charges{350, 560, segments + journal*0.023, background + month*400*0.005/1000, zones},
 		},
-		"Kafka":  {results.kafkaCharges(loads[1], false), charges{brokers: 210, storage: 13518, zones: 13053}},
-		"tiered": {results.kafkaCharges(loads[1], true), charges{brokers: 210, storage: 1778, zones: 13053}},
+		"journal buckets": {
+			results.expressCharges(loads[1]),
+			charges{350, 560, segments + 2*journal*0.11, background + 2*month*(5000*0.00113/1000+0.0032), zones},
+		},
+		"Kafka":  {results.kafkaCharges(loads[1], false), charges{brokers: 210, storage: 6759, zones: 6527}},
+		"tiered": {results.kafkaCharges(loads[1], true), charges{brokers: 210, storage: 889, zones: 6527}},
 	} {
 		toTheDollar := cmp.Comparer(func(a, b float64) bool { return math.Abs(a-b) < 1 })
 		if diff := cmp.Diff(test.want, test.got, cmp.AllowUnexported(charges{}), toTheDollar); diff != "" {
@@ -108,8 +160,8 @@ func TestChartDrawsBarsInProportion(t *testing.T) {
 			Width float64 `xml:"width,attr"`
 		} `xml:"rect"`
 	}
-	if err := xml.Unmarshal([]byte(invented(2, 4).Chart()), &chart); err != nil || len(chart.Bars) != 16 {
-		t.Fatalf("got %d bars and %v, want 16", len(chart.Bars), err)
+	if err := xml.Unmarshal([]byte(invented(2, 4).Chart()), &chart); err != nil || len(chart.Bars) != 14 {
+		t.Fatalf("got %d bars and %v, want 14", len(chart.Bars), err)
 	}
 	if ratio := chart.Bars[1].Width / chart.Bars[0].Width; math.Abs(ratio-2) > 0.01 {
 		t.Errorf("Kafka's bar is %v times Varve's, want 2", ratio)
@@ -127,22 +179,17 @@ func TestResultsSurviveSaving(t *testing.T) {
 	}
 }
 
-func TestABenchmarkShowsItsMissesAndItsMethod(t *testing.T) {
-	results := Results{"Seek": {Machine: "paper", Command: "go test -bench Seek", Readings: []Reading{
-		{Work: "near", Value: 0.09, Unit: "s", Target: "under 1 s"},
-		{Work: "far", Value: 1250, Unit: "s", Target: "under 1 s", Missed: true},
-		{Work: "count", Value: 3},
-	}}}
-	got := results.Sections()["Seek"]
-	for _, want := range []string{
-		"| near | 0.09 s | under 1 s | met |",
-		"| far | 1,250 s | under 1 s | **missed** |",
-		"| count | 3 |  |  |",
-		"Measured on paper",
-		"go test -bench Seek",
-	} {
-		if !strings.Contains(got, want) {
-			t.Errorf("want %q in\n%s", want, got)
-		}
+func TestABenchmarkIsShownAsItPrintedItsFigures(t *testing.T) {
+	results := Results{
+		"KeyCompaction": ParseBenchmark(`goos: linux
+BenchmarkKeyCompaction/keys=1000000-2   	       1	         2.000 compact-s	       100.0 peak-MiB
+BenchmarkKeyCompaction/keys=10000000-2  	       1	        25.00 compact-s	       439.0 peak-MiB
+--- BENCH: BenchmarkKeyCompaction/keys=10000000-2
+PASS`),
+		"YearOfTrickle": ParseBenchmark("BenchmarkYearOfTrickle \t 1\t 5 ns/op\t 1174 rows\n"),
 	}
+	wantAll(t, results.Sections()[others],
+		"| One pass | 1 | 25 s | 2 s | 12.5× | at most 12× | **missed** |",
+		"| Peak memory | 1 | 439 MiB |  |  | at most 512 | met |",
+		"| Segments after a year | 1 | 1,174 |  |  | at most 5000 | met |")
 }

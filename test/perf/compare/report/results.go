@@ -15,40 +15,49 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Side is one of the systems that a row measures.
+// Side is one of the systems that a row of the comparison measures, or a sub-benchmark of any other benchmark.
 type Side string
 
-// The sides. Tenfold is Varve with ten times as much of what its row scales.
+// The sides of the comparison.
 const (
-	Varve   Side = "varve"
-	Delayed Side = "varve-delayed"
+	// Varve has MinIO for its bucket. It is also the only side of a benchmark that has no sub-benchmarks.
+	Varve Side = "varve"
+	// StandIn is Varve with a bucket that discards records, and so takes next to no CPU and no disk.
+	StandIn Side = "varve-stand-in"
+	// Tenfold is StandIn with ten times as much of what its row scales.
 	Tenfold Side = "varve-tenfold"
 	Kafka   Side = "kafka"
 )
 
-// Metric is something that one run of a row measures.
+// Metric is something that one run of a row measures. A benchmark's metrics are the units that it prints.
 type Metric string
 
-// What the clients saw.
+// What a row is about.
 const (
-	Rate               Metric = "mb_per_second"
-	CheckpointedRate   Metric = "checkpointed_mb_per_second"
-	CheckpointedTime   Metric = "checkpointed_seconds"
-	AckP50             Metric = "ack_p50_ms"
-	AckP99             Metric = "ack_p99_ms"
-	EndToEndP50        Metric = "end_to_end_p50_ms"
-	EndToEndP99        Metric = "end_to_end_p99_ms"
-	Gigabytes          Metric = "gb"
-	PutsPerMinute      Metric = "puts_per_broker_minute"
-	MemoryGrowth       Metric = "memory_growth"
-	GoroutineGrowth    Metric = "goroutine_growth"
-	DiskGrowth         Metric = "disk_growth"
-	BucketGrowth       Metric = "bucket_growth"
-	TableGrowth        Metric = "table_growth"
-	Minutes            Metric = "minutes"
-	BrokerCPUPerGB     Metric = "broker_cpu_seconds_per_gb"
-	PutsPerGiB         Metric = "puts_per_gib"
-	RequestsOfAllKinds Metric = "bucket_requests"
+	Rate             Metric = "mb_per_second"
+	CheckpointedRate Metric = "checkpointed_mb_per_second"
+	CheckpointedTime Metric = "checkpointed_seconds"
+	AckP50           Metric = "ack_p50_ms"
+	AckP99           Metric = "ack_p99_ms"
+	EndToEndP50      Metric = "end_to_end_p50_ms"
+	EndToEndP99      Metric = "end_to_end_p99_ms"
+	// PutP50 is the median time of a journal object's PUT, and AckBeyondPut is AckP50 less that.
+	PutP50         Metric = "put_p50_ms"
+	AckBeyondPut   Metric = "ack_beyond_put_ms"
+	Gigabytes      Metric = "gb"
+	BrokerCPUPerGB Metric = "broker_cpu_seconds_per_gb"
+	PutsPerGiB     Metric = "puts_per_gib"
+	GetsPerGiB     Metric = "gets_per_gib"
+	// UploadsPerByte is the bytes that the bucket received, divided by the bytes of the log.
+	UploadsPerByte Metric = "uploads_per_byte"
+	// PutsPerInterval is for one broker and one checkpoint interval.
+	PutsPerInterval Metric = "puts_per_broker_interval"
+	MemoryGrowth    Metric = "memory_growth"
+	GoroutineGrowth Metric = "goroutine_growth"
+	DiskGrowth      Metric = "disk_growth"
+	BucketGrowth    Metric = "bucket_growth"
+	TableGrowth     Metric = "table_growth"
+	Minutes         Metric = "minutes"
 )
 
 // What it cost. CPU is in seconds, over all processes of a kind.
@@ -58,25 +67,50 @@ const (
 	PostgresCPU Metric = "postgres_cpu_seconds"
 	MinIOCPU    Metric = "minio_cpu_seconds"
 	ClientCPU   Metric = "client_cpu_seconds"
-	HarnessCPU  Metric = "harness_cpu_seconds"
+	HarnessCPU  Metric = "harness_cpu_seconds" // with the stand-in and the delay
 	PeakMiB     Metric = "peak_broker_mib"
-	Puts        Metric = "puts"
-	Gets        Metric = "gets"
-	Commits     Metric = "postgres_commits"
-	WALMiB      Metric = "postgres_wal_mib"
+	// Puts includes listings, which have the same price.
+	Puts               Metric = "puts"
+	JournalPuts        Metric = "journal_puts" // a part of Puts
+	Gets               Metric = "gets"
+	RequestsOfAllKinds Metric = "bucket_requests"
+	Commits            Metric = "postgres_commits"
+	WALMiB             Metric = "postgres_wal_mib"
 )
+
+// units has the unit that is shown for a metric whose name ends in a certain way.
+var units = []struct{ ending, unit string }{
+	{"_ms", "ms"},
+	{"-ms", "ms"},
+	{"mb_per_second", "MB/s"},
+	{"MB/s", "MB/s"},
+	{"seconds", "s"},
+	{"seconds_per_gb", "s"},
+	{"-s", "s"},
+	{"s/settle", "s"},
+	{"_mib", "MiB"},
+	{"MiB", "MiB"},
+	{"minutes", "min"},
+}
+
+func (m Metric) unit() string {
+	for _, u := range units {
+		if strings.HasSuffix(string(m), u.ending) {
+			return u.unit
+		}
+	}
+	return ""
+}
 
 // Figures is what one run measured.
 type Figures map[Metric]float64
 
-// Row holds what was measured of one kind of work. A row of the comparison has every run of each side. A row of any
-// other benchmark has the command that ran it, and the figures that it printed.
+// Row holds every run of one kind of work, and says when, with what code and on what it was measured.
 type Row struct {
-	Date     string                      `json:"date,omitempty"`
-	Machine  string                      `json:"machine"`
-	Sides    map[Side]map[Metric]Samples `json:"sides,omitempty"`
-	Command  string                      `json:"command,omitempty"`
-	Readings []Reading                   `json:"readings,omitempty"`
+	Date    string                      `json:"date"`
+	Commit  string                      `json:"commit"`
+	Machine string                      `json:"machine"`
+	Sides   map[Side]map[Metric]Samples `json:"sides"`
 }
 
 // Add records a run.
@@ -126,11 +160,15 @@ func (r Results) samples(row string, side Side, metric Metric) Samples {
 	return r[row].Sides[side][metric]
 }
 
+func (r Results) median(row string, side Side, metric Metric) float64 {
+	return r.samples(row, side, metric).Median()
+}
+
 // Samples is a metric's value in each run.
 type Samples []float64
 
-// median is NaN without samples, and so is whatever is computed from it.
-func (s Samples) median() float64 {
+// Median is NaN without samples, and so is whatever is computed from it.
+func (s Samples) Median() float64 {
 	if len(s) == 0 {
 		return math.NaN()
 	}
@@ -143,7 +181,7 @@ func (s Samples) spread(unit string) string {
 	if len(s) == 0 {
 		return ""
 	}
-	text := strings.TrimSpace(number(s.median()) + " " + unit)
+	text := strings.TrimSpace(number(s.Median()) + " " + unit)
 	if low, high := number(slices.Min(s)), number(slices.Max(s)); low != high {
 		text += " (" + low + "–" + high + ")"
 	}

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 )
 
-var sideOrder = []Side{Varve, Delayed, Tenfold, Kafka}
+var sideOrder = []Side{StandIn, Tenfold, Varve, Kafka}
 
 var costColumns = []struct {
 	heading string
@@ -31,7 +31,11 @@ var costColumns = []struct {
 // table is a heading and the rows below it.
 type table [][]string
 
+// markdown returns nothing for a table that has only its heading.
 func (t table) markdown() string {
+	if len(t) == 1 {
+		return ""
+	}
 	rule := slices.Repeat([]string{"---"}, len(t[0]))
 	var text strings.Builder
 	for _, cells := range slices.Insert(slices.Clone(t), 1, rule) {
@@ -50,52 +54,65 @@ func (t table) plain() string {
 	return text.String()
 }
 
-// Sections returns the generated parts of the page, by their names there.
+// Sections returns the generated parts of the page, by their names there. What is not measured is left out.
 func (r Results) Sections() map[string]string {
 	parts := map[string]string{
-		"machine": r.machines(), "memory": r.memory(), "costs": r.costs(rowNames()).markdown(),
+		"machine": r.origins(), "memory": r.memory(), "costs": r.costs(rowNames()).markdown(),
 		"prices": priceTable().markdown(), "bill": r.bill().markdown(), "postgres": r.postgresLimits().markdown(),
 	}
 	for _, s := range sections {
-		t := table{{"Row", "Work", "Varve", s.beside, "Ratio", "Target", "Result"}}
-		for _, l := range s.lines {
-			t = append(t, l.cells(r))
-		}
-		parts[s.name] = t.markdown()
+		parts[s.name] = r.tableOf(s.lines).markdown()
 	}
-	for name, row := range r {
-		if len(row.Readings) > 0 {
-			parts[name] = row.benchmark()
-		}
+	for _, b := range Benchmarks {
+		parts[b.section] += b.markdown(r)
 	}
 	return parts
 }
 
-// Text returns one row's figures and costs, for a terminal.
-func (r Results) Text(row string) string {
-	t := table{{"ROW", "WORK", "VARVE", "BESIDE", "RATIO", "TARGET", "RESULT"}}
-	for _, s := range sections {
-		for _, l := range s.lines {
-			if l.row == row {
-				t = append(t, l.cells(r))
-			}
+// tableOf returns those of the lines that are measured.
+func (r Results) tableOf(lines []line) table {
+	t := table{{"Row", "Work", "Runs", "Varve", "Beside", "Ratio", "Target", "Result"}}
+	if slices.ContainsFunc(lines, func(l line) bool { return l.beside.side == Kafka }) {
+		t[0][4] = "Kafka"
+	}
+	for _, l := range lines {
+		if own, _ := l.samples(r); len(own) > 0 {
+			t = append(t, l.cells(r))
 		}
 	}
-	return t.plain() + r.costs([]string{row}).plain()
+	return t
+}
+
+func linesOf(row string) (lines []line) {
+	for _, s := range sections {
+		lines = append(lines, s.lines...)
+	}
+	for _, b := range Benchmarks {
+		lines = append(lines, b.lines()...)
+	}
+	return slices.DeleteFunc(lines, func(l line) bool { return l.row != row })
+}
+
+// Text returns one row's figures and costs, for a terminal.
+func (r Results) Text(row string) string {
+	text := r.tableOf(linesOf(row)).plain()
+	if costs := r.costs([]string{row}); len(costs) > 1 {
+		text += costs.plain()
+	}
+	return text
 }
 
 // Unmeasured returns the lines of a row that lack a figure.
 func (r Results) Unmeasured(row string) (works []string) {
-	for _, s := range sections {
-		for _, l := range s.lines {
-			if own, beside := l.figures(r); l.row == row && (len(own) == 0 || l.beside != "" && len(beside) == 0) {
-				works = append(works, l.work)
-			}
+	for _, l := range linesOf(row) {
+		if own, beside := l.samples(r); len(own) == 0 || l.beside != (figure{}) && len(beside) == 0 {
+			works = append(works, l.work)
 		}
 	}
 	return works
 }
 
+// rowNames returns the rows of the comparison.
 func rowNames() (names []string) {
 	for _, s := range sections {
 		for _, l := range s.lines {
@@ -121,7 +138,7 @@ func (r Results) costs(rows []string) table {
 			}
 			cells := []string{"`" + row + "`", string(side), fmt.Sprint(len(peaks))}
 			for _, column := range costColumns {
-				value := r.samples(row, side, column.metric).median()
+				value := r.median(row, side, column.metric)
 				if column.metric == PeakMiB {
 					value = slices.Max(peaks)
 				}
@@ -136,7 +153,7 @@ func (r Results) costs(rows []string) table {
 func (r Results) memory() string {
 	peak, where := 0.0, ""
 	for _, row := range rowNames() {
-		for _, side := range []Side{Varve, Delayed, Tenfold} {
+		for _, side := range []Side{StandIn, Tenfold, Varve} {
 			for _, mebibytes := range r.samples(row, side, PeakMiB) {
 				if mebibytes > peak {
 					peak, where = mebibytes, row
@@ -145,36 +162,30 @@ func (r Results) memory() string {
 		}
 	}
 	if where == "" {
-		return "Memory is not measured.\n"
+		return ""
 	}
 	const format = "The most memory that a Varve broker held in any run was %s MiB, in `%s`. " +
 		"The target is at most %d MiB: %s.\n"
 	return fmt.Sprintf(format, number(peak), where, memoryTargetMiB, verdict(peak <= memoryTargetMiB))
 }
 
-// machines says when and on what the comparison ran. If it ran on several machines, it names the rows of all but the
-// one that has the most.
-func (r Results) machines() string {
-	rows, dates := map[string][]string{}, map[string][]string{}
+// origins says when, with what code and on what the rows were measured. If they differ in that, it names the rows of
+// all but the origin that has the most.
+func (r Results) origins() string {
+	rows := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(r)) {
-		if row := r[name]; len(row.Sides) > 0 {
-			rows[row.Machine] = append(rows[row.Machine], "`"+name+"`")
-			dates[row.Machine] = append(dates[row.Machine], row.Date)
-		}
+		row := r[name]
+		origin := fmt.Sprintf("on %s, at commit %s, on %s", row.Date, row.Commit, row.Machine)
+		rows[origin] = append(rows[origin], "`"+name+"`")
 	}
 	if len(rows) == 0 {
 		return "Nothing is measured.\n"
 	}
-	machines := slices.Sorted(maps.Keys(rows))
-	slices.SortStableFunc(machines, func(a, b string) int { return len(rows[b]) - len(rows[a]) })
-	var text strings.Builder
-	for i, machine := range machines {
-		subject := "Measured"
-		if i > 0 {
-			subject = "The exceptions are " + strings.Join(rows[machine], ", ") + ", measured"
-		}
-		when := slices.Compact([]string{slices.Min(dates[machine]), slices.Max(dates[machine])})
-		fmt.Fprintf(&text, "%s %s on %s.\n", subject, strings.Join(when, " to "), machine)
+	origins := slices.Sorted(maps.Keys(rows))
+	slices.SortStableFunc(origins, func(a, b string) int { return len(rows[b]) - len(rows[a]) })
+	text := "Measured " + origins[0] + ".\n"
+	for _, origin := range origins[1:] {
+		text += "\nExcept " + strings.Join(rows[origin], ", ") + ": measured " + origin + ".\n"
 	}
-	return text.String()
+	return text
 }

@@ -2,180 +2,159 @@ package report
 
 import (
 	"fmt"
-	"math"
 	"slices"
+
+	"github.com/dustin/go-humanize"
 )
 
 const memoryTargetMiB = 512
 
-// line is one line of a table: a figure of Varve's, the figure that it is compared with, and its target.
-type line struct {
-	row, work string
-	side      Side
-	metric    Metric
-	unit      string
-	// beside is the side to compare with, if any. Its figure is the same metric, unless besideMetric is set.
-	beside       Side
-	besideMetric Metric
-	goal         goal
-}
-
-// goal bounds the median, or its ratio to the median beside it. The zero value is no target.
-type goal struct {
-	relation string
-	bound    float64
-	ratio    bool
-}
-
-const atMost, atLeast = "at most", "at least"
-
-var noWorse = goal{atMost, 1, true}
-
-func timesAtLeast(bound float64) goal { return goal{atLeast, bound, true} }
-
-func upTo(bound float64) goal { return goal{atMost, bound, false} }
-
-func (g goal) String() string {
-	if g.ratio {
-		return fmt.Sprint(g.relation, " ", g.bound, "×")
-	}
-	return fmt.Sprint(g.relation, " ", g.bound)
-}
-
 // section is a table of the page.
 type section struct {
-	name, beside string
-	lines        []line
+	name  string
+	lines []line
 }
 
-const checkpointedProduce = "Bulk produce, to the end of the last checkpoint"
-
 var sections = []section{
-	{"three brokers", "Kafka", slices.Concat(
-		latencyLines("latency", noWorse),
-		[]line{
-			{"produce", "Bulk produce", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(1.2)},
-			{"produce", checkpointedProduce, Varve, CheckpointedRate, "MB/s", Kafka, Rate, timesAtLeast(1.2)},
-			{"produce", "Bulk produce, delayed bucket", Delayed, Rate, "MB/s", Kafka, "", timesAtLeast(1.2)},
-			{"produce", "Broker CPU for a GB produced", Varve, BrokerCPUPerGB, "s", Kafka, "", upTo(3)},
-			{"consume", "Hot consume", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(1)},
-			{"replay", "Cold replay", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(0.8)},
-			{"replay", "Cold replay, delayed bucket", Delayed, Rate, "MB/s", Kafka, "", timesAtLeast(0.64)},
-		},
-		quietLines("quiet-produce", "a bulk producer"), quietLines("quiet-replay", "a replay"),
-		[]line{
-			{"heavy-latency", "Acknowledgement at 100 MB/s, p50", Delayed, AckP50, "ms", Kafka, "", goal{}},
-			{"heavy-latency", "Acknowledgement at 100 MB/s, p99", Delayed, AckP99, "ms", Kafka, "", goal{}},
-		})},
-	{"java", "Kafka", []line{
-		{
-			"java-default", "One producer on default settings, one partition",
-			Delayed, Rate, "MB/s", Kafka, "",
-			goal{atLeast, 10, false},
-		},
-		{"java-latency", "Acknowledgement, p50", Delayed, AckP50, "ms", Kafka, "", noWorse},
-		{"java-latency", "Acknowledgement, p99", Delayed, AckP99, "ms", Kafka, "", noWorse},
-		{"java-produce", "Bulk produce", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(1.2)},
-		{"java-consume", "Hot consume", Varve, Rate, "MB/s", Kafka, "", timesAtLeast(1)},
-	}},
-	{"one broker", "Kafka", append(latencyLines("one-latency", goal{}),
-		line{"one-produce", "Bulk produce", Varve, Rate, "MB/s", Kafka, "", goal{}},
-		line{"one-produce", checkpointedProduce, Varve, CheckpointedRate, "MB/s", Kafka, Rate, goal{}},
-		line{"one-consume", "Hot consume", Varve, Rate, "MB/s", Kafka, "", goal{}},
-		line{"one-replay", "Cold replay", Varve, Rate, "MB/s", Kafka, "", goal{}},
+	{"light", slices.Concat(
+		latencyLines("latency", "Three brokers"),
+		latencyLines("one-latency", "One broker"),
+		onBothBuckets(quietLines("quiet-produce", "a bulk producer")...),
+		quietLines("quiet-replay", "a replay"),
 	)},
-	{"varve alone", "Beside", slices.Concat(
+	{"heavy", slices.Concat(
+		heavyLines(40), heavyLines(100), slowPutLines(40), slowPutLines(100),
+		onBothBuckets(
+			alone("journal-bucket", "50 MB/s with a journal bucket: p50", Varve, AckP50, upTo(20)),
+			versusKafka("journal-bucket", "The same p50, beside Kafka's", Varve, AckP50, timesAtMost(3)),
+			versusKafka("journal-bucket", "50 MB/s with a journal bucket: p99", Varve, AckP99, noTarget),
+			alone("journal-bucket", "The journal bucket's PUT: p50", Varve, PutP50, noTarget),
+			alone("journal-bucket", "PUTs for a GiB, before the last checkpoint", Varve, PutsPerGiB, noTarget),
+		),
+	)},
+	{"throughput", slices.Concat(
 		[]line{
-			{"replay", "Cold replay, delayed beside undelayed", Delayed, Rate, "MB/s", Varve, "", timesAtLeast(0.8)},
-			{"puts-1", "PUTs for a GiB, 1 partition", Delayed, PutsPerGiB, "", "", "", upTo(300)},
-			{"puts-100", "PUTs for a GiB, 100 partitions", Delayed, PutsPerGiB, "", "", "", upTo(300)},
-			{"puts-10000", "PUTs for a GiB, 10,000 partitions", Delayed, PutsPerGiB, "", "", "", upTo(300)},
-			{"trickle", "A trickle: PUTs a minute for each broker", Varve, PutsPerMinute, "", "", "", upTo(4)},
-			{"idle", "An idle cluster: requests to the bucket", Varve, RequestsOfAllKinds, "", "", "", upTo(0)},
+			versusKafka("produce", "Bulk produce (stand-in)", StandIn, Rate, timesAtLeast(1.2)),
+			versusKafka("produce", "Bulk produce (MinIO)", Varve, Rate, noTarget),
 		},
-		scaleLines("data"), scaleLines("partitions"), scaleLines("connections"),
+		onBothBuckets(
+			checkpointedLine("produce"),
+			versusKafka("produce", "Broker CPU for a GB, with the checkpoint", Varve, BrokerCPUPerGB, upTo(2.5)),
+		),
+		[]line{versusKafka("consume", "Reading recent records", Varve, Rate, timesAtLeast(1))},
+		replayLines("replay", 12, figure{Kafka, Rate}), replayLines("replay-1000", 1000, figure{}),
+	)},
+	{"requests", slices.Concat(
+		putsLines(12, 2), putsLines(1000, 3), putsLines(10_000, 3),
 		[]line{
-			{"soak", "Soak: length", Varve, Minutes, "min", "", "", goal{atLeast, 30, false}},
+			alone("trickle", "A trickle: PUTs for each broker and checkpoint", Varve, PutsPerInterval, upTo(4)),
+			alone("idle", "An idle cluster: requests to the bucket", Varve, RequestsOfAllKinds, upTo(0)),
+		},
+	)},
+	{"further beside Kafka", []line{
+		versusKafka("java-default", "Java's producer on default settings, one partition", Varve, Rate, noLessThan(10)),
+		versusKafka("java-latency", "Java's producer: acknowledgement, p50", Varve, AckP50, noWorse),
+		versusKafka("java-latency", "Java's producer: acknowledgement, p99", Varve, AckP99, noWorse),
+		versusKafka("java-produce", "Java's producer: bulk produce", Varve, Rate, noTarget),
+		versusKafka("java-consume", "Java's consumer: reading recent records", Varve, Rate, timesAtLeast(1)),
+		versusKafka("one-produce", "One broker: bulk produce", Varve, Rate, noTarget),
+		checkpointedLine("one-produce"),
+		versusKafka("one-consume", "One broker: reading recent records", Varve, Rate, noTarget),
+		versusKafka("one-replay", "One broker: replay", Varve, Rate, noTarget),
+	}},
+	{"further alone", slices.Concat(
+		scaleLines("data"), scaleLines("connections"),
+		[]line{
+			alone("soak", "Soak: length", Varve, Minutes, noLessThan(30)),
 			soakLine("memory", MemoryGrowth),
 			soakLine("goroutines", GoroutineGrowth),
 			soakLine("local disk", DiskGrowth),
 			soakLine("the bucket", BucketGrowth),
 			soakLine("Postgres tables", TableGrowth),
-		})},
+		},
+	)},
 }
 
-func latencyLines(row string, g goal) []line {
+// onBothBuckets returns each of Varve's lines twice: with the stand-in, and with MinIO.
+func onBothBuckets(lines ...line) (both []line) {
+	for _, withMinIO := range lines {
+		withStandIn := withMinIO
+		withStandIn.own.side = StandIn
+		withStandIn.work += " (stand-in)"
+		withMinIO.work += " (MinIO)"
+		both = append(both, withStandIn, withMinIO)
+	}
+	return both
+}
+
+func latencyLines(row, cluster string) []line {
 	return []line{
-		{row, "Acknowledgement, p50", Delayed, AckP50, "ms", Kafka, "", g},
-		{row, "Acknowledgement, p99", Delayed, AckP99, "ms", Kafka, "", g},
-		{row, "End to end, p50", Delayed, EndToEndP50, "ms", Kafka, "", g},
-		{row, "End to end, p99", Delayed, EndToEndP99, "ms", Kafka, "", g},
+		versusKafka(row, cluster+": acknowledgement, p50", Varve, AckP50, noWorse),
+		versusKafka(row, cluster+": acknowledgement, p99", Varve, AckP99, noWorse),
+		versusKafka(row, cluster+": end to end, p50", Varve, EndToEndP50, noWorse),
+		versusKafka(row, cluster+": end to end, p99", Varve, EndToEndP99, noWorse),
 	}
 }
 
 func quietLines(row, neighbour string) []line {
 	return []line{
-		{row, "Quiet topic beside " + neighbour + ": acknowledgement, p99", Delayed, AckP99, "ms", Kafka, "", noWorse},
-		{row, "Quiet topic beside " + neighbour + ": end to end, p99", Delayed, EndToEndP99, "ms", Kafka, "", noWorse},
-		{row, "The rate of that neighbour", Delayed, Rate, "MB/s", Kafka, "", goal{}},
+		versusKafka(row, "Beside "+neighbour+": acknowledgement, p99", Varve, AckP99, noWorse),
+		versusKafka(row, "Beside "+neighbour+": end to end, p99", Varve, EndToEndP99, noWorse),
+		versusKafka(row, "The rate of that neighbour", Varve, Rate, noTarget),
+	}
+}
+
+func heavyLines(mbPerSecond int) []line {
+	row, load := fmt.Sprint("heavy-", mbPerSecond), fmt.Sprint(mbPerSecond, " MB/s: ")
+	return onBothBuckets(
+		versusKafka(row, load+"p50", Varve, AckP50, noTarget),
+		versusKafka(row, load+"p99", Varve, AckP99, noTarget),
+		alone(row, load+"the PUT's own p50", Varve, PutP50, noTarget),
+		alone(row, load+"p50 less the PUT's", Varve, AckBeyondPut, upTo(70)),
+	)
+}
+
+func slowPutLines(mbPerSecond int) []line {
+	row, load := fmt.Sprint("slow-puts-", mbPerSecond), fmt.Sprint(mbPerSecond, " MB/s with slow PUTs: ")
+	return onBothBuckets(
+		alone(row, load+"p50", Varve, AckP50, noTarget),
+		alone(row, load+"p99", Varve, AckP99, upTo(600)),
+		alone(row, load+"PUTs for a GiB, before the last checkpoint", Varve, PutsPerGiB, noTarget),
+	)
+}
+
+func checkpointedLine(row string) line {
+	const work = "Bulk produce, to the end of the last checkpoint"
+	return line{row, work, figure{Varve, CheckpointedRate}, figure{Kafka, Rate}, noTarget}
+}
+
+func replayLines(row string, partitions int64, beside figure) []line {
+	work := "Replay of " + humanize.Comma(partitions) + " partitions"
+	return []line{
+		{row, work, figure{Varve, Rate}, beside, noLessThan(300)},
+		alone(row, work+": GETs for a GiB", Varve, GetsPerGiB, upTo(600)),
+	}
+}
+
+func putsLines(partitions int64, mostUploads float64) []line {
+	row, topic := fmt.Sprint("puts-", partitions), humanize.Comma(partitions)+" partitions: "
+	return []line{
+		alone(row, topic+"PUTs for a GiB", Varve, PutsPerGiB, upTo(200)),
+		alone(row, topic+"GETs for a GiB", Varve, GetsPerGiB, noTarget),
+		alone(row, topic+"times that a byte is uploaded", Varve, UploadsPerByte, upTo(mostUploads)),
+		alone(row, topic+"broker CPU for a GB", Varve, BrokerCPUPerGB, noTarget),
+		alone(row, topic+"the producer's rate", Varve, Rate, noTarget),
 	}
 }
 
 func scaleLines(what string) []line {
-	tenfold := goal{atMost, 10, true}
+	row, work := "scale-"+what, "Ten times the "+what
 	return []line{
-		{"scale-" + what, "Ten times the " + what + ": time", Tenfold, CheckpointedTime, "s", Varve, "", tenfold},
-		{"scale-" + what, "Ten times the " + what + ": memory", Tenfold, PeakMiB, "MiB", Varve, "", tenfold},
+		{row, work + ": time", figure{Tenfold, CheckpointedTime}, figure{StandIn, CheckpointedTime}, timesAtMost(10)},
+		{row, work + ": memory", figure{Tenfold, PeakMiB}, figure{StandIn, PeakMiB}, timesAtMost(10)},
 	}
 }
 
 func soakLine(what string, metric Metric) line {
-	return line{"soak", "Soak: growth of " + what, Varve, metric, "", "", "", upTo(1.15)}
-}
-
-// figures returns Varve's samples and those beside them.
-func (l line) figures(r Results) (own, beside Samples) {
-	metric := l.metric
-	if l.besideMetric != "" {
-		metric = l.besideMetric
-	}
-	return r.samples(l.row, l.side, l.metric), r.samples(l.row, l.beside, metric)
-}
-
-func (l line) cells(r Results) []string {
-	own, beside := l.figures(r)
-	ratio, target := number(own.median()/beside.median()), ""
-	if ratio != "" {
-		ratio += "×"
-	}
-	if l.goal != (goal{}) {
-		target = l.goal.String()
-	}
-	result := l.verdict(own.median(), beside.median())
-	return []string{"`" + l.row + "`", l.work, own.spread(l.unit), beside.spread(l.unit), ratio, target, result}
-}
-
-func (l line) verdict(own, beside float64) string {
-	bound := l.goal.bound
-	if l.goal.ratio {
-		bound *= beside
-	}
-	switch {
-	case math.IsNaN(own), math.IsNaN(bound):
-		return "not measured"
-	case l.goal != goal{}:
-		return verdict(l.goal.relation == atLeast && own >= bound || l.goal.relation == atMost && own <= bound)
-	case math.IsNaN(beside) || own == beside:
-		return ""
-	case own > beside == (l.unit == "MB/s"):
-		return "Varve is ahead"
-	}
-	return "**Kafka is ahead**"
-}
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "**missed**"
+	return alone("soak", "Soak: growth of "+what, Varve, metric, upTo(1.15))
 }

@@ -1,0 +1,152 @@
+package report
+
+const (
+	benchPackage       = "test/perf/bench"
+	clusterPackage     = "test/system/cluster"
+	integrationPackage = "test/integration"
+
+	failures, others = "failures", "benchmarks"
+)
+
+var withinMemory = upTo(memoryTargetMiB)
+
+// Benchmarks are those that the page shows, in its order.
+var Benchmarks = []Benchmark{
+	{
+		"ProduceStall", clusterPackage, "1x", true, failures,
+		"The Java producer's longest wait for an acknowledgement, at 1 MB/s over 100 partitions, on default settings.",
+		[]line{
+			reading("Rolling restart", "direct", "restart-ms", upTo(1000)),
+			reading("`kill -9`", "direct", "kill-ms", upTo(1000)),
+			reading("Rolling restart, behind HAProxy", "haproxy", "restart-ms", upTo(1000)),
+			reading("`kill -9`, behind HAProxy", "haproxy", "kill-ms", upTo(1000)),
+		},
+	},
+	{
+		"BucketOutage", clusterPackage, "1x", true, failures,
+		"A record's longest time from producer to consumer, at 5 MB/s, while the bucket is down for 60 s.",
+		[]line{
+			reading("The bucket refuses requests", "refusing", "stall-ms", upTo(2000)),
+			reading("The bucket ignores requests", "silent", "stall-ms", upTo(2000)),
+		},
+	},
+	{
+		"TenThousandPartitions", clusterPackage, "1x", true, failures,
+		"Three brokers lead 10,000 partitions.",
+		[]line{
+			reading("Creating them", Varve, "create-s", upTo(10)),
+			reading("Taking over a dead broker's share", Varve, "takeover-s", upTo(10)),
+			reading("A broker's peak memory", Varve, "peak-MiB", withinMemory),
+			reading("Requests to the bucket while idle", Varve, "idle-requests", upTo(0)),
+		},
+	},
+	{
+		"SmallTransaction", benchPackage, "200x", false, others,
+		"A transaction writes one record to each of three brokers. Times are medians, from its beginning.",
+		[]line{
+			reading("Classic: committed", "classic", "commit-p50-ms", noTarget),
+			reading("Classic: seen by a `read_committed` consumer", "classic", "visible-p50-ms", noTarget),
+			reading("v2: committed", "v2", "commit-p50-ms", noTarget),
+			reading("v2: seen by a `read_committed` consumer", "v2", "visible-p50-ms", noTarget),
+		},
+	},
+	{
+		"ManyTopics", benchPackage, "3x", true, others,
+		"One request to a cluster of 10,000 topics, with one broker and Postgres 2 ms away.",
+		[]line{
+			reading("Create 1,000 topics", Varve, "create-ms", upTo(2000)),
+			reading("Add a partition to each of 1,000", Varve, "grow-ms", noTarget),
+			reading("Change a setting of 1,000", Varve, "alter-ms", noTarget),
+			reading("Delete 200", Varve, "delete-ms", noTarget),
+			reading("Create one", Varve, "create-one-ms", noTarget),
+		},
+	},
+	{
+		"Commits", integrationPackage, "3s", true, others,
+		"100 groups commit offsets, each with one request in flight.",
+		[]line{reading("Commits a second", Varve, "commits/s", noTarget)},
+	},
+	{
+		"Settle", integrationPackage, "2x", true, others,
+		"200 franz-go consumers start and settle on 200 partitions, with no initial delay.",
+		[]line{
+			reading("Classic, eager", "eager", "s/settle", noTarget),
+			reading("Classic, cooperative", "cooperative", "s/settle", noTarget),
+			reading("KIP-848 with `uniform`", "uniform", "s/settle", noTarget),
+			reading("KIP-848 with `range`", "range", "s/settle", noTarget),
+		},
+	},
+	{
+		"Quotas", benchPackage, "1x", true, others,
+		"A greedy client runs into its quota, beside a neighbour that has none.",
+		[]line{
+			reading("Its write rate divided by the quota", Varve, "produced/quota", noTarget),
+			reading("Its read rate divided by the quota", Varve, "fetched/quota", noTarget),
+			reading("The neighbour's p50, beside its p50 alone", Varve, "neighbour-beside-p50-ms", noTarget).
+				against(Varve, "neighbour-alone-p50-ms"),
+		},
+	},
+	{
+		"BesideStalledConnections", benchPackage, "200x", true, others,
+		"A record goes to a consumer beside 2,000 stalled connections.",
+		[]line{
+			reading("Records of 1 KiB, p99", "1KiB", "p99-ms", noTarget),
+			reading("Records of 512 KiB, p99", "512KiB", "p99-ms", noTarget),
+		},
+	},
+	{
+		"BesideWaitingConsumers", benchPackage, "25s", true, others,
+		"A producer runs beside 10,000 consumers that each wait on 100 idle partitions.",
+		[]line{
+			reading("Waiting 5 s: the broker's peak memory", "5s", "peak-MiB", withinMemory),
+			reading("Waiting 5 s: the broker's cores", "5s", "cores", noTarget),
+			reading("Waiting 5 s: the producer's p99", "5s", "p99-ms", noTarget),
+			reading("Waiting 500 ms: the broker's peak memory", "500ms", "peak-MiB", withinMemory),
+			reading("Waiting 500 ms: the broker's cores", "500ms", "cores", noTarget),
+			reading("Waiting 500 ms: the producer's p99", "500ms", "p99-ms", noTarget),
+		},
+	},
+	{
+		"ShortLivedProducers", benchPackage, "1x", true, others,
+		"20,000 idempotent producers each write once to 100 partitions.",
+		[]line{
+			reading("The broker's peak memory", Varve, "peak-MiB", withinMemory),
+			reading("The broker's processor time for a later checkpoint", Varve, "checkpoint-cpu-ms", noTarget),
+		},
+	},
+	{
+		"ColdReplay", benchPackage, "1x", true, others,
+		"One consumer on default settings reads 4 GiB from the delayed bucket, beside its rate from the broker's disk.",
+		[]line{
+			reading("1 partition", "partitions=1", "cold-MB/s", timesAtLeast(0.5)).against("partitions=1", "hot-MB/s"),
+			reading("1 partition, peak memory", "partitions=1", "peak-MiB", withinMemory),
+			reading("16 partitions", "partitions=16", "cold-MB/s", timesAtLeast(0.5)).
+				against("partitions=16", "hot-MB/s"),
+			reading("16 partitions, peak memory", "partitions=16", "peak-MiB", withinMemory),
+		},
+	},
+	{
+		"ManySegments", benchPackage, "1x", true, others,
+		"A broker has a million segments, beside one that has a thousand. The bucket is delayed.",
+		[]line{
+			reading("Start-up", "rows=1000000", "start-ms", timesAtMost(2)).against("rows=1000", "start-ms"),
+			reading("A seek by offset", "rows=1000000", "seek-offset-ms", timesAtMost(2)).
+				against("rows=1000", "seek-offset-ms"),
+			reading("A seek by time", "rows=1000000", "seek-time-ms", timesAtMost(2)).
+				against("rows=1000", "seek-time-ms"),
+		},
+	},
+	{
+		"KeyCompaction", benchPackage, "1x", true, others,
+		"A broker compacts 10 million keys, beside 1 million. The bucket is delayed.",
+		[]line{
+			reading("One pass", "keys=10000000", "compact-s", timesAtMost(12)).against("keys=1000000", "compact-s"),
+			reading("Peak memory", "keys=10000000", "peak-MiB", withinMemory),
+		},
+	},
+	{
+		"YearOfTrickle", "compaction/plan", "1x", true, others,
+		"The merge planner alone simulates 100 partitions that each get 100 bytes to 1 KiB a minute.",
+		[]line{reading("Segments after a year", Varve, "rows", upTo(5000))},
+	},
+}
