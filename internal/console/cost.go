@@ -14,64 +14,18 @@ import (
 )
 
 const (
-	month         = 730 * time.Hour
 	billedHistory = 24 * time.Hour
 	largestTopics = 10
 	maxPrice      = 1000
 )
 
-// prices are in dollars: for a GiB stored for a month, and for 1,000 requests.
-type prices struct{ Storage, Put, Get float64 }
-
-func (p prices) toStore(bytes int64) float64 { return p.Storage * float64(bytes) / (1 << 30) }
-
-// listPrices are those of S3 Standard in us-east-1.
-var listPrices = prices{Storage: 0.023, Put: 0.005, Get: 0.0004}
-
-type requestLine struct {
-	Kind    string
-	Counted int64
-	// Monthly is how many requests a month would have at the same pace.
-	Monthly, Price, Cost float64
-}
-
-type bill struct {
-	Prices                   prices
-	StoredBytes              int64
-	Storage, Requests, Total float64
-	Lines                    []requestLine
-	Span                     time.Duration
-}
-
-// newBill estimates a month's bill. It assumes that requests continue at the pace they had between from and now, and
-// that the stored bytes stay as they are.
-func newBill(p prices, storedBytes int64, history model.UsageHistory, from, now time.Time) bill {
-	if history.Began.After(from) {
-		from = history.Began
-	}
-	b := bill{Prices: p, StoredBytes: storedBytes, Storage: p.toStore(storedBytes)}
-	b.Span = max(now.Sub(from), time.Second)
-	var sum model.Usage
-	for _, period := range history.Periods {
-		sum = sum.Plus(period.Usage, 1)
-	}
-	for _, line := range []requestLine{
-		{Kind: "PUT", Counted: sum.Puts, Price: p.Put},
-		{Kind: "LIST", Counted: sum.Lists, Price: p.Put},
-		{Kind: "GET", Counted: sum.Gets, Price: p.Get},
-		{Kind: "DELETE", Counted: sum.Deletes},
-	} {
-		line.Monthly = float64(line.Counted) * month.Seconds() / b.Span.Seconds()
-		line.Cost = line.Monthly / 1000 * line.Price
-		b.Lines, b.Requests = append(b.Lines, line), b.Requests+line.Cost
-	}
-	b.Total = b.Storage + b.Requests
-	return b
-}
-
 func (req *request) prices() (prices, error) {
 	p := listPrices
-	for key, price := range map[string]*float64{"storage": &p.Storage, "put": &p.Put, "get": &p.Get} {
+	for key, price := range map[string]*float64{
+		"storage": &p.Storage, "put": &p.Put, "get": &p.Get,
+		"journal-storage": &p.JournalStorage, "journal-put": &p.JournalPut, "journal-get": &p.JournalGet,
+		"journal-upload": &p.JournalUpload, "journal-download": &p.JournalDownload,
+	} {
 		text := req.text(key)
 		if text == "" {
 			continue
@@ -112,7 +66,8 @@ func costPage(ctx context.Context, req *request) (page, error) {
 		Brief, Lists bool
 		Objects      int
 		Largest      []storedTopic
-	}{bill: newBill(p, stored.Bytes, history, from, req.now), Lists: p == listPrices, Objects: int(stored.Objects)}
+	}{Lists: p == listPrices, Objects: int(stored.Objects)}
+	view.bill = newBill(p, stored.Bytes, longestGrace(req.Brokers()), history, from, req.now)
 	view.Over, view.Brief = span(view.Span), view.Span < time.Hour
 
 	topics := slices.DeleteFunc(req.Topics(), func(t *model.Topic) bool { return stored.ByTopic[t.ID] == 0 })

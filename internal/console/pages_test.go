@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -239,6 +240,21 @@ func TestAnyBrokerShowsTheWholeCluster(t *testing.T) {
 	first.Stop()
 	tab.await("/cost", "Largest topics").want(200, "orders", "$0.023 per GiB", "$0.005 per 1,000", "$0.0004 per 1,000")
 	tab.get("/topic?name=orders").want(200, "Offsets held 4").without("<dt>In the bucket</dt><dd>0 B")
+}
+
+func TestTheBillShowsJournalBucketsOnceTheyAreUsed(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t)
+	tab := openTab(t, cluster.Start())
+	tab.get("/cost").want(200, "Journal and garbage").without("Journal buckets")
+	conn := must.Get(pgx.Connect(t.Context(), cluster.PostgresURL))(t)
+	defer func() { _ = conn.Close(t.Context()) }()
+	must.Get(conn.Exec(t.Context(), `
+INSERT INTO usage (node_id, seconds, position, starts, first_used, produced_bytes, produced_records, fetched_bytes,
+                   puts, gets, lists, deletes, journal_puts)
+VALUES (99, 3600, 0, now(), now(), 0, 0, 0, 0, 0, 0, 0, 1234)`))(t)
+	tab.get("/cost").want(200, "Journal buckets: PUT, LIST 1,234", "$0.00113 per 1,000", "S3 Express")
+	tab.get("/cost?journal-put=2").want(200, "$2 per 1,000", "Journal buckets: a GiB uploaded")
 }
 
 func TestMembersOfEitherProtocolAreShown(t *testing.T) {

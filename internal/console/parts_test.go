@@ -46,8 +46,26 @@ func TestTheBillCarriesThePaceOnForAMonth(t *testing.T) {
 	}}
 	// In an hour, 1,000 PUTs and LISTs cost $0.005 and 10,000 GETs $0.004.
 	const want = 100*0.023 + 730*(0.005+0.004)
-	if got := newBill(listPrices, 100<<30, history, now.Add(-billedHistory), now).Total; math.Abs(got-want) > 1e-9 {
-		t.Errorf("the bill is %v, want %v", got, want)
+	got := newBill(listPrices, 100<<30, time.Hour, history, now.Add(-billedHistory), now)
+	if math.Abs(got.Total-want) > 1e-9 || got.HasJournalBuckets {
+		t.Errorf("the bill is %+v, want %v and no journal buckets", got, want)
+	}
+}
+
+func TestTheBillCountsGarbageAndJournalBuckets(t *testing.T) {
+	now := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
+	history := model.UsageHistory{Began: now.Add(-time.Hour), Periods: []model.UsagePeriod{{Usage: model.Usage{
+		PutBytes: 100 << 30, JournalPutBytes: 200 << 30, JournalGetBytes: 10 << 30,
+		JournalPuts: 9000, JournalLists: 1000, JournalGets: 2000,
+	}}}}
+	grace := longestGrace([]model.Broker{
+		{Settings: &model.BrokerSettings{GCGrace: 119 * time.Minute}}, {}, {Settings: &model.BrokerSettings{}},
+	})
+	// With the minute until its checkpoint, each object stays for two hours.
+	const storage, requests = 2 * (100*0.023 + 200*0.11), 730 * (10*0.00113 + 2*0.00003 + 200*0.0032 + 10*0.0006)
+	got := newBill(listPrices, 0, grace, history, now.Add(-billedHistory), now)
+	if math.Abs(got.Storage-storage) > 1e-9 || math.Abs(got.Total-storage-requests) > 1e-9 {
+		t.Errorf("the bill is %+v, want %v for storage and %v for requests", got, storage, requests)
 	}
 }
 
