@@ -112,9 +112,15 @@ func TestCompare(t *testing.T) {
 	for _, s := range scenarios {
 		rows := slices.DeleteFunc(slices.Clone(s.rows),
 			func(row string) bool { return !chosen(t, row, s.further) || row == "soak" && b.soak == 0 })
-		sides := slices.DeleteFunc(slices.Clone(s.sides), func(side report.Side) bool {
-			return !sideChosen(string(side)) || side == report.Kafka && *varveOnly
-		})
+		var sides, leftOut []report.Side
+		for _, side := range s.sides {
+			if !sideChosen(string(side)) || side == report.Kafka && *varveOnly ||
+				!*full && slices.Contains(s.fullOnly, side) {
+				leftOut = append(leftOut, side)
+			} else {
+				sides = append(sides, side)
+			}
+		}
 		if len(rows) == 0 || len(sides) == 0 {
 			continue
 		}
@@ -125,7 +131,7 @@ func TestCompare(t *testing.T) {
 			b.keepKafka(0)
 		}
 		t.Run(strings.Join(rows, ","), func(t *testing.T) {
-			b.show(t, b.play(t, s, rows, sides), len(sides) == len(s.sides))
+			b.show(t, b.play(t, s, rows, sides), leftOut...)
 		})
 	}
 	b.keepKafka(0)
@@ -133,7 +139,7 @@ func TestCompare(t *testing.T) {
 		// CI runs the benchmarks at their tiny size by itself.
 		if *full && chosen(t, benchmark.Name, benchmark.Further) {
 			ranAny = true
-			t.Run(benchmark.Name, func(t *testing.T) { b.show(t, runBenchmark(t, benchmark), true) })
+			t.Run(benchmark.Name, func(t *testing.T) { b.show(t, runBenchmark(t, benchmark)) })
 		}
 	}
 	if !ranAny {
@@ -157,11 +163,11 @@ func (b *environment) play(t *testing.T, s scenario, rows []string, sides []repo
 	return results
 }
 
-// show prints rows, and with -update publishes them. If all their sides were run, no figure may be missing.
-func (b *environment) show(t *testing.T, rows report.Results, allSides bool) {
+// show prints rows, and with -update publishes them. Only the sides that were left out may lack a figure.
+func (b *environment) show(t *testing.T, rows report.Results, leftOut ...report.Side) {
 	for _, row := range slices.Sorted(maps.Keys(rows)) {
 		fmt.Println(rows.Text(row))
-		if missing := rows.Unmeasured(row); len(missing) > 0 && allSides {
+		if missing := rows.Unmeasured(row, leftOut...); len(missing) > 0 {
 			t.Errorf("row %s did not measure %q", row, missing)
 		}
 	}

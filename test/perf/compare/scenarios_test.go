@@ -29,6 +29,8 @@ type scenario struct {
 	brokers int
 	// once has those of the sides that get one run only, because their runs are long or their figures are counts.
 	sides, once []report.Side
+	// fullOnly has those that a tiny run leaves out, because it would only repeat the steps of another side or row.
+	fullOnly []report.Side
 	// further is set if -full measures it only on request.
 	further bool
 	play    func(*trial)
@@ -45,9 +47,15 @@ var (
 var scenarios = []scenario{
 	{rows: []string{"latency"}, brokers: 3, sides: besideKafka, play: latency("latency")},
 	{rows: []string{"produce", "consume", "replay", "quiet-replay"}, brokers: 3, sides: everySide, play: bulk("")},
-	{rows: []string{"quiet-produce"}, brokers: 3, sides: everySide, play: quietBesideProduce},
-	{rows: []string{"heavy-40", "heavy-100"}, brokers: 3, sides: everySide, once: withMinIO, play: heavy},
-	{rows: []string{"journal-bucket"}, brokers: 3, sides: everySide, once: withMinIO, play: withJournalBucket},
+	{rows: []string{"quiet-produce"}, brokers: 3, sides: everySide, fullOnly: withMinIO, play: quietBesideProduce},
+	{
+		rows: []string{"heavy-40", "heavy-100"}, brokers: 3, sides: everySide, once: withMinIO, fullOnly: withMinIO,
+		play: heavy,
+	},
+	{
+		rows: []string{"journal-bucket"}, brokers: 3, sides: everySide, once: withMinIO, fullOnly: besideKafka,
+		play: withJournalBucket,
+	},
 	{rows: []string{"java-default"}, brokers: 3, sides: besideKafka, further: true, play: javaDefault},
 	{rows: []string{"java-latency"}, brokers: 3, sides: besideKafka, further: true, play: javaLatency},
 	{rows: []string{"java-produce", "java-consume"}, brokers: 3, sides: besideKafka, further: true, play: javaBulk},
@@ -58,10 +66,15 @@ var scenarios = []scenario{
 	},
 	{
 		rows: []string{"slow-puts-40", "slow-puts-100"}, brokers: 3, sides: bothBuckets, once: bothBuckets,
-		play: slowPuts,
+		fullOnly: withMinIO, play: slowPuts,
 	},
 	{rows: []string{"replay-1000"}, brokers: 3, sides: withMinIO, play: wideReplay},
-	puts(bulkPartitions), puts(1000), puts(10_000),
+	{rows: []string{"puts-12"}, brokers: 3, sides: withMinIO, once: withMinIO, play: puts(bulkPartitions)},
+	{rows: []string{"puts-1000"}, brokers: 3, sides: withMinIO, once: withMinIO, play: puts(1000)},
+	{
+		rows: []string{"puts-10000"}, brokers: 3, sides: withMinIO, once: withMinIO, fullOnly: withMinIO,
+		play: puts(10_000),
+	},
 	{rows: []string{"trickle", "idle"}, brokers: 3, sides: withMinIO, once: withMinIO, play: trickleAndIdle},
 	tenfold("data", func(r *trial, times int) []any { return bulkFlags(r.bytes / 20 * int64(times)) }),
 	tenfold("connections",
@@ -237,12 +250,11 @@ func (r *trial) awaitRecords(topic *topic, count int64) {
 }
 
 // puts counts all that a bulk run sends to the bucket, until no checkpoint or merge is left to do.
-func puts(partitions int) scenario {
-	row := fmt.Sprint("puts-", partitions)
-	return scenario{rows: []string{row}, brokers: 3, sides: withMinIO, once: withMinIO, play: func(r *trial) {
+func puts(partitions int) func(*trial) {
+	return func(r *trial) {
 		r.start(setup{delays: farAway})
 		topic, v := r.newTopic(partitions), r.varve()
-		r.measure(row, func() report.Figures {
+		r.measure(fmt.Sprint("puts-", partitions), func() report.Figures {
 			began, uploaded := time.Now(), 0
 			figures := r.produce(topic, bulkFlags(r.bytes))
 			v.finishBackgroundWork()
@@ -253,7 +265,7 @@ func puts(partitions int) scenario {
 			figures[report.UploadsPerByte] = math.Round(float64(uploaded)/logBytes*100) / 100
 			return figures
 		})
-	}}
+	}
 }
 
 // tenfold produces once with the flags of varve bench that work gives, and once with ten times as much of something.

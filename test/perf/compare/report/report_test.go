@@ -80,6 +80,9 @@ func TestWhatIsNotMeasuredIsNotShown(t *testing.T) {
 			t.Errorf("with all results, %s lacks %q", row, missing)
 		}
 		delete(results, row)
+		if len(results.Unmeasured(row, Kafka)) == 0 || len(results.Unmeasured(row, sideOrder...)) > 0 {
+			t.Errorf("without %s, it lacks %q", row, results.Unmeasured(row, Kafka))
+		}
 		all := results.Headlines() + results.Chart() + strings.Join(slices.Collect(maps.Values(results.Sections())), "")
 		if strings.Contains(all, "`"+row+"`") || strings.Contains(all, "NaN") || strings.Contains(all, "$-") {
 			t.Errorf("without %s, the pages are\n%s", row, all)

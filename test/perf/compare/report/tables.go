@@ -102,10 +102,13 @@ func (r Results) Text(row string) string {
 	return text
 }
 
-// Unmeasured returns the lines of a row that lack a figure.
-func (r Results) Unmeasured(row string) (works []string) {
+// Unmeasured returns the lines of a row that lack a figure, other than one of the sides that were left out.
+func (r Results) Unmeasured(row string, leftOut ...Side) (works []string) {
+	lacks := func(f figure) bool {
+		return f != figure{} && !slices.Contains(leftOut, f.side) && len(r.samples(row, f.side, f.metric)) == 0
+	}
 	for _, l := range linesOf(row) {
-		if own, beside := l.samples(r); len(own) == 0 || l.beside != (figure{}) && len(beside) == 0 {
+		if lacks(l.own) || lacks(l.beside) {
 			works = append(works, l.work)
 		}
 	}
