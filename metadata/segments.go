@@ -2,6 +2,9 @@ package metadata
 
 import (
 	"context"
+	"unique"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -24,14 +27,54 @@ SELECT `+segmentColumns+` FROM segments
  WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
 }
 
-// SegmentByTime returns the first segment that ends above offset and holds a timestamp of at least timestamp.
-func (s SegmentStore) SegmentByTime(
-	ctx context.Context, partition, offset, timestamp int64,
-) (model.Segment, bool, error) {
-	return firstSegment(s.query(ctx, `
-SELECT `+segmentColumns+` FROM segments
- WHERE partition_id = $1 AND timestamp_ceiling >= $3 AND max_timestamp >= $3 AND end_offset + 0 > $2
- ORDER BY timestamp_ceiling, end_offset LIMIT 1`, partition, offset, timestamp))
+// SegmentsFromEach is SegmentsFrom for many partitions, in one statement.
+func (s SegmentStore) SegmentsFromEach(
+	ctx context.Context, from []model.LogOffset, limit int,
+) ([][]model.PlacedSegment, error) {
+	return s.queryEach(ctx, len(from), `
+  FROM unnest($1::bigint[], $2::bigint[]) WITH ORDINALITY AS q(id, above, n), LATERAL (
+       SELECT * FROM segments WHERE partition_id = q.id AND end_offset > q.above ORDER BY end_offset LIMIT $3) s`,
+		column(from, func(o model.LogOffset) int64 { return o.Partition }),
+		column(from, func(o model.LogOffset) int64 { return o.Offset }), limit)
+}
+
+// SegmentsByTime returns one segment or none for each query, in one statement.
+func (s SegmentStore) SegmentsByTime(ctx context.Context, queries []model.TimeQuery) ([][]model.PlacedSegment, error) {
+	return s.queryEach(ctx, len(queries), `
+  FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) WITH ORDINALITY AS q(id, above, since, n), LATERAL (
+       SELECT * FROM segments
+        WHERE partition_id = q.id AND timestamp_ceiling >= q.since AND max_timestamp >= q.since
+          AND end_offset + 0 > q.above
+        ORDER BY timestamp_ceiling, end_offset LIMIT 1) s`,
+		column(queries, func(q model.TimeQuery) int64 { return q.Partition }),
+		column(queries, func(q model.TimeQuery) int64 { return q.Offset }),
+		column(queries, func(q model.TimeQuery) int64 { return q.Timestamp }))
+}
+
+// queryEach returns the segments s that a FROM clause finds for each of its questions q, which q.n numbers from 1.
+func (s SegmentStore) queryEach(
+	ctx context.Context, questions int, from string, args ...any,
+) ([][]model.PlacedSegment, error) {
+	rows, _ := s.pool.Query(ctx, `
+SELECT q.n, `+segmentColumns+`,
+       (SELECT o.size FROM objects o WHERE o.key = s.object_key), (date_part('epoch', written_at) * 1000)::bigint`+
+		from+` ORDER BY q.n, end_offset`, args...)
+	found := make([][]model.PlacedSegment, questions)
+	var n int
+	var r model.PlacedSegment
+	_, err := pgx.ForEachRow(rows, []any{
+		&n, &r.Partition, &r.Base, &r.End, &r.Generation, &r.MaxTimestamp, &r.ObjectKey, &r.Position, &r.Size,
+		&r.IndexPosition, &r.IndexSize, &r.ObjectSize, &r.WrittenAt,
+	}, func() error {
+		// The rows of a pack share one copy of its key.
+		r.ObjectKey = unique.Make(r.ObjectKey).Value()
+		found[n-1] = append(found[n-1], r)
+		return nil
+	})
+	if err != nil {
+		return nil, failedTo("look up segments", err)
+	}
+	return found, nil
 }
 
 // SegmentWithMaxTimestamp returns, of the segments that begin at or above offset, the first with the largest timestamp.

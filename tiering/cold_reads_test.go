@@ -3,6 +3,7 @@ package tiering_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,6 +45,14 @@ func (n *node) readAt(ctx context.Context, offset int64) error {
 	return err
 }
 
+// fetchAt reads one batch as a fetch of up to 1 MiB does, with read-ahead.
+func (n *node) fetchAt(offset int64) {
+	n.t.Helper()
+	read := tiering.ColdRead{Partition: n.partition(0), At: tiering.Position{Offset: offset}, MaxBytes: 1 << 20}
+	n.log.ReadAhead(n.ctx(), tiering.ColdFetch{Reads: []tiering.ColdRead{read}, MaxBytes: read.MaxBytes})
+	n.must(n.readAt(n.ctx(), offset))
+}
+
 func TestReadersShareAGetThatOutlivesThem(t *testing.T) {
 	f := newFixture(t)
 	n := f.tiered(32<<20, []string{"a", "b"})
@@ -69,12 +78,18 @@ func TestReadAheadCrossesSegmentEnds(t *testing.T) {
 	f := newFixture(t)
 	values := numbered(8, blockSized)
 	n := f.tiered(32<<20, values[:2], values[2:])
-	f.must(n.readAt(f.ctx(), 0))
-	brokertest.Eventually(t, "the next segment is read ahead", func() bool { return f.blockReads() >= 3 })
+	rows, err := n.db.Segments.SegmentsFrom(f.ctx(), n.view().Partitions[0].ID, 2, 1)
+	f.must(err)
+	n.fetchAt(0)
+	n.fetchAt(1)
+	brokertest.Eventually(t, "the next segment is read ahead", func() bool {
+		return slices.Contains(f.Bucket.Calls(), buckettest.Call{Op: buckettest.Read, Key: rows[0].ObjectKey})
+	})
 	n.expect(0, values...)
+	first := f.blockReads()
 	n.expect(0, values...)
-	if gets := f.blockReads(); gets != len(values) {
-		t.Errorf("%d blocks took %d GETs", len(values), gets)
+	if gets := f.blockReads(); gets != first || gets > len(values) {
+		t.Errorf("%d blocks took %d GETs, and %d to read again", len(values), first, gets-first)
 	}
 }
 
@@ -82,8 +97,11 @@ func TestALongReplaySharesGetsAmongBlocks(t *testing.T) {
 	f := newFixture(t)
 	values := numbered(48, blockSized)
 	n := f.tiered(128<<20, values)
+	for offset := range values {
+		n.fetchAt(int64(offset))
+	}
 	n.expect(0, values...)
-	if gets := f.blockReads(); gets > len(values)*7/8 {
+	if gets := f.blockReads(); gets > len(values)/4 {
 		t.Errorf("%d blocks took %d GETs", len(values), gets)
 	}
 }
@@ -131,6 +149,7 @@ func TestDamageInTheBucketIsAnErrorAndNeverASkip(t *testing.T) {
 			f.must(err)
 			replace(tc.damage(append([]byte{}, good...)))
 
+			n.fetchAt(0)
 			before, err := n.partition(0).Read(f.ctx(), tiering.Position{}, 16<<20)
 			if err != nil || len(before.Chunks) != 1 {
 				t.Errorf("a read up to the damage gave %d blocks, %v", len(before.Chunks), err)

@@ -4,33 +4,77 @@ import (
 	"context"
 	"errors"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varvelog/varve/tiering/cold"
 	"github.com/varvelog/varve/tiering/hot"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// FirstSince returns the record with the lowest offset whose timestamp is at least timestamp, if there is one.
-func (p *Partition) FirstSince(ctx context.Context, timestamp int64, committedOnly bool) (segment.Stamp, bool, error) {
-	s, err := p.snapshot()
-	if err != nil {
-		return segment.Stamp{}, false, err
-	}
-	stamp, found, err := p.firstSince(ctx, s, timestamp)
-	if errors.Is(err, hot.ErrEvicted) {
-		// Since the snapshot, the batches have been checkpointed and evicted.
-		return p.FirstSince(ctx, timestamp, committedOnly)
-	}
-	if err != nil {
-		return segment.Stamp{}, false, p.readFailed(ctx, err)
-	}
-	return stamp, found && stamp.Offset < s.Limit(committedOnly), nil
+// parallelSeeks is how many partitions' hot segments one call searches at once.
+const parallelSeeks = 16
+
+// Seek is a search for the record with the lowest offset whose timestamp is at least Timestamp.
+type Seek struct {
+	Partition     *Partition
+	Timestamp     int64
+	CommittedOnly bool
+	// Log.Seek sets these.
+	Stamp segment.Stamp
+	Found bool
+	Err   error
 }
 
-func (p *Partition) firstSince(ctx context.Context, s snapshot, timestamp int64) (segment.Stamp, bool, error) {
-	if s.LogStart < s.tieredEnd {
-		if stamp, found, err := p.log.cold.FirstSince(ctx, p.ID(), s.LogStart, timestamp); found || err != nil {
-			return stamp, found, err
+// Seek answers searches in any number of partitions, which share their statements and GETs.
+func (l *Log) Seek(ctx context.Context, seeks ...*Seek) {
+	snapshots, tiered := make([]snapshot, len(seeks)), make([]cold.Seek, len(seeks))
+	var inBucket []*cold.Seek
+	for i, seek := range seeks {
+		s, err := seek.Partition.snapshot()
+		if snapshots[i], seek.Err = s, err; err == nil && s.LogStart < s.tieredEnd {
+			tiered[i].Partition, tiered[i].Offset, tiered[i].Timestamp = seek.Partition.ID(), s.LogStart, seek.Timestamp
+			inBucket = append(inBucket, &tiered[i])
 		}
 	}
+	l.cold.FirstSince(ctx, inBucket...)
+	var rest errgroup.Group
+	rest.SetLimit(parallelSeeks)
+	for i, seek := range seeks {
+		if seek.Err == nil {
+			rest.Go(func() error {
+				seek.finish(ctx, snapshots[i], &tiered[i])
+				return nil
+			})
+		}
+	}
+	_ = rest.Wait() // Each seek has its own error.
+}
+
+// finish takes the answer from the bucket, or else searches the batches that are not there yet.
+func (seek *Seek) finish(ctx context.Context, s snapshot, tiered *cold.Seek) {
+	p, stamp, found, err := seek.Partition, tiered.Stamp, tiered.Found, tiered.Err
+	if !found && err == nil {
+		stamp, found, err = p.firstUntieredSince(ctx, s, seek.Timestamp)
+	}
+	switch {
+	case errors.Is(err, hot.ErrEvicted):
+		// Since the snapshot, the batches have been checkpointed and evicted.
+		p.log.Seek(ctx, seek)
+	case err != nil:
+		seek.Err = p.readFailed(ctx, err)
+	default:
+		seek.Stamp, seek.Found = stamp, found && stamp.Offset < s.Limit(seek.CommittedOnly)
+	}
+}
+
+// FirstSince is Log.Seek for one partition.
+func (p *Partition) FirstSince(ctx context.Context, timestamp int64, committedOnly bool) (segment.Stamp, bool, error) {
+	seek := Seek{Partition: p, Timestamp: timestamp, CommittedOnly: committedOnly}
+	p.log.Seek(ctx, &seek)
+	return seek.Stamp, seek.Found, seek.Err
+}
+
+func (p *Partition) firstUntieredSince(ctx context.Context, s snapshot, timestamp int64) (segment.Stamp, bool, error) {
 	for _, e := range s.untiered() {
 		if e.MaxTimestamp < timestamp {
 			continue

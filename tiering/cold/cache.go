@@ -2,135 +2,194 @@ package cold
 
 import (
 	"context"
-	"math"
+	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
-	"github.com/varvelog/varve/base/tasks"
+	"github.com/varvelog/varve/base/bufpool"
 )
 
-// entryOverhead is charged for each entry, so that tiny ones are bounded too.
+// entryOverhead is charged for each entry of a cache, so that tiny ones are bounded too.
 const entryOverhead = 512
 
-// place is a byte position in an object. Objects never change, so what is cached for a place is never stale.
-type place struct {
-	key      string
-	position int64
+// byteRange is the bytes of an object from start up to, but not including, end.
+type byteRange struct{ start, end int64 }
+
+func (b byteRange) size() int64 { return b.end - b.start }
+
+func (b byteRange) contains(other byteRange) bool {
+	return b.start <= other.start && other.end <= b.end
 }
 
-// loader fetches the value of a new entry.
-type loader[V any] func(context.Context) (V, error)
-
-// entry is a cached value, which may still be loading.
-type entry[V any] struct {
-	cost   int64
+// piece is a range of an object, which may still be loading. It is one large block, or a page of small blocks of any
+// partitions. Objects never change, so a piece is never stale.
+type piece struct {
+	key string
+	byteRange
+	// loaded is closed once data or err is set. The pieces of one GET share it.
 	loaded chan struct{}
-	value  V
+	data   []byte
 	err    error
-	// window is the size in blocks of the read-ahead that loaded this block, or 0 if a reader asked for it.
-	window int
-	// touched is set when a reader first reaches the block.
-	touched atomic.Bool
-	// users counts the cache, the load, and the callers of get. The last of them to release the entry recycles its
-	// value. If a caller never releases it, the value is left to Go's garbage collector.
-	users   atomic.Int64
-	recycle func(V)
+	// verified is set once the piece has been found to be one good block.
+	verified atomic.Bool
+	// awaited is set if a fetch has had to wait for the piece, until that has been counted as a miss.
+	awaited atomic.Bool
+	// users counts the cache, the GET, and the readers. The last of them to release the piece recycles its data.
+	users atomic.Int64
 }
 
-func (e *entry[V]) release() {
-	if e.users.Add(-1) == 0 && e.recycle != nil {
-		e.recycle(e.value)
+func (p *piece) release() {
+	if p.users.Add(-1) == 0 {
+		bufpool.Put(p.data)
+		p.data = nil
 	}
 }
 
-func (e *entry[V]) ready() bool {
+func releaseAll(pieces []*piece) {
+	for _, p := range pieces {
+		p.release()
+	}
+}
+
+// ready reports whether the piece's GET has ended, with or without an error.
+func (p *piece) ready() bool {
 	select {
-	case <-e.loaded:
+	case <-p.loaded:
 		return true
 	default:
 		return false
 	}
 }
 
-func (e *entry[V]) wait(ctx context.Context) (V, error) {
-	if !e.ready() {
+func (p *piece) arrived() bool { return p.ready() && p.err == nil }
+
+func (p *piece) failed() bool { return p.ready() && p.err != nil }
+
+func (p *piece) wait(ctx context.Context) error {
+	if !p.ready() {
 		select {
-		case <-e.loaded:
+		case <-p.loaded:
 		case <-ctx.Done():
-			var none V
-			return none, ctx.Err()
+			return ctx.Err()
 		}
 	}
-	return e.value, e.err
+	return p.err
 }
 
-// cache keeps values within a byte budget. Callers that want the same value share one load, which goes on even if they
-// stop waiting.
-type cache[V any] struct {
-	loads  *tasks.Group
-	budget int64
-	// recycle, if set, is given the values that nothing uses any longer.
-	recycle func(V)
+// bytes returns a part of a piece that has loaded, and that the caller has not released.
+func (p *piece) bytes(part byteRange) []byte { return p.data[part.start-p.start : part.end-p.start] }
 
+// cache keeps pieces within a byte budget. It belongs to no partition: whoever wants bytes that lie in a piece finds
+// it, and shares its GET.
+type cache struct {
 	mu      sync.Mutex
-	entries *simplelru.LRU[place, *entry[V]]
-	bytes   int64
+	objects map[string]*cachedObject
+	byUse   *sizedLRU[*piece, *piece]
 }
 
-func newCache[V any](budget int64, loads *tasks.Group, recycle func(V)) *cache[V] {
-	c := &cache[V]{loads: loads, budget: budget, recycle: recycle}
-	// The only error is for a size below 1.
-	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(_ place, e *entry[V]) {
-		c.bytes -= e.cost
-		e.release()
-	})
+type cachedObject struct {
+	// pieces may overlap, but none contains another. So they are in the order of both their starts and their ends.
+	pieces []*piece
+	// firstReader is the partition for which the object was first read.
+	firstReader int64
+}
+
+func newCache(budget int64) *cache {
+	c := &cache{objects: map[string]*cachedObject{}}
+	c.byUse = newSizedLRU[*piece](budget, func(p *piece) int64 { return p.size() + entryOverhead }, c.removed)
 	return c
 }
 
-// get returns the entry for at, and starts to load it if it is new. Its value stays valid until the caller releases it.
-func (c *cache[V]) get(at place, size int64, window int, load loader[V]) *entry[V] {
+func (c *cache) removed(p *piece) {
+	o := c.objects[p.key]
+	i := o.after(p.start) - 1
+	if o.pieces = slices.Delete(o.pieces, i, i+1); len(o.pieces) == 0 {
+		delete(c.objects, p.key)
+	}
+	p.release()
+}
+
+// after returns the index of the first piece that starts after position.
+func (o *cachedObject) after(position int64) int {
+	return sort.Search(len(o.pieces), func(i int) bool { return o.pieces[i].start > position })
+}
+
+// peek returns the piece that contains part, or nil, and keeps it for longer. The caller must not use its data.
+func (c *cache) peek(key string, part byteRange) *piece {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e, ok := c.entries.Get(at); ok {
-		e.users.Add(1)
-		return e
-	}
-	e := &entry[V]{cost: size + entryOverhead, loaded: make(chan struct{}), window: window, recycle: c.recycle}
-	e.users.Store(3)
-	for c.bytes+e.cost > c.budget && c.entries.Len() > 0 {
-		c.entries.RemoveOldest()
-	}
-	started := c.loads.Go(func(ctx context.Context) {
-		if e.value, e.err = load(ctx); e.err != nil {
-			c.forget(at, e)
+	return c.find(key, part)
+}
+
+func (c *cache) find(key string, part byteRange) *piece {
+	if o := c.objects[key]; o != nil {
+		if i := o.after(part.start) - 1; i >= 0 && o.pieces[i].contains(part) {
+			p, _ := c.byUse.Get(o.pieces[i])
+			return p
 		}
-		close(e.loaded)
-		e.release()
-	})
-	if !started {
-		e.err = context.Canceled
-		close(e.loaded)
-		return e
 	}
-	c.entries.Add(at, e)
-	c.bytes += e.cost
-	return e
+	return nil
 }
 
-// holds reports whether at is loaded or being loaded, and keeps it for longer.
-func (c *cache[V]) holds(at place) bool {
+// hold returns a piece for each of the request's parts, which the caller must release. For the parts that are not
+// cached, or whose GET has failed, it adds pieces. It returns those by GET, and the caller must load and release them.
+func (c *cache) hold(req request) (held []*piece, gets [][]*piece) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, ok := c.entries.Get(at)
-	return ok
+	o := c.objects[req.key]
+	shared := o != nil && o.firstReader != req.partition
+	held = make([]*piece, len(req.parts))
+	var missing []byteRange
+	for i, part := range req.parts {
+		if p := c.find(req.key, part); p != nil && !p.failed() {
+			p.users.Add(1)
+			held[i] = p
+			continue
+		} else if p != nil {
+			c.byUse.Remove(p)
+		}
+		missing = append(missing, part)
+	}
+	var added []*piece
+	for _, ranges := range planGets(missing, req.padTo(shared)) {
+		loaded, from := make(chan struct{}), len(added)
+		for _, r := range ranges {
+			p := &piece{key: req.key, byteRange: r, loaded: loaded}
+			p.users.Store(2)
+			c.add(p, req.partition)
+			added = append(added, p)
+		}
+		gets = append(gets, added[from:])
+	}
+	for i, part := range req.parts {
+		if held[i] == nil {
+			held[i] = added[slices.IndexFunc(added, func(p *piece) bool { return p.contains(part) })]
+			held[i].users.Add(1)
+		}
+	}
+	return held, gets
 }
 
-func (c *cache[V]) forget(at place, e *entry[V]) {
+// add puts a piece in the place of those that overlap it wholly.
+func (c *cache) add(p *piece, partition int64) {
+	o := c.objects[p.key]
+	if o == nil {
+		o = &cachedObject{firstReader: partition}
+	}
+	for _, old := range slices.Clone(o.pieces) {
+		if p.contains(old.byteRange) || old.contains(p.byteRange) {
+			c.byUse.Remove(old)
+		}
+	}
+	o.pieces = slices.Insert(o.pieces, o.after(p.start), p)
+	c.objects[p.key] = o
+	c.byUse.put(p, p)
+}
+
+// drop forgets a piece that is damaged, so that the next reader asks the bucket again.
+func (c *cache) drop(p *piece) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if current, _ := c.entries.Peek(at); current == e {
-		c.entries.Remove(at)
-	}
+	c.byUse.Remove(p)
 }

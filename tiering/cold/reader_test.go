@@ -26,7 +26,8 @@ func TestABlockThatFailsAtOnceIsAMiss(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var hits, misses tally
 		r := NewReader(metadata.SegmentStore{}, nil, 1<<20, &metrics.Log{CacheHits: &hits, CacheMisses: &misses})
-		r.rows.Add(1, []lookup{{[]model.Segment{{Partition: 1, End: 1, Size: 100}}, time.Now()}})
+		row := model.PlacedSegment{Segment: model.Segment{Partition: 1, End: 1, Size: 100}}
+		r.rows.add(1, lookup{[]model.PlacedSegment{row}, time.Now()})
 		r.Close() // Each load now fails before its reader looks at it.
 
 		if _, err := r.Read(t.Context(), Span{Partition: 1, End: 1}, 100); !errors.Is(err, context.Canceled) {

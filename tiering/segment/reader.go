@@ -20,10 +20,16 @@ type Source interface {
 // ReadIndex reads the index that a segment's row points at, with one ranged GET. An index that does not agree with the
 // row is an ErrBadIndex.
 func ReadIndex(ctx context.Context, from Source, row model.Segment) (*Index, error) {
-	key, encoded := IndexKey(row.ObjectKey), make([]byte, row.IndexSize)
-	if err := from.ReadAt(ctx, key, encoded, row.IndexPosition); err != nil {
+	encoded := make([]byte, row.IndexSize)
+	if err := from.ReadAt(ctx, IndexKey(row.ObjectKey), encoded, row.IndexPosition); err != nil {
 		return nil, err
 	}
+	return DecodeIndexOf(row, encoded)
+}
+
+// DecodeIndexOf is ReadIndex for a caller that already has the bytes.
+func DecodeIndexOf(row model.Segment, encoded []byte) (*Index, error) {
+	key := IndexKey(row.ObjectKey)
 	x, _, err := DecodeIndex(encoded)
 	if err != nil {
 		return nil, fmt.Errorf("%q: %w", key, err)

@@ -90,7 +90,7 @@ func (f *fetch) readWithinQuota(ctx context.Context, c *api.Call, resp *kmsg.Fet
 	}
 	if m.owed(0) > maxFetchDebt {
 		f.confirmOutOfRange(ctx)
-	} else if err := f.read(ctx, &c.Memory.Owner); err != nil {
+	} else if err := f.read(ctx, c); err != nil {
 		return err
 	}
 	size := 0

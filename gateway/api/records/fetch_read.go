@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/mempool"
@@ -22,8 +23,8 @@ const (
 	// stragglerWait is how long a fetch that already has records waits for partitions that are read from the bucket.
 	// Their GETs go on, for the next fetch.
 	stragglerWait = 100 * time.Millisecond
-	// maxColdReads bounds the goroutines and the blocks that one fetch holds.
-	maxColdReads = 64
+	// parallelColdReads bounds the goroutines of one fetch.
+	parallelColdReads = 64
 	// maxOverreadBytes bounds what one fetch reads from the disk beyond its limits.
 	maxOverreadBytes = 8 << 20
 	// maxReusedPartitions keeps the workspace of an unusually wide fetch from staying in memory.
@@ -44,6 +45,8 @@ type partitionRead struct {
 	at        tiering.Position
 	maxBytes  int64
 	available int64
+	// inBucket says that available counts only what has been loaded from the bucket.
+	inBucket bool
 	tiering.Batches
 	err error
 }
@@ -75,11 +78,12 @@ func (f *fetch) confirmOutOfRange(ctx context.Context) {
 }
 
 // read reserves memory for the records, and reads them. If a large response does not fit at once, it makes a small one.
-func (f *fetch) read(ctx context.Context, owner *mempool.Owner) (err error) {
+func (f *fetch) read(ctx context.Context, c *api.Call) (err error) {
 	f.confirmOutOfRange(ctx)
 	budget := int64(max(0, min(f.req.MaxBytes, maxFetchBytes)))
+	f.readAhead(ctx, c.Serial, budget)
 	hot, cold, planned := f.plan(budget)
-	pools := f.handlers.Pools.Responses
+	pools, owner := f.handlers.Pools.Responses, &c.Memory.Owner
 	if planned > leanFetchBytes {
 		if f.reservation = pools.Large.TryReserve(owner, planned); f.reservation == nil {
 			budget = leanFetchBytes
@@ -104,6 +108,33 @@ func (f *fetch) read(ctx context.Context, owner *mempool.Owner) (err error) {
 	readCold(ctx, cold, held > 0)
 	f.trim(budget)
 	return nil
+}
+
+// readAhead loads records for the partitions whose offsets are in the bucket, and lowers what each has available to
+// what has arrived. It may take longer than the request's maximum wait, because an empty answer would only bring the
+// same request again.
+func (f *fetch) readAhead(ctx context.Context, consumer, budget int64) {
+	cold := tiering.ColdFetch{Consumer: consumer, MaxBytes: budget, StragglerWait: stragglerWait}
+	wait := api.StorageTimeout
+	for i := range f.reads {
+		r := &f.reads[i]
+		if r.inBucket = r.err == nil && r.available == tiering.InBucket; r.inBucket {
+			cold.Reads = append(cold.Reads, tiering.ColdRead{Partition: r.partition, At: r.at, MaxBytes: r.maxBytes})
+		} else if r.err == nil && r.available > 0 {
+			wait = stragglerWait
+		}
+	}
+	if len(cold.Reads) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	ready := f.handlers.Log.ReadAhead(ctx, cold)
+	for i := range f.reads {
+		if r := &f.reads[i]; r.inBucket {
+			r.available, r.maxBytes, ready = ready[0], min(r.maxBytes, ready[0]), ready[1:]
+		}
+	}
 }
 
 // firstBatchBytes estimates the size of the first batch, which is read however small the budget is.
@@ -131,12 +162,10 @@ func (f *fetch) plan(budget int64) (hot, cold []*partitionRead, planned int64) {
 		switch first := len(hot)+len(cold) == 0; {
 		case r.err != nil || r.available == 0 || r.maxBytes == 0 && !first:
 			continue
-		case r.available != tiering.InBucket:
-			hot = append(hot, r)
-		case len(cold) < maxColdReads:
+		case r.inBucket:
 			cold = append(cold, r)
 		default:
-			continue
+			hot = append(hot, r)
 		}
 		planned += min(r.maxBytes, r.available)
 	}
@@ -155,8 +184,8 @@ func (r *partitionRead) read(ctx context.Context) {
 	}
 }
 
-// readCold reads partitions from the bucket in parallel. It may take longer than the request's maximum wait, because an
-// empty answer would only bring the same request again.
+// readCold reads the partitions that readAhead has found ready. It does so in parallel, since a read may still have to
+// ask Postgres for aborts, or try again a GET that has failed.
 func readCold(ctx context.Context, reads []*partitionRead, hasRecords bool) {
 	if len(reads) == 0 {
 		return
@@ -169,15 +198,20 @@ func readCold(ctx context.Context, reads []*partitionRead, hasRecords bool) {
 	if hasRecords {
 		hurry()
 	}
-	var all sync.WaitGroup
+	var all errgroup.Group
+	all.SetLimit(parallelColdReads)
 	for _, r := range reads {
-		all.Go(func() {
-			if r.read(ctx); len(r.Chunks) > 0 {
+		all.Go(func() error {
+			if ctx.Err() == nil {
+				r.read(ctx)
+			}
+			if len(r.Chunks) > 0 {
 				hurry()
 			}
+			return nil
 		})
 	}
-	all.Wait()
+	_ = all.Wait() // Each read has its own error.
 }
 
 // trim drops the reads that exceed the request's limits. Every read returns at least one batch, however large, but only

@@ -59,6 +59,8 @@ func (h *Handlers) listOffsets(
 	var seeks errgroup.Group
 	seeks.SetLimit(parallelSeeks)
 	var earliest earliestQueries
+	var byTime timeQueries
+	committedOnly := req.IsolationLevel == readCommitted
 	for _, t := range req.Topics {
 		t.Partitions, _ = api.Distinct(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 {
 			return p.Partition
@@ -88,13 +90,19 @@ func (h *Handlers) listOffsets(
 				earliest.add(partition, answer)
 				continue
 			}
+			if p.Timestamp >= 0 {
+				seek := tiering.Seek{Partition: partition, Timestamp: p.Timestamp, CommittedOnly: committedOnly}
+				byTime.add(&seek, answer)
+				continue
+			}
 			seeks.Go(func() error {
-				answer.set(seek(ctx, partition, p.Timestamp, req.IsolationLevel == readCommitted))
+				answer.set(seekSpecial(ctx, partition, p.Timestamp, committedOnly))
 				return nil
 			})
 		}
 	}
 	earliest.answer(ctx, h.Log)
+	byTime.answer(ctx, h.Log)
 	_ = seeks.Wait() // Each seek puts its error in the response.
 }
 
@@ -132,7 +140,27 @@ func (q *earliestQueries) answer(ctx context.Context, log *tiering.Log) {
 	}
 }
 
-func seek(ctx context.Context, p *tiering.Partition, timestamp int64, committedOnly bool) (segment.Stamp, bool, error) {
+// timeQueries gathers the searches by time, so that they share their statements and GETs.
+type timeQueries struct {
+	seeks   []*tiering.Seek
+	answers []offsetAnswer
+}
+
+func (q *timeQueries) add(seek *tiering.Seek, answer offsetAnswer) {
+	q.seeks, q.answers = append(q.seeks, seek), append(q.answers, answer)
+}
+
+func (q *timeQueries) answer(ctx context.Context, log *tiering.Log) {
+	log.Seek(ctx, q.seeks...)
+	for i, seek := range q.seeks {
+		q.answers[i].set(seek.Stamp, seek.Found, seek.Err)
+	}
+}
+
+// seekSpecial answers for a timestamp that has a special meaning.
+func seekSpecial(
+	ctx context.Context, p *tiering.Partition, timestamp int64, committedOnly bool,
+) (segment.Stamp, bool, error) {
 	bounds, err := p.Bounds()
 	switch timestamp {
 	case latestOffset:
@@ -140,11 +168,10 @@ func seek(ctx context.Context, p *tiering.Partition, timestamp int64, committedO
 	case earliestOffset:
 		// Only the versions that have no epoch in their answer come here.
 		return segment.Stamp{Offset: bounds.LogStart, Timestamp: -1, LeaderEpoch: noEpoch}, true, err
-	case latestTieredOffset, pendingUploadOffset:
-		return segment.Stamp{}, false, err
 	case maxTimestampOffset:
 		return p.Newest(ctx, committedOnly)
 	default:
-		return p.FirstSince(ctx, timestamp, committedOnly)
+		// These are latestTieredOffset and pendingUploadOffset.
+		return segment.Stamp{}, false, err
 	}
 }
