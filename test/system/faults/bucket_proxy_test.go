@@ -19,6 +19,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"github.com/varvelog/varve/tiering/segment"
 )
 
 // bucketFault is what a fault does to the requests that it picks.
@@ -93,11 +95,13 @@ func anyRequest(*http.Request) bool { return true }
 
 func isPut(r *http.Request) bool { return r.Method == http.MethodPut }
 
-// isJournalPut picks the PUTs of journal objects, in the folder of this release or of the last.
-func isJournalPut(r *http.Request) bool { return isPut(r) && strings.Contains(r.URL.Path, "/journal") }
+func isJournalPut(r *http.Request) bool { return isPut(r) && strings.HasSuffix(r.URL.Path, ".journal") }
 
-// isOtherPut picks the PUTs of checkpoints and background jobs.
-func isOtherPut(r *http.Request) bool { return isPut(r) && !isJournalPut(r) }
+// isSegmentUpload picks the requests by which checkpoints and merges store segments.
+func isSegmentUpload(r *http.Request) bool {
+	under := func(folder string) bool { return strings.Contains(r.URL.Path, "/"+folder) }
+	return (isPut(r) || r.Method == http.MethodPost) && (under(segment.PacksFolder) || under(segment.SegmentsFolder))
+}
 
 // halfOf picks about half of what picks does, so that requests overtake one another and some hedges get through.
 func halfOf(picks func(*http.Request) bool) func(*http.Request) bool {
@@ -116,6 +120,8 @@ var unreachable = bucketFault{
 		hangUp(w)
 	},
 }
+
+var failCheckpoints = bucketFault{isSegmentUpload, unreachable.harm}
 
 var slowDown = bucketFault{anyRequest, func(w http.ResponseWriter, _ *http.Request, _ http.Handler, _ <-chan struct{}) {
 	w.WriteHeader(http.StatusServiceUnavailable)

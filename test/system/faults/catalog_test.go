@@ -36,11 +36,12 @@ var catalog = []fault{
 	{"lost-commit-reply", loseCommitReplies},
 	{"slow-put", slowPuts},
 	{"lost-put", func(r *testCluster) { troubleBucket(r, losePut, r.nodes...) }},
-	{"late-put", func(r *testCluster) { troubleBucket(r, bucketFault{halfOf(isPut), r.latePuts.delay}, r.nodes...) }},
+	{"late-put", func(r *testCluster) { troubleBucket(r, bucketFault{isPut, r.latePuts.delay}, r.nodes...) }},
 	{"lost-put-reply", func(r *testCluster) { troubleBucket(r, losePutReply, r.nodes...) }},
 	{"bucket-503", func(r *testCluster) { troubleBucket(r, slowDown, r.nodes...) }},
 	{"bucket-stall", func(r *testCluster) { troubleBucket(r, stall, r.nodes...) }},
 	{"bucket-cut-bodies", func(r *testCluster) { troubleBucket(r, cutBody, r.nodes...) }},
+	{"no-checkpoints", outlastGrace},
 	{"full-disk", fillDisk},
 	{"damaged-hot-segment", damageHotSegments},
 }
@@ -50,6 +51,9 @@ func (s setup) faults() []fault {
 	kinds := slices.Clone(catalog)
 	if s.oneAddress {
 		kinds = append(kinds, fault{"lost-peer-reply", losePeerReplies})
+	}
+	if s.journalBuckets {
+		kinds = append(kinds, fault{"lost-journal-bucket", loseJournalBucket})
 	}
 	return kinds
 }
@@ -149,10 +153,7 @@ func restartTogether(r *testCluster, nodes []*node) {
 }
 
 func requireAllInBucket(r *testCluster) {
-	if left := r.count(`
-SELECT count(*) FROM journal CROSS JOIN unnest(partition_ids, end_offsets) AS j(id, end_offset)
-  JOIN partitions p ON p.id = j.id AND p.tiered_end < j.end_offset
-  JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL`); left > 0 {
+	if left := r.count(`SELECT count(*)` + untieredSQL); left > 0 {
 		r.t.Errorf("all brokers stopped cleanly, and %d ranges of the journal are not in the bucket", left)
 	}
 }
@@ -245,10 +246,8 @@ func loseCommitReplies(r *testCluster) {
 // slowPuts lasts until the pipelined producer has given up on a burst whose upload is still to land.
 func slowPuts(r *testCluster) {
 	before := r.abandonedBursts.Load()
-	for _, n := range r.nodes {
-		n.bucket.set(slowPut)
-		defer n.bucket.heal()
-	}
+	r.setBucketFault(slowPut)
+	defer r.setBucketFault(bucketFault{})
 	r.putsAreSlow.Store(true)
 	defer r.putsAreSlow.Store(false)
 	r.linger(1500 * time.Millisecond)

@@ -13,19 +13,25 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/minio/minio-go/v7"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/varvelog/varve/base/testkit/pgtest"
 	"github.com/varvelog/varve/test/harness"
 )
 
-const brokerCount = 3
+const (
+	brokerCount        = 3
+	gcGrace            = 3 * time.Second
+	compactionInterval = time.Second
+)
 
 // brokerFlags make everything happen often under a light load: checkpoints, both journal routes, evictions, reads from
 // the bucket, deletions.
 var brokerFlags = []string{
 	"--checkpoint-interval", "1500ms", "--journal-inline-rate", "1MiB",
-	"--disk-budget", "8MiB", "--cache-size", "2MiB", "--compaction-interval", "1s", "--gc-grace", "3s",
+	"--disk-budget", "8MiB", "--cache-size", "2MiB",
+	"--compaction-interval", compactionInterval.String(), "--gc-grace", gcGrace.String(),
 }
 
 // trustStorage is needed because Postgres runs without fsync here.
@@ -41,6 +47,8 @@ type setup struct {
 	released bool
 	// noInline keeps record bytes out of Postgres.
 	noInline bool
+	// journalBuckets gives the brokers three journal buckets.
+	journalBuckets bool
 	// heavyInterval, if set, is how often the heavy producer writes a record.
 	heavyInterval time.Duration
 }
@@ -48,7 +56,9 @@ type setup struct {
 // node is a broker with its own proxy for each thing that it talks to.
 type node struct {
 	*harness.Broker
-	name     string
+	name string
+	// released says that it runs the last release.
+	released bool
 	postgres *link
 	// peers carries what other brokers pass on to this one.
 	peers  *link
@@ -117,8 +127,14 @@ func startTestCluster(t *testing.T, s setup) *testCluster {
 	}
 	r.replication = startLink(t, r.primary.Addr())
 	r.standby = r.primary.StartStandby(r.replication.addr)
+	for i := 0; s.journalBuckets && i < len(journalBuckets); i++ {
+		if err := c.MinIO.Client.MakeBucket(t.Context(), journalBuckets[i], minio.MakeBucketOptions{}); err != nil {
+			t.Fatal(err)
+		}
+	}
 	for i := range brokerCount {
 		n := &node{
+			released: s.released,
 			name:     fmt.Sprint("broker ", i+1),
 			postgres: startLink(t, r.primary.Addr()),
 			bucket:   startBucketProxy(t, c.MinIO.Addr),
@@ -126,6 +142,9 @@ func startTestCluster(t *testing.T, s setup) *testCluster {
 		driver := []harness.Driver{harness.DriverMinIO, harness.DriverS3}[i%2]
 		n.Broker = c.NewBroker("--postgres", r.postgresURL(n.postgres.addr),
 			"--bucket", driver.URL(n.bucket.addr, harness.BucketName))
+		for i := 0; s.journalBuckets && i < len(journalBuckets); i++ {
+			n.Args = append(n.Args, "--journal-bucket", driver.URL(n.bucket.addr, journalBuckets[i]))
+		}
 		n.peers = startLink(t, n.PeerAddr)
 		n.Args, n.PipeLog = append(n.Args, "--peer-advertise", n.peers.addr), true
 		if s.binary != "" {
@@ -146,11 +165,9 @@ func (r *testCluster) postgresURL(addr string) string {
 	return strings.Replace(r.cluster.PostgresURL, r.firstPrimary, addr, 1)
 }
 
-// count runs a query that gives one number on the primary.
-func (r *testCluster) count(sql string, args ...any) (n int64) {
+// connect returns a connection to the primary.
+func (r *testCluster) connect(ctx context.Context) *pgx.Conn {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Timeout)
-	defer cancel()
 	if r.conn == nil || r.conn.Ping(ctx) != nil {
 		conn, err := pgx.Connect(ctx, r.postgresURL(r.primary.Addr()))
 		if err != nil {
@@ -159,10 +176,33 @@ func (r *testCluster) count(sql string, args ...any) (n int64) {
 		r.t.Cleanup(func() { _ = conn.Close(context.Background()) })
 		r.conn = conn
 	}
-	if err := r.conn.QueryRow(ctx, sql, args...).Scan(&n); err != nil {
+	return r.conn
+}
+
+// queryColumn runs a query that gives one column on the primary.
+func queryColumn[T any](r *testCluster, sql string, args ...any) []T {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Timeout)
+	defer cancel()
+	rows, _ := r.connect(ctx).Query(ctx, sql, args...)
+	values, err := pgx.CollectRows(rows, pgx.RowTo[T])
+	if err != nil {
 		r.t.Fatalf("%s: %v", sql, err)
 	}
-	return n
+	return values
+}
+
+// count runs a query that gives one number on the primary.
+func (r *testCluster) count(sql string, args ...any) int64 {
+	r.t.Helper()
+	return queryColumn[int64](r, sql, args...)[0]
+}
+
+// setBucketFault applies a fault to every broker's requests, in place of the last. The zero value heals.
+func (r *testCluster) setBucketFault(m bucketFault) {
+	for _, n := range r.nodes {
+		n.bucket.set(m)
+	}
 }
 
 // await is harness.Eventually for a condition that is costly to test.

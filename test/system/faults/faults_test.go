@@ -42,14 +42,14 @@ var workloads = []func(*testCluster) workload{startStream, startChurn, startTran
 var finalChecks = []func(*testCluster){requireBothRoutes, requireNoDamage}
 
 // setupFor derives the setup from the seed, so that the seed alone is enough to repeat a run. Odd seeds go through
-// HAProxy, and every fifth keeps record bytes out of Postgres.
+// HAProxy, every third has journal buckets, and every fifth keeps record bytes out of Postgres.
 func setupFor(seed uint64) setup {
-	return setup{seed: seed, oneAddress: seed%2 == 1, noInline: seed%5 == 0}
+	return setup{seed: seed, oneAddress: seed%2 == 1, journalBuckets: seed%3 == 2, noInline: seed%5 == 0}
 }
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	// Between them, seeds 4 and 5 run with and without HAProxy, and with and without inline commits.
+	// Between them, seeds 4 and 5 run with and without each of HAProxy, journal buckets and inline commits.
 	seeds.RunFrom(t, 4, 2, func(t *testing.T, seed uint64) {
 		t.Parallel()
 		s := setupFor(seed)
@@ -69,7 +69,8 @@ func TestFaults(t *testing.T) {
 // named returns the faults with these names, less those that do not apply to the setup.
 func (s setup) named(t *testing.T, names ...string) []fault {
 	unnamed := func(f fault) bool { return !slices.Contains(names, f.name) }
-	if known := slices.DeleteFunc(setup{oneAddress: true}.faults(), unnamed); len(known) != len(names) {
+	known := setup{oneAddress: true, journalBuckets: true}.faults()
+	if len(slices.DeleteFunc(known, unnamed)) != len(names) {
 		t.Fatalf("not all of %q are in the catalog of faults", names)
 	}
 	return slices.DeleteFunc(s.faults(), unnamed)
@@ -95,7 +96,8 @@ type run struct {
 }
 
 func startRun(t *testing.T, s setup) *run {
-	t.Logf("seed %d, one address: %t, inline commits: %t", s.seed, s.oneAddress, !s.noInline)
+	t.Logf("seed %d, one address: %t, journal buckets: %t, inline commits: %t",
+		s.seed, s.oneAddress, s.journalBuckets, !s.noInline)
 	r := &run{testCluster: startTestCluster(t, s)}
 	t.Cleanup(r.saveLogs)
 	for _, start := range workloads {
@@ -165,7 +167,7 @@ func (r *run) violations() (all []history.Violation) {
 	for _, w := range r.workloads {
 		all = append(all, w.violations()...)
 	}
-	return all
+	return append(all, r.missingObjects()...)
 }
 
 func (r *run) requireNoViolation() {

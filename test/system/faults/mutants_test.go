@@ -4,6 +4,7 @@ package faults
 
 import (
 	"encoding/json"
+	"flag"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,30 +15,91 @@ import (
 	"github.com/varvelog/varve/test/system/faults/history"
 )
 
+var allMutantsFlag = flag.Bool("all-mutants", false, "also run the mutants that CI leaves out")
+
 // mutant is Varve with one safety rule taken out, together with the fault that the rule protects against.
 type mutant struct {
 	file, rule, without string
 	fault               string
 	breaks              history.Kind
+	// onDemand leaves the mutant out unless -all-mutants is given, since each one costs a build and a run.
+	onDemand bool
 }
 
 var mutants = map[string]mutant{
 	"acknowledges before its commit": {
-		file: "tiering/append.go", fault: "kill", breaks: history.TwoRecords,
-		rule:    "return r.flush.Wait(ctx)",
+		file: "tiering/journal/sender.go", fault: "kill", breaks: history.TwoRecords,
+		rule:    "return r.Flush.Wait(ctx)",
 		without: "return nil",
 	},
 	"skips the fence": {
 		file: "metadata/journal.go", fault: "cut-from-postgres", breaks: history.TwoRecords,
-		rule:    "commit_number = $2 - 1 AND NOT fenced",
-		without: "commit_number = $2 - 1",
+		rule:    "SELECT session FROM journal_writers WHERE session = $1 FOR SHARE",
+		without: "SELECT $1::uuid AS session",
 	},
 	"drops an aborted range from each checkpoint": {
 		file: "metadata/aborts.go", fault: "kill", breaks: history.AbortedRead,
 		rule:    "$4::bigint[])",
 		without: "$4::bigint[]) OFFSET 1",
 	},
+	"takes an unfinished PUT for stored": {
+		file: "tiering/journal/upload.go", fault: "lost-put", breaks: history.Lost,
+		rule: "err := r.config.Bucket.Put(ctx, a.key, body)",
+		without: `brief, stop := context.WithTimeout(ctx, 200*time.Millisecond)
+			err := r.config.Bucket.Put(brief, a.key, body)
+			if brief.Err() != nil { err = ctx.Err() }
+			stop()`,
+	},
+	"takes a failed PUT for stored": {
+		file: "tiering/journal/upload.go", fault: "late-put", breaks: history.Lost,
+		rule:    "err := r.config.Bucket.Put(ctx, a.key, body)",
+		without: "_ = r.config.Bucket.Put(ctx, a.key, body); err := ctx.Err()",
+	},
+	"lets an inline batch overtake an upload": {
+		file: "tiering/journal/receiver.go", fault: "slow-put", breaks: history.Reordered,
+		rule:    "behindUpload := len(s.queue) > 0",
+		without: "behindUpload := false",
+	},
+	"stores the batch of a closed connection": {
+		file: "gateway/api/records/produce.go", fault: "slow-put", breaks: history.Reordered,
+		rule:    " || c.HasLeft()",
+		without: "",
+	},
+	"collects an object that a row points at": {
+		file: "metadata/journal_objects.go", fault: "no-checkpoints", breaks: history.Lost,
+		rule:    "FROM journal WHERE objects IS NOT NULL",
+		without: "FROM journal WHERE false",
+	},
+	"counts one copy as two": {
+		file: "tiering/journalbuckets/set.go", fault: "lost-journal-bucket", breaks: history.Lost,
+		rule:    "min(2, len(s.given))",
+		without: "min(1, len(s.given))",
+	},
+	"answers with success when a peer's reply is lost": {
+		file: "gateway/forward/streams.go", fault: "lost-peer-reply", breaks: history.TwoRecords,
+		rule:    "return func(ctx context.Context) (api.Reply, error) {",
+		without: forgedProduceResponse,
+	},
 }
+
+// forgedProduceResponse begins a finisher that turns a lost reply into one with no error, and offsets of zero.
+const forgedProduceResponse = `header := append(frame[8:12:12], 0)
+return func(ctx context.Context) (reply api.Reply, failure error) {
+	defer func() {
+		if failure != ErrPeerLost || produce == nil {
+			return
+		}
+		resp := &kmsg.ProduceResponse{Version: produce.Version}
+		for _, t := range produce.Topics {
+			topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+			for _, p := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, kmsg.ProduceResponseTopicPartition{Partition: p.Partition})
+			}
+			resp.Topics = append(resp.Topics, topic)
+		}
+		body := resp.AppendTo(header)
+		reply.Buffers, failure = net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(len(body))), body}, nil
+	}()`
 
 // TestCheckerCatchesMutants checks that the harness finds the damage that each mutant does. Without it, a clean run of
 // TestFaults could mean that the checks are blind.
@@ -46,9 +108,15 @@ func TestCheckerCatchesMutants(t *testing.T) {
 	// A single fault does not always hit a write at the moment that exposes the mutant.
 	const attempts = 50
 	for name, m := range mutants {
+		if m.onDemand && !*allMutantsFlag {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			run := startRun(t, setup{seed: 1, binary: m.build(t)})
+			run := startRun(t, setup{
+				seed: 1, oneAddress: m.fault == "lost-peer-reply", journalBuckets: m.fault == "lost-journal-bucket",
+				binary: m.build(t),
+			})
 			for _, f := range schedule(1, run.setup.named(t, m.fault), attempts) {
 				run.suffer(f)
 				found := run.violations()
