@@ -106,12 +106,14 @@ func TestBatchesBehindARefusedOneFailThoughTheirUploadGoesOn(t *testing.T) {
 	if err := refused.Wait(f.ctx); !errors.Is(err, errRefused) {
 		t.Errorf("the refused batch ended with %v", err)
 	}
+	// The failure must not spread to a batch that arrives after it, though that waits behind a dropped one.
+	retry := f.add(1, light)
 	releaseSecond()
 	if err := behind.Wait(f.ctx); !errors.Is(err, journal.ErrDropped) {
 		t.Errorf("the batch behind it ended with %v", err)
 	}
 	must.Equal(t, "a client that expects no answer is to be told", true, f.client.LostUnanswered())
-	must.Equal(t, "the offset of a retry", 0, f.commit(f.add(1, light)))
+	must.Equal(t, "the offset of a retry", 0, f.commit(retry))
 }
 
 func TestAnObjectWhoseUploadFailsOrStallsGoesInline(t *testing.T) {

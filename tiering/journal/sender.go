@@ -101,7 +101,8 @@ func (q *queued) drop(cause error) { q.dropped.CompareAndSwap(nil, &cause) }
 func (s *Sender) deliver() (dropped int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// failed has the partitions of which a batch has failed.
+	// failed has the partitions whose queued batches must be dropped. A batch that is itself dropped for that reason
+	// does not count, or one failure would pass from batch to batch for as long as the client kept its queue filled.
 	failed := map[int64]bool{}
 	for len(s.queue) > 0 && s.queue[0].entry.object.isSettled() {
 		q := s.queue[0]
@@ -110,11 +111,11 @@ func (s *Sender) deliver() (dropped int) {
 			q.drop(errBehindFailure)
 		}
 		err := q.deliver()
-		if err != nil {
+		if err != nil && !errors.Is(err, errBehindFailure) {
 			failed[q.partition] = true
-			if q.request.Abandoned == nil {
-				s.lostUnanswered.Store(true)
-			}
+		}
+		if err != nil && q.request.Abandoned == nil {
+			s.lostUnanswered.Store(true)
 		}
 		if errors.Is(err, ErrDropped) {
 			dropped++
