@@ -52,6 +52,10 @@ func newFlush() *Flush { return &Flush{position: map[*Stream]int{}, committed: n
 // Wait returns nil once the flush has committed and readers can see it. After an error it may or may not commit.
 func (f *Flush) Wait(ctx context.Context) error { return f.committed.wait(ctx) }
 
+func (f *Flush) isFull() bool {
+	return f.inline.size >= maxFlushInlineBytes || f.inline.size+f.uploaded.size >= maxFlushBytes
+}
+
 func (f *Flush) add(s *Stream, e Entry) {
 	i, seen := f.position[s]
 	if !seen {

@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +22,11 @@ const (
 	commitTimeout = 10 * time.Second
 	// A flush of this size is written to local disk while it commits. A smaller one is not worth a goroutine.
 	parallelWriteBytes = 128 << 10
+
+	// A flush takes no further batch once it has this many bytes inline, or this many in all. The whole buffer may fill
+	// while Postgres stalls, and a commit makes several copies of its inline bytes.
+	maxFlushInlineBytes = 8 << 20
+	maxFlushBytes       = 64 << 20
 )
 
 // WriterConfig is what a Writer needs.
@@ -35,7 +41,7 @@ type WriterConfig struct {
 }
 
 // Writer commits the batches to which one session's partitions have given offsets. It makes one commit at a time, and
-// all that is added during one goes into the next.
+// the batches that are added during one share the next, as far as they fit.
 type Writer struct {
 	config WriterConfig
 	wake   wake.Signal
@@ -44,9 +50,9 @@ type Writer struct {
 	commitNumber, journalID int64
 
 	mu sync.Mutex
-	// open is the flush that takes batches. It is nil while it would be empty.
-	open  *Flush
-	ended bool
+	// waiting are the flushes whose commits have not begun, oldest first. The last one takes batches until it is full.
+	waiting []*Flush
+	ended   bool
 }
 
 // NewWriter returns a writer that commits nothing until Run.
@@ -57,15 +63,13 @@ func NewWriter(config WriterConfig) *Writer { return &Writer{config: config, wak
 func (w *Writer) Add(s *Stream, e Entry) *Flush {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	f := w.open
-	if f == nil {
-		f = newFlush()
+	if n := len(w.waiting); n == 0 || w.waiting[n-1].isFull() {
+		w.waiting = append(w.waiting, newFlush())
 	}
+	f := w.waiting[len(w.waiting)-1]
 	f.add(s, e)
 	if w.ended {
-		f.finish(ErrEnded)
-	} else {
-		w.open = f
+		w.failWaiting()
 	}
 	return f
 }
@@ -74,7 +78,7 @@ func (w *Writer) Add(s *Stream, e Entry) *Flush {
 func (w *Writer) Wake() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.open != nil {
+	if len(w.waiting) > 0 {
 		w.wake.Notify()
 	}
 }
@@ -84,25 +88,40 @@ func (w *Writer) Run(ctx context.Context) (err error) {
 	for err == nil {
 		select {
 		case <-w.wake:
-			if f := w.takeOpen(false); f != nil {
+			if f := w.takeNext(); f != nil {
 				err = w.commit(ctx, f)
 			}
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
 	}
-	if f := w.takeOpen(true); f != nil {
-		f.finish(ErrEnded)
-	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ended = true
+	w.failWaiting()
 	return err
 }
 
-func (w *Writer) takeOpen(isLast bool) *Flush {
+// takeNext returns the oldest flush that waits, or nil. If there are more, it has Run come back for them.
+func (w *Writer) takeNext() *Flush {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	f := w.open
-	w.open, w.ended = nil, isLast
+	if len(w.waiting) == 0 {
+		return nil
+	}
+	f := w.waiting[0]
+	if w.waiting = slices.Delete(w.waiting, 0, 1); len(w.waiting) > 0 {
+		w.wake.Notify()
+	}
 	return f
+}
+
+// failWaiting ends the flushes that wait, with ErrEnded. The caller holds the lock.
+func (w *Writer) failWaiting() {
+	for _, f := range w.waiting {
+		f.finish(ErrEnded)
+	}
+	w.waiting = nil
 }
 
 // commit writes the flush to local disk, commits its row, hands each partition its batches, and finishes the flush.

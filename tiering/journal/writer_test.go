@@ -39,6 +39,23 @@ func TestBatchesThatArriveDuringACommitShareTheNext(t *testing.T) {
 	f.expectRoutes("inline", "inline")
 }
 
+func TestWhatPilesUpWhilePostgresStallsIsCommittedInSeveralRows(t *testing.T) {
+	f := start(t, 1<<30)
+	held := f.postgres.HoldStatement(commitStatement)
+	f.add(1, light)
+	f.Wake()
+	held.Await()
+	for range 2 {
+		f.add(1, 4<<20) // On its own, this does not fill an object, and so goes inline.
+		must.Succeed(t, f.AwaitUploads(f.ctx))
+	}
+	last := f.add(1, light)
+	f.Wake()
+	held.Release()
+	must.Succeed(t, last.Wait(f.ctx))
+	f.expectCommitted("1:0-1", "1:1-3", "1:3-4")
+}
+
 func TestACommitUpdatesNoRow(t *testing.T) {
 	f := start(t, inlineRate)
 	conn := f.connect()
