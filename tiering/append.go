@@ -22,7 +22,7 @@ func (p *Partition) Append(
 	if !p.log.backlog.awaitSpace(ctx, from.Class, p.log.Flush) {
 		return journal.Receipt{}, ErrBacklogged
 	}
-	entry, err := p.log.receiver.Reserve(ctx, batch, from.Class)
+	entry, err := p.log.receiver.Reserve(ctx, batch, from.BufferClass())
 	if err != nil {
 		return journal.Receipt{}, ErrBacklogged
 	}

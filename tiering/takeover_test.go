@@ -3,6 +3,8 @@ package tiering_test
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/varvelog/varve/base/record/recordtest"
@@ -101,6 +103,21 @@ func TestRaceTransactionEndsWhileItsBatchIsUploading(t *testing.T) {
 		t.Fatalf("a batch that was uploaded after its marker ended with %v", err)
 	}
 	n.expectStable(3, 3)
+}
+
+func TestSmallRequestsBehindASlowUploadLeaveSpaceForOtherClients(t *testing.T) {
+	f := newFixture(t)
+	n := f.lead(1, throughBucket, func(s *tiering.Settings) { s.BufferBytes = 1 << 20 })
+	upload := holdCalls(func(call buckettest.Call) bool { return call.Op == buckettest.Put })
+	f.Bucket.Before(upload.hook)
+	defer upload.release()
+	// An eighth of the buffer is for small requests. It has space for two of these batches.
+	p, batch := n.partition(0), recordtest.Values(strings.Repeat("x", 50<<10))
+	other := journal.Request{Sender: &journal.Sender{}, Class: journal.Small}
+	for _, from := range append(slices.Repeat([]journal.Request{n.request(journal.Small)}, 4), other) {
+		_, err := p.Append(cancelled(), batch, from, tiering.Unchecked) // It fails if it has to wait.
+		f.must(err)
+	}
 }
 
 func TestAShutdownStoresTheUploadsOfClientsThatExpectNoAnswer(t *testing.T) {

@@ -41,6 +41,17 @@ type Request struct {
 	Abandoned func() bool
 }
 
+// BufferClass returns the part of the buffer in which the request's next batch should wait. A small batch behind an
+// upload waits as long as a large one, and must not take the space of those that can commit at once.
+func (r Request) BufferClass() SizeClass {
+	r.Sender.mu.Lock()
+	defer r.Sender.mu.Unlock()
+	if len(r.Sender.queue) > 0 {
+		return Large
+	}
+	return r.Class
+}
+
 // Sequencer gives a batch to its partition's leader, which takes over the entry even if it returns an error.
 type Sequencer func(Entry) (Placement, error)
 
