@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,25 +56,45 @@ type journalFile struct {
 type fetchPlanner struct {
 	replayer *Replayer
 	sources  map[sourceID]*source
+	// neededOf has, by key, the part of each object that the takeover needs.
+	neededOf map[string]span
 	// These are the files that take the next row and the next object.
 	forRows, forObjects *journalFile
+}
+
+// newFetchPlanner returns a planner for the pointers of rows. An object's pieces may be spread over many rows, so it
+// first goes through them all, to know each object's size before it chooses the object's file.
+func newFetchPlanner(r *Replayer, rows []model.JournalRow) *fetchPlanner {
+	f := &fetchPlanner{replayer: r, sources: map[sourceID]*source{}, neededOf: map[string]span{}}
+	for _, row := range rows {
+		if isInline(row) {
+			continue
+		}
+		for _, placed := range row.Ranges {
+			pieces, _ := Pieces(row, placed) // The replay reports a damaged summary.
+			for _, piece := range pieces {
+				needed := cmp.Or(f.neededOf[piece.Key], piece.bytes)
+				f.neededOf[piece.Key] = span{min(needed.start, piece.bytes.start), max(needed.end, piece.bytes.end)}
+			}
+		}
+	}
+	return f
 }
 
 // add returns the extents of a pointer's batches, in a file that is fetched when they are wanted.
 func (f *fetchPlanner) add(row model.JournalRow, p pointer) []hot.Extent {
 	piece := p.piece(row)
-	id, needed := sourceID{key: piece.Key}, piece.bytes
+	id, needed := sourceID{key: piece.Key}, f.neededOf[piece.Key]
 	if piece.Key == "" {
 		id, needed = sourceID{rowID: row.ID}, span{0, row.InlineSize}
 	}
 	s := f.sources[id]
 	if s == nil {
-		s = &source{sourceID: id, file: f.fileFor(id), needed: span{needed.start, needed.start}}
+		s = &source{sourceID: id, file: f.fileFor(id), needed: needed}
 		f.sources[id], s.file.sources = s, append(s.file.sources, s)
+		s.file.bytes += needed.size()
 	}
-	needed = span{min(needed.start, s.needed.start), max(needed.end, s.needed.end)}
-	s.file.bytes += needed.size() - s.needed.size()
-	s.needed, s.pieces = needed, append(s.pieces, len(s.file.pieces))
+	s.pieces = append(s.pieces, len(s.file.pieces))
 	s.file.pieces = append(s.file.pieces, piece)
 	return s.file.Add(p.batches)
 }

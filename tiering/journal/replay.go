@@ -39,7 +39,7 @@ type Apply func(partition int64, run Run, err error)
 // Replay calls apply for the ranges of rows, in commit order. It reads no bytes: hot.Load fetches those of the runs'
 // extents. Only rows of the first format must be read at once.
 func (r *Replayer) Replay(ctx context.Context, rows []model.JournalRow, apply Apply) {
-	files := fetchPlanner{replayer: r, sources: map[sourceID]*source{}}
+	files := newFetchPlanner(r, rows)
 	for len(rows) > 0 {
 		n := slices.IndexFunc(rows, func(row model.JournalRow) bool { return row.Format != model.FirstJournalFormat })
 		if n < 0 {
@@ -48,7 +48,7 @@ func (r *Replayer) Replay(ctx context.Context, rows []model.JournalRow, apply Ap
 		if n > 0 {
 			r.replayFirstFormat(ctx, rows[:n], apply)
 		} else {
-			replayRow(rows[0], &files, apply)
+			replayRow(rows[0], files, apply)
 		}
 		rows = rows[max(n, 1):]
 	}

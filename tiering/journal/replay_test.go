@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/varvelog/varve/base/record"
@@ -74,6 +75,33 @@ func TestRaceOtherBatchesOfTheRightLengthAreInTheObject(t *testing.T) {
 	must.Equal(t, "the length of the other batch", int(rows[0].Ranges[0].Size), len(other))
 	must.Succeed(t, f.bucket.Put(f.ctx, rows[0].Objects[0], bucket.BytesBody(other)))
 	must.Equal(t, "the replay", []string{"1:damaged"}, f.replay(rows))
+}
+
+func TestAFetchDoesNotReadAllTheLargeObjectsOfOneRow(t *testing.T) {
+	f := start(t, 0)
+	held := f.postgres.HoldStatement(commitStatement)
+	f.add(1, light)
+	f.Wake()
+	held.Await()
+	// The next row points at these objects first for partition 1, whose pieces say little of their sizes.
+	var last *journal.Receipt
+	for range 3 {
+		small := must.Get(f.Reserve(f.ctx, recordtest.Values("a"), journal.Small))(t)
+		large := must.Get(f.Reserve(f.ctx, recordtest.Values(strings.Repeat("x", 4<<20)), journal.Large))(t)
+		must.Get(f.Receive(small, 1, journal.Request{Sender: &f.client}, f.sequencer(1)))(t)
+		last = new(must.Get(f.Receive(large, 2, journal.Request{Sender: &f.client}, f.sequencer(2)))(t))
+		must.Succeed(t, f.AwaitUploads(f.ctx))
+	}
+	held.Release()
+	f.commit(last)
+
+	var extents []hot.Extent
+	journal.NewReplayer(f.db.Journal, f.bucket, f.hot).Replay(f.ctx, f.rows(), func(_ int64, r journal.Run, err error) {
+		must.Succeed(t, err)
+		extents = r.Extents
+	})
+	must.Succeed(t, hot.Load(f.ctx, extents))
+	must.Equal(t, "the GETs for the last batch", 1, f.bucket.Count(buckettest.Read))
 }
 
 func TestAnObjectIsReadOnceAndHasOnePointerForEachPartition(t *testing.T) {
