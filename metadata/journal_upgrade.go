@@ -8,10 +8,12 @@ import (
 
 // This file is for a rolling upgrade from the first release, whose brokers cannot read the journal's current format.
 
-// recentFirstReleaseSQL says whether the cluster has a broker of the first release. One that has stopped in the last
-// ten minutes counts too, since it may be restarting, or the upgrade may be called off.
+// recentFirstReleaseSQL says whether the cluster has a broker of the first release. Until it is fenced, it can renew
+// its lease however long Postgres was down. One that has stopped in the last ten minutes counts too, since it may be
+// restarting, or the upgrade may be called off.
 const recentFirstReleaseSQL = `
-EXISTS (SELECT FROM sessions WHERE NOT reads_producer_archives AND lease_expires > now() - interval '10 minutes')`
+EXISTS (SELECT FROM sessions WHERE NOT reads_producer_archives
+                               AND (NOT fenced OR lease_expires > now() - interval '10 minutes'))`
 
 // FirstReleaseLeaderships returns the live partitions that are led by brokers of the first release.
 func (s JournalStore) FirstReleaseLeaderships(ctx context.Context) ([]model.Leadership, error) {

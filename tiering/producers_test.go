@@ -90,7 +90,7 @@ func TestBesideAnOlderBrokerAllProducersAreInTheSnapshot(t *testing.T) {
 	expectStored(0, 1)
 	f.olderBroker()
 	expectStored(count, 0)
-	f.Exec(`UPDATE sessions SET lease_expires = now() - interval '1 hour' WHERE place = 'older'`)
+	f.Exec(`UPDATE sessions SET fenced = true, lease_expires = now() - interval '1 hour' WHERE place = 'older'`)
 	expectStored(0, 1)
 	n.replace().expectRetry(0, batchOf(7, 0), 7)
 }

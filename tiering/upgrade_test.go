@@ -41,14 +41,15 @@ func TestTheSchemaRefusesTheFirstReleaseOnceItsLastBrokerHasGone(t *testing.T) {
 	f := newFixture(t)
 	old, n := f.openFirstReleaseSession(), f.lead(1)
 	for _, step := range []struct {
-		stoppedAgo string
-		want       int64
-	}{{"9 minutes", 1}, {"11 minutes", 14}} {
-		f.Exec(`UPDATE sessions SET fenced = true, lease_expires = now() - $2::text::interval WHERE id = $1`,
-			old, step.stoppedAgo)
+		silence string
+		fenced  bool
+		want    int64
+	}{{"11 minutes", false, 1}, {"9 minutes", true, 1}, {"11 minutes", true, 14}} {
+		f.Exec(`UPDATE sessions SET fenced = $3, lease_expires = now() - $2::text::interval WHERE id = $1`,
+			old, step.silence, step.fenced)
 		f.must(n.log.Checkpoint(f.ctx()))
 		if got := f.Int(`SELECT min_migration FROM cluster`); got != step.want {
-			t.Errorf("%s after the older broker stopped, min_migration is %d, want %d", step.stoppedAgo, got, step.want)
+			t.Errorf("min_migration is %d after the step %+v", got, step)
 		}
 	}
 }
