@@ -44,10 +44,12 @@ type scale struct {
 	slowPut, longSpan time.Duration
 	// kafkaWarmup is the longest that Kafka is warmed at a time.
 	kafkaWarmup time.Duration
-	// interval is the brokers' --checkpoint-interval in the rows that wait for checkpoints, and intervals is how many.
-	interval, soak            time.Duration
-	intervals, mostPartitions int
-	brokerJVM, toolJVM        kafka.JVM
+	// heavyFlags are the brokers' flags in a run of heavy traffic. A tiny one would otherwise go inline.
+	heavyFlags []string
+	// interval is the brokers' --checkpoint-interval, for the rows that wait for a checkpoint.
+	interval, trickle, soak time.Duration
+	mostPartitions          int
+	brokerJVM, toolJVM      kafka.JVM
 }
 
 var (
@@ -55,14 +57,15 @@ var (
 		runs: 1, bytes: 8 << 20,
 		warmup: 50 * time.Millisecond, span: 200 * time.Millisecond,
 		slowPut: 200 * time.Millisecond, longSpan: 200 * time.Millisecond,
-		interval: time.Second, intervals: 1, soak: 3 * time.Second,
+		heavyFlags: []string{"--journal-inline-rate", "0"},
+		interval:   time.Second, trickle: 200 * time.Millisecond, soak: 3 * time.Second,
 		mostPartitions: 100, brokerJVM: kafka.LightJVM, toolJVM: kafka.LightJVM,
 	}
 	fullScale = scale{
 		runs: 3, bytes: 1 << 30,
 		warmup: time.Second, span: 3 * time.Second,
 		slowPut: 2 * time.Second, longSpan: 20 * time.Second,
-		interval: 5 * time.Second, intervals: 3,
+		interval: 5 * time.Second, trickle: 12 * time.Second,
 		mostPartitions: 10_000, brokerJVM: kafka.BrokerJVM, toolJVM: kafka.ToolJVM,
 	}
 )

@@ -137,20 +137,20 @@ func latency(row string) func(*trial) {
 }
 
 func heavy(r *trial) {
-	r.start(setup{delays: farAway})
+	r.start(setup{delays: farAway, flags: r.heavyFlags})
 	r.steady("heavy-40", 40, r.span)
 	r.steady("heavy-100", 100, r.span)
 }
 
 func withJournalBucket(r *trial) {
-	r.start(setup{delays: farAway, journalBucket: true})
+	r.start(setup{delays: farAway, journalBucket: true, flags: r.heavyFlags})
 	r.steady("journal-bucket", 50, r.span)
 }
 
 func slowPuts(r *trial) {
 	delays := farAway
 	delays.SlowPut, delays.SlowOneIn = r.slowPut, 20
-	r.start(setup{delays: delays})
+	r.start(setup{delays: delays, flags: r.heavyFlags})
 	r.steady("slow-puts-40", 40, r.longSpan)
 	r.steady("slow-puts-100", 100, r.longSpan)
 }
@@ -170,13 +170,11 @@ func (r *trial) steady(row string, mbPerSecond int, span time.Duration) {
 		if r.side == report.Kafka {
 			return figures
 		}
-		// A tiny run may go inline entirely, and then waits for no PUT.
-		figures[report.PutP50] = 0
-		if _, times := r.varve().journalPuts(began.Add(r.warmup)); len(times) > 0 {
-			figures[report.PutP50] = times.Median()
-		} else if *full {
+		_, times := r.varve().journalPuts(began.Add(r.warmup))
+		if len(times) == 0 {
 			r.t.Fatalf("no journal object was uploaded in %s", row)
 		}
+		figures[report.PutP50] = times.Median()
 		figures[report.AckBeyondPut] = figures[report.AckP50] - figures[report.PutP50]
 		return figures
 	})
@@ -286,11 +284,11 @@ func trickleAndIdle(r *trial) {
 	topic := r.newTopic(bulkPartitions)
 	idle.measure("idle", func() report.Figures {
 		r.measure("trickle", func() report.Figures {
-			before := r.system.counters()[report.Puts]
-			// The run lasts a little longer than its intervals, so that it includes as many checkpoints of each broker.
-			r.bench(topic, "--rate", trickleRate, "--duration", time.Duration(r.intervals)*r.interval+r.warmup)
-			puts := r.system.counters()[report.Puts] - before
-			return report.Figures{report.PutsPerInterval: puts / float64(r.brokers*r.intervals)}
+			putsBefore, checkpointsBefore := r.system.counters()[report.Puts], r.varve().checkpoints()
+			r.bench(topic, "--rate", trickleRate, "--duration", r.trickle)
+			r.varve().awaitUpload(topic)
+			puts := r.system.counters()[report.Puts] - putsBefore
+			return report.Figures{report.PutsPerCheckpoint: puts / (r.varve().checkpoints() - checkpointsBefore)}
 		})
 		return report.Figures{}
 	})

@@ -238,6 +238,14 @@ func (v *varveSystem) awaitUpload(topic *topic) {
 	})
 }
 
+// checkpoints returns how many the brokers have made between them.
+func (v *varveSystem) checkpoints() (count float64) {
+	for _, broker := range v.brokers {
+		count += metric(v.t, broker, "varve_checkpoint_duration_seconds_count")
+	}
+	return count
+}
+
 // restart starts the brokers again with more flags, which empties their disks and caches.
 func (v *varveSystem) restart(flags ...string) {
 	v.formerCPU, v.formerPeak = v.brokerCPU(), v.peakBytes()

@@ -1,5 +1,7 @@
 package report
 
+import "slices"
+
 const (
 	benchPackage       = "test/perf/bench"
 	clusterPackage     = "test/system/cluster"
@@ -13,14 +15,11 @@ var withinMemory = upTo(memoryTargetMiB)
 // Benchmarks are those that the page shows, in its order.
 var Benchmarks = []Benchmark{
 	{
-		"ProduceStall", clusterPackage, "1x", true, failures,
+		"ProduceStall", clusterPackage, "1x", false, failures,
 		"The Java producer's longest wait for an acknowledgement, at 1 MB/s over 100 partitions, on default settings.",
-		[]line{
-			reading("Rolling restart", "direct", "restart-ms", upTo(1000)),
-			reading("`kill -9`", "direct", "kill-ms", upTo(1000)),
-			reading("Rolling restart, behind HAProxy", "haproxy", "restart-ms", upTo(1000)),
-			reading("`kill -9`, behind HAProxy", "haproxy", "kill-ms", upTo(1000)),
-		},
+		slices.Concat(stallReadings("direct", ""), stallReadings("haproxy", ", behind HAProxy"), []line{
+			reading("`kill -9` and a restart of the only broker", "alone", "kill-and-restart-ms", noTarget),
+		}),
 	},
 	{
 		"BucketOutage", clusterPackage, "1x", true, failures,
@@ -149,4 +148,13 @@ var Benchmarks = []Benchmark{
 		"The merge planner alone simulates 100 partitions that each get 100 bytes to 1 KiB a minute.",
 		[]line{reading("Segments after a year", Varve, "rows", upTo(5000))},
 	},
+}
+
+func stallReadings(sub Side, where string) []line {
+	return []line{
+		reading("A clean restart"+where, sub, "restart-ms", upTo(1000)),
+		reading("`kill -9`"+where, sub, "kill-ms", upTo(1000)),
+		reading("`kill -9` and a restart at once"+where, sub, "kill-and-restart-ms", upTo(1000)),
+		reading("`kill -9` with the bucket down"+where, sub, "kill-bucket-down-ms", upTo(1000)),
+	}
 }

@@ -93,7 +93,7 @@ func (r Results) chargesBesideJournal(l load) charges {
 	puts := r.perGiB(backgroundRow, Puts) - r.perGiB(backgroundRow, JournalPuts)
 	gets := r.perGiB(backgroundRow, Gets)
 	// However little is written, each checkpoint costs what a trickle's does.
-	tricklePuts := r.median("trickle", Varve, PutsPerInterval) * brokers * monthHours / checkpointHours
+	tricklePuts := r.median("trickle", Varve, PutsPerCheckpoint) * brokers * monthHours / checkpointHours
 	// Each copy of a byte waits out --gc-grace, once it has been merged or has expired. One upload is the journal's,
 	// unless the byte went inline.
 	segmentCopies := math.Ceil(r.median(backgroundRow, Varve, UploadsPerByte)) - 1

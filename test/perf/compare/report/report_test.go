@@ -126,7 +126,7 @@ func TestBillAtFiftyMegabytesASecond(t *testing.T) {
 	}
 	measured("puts-1000", Varve,
 		Figures{Puts: 200, JournalPuts: 150, Gets: 100, UploadsPerByte: 2.9, BrokerCPUPerGB: 99})
-	measured("trickle", Varve, Figures{PutsPerInterval: 4})
+	measured("trickle", Varve, Figures{PutsPerCheckpoint: 4})
 	measured("slow-puts-40", Varve, Figures{JournalPuts: 400})
 	measured("journal-bucket", Varve, Figures{JournalPuts: 5000})
 	measured("consume", Varve, Figures{BrokerCPUPerGB: 0.5})

@@ -50,14 +50,14 @@ const (
 	GetsPerGiB     Metric = "gets_per_gib"
 	// UploadsPerByte is the bytes that the bucket received, divided by the bytes of the log.
 	UploadsPerByte Metric = "uploads_per_byte"
-	// PutsPerInterval is for one broker and one checkpoint interval.
-	PutsPerInterval Metric = "puts_per_broker_interval"
-	MemoryGrowth    Metric = "memory_growth"
-	GoroutineGrowth Metric = "goroutine_growth"
-	DiskGrowth      Metric = "disk_growth"
-	BucketGrowth    Metric = "bucket_growth"
-	TableGrowth     Metric = "table_growth"
-	Minutes         Metric = "minutes"
+	// PutsPerCheckpoint is all PUTs, divided by the checkpoints of all brokers.
+	PutsPerCheckpoint Metric = "puts_per_checkpoint"
+	MemoryGrowth      Metric = "memory_growth"
+	GoroutineGrowth   Metric = "goroutine_growth"
+	DiskGrowth        Metric = "disk_growth"
+	BucketGrowth      Metric = "bucket_growth"
+	TableGrowth       Metric = "table_growth"
+	Minutes           Metric = "minutes"
 )
 
 // What it cost. CPU is in seconds, over all processes of a kind.

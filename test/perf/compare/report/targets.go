@@ -47,7 +47,7 @@ var sections = []section{
 	{"requests", slices.Concat(
 		putsLines(12, 2), putsLines(1000, 3), putsLines(10_000, 3),
 		[]line{
-			alone("trickle", "A trickle: PUTs for each broker and checkpoint", Varve, PutsPerInterval, upTo(4)),
+			alone("trickle", "A trickle: PUTs for each checkpoint of a broker", Varve, PutsPerCheckpoint, upTo(4)),
 			alone("idle", "An idle cluster: requests to the bucket", Varve, RequestsOfAllKinds, upTo(0)),
 		},
 	)},
