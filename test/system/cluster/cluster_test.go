@@ -29,6 +29,15 @@ SELECT (count(*) = $1 AND max(led) - min(led) <= 1 AND NOT bool_or(fenced))::int
 	})
 }
 
+// awaitWatched waits until each broker has a standing connection to every other.
+func awaitWatched(c *harness.Cluster) {
+	for _, broker := range c.Brokers {
+		broker.WaitUntil("to watch the others", func() bool {
+			return int(broker.Metrics()["varve_watched_peers"]) == len(c.Brokers)-1
+		})
+	}
+}
+
 // produceToEach writes a record to each of the partitions, and waits for them all.
 func produceToEach(t testing.TB, client *kgo.Client, topic string, partitions int32) {
 	t.Helper()
@@ -42,6 +51,29 @@ func produceToEach(t testing.TB, client *kgo.Client, topic string, partitions in
 }
 
 func byHand() kgo.Opt { return kgo.RecordPartitioner(kgo.ManualPartitioner()) }
+
+func TestAFrozenBrokerKeepsItsLeaseAndAKilledOneDoesNot(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, harness.Options{Brokers: 2, Flags: []string{"--lease", "5s"}})
+	watcher, other := c.Brokers[0], c.Brokers[1]
+	requireFences := func(late, early int) {
+		t.Helper()
+		watcher.WaitUntil("to fence the other", func() bool {
+			return strings.Count(watcher.Log(), "fenced a session whose") == late+early
+		})
+		if got := strings.Count(watcher.Log(), "whose process has died"); got != early {
+			t.Fatalf("%d fences were early, want %d", got, early)
+		}
+	}
+	awaitWatched(c)
+	other.Pause()
+	requireFences(1, 0)
+	watcher.WaitUntil("to drop its connection", func() bool { return watcher.Metrics()["varve_watched_peers"] == 0 })
+	other.Resume()
+	awaitWatched(c)
+	other.Kill()
+	requireFences(1, 1)
+}
 
 func TestPostgresOutageMovesNothing(t *testing.T) {
 	t.Parallel()
@@ -73,6 +105,7 @@ func testPostgresOutage(t *testing.T, oneAddress bool) {
 		) == 22
 	})
 	epochs := c.QueryInt(epochsSQL)
+	awaitWatched(c)
 
 	c.Postgres.Crash()
 	const sent = 2

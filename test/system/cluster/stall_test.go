@@ -10,57 +10,99 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/harness/kafka"
 )
 
-// BenchmarkProduceStall reports the longest that the Java client waits for an acknowledgement while each of three
-// brokers in turn is restarted or killed.
+const stallPartitions = 100
+
+// BenchmarkProduceStall reports the longest that the Java client waits for an acknowledgement while one of three
+// brokers is stopped and started, killed, killed and restarted at once, or killed while the bucket is down.
 func BenchmarkProduceStall(b *testing.B) {
-	pause := harness.Size(5*time.Second, 0)
 	for _, mode := range harness.Size(addressModes, addressModes[:1]) {
 		b.Run(mode.name, func(b *testing.B) {
-			c := harness.StartCluster(b, harness.Options{Brokers: 3, OneAddress: mode.oneAddress})
-			c.Brokers[0].CreateTopic("load", 100)
-			load := startJavaLoad(b, c.Bootstrap(), "load")
-			load.report()
-			var calm, restart, kill int
+			c := harness.StartCluster(b, harness.Options{Brokers: 3, OneAddress: mode.oneAddress, Proxy: true})
+			load := startJavaLoad(b, c)
 			for b.Loop() {
-				time.Sleep(pause)
-				load.report() // The first seconds are the JVM's.
-				time.Sleep(pause)
-				calm = max(calm, load.longestWait("in calm"))
-				for _, broker := range c.Brokers {
-					broker.Stop()
-					broker.Start()
-					awaitSpread(b, c, 3)
-				}
-				restart = max(restart, load.longestWait("in a rolling restart"))
-				for _, broker := range c.Brokers[:harness.Size(3, 1)] {
-					time.Sleep(pause) // A journal to replay.
-					broker.Kill()
+				load.measure("calm-ms", func() { time.Sleep(harness.Size(time.Second, 0)) })
+				load.measure("restart-ms", func() {
+					c.Brokers[0].Stop()
+					rejoin(b, c, c.Brokers[0])
+				})
+				load.measure("kill-ms", func() {
+					c.Brokers[1].Kill()
 					awaitSpread(b, c, 2)
-					kill = max(kill, load.longestWait("after kill -9"))
-					broker.Start()
-					awaitSpread(b, c, 3)
-				}
+				})
+				rejoin(b, c, c.Brokers[1])
+				load.measure("kill-and-restart-ms", func() {
+					c.Brokers[2].Kill()
+					rejoin(b, c, c.Brokers[2])
+				})
+				journalToBucket(b, c, c.Brokers[0])
+				load.measure("kill-bucket-down-ms", func() {
+					c.Proxy.SetDown(true)
+					c.Brokers[0].Kill()
+					// The consumers need the bucket, which returns once each partition has taken a record without it.
+					produceToEach(b, c.Brokers[1].Client(byHand()), "load", stallPartitions)
+					c.Proxy.SetDown(false)
+				})
+				rejoin(b, c, c.Brokers[0])
 			}
-			b.ReportMetric(float64(calm), "calm-ms")
-			b.ReportMetric(float64(restart), "restart-ms")
-			b.ReportMetric(float64(kill), "kill-ms")
 		})
 	}
+	if testing.Short() {
+		return
+	}
+	b.Run("alone", func(b *testing.B) {
+		c := harness.StartCluster(b, harness.Options{})
+		load := startJavaLoad(b, c)
+		for b.Loop() {
+			load.measure("kill-and-restart-ms", c.ReplaceBrokers)
+		}
+	})
+}
+
+// rejoin starts a broker again, and waits until it has its share and the brokers watch each other.
+func rejoin(t testing.TB, c *harness.Cluster, broker *harness.Broker) {
+	broker.Start()
+	awaitSpread(t, c, len(c.Brokers))
+	awaitWatched(c)
+}
+
+// journalToBucket writes more than may go inline, until some of the broker's journal is in the bucket alone.
+func journalToBucket(t testing.TB, c *harness.Cluster, broker *harness.Broker) {
+	client := broker.Client(byHand(), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	defer client.Close()
+	value := make([]byte, 200<<10)
+	harness.Eventually(t, "a journal object", func() bool {
+		records := make([]*kgo.Record, stallPartitions)
+		for i := range records {
+			records[i] = &kgo.Record{Topic: "load", Partition: int32(i), Value: value}
+		}
+		if err := client.ProduceSync(harness.Context(t), records...).FirstErr(); err != nil {
+			t.Fatal(err)
+		}
+		return c.QueryInt(`
+SELECT count(*) FROM journal j JOIN sessions s ON s.id = j.session
+ WHERE j.data IS NULL AND s.peer_address = $1 AND NOT s.fenced`, broker.PeerAddr) > 0
+	})
 }
 
 type javaLoad struct {
-	b   *testing.B
-	in  io.Writer
-	out *bufio.Reader
+	b       *testing.B
+	in      io.Writer
+	out     *bufio.Reader
+	longest map[string]int
 }
 
-func startJavaLoad(b *testing.B, bootstrap, topic string) *javaLoad {
-	cmd := kafka.Java(b.Context(), kafka.Classpath(b, kafka.Logger, kafka.Clients), "testdata/Load.java", bootstrap,
-		topic)
+// startJavaLoad creates a topic, and returns once the client is writing to it and reading it.
+func startJavaLoad(b *testing.B, c *harness.Cluster) *javaLoad {
+	c.Brokers[0].CreateTopic("load", stallPartitions)
+	awaitWatched(c)
+	classpath := kafka.Classpath(b, kafka.Logger, kafka.Clients)
+	cmd := kafka.Java(b.Context(), classpath, "testdata/Load.java", c.Bootstrap(), "load")
 	log, err := os.CreateTemp(b.TempDir(), "log")
 	if err != nil {
 		b.Fatal(err)
@@ -83,7 +125,9 @@ func startJavaLoad(b *testing.B, bootstrap, topic string) *javaLoad {
 			b.Logf("the Java client's log ends:\n%s", text[max(0, len(text)-4000):])
 		}
 	})
-	return &javaLoad{b, in, bufio.NewReader(out)}
+	load := &javaLoad{b, in, bufio.NewReader(out), map[string]int{}}
+	load.report()
+	return load
 }
 
 // report waits until all that was sent has been consumed, and covers the time since the last call.
@@ -98,10 +142,14 @@ func (l *javaLoad) report() (waitMs, rebalances, failures int) {
 	return waitMs, rebalances, failures
 }
 
-func (l *javaLoad) longestWait(when string) int {
+// measure reports, under that unit, the longest wait that event has ever caused.
+func (l *javaLoad) measure(unit string, event func()) {
+	l.report()
+	event()
 	waitMs, rebalances, failures := l.report()
 	if rebalances > 0 || failures > 0 {
-		l.b.Errorf("%s, assignments changed %d times and %d sends failed", when, rebalances, failures)
+		l.b.Errorf("for %s, assignments changed %d times and %d sends failed", unit, rebalances, failures)
 	}
-	return waitMs
+	l.longest[unit] = max(l.longest[unit], waitMs)
+	l.b.ReportMetric(float64(l.longest[unit]), unit)
 }

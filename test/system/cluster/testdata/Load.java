@@ -21,6 +21,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
  * the longest wait for an acknowledgement in ms, changes of assignment, and failed sends.
  */
 final class Load {
+    private static final int RECORD_BYTES = 1000;
     private static final List<String> PROTOCOLS = List.of("classic", "consumer");
     private static final AtomicLong longestWait = new AtomicLong();
     private static final AtomicLong rebalances = new AtomicLong();
@@ -58,7 +59,7 @@ final class Load {
 
     private static void produce(KafkaProducer<byte[], byte[]> producer, String topic) {
         int partitions = producer.partitionsFor(topic).size();
-        byte[] value = new byte[1000];
+        byte[] value = new byte[RECORD_BYTES];
         for (int i = 0; ; i++) {
             long began = System.nanoTime();
             producer.send(new ProducerRecord<>(topic, i % partitions, null, value), (stored, error) -> {
@@ -87,7 +88,12 @@ final class Load {
             }
         });
         while (true) {
-            consumed.merge(protocol, (long) consumer.poll(Duration.ofSeconds(1)).count(), Long::sum);
+            for (var record : consumer.poll(Duration.ofSeconds(1))) {
+                // Records of other sizes come from other producers.
+                if (record.value().length == RECORD_BYTES) {
+                    consumed.merge(protocol, 1L, Long::sum);
+                }
+            }
         }
     }
 }
