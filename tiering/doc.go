@@ -3,11 +3,12 @@
 //
 // # The way of a record
 //
-//  1. Partition.Append (append.go) waits until the backlog (backlog.go) and the journal's buffer have space. Under the
-//     partition's lock it checks the producer's sequence (package producers), gives the batch its offsets, and adds it
-//     to a flush. From here on the batch commits, or the session ends.
-//  2. Package journal writes the flush to a file on local disk (package hot), and then commits it as one row in
-//     Postgres. A light flush has its bytes in that row. A heavy one is uploaded first, while it is written to disk.
+//  1. Partition.Append (append.go) waits until the backlog (backlog.go) and the journal's buffer have space, and gives
+//     the batch to package journal. That uploads it if it is heavy, and then calls Partition.sequence. Under the
+//     partition's lock, this checks the producer's sequence (package producers), gives the batch its offsets, and adds
+//     it to a flush. From here on the batch commits, or the session ends.
+//  2. Package journal writes the flush to a file on local disk (package hot), and commits it as one row in Postgres.
+//     The row has the bytes of light batches, and pointers to those of heavy ones.
 //  3. Partition.committed (partition.go) adds the batch's place on disk to the partition's hot segment, moves the high
 //     watermark and wakes the waiting fetches. Only then does Receipt.Wait return, and the producer get its answer.
 //  4. The checkpointer (checkpointer.go) closes the hot segments about once a minute. Package checkpoint uploads them
@@ -23,7 +24,7 @@
 //
 // # Lock order
 //
-// Take checkpointer.turn first, then Log.mu, then one Partition.mu, and last the lock inside the journal's writer or
-// the hot store. The journal holds no lock when it calls Partition.committed. Only checkpointer.turn is ever held
-// during a call to Postgres or the bucket.
+// Take checkpointer.turn first, then Log.mu or the lock of one journal.Sender, then one Partition.mu, and last the lock
+// inside the journal's receiver or writer, or the hot store. The journal holds no lock when it calls
+// Partition.committed. Only checkpointer.turn is ever held during a call to Postgres or the bucket.
 package tiering

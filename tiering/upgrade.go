@@ -13,7 +13,7 @@ import (
 
 // A broker of the first release refuses a partition that has journal rows of the current format above its checkpoint,
 // and keeps trying. During a rolling upgrade it is given such partitions, when a newer broker dies or hands them over.
-// The newer brokers then checkpoint those rows for it. That is safe because nobody appends to the partition meanwhile,
+// A newer broker then checkpoints those rows for it. That is safe because nobody appends to the partition meanwhile,
 // and because a checkpoint counts only if it continues the log where Postgres has it.
 
 const upgradeRetry = 250 * time.Millisecond
@@ -24,6 +24,12 @@ func (l *Log) helpFirstRelease(ctx context.Context) {
 	// Only a move can give an older broker rows that it cannot read, so each leadership is looked at once.
 	readable := map[model.Leadership]bool{}
 	l.member.Follow(ctx, upgradeRetry, func(ctx context.Context, view *cluster.View) error {
+		// One broker is enough: the first in the view that is not an older one.
+		first := slices.IndexFunc(view.Brokers, func(b model.Broker) bool { return b.Settings != nil })
+		if first >= 0 && view.Brokers[first].Session != l.member.ID() {
+			last = nil
+			return nil
+		}
 		if last != nil && last.SameTopics(view) {
 			return nil
 		}

@@ -63,7 +63,7 @@ func newStateGauges(s section) stateGauges {
 		leaderless: s.sampledGauge("varve_leaderless_partitions",
 			"Partitions of the whole cluster that have no leader, as this broker last saw it."),
 		bytes: s.sampledGauge("varve_uncheckpointed_bytes",
-			"Bytes that are in the journal and not yet in a segment. A takeover would replay them."),
+			"Bytes that are in the journal and not yet in a segment."),
 		age: s.sampledGauge("varve_uncheckpointed_age_seconds",
 			"How long the oldest of those bytes has waited on this broker."),
 		backlog: s.sampledGauge("varve_uncheckpointed_budget_ratio",
