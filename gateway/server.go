@@ -122,13 +122,18 @@ func (s *Server) ServeClient(ctx context.Context, socket net.Conn, listener int)
 	}
 }
 
-// ServePeer is ServeClient for a connection to the peer listener, on which another broker forwards a client's requests.
-// If the other broker only wants to watch this one, ServePeer returns true at once, and the caller must keep the
-// connection open.
+// ServePeer is ServeClient for a connection to the peer listener, on which another broker forwards a client's requests
+// or tells of transactions. If the other broker only wants to watch this one, ServePeer returns true at once, and the
+// caller must keep the connection open.
 func (s *Server) ServePeer(ctx context.Context, socket net.Conn) (watching bool) {
 	stream, hello := s.peers.Accept(ctx, socket)
-	if stream != nil && hello.Purpose == "" {
+	switch {
+	case stream == nil:
+	case hello.Purpose == "":
 		s.serve(ctx, stream, hello.Client())
+	case hello.Purpose == forward.PurposeTransactions:
+		defer context.AfterFunc(s.draining, func() { _ = socket.Close() })()
+		s.config.Transactions.ServeNotices(ctx, stream)
 	}
 	return hello.Purpose == forward.PurposeWatch
 }
@@ -137,6 +142,14 @@ func (s *Server) ServePeer(ctx context.Context, socket net.Conn) (watching bool)
 func (s *Server) WatchPeers(ctx context.Context) error {
 	s.config.Member.WatchPeers(ctx, func(ctx context.Context, to *model.Broker) (net.Conn, error) {
 		return s.peers.Dial(ctx, to, forward.PurposeWatch)
+	})
+	return nil
+}
+
+// CoordinateTransactions runs the transaction coordinator, with a way to reach the other brokers, until ctx ends.
+func (s *Server) CoordinateTransactions(ctx context.Context) error {
+	s.config.Transactions.Run(ctx, func(ctx context.Context, to *model.Broker) (net.Conn, error) {
+		return s.peers.Dial(ctx, to, forward.PurposeTransactions)
 	})
 	return nil
 }

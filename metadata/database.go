@@ -27,6 +27,9 @@ import (
 const (
 	connectTimeout = 4 * time.Second
 	poolSize       = 8
+	// pingAfterIdle is how long a connection that producers wait for may be idle before it is tested on its next use.
+	// The pool's own rule would add a round trip after each quiet second.
+	pingAfterIdle = time.Minute
 )
 
 // connectionSettingsSQL runs on each new connection. The timeouts keep a frozen broker from holding locks, and others
@@ -58,12 +61,17 @@ type connections struct {
 	config   *pgxpool.Config
 	pool     *pgxpool.Pool
 	readOnly bool
+	// transactionConn is for changes of transactions alone, so that they and the pool's users never wait for each
+	// other. Like every connection, it is opened when it is first needed.
+	transactionConn *pgxpool.Pool
 	// counters is empty if statements are not counted.
 	counters metrics.Postgres
 	// session is nil until OpenSession.
 	session atomic.Pointer[Session]
 	// firstServerRun is what serverRunSQL returned on the first connection.
 	firstServerRun atomic.Value
+	// journalStart is an id below which the journal has nothing that the statistics count.
+	journalStart atomic.Int64
 	// passwordRefused says that the server refused the password of the last new connection.
 	passwordRefused atomic.Bool
 }
@@ -103,6 +111,11 @@ func (s *Database) open(ctx context.Context) (*Database, error) {
 	}
 	if err == nil {
 		s.pool, err = s.newPool(poolSize, s.counters.Other)
+	}
+	if err == nil {
+		if s.transactionConn, err = s.newPool(1, s.counters.Other, rarelyPing, useIndexedPlans); err != nil {
+			s.pool.Close()
+		}
 	}
 	if err != nil {
 		return nil, explain(s.config.ConnConfig, err)
@@ -172,7 +185,10 @@ func (s *connections) prepareConnection(ctx context.Context, conn *pgx.Conn) err
 }
 
 // Close waits for calls in flight and closes the connections.
-func (s *Database) Close() { s.pool.Close() }
+func (s *Database) Close() {
+	s.pool.Close()
+	s.transactionConn.Close()
+}
 
 // LocalIP returns the address from which this machine reaches Postgres, or nil if it does so through a Unix socket.
 func (s *Database) LocalIP(ctx context.Context) (ip net.IP, err error) {
@@ -185,13 +201,40 @@ func (s *Database) LocalIP(ctx context.Context) (ip net.IP, err error) {
 	return ip, err
 }
 
-func (s *connections) newPool(size int32, counters *metrics.Statements) (*pgxpool.Pool, error) {
+func (s *connections) newPool(
+	size int32, counters *metrics.Statements, options ...func(*pgxpool.Config),
+) (*pgxpool.Pool, error) {
 	config := s.config.Copy()
 	config.MaxConns = size
 	if counters != nil {
 		config.ConnConfig.Tracer = tracer{counters}
 	}
+	for _, option := range options {
+		option(config)
+	}
 	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// rarelyPing is an option of newPool, for a connection that producers wait for.
+func rarelyPing(config *pgxpool.Config) {
+	config.ShouldPing = func(_ context.Context, conn pgxpool.ShouldPingParams) bool {
+		return conn.IdleDuration > pingAfterIdle
+	}
+}
+
+// useIndexedPlans is an option of newPool, for a connection whose statements find every row by its key. Each is then
+// planned once, and scans no table. A scan would be chosen while a table is nearly empty, and would slow down as dead
+// rows pile up in it.
+func useIndexedPlans(config *pgxpool.Config) {
+	prepare := config.AfterConnect
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		if err := prepare(ctx, conn); err != nil {
+			return err
+		}
+		return conn.PgConn().Exec(ctx, `
+SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
+SET enable_hashjoin = off; SET enable_mergejoin = off`).Close()
+	}
 }
 
 func applicationName(id model.SessionID) string { return "varve " + id.String() }

@@ -11,6 +11,33 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
+// save makes one change, which must match its row.
+func (f *groupFixture) save(change model.TransactionChange) error {
+	saved, err := f.Transactions.Save(f.t.Context(), change)
+	if err == nil && saved[0] == nil {
+		return model.ErrTransactionChanged
+	}
+	return err
+}
+
+// otherBroker returns the fixture as another broker has it, with connections of its own.
+func (f *groupFixture) otherBroker() *groupFixture {
+	other := *f
+	var err error
+	other.Database, err = Open(f.t.Context(), f.config.ConnString())
+	f.ok(err)
+	f.t.Cleanup(other.Close)
+	return &other
+}
+
+// awaitLockWaits returns once so many statements have ended or wait for a lock.
+func (f *groupFixture) awaitLockWaits(want int, ended chan error) {
+	for waiting := 0; waiting+len(ended) < want; {
+		f.ok(f.pool.QueryRow(f.t.Context(), `
+SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`).Scan(&waiting))
+	}
+}
+
 // stagingFixture writes one offset of one group, by plain commits and in transactions.
 type stagingFixture struct {
 	*groupFixture
@@ -29,7 +56,7 @@ func (f *stagingFixture) transaction(id string) model.Transaction {
 	if t.Version > 0 {
 		return t
 	}
-	f.ok(f.Transactions.Save(f.t.Context(), model.TransactionChange{Transaction: t}))
+	f.ok(f.Transactions.Create(f.t.Context(), t))
 	return f.transaction(id)
 }
 
@@ -38,16 +65,16 @@ func (f *stagingFixture) step(words string) func() error {
 	ctx, fields := f.t.Context(), strings.Fields(words)
 	offset, _ := strconv.ParseInt(fields[len(fields)-1], 10, 64)
 	at := []model.GroupOffset{{Topic: f.topic, Partition: 1, Offset: offset}}
-	w := f.nextWrite()
+	w, save := f.nextWrite(), f.save
 	switch fields[1] {
 	case "stages":
 		change := model.TransactionChange{Transaction: f.transaction(fields[0]), Group: oddGroup, AddOffsets: at}
 		change.Phase = model.PhaseOngoing
-		return func() error { return f.Transactions.Save(ctx, change) }
+		return func() error { return save(change) }
 	case "commits", "aborts":
 		change := model.TransactionChange{Transaction: f.transaction(fields[0]), Decides: true}
 		change.Phase = map[string]model.Phase{"commits": model.PhaseCommitted, "aborts": model.PhaseAborted}[fields[1]]
-		return func() error { return f.Transactions.Save(ctx, change) }
+		return func() error { return save(change) }
 	case "writes":
 		commit := model.OffsetCommit{GroupOffset: at[0], Group: oddGroup, Shard: w.Shard}
 		write := model.GroupWrite{Number: w.Number, Commits: []model.OffsetCommit{commit}}
@@ -128,13 +155,7 @@ func TestTheLaterWriteOfAnOffsetStays(t *testing.T) {
 func TestOffsetWritesThatOverlapKeepTheirOrder(t *testing.T) {
 	t.Parallel()
 	f := &stagingFixture{groupFixture: newGroupFixture(t)}
-	// awaitStarted returns once so many statements have ended or wait for a lock.
-	awaitStarted := func(want int, ended chan error) {
-		for waiting := 0; waiting+len(ended) < want; {
-			f.ok(f.pool.QueryRow(t.Context(), `
-SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`).Scan(&waiting))
-		}
-	}
+	brokers := []*groupFixture{f.groupFixture, f.otherBroker()}
 	for _, tc := range []struct {
 		before, one, other string
 		want               int64
@@ -153,9 +174,10 @@ SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wai
 			f.ok(err)
 			ended := make(chan error, len(order))
 			for i, words := range order {
+				f.groupFixture = brokers[i]
 				statement := f.step(words)
 				go func() { ended <- statement() }()
-				awaitStarted(i+1, ended)
+				f.awaitLockWaits(i+1, ended)
 			}
 			f.ok(errors.Join(obstacle.Rollback(t.Context()), <-ended, <-ended))
 			if got := f.offset(); got != tc.want {

@@ -72,7 +72,7 @@ RETURNING `+serverRunSQL,
 	if session.leaseConn, err = s.newPool(1, s.counters.Lease); err != nil {
 		return nil, err
 	}
-	if session.journalConn, err = s.newPool(1, s.counters.Journal); err != nil {
+	if session.journalConn, err = s.newPool(1, s.counters.Journal, rarelyPing, useIndexedPlans); err != nil {
 		session.leaseConn.Close()
 		return nil, err
 	}
@@ -230,6 +230,7 @@ func (s *Session) update(ctx context.Context, action, sql string) error {
 // with stale data.
 func (s *Session) Reconnect() {
 	s.db.pool.Reset()
+	s.db.transactionConn.Reset()
 	s.journalConn.Reset()
 	s.fenceConn.Reset()
 }

@@ -27,12 +27,7 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 	f.ok(err)
 	defer session.Disconnect()
 	f.createOrders(store, []model.SessionID{session.ID()})
-	f.ok(
-		store.Transactions.Save(
-			ctx,
-			model.TransactionChange{Transaction: model.Transaction{ID: "x", Phase: model.PhaseOngoing}},
-		),
-	)
+	f.ok(store.Transactions.Create(ctx, model.Transaction{ID: "x", Phase: model.PhaseOngoing}))
 	layout, err := store.Layout.Read(ctx, 0)
 	f.ok(err)
 
@@ -89,6 +84,12 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 			_, err := store.Transactions.UnstableOffsets(ctx, "g")
 			return err
 		},
+		// Leaders write the markers of a saved decision without asking Postgres again.
+		"SaveTransaction": func(ctx context.Context) error {
+			decided := model.Transaction{ID: "x", Version: model.Unread, Phase: model.PhaseCommitted}
+			_, err := store.Transactions.Save(ctx, model.TransactionChange{Transaction: decided, Decides: true})
+			return err
+		},
 		"PartitionStates": func(ctx context.Context) error {
 			_, err := store.Compaction.PartitionStates(ctx, nil)
 			return err
@@ -107,22 +108,20 @@ func TestRaceFailoverTakesBackWhatWasRead(t *testing.T) {
 func TestRaceFailoverTakesBackATransactionsVersion(t *testing.T) {
 	t.Parallel()
 	f := newGroupFixture(t)
-	save := func(row model.Transaction) model.Transaction {
-		f.ok(f.Transactions.Save(t.Context(), model.TransactionChange{Transaction: row}))
-		saved, err := f.Transactions.Read(t.Context(), row.ID)
+	read := func() model.Transaction {
+		row, err := f.Transactions.Read(t.Context(), "x")
 		f.ok(err)
-		return saved
+		return row
 	}
-	replicated := save(model.Transaction{ID: "x", Phase: model.PhaseOngoing})
+	f.ok(f.Transactions.Create(t.Context(), model.Transaction{ID: "x", Phase: model.PhaseOngoing}))
+	replicated := model.TransactionChange{Transaction: read()}
 	f.exec(`CREATE TABLE standby AS TABLE transactions`)
-	takenBack := save(replicated)
+	f.ok(f.save(replicated))
+	takenBack := model.TransactionChange{Transaction: read()}
 	f.exec(`UPDATE transactions SET version = (SELECT version FROM standby)`)
-	save(replicated)
+	f.ok(f.save(replicated))
 
-	if err := f.Transactions.Save(t.Context(), model.TransactionChange{Transaction: takenBack}); !errors.Is(
-		err,
-		model.ErrTransactionChanged,
-	) {
+	if err := f.save(takenBack); !errors.Is(err, model.ErrTransactionChanged) {
 		t.Errorf("a change to a row that the failover took back: %v", err)
 	}
 }

@@ -3,6 +3,7 @@ package metadata
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -10,7 +11,8 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// TransactionStore keeps transactions, with the markers that they still need, and hands out producer ids.
+// TransactionStore keeps transactions, with the markers that they still need, and hands out producer ids. Its
+// method Save is in transactions_changes.go.
 type TransactionStore struct{ *connections }
 
 // livePartitionsSQL leaves out a transaction's partitions of deleted topics, which need no marker.
@@ -37,12 +39,20 @@ func (s TransactionStore) query(ctx context.Context, where string, args ...any) 
 
 // Read returns the row of a transactional id, or one with version 0 if it has none.
 func (s TransactionStore) Read(ctx context.Context, id string) (model.Transaction, error) {
-	found, err := s.query(ctx, `WHERE id = $1`, []byte(id))
-	if len(found) == 0 {
+	found, err := s.ReadEach(ctx, []string{id})
+	return found[0], err
+}
+
+// ReadEach is Read for several ids, in one statement. It returns their rows in the same order.
+func (s TransactionStore) ReadEach(ctx context.Context, ids []string) ([]model.Transaction, error) {
+	found, err := s.query(ctx, `WHERE id = ANY($1)`, column(ids, func(id string) []byte { return []byte(id) }))
+	return column(ids, func(id string) model.Transaction {
+		if i := slices.IndexFunc(found, func(t model.Transaction) bool { return t.ID == id }); i >= 0 {
+			return found[i]
+		}
 		none := model.NoProducer
-		return model.Transaction{ID: id, Producer: none, Previous: none, Phase: model.PhaseEmpty, StartedAt: -1}, err
-	}
-	return found[0], nil
+		return model.Transaction{ID: id, Producer: none, Previous: none, Phase: model.PhaseEmpty, StartedAt: -1}
+	}), err
 }
 
 // ListAfter returns up to limit rows whose ids follow after, in order.
@@ -55,93 +65,18 @@ func (s TransactionStore) Overdue(ctx context.Context, limit int) ([]model.Trans
 	return s.query(ctx, `WHERE phase = 'ongoing' AND started_at + timeout_ms * interval '1 ms' < now() LIMIT $1`, limit)
 }
 
-// saveTransactionSQL begins each statement that changes a transaction, and is the compare-and-swap on its version. The
-// rest of the statement reads saved, so it acts only if the version matched. Every change to the transaction's other
-// tables replaces the version too, so a match also means that the statement's snapshot of them is current. Versions are
-// random, because a counter would repeat the values that a failover has taken back.
-const saveTransactionSQL = `
-WITH saved AS (
-    UPDATE transactions
-       SET version = 2 + (random() * 1e18)::bigint,
-           producer_id = $3, producer_epoch = $4, previous_id = $5, previous_epoch = $6,
-           timeout_ms = $7, phase = $8, serial = $9, has_offsets = $10, updated_at = now(),
-           started_at = CASE WHEN $8 = 'empty' THEN NULL WHEN serial <> $9 THEN now() ELSE started_at END
-     WHERE id = $1 AND version = $2
-    RETURNING id
-)`
-
-const extendTransactionSQL = saveTransactionSQL + `, partitions_added AS (
-    INSERT INTO transaction_partitions (partition_id, producer_id, serial, transaction_id)
-    SELECT partition_id, $3, $9, id FROM saved, unnest($11::bigint[]) partition_id
-    ON CONFLICT DO NOTHING
-), offsets_added AS (
-    INSERT INTO transaction_offsets
-           (transaction_id, group_id, topic_id, partition, committed_offset, leader_epoch, metadata)
-    SELECT DISTINCT ON (o.topic_id, o.partition) id, $12, o.topic_id, o.partition, o.committed, o.epoch, o.metadata
-      FROM saved, unnest($13::uuid[], $14::int[], $15::bigint[], $16::int[], $17::bytea[])
-           WITH ORDINALITY AS o(topic_id, partition, committed, epoch, metadata, n)
-     ORDER BY o.topic_id, o.partition, n DESC
-    ON CONFLICT (transaction_id, group_id, topic_id, partition) DO UPDATE
-    SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata
-)
-SELECT FROM saved`
-
-// decideTransactionSQL commits or aborts a transaction. The decision, the markers that leaders then owe, and the
-// consumer offsets all commit together. As in Kafka, a staged offset does not replace one that was written after it.
-const decideTransactionSQL = saveTransactionSQL + `, owed AS (
-    UPDATE transaction_partitions SET commits = ($8 = 'committed'), marker_epoch = $11
-     WHERE transaction_id = (TABLE saved) AND commits IS NULL
-), pending AS (
-    DELETE FROM transaction_offsets WHERE transaction_id = (TABLE saved) RETURNING *
-), committed AS (
-    INSERT INTO group_offsets AS old
-           (group_id, topic_id, partition, committed_offset, leader_epoch, metadata,
-            shard_epoch, write_number, staging_number)
-    SELECT group_id, topic_id, partition, committed_offset, leader_epoch, metadata,
-           shard_epoch, write_number, staging_number
-      FROM pending JOIN topics ON topics.id = topic_id AND deleted_at IS NULL
-     WHERE $8 = 'committed' ORDER BY group_id, topic_id, partition
-    ON CONFLICT (group_id, topic_id, partition) DO UPDATE
-    SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch,
-        metadata = excluded.metadata, committed_at = now(), expires_at = NULL,
-        shard_epoch = excluded.shard_epoch, write_number = excluded.write_number,
-        staging_number = excluded.staging_number
-    WHERE (old.shard_epoch, old.write_number, old.staging_number)
-       <= (excluded.shard_epoch, excluded.write_number, excluded.staging_number)
-)
-SELECT FROM saved`
-
-const createTransactionSQL = `
+// Create stores the first row of a transactional id. It returns model.ErrTransactionChanged if the id has one.
+func (s TransactionStore) Create(ctx context.Context, t model.Transaction) error {
+	if err := s.checkIDLimit(ctx); err != nil {
+		return err
+	}
+	tag, err := s.pool.Exec(ctx, `
 INSERT INTO transactions
        (id, version, producer_id, producer_epoch, previous_id, previous_epoch, timeout_ms, phase, serial, has_offsets)
-VALUES ($1, $2 + 1, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING`
-
-// Save makes the change in one statement. It returns model.ErrTransactionChanged if the row is no longer at the version
-// that was read.
-func (s TransactionStore) Save(ctx context.Context, c model.TransactionChange) error {
-	args := []any{
-		[]byte(c.ID), c.Version, c.Producer.ID, c.Producer.Epoch, c.Previous.ID, c.Previous.Epoch,
-		c.TimeoutMs, c.Phase, c.Serial, c.HasOffsets,
-	}
-	sql := createTransactionSQL
-	switch {
-	case c.Decides:
-		sql, args = decideTransactionSQL, append(args, c.MarkerEpoch)
-	case c.Version > 0:
-		sql, args = extendTransactionSQL, append(args, c.AddPartitions, []byte(c.Group),
-			column(c.AddOffsets, func(o model.GroupOffset) [16]byte { return o.Topic }),
-			column(c.AddOffsets, func(o model.GroupOffset) int32 { return o.Partition }),
-			column(c.AddOffsets, func(o model.GroupOffset) int64 { return o.Offset }),
-			column(c.AddOffsets, func(o model.GroupOffset) int32 { return o.LeaderEpoch }),
-			column(c.AddOffsets, func(o model.GroupOffset) []byte { return []byte(o.Metadata) }))
-	default:
-		if err := s.checkIDLimit(ctx); err != nil {
-			return err
-		}
-	}
-	tag, err := s.pool.Exec(ctx, sql, args...)
+VALUES ($1, 1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING`, []byte(t.ID),
+		t.Producer.ID, t.Producer.Epoch, t.Previous.ID, t.Previous.Epoch, t.TimeoutMs, t.Phase, t.Serial, t.HasOffsets)
 	if err != nil {
-		return fmt.Errorf("save transaction %q: %w", c.ID, err)
+		return fmt.Errorf("create transactional id %q: %w", t.ID, err)
 	}
 	if tag.RowsAffected() == 0 {
 		return model.ErrTransactionChanged

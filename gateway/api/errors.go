@@ -51,6 +51,7 @@ var errorCodes = []struct {
 	{transactions.ErrNotEnrolled, kerr.InvalidTxnState},
 	{transactions.ErrOutOfTouch, kerr.NotCoordinator},
 	{transactions.ErrFinishing, kerr.ConcurrentTransactions},
+	{transactions.ErrMovedOn, kerr.CoordinatorLoadInProgress},
 	{producers.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{producers.ErrStaleEpoch, kerr.InvalidProducerEpoch},
 	{producers.ErrInTransaction, kerr.InvalidTxnState},

@@ -44,6 +44,9 @@ type Hello struct {
 // PurposeWatch marks a stream that carries nothing, and that the peer keeps open for as long as its process runs.
 const PurposeWatch = "watch"
 
+// PurposeTransactions marks a stream on which a transaction coordinator gives its notices to a leader.
+const PurposeTransactions = "transactions"
+
 // Client returns the client whose requests the stream carries.
 func (h Hello) Client() *api.Client {
 	login := auth.Login{Host: h.Host, Principal: cmp.Or(h.Principal, access.Anonymous)}

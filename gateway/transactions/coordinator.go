@@ -1,8 +1,13 @@
 // Package transactions is the transaction coordinator. A transaction is a row in Postgres that is changed by
 // compare-and-swap, so any broker can coordinate any of them.
 //
-// Start with coordinator.go, which has the requests. rules.go decides, with pure functions, what each one changes.
-// background.go writes the markers, and aborts what has timed out.
+// Start with coordinator.go, which has the requests. rules.go decides, with pure functions, what each one changes, and
+// rows.go saves that, in statements that producers share (batcher.go). The leaders of the partitions are then told
+// (notices.go, and peers.go between brokers). background.go writes the markers that no notice has brought, and aborts
+// what has timed out.
+//
+// A transaction of one batch therefore waits for Postgres four times: to add the partition, to commit the batch, to
+// store the decision, and to commit the marker.
 package transactions
 
 import (
@@ -10,6 +15,10 @@ import (
 	"errors"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
@@ -27,12 +36,8 @@ const MaxIDBytes = 1024
 // broker since, so the request changes nothing.
 var ErrOutOfTouch = errors.New("the broker has lost touch with Postgres")
 
-const (
-	// finishWait is how long a request waits for the markers of the producer's last transaction. Waiting here is
-	// quicker than the client's own pause before it asks again.
-	finishWait     = 3 * time.Second
-	maxFinishPause = 50 * time.Millisecond
-)
+// remembered bounds each of the coordinator's two caches. What has left one costs a read of Postgres.
+const remembered = 8192
 
 // Coordinator is one session's part in transactions: it serves requests, writes the markers that its partitions owe,
 // and aborts what has timed out.
@@ -40,53 +45,30 @@ type Coordinator struct {
 	member *cluster.Member
 	store  metadata.TransactionStore
 	log    *tiering.Log
-	// owing wakes the loop that writes this broker's markers. decided wakes the loop that notifies the other brokers.
+	peers  *peers
+
+	reads      *batcher[string, model.Transaction]
+	writes     *batcher[change, saved]
+	allocating *semaphore.Weighted
+	// lastSaved is by producer id.
+	lastSaved *lru.Cache[int64, lastSaved]
+	announced *lru.Cache[announcedKey, announced]
+	// owing wakes the loop that polls for this broker's markers, and decided the one that notifies the others.
 	owing, decided wake.Signal
 }
 
-// New returns a coordinator. It can serve requests at once, but writes markers only while Run runs.
+// New returns a coordinator. Its requests wait until Run runs.
 func New(member *cluster.Member, store metadata.TransactionStore, log *tiering.Log) *Coordinator {
-	return &Coordinator{member: member, store: store, log: log, owing: wake.NewSignal(), decided: wake.NewSignal()}
-}
-
-// apply reads the id's row and saves the change that decide returns for it. It starts again if someone else has changed
-// the row in between. It returns the row as it is afterwards.
-func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (model.Transaction, error) {
-	began := time.Now()
-	for {
-		t, err := c.store.Read(ctx, id)
-		if err != nil {
-			return t, err
-		}
-		next, err := decide(t)
-		if waited := time.Since(began); errors.Is(err, ErrFinishing) && waited < finishWait {
-			if wake.Sleep(ctx, min(waited/2, maxFinishPause)) {
-				continue
-			}
-		}
-		if next == nil {
-			return t, err
-		}
-		if !c.member.Leased() {
-			return t, ErrOutOfTouch
-		}
-		if err = c.save(ctx, next); !errors.Is(err, model.ErrTransactionChanged) {
-			return next.Transaction, err
-		}
+	c := &Coordinator{
+		member: member, store: store, log: log,
+		peers:      &peers{readers: tasks.NewGroup(), streams: map[model.SessionID]*noticeStream{}},
+		allocating: semaphore.NewWeighted(1), owing: wake.NewSignal(), decided: wake.NewSignal(),
 	}
-}
-
-func (c *Coordinator) save(ctx context.Context, next *change) (err error) {
-	if next.Producer == newProducer {
-		if next.Producer.ID, err = c.store.NewProducerID(ctx); err != nil {
-			return err
-		}
-	}
-	if err = c.store.Save(ctx, *next); err == nil && next.Decides && len(next.Partitions) > 0 {
-		c.owing.Notify()
-		c.decided.Notify()
-	}
-	return err
+	c.reads, c.writes = newBatcher(store.ReadEach), newBatcher(c.saveAll)
+	// The only error is for a size below 1.
+	c.lastSaved, _ = lru.New[int64, lastSaved](remembered)
+	c.announced, _ = lru.New[announcedKey, announced](remembered)
+	return c
 }
 
 // InitProducer fences the id's earlier producers, aborts what they left open, and returns the new producer. claimed is
@@ -114,23 +96,40 @@ func (c *Coordinator) InitProducer(
 func (c *Coordinator) Enrol(
 	ctx context.Context, id string, p model.Producer, e Enrolment,
 ) (tiering.TransactionSerial, error) {
-	t, err := c.apply(ctx, id, pinned(p, func(t model.Transaction) (*change, error) { return enrol(t, p, e) }))
+	if !e.Announces && !e.Offsets {
+		if serial := c.announcedSerial(id, p, e.Partitions); serial != tiering.Unchecked {
+			return serial, nil
+		}
+	}
+	add := func(t model.Transaction) (*change, error) { return enrol(t, p, e) }
+	var t model.Transaction
+	var err error
+	if e.MustBeAnnounced {
+		t, err = c.apply(ctx, id, pinned(p, add))
+	} else {
+		t, err = c.applyUnread(ctx, id, p, e.Announces, add)
+	}
 	if err != nil {
 		return tiering.Unchecked, err
 	}
 	return t.Serial, nil
 }
 
-// End commits or aborts the transaction, together with its consumer offsets. The markers are written afterwards. With
-// bump, which is transactions v2, the producer must go on with the id and epoch that are returned.
+// End commits or aborts the transaction, together with its consumer offsets. It succeeds once that is stored, and
+// usually returns with the markers written too. With bump, which is transactions v2, the producer must go on with the
+// id and epoch that are returned.
 func (c *Coordinator) End(ctx context.Context, id string, p model.Producer, commit, bump bool) (model.Producer, error) {
 	end := endClassic
 	if bump {
 		end = endAndBump
 	}
-	t, err := c.apply(ctx, id, pinned(p, func(t model.Transaction) (*change, error) { return end(t, p, commit) }))
+	t, err := c.applyUnread(ctx, id, p, !bump, func(t model.Transaction) (*change, error) { return end(t, p, commit) })
 	if err != nil {
 		return model.NoProducer, err
+	}
+	if bump {
+		// The next transaction may begin at any leader, so this broker cannot know its serial.
+		c.lastSaved.Remove(t.Producer.ID)
 	}
 	return t.Producer, nil
 }

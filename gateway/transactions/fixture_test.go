@@ -56,8 +56,32 @@ func (r *fixture) create(topic string, settings map[string]*string) {
 
 func (r *fixture) crashAndRestart() {
 	r.Crash()
+	r.restart()
+}
+
+func (r *fixture) restart() {
 	r.Broker = r.Restart()
 	r.conn = r.Dial()
+}
+
+// joinedBy returns the fixture as it is seen through another broker of its cluster.
+func (r *fixture) joinedBy(b *brokertest.Broker) *fixture {
+	return &fixture{Broker: b, t: r.t, postgres: r.postgres, conn: b.Dial()}
+}
+
+// topicLedBy adds a topic to a cluster of two brokers, and returns the one of the two topics that other serves.
+func (r *fixture) topicLedBy(other *fixture) string {
+	r.create("u", nil)
+	var led string
+	brokertest.Eventually(r.t, "each broker leads a topic", func() bool {
+		for mine, theirs := range map[string]string{"t": "u", "u": "t"} {
+			if r.fetch(mine, 0, 1).ErrorCode == 0 && other.fetch(theirs, 0, 1).ErrorCode == 0 {
+				led = theirs
+			}
+		}
+		return led != ""
+	})
+	return led
 }
 
 // code sends a request that names at most one partition, and returns its outcome.
@@ -188,6 +212,8 @@ type producer struct {
 	id        int64
 	epoch     int16
 	sequences map[string]int32
+	// leader is where its batches go.
+	leader *fixture
 }
 
 func initRequest(name string) *kmsg.InitProducerIDRequest {
@@ -203,7 +229,7 @@ func initRequest(name string) *kmsg.InitProducerIDRequest {
 func (r *fixture) producer(name string, p protocol) *producer {
 	r.t.Helper()
 	resp := r.must(initRequest(name)).(*kmsg.InitProducerIDResponse)
-	return &producer{r, p, name, resp.ProducerID, resp.ProducerEpoch, map[string]int32{}}
+	return &producer{r, p, name, resp.ProducerID, resp.ProducerEpoch, map[string]int32{}, r}
 }
 
 func (p *producer) addRequest(topic string) kmsg.Request {
@@ -263,7 +289,7 @@ func (p *producer) write(topic, value string) {
 	if p.protocol == classic {
 		p.must(p.addRequest(topic))
 	}
-	p.must(p.writeRequest(topic, value))
+	p.leader.must(p.writeRequest(topic, value))
 	p.sequences[topic]++
 }
 
@@ -281,6 +307,23 @@ func (p *producer) finish(commit bool) {
 		p.id, p.epoch = resp.ProducerID, resp.ProducerEpoch
 		clear(p.sequences)
 	}
+}
+
+// awaitNotices aborts transactions in the topic until one has been ended by a notice. The first go without, while the
+// stream to the leader opens.
+func (p *producer) awaitNotices(topic string) {
+	p.t.Helper()
+	brokertest.Eventually(p.t, "a notice ends a transaction", func() bool {
+		p.postgres.Record()
+		p.write(topic, "aborted")
+		p.finish(false)
+		complete := p.state(p.name) == "CompleteAbort"
+		p.awaitState(p.name, "CompleteAbort")
+		// A decision whose notice has failed is followed by a notification.
+		return complete && !slices.ContainsFunc(p.postgres.RoundTrips(), func(sql string) bool {
+			return strings.Contains(sql, "pg_notify")
+		})
+	})
 }
 
 // overrun makes the open transactions older than their timeouts.

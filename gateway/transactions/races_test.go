@@ -1,12 +1,18 @@
 package transactions_test
 
 import (
+	"encoding/json"
+	"net"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/gateway/forward"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
@@ -25,22 +31,139 @@ func TestRaceDelayedEndTxnMeetsTheNextTransaction(t *testing.T) {
 	r.expect("t", "first")
 }
 
-// In the classic protocol only the serial tells the two transactions apart.
+// In the classic protocol only the serial tells the two transactions apart. The broker has it from a read, or from the
+// producer's previous request.
 func TestRaceEndTxnStallsInABrokerWhileItsClientGoesOn(t *testing.T) {
 	r := newFixture(t)
-	elsewhere := &fixture{Broker: r.Start(), t: t}
-	elsewhere.conn = elsewhere.Dial()
-	x := elsewhere.producer("x", classic)
-	elsewhere.must(x.announceRequest())
-	decision := r.postgres.HoldStatement("owed AS")
-	stalled := r.later(x.endRequest(true))
-	decision.Await()
-	x.finish(true)
-	elsewhere.must(x.announceRequest())
-	decision.Release()
-	if code, state := stalled(), r.state("x"); code == 0 || state != "Ongoing" {
-		t.Errorf("the stalled commit got code %d, and the next transaction is %s", code, state)
+	elsewhere := r.joinedBy(r.Start())
+	for name, first := range map[string]*fixture{"read": elsewhere, "remembered": r} {
+		x := elsewhere.producer(name, classic)
+		first.must(x.announceRequest())
+		decision := r.postgres.HoldStatement("owed AS")
+		stalled := r.later(x.endRequest(true))
+		decision.Await()
+		x.finish(true)
+		elsewhere.must(x.announceRequest())
+		decision.Release()
+		if code, state := stalled(), r.state(name); code == 0 || state != "Ongoing" {
+			t.Errorf("serial %s: the stalled commit got code %d, and the next transaction is %s", name, code, state)
+		}
 	}
+}
+
+func TestABrokerThatRemembersAnEarlierTransactionServesTheRetry(t *testing.T) {
+	r := newFixture(t)
+	elsewhere := r.joinedBy(r.Start())
+	x := r.producer("x", classic)
+	elsewhere.must(x.announceRequest())
+	r.refuses("the first attempt", x.endRequest(true), kerr.CoordinatorLoadInProgress)
+	if code, state := r.code(x.endRequest(true)), r.state("x"); code != 0 || state != "CompleteCommit" {
+		t.Errorf("the retry got code %d, and the transaction is %s", code, state)
+	}
+}
+
+// The leader remembers that the partition was added, but the transaction has ended since.
+func TestRaceAnnouncedBatchArrivesAfterItsMarker(t *testing.T) {
+	r := newFixture(t)
+	x := r.producer("x", classic)
+	r.must(x.addRequest("t"))
+	x.finish(false)
+	r.awaitState("x", "CompleteAbort")
+	r.refuses("after the abort", x.writeRequest("t", "late"), kerr.InvalidTxnState)
+
+	// The partition joins the next transaction without a notice, as it does through a broker that sends none.
+	r.Exec(`
+WITH begun AS (UPDATE transactions SET phase = 'ongoing', serial = serial + 1, started_at = now() RETURNING *)
+INSERT INTO transaction_partitions SELECT p.id, producer_id, serial, begun.id FROM begun, partitions p`)
+	r.must(x.writeRequest("t", "next"))
+	x.finish(true)
+	r.expect("t", "next")
+}
+
+func TestAnAnnouncedPartitionTakesNoBatchUnderAnotherID(t *testing.T) {
+	r := newFixture(t)
+	x, other := r.producer("x", classic), r.producer("other", classic)
+	r.must(x.addRequest("t"))
+	x.name = other.name
+	r.refuses("under another id", x.writeRequest("t", "forged"), kerr.InvalidProducerIDMapping)
+}
+
+// The test is a coordinator whose notice is delayed. Meanwhile the marker is written, the partition moves away and
+// back, and the next transaction begins. The notice then reaches a leader with no memory of that marker.
+func TestRaceLateNoticeWritesAMarkerAgain(t *testing.T) {
+	r := newFixture(t)
+	stream := r.dialForNotices()
+	receipts := json.NewDecoder(stream)
+	var first, answer struct {
+		Number, Clock int64
+		Done          bool
+	}
+	must.Succeed(t, receipts.Decode(&first))
+
+	away := r.joinedBy(r.Start())
+	topic := r.topicLedBy(away)
+	x := r.producer("x", classic)
+	x.leader = away
+	x.write(topic, "first")
+	x.finish(true)
+	r.awaitState("x", "CompleteCommit")
+	away.Stop()
+	x.leader = r
+	x.write(topic, "second")
+
+	must.Succeed(t, json.NewEncoder(stream).Encode(map[string]any{
+		"number": 1, "since": first.Clock, "phase": "committed", "transactional_id": []byte("x"), "producer_id": x.id,
+		"epoch": x.epoch, "serial": 1, "partitions": []int64{r.Int(`SELECT partition_id FROM transaction_partitions`)},
+	}))
+	for answer.Number == 0 {
+		must.Succeed(t, receipts.Decode(&answer))
+	}
+	if answer.Done {
+		t.Error("the leader says that it has acted on the notice")
+	}
+	x.finish(false)
+	r.expect(topic, "first")
+}
+
+// dialForNotices opens a stream to the fixture's broker, which must be the only one, as a coordinator would.
+func (r *fixture) dialForNotices() net.Conn {
+	db, err := pgx.Connect(r.t.Context(), r.PostgresURL)
+	must.Succeed(r.t, err)
+	defer db.Close(r.t.Context())
+	var address string
+	var secret []byte
+	hello := forward.Hello{Purpose: forward.PurposeTransactions}
+	must.Succeed(r.t, db.QueryRow(r.t.Context(), `SELECT s.id, peer_address, peer_secret FROM sessions s, cluster`).
+		Scan(&hello.To, &address, &secret))
+	stream, err := net.Dial("tcp", address)
+	must.Succeed(r.t, err)
+	r.t.Cleanup(func() { _ = stream.Close() })
+	must.Succeed(r.t, stream.SetDeadline(time.Now().Add(brokertest.Timeout)))
+	must.Succeed(r.t, forward.Open(stream, secret, hello))
+	return stream
+}
+
+func TestALeaderThatCannotBeToldFindsItsMarkers(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, p protocol) {
+		r := newFixture(t)
+		refuser, err := net.Listen("tcp", "127.0.0.1:0")
+		must.Succeed(t, err)
+		var refusing sync.WaitGroup
+		refusing.Go(func() {
+			for conn, err := refuser.Accept(); err == nil; conn, err = refuser.Accept() {
+				_ = conn.Close()
+			}
+		})
+		t.Cleanup(func() { _ = refuser.Close(); refusing.Wait() })
+		x := r.producer("x", p)
+		x.leader = r.joinedBy(r.Start(func(c *broker.Config) { c.PeerAdvertise = refuser.Addr().String() }))
+		topic := r.topicLedBy(x.leader)
+		for _, value := range []string{"first", "aborted", "last"} {
+			x.write(topic, value)
+			x.finish(value != "aborted")
+		}
+		x.leader.expect(topic, "first", "last")
+	})
 }
 
 // A read that stalls for a whole lease may find the client's next transaction.
@@ -48,13 +171,15 @@ func TestRaceLeaseRunsOutWhileEndTxnReads(t *testing.T) {
 	r := newFixture(t, func(config *broker.Config) { config.Lease = 2 * time.Second })
 	x := r.producer("x", classic)
 	r.must(x.announceRequest())
-	read := r.postgres.HoldStatement("FROM transactions t WHERE id = $1")
+	r.Stop() // The next broker does not know the serial, and so must read.
+	r.restart()
+	read := r.postgres.HoldStatement("FROM transactions t WHERE id = ANY($1)")
 	stalled := r.later(x.endRequest(true))
 	read.Await()
 	renewal := r.postgres.HoldStatement("SET lease_expires")
 	defer renewal.Release()
 	brokertest.Eventually(t, "the lease has run out", func() bool {
-		return r.Int(`SELECT count(*) FROM sessions WHERE lease_expires < now()`) == 1
+		return r.Int(`SELECT count(*) FROM sessions WHERE NOT fenced AND lease_expires < now()`) == 1
 	})
 	read.Release()
 	if code := stalled(); code != kerr.NotCoordinator.Code {

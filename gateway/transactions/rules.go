@@ -15,6 +15,7 @@ var (
 	ErrWrongState    = errors.New("the transaction is not in a state that allows this")
 	ErrNotEnrolled   = errors.New("it has not been added to an open transaction")
 	ErrFinishing     = errors.New("the previous transaction is still being finished")
+	ErrMovedOn       = errors.New("the producer has begun a transaction through another broker")
 )
 
 // lastEpoch is the highest epoch that a producer is given. The one above it is kept for the markers that fence it.
@@ -25,8 +26,8 @@ var newProducer = model.Producer{ID: -1, Epoch: 0}
 
 type change = model.TransactionChange
 
-// A rule is pure. It takes a transaction's row as it was read, and returns the change to save. It returns no change if
-// it refuses the request, or if there is nothing to write.
+// A rule is pure. It takes a transaction's row as it was read or is expected to be, and returns the change to save. It
+// returns no change if it refuses the request, or if there is nothing to write.
 type rule func(model.Transaction) (*change, error)
 
 // pinned ties a request of producer p to the open transaction that it first saw. Without it, a request of the classic
@@ -39,6 +40,18 @@ func pinned(p model.Producer, r rule) rule {
 		}
 		if t.Phase == model.PhaseOngoing {
 			met = t.Serial
+		}
+		return r(t)
+	}
+}
+
+// atSerial ties a request of producer p to the serial that its coordinator knew when the request arrived. If the row is
+// at another, the request may have been delayed, or the coordinator may have been out of date. It is refused with an
+// error that is retried, which only a client that still waits for the answer does.
+func atSerial(p model.Producer, serial int64, r rule) rule {
+	return func(t model.Transaction) (*change, error) {
+		if t.Producer == p && t.Serial != serial {
+			return nil, ErrMovedOn
 		}
 		return r(t)
 	}
@@ -120,6 +133,8 @@ type Enrolment struct {
 	Offsets bool
 	Group   string
 	Pending []model.GroupOffset
+	// Announces is set for an AddPartitionsToTxn or AddOffsetsToTxn, which only the classic protocol has.
+	Announces bool
 	// MustBeAnnounced is set for a Produce or TxnOffsetCommit of the classic protocol. That is refused unless an
 	// earlier AddPartitionsToTxn or AddOffsetsToTxn has added what it needs.
 	MustBeAnnounced bool
@@ -146,7 +161,7 @@ func enrol(t model.Transaction, p model.Producer, e Enrolment) (*change, error) 
 	case finishing(t):
 		return nil, ErrFinishing
 	}
-	c := &change{Transaction: t, AddPartitions: missing, Group: e.Group, AddOffsets: e.Pending}
+	c := &change{Transaction: t, AddPartitions: missing, Group: e.Group, AddOffsets: e.Pending, Announces: e.Announces}
 	if t.Phase != model.PhaseOngoing {
 		c.Phase = model.PhaseOngoing
 		c.Serial++

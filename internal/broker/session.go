@@ -181,7 +181,7 @@ func (b *Broker) newSession(
 	s.loops = []func(context.Context) error{
 		s.log.Run,
 		s.journalBuckets.Run,
-		func(ctx context.Context) error { s.transactions.Run(ctx); return nil },
+		s.gateway.CoordinateTransactions,
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		jobs.Run,
 		func(ctx context.Context) error { return b.recordUsage(ctx, stores.Statistics, s.member.NodeID()) },

@@ -55,17 +55,37 @@ type Transaction struct {
 	Partitions []int64
 }
 
+// Unread is the Version of a change that is made without reading the row first. It matches a row of the Expected
+// producer whose transaction is open. If the change is to the ongoing phase, it also matches one whose last transaction
+// is complete, and begins the next. It keeps the row's timeout, and can set HasOffsets but not clear it. The row must
+// have the change's Serial beforehand, unless that is AnySerial.
+const (
+	Unread    = -1
+	AnySerial = -1
+)
+
 // TransactionChange is a transaction's next state, and what comes with it.
 type TransactionChange struct {
-	// Transaction has the version that was read.
+	// Transaction has the version that was read, or Unread.
 	Transaction
+	// Expected is the row's producer before the change.
+	Expected Producer
 	// AddPartitions and AddOffsets go with the ongoing phase.
 	AddPartitions []int64
 	Group         string
 	AddOffsets    []GroupOffset
+	// Announces says that the producer has yet to send its batches for AddPartitions, as in the classic protocol.
+	Announces bool
 	// Decides says that this change commits or aborts the transaction. Its markers then carry MarkerEpoch.
 	Decides     bool
 	MarkerEpoch int16
+}
+
+// SavedTransaction is the outcome of a change that Postgres has committed.
+type SavedTransaction struct {
+	Serial int64
+	// Partitions has, by their leaders, the partitions that the change announced, or that owe markers because of it.
+	Partitions map[SessionID][]int64
 }
 
 // TransactionPartition names one partition's part in one transaction.

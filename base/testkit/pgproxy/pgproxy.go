@@ -1,5 +1,5 @@
 // Package pgproxy is a proxy between a test's broker and Postgres. It can hold back chosen statements or their replies,
-// lose them, or disconnect the broker altogether.
+// lose them, disconnect the broker altogether, or record its round trips.
 package pgproxy
 
 import (
@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,8 @@ type Proxy struct {
 	down  bool
 	links map[*link]struct{}
 	traps []*Trap
+	// roundTrips is nil until Record is called.
+	roundTrips []string
 }
 
 // Start runs a proxy for the database at postgresURL until the test ends.
@@ -80,6 +83,29 @@ func (p *Proxy) SetDown(down bool) {
 
 // SetDelay adds d to each round trip from now on, as distance would.
 func (p *Proxy) SetDelay(d time.Duration) { p.delay.Store(int64(d)) }
+
+// Record starts a new list of round trips.
+func (p *Proxy) Record() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.roundTrips = []string{}
+}
+
+// RoundTrips returns, for each time since Record that a client has waited for Postgres, the statements that it had sent
+// to be prepared or run. A round trip is listed before Postgres gets it.
+func (p *Proxy) RoundTrips() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.roundTrips)
+}
+
+func (p *Proxy) recordRoundTrip(statements []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.roundTrips != nil {
+		p.roundTrips = append(p.roundTrips, strings.Join(statements, ";"))
+	}
+}
 
 // Trap holds each connection that runs a certain statement, until Release or Lose.
 type Trap struct {
@@ -202,6 +228,7 @@ func (l *link) pumpReplies() {
 func (p *Proxy) pumpRequests(l *link) {
 	in := bufio.NewReader(l.client)
 	prepared := map[string]string{}
+	var unanswered []string
 	// Only the first message has no type byte.
 	for typeBytes := 0; ; typeBytes = 1 {
 		message, err := readMessage(in, typeBytes)
@@ -212,9 +239,12 @@ func (p *Proxy) pumpRequests(l *link) {
 		switch fields := bytes.SplitN(message[typeBytes+4:], []byte{0}, 3); message[0] {
 		case 'P':
 			prepared[string(fields[0])] = string(fields[1])
+			unanswered = append(unanswered, string(fields[1]))
 		case 'B':
+			unanswered = append(unanswered, prepared[string(fields[1])])
 			trap = p.trapFor(prepared[string(fields[1])])
 		case 'Q':
+			unanswered = append(unanswered, string(fields[0]))
 			trap = p.trapFor(string(fields[0]))
 		}
 		if trap != nil && trap.atReply {
@@ -224,6 +254,8 @@ func (p *Proxy) pumpRequests(l *link) {
 		}
 		// A client waits for an answer after a Sync or a simple query.
 		if message[0] == 'S' || message[0] == 'Q' {
+			p.recordRoundTrip(unanswered)
+			unanswered = nil
 			time.Sleep(time.Duration(p.delay.Load()))
 		}
 		if _, err := l.server.Write(message); err != nil {

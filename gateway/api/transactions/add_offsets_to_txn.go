@@ -31,7 +31,8 @@ func (h *Handlers) addOffsetsToTxn(
 ) {
 	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) error {
 		producer := model.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
-		_, err := h.Transactions.Enrol(ctx, req.TransactionalID, producer, transactions.Enrolment{Offsets: true})
+		enrolment := transactions.Enrolment{Offsets: true, Announces: true}
+		_, err := h.Transactions.Enrol(ctx, req.TransactionalID, producer, enrolment)
 		return err
 	})
 	resp.ErrorCode = transactionCode(err, req.Version >= 2)

@@ -30,7 +30,7 @@ func (h *Handlers) addPartitionsToTxn(
 	ctx context.Context, c *api.Call, req *kmsg.AddPartitionsToTxnRequest, resp *kmsg.AddPartitionsToTxnResponse,
 ) {
 	topics := api.NewTopicFinder(h.Member, c)
-	var enrolment transactions.Enrolment
+	enrolment := transactions.Enrolment{Announces: true}
 	var err error
 	for _, t := range req.Topics {
 		outcomes := make([]kmsg.AddPartitionsToTxnResponseTopicPartition, len(t.Partitions))

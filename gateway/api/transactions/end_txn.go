@@ -15,7 +15,7 @@ func authorizeEndTxn(acl *auth.Checker, req *kmsg.EndTxnRequest) api.Decision {
 	return api.RefuseIf(req, acl.Require(access.Write, access.TransactionalID, req.TransactionalID))
 }
 
-// endTxn answers once the decision is stored, and the markers follow. v5 raises the producer's epoch (KIP-890).
+// endTxn commits or aborts a transaction. v5 raises the producer's epoch (KIP-890).
 func (h *Handlers) endTxn(ctx context.Context, _ *api.Call, req *kmsg.EndTxnRequest, resp *kmsg.EndTxnResponse) {
 	next := model.NoProducer
 	err := h.coordinate(ctx, req.TransactionalID, func(ctx context.Context) (err error) {

@@ -3,13 +3,20 @@
 package bench
 
 import (
+	"context"
 	"errors"
+	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kversion"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/test/harness"
 )
 
@@ -59,6 +66,67 @@ func BenchmarkSmallTransaction(b *testing.B) {
 			b.ReportMetric(percentileMillis(committed, 99), "commit-p99-ms")
 			b.ReportMetric(percentileMillis(visible, 50), "visible-p50-ms")
 			b.ReportMetric(percentileMillis(visible, 99), "visible-p99-ms")
+		})
+	}
+}
+
+// BenchmarkOffsetCommitBesideTransactions times one group's OffsetCommit, alone and beside 100 producers that each
+// commit one record at a time. The producers go at 5 transactions a second each, and then as fast as they can, which
+// leaves no processor idle.
+func BenchmarkOffsetCommitBesideTransactions(b *testing.B) {
+	broker := harness.StartCluster(b, harness.Options{}).Brokers[0]
+	broker.CreateTopic(topic, 12)
+	admin, offsets := kadm.NewClient(broker.Client()), kadm.Offsets{}
+	offsets.AddOffset(topic, 0, 0, -1)
+	commitOffset := func() error { return admin.CommitAllOffsets(b.Context(), "bystander", offsets) }
+	timeOf(b, commitOffset) // to find the coordinator
+
+	value := noise(recordBytes)
+	transact := func(producer *kgo.Client) error {
+		return errors.Join(producer.BeginTransaction(),
+			producer.ProduceSync(b.Context(), &kgo.Record{Value: value}).FirstErr(),
+			producer.EndTransaction(b.Context(), kgo.TryCommit))
+	}
+	producers := make([]*kgo.Client, harness.Size(100, 3))
+	for i := range producers {
+		producers[i] = broker.Client(kgo.TransactionalID(strconv.Itoa(i)), kgo.DefaultProduceTopic(topic),
+			kgo.ProducerLinger(0))
+		timeOf(b, func() error { return transact(producers[i]) }) // to connect and get a producer id
+	}
+
+	for _, load := range []struct {
+		name      string
+		producers []*kgo.Client
+		period    time.Duration
+	}{{"alone", nil, 0}, {"paced", producers, 200 * time.Millisecond}, {"unpaced", producers, 0}} {
+		b.Run(load.name, func(b *testing.B) {
+			running, stop := context.WithCancel(b.Context())
+			defer stop()
+			var workers errgroup.Group
+			var transactions atomic.Int64
+			began := time.Now()
+			for i, producer := range load.producers {
+				workers.Go(func() (err error) {
+					due := began.Add(load.period * time.Duration(i) / time.Duration(len(producers)))
+					for err == nil && running.Err() == nil && wake.Sleep(running, time.Until(due)) {
+						due, err = due.Add(load.period), transact(producer)
+						transactions.Add(1)
+					}
+					return err
+				})
+			}
+			var commits []time.Duration
+			for b.Loop() {
+				time.Sleep(5 * time.Millisecond)
+				commits = append(commits, timeOf(b, commitOffset))
+			}
+			rate := float64(transactions.Load()) / time.Since(began).Seconds()
+			stop()
+			must.Succeed(b, workers.Wait())
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(percentileMillis(commits, 50), "offset-commit-p50-ms")
+			b.ReportMetric(percentileMillis(commits, 99), "offset-commit-p99-ms")
+			b.ReportMetric(rate, "transactions/s")
 		})
 	}
 }
