@@ -15,13 +15,43 @@ import (
 // nothing but the record of usage.
 type StatisticsStore struct{ *connections }
 
+// recentJournalSQL is the journal from the id $1 on, which is connections.journalStart. While an old snapshot is held,
+// a scan of the whole table would read every row that has been deleted since. The bounds are subqueries so that the
+// planner takes the range for a narrow one and uses the index, since its statistics count only live rows.
+const recentJournalSQL = `
+(SELECT * FROM journal WHERE id >= (SELECT $1::bigint) AND id <= (SELECT 9223372036854775807))`
+
+// journalStartMargin keeps the start below the ids of commits that are still in flight. One that is overtaken by more
+// commits than this is missing from the statistics until its checkpoint.
+const journalStartMargin = 10_000
+
+// nextJournalStartSQL finds the first row that has a range above its partition's tiered end.
+const nextJournalStartSQL = `
+SELECT least((SELECT last_value - $2 FROM journal_ids), (
+    SELECT id FROM ` + recentJournalSQL + ` j
+     WHERE EXISTS (SELECT FROM unnest(j.partition_ids, j.end_offsets) AS r(partition_id, end_offset)
+                    WHERE r.end_offset > (SELECT tiered_end FROM partitions p WHERE p.id = r.partition_id))
+     ORDER BY id LIMIT 1))`
+
+// readRecentJournal sends reads of recentJournalSQL, and moves its start on for the next ones.
+func (s StatisticsStore) readRecentJournal(ctx context.Context, reads *pgx.Batch) error {
+	var next int64
+	queueRow(reads, []any{&next}, nextJournalStartSQL, s.journalStart.Load(), journalStartMargin)
+	if err := s.pool.SendBatch(ctx, reads).Close(); err != nil {
+		return err
+	}
+	s.journalStart.Store(next)
+	return nil
+}
+
 // A journal row outlives the checkpoint of one of its partitions, so only its ranges above the tiered end count as hot.
 const partitionStatisticsSQL = `
 WITH asked AS (
-    SELECT id, log_start, tiered_end FROM partitions JOIN unnest($1::bigint[]) AS id USING (id)
+    SELECT id, log_start, tiered_end FROM partitions JOIN unnest($3::bigint[]) AS id USING (id)
 ), hot AS (
     SELECT p.id, max(r.end_offset) end_offset, sum(r.size) size
-      FROM journal j, unnest(j.partition_ids, j.end_offsets, j.sizes) AS r(partition_id, end_offset, size)
+      FROM ` + recentJournalSQL + ` j,
+           unnest(j.partition_ids, j.end_offsets, j.sizes) AS r(partition_id, end_offset, size)
       JOIN asked p ON p.id = r.partition_id
      WHERE r.end_offset > p.tiered_end
      GROUP BY p.id
@@ -42,13 +72,16 @@ func (s StatisticsStore) ReadPartitions(
 	}
 	var id int64
 	var t model.PartitionStatistics
-	rows, _ := s.pool.Query(ctx, partitionStatisticsSQL, partitions, withBytes)
-	columns := []any{&id, &t.LogStart, &t.TieredEnd, &t.HighWatermark, &t.BucketBytes, &t.HotBytes}
-	_, err := pgx.ForEachRow(rows, columns, func() error {
-		found[id] = t
-		return nil
+	var batch pgx.Batch
+	batch.Queue(partitionStatisticsSQL, s.journalStart.Load(), withBytes, partitions).Query(func(rows pgx.Rows) error {
+		columns := []any{&id, &t.LogStart, &t.TieredEnd, &t.HighWatermark, &t.BucketBytes, &t.HotBytes}
+		_, err := pgx.ForEachRow(rows, columns, func() error {
+			found[id] = t
+			return nil
+		})
+		return err
 	})
-	return found, failedTo("read where partitions' records are", err)
+	return found, failedTo("read where partitions' records are", s.readRecentJournal(ctx, &batch))
 }
 
 // ReadBucket adds up every object and segment.
@@ -73,11 +106,13 @@ SELECT topic_id, sum(size)::bigint, sum(index_size)::bigint
 	return stored, failedTo("add up the bucket's objects", err)
 }
 
-// largestLagsSQL returns the $1 largest lags of a group in a topic, each with the number and the sum of all lags. A log
+// largestLagsSQL returns the $2 largest lags of a group in a topic, each with the number and the sum of all lags. A log
 // ends with its last journal range, or else with its checkpoint, and one statement sees both at one moment. The lag in
 // a partition follows the same rule as lag.Of.
 const largestLagsSQL = `
-WITH journal_ends AS (` + journalEndsSQL + `
+WITH journal_ends AS (
+    SELECT r.id, max(r.end_offset) AS end_offset
+      FROM ` + recentJournalSQL + ` j, unnest(partition_ids, end_offsets) AS r(id, end_offset) GROUP BY r.id
 ), lags AS (
     SELECT o.group_id, t.name,
            sum(greatest(0, greatest(p.tiered_end, e.end_offset) - greatest(o.committed_offset, p.log_start)))::bigint
@@ -88,7 +123,7 @@ WITH journal_ends AS (` + journalEndsSQL + `
      WHERE o.committed_offset >= 0 GROUP BY 1, 2
 )
 SELECT group_id, name, lag, count(*) OVER (), (sum(lag) OVER ())::bigint
-  FROM lags ORDER BY lag DESC, group_id, name LIMIT $1`
+  FROM lags ORDER BY lag DESC, group_id, name LIMIT $2`
 
 const housekeepingSQL = `
 SELECT (SELECT count(*) FROM surveys v JOIN partitions p ON p.id = v.partition_id
@@ -100,7 +135,7 @@ SELECT (SELECT count(*) FROM surveys v JOIN partitions p ON p.id = v.partition_i
 func (s StatisticsStore) TakeCensus(ctx context.Context, grace time.Duration) (metrics.Census, error) {
 	var census metrics.Census
 	var batch pgx.Batch
-	batch.Queue(largestLagsSQL, metrics.MaxLags).Query(func(rows pgx.Rows) error {
+	batch.Queue(largestLagsSQL, s.journalStart.Load(), metrics.MaxLags).Query(func(rows pgx.Rows) error {
 		var group []byte
 		var topic string
 		var lag, pairs, total, listed int64
@@ -115,7 +150,7 @@ func (s StatisticsStore) TakeCensus(ctx context.Context, grace time.Duration) (m
 	})
 	queueRow(&batch, []any{&census.CompactionBacklog, &census.OverdueGarbage, &census.StoredBytes},
 		housekeepingSQL, grace)
-	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
+	if err := s.readRecentJournal(ctx, &batch); err != nil {
 		return metrics.Census{}, fmt.Errorf("take a census of the cluster: %w", err)
 	}
 	return census, nil

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
@@ -14,13 +15,22 @@ const maxGroupLabelBytes = 200
 
 // Census is the metrics of the whole cluster, such as consumer lag. They are read from Postgres, by one broker.
 type Census struct {
-	// Failed says that there are no figures.
+	// Failed says that there are no figures, except perhaps for Vacuum.
 	Failed bool
 	// Lags are the MaxLags largest lags. OtherLags is the number of the remaining ones, and OtherLag their sum.
 	Lags                []Lag
 	OtherLags, OtherLag int64
 
 	CompactionBacklog, OverdueGarbage, StoredBytes int64
+	// Vacuum is read on its own, since a journal that is not vacuumed can make the rest fail. It may be nil.
+	Vacuum *Vacuum
+}
+
+// Vacuum says whether Postgres can remove the journal's deleted rows.
+type Vacuum struct {
+	// Blocked is how long each kind of holder has prevented that.
+	Blocked      map[string]time.Duration
+	JournalBytes int64
 }
 
 // Lag is how many offsets a group is behind in a topic.
@@ -30,7 +40,7 @@ type Lag struct {
 	Offsets      int64
 }
 
-type censusGauges struct{ success, lag, compaction, garbage, stored sampled }
+type censusGauges struct{ success, lag, compaction, garbage, stored, vacuum, journal sampled }
 
 func newCensusGauges(s section) censusGauges {
 	return censusGauges{
@@ -45,6 +55,12 @@ func newCensusGauges(s section) censusGauges {
 			"Objects that have waited out --gc-grace and are not deleted yet."),
 		stored: s.sampledGauge("varve_stored_bytes",
 			"Bytes of the objects that hold segments. Indexes, the journal and garbage are left out."),
+		vacuum: s.sampledGauge("varve_vacuum_blocked_seconds",
+			"How far back Postgres must keep the journal's deleted rows. The holder is transaction (such as that of "+
+				"pg_dump), prepared_transaction, standby or replication_slot. It counts at most from this broker's "+
+				"first report.", "holder"),
+		journal: s.sampledGauge("varve_journal_table_bytes",
+			"Bytes that the journal takes in Postgres, with its indexes, its deleted rows and its free space."),
 	}
 }
 
@@ -54,6 +70,12 @@ func (s *Set) WatchCensus(read func() *Census) { s.readCensus = read }
 func (g censusGauges) sample(emit emitter, census *Census, names Names) {
 	if census == nil || names == nil {
 		return
+	}
+	if v := census.Vacuum; v != nil {
+		emit(g.journal, float64(v.JournalBytes))
+		for holder, blocked := range v.Blocked {
+			emit(g.vacuum, blocked.Seconds(), holder)
+		}
 	}
 	if emit(g.success, oneIf(!census.Failed)); census.Failed {
 		return

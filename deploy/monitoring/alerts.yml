@@ -99,6 +99,12 @@ groups:
         annotations:
           summary: "One journal commit in 100 of {{ $labels.job }} takes over 250 ms."
 
+      - alert: VarveJournalNotVacuumed
+        expr: max by (job, holder) (varve_vacuum_blocked_seconds) > 1800
+        labels: { severity: warning }
+        annotations:
+          summary: "A {{ $labels.holder }} has kept the journal of {{ $labels.job }} from being vacuumed for {{ $value | humanizeDuration }}."
+
       - alert: VarveTaskFailing
         expr: sum by (job, task) (increase(varve_task_failures_total[15m])) > 0
         for: 30m

@@ -184,6 +184,19 @@ tests:
           - exp_labels: { severity: warning, job: varve }
             exp_annotations: { summary: "One journal commit in 100 of varve takes over 250 ms." }
 
+  - name: a short dump is not reported, and a slot that stays behind is
+    interval: 1m
+    input_series:
+      - { series: 'varve_vacuum_blocked_seconds{job="varve", instance="a", holder="transaction"}', values: 0+60x20 0x20 }
+      - { series: 'varve_vacuum_blocked_seconds{job="varve", instance="a", holder="replication_slot"}', values: 0+60x41 }
+    alert_rule_test:
+      - { alertname: VarveJournalNotVacuumed, eval_time: 20m }
+      - alertname: VarveJournalNotVacuumed
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: varve, holder: replication_slot }
+            exp_annotations: { summary: "A replication_slot has kept the journal of varve from being vacuumed for 40m 0s." }
+
   - name: one failure is not reported
     interval: 1m
     input_series:

@@ -34,6 +34,8 @@ type censusTaker struct {
 	wanted wake.Signal
 	taken  wake.Broadcast
 	last   atomic.Pointer[datedCensus]
+	// vacuum is used only by run.
+	vacuum vacuumClock
 }
 
 type datedCensus struct {
@@ -71,7 +73,13 @@ func (c *censusTaker) take(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
 	defer cancel()
 	began := time.Now()
-	census, err := c.store.TakeCensus(ctx, c.grace)
+	var census metrics.Census
+	vacuum, err := c.store.ReadVacuum(ctx)
+	if err == nil {
+		figures := c.vacuum.observe(time.Now(), vacuum)
+		census, err = c.store.TakeCensus(ctx, c.grace)
+		census.Vacuum = figures
+	}
 	if census.Failed = err != nil; census.Failed {
 		c.state.Failed(err)
 	} else {

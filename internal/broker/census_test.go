@@ -5,11 +5,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/record/recordtest"
 	"github.com/varvelog/varve/base/testkit/metricstest"
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/base/testkit/pgproxy"
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
@@ -107,6 +109,21 @@ func TestAScrapeDoesNotWaitForAHungCensus(t *testing.T) {
 	expect(t, b, 0, "varve_postgres_errors_total")
 	hung.Release()
 	await(t, b, 1, "varve_census_success")
+}
+
+func TestAHeldSnapshotIsReportedEvenIfTheRestOfTheCensusFails(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t)
+	holder, err := pgx.Connect(t.Context(), b.PostgresURL)
+	must.Succeed(t, err)
+	defer holder.Close(t.Context())
+	b.Exec(`ALTER TABLE surveys RENAME due_at TO broken`)
+	_, err = holder.Exec(t.Context(), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
+	must.Succeed(t, err)
+	awaitSome(t, b, "varve_vacuum_blocked_seconds", "holder", "transaction")
+	awaitSome(t, b, "varve_journal_table_bytes")
+	expect(t, b, 0, "varve_vacuum_blocked_seconds", "holder", "standby")
+	expect(t, b, 0, "varve_census_success")
 }
 
 func TestCompactionBacklog(t *testing.T) {

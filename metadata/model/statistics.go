@@ -18,6 +18,27 @@ type BucketStatistics struct {
 	ByTopic map[TopicID]int64
 }
 
+// These are the kinds of thing that keep Postgres from removing deleted rows. They are the values of a metric's label.
+const (
+	HolderTransaction = "transaction"
+	HolderPrepared    = "prepared_transaction"
+	HolderStandby     = "standby"
+	HolderSlot        = "replication_slot"
+)
+
+// VacuumHolders lists them.
+var VacuumHolders = []string{HolderTransaction, HolderPrepared, HolderStandby, HolderSlot}
+
+// Vacuum says what holds back Postgres's vacuum, in Postgres's own transaction ids.
+type Vacuum struct {
+	// Oldest has the oldest id that each kind of holder needs, if there is one of that kind.
+	Oldest map[string]uint32
+	// Next is above the id of every transaction that has ended.
+	Next uint32
+	// JournalBytes is the size of the journal's table, with its deleted rows and its indexes.
+	JournalBytes int64
+}
+
 // Usage counts the traffic of brokers, and their requests to the bucket.
 type Usage struct {
 	ProducedBytes, ProducedRecords, FetchedBytes int64
