@@ -18,6 +18,23 @@ import (
 func (s CheckpointStore) ReadTakeover(
 	ctx context.Context, partitions []int64, restore func(model.StoredProducers),
 ) (model.Takeover, error) {
+	t, err := s.readTakeover(ctx, partitions, restore, journalColumnsSQL)
+	if restore == nil && sqlState(err) == stateUndefinedColumn {
+		// `varve check` also reads databases that no broker has migrated yet.
+		return s.readTakeover(ctx, partitions, nil, firstJournalColumnsSQL)
+	}
+	return t, err
+}
+
+// These give a journal row's objects and its summaries.
+const (
+	journalColumnsSQL      = `coalesce(objects, array_remove(ARRAY[object_key], NULL)), summaries`
+	firstJournalColumnsSQL = `array_remove(ARRAY[object_key], NULL), NULL::bytea[]`
+)
+
+func (s CheckpointStore) readTakeover(
+	ctx context.Context, partitions []int64, restore func(model.StoredProducers), journalColumns string,
+) (model.Takeover, error) {
 	t := model.Takeover{Checkpoints: make(map[int64]model.Checkpoint, len(partitions))}
 	err := s.inSnapshot(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `
@@ -37,7 +54,7 @@ SELECT id, coalesce(leader, `+nobodySQL+`), leader_epoch, tiered_end, longest_ab
 			t.Checkpoints[c.ID] = c
 			replayFrom = min(replayFrom, c.ReplayFrom)
 		}
-		return readJournal(ctx, tx, &t, replayFrom)
+		return readJournal(ctx, tx, &t, replayFrom, journalColumns)
 	})
 	if err != nil {
 		return model.Takeover{}, fmt.Errorf("read the checkpoints and journal of %d partitions: %w",
@@ -47,10 +64,10 @@ SELECT id, coalesce(leader, `+nobodySQL+`), leader_epoch, tiered_end, longest_ab
 }
 
 // readJournal adds to t the rows, from an id on, that have ranges above its checkpoints.
-func readJournal(ctx context.Context, tx pgx.Tx, t *model.Takeover, from int64) error {
+func readJournal(ctx context.Context, tx pgx.Tx, t *model.Takeover, from int64, journalColumns string) error {
 	rows, _ := tx.Query(ctx, `
-SELECT id, format, coalesce(octet_length(data), 0), coalesce(objects, array_remove(ARRAY[object_key], NULL)),
-       partition_ids, base_offsets, end_offsets, sizes, summaries
+SELECT id, format, coalesce(octet_length(data), 0), partition_ids, base_offsets, end_offsets, sizes,
+       `+journalColumns+`
   FROM journal WHERE id >= $1 ORDER BY id`, from)
 	var (
 		read                    model.JournalRow
@@ -59,7 +76,7 @@ SELECT id, format, coalesce(octet_length(data), 0), coalesce(objects, array_remo
 		summaries               [][]byte
 	)
 	columns := []any{
-		&read.ID, &read.Format, &read.InlineSize, &read.Objects, &partitions, &bases, &ends, &sizes, &summaries,
+		&read.ID, &read.Format, &read.InlineSize, &partitions, &bases, &ends, &sizes, &read.Objects, &summaries,
 	}
 	_, err := pgx.ForEachRow(rows, columns, func() error {
 		row, position := read, int64(0)
@@ -77,7 +94,7 @@ SELECT id, format, coalesce(octet_length(data), 0), coalesce(objects, array_remo
 			return nil
 		}
 		if row.Format != model.JournalFormat && row.Format != model.FirstJournalFormat {
-			return fmt.Errorf("journal row %d has format version %d, and this Varve reads up to version %d",
+			return fmt.Errorf("journal row %d has format version %d, and this Varve reads version %d and earlier",
 				row.ID, row.Format, model.JournalFormat)
 		}
 		t.Journal = append(t.Journal, row)
