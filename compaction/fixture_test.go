@@ -40,11 +40,14 @@ type fixture struct {
 	conn  *brokertest.Conn
 	admin *kadm.Client
 	db    *pgxpool.Pool
+	// callsSeen counts the calls that expectRequests has checked.
+	callsSeen int
 }
 
 // worker is the jobs of a session that leads nothing. Its bucket counts and faults their calls alone.
 type worker struct {
-	Expire, Repack, Rewrite, Collect, SweepOrphans compaction.Step
+	// Rewrite is Compact and then Merge.
+	Expire, Compact, Merge, Rewrite, Collect, SweepOrphans compaction.Step
 
 	session *metadata.Session
 	stores  metadata.Stores
@@ -102,14 +105,15 @@ func (r *fixture) newWorker(tune ...func(*compaction.Config)) *worker {
 		Logger:  slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Scratch: func() (*os.File, error) { return os.CreateTemp(scratch, "") }, Busy: func() bool { return false },
 		CheckBinding: func(ctx context.Context) error { return marker.Check(ctx, w.calls) }, Interval: time.Minute,
-		Metrics: metrics.New().Background,
+		Metrics: metrics.New().Background, KeyBytes: 1 << 20,
 	}
 	for _, change := range tune {
 		change(&config)
 	}
 	steps := compaction.New(config).Steps
 	w.Expire = steps["retention"][0]
-	w.Repack, w.Rewrite = steps["compaction"][0], steps["compaction"][1]
+	w.Compact, w.Merge = steps["compaction"][0], steps["compaction"][1]
+	w.Rewrite = func(ctx context.Context) error { return errors.Join(w.Compact(ctx), w.Merge(ctx)) }
 	w.Collect, w.SweepOrphans = steps["garbage collection"][0], steps["orphan sweep"][0]
 	return w
 }
@@ -130,10 +134,19 @@ func (r *fixture) pass(d time.Duration) {
 	r.Exec(`
 WITH a AS (UPDATE segments SET written_at = written_at - $1::interval,
                                first_written_at = first_written_at - $1::interval),
-     b AS (UPDATE objects SET created_at = created_at - $1::interval, postponed_until = postponed_until - $1::interval),
+     b AS (UPDATE objects SET created_at = created_at - $1::interval, written_at = written_at - $1::interval,
+                              postponed_until = postponed_until - $1::interval,
+                              unused_since = unused_since - $1::interval, merge_at = 'epoch'),
      c AS (UPDATE cleanings SET cleaned_at = cleaned_at - $1::interval),
      d AS (UPDATE topics SET deleted_at = deleted_at - $1::interval WHERE deleted_at IS NOT NULL)
-UPDATE surveys SET due_at = due_at - $1::interval, untrimmed_since = untrimmed_since - $1::interval`, d)
+UPDATE surveys SET due_at = due_at - $1::interval`, d)
+}
+
+// endWindow lets so much time pass that all that was just written lies in one merge window, which has ended and is too
+// long to wait for another.
+func (r *fixture) endWindow() {
+	const window = 64 * time.Hour
+	r.pass(window + time.Duration(time.Now().UnixNano())%window)
 }
 
 // create takes settings as name=value.
@@ -317,7 +330,9 @@ func (r *fixture) keys(folder string) (keys []string) {
 
 func (r *fixture) bucketHolds(text string) bool {
 	for _, key := range append(r.keys(segment.PacksFolder), r.keys(segment.SegmentsFolder)...) {
-		if strings.Contains(string(must.Get(r.Bucket.Get(r.t.Context(), key))(r.t)), text) {
+		data, err := r.Bucket.Get(r.t.Context(), key)
+		// A broker's own jobs may have deleted it since.
+		if !errors.Is(err, bucket.ErrNotFound) && strings.Contains(string(must.Get(data, err)(r.t)), text) {
 			return true
 		}
 	}

@@ -83,6 +83,7 @@ func TestAPausedWriterCannotCommitASweptOrphan(t *testing.T) {
 			r := newFixture(t, fourDaysLater)
 			r.create("events", 1)
 			want := r.writeSegments("events", 8, "v")
+			r.endWindow()
 			paused := r.newWorker()
 			r.endedAgo(r.newWorker(), fourDays)
 			var afterSweep []string

@@ -2,7 +2,8 @@
 // list of them:
 //
 //   - retention moves log starts, and drops what lies below them.
-//   - merge unpacks packs and joins small segments. It also starts keys, which is key compaction.
+//   - merge joins small segments, and repacks objects that hold deleted records. It also starts keys, which is key
+//     compaction.
 //   - garbage deletes the objects that nothing can refer to again.
 //
 // They share plan, which makes the decisions; rewrite, which replaces segments; and damage, which sets broken objects
@@ -21,7 +22,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/wake"
@@ -37,8 +37,8 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// delayIntervals is how many intervals go by before a pack is repacked, before a segment that is still in use is
-// rewritten without its deleted records, and before a damaged object is tried again.
+// delayIntervals is how many intervals go by before an object is rewritten without its deleted records, and before a
+// damaged object is tried again. The shortest window of merging is as long.
 const delayIntervals = 60
 
 // Config is what the jobs need. New hands each job its own part of it.
@@ -59,9 +59,10 @@ type Config struct {
 	Interval time.Duration
 	// Grace is how long an object outlives its last reference.
 	Grace time.Duration
-	// SegmentBytes is the size that merging works toward, and KeyBytes the memory budget of key compaction. Both are
-	// 256 MiB if left at 0.
-	SegmentBytes, KeyBytes int64
+	// SegmentBytes is the largest segment or pack that a rewrite makes. It is 256 MiB if left at 0.
+	SegmentBytes int64
+	// KeyBytes is the memory budget of key compaction.
+	KeyBytes int64
 }
 
 // Step is one run of a job, or of a part of it.
@@ -77,36 +78,30 @@ type Jobs struct {
 // New returns the jobs, which do nothing until they are run.
 func New(c Config) *Jobs {
 	stores, delay := c.Stores, delayIntervals*c.Interval
-	limits := plan.Limits{SegmentBytes: cmp.Or(c.SegmentBytes, 256<<20), TrimAfter: delay.Milliseconds()}
+	limits := plan.Limits{SegmentBytes: cmp.Or(c.SegmentBytes, 256<<20), Delay: max(delay.Milliseconds(), 1)}
 	damaged := damage.Handler{Compaction: stores.Compaction, Pause: delay, Logger: c.Logger}
 	rewriter := &rewrite.Rewriter{
 		Writer:       segment.Writer{Bucket: c.Bucket, Keys: c.Keys},
 		Compaction:   stores.Compaction,
 		Garbage:      stores.Garbage,
+		Limits:       limits,
 		Scratch:      c.Scratch,
 		CheckBinding: c.CheckBinding,
 		Throttle:     rewrite.Throttle{Busy: c.Busy},
 	}
-	compactor := keys.Compactor{
-		Rewriter: rewriter,
-		Segments: stores.Segments,
-		Limits:   limits,
-		KeyBytes: cmp.Or(c.KeyBytes, memory.DefaultBudgets().CompactionKeys),
-	}
 	merger := &merge.Job{
-		Rewriter:    rewriter,
-		Claims:      stores.Jobs,
-		CompactKeys: compactor.Compact,
-		Damage:      damaged,
-		Limits:      limits,
-		Interval:    c.Interval,
-		PackAge:     delay,
+		Rewriter:  rewriter,
+		Claims:    stores.Jobs,
+		Compactor: keys.Compactor{Segments: stores.Segments, KeyBytes: c.KeyBytes},
+		Damage:    damaged,
+		Interval:  c.Interval,
 	}
 	expirer := retention.Job{
 		Retention:  stores.Retention,
 		Compaction: stores.Compaction,
 		Claims:     stores.Jobs,
 		Bucket:     c.Bucket,
+		Scratch:    c.Scratch,
 		Damage:     damaged,
 		Interval:   c.Interval,
 	}
@@ -120,7 +115,7 @@ func New(c Config) *Jobs {
 	}
 	return &Jobs{config: c, Steps: map[string][]Step{
 		"retention":          {expirer.Expire},
-		"compaction":         {merger.Repack, merger.Rewrite},
+		"compaction":         {merger.Compact, merger.Merge},
 		"garbage collection": {collector.Collect},
 		"orphan sweep":       {collector.SweepOrphans},
 	}}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -14,9 +15,12 @@ import (
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/compaction"
+	"github.com/varvelog/varve/compaction/plan"
+	"github.com/varvelog/varve/compaction/rewrite"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/cold"
+	"github.com/varvelog/varve/tiering/segment"
 )
 
 func (r *fixture) createTable(settings ...string) {
@@ -120,6 +124,42 @@ func TestAKilledPassResurrectsNothing(t *testing.T) {
 			r.run(r.Rewrite, r.Rewrite, r.Collect)
 			r.expect("table", "1:b=1", "4:c=2")
 			must.Equal(t, "objects", int(2*r.Int(`SELECT count(*) FROM objects`)), len(r.keys("segments/")))
+		})
+	}
+}
+
+// Race: key compaction resurrects a value, here because the rewrite that removes it loses its swap, and a later one
+// removes its tombstone all the same. That one is in the same pack, or large enough for an object of its own.
+func TestALostRewriteStopsThoseAfterIt(t *testing.T) {
+	t.Parallel()
+	for name, padding := range map[string]int{"in one pack": 1, "in its own object": 5000} {
+		t.Run(name, func(t *testing.T) {
+			r := newFixture(t)
+			r.createTable()
+			r.write("table", "a=1", "b=1")
+			r.write("table", "a", "c="+strings.Repeat("x", padding))
+			state := must.Get(r.stores.Compaction.PartitionStates(t.Context(), []int64{1}))(t)[0]
+			rows := must.Get(r.stores.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, 2))(t)
+			batch := (&rewrite.Rewriter{
+				Writer:     segment.Writer{Bucket: r.calls, Keys: segment.NewKeys(r.session.ID())},
+				Compaction: r.stores.Compaction, Limits: plan.Limits{SegmentBytes: 4000},
+				CheckBinding: func(context.Context) error { return nil },
+				Throttle:     rewrite.Throttle{Busy: func() bool { return false }},
+			}).NewBatch()
+			defer batch.Close()
+			withoutA := func(b record.Batch) (record.Batch, error) {
+				return b.Filter(func(r record.Record) bool { return string(r.Key) != "a" })
+			}
+			must.Succeed(t, batch.Replace(t.Context(), state, rows[:1], withoutA))
+
+			must.Succeed(t, r.stores.Compaction.MarkUnused(t.Context(), []string{rows[0].ObjectKey}))
+			r.pass(time.Hour)
+			r.run(r.newWorker().Merge)
+			if err := batch.Replace(t.Context(), state, rows[1:], withoutA); !errors.Is(err, rewrite.ErrOutOfOrder) {
+				must.Succeed(t, errors.Join(err, batch.Flush(t.Context())))
+			}
+			must.Equal(t, "the partition has lost", true, batch.Lost(1))
+			must.Equal(t, "records", []string{"0:a=1", "1:b=1", "2:a"}, r.read("table", 0)[:3])
 		})
 	}
 }
@@ -251,7 +291,7 @@ func TestAnIdleClusterSendsTheBucketNothing(t *testing.T) {
 	r := newFixture(t)
 	r.createTable()
 	r.write("table", "a=1", "a", "b=1")
-	all := []func(context.Context) error{r.Expire, r.Repack, r.Rewrite, r.Collect, r.SweepOrphans}
+	all := []func(context.Context) error{r.Expire, r.Rewrite, r.Collect, r.SweepOrphans}
 	r.run(all...)
 	before := len(r.calls.Calls())
 	r.pass(time.Hour)

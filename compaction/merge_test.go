@@ -12,9 +12,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/compaction/plan"
 	"github.com/varvelog/varve/internal/broker"
+	"github.com/varvelog/varve/internal/recovery/inventory"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/segment"
@@ -29,16 +31,30 @@ func (r *fixture) writeSegments(topic string, segments int, value string) (recor
 	return records
 }
 
-// writePacks makes packs that each hold a segment of partitions 0 to 2.
-func (r *fixture) writePacks(topic string, packs int) {
+// writePacks makes packs that each hold a segment of the topic's first partitions.
+func (r *fixture) writePacks(topic string, partitions, packs int) (records []string) {
 	for i := range packs {
-		batch := r.batch(time.Now(), fmt.Sprint("k=", i))
 		r.Stop()
 		r.attach(r.Start(func(c *broker.Config) { c.Log.CheckpointInterval = time.Hour }))
-		r.produce(topic, batch, batch, batch)
+		r.produce(topic, slices.Repeat([]record.Batch{r.batch(time.Now(), fmt.Sprint("k=", i))}, partitions)...)
+		records = append(records, fmt.Sprintf("%d:k=%d", i, i))
 	}
 	r.Stop()
 	r.attach(r.Start())
+	return records
+}
+
+// expectRequests holds the jobs' requests since the last call to one GET of each of the objects, and that many PUTs.
+func (r *fixture) expectRequests(objects []string, puts int) {
+	r.t.Helper()
+	calls := r.calls.Calls()[r.callsSeen:]
+	r.callsSeen += len(calls)
+	keys := map[buckettest.Op][]string{}
+	for _, call := range calls {
+		keys[call.Op] = append(keys[call.Op], call.Key)
+	}
+	must.Equal(r.t, "GETs", objects, slices.Sorted(slices.Values(keys[buckettest.Read])))
+	must.Equal(r.t, "PUTs", puts, len(keys[buckettest.Put]))
 }
 
 func TestMergingCarriesOverWhatARestoreNeeds(t *testing.T) {
@@ -55,6 +71,7 @@ func TestMergingCarriesOverWhatARestoreNeeds(t *testing.T) {
 	before := r.indexes()
 	last := before[len(before)-1]
 
+	r.endWindow()
 	r.run(r.Rewrite, r.Collect)
 	after := r.indexes()
 	must.Equal(t, "objects", 2, len(r.keys(segment.SegmentsFolder)))
@@ -91,54 +108,172 @@ func TestALargeMergeGoesThroughLocalDisk(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 1)
 	want := r.writeSegments("events", 9, strings.Repeat("x", 600_000))
-	r.pass(time.Hour)
+	r.endWindow()
 	r.run(r.Rewrite, r.Collect)
 	must.Equal(t, "blocks", 9, len(r.indexes()[0].Blocks))
 	r.restart()
 	must.Equal(t, "the records are the same", true, slices.Equal(want, r.read("events", 0)))
 }
 
-func TestARepackReadsEachPackOnce(t *testing.T) {
+func TestAMergeReadsEachPackOnceAndWritesOnePack(t *testing.T) {
+	const partitions = 50
 	r := newFixture(t)
-	r.create("events", 3)
-	r.writePacks("events", 2)
-	packs := r.keys(segment.PacksFolder)
-	r.run(r.Repack, r.Rewrite)
-	must.Equal(t, "calls before the packs are due", 0, len(r.calls.Calls()))
+	r.create("events", partitions)
+	want := r.writePacks("events", partitions, 8)
+	packs, stored := r.keys(segment.PacksFolder), r.Int(`SELECT sum(size)::bigint FROM objects`)
+	r.run(r.Rewrite)
+	r.expectRequests(nil, 0)
+
+	r.endWindow()
+	r.run(r.Rewrite)
+	r.checkInventory()
+	r.run(r.Collect)
+	r.expectRequests(packs, 2)
+	must.Equal(t, "bytes uploaded", stored, r.Int(`SELECT sum(size)::bigint FROM objects`))
+	must.Equal(t, "segments in their places", partitions, r.Int(`
+SELECT count(*) FROM segments JOIN partitions p ON p.id = partition_id WHERE position = size * p.index`))
+	must.Equal(t, "packs and indexes", 2, len(r.keys(segment.PacksFolder)))
+
+	r.pass(3650 * oneDay)
+	r.run(r.Rewrite, r.Rewrite)
+	r.expectRequests(nil, 0)
+	r.expect("events", want...)
+	must.Equal(t, "the last partition", want, r.read("events", partitions-1))
+}
+
+func TestTrimmingAWideTopicReadsItsPackOnceAndWritesOne(t *testing.T) {
+	const partitions = 20
+	r := newFixture(t)
+	r.create("events", partitions)
+	r.Stop()
+	r.attach(r.Start(func(c *broker.Config) { c.Log.CheckpointInterval = time.Hour }))
+	r.produce("events", slices.Repeat([]record.Batch{r.batch(time.Now(), "a=secret", "b=kept")}, partitions)...)
+	r.Stop()
+	r.attach(r.Start())
+	pack := r.keys(segment.PacksFolder)
+	for partition := range int32(partitions) {
+		must.Get(r.deleteRecords("events", partition, 1))(t)
+	}
+	r.run(r.Rewrite)
+	r.expectRequests(nil, 0)
 
 	r.pass(time.Hour)
-	r.run(r.Repack, r.Collect)
-	var read []string
-	for _, call := range r.calls.Calls() {
-		if call.Op == buckettest.Read {
-			read = append(read, call.Key)
+	r.run(r.Rewrite, r.Collect)
+	r.expectRequests(pack, 2)
+	must.Equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
+	r.run(r.Rewrite)
+	r.pass(time.Hour)
+	r.run(r.Rewrite)
+	r.expectRequests(nil, 0)
+	r.expect("events", "1:b=kept")
+}
+
+func TestCompactingAWideTopicReadsEachPackOnceAndWritesOne(t *testing.T) {
+	const partitions = 50
+	r := newFixture(t)
+	r.create("table", partitions, "cleanup.policy=compact")
+	r.writePacks("table", partitions, 2)
+	packs := r.keys(segment.PacksFolder)
+	r.run(r.Rewrite)
+	r.checkInventory()
+	r.run(r.Collect)
+	r.expectRequests(packs, 2)
+	must.Equal(t, "clean partitions", partitions, r.Int(`SELECT count(*) FROM partitions WHERE clean_end = 2`))
+	r.expect("table", "1:k=1")
+	must.Equal(t, "the last partition", []string{"1:k=1"}, r.read("table", partitions-1))
+}
+
+// Race: one partition of a new pack loses its swap. Its bytes in that pack must not outlive their records.
+func TestAPartitionThatLosesItsSwapIsRepackedOutOfTheNewPack(t *testing.T) {
+	r := newFixture(t)
+	r.create("events", 3)
+	want := r.writePacks("events", 3, 8)
+	r.endWindow()
+	expire := sync.OnceFunc(func() {
+		must.Get(r.deleteRecords("events", 0, -1))(t)
+		r.run(r.Expire)
+	})
+	r.calls.After(func(_ context.Context, call buckettest.Call) error {
+		if call.Op == buckettest.Put {
+			expire()
+		}
+		return nil
+	})
+	r.run(r.Merge)
+	must.Equal(t, "segments", 2, r.Int(`SELECT count(*) FROM segments`))
+	r.Exec(`UPDATE objects SET unused_since = unused_since - interval '1 hour', merge_at = NULL`)
+	r.run(r.Merge, r.Collect)
+	must.Equal(t, "unused bytes", 0, r.unusedBytes())
+	r.expect("events")
+	must.Equal(t, "partition 2", want, r.read("events", 2))
+}
+
+// checkInventory holds the segments that a restore would choose from the indexes alone to those that are in use.
+func (r *fixture) checkInventory() {
+	r.t.Helper()
+	ctx := r.t.Context()
+	objects := slices.Concat(must.Get(inventory.List(ctx, r.Bucket, segment.PacksFolder))(r.t),
+		must.Get(inventory.List(ctx, r.Bucket, segment.SegmentsFolder))(r.t))
+	all, _, err := inventory.Describe(ctx, r.Bucket, objects)
+	must.Succeed(r.t, err)
+	found := map[inventory.Place][]*inventory.Found{}
+	for _, f := range all {
+		found[f.Place] = append(found[f.Place], f)
+	}
+	for partition := range r.Int(`SELECT max(id) FROM partitions`) {
+		state := must.Get(r.stores.Compaction.PartitionStates(ctx, []int64{partition + 1}))(r.t)[0]
+		var chosen []model.Segment
+		place := inventory.Place{Topic: state.Topic, Partition: state.Index}
+		for _, piece := range inventory.Cover(found[place], state.LogStart) {
+			piece.Segment.Partition = state.Partition
+			chosen = append(chosen, piece.Segment)
+		}
+		rows := must.Get(r.stores.Segments.SegmentsFrom(ctx, state.Partition, state.LogStart, 1000))(r.t)
+		if len(rows)+len(chosen) > 0 {
+			must.Equal(r.t, fmt.Sprint("the segments of ", state.Name, "-", state.Index), rows, chosen)
 		}
 	}
-	must.Equal(t, "GETs", packs, slices.Sorted(slices.Values(read)))
-	must.Equal(t, "packs", nil, r.keys(segment.PacksFolder))
-	r.expect("events", "0:k=0", "1:k=1")
-	must.Equal(t, "partition 2", []string{"0:k=0", "1:k=1"}, r.read("events", 2))
+}
+
+func (r *fixture) unusedBytes() int64 {
+	return r.Int(`SELECT ((SELECT sum(size) FROM objects) - (SELECT sum(size) FROM segments))::bigint`)
+}
+
+func TestASegmentThatAnOlderBrokerDroppedLeavesItsPack(t *testing.T) {
+	r := newFixture(t)
+	r.create("events", 3)
+	r.writePacks("events", 3, 1)
+	r.run(r.Merge)
+	must.Get(r.deleteRecords("events", 0, -1))(t)
+	r.Exec(`DELETE FROM segments WHERE partition_id = 1`)
+	r.Exec(`UPDATE objects SET merge_at = date_trunc('hour', merge_at) - interval '2 hours'`)
+	r.run(r.Merge)
+	r.Exec(`UPDATE objects SET unused_since = unused_since - interval '1 hour'`)
+	r.run(r.Merge)
+	must.Equal(t, "unused bytes", 0, r.unusedBytes())
 }
 
 func TestDamageInAPackHoldsBackOnlyItsOwnPartition(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 3)
-	r.writePacks("events", 1)
+	r.writePacks("events", 3, 1)
 	key := r.keys(segment.PacksFolder)[1]
 	intact := must.Get(r.Bucket.Get(t.Context(), key))(t)
 	damaged := slices.Clone(intact)
 	damaged[len(damaged)-2]++
 	r.put(key, damaged)
+	must.Get(r.deleteRecords("events", 0, -1))(t)
+	r.run(r.Expire)
 	r.pass(time.Hour)
-	r.run(r.Repack, r.Collect)
+	r.run(r.Merge, r.Collect)
 	must.Equal(t, "segments left in the pack", 1, r.Int(`SELECT count(*) FROM segments WHERE object_key = $1`, key))
 	calls := len(r.calls.Calls())
-	r.run(r.Repack)
+	r.run(r.Merge)
 	must.Equal(t, "calls while the pack is set aside", calls, len(r.calls.Calls()))
 
 	r.put(key, intact)
 	r.pass(time.Hour)
-	r.run(r.Repack, r.Collect)
+	r.run(r.Merge, r.Collect)
 	must.Equal(t, "packs", nil, r.keys(segment.PacksFolder))
 }
 
@@ -147,6 +282,7 @@ func TestMergingGoesAroundAMissingObject(t *testing.T) {
 	r.create("events", 1)
 	r.writeSegments("events", 10, "v")
 	must.Get(0, r.Bucket.Delete(t.Context(), r.keys(segment.SegmentsFolder)[3:4]))(t)
+	r.endWindow()
 	r.run(r.Rewrite, r.Rewrite)
 	must.Equal(t, "segments", 3, r.Int(`SELECT count(*) FROM segments`))
 	r.checkRows()
@@ -157,6 +293,7 @@ func TestAReaderThatLosesItsObjectLooksAgain(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 1)
 	want := r.writeSegments("events", 8, "v")
+	r.endWindow()
 	r.restart()
 	merge := sync.OnceValue(func() error {
 		ctx := context.WithValue(t.Context(), r, "the jobs")
@@ -177,6 +314,7 @@ func TestALostSwapChangesNothingAndDeletesItsObjects(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 1)
 	want := r.writeSegments("events", 8, "v")
+	r.endWindow()
 	expire := sync.OnceFunc(func() {
 		must.Get(r.deleteRecords("events", 0, 1))(t)
 		r.run(r.Expire)
@@ -197,21 +335,14 @@ func TestARepeatedSwapReportsThatItWon(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 1)
 	r.writeSegments("events", 2, "v")
-	swap := model.Swap{
+	object := model.Object{Key: "new.log", IndexKey: "new.index"}
+	swaps := []model.Swap{{
 		Inputs: must.Get(r.stores.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, plan.MaxInputs))(t),
-		Output: model.Segment{
-			Partition: 1,
-			End:       2,
-			ObjectKey: "new.log",
-		}, Object: model.Object{Key: "new.log", IndexKey: "new.index"},
-	}
+		Output: model.Segment{Partition: 1, End: 2},
+	}}
 	for range 2 {
-		must.Equal(
-			t,
-			"won",
-			[]bool{true},
-			must.Get(r.stores.Compaction.SwapSegments(t.Context(), []model.Swap{swap}))(t),
-		)
+		lost := must.Get(r.stores.Compaction.SwapSegments(t.Context(), object, swaps))(t)
+		must.Equal(t, "lost partitions", 0, len(lost))
 	}
 	must.Equal(t, "garbage", 4, r.Int(`SELECT count(*) FROM garbage`))
 	r.checkRows()
@@ -219,11 +350,11 @@ func TestARepeatedSwapReportsThatItWon(t *testing.T) {
 
 func TestAClaimEndsWithItsSession(t *testing.T) {
 	r := newFixture(t)
-	r.create("events", 1)
-	r.writeSegments("events", 8, "v")
+	r.createTable()
+	r.writeSegments("table", 8, "v")
 	other := r.newWorker()
 	claimed := false
-	must.Succeed(t, other.stores.Jobs.RunClaimed(t.Context(), "partition 1", 0, func() error {
+	must.Succeed(t, other.stores.Jobs.RunClaimed(t.Context(), "small partitions", 0, func() error {
 		claimed = true
 		r.run(r.Rewrite)
 		must.Equal(t, "segments while another broker has the job", 8, r.Int(`SELECT count(*) FROM segments`))
@@ -266,6 +397,7 @@ func TestAnAbortOutlivesAMergeAndATrimUntilItsMarkerGoes(t *testing.T) {
 		r.run(r.Rewrite)
 	}
 
+	r.endWindow()
 	r.run(r.Rewrite)
 	expect("the merge", 0, aborts)
 	trimTo(1)

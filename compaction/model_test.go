@@ -202,7 +202,7 @@ func (m *simulation) deleteSome(log *history) {
 // runJob pauses the job at one of its calls to the bucket, which may then fail.
 func (m *simulation) runJob(depth int) {
 	w := m.workers[depth]
-	job := []func(context.Context) error{w.Expire, w.Repack, w.Rewrite, w.Rewrite, w.Collect}[m.random.IntN(5)]
+	job := []func(context.Context) error{w.Expire, w.Merge, w.Compact, w.Rewrite, w.Collect}[m.random.IntN(5)]
 	pauseAt, fail := int32(1+m.random.IntN(12)), m.random.IntN(3) == 0
 	var calls atomic.Int32
 	paused, resume, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
@@ -314,7 +314,7 @@ func (m *simulation) finish() {
 		m.pass(tombstoneLife)
 		m.now += tombstoneLife
 		m.Exec(`UPDATE garbage SET claimed_until = now()`)
-		m.run(m.Expire, m.Repack, m.Rewrite, m.Collect)
+		m.run(m.Expire, m.Rewrite, m.Collect)
 	}
 	m.restart()
 	for _, log := range m.logs {
@@ -331,6 +331,8 @@ func (m *simulation) finish() {
 		must.Equal(m.t, fmt.Sprint(log.topic, "-", log.partition), want, m.read(log.topic, log.partition))
 	}
 	m.checkRows()
-	must.Equal(m.t, "packs", nil, m.keys("packs/"))
-	must.Equal(m.t, "objects", 2*int(m.Int(`SELECT count(*) FROM objects`)), len(m.keys("segments/")))
+	m.checkInventory()
+	must.Equal(m.t, "unused bytes", 0, m.unusedBytes())
+	stored := len(m.keys("packs/")) + len(m.keys("segments/"))
+	must.Equal(m.t, "objects", 2*int(m.Int(`SELECT count(*) FROM objects`)), stored)
 }

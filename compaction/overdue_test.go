@@ -2,6 +2,7 @@ package compaction_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,7 +12,9 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
+	"github.com/varvelog/varve/tiering/segment"
 )
 
 const (
@@ -58,7 +61,7 @@ func TestRetentionExpiresAMergedBackfillWhenTheLimitIsLowered(t *testing.T) {
 		r.produce("events", r.aged(600<<10, age))
 		r.checkpoint()
 	}
-	r.pass(2 * oneDay)
+	r.endWindow()
 	r.run(r.Rewrite)
 	must.Equal(t, "segments", 1, r.Int(`SELECT count(*) FROM segments`))
 
@@ -73,7 +76,7 @@ func TestRetentionExpiresAMergedBackfillWhenTheLimitIsLowered(t *testing.T) {
 	must.Equal(t, "log start under a lower limit", 7, r.logStart("events", 0))
 }
 
-func TestRetentionReadsALogsFirstRecordOnceAndAllowsItAnEighth(t *testing.T) {
+func TestRetentionReadsALogsFirstRecordAtMostOnceAndAllowsItAnEighth(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 1, thirtyDays)
 	r.create("table", 1, thirtyDays, "cleanup.policy=compact")
@@ -82,6 +85,9 @@ func TestRetentionReadsALogsFirstRecordOnceAndAllowsItAnEighth(t *testing.T) {
 	r.produce("table", r.aged(0, 365, 1))
 	r.produce("archive", r.aged(0, 365, 1))
 	r.checkpoint()
+	r.run(r.Expire)
+	must.Equal(t, "reads, when the row has the timestamp", 0, r.calls.Count(buckettest.Read))
+	r.Exec(`UPDATE segments SET first_timestamp = NULL`)
 	r.run(r.Expire, r.Expire, r.Expire)
 	must.Equal(t, "reads, of one index and one block", 2, r.calls.Count(buckettest.Read))
 	must.Equal(t, "logs whose start moved", 0, r.Int(`SELECT count(*) FROM partitions WHERE log_start > 0`))
@@ -89,6 +95,19 @@ func TestRetentionReadsALogsFirstRecordOnceAndAllowsItAnEighth(t *testing.T) {
 	r.setRetention("events", 29*oneDay)
 	r.run(r.Expire)
 	must.Equal(t, "log start", 1, r.logStart("events", 0))
+}
+
+func TestRetentionReadsThePackOfAWideBackfillOnce(t *testing.T) {
+	const partitions = 20
+	r := newFixture(t)
+	r.create("events", partitions, thirtyDays)
+	r.Stop()
+	r.attach(r.Start(func(c *broker.Config) { c.Log.CheckpointInterval = time.Hour }))
+	r.produce("events", slices.Repeat([]record.Batch{r.aged(0, 365, 1)}, partitions)...)
+	r.Stop()
+	r.run(r.Expire)
+	r.expectRequests(r.keys(segment.PacksFolder), 0)
+	must.Equal(t, "logs whose start moved", partitions, r.Int(`SELECT count(*) FROM partitions WHERE log_start = 1`))
 }
 
 func TestRetentionExpiresPastMarkersButNotIntoAnOpenTransaction(t *testing.T) {

@@ -156,7 +156,7 @@ func TestDeletedTopicLeavesTheBucketAndSharedPacks(t *testing.T) {
 	r.run(r.Expire)
 	must.Equal(t, "partitions", 1, r.Int(`SELECT count(*) FROM partitions`))
 	r.pass(time.Hour)
-	r.run(r.Repack, r.Collect)
+	r.run(r.Merge, r.Collect)
 	must.Equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
 	r.expect("kept", "0:a=1")
 
@@ -186,13 +186,13 @@ func TestABrokerRunsTheJobsByItself(t *testing.T) {
 	r.create("table", 2, "cleanup.policy=compact", "min.cleanable.dirty.ratio=0")
 	r.create("events", 1, "retention.ms=0")
 	r.write("events", "a=1")
-	for _, pair := range []string{"k=1", "k=2"} {
+	for _, pair := range []string{"k=superseded", "k=2"} {
 		r.produce("table", r.batch(time.Now(), pair), r.batch(time.Now(), pair))
 		r.checkpoint()
 	}
 	brokertest.Eventually(t, "the jobs are done", func() bool {
 		return r.Int(`SELECT count(*) FROM partitions WHERE log_start = 1 OR clean_end = 2`) == 3 &&
-			len(r.keys(segment.PacksFolder)) == 0
+			!r.bucketHolds("superseded")
 	})
 	r.expect("table", "1:k=2")
 }

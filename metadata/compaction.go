@@ -3,7 +3,6 @@ package metadata
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -22,9 +21,11 @@ const nowMillis = `(extract(epoch FROM now()) * 1000)::bigint`
 const selectDated = `
 SELECT ` + segmentColumns + `,
        (extract(epoch FROM coalesce(first_written_at, written_at)) * 1000)::bigint,
-       (extract(epoch FROM written_at) * 1000)::bigint,
-       (SELECT postponed_until > now() FROM objects WHERE key = object_key)
-  FROM segments`
+       (extract(epoch FROM written_at) * 1000)::bigint, first_written_at IS NOT NULL,
+       (extract(epoch FROM coalesce(object_written_at, written_at)) * 1000)::bigint, postponed
+  FROM segments,
+       LATERAL (SELECT written_at AS object_written_at, postponed_until > now() AS postponed
+                  FROM objects WHERE key = object_key LIMIT 1) o`
 
 func (s CompactionStore) queryDated(ctx context.Context, where string, args ...any) ([]model.DatedSegment, error) {
 	return queryStructs[model.DatedSegment](ctx, s.connections, "look up segments", selectDated+" "+where, args...)
@@ -38,15 +39,18 @@ func (s CompactionStore) DatedSegmentsFrom(
  WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
 }
 
-// SmallSegments returns, in order, the last limit segments of under 128 MiB that end above offset.
-func (s CompactionStore) SmallSegments(
-	ctx context.Context, partition, offset int64, limit int,
+// SegmentsInRanges returns the segments that end within the ranges, by partition and in order.
+func (s CompactionStore) SegmentsInRanges(
+	ctx context.Context, ranges []model.OffsetRange,
 ) ([]model.DatedSegment, error) {
-	segments, err := s.queryDated(ctx, `
-WHERE partition_id = $1 AND end_offset > $2 AND size < 134217728 ORDER BY end_offset DESC LIMIT $3`,
-		partition, offset, limit)
-	slices.Reverse(segments)
-	return segments, err
+	return queryStructs[model.DatedSegment](ctx, s.connections, "look up segments", `
+SELECT s.* FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS r(id, low, high),
+       LATERAL (`+selectDated+`
+                 WHERE partition_id = r.id AND end_offset > r.low AND end_offset <= r.high ORDER BY end_offset) s
+ ORDER BY s.partition_id, s.end_offset`,
+		column(ranges, func(r model.OffsetRange) int64 { return r.Partition }),
+		column(ranges, func(r model.OffsetRange) int64 { return r.Base }),
+		column(ranges, func(r model.OffsetRange) int64 { return r.End }))
 }
 
 // fingerprintSQL changes whenever something happens to a partition that could give it work. The table surveys has its
@@ -54,19 +58,19 @@ WHERE partition_id = $1 AND end_offset > $2 AND size < 134217728 ORDER BY end_of
 const fingerprintSQL = `concat_ws(' ', p.tiered_end, p.log_start, p.clean_end, p.rewrites, md5(t.overrides::text))`
 
 const selectCompactionStates = `
-SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end, p.tiered_end, p.clean_end, p.trimmed_to,
+SELECT p.id, t.id, t.name, p.index, coalesce(p.leader, ` + nobodySQL + `), t.overrides,
+       p.log_start, p.stable_end, p.tiered_end, p.clean_end, p.trimmed_to,
        (SELECT jsonb_agg(jsonb_build_object('From', from_offset, 'At', (extract(epoch FROM cleaned_at) * 1000)::bigint,
                                             'Markers', markers) ORDER BY from_offset)
           FROM cleanings WHERE partition_id = p.id),
-       coalesce((extract(epoch FROM v.untrimmed_since) * 1000)::bigint, 0),
        ` + nowMillis + `, ` + fingerprintSQL + `
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL
   LEFT JOIN surveys v ON v.partition_id = p.id`
 
 func scanCompactionState(row pgx.CollectableRow) (v model.CompactionState, err error) {
 	var overrides map[string]string
-	err = row.Scan(&v.Partition, &v.Name, &v.Index, &overrides, &v.LogStart, &v.StableEnd, &v.TieredEnd,
-		&v.CleanEnd, &v.TrimmedTo, &v.Cleanings, &v.UntrimmedSince, &v.Now, &v.Fingerprint)
+	err = row.Scan(&v.Partition, &v.Topic, &v.Name, &v.Index, &v.Leader, &overrides, &v.LogStart, &v.StableEnd,
+		&v.TieredEnd, &v.CleanEnd, &v.TrimmedTo, &v.Cleanings, &v.Now, &v.Fingerprint)
 	v.Config = topicconfig.Resolve(overrides)
 	return v, err
 }
@@ -90,24 +94,22 @@ func (s CompactionStore) PartitionStates(ctx context.Context, partitions []int64
 	return states, failedTo(fmt.Sprintf("read the state of %d partitions", len(partitions)), err)
 }
 
-// RecordExamined stores each state's Fingerprint, DueAt and UntrimmedSince. That keeps the partition out of
-// DuePartitions until it changes or comes due.
+// RecordExamined stores each state's Fingerprint and DueAt. That keeps the partition out of DuePartitions until it
+// changes or comes due.
 func (s CompactionStore) RecordExamined(ctx context.Context, states []model.CompactionState) error {
 	if len(states) == 0 {
 		return nil
 	}
 	return s.exec(ctx, fmt.Sprintf("record that %d partitions were examined", len(states)), `
-INSERT INTO surveys (partition_id, seen, due_at, untrimmed_since)
-SELECT id, seen, to_timestamp(nullif(due, 0) / 1000.0), to_timestamp(nullif(since, 0) / 1000.0)
-  FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[]) AS n(id, seen, due, since)
+INSERT INTO surveys (partition_id, seen, due_at)
+SELECT id, seen, to_timestamp(nullif(due, 0) / 1000.0)
+  FROM unnest($1::bigint[], $2::text[], $3::bigint[]) AS n(id, seen, due)
   JOIN partitions p USING (id)
  ORDER BY id FOR KEY SHARE OF p
-    ON CONFLICT (partition_id) DO UPDATE
-   SET seen = excluded.seen, due_at = excluded.due_at, untrimmed_since = excluded.untrimmed_since`,
+    ON CONFLICT (partition_id) DO UPDATE SET seen = excluded.seen, due_at = excluded.due_at`,
 		column(states, func(v model.CompactionState) int64 { return v.Partition }),
 		column(states, func(v model.CompactionState) string { return v.Fingerprint }),
-		column(states, func(v model.CompactionState) int64 { return v.DueAt }),
-		column(states, func(v model.CompactionState) int64 { return v.UntrimmedSince }))
+		column(states, func(v model.CompactionState) int64 { return v.DueAt }))
 }
 
 // RecordCleaning notes a finished pass of key compaction, and replaces the partition's cleanings. A cleaning whose At
@@ -136,13 +138,4 @@ SELECT $1, from_offset, coalesce(to_timestamp(nullif(at, 0) / 1000.0), now()), m
 		return s.requireUnfenced(ctx, tx)
 	})
 	return failedTo("record a pass of key compaction", err)
-}
-
-// RecordTrim notes that no segment holds a record below offset.
-func (s CompactionStore) RecordTrim(ctx context.Context, partition, offset int64) error {
-	var batch pgx.Batch
-	batch.Queue(`UPDATE partitions SET trimmed_to = greatest(trimmed_to, $2), rewrites = rewrites + 1 WHERE id = $1`,
-		partition, offset)
-	batch.Queue(`UPDATE surveys SET untrimmed_since = NULL WHERE partition_id = $1`, partition)
-	return failedTo("record the removal of deleted records", s.pool.SendBatch(ctx, &batch).Close())
 }

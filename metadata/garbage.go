@@ -22,11 +22,15 @@ SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[]) ON CONFLICT DO NOTHIN
 		column(objects, func(o model.Object) int64 { return o.Size }))
 }
 
-// queueRetirement adds the statements that turn objects into garbage if they hold no segment. Two transactions may each
-// drop one of an object's last two segments. The lock comes first, in a statement of its own, so that the second of
-// them sees that both are gone.
+// queueRetirement adds the statements that turn objects into garbage if they hold no segment, and that mark them for
+// repacking if they hold less than they did. Two transactions may each drop one of an object's last two segments. The
+// lock comes first, in a statement of its own, so that the second of them sees that both are gone.
 func queueRetirement(batch *pgx.Batch, keys []string) {
-	batch.Queue(`SELECT FROM objects WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE`, keys)
+	batch.Queue(lockDataObjectsSQL, keys)
+	batch.Queue(`
+UPDATE objects o SET unused_since = now()
+ WHERE key = ANY($1) AND unused_since IS NULL AND size > (SELECT sum(size) FROM segments WHERE object_key = o.key)`,
+		keys)
 	batch.Queue(`
 WITH gone AS (
     DELETE FROM objects o WHERE key = ANY($1) AND NOT EXISTS (SELECT FROM segments WHERE object_key = o.key)

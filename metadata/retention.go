@@ -25,7 +25,10 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
        CASE WHEN t.overrides ? 'retention.bytes'
             THEN (SELECT sum(size)::bigint FROM segments WHERE partition_id = p.id) ELSE 0 END,
        `+nowMillis+`,
-       coalesce((SELECT timestamp FROM first_records WHERE partition_id = p.id AND log_start = p.log_start), -1),
+       coalesce((SELECT timestamp FROM first_records WHERE partition_id = p.id AND log_start = p.log_start),
+                (SELECT first_timestamp FROM segments
+                  WHERE partition_id = p.id AND end_offset = first.end_offset
+                    AND greatest(base_offset, p.trimmed_to) >= p.log_start), -1),
        first.*
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL,
        LATERAL (`+selectDated+` WHERE partition_id = p.id ORDER BY end_offset LIMIT 1) first
@@ -35,7 +38,8 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
 		err = row.Scan(
 			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd, &h.Bytes, &h.Now,
 			&h.FirstTimestamp, &d.Partition, &d.Base, &d.End, &d.Generation, &d.MaxTimestamp, &d.ObjectKey,
-			&d.Position, &d.Size, &d.IndexPosition, &d.IndexSize, &d.FirstWrittenAt, &d.WrittenAt, &d.Postponed)
+			&d.Position, &d.Size, &d.IndexPosition, &d.IndexSize, &d.FirstWrittenAt, &d.WrittenAt, &d.Rewritten,
+			&d.ObjectWrittenAt, &d.Postponed)
 		return h, err
 	})
 	return heads, failedTo("read the partitions' oldest segments", err)

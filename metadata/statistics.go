@@ -125,9 +125,13 @@ WITH journal_ends AS (
 SELECT group_id, name, lag, count(*) OVER (), (sum(lag) OVER ())::bigint
   FROM lags ORDER BY lag DESC, group_id, name LIMIT $2`
 
+// housekeepingSQL finds the partitions that wait for a merge in a sample of the segments, since those can be millions.
 const housekeepingSQL = `
-SELECT (SELECT count(*) FROM surveys v JOIN partitions p ON p.id = v.partition_id
-          JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL WHERE v.due_at <= now()),
+SELECT (SELECT count(*) FROM (
+            SELECT p.id FROM surveys v JOIN partitions p ON p.id = v.partition_id
+              JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL WHERE v.due_at <= now()
+            UNION (SELECT partition_id FROM objects JOIN segments ON object_key = key
+                    WHERE merge_at > 'epoch' AND merge_at <= now() LIMIT 10000)) due),
        (SELECT count(*) FROM garbage WHERE queued_at < now() - ` + longestGraceSQL + `),
        (SELECT coalesce(sum(size), 0)::bigint FROM objects)`
 

@@ -120,7 +120,7 @@ func New(c Config) *Log {
 		Journal: c.Journal, PostgresState: c.Member.Postgres, Metrics: c.Metrics.Log, Sequenced: l.writer.Wake,
 		Bucket: c.Bucket, HasJournalBucket: len(c.JournalBuckets) > 0, Keys: c.Keys, BucketState: l.bucketState,
 		InlineRate: c.InlineRate, ShareInlineRate: c.Member.ShareInlineRate,
-		// The whole buffer must fit on the disk, on top of a backlog that may take half of it.
+		// The whole buffer must fit on the disk, beside the backlog.
 		BufferBytes: min(c.BufferBytes, c.DiskBytes/4),
 	})
 	l.checkpointer = &checkpointer{

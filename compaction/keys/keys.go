@@ -18,7 +18,7 @@ import (
 	"github.com/varvelog/varve/tiering/bucket"
 )
 
-// maxRereads is how often a pass looks its segments up again because retention or a repack has replaced them.
+// maxRereads is how often a pass looks its segments up again because retention or a merge has replaced them.
 const maxRereads = 8
 
 // errMapped ends the scan that fills the key map.
@@ -26,16 +26,21 @@ var errMapped = errors.New("the key map has reached its end")
 
 // Compactor compacts partitions by key.
 type Compactor struct {
-	*rewrite.Rewriter
 	Segments metadata.SegmentStore
-	Limits   plan.Limits
 	// KeyBytes is the memory budget for the keys of one pass.
 	KeyBytes int64
+}
+
+// Result is what a pass has done, once its rewrites have taken effect.
+type Result struct {
+	CleanEnd  int64
+	Cleanings []model.Cleaning
 }
 
 // cleaner is the state of one pass.
 type cleaner struct {
 	Compactor
+	*rewrite.Batch
 	state model.CompactionState
 	pass  *plan.Pass
 	keys  *keyMap
@@ -54,18 +59,20 @@ type cleaner struct {
 
 // Compact runs one pass. It first maps the keys of the dirty offsets. Then it rewrites the log in order from its start,
 // so if it is killed, no tombstone has gone before the values that it deletes. If the keys do not all fit in memory,
-// the pass ends early, and the next one goes on from there.
-func (k Compactor) Compact(ctx context.Context, state model.CompactionState, pass *plan.Pass) error {
-	c := &cleaner{Compactor: k, state: state, pass: pass, end: pass.End, open: map[int64]bool{}}
+// the pass ends early, and the next one goes on from there. The caller flushes the batch, and then records the result.
+func (k Compactor) Compact(
+	ctx context.Context, batch *rewrite.Batch, state model.CompactionState, pass *plan.Pass,
+) (Result, error) {
+	c := &cleaner{Compactor: k, Batch: batch, state: state, pass: pass, end: pass.End, open: map[int64]bool{}}
 	c.keys = newKeyMap(k.KeyBytes)
 	defer c.keys.release()
 	if err := c.eachRun(ctx, pass.Dirty, c.mapKeys); err != nil {
-		return err
+		return Result{}, err
 	}
 	if err := c.eachRun(ctx, state.LogStart, c.clean); err != nil {
-		return err
+		return Result{}, err
 	}
-	return k.Compaction.RecordCleaning(ctx, state.Partition, c.end, pass.Cleanings(c.tombstones, c.markers))
+	return Result{c.end, pass.Cleanings(c.tombstones, c.markers)}, nil
 }
 
 // eachRun calls do with the segments from offset to the end of the pass, as many at a time as make one segment. It
@@ -128,13 +135,13 @@ func (c *cleaner) aborted(batch record.Batch) bool {
 
 // mapKeys adds the keys of the committed records to the map, and ends the pass where the map is full.
 func (c *cleaner) mapKeys(ctx context.Context, rows []plan.Segment, from int64) error {
-	inputs, err := rewrite.ReadIndexes(ctx, c.Bucket, rows)
+	inputs, err := rewrite.ReadIndexes(ctx, c.Inputs, rows)
 	if err != nil {
 		return err
 	}
 	// After a failure, the keys up to here are in the map already.
 	from = max(from, c.mapped)
-	err = c.Scan(ctx, c.Bucket, inputs, from, func(batch record.Batch) error {
+	err = c.Scan(ctx, c.Inputs, inputs, from, func(batch record.Batch) error {
 		if batch.BaseOffset() >= c.end {
 			return errMapped
 		}
@@ -156,10 +163,10 @@ func (c *cleaner) mapKeys(ctx context.Context, rows []plan.Segment, from int64) 
 }
 
 // clean rewrites the segments without the records that may go. Offsets below from are already done; they turn up again
-// if a repack has joined them to later ones.
+// if a merge has joined them to later ones.
 func (c *cleaner) clean(ctx context.Context, rows []plan.Segment, from int64) error {
 	open := maps.Clone(c.open)
-	err := c.Replace(ctx, rows, func(batch record.Batch) (record.Batch, error) {
+	err := c.Replace(ctx, c.state, rows, func(batch record.Batch) (record.Batch, error) {
 		switch {
 		case batch.EndOffset() <= c.state.LogStart:
 			return nil, nil

@@ -1,175 +1,115 @@
-// Package merge keeps segments few and large. Job.Repack moves segments out of packs. Job.Rewrite goes through the
-// partitions, and for each runs key compaction, removes records below the log start, and merges small segments.
 package merge
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"time"
 
-	"github.com/varvelog/varve/base/record"
-	"github.com/varvelog/varve/compaction/damage"
 	"github.com/varvelog/varve/compaction/plan"
-	"github.com/varvelog/varve/compaction/rewrite"
-	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 )
 
-const (
-	partitionsPerPage = 500
-	// maxCompactedSegments bounds the rows that one pass of key compaction is planned from.
-	maxCompactedSegments = 100_000
-)
-
-// Job is the rewriting of segments. Only one call of its methods may run at a time.
-type Job struct {
-	*rewrite.Rewriter
-	Claims      metadata.JobStore
-	CompactKeys func(context.Context, model.CompactionState, *plan.Pass) error
-	Damage      damage.Handler
-	Limits      plan.Limits
-	// Interval is the pause between two runs, and PackAge the age at which a pack is repacked.
-	Interval, PackAge time.Duration
-
-	bindingCheckedAt time.Time
+// Merge looks at the objects of each window that has ended, and merges them if that pays. Then it repacks the objects
+// that have held deleted records for long enough.
+func (j *Job) Merge(ctx context.Context) error {
+	var failed failures
+	for at := int64(model.MergeUnscheduled - 1); ; {
+		var due bool
+		var err error
+		if at, due, err = j.Compaction.NextMergeTime(ctx, at); err != nil {
+			return err
+		}
+		if !due {
+			break
+		}
+		err = j.Claims.RunClaimed(ctx, fmt.Sprint("merge at ", at), 0, func() error { return j.mergeWindow(ctx, at) })
+		if failed.note(ctx, err) {
+			return failed.first
+		}
+	}
+	if due, err := j.dueRepacks(ctx); len(due) == 0 {
+		failed.note(ctx, err)
+	} else {
+		failed.note(ctx, j.Claims.RunClaimed(ctx, "repack", 0, func() error { return j.repack(ctx) }))
+	}
+	return failed.first
 }
 
-// Rewrite compacts, trims and merges the partitions that need it, one at a time. It looks only at those that have
-// changed or come due.
-func (j *Job) Rewrite(ctx context.Context) error {
-	var failure error
-	for after := int64(0); ; {
-		states, err := j.Compaction.DuePartitions(ctx, after, partitionsPerPage)
+func (j *Job) mergeWindow(ctx context.Context, at int64) error {
+	for {
+		objects, err := j.Compaction.ObjectsToMerge(ctx, at, plan.MaxObjects)
+		if err == nil {
+			err = j.mergeOrSchedule(ctx, at, objects)
+		}
+		if err != nil || len(objects) < plan.MaxObjects {
+			return err
+		}
+	}
+}
+
+// mergeOrSchedule merges the objects for which that pays, and records when to look at the others again.
+func (j *Job) mergeOrSchedule(ctx context.Context, at int64, objects []model.StoredObject) error {
+	set := j.newObjectSet()
+	defer set.batch.Close()
+	schedule := map[string]int64{}
+	var unused []string
+	for _, stored := range objects {
+		object, err := set.describe(ctx, stored)
 		if err != nil {
 			return err
 		}
-		due, err := j.examine(ctx, states)
-		if err != nil {
-			return err
+		if set.AddToMerge(object, at, j.Limits) {
+			set.include(object)
 		}
-		for _, state := range due {
-			if err := j.checkBindingIfDue(ctx); err != nil {
-				return err
-			}
-			claim := fmt.Sprint("partition ", state.Partition)
-			err := j.Claims.RunClaimed(ctx, claim, 0, func() error { return j.rewritePartition(ctx, state.Partition) })
-			if rewrite.EndsSession(err) || ctx.Err() != nil {
-				return err
-			}
-			// One partition that keeps failing must not hold back those after it.
-			if err != nil && failure == nil {
-				failure = fmt.Errorf("rewrite %s-%d: %w", state.Name, state.Index, err)
-			}
-		}
-		if len(states) < partitionsPerPage {
-			return failure
-		}
-		after = states[len(states)-1].Partition
-	}
-}
-
-// examine returns the partitions that have work now, and records for all of them when to look again.
-func (j *Job) examine(ctx context.Context, states []model.CompactionState) (due []model.CompactionState, err error) {
-	for i, state := range states {
-		work, err := j.plan(ctx, state)
-		if err != nil {
-			return nil, err
-		}
-		states[i].DueAt, states[i].UntrimmedSince = work.DueAt, work.UntrimmedSince
-		if !work.Idle() {
-			states[i].DueAt = state.Now - 1 // It stays due until the work is done.
-			due = append(due, state)
+		if schedule[object.Key] = object.NextMergeAt(at, j.Limits); object.HasUnusedBytes() {
+			unused = append(unused, object.Key)
 		}
 	}
-	return due, j.Compaction.RecordExamined(ctx, states)
-}
-
-func (j *Job) plan(ctx context.Context, state model.CompactionState) (plan.Work, error) {
-	var oldest []plan.Segment
-	var err error
-	if state.Config.Compact {
-		oldest, err = j.Compaction.DatedSegmentsFrom(ctx, state.Partition, state.LogStart, maxCompactedSegments)
-	} else if state.LogStart > state.TrimmedTo {
-		oldest, err = j.Compaction.DatedSegmentsFrom(ctx, state.Partition, state.LogStart, 1)
-	}
-	if err != nil {
-		return plan.Work{}, err
-	}
-	small, err := j.Compaction.SmallSegments(ctx, state.Partition, state.LogStart, plan.MaxInputs)
-	return plan.Partition(state, oldest, small, j.Limits), err
-}
-
-// rewritePartition does each kind of work in turn. Each changes the segments, so it plans afresh before the next.
-func (j *Job) rewritePartition(ctx context.Context, partition int64) error {
-	steps := []func(context.Context, model.CompactionState, plan.Work) error{j.compact, j.trim, j.merge}
-	for _, step := range steps {
-		states, err := j.Compaction.PartitionStates(ctx, []int64{partition})
-		if len(states) == 0 {
-			return err
-		}
-		work, err := j.plan(ctx, states[0])
-		if err != nil || work.Idle() {
-			return err
-		}
-		if err := j.skipFailure(ctx, states[0], step(ctx, states[0], work)); err != nil {
-			return err
+	worthMerging := set.WorthMerging(set.states, j.Limits)
+	if worthMerging {
+		// They stay due, so that a merge which is interrupted goes on in the next run.
+		for key := range set.Keys {
+			delete(schedule, key)
 		}
 	}
-	return nil
-}
-
-func (j *Job) compact(ctx context.Context, state model.CompactionState, work plan.Work) error {
-	if work.Pass == nil {
-		return nil
-	}
-	return j.CompactKeys(ctx, state, work.Pass)
-}
-
-// trim removes the records below the log start from the first segment. The segment keeps its range of offsets, so that
-// a restore can tell which segment it replaces.
-func (j *Job) trim(ctx context.Context, state model.CompactionState, work plan.Work) error {
-	if work.Trim == nil {
-		return nil
-	}
-	err := j.Replace(ctx, []plan.Segment{*work.Trim}, func(batch record.Batch) (record.Batch, error) {
-		if batch.BaseOffset() >= state.LogStart {
-			return batch, nil
-		}
-		return batch.Filter(func(r record.Record) bool { return r.Offset >= state.LogStart })
-	})
-	if err != nil {
+	if err := j.Compaction.MarkUnused(ctx, unused); err != nil {
 		return err
 	}
-	return j.Compaction.RecordTrim(ctx, state.Partition, state.LogStart)
+	if err := j.Compaction.ScheduleMerges(ctx, schedule); err != nil || !worthMerging {
+		return err
+	}
+	return set.rewrite(ctx)
 }
 
-func (j *Job) merge(ctx context.Context, state model.CompactionState, work plan.Work) error {
-	for _, rows := range work.Merges {
-		if err := j.skipFailure(ctx, state, j.Replace(ctx, rows, nil)); err != nil {
-			return err
+func (j *Job) dueRepacks(ctx context.Context) ([]model.UnusedObject, error) {
+	unused, err := j.Compaction.UnusedObjects(ctx, plan.MaxObjects)
+	return plan.Repacks(unused, j.Limits), err
+}
+
+func (j *Job) repack(ctx context.Context) error {
+	due, err := j.dueRepacks(ctx)
+	failed := failures{err}
+	for len(due) > 0 {
+		taken, err := j.repackOldest(ctx, due)
+		if due = due[taken:]; failed.note(ctx, err) || taken == 0 {
+			break
 		}
 	}
-	return nil
+	return failed.first
 }
 
-// skipFailure returns nil for a failure that concerns one rewrite alone, so that the others go on.
-func (j *Job) skipFailure(ctx context.Context, state model.CompactionState, err error) error {
-	if errors.Is(err, rewrite.ErrReplaced) {
-		return nil
+// repackOldest rewrites the first of the objects and those that go with it, and returns their number.
+func (j *Job) repackOldest(ctx context.Context, objects []model.UnusedObject) (taken int, err error) {
+	set := j.newObjectSet()
+	defer set.batch.Close()
+	for ; taken < len(objects); taken++ {
+		object, err := set.describe(ctx, objects[taken].StoredObject)
+		if err != nil {
+			return 0, err
+		}
+		if len(object.Segments) > 0 && !set.AddToRepack(object, j.Limits) {
+			break
+		}
+		set.include(object)
 	}
-	return j.Damage.SetAside(ctx, state.Name, state.Index, err)
-}
-
-// checkBindingIfDue checks the bucket binding, at most once an interval. That keeps a retired database from writing
-// segments which a later restore would prefer.
-func (j *Job) checkBindingIfDue(ctx context.Context) error {
-	if time.Since(j.bindingCheckedAt) < j.Interval {
-		return nil
-	}
-	err := j.CheckBinding(ctx)
-	if err == nil {
-		j.bindingCheckedAt = time.Now()
-	}
-	return err
+	return taken, set.rewrite(ctx)
 }

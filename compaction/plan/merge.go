@@ -1,152 +1,187 @@
 package plan
 
 import (
+	"cmp"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
+// Merging goes by windows of time, of which each is four times as long as the last. When a window ends, the objects
+// that were written in it are looked at together. They are merged, or they wait for the end of the next longer window.
+// So all brokers agree on what belongs together, and the segments of a merged pack expire at much the same time.
+
 const (
-	// A merge that does not make a full segment must pay for itself: it takes at least fanIn segments, and its output
-	// is at least growth times the size of its first input.
-	fanIn  = 8
-	growth = 4
-	// A partition is busy if it fills a segment within a day, from no more than this many small ones. Those are not
-	// merged until one merge can make a full segment of them.
-	busyPieces = 256
-	// Retention mostly drops whole segments, so a segment holds at most an eighth of the topic's limit of time or size.
-	retentionSlices = 8
+	// With the default Delay, windows last from half an hour to 341 days, and the patient ones for up to 8 hours.
+	windowLevels  = 8
+	patientLevels = 3
+
+	// A segment that has been rewritten is merged again only while it is smaller than this.
+	tinyBytes = 256 << 10
+	// A merge pays for itself if it leaves no more than one in this many rows, or objects.
+	fanIn = 8
+	// As most bytes are merged only once, a merge waits for a longer window while it can. It stops waiting at
+	// manyObjects, or at enoughObjects if its segments will be well above tinyBytes.
+	manyObjects   = 384
+	enoughObjects = 128
+
+	// MaxObjects is the most objects that one merge or repack reads.
+	MaxObjects = 2048
 )
 
-// Shape bounds the segment that a rewrite makes.
-type Shape struct {
-	Bytes int64
-	// Span is the most time between its first and last checkpoint.
-	Span int64
-	// A segment written after youngAfter is still within min.compaction.lag.ms. It would hold back the key compaction
-	// of older ones that were merged with it, so such a merge spans no more than youngSpan.
-	youngAfter, youngSpan int64
+// Object is a data object and the segments in it that are still part of a log.
+type Object struct {
+	model.StoredObject
+	Segments []Segment
+	// writtenAt is the time of its newest checkpoint, and span the shortest Shape.Span of its partitions.
+	writtenAt, span int64
+	mergeable       bool
 }
 
-// ShapeOf returns the bounds for a partition's segments.
-func ShapeOf(state model.CompactionState, limits Limits) Shape {
-	shape, c := Shape{Bytes: limits.SegmentBytes, Span: math.MaxInt64, youngAfter: math.MaxInt64}, state.Config
-	if c.Delete && c.RetentionBytes >= 0 {
-		shape.Bytes = min(shape.Bytes, c.RetentionBytes/retentionSlices, c.SegmentBytes)
-	}
-	if c.Delete && c.RetentionMs >= 0 {
-		shape.Span = c.RetentionMs / retentionSlices
-	}
-	if c.Compact && c.MinCompactionLagMs > 0 {
-		shape.youngAfter, shape.youngSpan = state.Now-c.MinCompactionLagMs, c.MinCompactionLagMs/retentionSlices
-	}
-	return shape
-}
-
-// Take returns the first of segments, and as many after it as fit in with it.
-func (h Shape) Take(segments []Segment) []Segment {
-	n, size := 1, segments[0].Size
-	for ; n < min(len(segments), MaxInputs); n++ {
-		s := segments[n]
-		span := s.WrittenAt - segments[0].FirstWrittenAt
-		tooLong := span > h.Span || s.WrittenAt > h.youngAfter && span > h.youngSpan
-		if size += s.Size; s.Base != segments[n-1].End || size > h.Bytes || tooLong {
-			break
-		}
-	}
-	return segments[:n]
-}
-
-// Split divides segments into the runs that each make one segment.
-func (h Shape) Split(segments []Segment) (runs [][]Segment) {
-	for len(segments) > 0 {
-		run := h.Take(segments)
-		runs, segments = append(runs, run), segments[len(run):]
-	}
-	return runs
-}
-
-// merges returns the runs of small segments that are worth merging. It leaves segments in packs to the repack, which
-// reads a pack once for all its partitions.
-func merges(state model.CompactionState, small []Segment, shape Shape, c *clock) (groups [][]Segment) {
-	unavailable := func(s Segment) bool { return packed(s) || s.Postponed }
-	// Clean and dirty segments are not merged with each other, because the dirty ratio is worked out from whole
-	// segments.
-	clean := func(s Segment) bool { return state.Config.Compact && s.End <= state.CleanEnd }
-	for len(small) > 0 {
-		if first := small[0]; unavailable(first) || first.Size >= shape.Bytes/2 {
-			small = small[1:]
+// Describe returns an object's description. It leaves out the segments of partitions that are not in states.
+func Describe(
+	stored model.StoredObject, segments []Segment, states map[int64]model.CompactionState, limits Limits,
+) Object {
+	o := Object{StoredObject: stored, span: math.MaxInt64, mergeable: true}
+	for _, s := range segments {
+		state, known := states[s.Partition]
+		if !known {
 			continue
 		}
-		run := shape.Take(small)
-		// A run is closed if nothing can ever join it.
-		closed := run[len(run)-1].End < state.TieredEnd
-		if stop := slices.IndexFunc(run, func(s Segment) bool {
-			return unavailable(s) || clean(s) != clean(run[0]) || s.Size >= shape.Bytes/2
-		}); stop >= 0 {
-			run, closed = run[:stop], run[stop].Size >= shape.Bytes/2
-		}
-		if small = small[len(run):]; !closed {
-			run = worthMerging(run, shape, c)
-		}
-		if len(run) > 1 {
-			groups = append(groups, run)
+		span := ShapeOf(state, limits).Span
+		o.Segments, o.writtenAt, o.span = append(o.Segments, s), max(o.writtenAt, s.WrittenAt), min(o.span, span)
+		life := state.Config.Expiry().AfterMs
+		expiresSoon := life >= 0 && state.Now-Dated(s, s.MaxTimestamp) > life-span
+		if expiresSoon || s.Size >= segment.LargeBytes || s.Rewritten && s.Size >= tinyBytes {
+			o.mergeable = false
 		}
 	}
-	return groups
+	o.mergeable = o.mergeable && len(o.Segments) > 0
+	return o
 }
 
-// worthMerging returns the longest tail of a run that is worth merging now, although more segments may join it later.
-func worthMerging(run []Segment, shape Shape, c *clock) []Segment {
-	for size := bytesOf(run); len(run) >= fanIn; size, run = size-run[0].Size, run[1:] {
-		if run[0].Size*growth > size {
-			continue
-		}
-		if busy := size/int64(len(run)) >= shape.Bytes/busyPieces; busy && !c.passed(run[0].WrittenAt, day) {
-			return nil
-		}
-		return run
+// HasUnusedBytes reports whether the object holds anything but its segments.
+func (o Object) HasUnusedBytes() bool { return BytesOf(o.Segments) < o.Size }
+
+// windowEnds returns when the windows end in which the object may be merged, the shortest first. An object counts as
+// written one Delay later than it was, so that records which are deleted at once are never merged.
+func (o Object) windowEnds(limits Limits) (ends []int64) {
+	for length := limits.Delay; o.mergeable && len(ends) < windowLevels && length <= o.span; length *= 4 {
+		ends = append(ends, windowEnd(o.writtenAt+limits.Delay, length))
 	}
-	return nil
+	return ends
 }
 
-// A repack takes up to this many packs or bytes. One that would be full is due at once.
-const (
-	repackPacks = 64
-	repackBytes = 512 << 20
-)
+func windowEnd(at, length int64) int64 { return (at/length + 1) * length }
 
-// Repack is packs whose segments are moved together into objects of their own. They are of one writer, oldest first.
-// Such packs hold much the same partitions, so each partition gets one segment out of all of them.
-type Repack struct {
-	Writer model.SessionID
-	Packs  []string
+// NextMergeAt returns when to look at the object again, if it is not merged at the time for which it was scheduled.
+// Every object is looked at once after a Delay, since an older broker may drop a segment of it without marking it.
+func (o Object) NextMergeAt(scheduled int64, limits Limits) int64 {
+	if scheduled == model.MergeUnscheduled {
+		return windowEnd(o.writtenAt+limits.Delay, limits.Delay)
+	}
+	for _, end := range o.windowEnds(limits) {
+		if end > scheduled {
+			return end
+		}
+	}
+	return model.MergeNever
 }
 
-// Repacks returns the repacks that are due, given the live packs oldest first.
-func Repacks(packs []model.LivePack, maxAge time.Duration) (due []Repack) {
-	var writers []model.SessionID
-	byWriter := map[model.SessionID][]model.LivePack{}
-	for _, p := range packs {
-		writer, _ := segment.WriterOf(p.Key)
-		if byWriter[writer] == nil {
-			writers = append(writers, writer)
-		}
-		byWriter[writer] = append(byWriter[writer], p)
+// Share is what a Set holds of one partition.
+type Share struct {
+	model.OffsetRange
+	Rows int
+	// runs counts the runs of adjoining segments, and may count a run twice if it was added out of order.
+	runs, bytes int64
+}
+
+// Set is objects that are rewritten together. It keeps a sum for each partition and no rows, so its size does not
+// depend on how many there are. Objects are added oldest first.
+type Set struct {
+	Keys   map[string]bool
+	Shares map[int64]Share
+	// oldest is the first object's writtenAt, and span the shortest of the objects' spans.
+	oldest, span int64
+	// urgent says that the objects should not wait for a longer window.
+	urgent bool
+}
+
+// NewSet returns an empty set.
+func NewSet() *Set {
+	return &Set{Keys: map[string]bool{}, Shares: map[int64]Share{}, span: math.MaxInt64}
+}
+
+func (m *Set) add(o Object) {
+	if len(m.Keys) == 0 {
+		m.oldest = o.writtenAt
 	}
-	for _, writer := range writers {
-		d, size := Repack{Writer: writer}, int64(0)
-		for _, p := range byWriter[writer] {
-			if len(d.Packs) < repackPacks && size < repackBytes {
-				d.Packs, size = append(d.Packs, p.Key), size+p.Size
-			}
+	m.Keys[o.Key], m.span = true, min(m.span, o.span)
+	for _, s := range o.Segments {
+		share, seen := m.Shares[s.Partition]
+		if !seen {
+			share.OffsetRange = model.OffsetRange{Partition: s.Partition, Base: s.Base, End: s.End}
 		}
-		if byWriter[writer][0].Age >= maxAge || len(d.Packs) == repackPacks || size >= repackBytes {
-			due = append(due, d)
+		if s.Base != share.End && s.End != share.Base {
+			share.runs++
 		}
+		share.Base, share.End = min(share.Base, s.Base), max(share.End, s.End)
+		share.Rows, share.bytes = share.Rows+1, share.bytes+s.Size
+		m.Shares[s.Partition] = share
 	}
+}
+
+// AddToMerge adds the object if one of its windows ends at the time for which it was scheduled, and reports that.
+func (m *Set) AddToMerge(o Object, scheduled int64, limits Limits) bool {
+	ends := o.windowEnds(limits)
+	if !slices.Contains(ends, scheduled) {
+		return false
+	}
+	m.urgent = m.urgent || scheduled >= ends[min(patientLevels, len(ends)-1)]
+	m.add(o)
+	return true
+}
+
+// WorthMerging reports whether a merge of the set pays for itself, and should not wait.
+func (m *Set) WorthMerging(states map[int64]model.CompactionState, limits Limits) bool {
+	var rows, rowsAfter, size, objectsAfter int64
+	sizes := map[PackKind]int64{}
+	for partition, share := range m.Shares {
+		state := states[partition]
+		rows, size = rows+int64(share.Rows), size+share.bytes
+		rowsAfter += max(share.runs, share.bytes/max(ShapeOf(state, limits).Bytes, 1))
+		sizes[KindOf(state)] += share.bytes
+	}
+	for kind, size := range sizes {
+		objectsAfter += 1 + size/kind.Bytes(limits)
+	}
+	objects := int64(len(m.Keys))
+	pays := objects >= fanIn && (rows >= fanIn*rowsAfter || objects >= fanIn*objectsAfter)
+	return pays && (m.urgent || objects >= manyObjects || objects >= enoughObjects && size >= 2*tinyBytes*rowsAfter)
+}
+
+// Repacks returns the objects to rewrite without their unused bytes, oldest first. They are given with those first that
+// have had such bytes longest. None is due until the first has had them for a Delay. Then all go together that have had
+// them for half as long, which joins their segments too.
+func Repacks(unused []model.UnusedObject, limits Limits) []model.UnusedObject {
+	if len(unused) == 0 || unused[0].UnusedFor < limits.Delay {
+		return nil
+	}
+	due := slices.DeleteFunc(slices.Clone(unused), func(o model.UnusedObject) bool {
+		return o.UnusedFor < limits.Delay/2
+	})
+	slices.SortFunc(due, func(a, b model.UnusedObject) int { return cmp.Compare(a.WrittenAt, b.WrittenAt) })
 	return due
+}
+
+// AddToRepack adds the object unless it was written too long after the first, and reports whether it did. The packs of
+// such a set would expire bit by bit, and be rewritten each time.
+func (m *Set) AddToRepack(o Object, limits Limits) bool {
+	if len(m.Keys) > 0 && o.writtenAt-m.oldest > min(m.span, o.span, limits.Delay<<(2*patientLevels)) {
+		return false
+	}
+	m.add(o)
+	return true
 }

@@ -1,8 +1,8 @@
 // Package plan decides what the background jobs do. It is pure: it works on rows alone, with no clock and no I/O. Times
 // and durations are in milliseconds, and segments are given in the order of their offsets.
 //
-// Start with Partition, which plans trimming, key compaction (keys.go) and merging (merge.go). retention.go decides
-// where logs start.
+// Partition plans trimming and key compaction (keys.go). merge.go decides which objects are rewritten together, and
+// when; shape.go, which segments and packs that makes; and retention.go, where logs start.
 package plan
 
 import (
@@ -24,50 +24,34 @@ const (
 	MaxInputs = 1024
 )
 
-// Work is the rewrites that a partition needs now. Each kind changes segments, so the partition is planned again before
-// the next kind.
+// Work is what a partition needs now.
 type Work struct {
-	// Trim is a segment to rewrite without its records below the log start.
+	// Trim is a segment with records below the log start, whose object must therefore be repacked.
 	Trim *Segment
 	// Pass is a pass of key compaction.
 	Pass *Pass
-	// Merges are runs of adjoining segments that each become one.
-	Merges [][]Segment
 	// DueAt is when time alone may change the answer, or 0.
 	DueAt int64
-	// UntrimmedSince is the next value of that field of the partition's state.
-	UntrimmedSince int64
 }
-
-// Idle reports whether there is nothing to do.
-func (w Work) Idle() bool { return w.Pass == nil && w.Trim == nil && len(w.Merges) == 0 }
 
 // Limits are the sizes and times that plans aim for.
 type Limits struct {
-	// SegmentBytes is the size that merging works toward.
+	// SegmentBytes is the largest size of a segment or a pack that a rewrite makes.
 	SegmentBytes int64
-	// TrimAfter is how long a segment may keep records below the log start.
-	TrimAfter int64
+	// Delay is how long an object may keep deleted records, and the length of the shortest merge window.
+	Delay int64
 }
 
-// Partition plans a partition's rewrites. oldest are its segments from the log start on: all of them if the topic is
-// compacted, and else at least the first if the log start has moved. small are those that merging may grow.
-func Partition(state model.CompactionState, oldest, small []Segment, limits Limits) Work {
+// Partition plans a partition's work. oldest are its segments from the log start on: all of them if the topic is
+// compacted, and else at least the first if the log start has moved.
+func Partition(state model.CompactionState, oldest []Segment, limits Limits) Work {
 	c := &clock{now: state.Now}
-	var w Work
+	w := Work{Pass: nextPass(state, oldest, c)}
 	if len(oldest) > 0 && max(oldest[0].Base, state.TrimmedTo) < state.LogStart {
-		if w.UntrimmedSince = state.UntrimmedSince; w.UntrimmedSince == 0 {
-			w.UntrimmedSince = state.Now
-		}
-		if c.passed(w.UntrimmedSince, limits.TrimAfter) && !oldest[0].Postponed {
-			w.Trim = &oldest[0]
-		}
+		w.Trim = &oldest[0]
 	}
-	w.Pass = nextPass(state, oldest, c)
-	w.Merges = merges(state, small, ShapeOf(state, limits), c)
-	postponed := func(s Segment) bool { return s.Postponed }
-	if slices.ContainsFunc(oldest, postponed) || slices.ContainsFunc(small, postponed) {
-		c.passed(state.Now, limits.TrimAfter) // Look again when the damaged object may be tried again.
+	if slices.ContainsFunc(oldest, func(s Segment) bool { return s.Postponed }) {
+		c.passed(state.Now, limits.Delay) // Look again when the damaged object may be tried again.
 	}
 	w.DueAt = c.next
 	return w
@@ -90,7 +74,8 @@ func (c *clock) passed(then, span int64) bool {
 
 func packed(s Segment) bool { return strings.HasPrefix(s.ObjectKey, segment.PacksFolder) }
 
-func bytesOf(segments []Segment) (sum int64) {
+// BytesOf returns the size of segments.
+func BytesOf(segments []Segment) (sum int64) {
 	for _, s := range segments {
 		sum += s.Size
 	}

@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering/segment"
@@ -20,7 +18,7 @@ const (
 	now  = 1000 * day
 )
 
-var limits = Limits{SegmentBytes: 256 * mib, TrimAfter: 30 * minute}
+var limits = Limits{SegmentBytes: 256 * mib, Delay: 30 * minute}
 
 func configOf(settings string) topicconfig.Config {
 	overrides := map[string]string{}
@@ -50,6 +48,13 @@ func stateOf(settings string, log []Segment) model.CompactionState {
 }
 
 func TestLogStart(t *testing.T) {
+	inPackOf := func(writtenAt int64) func(*model.LogHead, []Segment) {
+		return func(_ *model.LogHead, log []Segment) {
+			for i := range log {
+				log[i].ObjectKey, log[i].ObjectWrittenAt = segment.PacksFolder, writtenAt
+			}
+		}
+	}
 	for name, c := range map[string]struct {
 		settings string
 		change   func(*model.LogHead, []Segment)
@@ -67,6 +72,8 @@ func TestLogStart(t *testing.T) {
 		"without timestamps": {
 			"retention.ms=7200000", func(_ *model.LogHead, s []Segment) { s[2].MaxTimestamp = -1 }, 20,
 		},
+		"waiting for its pack":    {"retention.ms=10000000", inPackOf(now - 2*hour), 10},
+		"with its pack":           {"retention.ms=10000000", inPackOf(now - 3*hour), 20},
 		"an open transaction":     {"retention.ms=0", func(h *model.LogHead, _ []Segment) { h.StableEnd = 25 }, 20},
 		"after DeleteRecords":     {"retention.bytes=100", func(h *model.LogHead, _ []Segment) { h.LogStart = 15 }, 30},
 		"above the last segments": {"retention.ms=0", func(h *model.LogHead, _ []Segment) { h.LogStart = 99 }, 99},
@@ -81,44 +88,34 @@ func TestLogStart(t *testing.T) {
 	}
 }
 
-func TestMerges(t *testing.T) {
+func TestRuns(t *testing.T) {
 	tiny := func(n int) []int64 { return slices.Repeat([]int64{100}, n) }
 	for name, c := range map[string]struct {
 		settings string
 		sizes    []int64
-		change   func(*model.CompactionState, []Segment)
+		cleanEnd int64
 		want     string
 	}{
-		"too few":               {sizes: tiny(7)},
-		"one tier":              {sizes: tiny(8), want: "0-80"},
-		"a larger one stays":    {sizes: append([]int64{5000}, tiny(8)...), want: "10-90"},
-		"a busy one waits":      {sizes: slices.Repeat([]int64{20 * mib}, 12)},
-		"and fills a segment":   {sizes: slices.Repeat([]int64{20 * mib}, 13), want: "0-120"},
-		"closed by a full one":  {sizes: []int64{1, 1, 200 * mib, 1}, want: "0-20"},
-		"an eighth of the age":  {settings: "retention.ms=57600000", sizes: tiny(8), want: "0-30 30-60"},
-		"an eighth of the size": {settings: "retention.bytes=2400", sizes: tiny(8), want: "0-30 30-60"},
+		"all that adjoin":       {sizes: tiny(8), want: "0-80"},
+		"up to a full segment":  {sizes: slices.Repeat([]int64{20 * mib}, 13), want: "0-120 120-130"},
+		"an eighth of the age":  {settings: "retention.ms=57600000", sizes: tiny(8), want: "0-30 30-60 60-80"},
+		"an eighth of the size": {settings: "retention.bytes=2400", sizes: tiny(8), want: "0-30 30-60 60-80"},
 		"within the least lag": {
-			settings: "cleanup.policy=compact min.compaction.lag.ms=36000000", sizes: tiny(6), want: "0-20 20-40",
-		},
-		"not out of packs": {
-			sizes: tiny(8), change: func(_ *model.CompactionState, s []Segment) { s[3].ObjectKey = "packs/a" },
+			settings: "cleanup.policy=compact min.compaction.lag.ms=36000000", sizes: tiny(6), want: "0-20 20-40 40-60",
 		},
 		"clean apart from dirty": {
-			settings: "cleanup.policy=compact", sizes: tiny(12),
-			change: func(v *model.CompactionState, _ []Segment) { v.CleanEnd = 90 }, want: "0-90",
+			settings: "cleanup.policy=compact", sizes: tiny(12), cleanEnd: 90, want: "0-90 90-120",
 		},
 	} {
 		log := logOf(c.sizes...)
 		v := stateOf("retention.ms=-1 "+c.settings, log)
-		if c.change != nil {
-			c.change(&v, log)
-		}
+		v.CleanEnd = c.cleanEnd
 		var got []string
-		for _, run := range Partition(v, log, log, limits).Merges {
+		for _, run := range ShapeOf(v, limits).Split(log) {
 			got = append(got, fmt.Sprint(run[0].Base, "-", run[len(run)-1].End))
 		}
 		if strings.Join(got, " ") != c.want {
-			t.Errorf("%s: merges %v, want %s", name, got, c.want)
+			t.Errorf("%s: runs %v, want %s", name, got, c.want)
 		}
 	}
 }
@@ -156,7 +153,7 @@ func TestPasses(t *testing.T) {
 		log := logOf(100, 100, 100, 100)
 		v := stateOf("cleanup.policy=compact "+c.settings, log)
 		c.change(&v)
-		work := Partition(v, log, nil, limits)
+		work := Partition(v, log, limits)
 		got := fmt.Sprint("due in ", time.Duration(work.DueAt-now)*time.Millisecond)
 		if p := work.Pass; p != nil {
 			got = fmt.Sprintf("%d to %d, removing below %d", p.Dirty, p.End, p.RemoveBelow)
@@ -172,7 +169,7 @@ func TestTombstonesOfFrequentPassesGoInTimeFromFewRows(t *testing.T) {
 	// The pass of minute n cleans offset n.
 	for n := int64(1); n < 5*day/minute; n++ {
 		v.Now, v.StableEnd = n*minute, n+1
-		pass := Partition(v, []Segment{{Segment: model.Segment{End: n + 1}}}, nil, limits).Pass
+		pass := Partition(v, []Segment{{Segment: model.Segment{End: n + 1}}}, limits).Pass
 		youngestGone, oldestKept := (n-pass.RemoveBelow+1)*minute, (n-pass.RemoveBelow)*minute
 		if pass.RemoveBelow > 1 && youngestGone < day || oldestKept > day+day/cleaningSlices ||
 			len(v.Cleanings) > cleaningSlices+2 {
@@ -184,22 +181,21 @@ func TestTombstonesOfFrequentPassesGoInTimeFromFewRows(t *testing.T) {
 }
 
 func TestRepacks(t *testing.T) {
-	var packs []model.LivePack
-	add := func(count int, size int64, age time.Duration) {
-		keys := segment.NewKeys(uuid.New())
-		for range count {
-			packs = append(packs, model.LivePack{Key: keys.Pack(time.Now()), Size: size, Age: age})
+	unused := []model.UnusedObject{
+		{WrittenAt: 3, UnusedFor: 30 * minute},
+		{WrittenAt: 2, UnusedFor: 20 * minute},
+		{WrittenAt: 1, UnusedFor: minute},
+	}
+	if due := Repacks(unused[1:], limits); len(due) > 0 {
+		t.Errorf("%v are repacked before any is due", due)
+	}
+	if due, want := Repacks(unused, limits), []model.UnusedObject{unused[1], unused[0]}; !slices.Equal(due, want) {
+		t.Errorf("%v are repacked, want %v", due, want)
+	}
+	set := NewSet()
+	for at, want := range []bool{true, true, true, false} {
+		if got := set.AddToRepack(Object{writtenAt: int64(at) * hour, span: 2 * hour}, limits); got != want {
+			t.Errorf("an object of hour %d joins a repack that may span two: %v", at, got)
 		}
-	}
-	add(63, 1, time.Minute)
-	add(2, 1, time.Hour)
-	add(70, 1, time.Minute)
-	add(10, 64*mib, time.Minute)
-	var got []int
-	for _, d := range Repacks(packs, time.Hour) {
-		got = append(got, len(d.Packs))
-	}
-	if want := []int{2, 64, 8}; !slices.Equal(got, want) {
-		t.Errorf("repacks of %v packs, want %v", got, want)
 	}
 }

@@ -11,7 +11,7 @@ func LogStart(head model.LogHead, config topicconfig.Config, oldest []Segment) i
 	start, left := head.LogStart, head.Bytes
 	for _, s := range oldest {
 		left -= s.Size
-		tooOld := Expired(head, config, Dated(s, s.MaxTimestamp))
+		tooOld := segmentExpired(head, config, s, 0)
 		// As in Kafka, the log does not fall below retention.bytes.
 		tooMuch := config.RetentionBytes >= 0 && left >= config.RetentionBytes
 		if s.End > start && (!config.Delete || s.End > head.StableEnd || !tooOld && !tooMuch) {
@@ -20,6 +20,16 @@ func LogStart(head model.LogHead, config topicconfig.Config, oldest []Segment) i
 		start = max(start, s.End)
 	}
 	return start
+}
+
+// segmentExpired reports whether a segment goes by age within soon. One in a pack waits for the pack's newest
+// checkpoint to expire, unless it is overdue. The pack then goes as a whole, and need not be rewritten.
+func segmentExpired(head model.LogHead, config topicconfig.Config, s Segment, soon int64) bool {
+	newest := Dated(s, s.MaxTimestamp) - soon
+	if packed(s) && !Overdue(head, config, newest) {
+		newest = max(newest, s.ObjectWrittenAt-soon)
+	}
+	return Expired(head, config, newest)
 }
 
 // Dated returns the time that retention counts from, for a timestamp in a segment. A record that has none is as old as
@@ -48,7 +58,7 @@ func Overdue(head model.LogHead, config topicconfig.Config, timestamp int64) boo
 func MayHoldOverdue(head model.LogHead, config topicconfig.Config, soon int64) bool {
 	first := head.First
 	if !config.Delete || config.RetentionMs < 0 || head.LogStart >= head.StableEnd || first.Postponed ||
-		Expired(head, config, Dated(first, first.MaxTimestamp)-soon) {
+		segmentExpired(head, config, first, soon) {
 		return false
 	}
 	return head.FirstTimestamp == model.UnknownTimestamp || Overdue(head, config, head.FirstTimestamp)

@@ -10,6 +10,7 @@ import (
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/compaction/damage"
 	"github.com/varvelog/varve/compaction/plan"
+	"github.com/varvelog/varve/compaction/rewrite"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 	"github.com/varvelog/varve/tiering/segment"
@@ -31,6 +32,11 @@ const (
 
 // expireOverdue reads the first records of logs, and moves the log starts past those that have expired.
 func (j Job) expireOverdue(ctx context.Context, heads []model.LogHead) error {
+	packs := rewrite.NewPackCopy(j.Bucket, j.Scratch)
+	defer packs.Close()
+	for _, head := range heads {
+		packs.Include(head.First.Segment)
+	}
 	var mu sync.Mutex
 	var starts []model.LogStart
 	var firsts []model.FirstRecord
@@ -38,7 +44,7 @@ func (j Job) expireOverdue(ctx context.Context, heads []model.LogHead) error {
 	g.SetLimit(parallelSearches)
 	for _, head := range heads {
 		g.Go(func() error {
-			first, err := j.findLogStart(reading, head)
+			first, err := j.findLogStart(reading, packs, head)
 			if err != nil {
 				return j.Damage.SetAside(reading, head.Name, head.Index, err)
 			}
@@ -65,7 +71,7 @@ func (j Job) expireOverdue(ctx context.Context, heads []model.LogHead) error {
 }
 
 // findLogStart returns where the log should start, and the timestamp of the record there if the search reached it.
-func (j Job) findLogStart(ctx context.Context, head model.LogHead) (model.FirstRecord, error) {
+func (j Job) findLogStart(ctx context.Context, from segment.Source, head model.LogHead) (model.FirstRecord, error) {
 	search := startSearch{head: head, config: topicconfig.Resolve(head.Overrides)}
 	search.first = model.FirstRecord{
 		Partition: head.Partition, LogStart: head.LogStart, Timestamp: model.UnknownTimestamp,
@@ -75,7 +81,7 @@ func (j Job) findLogStart(ctx context.Context, head model.LogHead) (model.FirstR
 		if err != nil || search.ended || row.Postponed {
 			break
 		}
-		err = damage.In(row.Segment, j.searchSegment(ctx, row, &search))
+		err = damage.In(row.Segment, searchSegment(ctx, from, row, &search))
 	}
 	if !search.overdue && !search.ended && len(rows) > 0 {
 		// There are only markers so far. They go with their segment.
@@ -84,8 +90,8 @@ func (j Job) findLogStart(ctx context.Context, head model.LogHead) (model.FirstR
 	return search.first, err
 }
 
-func (j Job) searchSegment(ctx context.Context, row plan.Segment, search *startSearch) error {
-	index, err := segment.ReadIndex(ctx, j.Bucket, row.Segment)
+func searchSegment(ctx context.Context, from segment.Source, row plan.Segment, search *startSearch) error {
+	index, err := segment.ReadIndex(ctx, from, row.Segment)
 	if err != nil {
 		return err
 	}
@@ -97,7 +103,7 @@ func (j Job) searchSegment(ctx context.Context, row plan.Segment, search *startS
 			search.skipExpired(row, block.MaxTimestamp, block.End) {
 			continue
 		}
-		data, err := segment.ReadBlock(ctx, j.Bucket, row.Segment, block)
+		data, err := segment.ReadBlock(ctx, from, row.Segment, block)
 		if err == nil {
 			err = search.visitBlock(row, data)
 		}

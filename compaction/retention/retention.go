@@ -5,6 +5,7 @@ package retention
 
 import (
 	"context"
+	"os"
 	"time"
 
 	"github.com/varvelog/varve/compaction/damage"
@@ -29,7 +30,9 @@ type Job struct {
 	Compaction metadata.CompactionStore
 	Claims     metadata.JobStore
 	Bucket     segment.Source
-	Damage     damage.Handler
+	// Scratch returns an empty file that is deleted when it is closed.
+	Scratch func() (*os.File, error)
+	Damage  damage.Handler
 	// Interval is the pause between two runs.
 	Interval time.Duration
 }

@@ -1,43 +1,43 @@
-// Package rewrite replaces adjoining segments of a partition by one. Merging, repacking, trimming and key compaction
-// all work through it. Start with Rewriter.Replace: it reads the inputs (scan.go), writes the new segment, and swaps
-// the rows in one transaction.
+// Package rewrite replaces runs of adjoining segments by one each. Merging, repacking and key compaction all work
+// through it. Start with Batch.Replace: it reads the inputs (scan.go) through a copy of their packs (packcopy.go), and
+// adds the new segment to an object (output.go), which is uploaded and swapped in when it is full.
 package rewrite
 
 import (
 	"context"
 	"errors"
 	"os"
-	"time"
+	"slices"
 
 	"github.com/varvelog/varve/base/record"
-	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/compaction/plan"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/segment"
-	"github.com/varvelog/varve/tiering/spool"
 )
 
-const (
-	swapAttempts = 5
-	swapRetry    = 200 * time.Millisecond
-	spoolMemory  = 1 << 20
-)
+// maxInputsPerPack bounds the rows that one transaction swaps.
+const maxInputsPerPack = 50_000
 
-// ErrReplaced means that another job replaced or dropped one of a rewrite's inputs first.
-var ErrReplaced = errors.New("the segments were replaced meanwhile")
+var (
+	// ErrReplaced means that another job replaced or dropped one of a rewrite's inputs first.
+	ErrReplaced = errors.New("the segments were replaced meanwhile")
+	// ErrOutOfOrder means that an earlier rewrite of the partition has not taken effect, so a later one may not.
+	ErrOutOfOrder = errors.New("an earlier rewrite of the partition was lost")
+)
 
 // EndsSession reports whether err means that the broker may no longer write, so that the jobs must stop.
 func EndsSession(err error) bool {
 	return errors.Is(err, model.ErrFenced) || errors.Is(err, binding.ErrMismatch)
 }
 
-// Rewriter rewrites segments for one session. It is safe for concurrent use.
+// Rewriter rewrites segments for one session.
 type Rewriter struct {
 	segment.Writer
 	Compaction metadata.CompactionStore
 	Garbage    metadata.GarbageStore
+	Limits     plan.Limits
 	// Scratch returns an empty file that is deleted when it is closed.
 	Scratch func() (*os.File, error)
 	// CheckBinding fails if the bucket no longer belongs to this database.
@@ -45,92 +45,112 @@ type Rewriter struct {
 	Throttle     Throttle
 }
 
+// Batch is rewrites that share their GETs and PUTs. Its owner tells Inputs what it will read, rewrites one partition
+// after another in the order of plan.SortForPacking, and calls Flush and then Close.
+type Batch struct {
+	*Rewriter
+	Inputs *PackCopy
+
+	// packs are the outputs that are being filled, all of one kind.
+	packs map[plan.Place]*output
+	kind  plan.PackKind
+	lost  map[int64]bool
+}
+
+// NewBatch returns an empty batch.
+func (r *Rewriter) NewBatch() *Batch {
+	inputs := NewPackCopy(r.Bucket, r.Scratch)
+	return &Batch{Rewriter: r, Inputs: inputs, packs: map[plan.Place]*output{}, lost: map[int64]bool{}}
+}
+
 // Filter returns what stays of a batch: all of it, a batch with fewer records, or nil.
 type Filter func(record.Batch) (record.Batch, error)
 
-// Replace rewrites adjoining segments as one, through keep if that is set. If keep removes nothing, the segments stay
-// as they are.
-func (r *Rewriter) Replace(ctx context.Context, rows []plan.Segment, keep Filter) error {
-	swap, err := r.Upload(ctx, r.Bucket, rows, keep)
-	if swap == nil {
+// Replace rewrites adjoining segments as one, without the records below the log start. Unless the new segment gets an
+// object of its own, it takes effect only when its pack is flushed.
+//
+// If keep is set, the records go through it, and the segments stay as they are if it removes nothing. Such rewrites of
+// a partition reach the bucket and take effect in the order of the calls.
+func (b *Batch) Replace(ctx context.Context, state model.CompactionState, rows []plan.Segment, keep Filter) error {
+	place := plan.PlaceOf(state, rows, b.Limits)
+	if keep != nil && place == plan.InTinyPack {
+		place = plan.InPack // Two packs would not keep the order.
+	}
+	if err := b.makeRoom(ctx, state, rows, place); err != nil {
 		return err
 	}
-	applied, err := r.Swap(ctx, []model.Swap{*swap})
-	if err == nil && !applied[0] {
+	if keep != nil && b.lost[state.Partition] {
+		return ErrOutOfOrder
+	}
+	if place != plan.InOwnObject {
+		if b.packs[place] == nil {
+			b.packs[place] = b.newOutput()
+		}
+		return b.packs[place].add(ctx, b.Inputs, state.LogStart, rows, keep)
+	}
+	own := b.newOutput()
+	defer own.data.Close()
+	if err := own.add(ctx, b.Inputs, state.LogStart, rows, keep); err != nil {
+		return err
+	}
+	lost, err := own.store(ctx)
+	if err == nil && len(lost) > 0 {
 		return ErrReplaced
 	}
 	return err
 }
 
-// Upload is the first half of Replace. It puts the new segment in the bucket, and returns the swap that brings it into
-// use. The swap is nil after an error, and if keep is set and removes nothing.
-func (r *Rewriter) Upload(
-	ctx context.Context, from segment.Source, rows []plan.Segment, keep Filter,
-) (*model.Swap, error) {
-	indexes, err := ReadIndexes(ctx, from, rows)
-	if err != nil {
-		return nil, err
+// makeRoom flushes the packs that must go before a new segment.
+func (b *Batch) makeRoom(
+	ctx context.Context, state model.CompactionState, rows []plan.Segment, place plan.Place,
+) error {
+	if kind := plan.KindOf(state); kind != b.kind {
+		b.kind = kind
+		return b.Flush(ctx)
 	}
-	data := spool.New(r.Scratch, spoolMemory)
-	defer data.Close()
-	builder, removedRecords := newBuilder(data, indexes), false
-	err = r.Scan(ctx, from, indexes, 0, func(batch record.Batch) (err error) {
-		kept := batch
-		if keep != nil {
-			kept, err = keep(batch)
+	if place == plan.InOwnObject {
+		if pack := b.packs[plan.InPack]; pack != nil && pack.filtered == state.Partition {
+			return b.flush(ctx, plan.InPack)
 		}
-		removedRecords = removedRecords || kept == nil || kept.Count() < batch.Count()
-		if kept == nil || err != nil {
-			return err
-		}
-		return builder.Add(kept)
-	})
-	if err != nil || keep != nil && !removedRecords {
-		return nil, err
+		return nil
 	}
-	// If a restore has retired this database, it may have lost the records for whose sake others were just removed.
-	// Replays and later restores would still prefer this segment, so it must not reach the bucket.
-	if removedRecords {
-		if err := r.CheckBinding(ctx); err != nil {
-			return nil, err
-		}
+	pack := b.packs[place]
+	if pack != nil &&
+		(pack.data.End().Size+plan.BytesOf(rows) > b.kind.Bytes(b.Limits) || pack.inputs+len(rows) > maxInputsPerPack) {
+		return b.flush(ctx, place)
 	}
-	droppedAborts := builder.Finish(rows[len(rows)-1].End, removedRecords)
-	body, err := data.Body()
-	if err != nil {
-		return nil, err
-	}
-	object, written, err := r.Write(ctx, body, builder.Index)
-	if err != nil {
-		r.Garbage.AbandonObjects(ctx, object)
-		return nil, err
-	}
-	written[0].Partition = rows[0].Partition
-	return &model.Swap{Inputs: rows, Output: written[0], Object: object, DroppedAborts: droppedAborts}, nil
+	return nil
 }
 
-// newBuilder starts a segment whose index tells a restore everything that the indexes of the inputs would have.
-func newBuilder(data *spool.Spool, inputs []segment.Indexed) *segment.Builder {
-	header := inputs[0].Index.Header
-	var aborts []model.Abort
-	for _, in := range inputs {
-		header.Generation = max(header.Generation, in.Index.Generation)
-		header.LeaderEpoch = max(header.LeaderEpoch, in.Index.LeaderEpoch)
-		header.WrittenAt = max(header.WrittenAt, in.Index.WrittenAt)
-		aborts = append(aborts, in.Index.Aborts...)
-	}
-	return segment.NewBuilder(data, header, aborts, inputs[len(inputs)-1].Index.Open)
+// Flush uploads the packs that are being filled, and swaps their segments in.
+func (b *Batch) Flush(ctx context.Context) error {
+	return errors.Join(b.flush(ctx, plan.InTinyPack), b.flush(ctx, plan.InPack))
 }
 
-// Swap is the second half of Replace, and reports which swaps were applied. It repeats a transaction whose outcome is
-// unknown, but only a few times: no client waits for it, and the next run of the job plans afresh. If it gives up, the
-// new objects stay in the bucket, since an attempt may have committed.
-func (r *Rewriter) Swap(ctx context.Context, swaps []model.Swap) ([]bool, error) {
-	for attempt := 1; ; attempt++ {
-		applied, err := r.Compaction.SwapSegments(ctx, swaps)
-		known := err == nil || errors.Is(err, model.ErrFenced)
-		if known || attempt == swapAttempts || !wake.Sleep(ctx, swapRetry<<attempt) {
-			return applied, err
+func (b *Batch) flush(ctx context.Context, place plan.Place) error {
+	pack := b.packs[place]
+	if pack == nil {
+		return nil
+	}
+	delete(b.packs, place)
+	defer pack.data.Close()
+	lost, err := pack.store(ctx)
+	for _, swap := range pack.swaps {
+		partition := swap.Inputs[0].Partition
+		if _, found := slices.BinarySearch(lost, partition); found || err != nil {
+			b.lost[partition] = true
 		}
+	}
+	return err
+}
+
+// Lost reports whether one of the partition's rewrites was in a flushed pack, and may not have taken effect.
+func (b *Batch) Lost(partition int64) bool { return b.lost[partition] }
+
+// Close frees the batch's files, and drops what has not been flushed.
+func (b *Batch) Close() {
+	b.Inputs.Close()
+	for _, pack := range b.packs {
+		pack.data.Close()
 	}
 }

@@ -230,10 +230,10 @@ func TestAbortsHoldThroughMergingAndKeyCompaction(t *testing.T) {
 			}
 			r.awaitState("quick", "CompleteAbort")
 			brokertest.Eventually(t, "the first segment is rewritten", func() bool {
-				r.Exec(
-					`WITH due AS (UPDATE surveys SET due_at = now())
-UPDATE segments SET written_at = written_at - interval '1 hour'`,
-				)
+				if policy == "delete" && r.Int(`SELECT count(*) FROM objects WHERE merge_at <= now()`) == 0 {
+					r.Exec(`UPDATE segments SET written_at = written_at - interval '1 day 1 hour'`)
+					r.Exec(`UPDATE objects SET merge_at = 'epoch'`)
+				}
 				return r.Int(`SELECT count(*) FROM segments WHERE base_offset = 0 AND end_offset > 10`) == 1 &&
 					(policy == "delete" || r.Int(`SELECT count(*) FROM cleanings`) > 0)
 			})

@@ -7,7 +7,7 @@ type PartitionCheckpoint struct {
 	Epoch            int32
 	LastStableOffset int64
 	Producers        ProducerState
-	// FirstTimestamp is that of the segment's first batch.
+	// FirstTimestamp is that of the segment's first batch that is not a marker, or UnknownTimestamp.
 	FirstTimestamp int64
 	// Aborts are those whose marker lies in the segment.
 	Aborts []Abort

@@ -1,16 +1,16 @@
 package model
 
-import (
-	"time"
-
-	"github.com/varvelog/varve/metadata/topicconfig"
-)
+import "github.com/varvelog/varve/metadata/topicconfig"
 
 // DatedSegment is a segment's row with the extra columns that the background jobs need.
 type DatedSegment struct {
 	Segment
 	// FirstWrittenAt and WrittenAt are the times of its first and last checkpoint, in Unix milliseconds.
 	FirstWrittenAt, WrittenAt int64
+	// Rewritten says that a background job wrote it, and not a checkpoint.
+	Rewritten bool
+	// ObjectWrittenAt is the newest WrittenAt that its object has held.
+	ObjectWrittenAt int64
 	// Postponed says that a job has lately found its object damaged.
 	Postponed bool
 }
@@ -26,8 +26,10 @@ type Cleaning struct {
 // CompactionState is what decides whether a partition's segments need rewriting. Times are in Unix milliseconds.
 type CompactionState struct {
 	Partition int64
+	Topic     TopicID
 	Name      string
 	Index     int32
+	Leader    SessionID
 	Config    topicconfig.Config
 
 	// StableEnd is the last stable offset as of the last checkpoint.
@@ -35,8 +37,6 @@ type CompactionState struct {
 	// CleanEnd is how far key compaction has come. No segment holds a record below TrimmedTo.
 	CleanEnd, TrimmedTo int64
 	Cleanings           []Cleaning
-	// UntrimmedSince is when the first segment was found to hold records below the log start, or 0.
-	UntrimmedSince int64
 	// Now is the database's time.
 	Now int64
 	// Fingerprint changes whenever something happens to the partition that could give it work.
@@ -49,14 +49,35 @@ type CompactionState struct {
 type Swap struct {
 	Inputs []DatedSegment
 	Output Segment
-	Object Object
+	// FirstTimestamp is that of Output's first batch that is not a marker, or UnknownTimestamp.
+	FirstTimestamp int64
+	// TrimmedTo is the log start if the inputs began below it, and otherwise 0. Output has no record below it.
+	TrimmedTo int64
 	// DroppedAborts are the offsets of the abort markers that Output lacks.
 	DroppedAborts []int64
 }
 
-// LivePack is a pack that still holds a segment.
-type LivePack struct {
+// These stand for the time at which merging next looks at an object.
+const (
+	// MergeUnscheduled is that of a new object, which is looked at at once.
+	MergeUnscheduled = 0
+	MergeNever       = -1
+)
+
+// StoredObject is a data object that holds a segment.
+type StoredObject struct {
 	Key  string
 	Size int64
-	Age  time.Duration
+}
+
+// UnusedObject is a data object of which some bytes are no longer in the log.
+type UnusedObject struct {
+	StoredObject
+	// WrittenAt is the time of its newest checkpoint, and UnusedFor how long it has had such bytes, in milliseconds.
+	WrittenAt, UnusedFor int64
+}
+
+// OffsetRange is a partition's offsets from Base up to End.
+type OffsetRange struct {
+	Partition, Base, End int64
 }

@@ -53,9 +53,9 @@ func TestBrokerOpensAClusterStoredYearsAgo(t *testing.T) {
 			c.CompactionInterval = 20 * time.Millisecond
 			c.Groups.ExpiryInterval = 50 * time.Millisecond
 		}))
-		brokertest.Eventually(t, "the transaction is over, and the journal and the packs are in segments", func() bool {
+		brokertest.Eventually(t, "the transaction is over, the journal is empty, and the jobs are done", func() bool {
 			return s.Int(`SELECT (SELECT count(*) FROM transaction_partitions) + (SELECT count(*) FROM journal) +
-			                     (SELECT count(*) FROM segments WHERE object_key LIKE 'packs/%')`) == 0
+			                     (SELECT count(*) FROM objects WHERE merge_at <= now() OR unused_since <= now())`) == 0
 		})
 		r.broker.Stop()
 		s.checkDeeply()

@@ -98,8 +98,10 @@ func writeFixture(t *testing.T, folder string) fixture {
 	w.broker.Stop()
 
 	w.start(func(c *broker.Config) { c.CompactionInterval, c.GCGrace = 10*time.Millisecond, 0 })
-	brokertest.Eventually(t, "the pack is drained and gone, and the keys are compacted", func() bool {
-		return len(w.objects("packs/*")) == 0 && w.Int(`SELECT count(*) FROM segments WHERE generation > 0`) > 0 &&
+	brokertest.Eventually(t, "the pack is rewritten and gone, and the keys are compacted", func() bool {
+		return w.Int(`SELECT count(*) FROM segments WHERE first_written_at IS NULL`) == 0 &&
+			int64(len(w.objects("packs/*.log"))) == w.Int(`SELECT count(*) FROM objects WHERE key LIKE 'packs/%'`) &&
+			w.Int(`SELECT count(*) FROM segments WHERE generation > 0`) > 0 &&
 			w.Int(`SELECT count(*) FROM partitions WHERE clean_end > 0`) > 0
 	})
 	w.broker.Stop()

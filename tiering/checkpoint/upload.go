@@ -85,6 +85,7 @@ func (w *Writer) load(ctx context.Context, s *Segment) error {
 func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32) (uint32, error) {
 	w.verifying.Lock()
 	defer w.verifying.Unlock()
+	s.Row.FirstTimestamp = model.UnknownTimestamp
 	for extents := s.Extents; len(extents) > 0 && ctx.Err() == nil; {
 		n, size := 1, extents[0].Size
 		for ; n < len(extents) && size+extents[n].Size <= segment.BlockBytes; n++ {
@@ -94,11 +95,11 @@ func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32) (uint3
 		if err := hot.Read(extents[:n], data); err != nil {
 			return 0, err
 		}
-		if len(extents) == len(s.Extents) {
-			s.Row.FirstTimestamp = record.Batch(data).FirstTimestamp()
-		}
 		for batch := range record.Batches(data) {
 			checksum = batch.ExtendCRC(checksum)
+			if s.Row.FirstTimestamp == model.UnknownTimestamp && !batch.IsControl() {
+				s.Row.FirstTimestamp = segment.FirstTimestamp(batch, s.ClosedAt.UnixMilli())
+			}
 		}
 		bufpool.Put(data)
 		w.Progress.note()

@@ -44,6 +44,15 @@ func (w Writer) Write(ctx context.Context, data bucket.Body, indexes ...*Index) 
 	return object, rows, w.Bucket.Put(ctx, object.IndexKey, bucket.BytesBody(encoded))
 }
 
+// FirstTimestamp returns the time that retention counts from for a batch's first record. A record that has none is as
+// old as its checkpoint.
+func FirstTimestamp(batch record.Batch, writtenAt int64) int64 {
+	if first := batch.FirstTimestamp(); first >= 0 {
+		return first
+	}
+	return writtenAt
+}
+
 // Builder makes a new segment out of the batches of existing ones. It writes them to a buffer or a spool, and keeps the
 // index that Write needs.
 type Builder struct {
@@ -54,7 +63,7 @@ type Builder struct {
 	unmarked map[int64]bool
 }
 
-// NewBuilder starts a segment at h.Base that will be alone in its data object. aborts are those of the segments that
+// NewBuilder starts a segment at h.Base at the start of its data object. aborts are those of the segments that
 // its batches come from, and open are the transactions that are open at its end.
 func NewBuilder(data io.Writer, h Header, aborts []model.Abort, open []OpenTransaction) *Builder {
 	h.Position = 0
@@ -65,6 +74,9 @@ func NewBuilder(data io.Writer, h Header, aborts []model.Abort, open []OpenTrans
 	}
 	return b
 }
+
+// StartAt puts the segment at a position in its data object, behind others. It must be called before Add.
+func (b *Builder) StartAt(position int64) { b.Index.Position = position }
 
 // Add appends a verified batch. Batches must come in the order of their offsets.
 func (b *Builder) Add(batch record.Batch) error {

@@ -40,13 +40,29 @@ func (s *Spool) flush() (err error) {
 		s.file, err = s.scratch()
 	}
 	if err == nil {
-		_, err = s.file.Write(s.pending)
+		_, err = s.file.WriteAt(s.pending, s.size-int64(len(s.pending)))
 	}
 	if err != nil {
 		return fmt.Errorf("write an object to local disk: %w", err)
 	}
 	s.pending = s.pending[:0]
 	return nil
+}
+
+// Mark is a place in a spool.
+type Mark struct {
+	// Size counts the bytes before it.
+	Size     int64
+	checksum uint32
+}
+
+// End returns the place after all that has been written.
+func (s *Spool) End() Mark { return Mark{s.size, s.checksum} }
+
+// Truncate takes back what was written after a mark.
+func (s *Spool) Truncate(to Mark) {
+	s.pending = s.pending[:max(int64(len(s.pending))-(s.size-to.Size), 0)]
+	s.size, s.checksum = to.Size, to.checksum
 }
 
 // Body returns what was written, for an upload. Its checksum was taken before the bytes went to disk, so damage there
