@@ -34,6 +34,7 @@ import (
 	"github.com/varvelog/varve/compaction/rewrite"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -49,6 +50,8 @@ type Config struct {
 	Keys    *segment.Keys
 	Logger  *slog.Logger
 	Metrics *metrics.Background
+	// JournalBuckets reaches the journal buckets of any session.
+	JournalBuckets *journalbuckets.Set
 	// Scratch returns an empty file that is deleted when it is closed.
 	Scratch func() (*os.File, error)
 	// Busy reports whether clients keep the broker busy. Rewrites then slow down.
@@ -113,11 +116,20 @@ func New(c Config) *Jobs {
 		Grace:        c.Grace,
 		Logger:       c.Logger,
 	}
+	journalSweep := garbage.JournalSweep{
+		Buckets:      c.JournalBuckets,
+		Store:        stores.JournalBuckets,
+		Garbage:      stores.Garbage,
+		Claims:       stores.Jobs,
+		CheckBinding: c.CheckBinding,
+		Pause:        delay,
+		Logger:       c.Logger,
+	}
 	return &Jobs{config: c, Steps: map[string][]Step{
 		"retention":          {expirer.Expire},
 		"compaction":         {merger.Compact, merger.Merge},
 		"garbage collection": {collector.Collect},
-		"orphan sweep":       {collector.SweepOrphans},
+		"orphan sweep":       {collector.SweepOrphans, journalSweep.Sweep},
 	}}
 }
 

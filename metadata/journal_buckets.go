@@ -2,9 +2,11 @@ package metadata
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -22,8 +24,14 @@ INSERT INTO journal_buckets (session, id, url) VALUES ($1, $2, $3)
 // IDs returns the ids of the journal bucket that sessions have reached by a URL, newest first. It returns none for a
 // URL that is new to the cluster.
 func (s JournalBucketStore) IDs(ctx context.Context, url string) ([]uuid.UUID, error) {
-	return queryValues[uuid.UUID](ctx, s.connections, "look up a journal bucket", `
-SELECT id FROM journal_buckets WHERE url = $1 GROUP BY id ORDER BY max(added_at) DESC`, url)
+	rows, err := s.list(ctx, `url = $1`, url)
+	var ids []uuid.UUID
+	for _, row := range rows {
+		if !slices.Contains(ids, row.ID) {
+			ids = append(ids, row.ID)
+		}
+	}
+	return ids, err
 }
 
 // list returns the rows that a condition on b selects, newest first.
@@ -65,14 +73,14 @@ func (s JournalBucketStore) ToSweep(ctx context.Context, age time.Duration) ([]m
 	return s.list(ctx, `delete_failed_at IS NOT NULL OR `+endedSQL, age)
 }
 
-// NoteSwept takes rows of ToSweep whose buckets have been rid of their sessions' unreferenced objects. A delete that
-// has failed since ToSweep stays on record.
-func (s JournalBucketStore) NoteSwept(ctx context.Context, rows []model.JournalBucket) error {
+// NoteSwept takes rows whose buckets have just been rid of their sessions' unreferenced objects. It forgets the deletes
+// that failed there at least age ago.
+func (s JournalBucketStore) NoteSwept(ctx context.Context, rows []model.JournalBucket, age time.Duration) error {
 	sessions, ids := journalBucketKeys(rows)
 	return s.exec(ctx, "note the sweep of a journal bucket", `
 UPDATE journal_buckets SET delete_failed_at = NULL
- WHERE (session, id, delete_failed_at) IN (SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::timestamptz[]))`,
-		sessions, ids, column(rows, func(b model.JournalBucket) *time.Time { return b.DeleteFailedAt }))
+ WHERE (session, id) IN (SELECT * FROM unnest($1::uuid[], $2::uuid[])) AND delete_failed_at < now() - $3::interval`,
+		sessions, ids, age)
 }
 
 // ForgetEnded drops those of the rows whose sessions ended at least age ago, unless the journal still refers to an
@@ -82,6 +90,15 @@ func (s JournalBucketStore) ForgetEnded(ctx context.Context, rows []model.Journa
 	return s.exec(ctx, "forget journal buckets", `
 DELETE FROM journal_buckets b
  WHERE (session, id) IN (SELECT * FROM unnest($2::uuid[], $3::uuid[])) AND `+endedSQL, age, sessions, ids)
+}
+
+// queueJournalBuckets adds the rows that a restore has found.
+func queueJournalBuckets(batch *pgx.Batch, rows []model.JournalBucket) {
+	sessions, ids := journalBucketKeys(rows)
+	batch.Queue(`
+INSERT INTO journal_buckets (session, id, url)
+SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::text[]) ON CONFLICT DO NOTHING`,
+		sessions, ids, column(rows, func(b model.JournalBucket) string { return b.URL }))
 }
 
 func journalBucketKeys(rows []model.JournalBucket) (sessions []model.SessionID, ids []uuid.UUID) {

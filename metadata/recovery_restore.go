@@ -102,6 +102,7 @@ func (s RecoveryStore) Restore(ctx context.Context, r model.Restoration) error {
 		batch.Queue(`SELECT setval(pg_get_serial_sequence('partitions', 'id'), $1, false)`, len(r.Partitions)+1)
 		batch.Queue(`INSERT INTO garbage (key, queued_at) SELECT unnest($1::text[]), now() + $2 ON CONFLICT DO NOTHING`,
 			r.Leftovers, leftoverAge)
+		queueJournalBuckets(&batch, r.JournalBuckets)
 		batch.Queue(`ANALYZE partitions, segments, objects, aborts, group_offsets`)
 		return tx.SendBatch(ctx, &batch).Close()
 	})

@@ -1,5 +1,5 @@
 // Package garbage deletes objects from the bucket. Collect deletes those that Postgres has queued, and SweepOrphans
-// queues those that a broker uploaded and never recorded.
+// queues those that a broker uploaded and never recorded. JournalSweep finds what either leaves in journal buckets.
 package garbage
 
 import (

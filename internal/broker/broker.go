@@ -30,7 +30,7 @@ type Broker struct {
 	folder *hot.Folder
 	bucket bucket.Bucket
 	// journalBuckets are those of --journal-bucket.
-	journalBuckets []journalbuckets.Given
+	journalBuckets []journalbuckets.Opened
 	listeners      []net.Listener
 	addresses      []string
 	peers          net.Listener

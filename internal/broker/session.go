@@ -170,7 +170,7 @@ func (b *Broker) newSession(
 	})
 	jobs := compaction.New(compaction.Config{
 		Stores: stores, Bucket: s.journalBuckets.Bucket(), Keys: keys, Logger: logger, Scratch: b.folder.Scratch,
-		Busy: s.log.Busy, Metrics: b.metrics.Background,
+		Busy: s.log.Busy, Metrics: b.metrics.Background, JournalBuckets: s.journalBuckets,
 		CheckBinding: checkBinding, Interval: b.config.CompactionInterval, Grace: b.config.GCGrace,
 		KeyBytes: b.config.CompactionMemory,
 	})

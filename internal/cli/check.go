@@ -28,6 +28,8 @@ func checkCommand() *cli.Command {
 		Flags: []cli.Flag{
 			postgresFlag("the database"),
 			bucketFlag(),
+			byDefault("the brokers' URLs", listFlag("journal-bucket",
+				"`URL` by which a journal bucket is reached from here; may be repeated")),
 			switchFlag("deep", "also read every index and batch, and verify their checksums"),
 			jsonFlag(),
 		},
@@ -36,12 +38,16 @@ func checkCommand() *cli.Command {
 }
 
 func runCheck(c *cli.Context, b bucket.Bucket) error {
+	journal, err := openJournalBuckets(c)
+	if err != nil {
+		return err
+	}
 	store, err := metadata.OpenReadOnly(c.Context, c.String("postgres"))
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	report, err := check.Run(c.Context, store, b, c.Bool("deep"))
+	report, err := check.Run(c.Context, store, b, c.Bool("deep"), journal...)
 	if err != nil {
 		return err
 	}
@@ -65,6 +71,9 @@ func drawCheck(p *page, report check.Report) {
 		p.table("ORPHAN", "SIZE", "WRITTEN")
 	}
 	for _, o := range report.Orphans {
+		if o.JournalBucket != "" {
+			o.Object += " in " + o.JournalBucket
+		}
 		p.row(o.Object, humanize.IBytes(uint64(o.Bytes)), o.Modified.Format(time.RFC3339))
 	}
 	if len(report.Warnings) > 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 )
 
 func postgresFlag(usage string) cli.Flag {
@@ -35,6 +36,10 @@ func openBucket(c *cli.Context) (bucket.Bucket, error) {
 	}
 	_, err = catalog.Keys(c.Context, b)
 	return b, bucket.Explain(url, err)
+}
+
+func openJournalBuckets(c *cli.Context) ([]journalbuckets.Opened, error) {
+	return journalbuckets.Open(c.Context, c.String("bucket"), journalBucketURLs(c))
 }
 
 // recoveryAction returns the action of a command that takes no operands and works on --postgres and --bucket. Only a

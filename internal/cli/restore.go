@@ -22,6 +22,8 @@ func restoreCommand() *cli.Command {
 			"varve restore --bucket 's3://events/varve?region=eu-west-1' --postgres postgres://varve@db/varve2"),
 		Flags: []cli.Flag{
 			postgresFlag("the new, empty database"), bucketFlag(),
+			listFlag("journal-bucket",
+				"`URL` of a journal bucket of the cluster, whose old objects are then deleted later; may be repeated"),
 			switchFlag("dry-run", "only report what would be restored; --postgres may be left out"),
 			brokersStoppedFlag(), jsonFlag(),
 		},
@@ -30,6 +32,10 @@ func restoreCommand() *cli.Command {
 }
 
 func runRestore(c *cli.Context, b bucket.Bucket) error {
+	journal, err := openJournalBuckets(c)
+	if err != nil {
+		return err
+	}
 	run := restore.DryRun
 	if !c.Bool("dry-run") {
 		if err := requireStopped(c, b); err != nil {
@@ -37,7 +43,7 @@ func runRestore(c *cli.Context, b bucket.Bucket) error {
 		}
 		run = restore.Run
 	}
-	report, err := run(c.Context, c.String("postgres"), b)
+	report, err := run(c.Context, c.String("postgres"), b, journal...)
 	if err != nil {
 		return err
 	}

@@ -41,6 +41,8 @@ type Restoration struct {
 	Garbage    []string
 	// Leftovers are objects that are deleted only after a week, since they may hold lost records.
 	Leftovers []string
+	// JournalBuckets says which journal buckets hold leftovers, and of which sessions.
+	JournalBuckets []JournalBucket
 }
 
 // RestoredPartition is a partition as of the end of its segments.

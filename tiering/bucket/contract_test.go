@@ -31,8 +31,12 @@ func TestContractOnFakeS3(t *testing.T) {
 	})
 }
 
-// runContract checks what every driver promises. Each case has a prefix of its own in one store.
-func runContract(t *testing.T, at func(prefix string) string) {
+func runContract(t *testing.T, urlAt func(prefix string) string) {
+	runContractOn(t, func(t *testing.T, prefix string) bucket.Bucket { return open(t, urlAt(prefix)) })
+}
+
+// runContractOn checks what every driver promises. Each case has a prefix of its own in one store.
+func runContractOn(t *testing.T, at func(t *testing.T, prefix string) bucket.Bucket) {
 	for name, check := range map[string]func(*testing.T, bucket.Bucket){
 		"round-trip":   roundTrips,
 		"ranges":       readsRanges,
@@ -43,12 +47,12 @@ func runContract(t *testing.T, at func(prefix string) string) {
 		"paging":       pagesListsAndDeletes,
 		"cancelled":    stopsWhenCancelled,
 	} {
-		t.Run(name, func(t *testing.T) { check(t, open(t, at("contract/"+name))) })
+		t.Run(name, func(t *testing.T) { check(t, at(t, "contract/"+name)) })
 	}
 	t.Run("prefixes", func(t *testing.T) {
-		put(t, open(t, at("tenant")), "mine", nil)
-		put(t, open(t, at("tenant2")), "theirs", nil)
-		if got := listKeys(t, open(t, at("tenant/")), "", ""); !slices.Equal(got, []string{"mine"}) {
+		put(t, at(t, "tenant"), "mine", nil)
+		put(t, at(t, "tenant2"), "theirs", nil)
+		if got := listKeys(t, at(t, "tenant/"), "", ""); !slices.Equal(got, []string{"mine"}) {
 			t.Errorf("the prefix holds %q, want only its own key", got)
 		}
 	})

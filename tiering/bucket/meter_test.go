@@ -38,7 +38,7 @@ func TestEachHTTPRequestIsCounted(t *testing.T) {
 			t.Fatal(err)
 		}
 
-		want := metrics.Totals{BucketPuts: 2, BucketGets: 3, BucketLists: 1, BucketDeletes: 1}
+		want := metrics.Totals{BucketPuts: 2, BucketGets: 3, BucketLists: 1, BucketDeletes: 1, BucketPutBytes: 100}
 		if got := set.Totals(); got != want || requests.Load() != 7 {
 			t.Errorf("the store saw %d requests and the totals are %+v, want 7 and %+v", requests.Load(), got, want)
 		}

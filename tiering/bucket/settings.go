@@ -55,6 +55,15 @@ func Rules(ctx context.Context, b Bucket) ([]Rule, error) {
 	return s.underPrefix(all), err
 }
 
+// RulesRight names the right that Rules needs.
+func RulesRight(b Bucket) string {
+	_, settings := settingsOf(b)
+	if _, directory := settings.(*directoryDriver); directory {
+		return "s3express:GetLifecycleConfiguration"
+	}
+	return "s3:GetLifecycleConfiguration"
+}
+
 // ArchiveTiers returns, as rules, the bucket's Intelligent-Tiering configurations, which make objects of that class
 // unreadable once nobody has read them for months. It asks the store only if the URL's storage class or one of the
 // given lifecycle rules puts objects in that class.

@@ -165,15 +165,25 @@ func (s *Set) recall(ctx context.Context, p *place) ([]uuid.UUID, error) {
 // verify returns nil if a place can be asked for objects. Another session's URL may lead elsewhere from this machine,
 // where a missing object would prove nothing, so it must show the marker first.
 func (s *Set) verify(ctx context.Context, p *place) error {
-	if p.openError != nil || p.given || s.healthOf(p) == up {
-		return p.openError
+	if p.given || s.healthOf(p) == up {
+		return nil
 	}
-	ids, err := binding.JournalBucketIDs(ctx, p.bucket, s.config.Cluster)
-	if err == nil && !slices.Contains(ids, p.ids[0]) {
-		err = errUnmarked
-	}
+	err := s.requireMarker(ctx, p, p.ids[0])
 	if err == nil {
 		s.setHealth(p, nil)
+	}
+	return err
+}
+
+func (s *Set) requireMarker(ctx context.Context, p *place, id uuid.UUID) error {
+	if p.openError != nil {
+		return p.openError
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	ids, err := binding.JournalBucketIDs(ctx, p.bucket, s.config.Cluster)
+	if err == nil && !slices.Contains(ids, id) {
+		return errUnmarked
 	}
 	return err
 }

@@ -11,6 +11,7 @@
 package journalbuckets
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -31,16 +32,16 @@ import (
 // maxOthers bounds how many of other sessions' journal buckets are kept open.
 const maxOthers = 64
 
-// Given is a journal bucket from the command line.
-type Given struct {
+// Opened is a journal bucket and the URL by which it was opened.
+type Opened struct {
 	URL    string
 	Bucket bucket.Bucket
 }
 
 // Open checks the URLs of journal buckets, also against that of the main bucket if it is not empty. It sends no
 // request.
-func Open(ctx context.Context, mainURL string, urls []string) ([]Given, error) {
-	var given []Given
+func Open(ctx context.Context, mainURL string, urls []string) ([]Opened, error) {
+	var given []Opened
 	var earlier []string
 	if mainURL != "" {
 		earlier = append(earlier, mainURL)
@@ -53,15 +54,16 @@ func Open(ctx context.Context, mainURL string, urls []string) ([]Given, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--journal-bucket: %w", err)
 		}
-		given, earlier = append(given, Given{url, opened}), append(earlier, url)
+		given, earlier = append(given, Opened{url, opened}), append(earlier, url)
 	}
 	return given, nil
 }
 
 // Config is what a Set needs.
 type Config struct {
-	Main    bucket.Bucket
-	Given   []Given
+	Main bucket.Bucket
+	// Given are the journal buckets of the command line.
+	Given   []Opened
 	Cluster uuid.UUID
 	// Store is that of the session which puts objects.
 	Store metadata.JournalBucketStore
@@ -131,11 +133,34 @@ func (s *Set) placeOf(ctx context.Context, row model.JournalBucket) *place {
 	return p
 }
 
-// Reach returns the bucket that a row names, and the URL by which it is reached from here.
-func (s *Set) Reach(ctx context.Context, row model.JournalBucket) (Given, error) {
-	p := s.placeOf(ctx, row)
-	err := bucket.Explain(p.url, s.verify(ctx, p))
-	return Given{p.url, p.bucket}, err
+// ByBucket groups rows by the bucket that they name, and keeps their order.
+func ByBucket(rows []model.JournalBucket) (groups [][]model.JournalBucket) {
+	positions := map[uuid.UUID]int{}
+	for _, row := range rows {
+		if _, seen := positions[row.ID]; !seen {
+			positions[row.ID], groups = len(groups), append(groups, nil)
+		}
+		groups[positions[row.ID]] = append(groups[positions[row.ID]], row)
+	}
+	return groups
+}
+
+// Reach returns the bucket that a group of ByBucket names, under the first URL by which it shows its marker.
+func (s *Set) Reach(ctx context.Context, rows []model.JournalBucket) (Opened, error) {
+	var tried []string
+	var failure error
+	for _, row := range rows {
+		p := s.placeOf(ctx, row)
+		if slices.Contains(tried, p.url) {
+			continue
+		}
+		err := s.requireMarker(ctx, p, row.ID)
+		if err == nil {
+			return Opened{p.url, p.bucket}, nil
+		}
+		tried, failure = append(tried, p.url), cmp.Or(failure, bucket.Explain(p.url, err))
+	}
+	return Opened{}, failure
 }
 
 // Bucket returns the main bucket, with journal objects put in the journal buckets, and read and deleted wherever they

@@ -123,7 +123,7 @@ func (i *inspection) readMarker(ctx context.Context) error {
 func (i *inspection) checkRules(ctx context.Context) error {
 	rules, err := bucket.Rules(ctx, i.bucket)
 	if withheld(err) {
-		i.warnUnread("lifecycle rules", "s3:GetLifecycleConfiguration", err)
+		i.warnUnread("lifecycle rules", bucket.RulesRight(i.bucket), err)
 		if i.markerExpiry != "" {
 			i.warn(Expiry, "a lifecycle rule deletes objects that the log still needs (%s)", i.markerExpiry)
 		}

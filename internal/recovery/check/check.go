@@ -9,13 +9,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/internal/recovery/bucketcheck"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 )
 
 // Kind is a kind of damage.
@@ -47,6 +50,8 @@ type Orphan struct {
 	Object   string    `json:"object"`
 	Bytes    int64     `json:"bytes"`
 	Modified time.Time `json:"written_at"`
+	// JournalBucket is the URL of the journal bucket that holds it, and empty for the main bucket.
+	JournalBucket string `json:"journal_bucket,omitempty"`
 }
 
 // Report is the outcome of a check.
@@ -64,16 +69,21 @@ type Report struct {
 const width = 16
 
 type checker struct {
-	store  *metadata.Database
-	bucket bucket.Bucket
-	report Report
+	store *metadata.Database
+	// bucket reads journal objects wherever they are, and lists only the main bucket.
+	bucket         bucket.Bucket
+	journalBuckets *journalbuckets.Set
+	report         Report
 	// absent are the data keys already reported as missing or cut short.
 	absent map[string]bool
 }
 
 // Run checks that the log has no gap or overlap and that its objects exist. With deep, it also reads every index and
-// batch. An error means that it could not tell.
-func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bool) (Report, error) {
+// batch. An error means that it could not tell. It reaches a journal bucket by the brokers' URL, unless it is among
+// those given.
+func Run(
+	ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bool, given ...journalbuckets.Opened,
+) (Report, error) {
 	if err := store.Identity.RequireCluster(ctx); err != nil {
 		return Report{}, err
 	}
@@ -93,9 +103,18 @@ func Run(ctx context.Context, store *metadata.Database, b bucket.Bucket, deep bo
 	if err != nil {
 		return Report{}, err
 	}
-	c := &checker{store: store, bucket: b, absent: map[string]bool{}}
+	journal := journalbuckets.New(journalbuckets.Config{
+		Main: b, Given: given, Cluster: identity.ClusterID, Store: store.JournalBuckets,
+		Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New().JournalBuckets,
+	})
+	if err := journal.Recall(ctx); err != nil {
+		return Report{}, err
+	}
+	c := &checker{store: store, bucket: journal.Bucket(), journalBuckets: journal, absent: map[string]bool{}}
 	c.report = Report{Damage: []Damage{}, Orphans: []Orphan{}, Warnings: warnings}
-	steps := []func(context.Context) error{c.checkPostgres, c.checkOffsets, c.checkObjects, c.checkCatalog}
+	steps := []func(context.Context) error{
+		c.checkPostgres, c.checkOffsets, c.checkJournalBuckets, c.checkObjects, c.checkCatalog,
+	}
 	if deep {
 		steps = append(steps, c.readEverything)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -73,10 +74,11 @@ func (c *checker) checkPage(ctx context.Context, page []bucket.Object, after, la
 	if err := c.confirmMissing(ctx, suspects); err != nil {
 		return err
 	}
-	return c.confirmOrphans(ctx, slices.DeleteFunc(page, func(o bucket.Object) bool {
+	unknown := slices.DeleteFunc(page, func(o bucket.Object) bool {
 		writtenBy := func(id model.SessionID) bool { return strings.Contains(o.Key, id.String()) }
 		return known[o.Key] || time.Since(o.Modified) < uploadTime && slices.ContainsFunc(live, writtenBy)
-	}))
+	})
+	return c.confirmOrphans(ctx, journalbuckets.Opened{Bucket: c.bucket}, unknown)
 }
 
 // confirmMissing reads the last byte of each object that the listing lacks or shows too short, since the object may be
@@ -110,14 +112,14 @@ func (c *checker) confirmMissing(ctx context.Context, suspects []model.Reference
 }
 
 // confirmOrphans reports the unknown objects that are still there. Garbage collection may have deleted some since the
-// listing.
-func (c *checker) confirmOrphans(ctx context.Context, unknown []bucket.Object) error {
+// listing. The main bucket is given without a URL.
+func (c *checker) confirmOrphans(ctx context.Context, in journalbuckets.Opened, unknown []bucket.Object) error {
 	isGone := func(ctx context.Context, o bucket.Object) (bool, error) {
-		return errors.Is(c.bucket.ReadAt(ctx, o.Key, make([]byte, 1), 0), bucket.ErrNotFound), nil
+		return errors.Is(in.Bucket.ReadAt(ctx, o.Key, make([]byte, 1), 0), bucket.ErrNotFound), nil
 	}
 	for r := range inflight.Map(ctx, width, slices.Values(unknown), isGone) {
 		if gone := r.Out; !gone {
-			c.report.Orphans = append(c.report.Orphans, Orphan{r.In.Key, r.In.Size, r.In.Modified.UTC()})
+			c.report.Orphans = append(c.report.Orphans, Orphan{r.In.Key, r.In.Size, r.In.Modified.UTC(), in.URL})
 		}
 	}
 	return ctx.Err()

@@ -20,7 +20,8 @@ import (
 
 // rebuild works out the new database's rows.
 type rebuild struct {
-	bucket bucket.Bucket
+	bucket         bucket.Bucket
+	journalBuckets []journalBucket
 	// writer is not set in a dry run, which writes no object.
 	writer segment.Writer
 	result model.Restoration

@@ -19,6 +19,7 @@ import (
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 	"github.com/varvelog/varve/tiering/segment"
 )
 
@@ -62,7 +63,9 @@ type Partition struct {
 
 // DryRun reports what Run would restore, and changes nothing. If postgresURL is not empty, it also refuses a database
 // that Run would.
-func DryRun(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, error) {
+func DryRun(
+	ctx context.Context, postgresURL string, b bucket.Bucket, journal ...journalbuckets.Opened,
+) (Report, error) {
 	if postgresURL != "" {
 		store, err := metadata.OpenReadOnly(ctx, postgresURL)
 		if err != nil {
@@ -77,13 +80,19 @@ func DryRun(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, e
 	if err != nil {
 		return Report{}, err
 	}
+	if _, err := identifyJournalBuckets(ctx, journal, marker.ClusterID); err != nil {
+		return Report{}, err
+	}
 	r := &rebuild{bucket: b, report: Report{DryRun: true}}
 	err = r.plan(ctx, marker)
 	return r.report, err
 }
 
-// Run fills the empty database at postgresURL, and retires the old one for good.
-func Run(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, error) {
+// Run fills the empty database at postgresURL, and retires the old one for good. It takes no records from
+// the journal buckets, and only has what is left in them deleted later.
+func Run(
+	ctx context.Context, postgresURL string, b bucket.Bucket, journal ...journalbuckets.Opened,
+) (Report, error) {
 	// The checks use a read-only connection, so that a database which is refused is not even migrated.
 	untouched, err := metadata.OpenReadOnly(ctx, postgresURL)
 	if err != nil {
@@ -102,6 +111,10 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, erro
 	if err != nil {
 		return Report{}, err
 	}
+	journalBuckets, err := identifyJournalBuckets(ctx, journal, marker.ClusterID)
+	if err != nil {
+		return Report{}, err
+	}
 	store, err := metadata.Open(ctx, postgresURL)
 	if err != nil {
 		return Report{}, err
@@ -109,6 +122,7 @@ func Run(ctx context.Context, postgresURL string, b bucket.Bucket) (Report, erro
 	defer store.Close()
 
 	r := &rebuild{bucket: b, writer: segment.Writer{Bucket: b, Keys: segment.NewKeys(uuid.New())}}
+	r.journalBuckets = journalBuckets
 	if err := r.retireAndFill(ctx, store.Recovery, marker); err != nil {
 		return Report{}, fmt.Errorf("%w (the old database may be retired already; "+
 			"run the restore again to finish)", err)
@@ -124,6 +138,9 @@ func (r *rebuild) retireAndFill(ctx context.Context, store metadata.RecoveryStor
 		return err
 	}
 	if err := r.reviewObjects(ctx); err != nil {
+		return err
+	}
+	if err := r.reviewJournalBuckets(ctx); err != nil {
 		return err
 	}
 	if err := r.publish(ctx, marker); err != nil {

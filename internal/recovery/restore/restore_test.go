@@ -20,6 +20,7 @@ import (
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/catalog"
+	"github.com/varvelog/varve/tiering/journalbuckets"
 )
 
 func at(topic string, partition int32, offset int64) kadm.Offsets {
@@ -236,7 +237,7 @@ func TestRefusalsAndDryRunsChangeNothing(t *testing.T) {
 	old.produce(old.client, "t", 0, "a")
 	refused := func(url string, want error) {
 		t.Helper()
-		for _, run := range []func(context.Context, string, bucket.Bucket) (restore.Report, error){
+		for _, run := range []restoreFunc{
 			restore.Run,
 			restore.DryRun,
 		} {
@@ -291,3 +292,5 @@ func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
 	must.Equal(t, "the log", "0:a 1:b", s.read("t", 0, "b"))
 	s.requireSound()
 }
+
+type restoreFunc = func(context.Context, string, bucket.Bucket, ...journalbuckets.Opened) (restore.Report, error)
