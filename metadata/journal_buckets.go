@@ -55,6 +55,30 @@ func (s JournalBucketStore) OfSessions(ctx context.Context, sessions []model.Ses
 	return s.list(ctx, `session = ANY($1)`, sessions)
 }
 
+const runningSQL = `SELECT id FROM sessions WHERE NOT fenced AND lease_expires > now()`
+
+// OfRunningSessions returns the journal buckets of the sessions that hold their leases.
+func (s JournalBucketStore) OfRunningSessions(ctx context.Context) ([]model.JournalBucket, error) {
+	return s.list(ctx, `session IN (`+runningSQL+`)`)
+}
+
+// SampleObjects returns, for each session that has journal buckets, the oldest and the newest of its objects that the
+// journal points at.
+func (s JournalBucketStore) SampleObjects(ctx context.Context) ([]model.SampledObject, error) {
+	return queryStructs[model.SampledObject](ctx, s.connections, "sample the journal's objects", `
+SELECT key, session IN (`+runningSQL+`)
+  FROM (SELECT *, min(number) OVER own AS oldest, max(number) OVER own AS newest FROM journal_objects
+         WHERE session IN (SELECT session FROM journal_buckets) AND key IN (`+pointedAtSQL+`)
+        WINDOW own AS (PARTITION BY session)) o
+ WHERE number IN (oldest, newest)`)
+}
+
+// PointsAt reports whether the journal points at an object.
+func (s JournalBucketStore) PointsAt(ctx context.Context, key string) (points bool, err error) {
+	err = s.pool.QueryRow(ctx, `SELECT $1::text IN (`+pointedAtSQL+`)`, key).Scan(&points)
+	return points, failedTo("look up a journal object", err)
+}
+
 // NoteFailedDelete records that journal buckets may still hold objects of their sessions that nothing refers to.
 func (s JournalBucketStore) NoteFailedDelete(ctx context.Context, rows []model.JournalBucket) error {
 	sessions, ids := journalBucketKeys(rows)
@@ -89,7 +113,8 @@ func (s JournalBucketStore) ForgetEnded(ctx context.Context, rows []model.Journa
 	sessions, ids := journalBucketKeys(rows)
 	return s.exec(ctx, "forget journal buckets", `
 DELETE FROM journal_buckets b
- WHERE (session, id) IN (SELECT * FROM unnest($2::uuid[], $3::uuid[])) AND `+endedSQL, age, sessions, ids)
+ WHERE (session, id) IN (SELECT * FROM unnest($2::uuid[], $3::uuid[])) AND `+endedSQL+`
+   AND session NOT IN (SELECT session FROM journal_objects)`, age, sessions, ids)
 }
 
 // queueJournalBuckets adds the rows that a restore has found.

@@ -15,3 +15,10 @@ type JournalBucket struct {
 	// DeleteFailedAt is nil unless the bucket may hold objects of the session that were deleted everywhere else.
 	DeleteFailedAt *time.Time
 }
+
+// SampledObject is an object that the journal needs, of a session that has journal buckets.
+type SampledObject struct {
+	Key string
+	// WriterRunning says that the session holds its lease.
+	WriterRunning bool
+}

@@ -24,31 +24,6 @@ const (
 
 var errUnmarked = errors.New("it lacks the marker of the journal bucket that the cluster knows by this URL")
 
-// Start connects to the given buckets, and returns an error if the broker must not serve with them. A bucket that is
-// merely down is no reason for that, if the cluster has used its URL before or enough of the others work.
-func (s *Set) Start(ctx context.Context) error {
-	failures := make([]error, len(s.given))
-	var connecting sync.WaitGroup
-	for i, p := range s.given {
-		connecting.Go(func() { failures[i] = s.connect(ctx, p) })
-	}
-	connecting.Wait()
-	working, _ := s.fastestFirst()
-	for i, p := range s.given {
-		s.mu.Lock()
-		known := len(p.ids) > 0
-		s.mu.Unlock()
-		switch err := failures[i]; {
-		case err == nil:
-		case bucket.Unavailable(err) && (known || len(working) >= s.copies()):
-		case errors.Is(err, bucket.ErrNoBucket) && known:
-		default:
-			return fmt.Errorf("--journal-bucket: %w", bucket.Explain(p.url, err))
-		}
-	}
-	return nil
-}
-
 // Run connects again to each given bucket that is in doubt, until ctx ends. It sends nothing to one that works.
 func (s *Set) Run(ctx context.Context) error {
 	var watchers sync.WaitGroup
@@ -149,10 +124,7 @@ func (s *Set) Recall(ctx context.Context) error {
 
 // recall returns the ids that a given bucket had when it last answered this session or, failing that, another.
 func (s *Set) recall(ctx context.Context, p *place) ([]uuid.UUID, error) {
-	s.mu.Lock()
-	ids := p.ids
-	s.mu.Unlock()
-	if len(ids) > 0 {
+	if ids := s.idsOf(p); len(ids) > 0 {
 		return ids, nil
 	}
 	ids, err := s.config.Store.IDs(ctx, p.url)

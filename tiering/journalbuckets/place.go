@@ -75,6 +75,12 @@ func (s *Set) noteOvertaken(p *place) {
 	p.overtaken = true
 }
 
+func (s *Set) idsOf(p *place) []uuid.UUID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return p.ids
+}
+
 func (s *Set) healthOf(p *place) health {
 	s.mu.Lock()
 	defer s.mu.Unlock()

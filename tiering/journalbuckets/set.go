@@ -8,6 +8,7 @@
 // Before a session puts anything in a journal bucket, it marks the bucket and records it in Postgres (connect.go). An
 // object's key names its session, so any broker can find the copies, whatever its own flags say (read.go, delete.go).
 // It knows a bucket by the id in its marker, and reaches it by its own URL if it has one, or else by the writer's.
+// A broker that can do neither does not start (start.go).
 package journalbuckets
 
 import (
@@ -29,8 +30,12 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// maxOthers bounds how many of other sessions' journal buckets are kept open.
-const maxOthers = 64
+const (
+	// mostCopies is how many journal buckets must have an object if a broker is given that many.
+	mostCopies = 2
+	// maxOthers bounds how many of other sessions' journal buckets are kept open.
+	maxOthers = 64
+)
 
 // Opened is a journal bucket and the URL by which it was opened.
 type Opened struct {
@@ -106,7 +111,7 @@ func (s *Set) newPlace(url string) *place {
 }
 
 // copies returns how many journal buckets must have an object.
-func (s *Set) copies() int { return min(2, len(s.given)) }
+func (s *Set) copies() int { return min(mostCopies, len(s.given)) }
 
 // placeOf returns the way to the bucket that a row names. It sends no request.
 func (s *Set) placeOf(ctx context.Context, row model.JournalBucket) *place {

@@ -19,6 +19,8 @@ postgres:
 bucket:
   # Required: an s3:// or minio:// URL.
   url: ""
+  # Faster buckets for the journal, such as one of S3 Express in each zone. They share the credentials below.
+  journalURLs: []
   # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Leave it empty for workload identity.
   secretName: ""
   # A ConfigMap whose ca.crt signed the store's certificate.

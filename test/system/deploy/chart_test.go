@@ -160,9 +160,11 @@ func TestChartKeepsValuesAsText(t *testing.T) {
 	t.Parallel()
 	const odd = "a \"b\" 'c': #d\n- {{ .Release.Name }} $(POD_IP) $$ \\ é"
 	values, err := json.Marshal(map[string]any{
-		"tls":    map[string]any{"secretName": "123", "clientCAConfigMap": "true"},
-		"acls":   map[string]any{"enabled": true, "superUsers": []string{"User:CN=ada,O=" + odd}},
-		"bucket": map[string]any{"url": " s3://events/$(POD_IP)\n"},
+		"tls":  map[string]any{"secretName": "123", "clientCAConfigMap": "true"},
+		"acls": map[string]any{"enabled": true, "superUsers": []string{"User:CN=ada,O=" + odd}},
+		"bucket": map[string]any{
+			"url": " s3://events/$(POD_IP)\n", "journalURLs": []string{" s3://a?region=b", "s3://$(POD_IP)"},
+		},
 		"flags": map[string]any{
 			"oauth-issuer":        odd,
 			"max-connections":     1_000_000,
@@ -185,6 +187,7 @@ func TestChartKeepsValuesAsText(t *testing.T) {
 		"--super-user=User:CN=ada,O=" + odd, "--oauth-issuer=" + odd,
 		"--max-connections=1000000", "--auto-create-topics=false",
 		"--proxy-protocol-from=a", "--proxy-protocol-from=b", "s3://events/$(POD_IP)",
+		"s3://a?region=b,s3://$(POD_IP)",
 	} {
 		if !slices.Contains(got, want) {
 			t.Errorf("want %q among %q", want, got)
@@ -212,6 +215,8 @@ func TestChartRefusesBadValuesByName(t *testing.T) {
 		"bucket: {url: 's3://u:hunter2@events'}":              "bucket.url must not hold credentials",
 		"bucket: {url: 'minio://store:9000/events'}":          "bucket.secretName is required",
 		"bucket: {url: 's3://events?ca=/a', caConfigMap: ca}": "bucket.caConfigMap and the ca option",
+		"bucket: {journalURLs: ['file:///data']}":             "each of bucket.journalURLs must be",
+		"bucket: {journalURLs: ['s3://u:hunter2@j']}":         "bucket.journalURLs must not hold credentials",
 		"bucket: {secretName: keys}":                          "bucket.secretName would override the role",
 		"serviceAccount: {create: false}":                     "serviceAccount.name is required",
 		"serviceAccount: {create: false, name: mine}": "serviceAccount.annotations need " +

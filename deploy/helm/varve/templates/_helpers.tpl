@@ -35,9 +35,12 @@ the dollar is doubled. A number goes through JSON, since Helm would print a mill
 - {{ printf "--%s=%s" (first .) (ternary $value (toJson $value) (kindIs "string" $value)) | replace "$" "$$" | toJson }}
 {{- end }}
 
-{{- define "varve.bucketURL" -}}
-{{- $url := trim .Values.bucket.url -}}
-{{ $url }}{{ if .Values.bucket.caConfigMap }}{{ ternary "&" "?" (contains "?" $url) }}ca=/etc/varve/bucket-ca/ca.crt{{ end }}
+{{/* Takes a list of the values under bucket, and then URLs. It joins those with commas, as brokers are given them. */}}
+{{- define "varve.bucketURLs" -}}
+{{- $bucket := first . -}}
+{{- range $i, $url := rest . -}}
+{{ if $i }},{{ end }}{{ trim $url }}{{ if $bucket.caConfigMap }}{{ ternary "&" "?" (contains "?" $url) }}ca=/etc/varve/bucket-ca/ca.crt{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* The size of the data folder's emptyDir, with space for a takeover to exceed the disk budget. */}}

@@ -26,6 +26,17 @@ bucket.secretName is required with a minio:// bucket.url, which has no workload 
 {{- if and $v.bucket.caConfigMap (regexMatch "[?&]ca=" $url) }}
 bucket.caConfigMap and the ca option of bucket.url contradict each other: drop the option
 {{- end }}
+{{- range $v.bucket.journalURLs }}
+{{- if not (regexMatch "^(s3|minio)://[^/?,][^,]*$" (trim .)) }}
+each of bucket.journalURLs must be one s3:// or minio:// URL, which all pods can reach
+{{- else if contains "@" . }}
+bucket.journalURLs must not hold credentials: put them in the Secret that bucket.secretName names
+{{- else if and (hasPrefix "minio:" (trim .)) (not $v.bucket.secretName) }}
+bucket.secretName is required with minio:// in bucket.journalURLs, which has no workload identity
+{{- else if and $v.bucket.caConfigMap (regexMatch "[?&]ca=" .) }}
+bucket.caConfigMap and the ca option in bucket.journalURLs contradict each other: drop the option
+{{- end }}
+{{- end }}
 {{- if and $v.bucket.secretName (hasKey (default dict $v.serviceAccount.annotations) "eks.amazonaws.com/role-arn") }}
 bucket.secretName would override the role in serviceAccount.annotations: keep one
 {{- end }}
@@ -108,7 +119,7 @@ podLabels must not set {{ $label }}, by which the Services find the pods
 
 {{- $owners := dict
   "postgres" "postgres.secretName" "bucket" "bucket.url" "listen" "loadBalancer, tls and sasl" "advertise" "loadBalancer.host"
-  "peer-listen" "" "peer-advertise" "" "http" "" "data-dir" "" "disk-budget" "diskGiB"
+  "journal-bucket" "bucket.journalURLs" "peer-listen" "" "peer-advertise" "" "http" "" "data-dir" "" "disk-budget" "diskGiB"
   "tls-cert" "tls.secretName" "tls-key" "tls.secretName" "tls-client-ca" "tls.clientCAConfigMap" "http-tls" "tls.http"
   "admin-user" "sasl.adminUser" "admin-password" "sasl.adminSecretName" "admin-password-file" "sasl.adminSecretName"
   "acls" "acls.enabled" "super-user" "acls.superUsers" }}

@@ -71,7 +71,11 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ toJson $v.postgres.secretName }}, key: {{ toJson $v.postgres.secretKey }}}
             - name: VARVE_BUCKET
-              value: {{ include "varve.bucketURL" . | replace "$" "$$" | toJson }}
+              value: {{ include "varve.bucketURLs" (list $v.bucket $v.bucket.url) | replace "$" "$$" | toJson }}
+            {{- with $v.bucket.journalURLs }}
+            - name: VARVE_JOURNAL_BUCKET
+              value: {{ include "varve.bucketURLs" (prepend . $v.bucket) | replace "$" "$$" | toJson }}
+            {{- end }}
             {{- if $v.postgres.caConfigMap }}
             - name: PGSSLROOTCERT
               value: /etc/varve/postgres-ca/ca.crt
