@@ -153,7 +153,8 @@ func TestAJournalBucketThatIsDownIsSweptOnceItIsBack(t *testing.T) {
 	brokertest.Eventually(t, "the other copies are collected", func() bool {
 		return journalFiles(t, kept) == nil && c.Int(`SELECT count(*) FROM garbage`) == 0
 	})
-	must.Equal(t, "warnings", check.Unreachable, must.Get(runCheck(t, c))(t).Warnings[0].Kind)
+	warnings := must.Get(runCheck(t, c))(t).Warnings
+	must.Equal(t, "the last warning", check.Unreachable, warnings[len(warnings)-1].Kind)
 
 	bringBack()
 	await(t, b, 1, "varve_journal_bucket_up", "bucket", "file://"+lost)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/tiering/binding"
-	"github.com/varvelog/varve/tiering/bucket"
 )
 
 const (
@@ -22,7 +21,11 @@ const (
 	longestPause = 8 * time.Second
 )
 
-var errUnmarked = errors.New("it lacks the marker of the journal bucket that the cluster knows by this URL")
+var (
+	errUnmarked = errors.New("it lacks the marker of the journal bucket that the cluster knows by this URL")
+	// errPostgres marks a failure that says nothing about the bucket.
+	errPostgres = errors.New("the database failed")
+)
 
 // Run connects again to each given bucket that is in doubt, until ctx ends. It sends nothing to one that works.
 func (s *Set) Run(ctx context.Context) error {
@@ -61,7 +64,7 @@ func (s *Set) connect(ctx context.Context, p *place) (err error) {
 		return err
 	}
 	if err := s.config.Store.Add(ctx, id, p.url); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errPostgres, err)
 	}
 	p.recordedID = id
 	return nil
@@ -113,7 +116,7 @@ func (s *Set) Recall(ctx context.Context) error {
 			known, err = binding.JournalBucketIDs(ctx, p.bucket, s.config.Cluster)
 		}
 		if err != nil {
-			return fmt.Errorf("--journal-bucket: %w", bucket.Explain(p.url, err))
+			return fmt.Errorf("--journal-bucket: %w", p.explain(err))
 		}
 		s.mu.Lock()
 		p.ids = known
@@ -128,10 +131,13 @@ func (s *Set) recall(ctx context.Context, p *place) ([]uuid.UUID, error) {
 		return ids, nil
 	}
 	ids, err := s.config.Store.IDs(ctx, p.url)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errPostgres, err)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p.ids = ids
-	return ids, err
+	return ids, nil
 }
 
 // verify returns nil if a place can be asked for objects. Another session's URL may lead elsewhere from this machine,

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/tiering/binding"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -48,8 +50,10 @@ func TestWhichFailuresKeepABrokerFromStarting(t *testing.T) {
 func TestNothingGoesToABucketUntilPostgresKnowsIt(t *testing.T) {
 	c := newCluster(t)
 	s := c.newSession(folders(t, 1)...)
-	s.db.Close()
-	mentions(t, s.Start(t.Context()), "closed")
+	conn := must.Get(pgx.Connect(t.Context(), c.postgresURL))(t)
+	defer func() { _ = conn.Close(t.Context()) }()
+	must.Get(conn.Exec(t.Context(), `ALTER TABLE journal_buckets ADD CONSTRAINT failing CHECK (false)`))(t)
+	must.Succeed(t, s.Start(t.Context()))
 	key := s.put(t)
 	must.Equal(t, "it is in the main bucket alone", true, has(t, c.main, key) && s.holders(key) == nil)
 }

@@ -1,6 +1,7 @@
 package journalbuckets
 
 import (
+	"errors"
 	"time"
 
 	"github.com/google/uuid"
@@ -43,6 +44,14 @@ type place struct {
 	// pace is the moving average of how long a put takes for each unit of weightOf, as of pacedAt.
 	pace    time.Duration
 	pacedAt time.Time
+}
+
+// explain says what to do about a failure, unless the bucket is not its cause.
+func (p *place) explain(failure error) error {
+	if errors.Is(failure, errPostgres) {
+		return failure
+	}
+	return bucket.Explain(p.url, failure)
 }
 
 // paceAt returns the pace, or zero if none has been measured lately.
@@ -101,6 +110,6 @@ func (s *Set) setHealth(p *place, failure error) {
 	if failure == nil {
 		p.log.Worked()
 	} else {
-		p.log.Failed(bucket.Explain(p.url, failure))
+		p.log.Failed(p.explain(failure))
 	}
 }

@@ -62,7 +62,7 @@ func TestASessionPrefersItsOwnURLAndDistrustsAnothers(t *testing.T) {
 	must.Succeed(t, os.Remove(strings.TrimPrefix(writer.urls[0], "file://")))
 
 	c.start(url).mustRead(t, key)
-	_, err := c.start().Bucket().Get(t.Context(), key)
+	_, err := c.newSession().Bucket().Get(t.Context(), key)
 	mentions(t, err, "lacks the marker")
 	must.Equal(t, "it counts as damage", false, segment.IsDamage(err))
 }

@@ -28,7 +28,8 @@ func (s *Set) Start(ctx context.Context) error {
 	return s.requireObjects(ctx)
 }
 
-// connectAll accepts a bucket that is merely down, if the cluster has used its URL before or enough others work.
+// connectAll accepts a bucket that is merely down, if the cluster has used its URL before or enough others work. It
+// leaves to Run one that Postgres failed to record.
 func (s *Set) connectAll(ctx context.Context) error {
 	failures := make([]error, len(s.given))
 	var connecting sync.WaitGroup
@@ -39,7 +40,7 @@ func (s *Set) connectAll(ctx context.Context) error {
 	working, _ := s.fastestFirst()
 	for i, p := range s.given {
 		switch err, known := failures[i], len(s.idsOf(p)) > 0; {
-		case err == nil:
+		case err == nil, errors.Is(err, errPostgres):
 		case bucket.Unavailable(err) && (known || len(working) >= s.copies()):
 		case errors.Is(err, bucket.ErrNoBucket) && known:
 		default:
