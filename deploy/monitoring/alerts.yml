@@ -85,6 +85,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.operation }} requests to the bucket of {{ $labels.job }} fail."
 
+      - alert: VarveJournalBucketDown
+        expr: min by (job, bucket) (varve_journal_bucket_up) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Brokers of {{ $labels.job }} cannot use the journal bucket {{ $labels.bucket }}."
+
       - alert: VarvePostgresErrors
         expr: sum by (job, instance) (rate(varve_postgres_errors_total[2m])) > 0.1
         for: 5m

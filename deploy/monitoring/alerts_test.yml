@@ -155,6 +155,20 @@ tests:
           - exp_labels: { severity: warning, job: varve, operation: put }
             exp_annotations: { summary: "50% of put requests to the bucket of varve fail." }
 
+  - name: a journal bucket that one broker cannot use is reported once
+    interval: 1m
+    input_series:
+      - { series: 'varve_journal_bucket_up{job="varve", instance="a", bucket="s3://j"}', values: 1 0x10 }
+      - { series: 'varve_journal_bucket_up{job="varve", instance="b", bucket="s3://j"}', values: 1x11 }
+      - { series: 'varve_journal_bucket_up{job="varve", instance="a", bucket="s3://k"}', values: 1 0 0 1x8 }
+    alert_rule_test:
+      - { alertname: VarveJournalBucketDown, eval_time: 4m }
+      - alertname: VarveJournalBucketDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: varve, bucket: "s3://j" }
+            exp_annotations: { summary: "Brokers of varve cannot use the journal bucket s3://j." }
+
   - name: a failover is not reported
     interval: 1m
     input_series:
