@@ -47,7 +47,10 @@ type Client struct {
 
 // HasLeft reports whether the client has closed the connection. A draining broker stops reading too, and then cannot
 // tell, so it goes on answering.
-func (c *Client) HasLeft() bool { return isClosed(c.HungUp) && !isClosed(c.Draining) }
+func (c *Client) HasLeft() bool { return isClosed(c.HungUp) && !c.IsDraining() }
+
+// IsDraining reports whether the broker has begun to shut down.
+func (c *Client) IsDraining() bool { return isClosed(c.Draining) }
 
 func isClosed(signal <-chan struct{}) bool {
 	select {

@@ -42,6 +42,8 @@ type stream struct {
 	broken  chan struct{}
 	// unanswered says that the stream has carried a request with acks=0.
 	unanswered atomic.Bool
+	// producing says that its last request was a Produce.
+	producing bool
 }
 
 // Forward sends a request's frame to a peer, and returns what relays the response. It returns nil if the peer cannot
@@ -54,6 +56,7 @@ func (s *Streams) Forward(ctx context.Context, to *model.Broker, frame []byte, r
 		return nil
 	}
 	produce, _ := req.(*kmsg.ProduceRequest)
+	st.producing = produce != nil
 	answered := produce == nil || produce.Acks != 0
 	if !answered {
 		st.unanswered.Store(true)
@@ -89,6 +92,10 @@ func (s *Streams) Forward(ctx context.Context, to *model.Broker, frame []byte, r
 // a client of their own.
 func (s *Streams) CloseWrite() {
 	for _, st := range s.streams {
+		// If this broker has only stopped reading, the client still waits, and the peer must not drop its batches.
+		if st.producing && s.client.IsDraining() {
+			continue
+		}
 		// The peer would close the stream in turn, and after a request with acks=0 that looks like a refusal.
 		if half, ok := st.socket.(interface{ CloseWrite() error }); ok && !st.unanswered.Load() {
 			_ = half.CloseWrite()
