@@ -101,7 +101,10 @@ func TestAFetchDoesNotReadAllTheLargeObjectsOfOneRow(t *testing.T) {
 		extents = r.Extents
 	})
 	must.Succeed(t, hot.Load(f.ctx, extents))
-	must.Equal(t, "the GETs for the last batch", 1, f.bucket.Count(buckettest.Read))
+	// The receiver's timer may have given a small batch an object of its own, which then shares the file.
+	if gets := f.bucket.Count(buckettest.Read); gets > 2 {
+		t.Errorf("the last batch took %d GETs", gets)
+	}
 }
 
 func TestAnObjectIsReadOnceAndHasOnePointerForEachPartition(t *testing.T) {
@@ -122,10 +125,16 @@ func TestAnObjectIsReadOnceAndHasOnePointerForEachPartition(t *testing.T) {
 	f.commit(first)
 	f.commit(last)
 
-	puts := f.bucket.Count(buckettest.Put)
+	// There may have been more PUTs than this, since slow ones are hedged.
+	objects := map[string]bool{}
+	for _, row := range f.rows() {
+		for _, key := range row.Objects {
+			objects[key] = true
+		}
+	}
 	runs := f.replay(f.rows())
-	must.Equal(t, "GETs", puts, f.bucket.Count(buckettest.Read))
-	if len(runs) > 2*puts {
-		t.Errorf("%d objects took the pointers %v", puts, runs)
+	must.Equal(t, "GETs", len(objects), f.bucket.Count(buckettest.Read))
+	if len(runs) > 2*len(objects) {
+		t.Errorf("%d objects took the pointers %v", len(objects), runs)
 	}
 }
