@@ -63,7 +63,10 @@ func patientDial(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 func survive(t *testing.T, w *groupFixture, happen func(*groupFixture)) {
-	w.protocol = slices.Concat(w.protocol, []kgo.Opt{kgo.Dialer(patientDial), kgo.RequestRetries(10_000)})
+	// By default franz-go also gives up its partitions if a new connection closes before its first answer, which it
+	// takes for a demand for TLS or SASL. A crash closes connections of any age.
+	patient := []kgo.Opt{kgo.Dialer(patientDial), kgo.RequestRetries(10_000), kgo.AlwaysRetryEOF()}
+	w.protocol = slices.Concat(w.protocol, patient)
 	var beats heartbeats
 	first := w.join("g", kgo.WithHooks(&beats))
 	defer first.stop() // while there is a broker to leave
