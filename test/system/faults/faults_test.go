@@ -93,6 +93,8 @@ type run struct {
 	*testCluster
 	workloads []workload
 	suffered  int
+	// missing has the objects that were missing when a fault ended. A checkpoint may soon cover up their loss.
+	missing []history.Violation
 }
 
 func startRun(t *testing.T, s setup) *run {
@@ -136,6 +138,7 @@ func (r *run) suffer(f fault) {
 	// PUTs that an earlier fault has delayed land after this one, when their keys may have been used and deleted.
 	land := r.latePuts.take(r.t)
 	f.inject(r.testCluster)
+	r.missing = append(r.missing, r.missingObjects()...)
 	land()
 	healed := time.Now()
 	r.awaitProgress()
@@ -167,7 +170,7 @@ func (r *run) violations() (all []history.Violation) {
 	for _, w := range r.workloads {
 		all = append(all, w.violations()...)
 	}
-	return append(all, r.missingObjects()...)
+	return slices.Concat(all, r.missing, r.missingObjects())
 }
 
 func (r *run) requireNoViolation() {
