@@ -19,8 +19,6 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
-
-	"github.com/varvelog/varve/tiering/segment"
 )
 
 // bucketFault is what a fault does to the requests that it picks.
@@ -97,10 +95,9 @@ func isPut(r *http.Request) bool { return r.Method == http.MethodPut }
 
 func isJournalPut(r *http.Request) bool { return isPut(r) && strings.HasSuffix(r.URL.Path, ".journal") }
 
-// isSegmentUpload picks the requests by which checkpoints and merges store segments.
+// isSegmentUpload picks the requests by which checkpoints and merges store segments, but not their indexes.
 func isSegmentUpload(r *http.Request) bool {
-	under := func(folder string) bool { return strings.Contains(r.URL.Path, "/"+folder) }
-	return (isPut(r) || r.Method == http.MethodPost) && (under(segment.PacksFolder) || under(segment.SegmentsFolder))
+	return (isPut(r) || r.Method == http.MethodPost) && strings.HasSuffix(r.URL.Path, ".log")
 }
 
 // halfOf picks about half of what picks does, so that requests overtake one another and some hedges get through.

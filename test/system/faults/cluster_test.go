@@ -23,13 +23,14 @@ import (
 const (
 	brokerCount        = 3
 	gcGrace            = 3 * time.Second
+	checkpointInterval = 1500 * time.Millisecond
 	compactionInterval = time.Second
 )
 
 // brokerFlags make everything happen often under a light load: checkpoints, both journal routes, evictions, reads from
 // the bucket, deletions.
 var brokerFlags = []string{
-	"--checkpoint-interval", "1500ms", "--journal-inline-rate", "1MiB",
+	"--checkpoint-interval", checkpointInterval.String(), "--journal-inline-rate", "1MiB",
 	"--disk-budget", "8MiB", "--cache-size", "2MiB",
 	"--compaction-interval", compactionInterval.String(), "--gc-grace", gcGrace.String(),
 }

@@ -61,10 +61,9 @@ func (r *testCluster) missingObjects() (found []history.Violation) {
 	return found
 }
 
-// stopCheckpoints makes all checkpoints fail, and waits until some broker leads records that are only in a journal
-// object. It returns that broker and the object's key.
-func (r *testCluster) stopCheckpoints() (leader *node, key string) {
-	r.setBucketFault(failCheckpoints)
+// awaitNewObject waits until some broker has committed records that are only in a journal object. It returns that
+// broker and the object's key.
+func (r *testCluster) awaitNewObject() (leader *node, key string) {
 	nodes := r.shuffledNodes()
 	before := r.count(`SELECT coalesce(max(id), 0) FROM journal`) // A checkpoint in flight may cover these rows.
 	r.await("a journal row that points at an object", func() bool {
@@ -89,8 +88,12 @@ func (r *testCluster) awaitCheckpointed() {
 }
 
 // outlastGrace keeps records in the journal for longer than an unused object is kept, and then kills their leader.
+// Brokers look for unused objects after a checkpoint, so one that is too early to cover the records still succeeds.
 func outlastGrace(r *testCluster) {
-	victim, _ := r.stopCheckpoints()
+	r.setBucketFault(bucketFault{isSegmentUpload, stall.harm})
+	time.Sleep(checkpointInterval)
+	victim, _ := r.awaitNewObject()
+	r.setBucketFault(failCheckpoints)
 	time.Sleep(gcGrace + 2*compactionInterval)
 	victim.Kill()
 	r.setBucketFault(bucketFault{})
@@ -100,7 +103,8 @@ func outlastGrace(r *testCluster) {
 // loseJournalBucket destroys one journal bucket, together with a broker that has records in it. The bucket comes back
 // empty, but only after the other brokers have moved those records into segments.
 func loseJournalBucket(r *testCluster) {
-	victim, key := r.stopCheckpoints()
+	r.setBucketFault(failCheckpoints)
+	victim, key := r.awaitNewObject()
 	first := r.random.IntN(len(journalBuckets))
 	candidates := slices.Concat(journalBuckets[first:], journalBuckets[:first])
 	// An object that has gone to the main bucket is in none of them.

@@ -51,12 +51,12 @@ var mutants = map[string]mutant{
 			stop()`,
 	},
 	"takes a failed PUT for stored": {
-		file: "tiering/journal/upload.go", fault: "late-put", breaks: history.Lost,
+		file: "tiering/journal/upload.go", fault: "late-put", breaks: history.Lost, onDemand: true,
 		rule:    "err := r.config.Bucket.Put(ctx, a.key, body)",
 		without: "_ = r.config.Bucket.Put(ctx, a.key, body); err := ctx.Err()",
 	},
 	"lets an inline batch overtake an upload": {
-		file: "tiering/journal/receiver.go", fault: "slow-put", breaks: history.Reordered,
+		file: "tiering/journal/receiver.go", fault: "slow-put", breaks: history.Reordered, onDemand: true,
 		rule:    "behindUpload := len(s.queue) > 0",
 		without: "behindUpload := false",
 	},
@@ -66,7 +66,7 @@ var mutants = map[string]mutant{
 		without: "",
 	},
 	"collects an object that a row points at": {
-		file: "metadata/journal_objects.go", fault: "no-checkpoints", breaks: history.Lost,
+		file: "metadata/journal_objects.go", fault: "no-checkpoints", breaks: history.Lost, onDemand: true,
 		rule:    "FROM journal WHERE objects IS NOT NULL",
 		without: "FROM journal WHERE false",
 	},
