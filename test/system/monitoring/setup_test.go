@@ -31,7 +31,8 @@ type brokers []*brokertest.Broker
 // one of each: traffic, a forwarded request, an error, a limit and consumer lag.
 func startBusy(t *testing.T) brokers {
 	t.Helper()
-	cluster := brokertest.NewCluster(t)
+	journal := []string{"file://" + t.TempDir()}
+	cluster := brokertest.NewCluster(t, func(c *broker.Config) { c.Log.JournalBuckets = journal })
 	first := cluster.Start()
 	admin := kadm.NewClient(first.Client())
 	if _, err := admin.CreateTopic(t.Context(), 2, -1, nil, "orders"); err != nil {
