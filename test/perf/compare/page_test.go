@@ -30,9 +30,9 @@ func TestEveryPublishedBenchmarkExists(t *testing.T) {
 	for _, benchmark := range report.Benchmarks {
 		files := must.Get(filepath.Glob("../../../" + benchmark.Package + "/*_test.go"))(t)
 		if !slices.ContainsFunc(files, func(file string) bool {
-			return bytes.Contains(must.Get(os.ReadFile(file))(t), []byte("\nfunc Benchmark"+benchmark.Name+"("))
+			return bytes.Contains(must.Get(os.ReadFile(file))(t), []byte("\nfunc "+benchmark.Function()+"("))
 		}) {
-			t.Errorf("%s has no Benchmark%s", benchmark.Package, benchmark.Name)
+			t.Errorf("%s has no %s", benchmark.Package, benchmark.Function())
 		}
 	}
 }

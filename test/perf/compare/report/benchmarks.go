@@ -7,11 +7,13 @@ import (
 	"strings"
 )
 
-// Benchmark is a Go benchmark whose figures the page shows. Its name is also that of its row.
+// Benchmark is a Go benchmark whose figures the page shows.
 type Benchmark struct {
+	// Name is that of its row. A hyphen and a suffix tell apart rows that run the same function.
 	Name string
-	// Package is its folder, and Time its -benchtime.
+	// Package is its folder, Time its -benchtime, and Flags any that it defines itself.
 	Package, Time string
+	Flags         []string
 	// Further is set if it is measured only on request.
 	Further bool
 
@@ -37,12 +39,18 @@ func (b Benchmark) lines() []line {
 	return lines
 }
 
+// Function returns the name of the benchmark's function.
+func (b Benchmark) Function() string {
+	name, _, _ := strings.Cut(b.Name, "-")
+	return "Benchmark" + name
+}
+
 // Args returns the arguments of the go command that runs the benchmark from the top of the checkout.
 func (b Benchmark) Args() []string {
-	return []string{
-		"test", "-tags", "integration", "./" + b.Package, "-run", "^$", "-bench", "^Benchmark" + b.Name + "$",
+	return append([]string{
+		"test", "-tags", "integration", "./" + b.Package, "-run", "^$", "-bench", "^" + b.Function() + "$",
 		"-benchtime", b.Time, "-timeout", "30m",
-	}
+	}, b.Flags...)
 }
 
 func (b Benchmark) markdown(r Results) string {
@@ -55,13 +63,14 @@ func (b Benchmark) markdown(r Results) string {
 
 // Commands returns a table that says where each benchmark is, and how long it is run.
 func Commands() string {
-	t := table{{"Row", "Package", "`-benchtime`", "Measured by `-full`"}}
+	t := table{{"Row", "Arguments", "Measured by `-full`"}}
 	for _, b := range Benchmarks {
 		when := "always"
 		if b.Further {
 			when = "if `-rows` names it"
 		}
-		t = append(t, []string{"`" + b.Name + "`", "`./" + b.Package + "`", "`" + b.Time + "`", when})
+		args := append([]string{"./" + b.Package, "-bench", b.Function(), "-benchtime", b.Time}, b.Flags...)
+		t = append(t, []string{"`" + b.Name + "`", "`" + strings.Join(args, " ") + "`", when})
 	}
 	return t.markdown()
 }
