@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/test/harness"
 	"github.com/varvelog/varve/test/perf/compare/report"
 )
@@ -264,12 +265,18 @@ func (v *varveSystem) chill() {
 	evict(v.t, v.minIOs[0].Dir)
 }
 
-// finishBackgroundWork has the brokers do at once the rewrites that would come in time, and waits for the last.
+// finishBackgroundWork has the brokers do at once the rewrites that would come within a year, and waits for the last.
 func (v *varveSystem) finishBackgroundWork() {
+	const (
+		passAYear = `
+WITH aged AS (UPDATE segments SET written_at = written_at - interval '1 year',
+                                  first_written_at = first_written_at - interval '1 year')
+UPDATE objects SET merge_at = 'epoch'`
+		nothingIsDue = "SELECT NOT EXISTS (SELECT FROM objects WHERE merge_at <= now() OR unused_since IS NOT NULL)"
+	)
+	must.Get(v.database.Exec(v.t.Context(), passAYear))(v.t)
 	v.restart("--compaction-interval", "20ms")
-	harness.Eventually(v.t, "the last rewrite", func() bool {
-		return query[bool](v.t, v.database, "SELECT NOT EXISTS (SELECT FROM segments WHERE object_key LIKE 'packs/%')")
-	})
+	harness.Eventually(v.t, "the last rewrite", func() bool { return query[bool](v.t, v.database, nothingIsDue) })
 }
 
 func (*varveSystem) clear([]*topic) {}

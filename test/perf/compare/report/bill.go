@@ -38,6 +38,9 @@ const (
 	largestPostgres = 8
 	// backgroundRow counts all that follows the journal: checkpoints, merging and the catalog.
 	backgroundRow = "puts-1000"
+	// A steady load has many more checkpoints to merge than that row has, so the bill adds one merge of every byte.
+	// These are its requests for a GiB, in GETs of 8 MiB and packs of 256 MiB with their indexes.
+	mergePuts, mergeGets = 8, 128
 )
 
 func priceTable() table {
@@ -90,14 +93,15 @@ func (r Results) perGiB(row string, metric Metric) float64 {
 
 // chargesBesideJournal is Varve's bill without the journal's objects.
 func (r Results) chargesBesideJournal(l load) charges {
-	puts := r.perGiB(backgroundRow, Puts) - r.perGiB(backgroundRow, JournalPuts)
-	gets := r.perGiB(backgroundRow, Gets)
+	puts := r.perGiB(backgroundRow, Puts) - r.perGiB(backgroundRow, JournalPuts) + mergePuts
+	gets := r.perGiB(backgroundRow, Gets) + mergeGets
 	// However little is written, each checkpoint costs what a trickle's does.
 	tricklePuts := r.median("trickle", Varve, PutsPerCheckpoint) * brokers * monthHours / checkpointHours
-	// Each copy of a byte waits out --gc-grace, once it has been merged or has expired. One upload is the journal's,
-	// unless the byte went inline.
-	segmentCopies := math.Ceil(r.median(backgroundRow, Varve, UploadsPerByte)) - 1
-	cpu := r.median(backgroundRow, Varve, BrokerCPUPerGB) + r.median("consume", Varve, BrokerCPUPerGB)
+	// Each copy of a byte in a segment waits out --gc-grace, once it has been merged or has expired. The row's uploads
+	// include the journal's, which here stands for the added merge.
+	segmentCopies := math.Ceil(r.median(backgroundRow, Varve, UploadsPerByte))
+	// That merge is taken to cost as much CPU again as the writes.
+	cpu := 2*r.median(backgroundRow, Varve, BrokerCPUPerGB) + r.median("consume", Varve, BrokerCPUPerGB)
 	inlineShare := min(1, inlineMBs/l.mbPerSecond)
 	return charges{
 		brokers:  l.machines(cpu),

@@ -125,7 +125,7 @@ func TestBillAtFiftyMegabytesASecond(t *testing.T) {
 		results[name] = row
 	}
 	measured("puts-1000", Varve,
-		Figures{Puts: 200, JournalPuts: 150, Gets: 100, UploadsPerByte: 2.9, BrokerCPUPerGB: 99})
+		Figures{Puts: 200, JournalPuts: 150, Gets: 100, UploadsPerByte: 2.9, BrokerCPUPerGB: 49})
 	measured("trickle", Varve, Figures{PutsPerCheckpoint: 4})
 	measured("slow-puts-40", Varve, Figures{JournalPuts: 400})
 	measured("journal-bucket", Varve, Figures{JournalPuts: 5000})
@@ -135,8 +135,8 @@ func TestBillAtFiftyMegabytesASecond(t *testing.T) {
 
 	// These are the GiB of an hour and of a month.
 	const hour, month = 167.638, 122_376.0
-	const background = month*(50*0.005+100*0.0004)/1000 + 4*3*43_800*0.005/1000
-	const segments, journal = (168 + 2) * hour * 0.023, hour * 61 / 60
+	const background = month*(58*0.005+228*0.0004)/1000 + 4*3*43_800*0.005/1000
+	const segments, journal = (168 + 3) * hour * 0.023, hour * 61 / 60
 	const zones = month * 2 / 3 * (2 + 16.777/50) * 0.02
 	for name, test := range map[string]struct{ got, want charges }{
 		"Varve": {
