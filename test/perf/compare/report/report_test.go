@@ -194,5 +194,5 @@ PASS`),
 	wantAll(t, results.Sections()[others],
 		"| One pass | 1 | 25 s | 2 s | 12.5× | at most 12× | **missed** |",
 		"| Peak memory | 1 | 439 MiB |  |  | at most 512 | met |",
-		"| Segments after a year | 1 | 1,174 |  |  | at most 5000 | met |")
+		"| Segments after a year | 1 | 1,174 |  |  |  |  |")
 }
