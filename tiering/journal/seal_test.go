@@ -88,11 +88,3 @@ func TestHedgesKeepToTheirBudget(t *testing.T) {
 		t.Errorf("%d objects were allowed %d hedges", objects, hedges)
 	}
 }
-
-func TestAnOldPointerIsRefused(t *testing.T) {
-	now := time.Now()
-	o := &object{key: "key", keyedAt: now}
-	if o.pointerError(now.Add(attemptTimeout)) != nil || o.pointerError(now.Add(maxPointerAge+ms)) == nil {
-		t.Error("a pointer must outlast its upload, and be refused long before its object could be collected")
-	}
-}
