@@ -111,15 +111,11 @@ func (s RecoveryStore) Restore(ctx context.Context, r model.Restoration) error {
 
 // copyLog inserts the partitions, with ids from 1 on, and everything that belongs to them.
 func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
-	var partitions, segments, aborts, points, epochs, markers [][]any
+	var partitions, aborts, points, epochs, markers [][]any
 	for i, p := range r.Partitions {
 		id, ceiling := i+1, int64(-1)
 		for _, s := range p.Segments {
 			ceiling = max(ceiling, s.MaxTimestamp)
-			segments = append(segments, []any{
-				id, s.Base, s.End, s.Generation, s.MaxTimestamp, ceiling,
-				s.ObjectKey, s.Position, s.Size, s.IndexPosition, s.IndexSize, time.UnixMilli(s.WrittenAt),
-			})
 		}
 		partitions = append(partitions, []any{
 			id, p.Topic, p.Index, r.Catalog.MaxLeaderEpoch, p.LogStart, p.End, p.StableEnd,
@@ -144,8 +140,6 @@ func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
 		{"partitions", "id topic_id index leader_epoch log_start tiered_end stable_end " +
 			"max_timestamp producer_state forgotten_below longest_abort", partitions},
 		{"objects", "key index_key size", objects},
-		{"segments", "partition_id base_offset end_offset generation max_timestamp timestamp_ceiling " +
-			"object_key position size index_position index_size written_at", segments},
 		{"aborts", "partition_id marker_offset first_offset producer_id", aborts},
 		{"restore_points", "partition_id leader_epoch end_offset", points},
 		{"leader_epochs", "partition_id start_offset leader_epoch", epochs},
@@ -157,7 +151,32 @@ func copyLog(ctx context.Context, tx pgx.Tx, r model.Restoration) error {
 			return err
 		}
 	}
-	return nil
+	return copySegments(ctx, tx, r.Partitions)
+}
+
+// copySegments inserts the partitions' segments. There can be millions, so each row is made only when it is sent.
+func copySegments(ctx context.Context, tx pgx.Tx, partitions []model.RestoredPartition) error {
+	const columns = "partition_id base_offset end_offset generation max_timestamp timestamp_ceiling " +
+		"object_key position size index_position index_size written_at"
+	var id int
+	var ceiling int64
+	var left []model.DatedSegment
+	next := func() (row []any, _ error) {
+		for ; len(left) == 0 && id < len(partitions); id++ {
+			left, ceiling = partitions[id].Segments, -1
+		}
+		if len(left) > 0 {
+			s := left[0]
+			left, ceiling = left[1:], max(ceiling, s.MaxTimestamp)
+			row = []any{
+				id, s.Base, s.End, s.Generation, s.MaxTimestamp, ceiling,
+				s.ObjectKey, s.Position, s.Size, s.IndexPosition, s.IndexSize, time.UnixMilli(s.WrittenAt),
+			}
+		}
+		return row, nil
+	}
+	_, err := tx.CopyFrom(ctx, pgx.Identifier{"segments"}, strings.Fields(columns), pgx.CopyFromFunc(next))
+	return failedTo("segments", err)
 }
 
 // copyRows inserts a row for each item. Spaces separate the columns' names.

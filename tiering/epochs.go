@@ -9,12 +9,16 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/cold"
+	"github.com/varvelog/varve/tiering/segment"
 )
 
 const (
 	// LogStarts waits this long for the epochs that it has to read from batches, and then answers without them.
 	epochReadTimeout   = 3 * time.Second
 	parallelEpochReads = 16
+	// epochReadBytes is the size of the fetch that those reads count as.
+	epochReadBytes = 16 << 20
 )
 
 // EndOfEpoch returns the offset up to which a client may trust what it read in the given leader epoch. That is the
@@ -59,7 +63,7 @@ func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart
 		for i, s := range searches {
 			s.setEpoch(epochs[i])
 		}
-		if read := readEpochs(ctx, slices.DeleteFunc(searches, epochSearch.done)); len(read) > 0 {
+		if read := l.readEpochs(ctx, slices.DeleteFunc(searches, epochSearch.done)); len(read) > 0 {
 			// No later leader then needs to read these batches.
 			err = l.epochs.RememberEpochs(ctx, read)
 		}
@@ -104,25 +108,60 @@ func startsOf(searches []epochSearch) []model.OffsetEpoch {
 }
 
 // readEpochs takes each epoch from the first batch of its log, and returns those that it has found.
-func readEpochs(ctx context.Context, searches []epochSearch) []model.OffsetEpoch {
+func (l *Log) readEpochs(ctx context.Context, searches []epochSearch) []model.OffsetEpoch {
 	ctx, cancel := context.WithTimeout(ctx, epochReadTimeout)
 	defer cancel()
-	var reads errgroup.Group
-	reads.SetLimit(parallelEpochReads)
-	for _, s := range searches {
-		if ctx.Err() != nil {
-			break
+	for left := searches; len(left) > 0 && ctx.Err() == nil; {
+		var ready []epochSearch
+		ready, left = l.loadFirstBlocks(ctx, left)
+		var reads errgroup.Group
+		reads.SetLimit(parallelEpochReads)
+		for _, s := range ready {
+			reads.Go(func() error {
+				s.read(ctx)
+				return nil
+			})
 		}
-		reads.Go(func() error {
-			// Read logs its own failures.
-			batches, err := s.partition.Read(ctx, Position{Offset: s.start.Offset}, 1)
-			defer batches.Release()
-			if err == nil && len(batches.Chunks) > 0 {
-				s.setEpoch(record.Batch(batches.Chunks[0]).LeaderEpoch())
-			}
-			return nil
-		})
+		_ = reads.Wait()
 	}
-	_ = reads.Wait()
 	return startsOf(slices.DeleteFunc(searches, func(s epochSearch) bool { return !s.done() }))
+}
+
+// loadFirstBlocks loads some of the logs' first blocks from the bucket, so that neighbours in a pack share a GET. It
+// returns the searches that can be read now, and the others.
+func (l *Log) loadFirstBlocks(ctx context.Context, searches []epochSearch) (ready, left []epochSearch) {
+	var inBucket []epochSearch
+	fetch := cold.Fetch{MaxBytes: epochReadBytes}
+	for _, s := range searches {
+		first := cold.Span{Partition: s.partition.ID(), Base: s.start.Offset, End: s.start.Offset + 1}
+		if available, _, _ := s.partition.Available(Position{Offset: first.Base}); available != InBucket {
+			ready = append(ready, s)
+			continue
+		}
+		inBucket = append(inBucket, s)
+		fetch.Wants = append(fetch.Wants, cold.Want{Span: first, MaxBytes: segment.BlockBytes})
+	}
+	if len(ready) > 0 {
+		return ready, inBucket
+	}
+	for i, bytes := range l.cold.Prepare(ctx, fetch) {
+		if bytes > 0 {
+			ready = append(ready, inBucket[i])
+		} else {
+			left = append(left, inBucket[i])
+		}
+	}
+	return ready, left
+}
+
+func (s epochSearch) read(ctx context.Context) {
+	if ctx.Err() != nil {
+		return
+	}
+	// Read logs its own failures.
+	batches, err := s.partition.Read(ctx, Position{Offset: s.start.Offset}, 1)
+	defer batches.Release()
+	if err == nil && len(batches.Chunks) > 0 {
+		s.setEpoch(record.Batch(batches.Chunks[0]).LeaderEpoch())
+	}
 }

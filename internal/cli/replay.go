@@ -14,6 +14,7 @@ import (
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/internal/client"
 	"github.com/varvelog/varve/internal/recordio"
+	"github.com/varvelog/varve/internal/recovery/inventory"
 	"github.com/varvelog/varve/internal/recovery/replay"
 )
 
@@ -84,6 +85,12 @@ func runReplay(c *cli.Context, partitions []int, deliver func(*replay.Replay, re
 	if err != nil {
 		return err
 	}
+	progress := newReplayProgress(c)
+	options.OnReach = func(reach replay.Reach) { progress.say(reachText(reach)) }
+	options.OnUnreadable = func(u inventory.Unreadable) {
+		progress.say(fmt.Sprintf("Warning: %q is damaged, and may hold later records of this topic: %s",
+			u.Object, u.Detail))
+	}
 	r, err := replay.Open(c.Context, b, options)
 	if unknown, ok := errors.AsType[*replay.UnknownTopicError](err); ok {
 		const delay = "a new topic gets there within one checkpoint interval"
@@ -94,11 +101,9 @@ func runReplay(c *cli.Context, partitions []int, deliver func(*replay.Replay, re
 	} else if err != nil {
 		return err
 	}
-	sayReach(c, r)
-	progress := newReplayProgress(c, r.Progress)
 	err = deliver(r, func(ctx context.Context, emit func(int32, record.Record) error) error {
 		return r.Run(ctx, func(partition int32, rec record.Record) error {
-			if err := progress.next(ctx); err != nil {
+			if err := progress.next(ctx, r); err != nil {
 				return err
 			}
 			return emit(partition, rec)
@@ -150,24 +155,19 @@ func bound(c *cli.Context, timeFlag, offsetFlag string, now time.Time) (replay.B
 	}
 }
 
-func sayReach(c *cli.Context, r *replay.Replay) {
-	for _, reach := range r.Reaches() {
-		text := fmt.Sprintf("Partition %d: the bucket holds no records", reach.Partition)
-		if reach.End > reach.Start {
-			held := offsetRange(reach.Start, reach.End-1)
-			text = fmt.Sprintf("Partition %d: the bucket holds offsets %s", reach.Partition, held)
-		}
-		if !reach.WrittenAt.IsZero() {
-			text += ", as of " + reach.WrittenAt.Format(time.RFC3339)
-		}
-		if reach.StableEnd < reach.End {
-			text += fmt.Sprintf("; a transaction is open from offset %d", reach.StableEnd)
-		}
-		say(c, "%s.", text)
+func reachText(reach replay.Reach) string {
+	text := fmt.Sprintf("Partition %d: the bucket holds no records", reach.Partition)
+	if reach.End > reach.Start {
+		held := offsetRange(reach.Start, reach.End-1)
+		text = fmt.Sprintf("Partition %d: the bucket holds offsets %s", reach.Partition, held)
 	}
-	for _, u := range r.Unreadable {
-		say(c, "Warning: %q is damaged, and may hold later records of this topic: %s", u.Object, u.Detail)
+	if !reach.WrittenAt.IsZero() {
+		text += ", as of " + reach.WrittenAt.Format(time.RFC3339)
 	}
+	if reach.StableEnd < reach.End {
+		text += fmt.Sprintf("; a transaction is open from offset %d", reach.StableEnd)
+	}
+	return text + "."
 }
 
 func sayDeletions(c *cli.Context, r *replay.Replay) {
@@ -197,10 +197,8 @@ func printAll(c *cli.Context, layout recordio.Options, records recordSource) err
 // replayInto produces the records of r into the topic of --into.
 func replayInto(c *cli.Context, cluster *client.Client, r *replay.Replay, records recordSource) (err error) {
 	options := client.ProduceOptions{Topic: c.String("into"), Repartition: c.Bool("repartition")}
-	for _, reach := range r.Reaches() {
-		if reach.End > reach.Start {
-			options.SourcePartitions = int(reach.Partition) + 1
-		}
+	if options.SourcePartitions, err = r.PartitionsInUse(c.Context); err != nil {
+		return err
 	}
 	original := client.Original{
 		Name:       r.Topic.Name,

@@ -269,12 +269,12 @@ func TestThreeBrokersServeALightWideTopicInThreeGetsAPack(t *testing.T) {
 
 	offsets := must.Get(kadm.NewClient(client).ListOffsetsAfterMilli(
 		t.Context(), recoverytest.Timestamp(3), recoverytest.TopicName))(t)
-	start := map[int32]kgo.Offset{}
-	for partition, o := range offsets[recoverytest.TopicName] {
+	must.Equal(t, "partitions found by time", w.Partitions, len(offsets[recoverytest.TopicName]))
+	for _, o := range offsets[recoverytest.TopicName] {
 		must.Equal(t, "the offset for the time", 3, o.Offset)
-		start[partition] = kgo.NewOffset().At(0).WithEpoch(-1)
 	}
-	client.AddConsumePartitions(map[string]map[int32]kgo.Offset{recoverytest.TopicName: start})
+	// The consumer asks for the log starts, whose epochs have to be read from the batches after a restore.
+	client.AddConsumeTopics(recoverytest.TopicName)
 	ctx, cancel := context.WithTimeout(t.Context(), brokertest.Timeout)
 	defer cancel()
 	next := make([]int64, w.Partitions)

@@ -144,16 +144,35 @@ func DecodeIndex(object []byte) (*Index, []byte, error) {
 	}
 	x := &Index{Blocks: make([]Block, pre.Blocks), Aborts: make([]model.Abort, pre.Aborts)}
 	x.Open = make([]OpenTransaction, pre.Open)
-	body := bytes.NewReader(object[preambleSize:size])
-	for _, part := range []any{&x.Header, x.Blocks, x.Aborts, x.Open} {
-		if err := binary.Read(body, binary.BigEndian, part); err != nil {
-			return nil, nil, fmt.Errorf("%w: %w", ErrBadIndex, err)
-		}
-	}
+	x.decode(object[preambleSize:size])
 	if !x.blocksAdjoin() {
 		return nil, nil, fmt.Errorf("%w: its blocks do not cover the segment", ErrBadIndex)
 	}
 	return x, object[size+checksumSize:], nil
+}
+
+// decode fills in the header and the lists, which have their lengths already. It does by hand what binary.Decode would,
+// because a replay or a restore decodes millions of indexes.
+func (x *Index) decode(body []byte) {
+	next := func(size int) (field []byte) {
+		field, body = body[:size], body[size:]
+		return field
+	}
+	int32Field := func() int32 { return int32(binary.BigEndian.Uint32(next(4))) }
+	int64Field := func() int64 { return int64(binary.BigEndian.Uint64(next(8))) }
+	x.Topic = model.TopicID(next(len(x.Topic)))
+	x.Partition, x.Generation, x.LeaderEpoch = int32Field(), int32Field(), int32Field()
+	x.Base, x.End = int64Field(), int64Field()
+	x.Position, x.Size, x.WrittenAt = int64Field(), int64Field(), int64Field()
+	for i := range x.Blocks {
+		x.Blocks[i] = Block{int64Field(), int64Field(), int64Field(), int64Field(), int64Field()}
+	}
+	for i := range x.Aborts {
+		x.Aborts[i] = model.Abort{ProducerID: int64Field(), FirstOffset: int64Field(), MarkerOffset: int64Field()}
+	}
+	for i := range x.Open {
+		x.Open[i] = OpenTransaction{int64Field(), int16(binary.BigEndian.Uint16(next(2))), int64Field()}
+	}
 }
 
 // versionError explains an index with an unknown version. If its checksum is good once the field is set to our version,

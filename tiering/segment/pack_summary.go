@@ -54,8 +54,9 @@ func ParsePackKey(key string) PackSummary {
 	return PackSummary{firstTopic<<32 | first, lastTopic<<32 | last, topics}
 }
 
-// MayHold reports false only if the pack has no segment of the partition.
-func (s PackSummary) MayHold(topic model.TopicID, partition int32) bool {
-	key := sortKey(topic, partition)
-	return s.first <= key && key <= s.last && topicBits(topic)&^s.topics == 0
+// Partitions returns the lowest and the highest of the topic's partitions that the pack may hold. It reports false if
+// the pack holds nothing of the topic.
+func (s PackSummary) Partitions(topic model.TopicID) (first, last int32, mayHold bool) {
+	from, to := max(s.first, sortKey(topic, 0)), min(s.last, sortKey(topic, math.MaxInt32))
+	return int32(from), int32(to), from <= to && topicBits(topic)&^s.topics == 0
 }

@@ -10,6 +10,11 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
+func mayHold(s PackSummary, topic model.TopicID, partition int32) bool {
+	first, last, ok := s.Partitions(topic)
+	return ok && first <= partition && partition <= last
+}
+
 func TestAPacksKeyRulesOutThePartitionsThatItLacks(t *testing.T) {
 	low, between, high := model.TopicID{1}, model.TopicID{2}, model.TopicID{0xf3}
 	session := uuid.New()
@@ -28,7 +33,7 @@ func TestAPacksKeyRulesOutThePartitionsThatItLacks(t *testing.T) {
 		{high, 8, false},
 		{between, 0, false},
 	} {
-		if got := summary.MayHold(tc.topic, tc.partition); got != tc.want {
+		if got := mayHold(summary, tc.topic, tc.partition); got != tc.want {
 			t.Errorf("%q may hold partition %d of %s: %v", key, tc.partition, tc.topic, got)
 		}
 	}
@@ -39,6 +44,6 @@ func TestAPacksKeyRulesOutThePartitionsThatItLacks(t *testing.T) {
 func TestAPackWhoseKeyHasNoSummaryMayHoldAnything(t *testing.T) {
 	// A session's id can begin as a summary does.
 	summary := ParsePackKey(PacksFolder + "1767225600000.12345678-1234-4234-8234-123456789012.7.log")
-	must.Equal(t, "the lowest topic", true, summary.MayHold(model.TopicID{}, 0))
-	must.Equal(t, "the highest topic", true, summary.MayHold(uuid.Max, 9999))
+	must.Equal(t, "the lowest topic", true, mayHold(summary, model.TopicID{}, 0))
+	must.Equal(t, "the highest topic", true, mayHold(summary, uuid.Max, 9999))
 }

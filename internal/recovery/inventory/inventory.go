@@ -19,7 +19,7 @@ import (
 )
 
 // width is how many indexes are read at once.
-const width = 32
+const width = 64
 
 // Place names a partition.
 type Place struct {
@@ -35,16 +35,20 @@ type Found struct {
 	// ObjectSize is that of the whole data object.
 	ObjectSize int64
 	Modified   time.Time
-	// Index lacks its blocks, which are most of its size.
+	// Index may lack its blocks, to save memory.
 	Index *segment.Index
 }
 
 // List returns the data objects under prefix that have an index.
 func List(ctx context.Context, b bucket.Bucket, prefix string) ([]bucket.Object, error) {
+	return listAfter(ctx, b, prefix, "")
+}
+
+func listAfter(ctx context.Context, b bucket.Bucket, prefix, after string) ([]bucket.Object, error) {
 	var objects []bucket.Object
 	// An index sorts just before its data.
 	expected := ""
-	for object, err := range b.List(ctx, prefix, "") {
+	for object, err := range b.List(ctx, prefix, after) {
 		if err != nil {
 			return nil, err
 		}
@@ -55,6 +59,23 @@ func List(ctx context.Context, b bucket.Bucket, prefix string) ([]bucket.Object,
 		}
 	}
 	return objects, nil
+}
+
+// ListWithPacks returns all the packs, and the objects of single segments under prefix. A rewrite moves records in both
+// directions between the two, and a new pack sorts last. So it lists the packs, the others, and then the newer packs.
+func ListWithPacks(ctx context.Context, b bucket.Bucket, prefix string) (packs, own []bucket.Object, err error) {
+	if packs, err = List(ctx, b, segment.PacksFolder); err != nil {
+		return nil, nil, err
+	}
+	if own, err = List(ctx, b, prefix); err != nil {
+		return nil, nil, err
+	}
+	last := ""
+	if len(packs) > 0 {
+		last = packs[len(packs)-1].Key
+	}
+	newer, err := listAfter(ctx, b, segment.PacksFolder, last)
+	return append(packs, newer...), own, err
 }
 
 // FromKey describes a segment that has an object of its own, without reading its index.
@@ -70,40 +91,58 @@ type Unreadable struct {
 	Detail string `json:"detail"`
 }
 
-// Describe reads the indexes of objects. It leaves out an object that has been deleted since it was listed.
-func Describe(ctx context.Context, b bucket.Bucket, objects []bucket.Object) ([]*Found, []Unreadable, error) {
-	var found []*Found
-	var unreadable []Unreadable
-	read := func(ctx context.Context, o bucket.Object) ([]*Found, error) { return describe(ctx, b, o) }
-	for r := range inflight.Map(ctx, width, slices.Values(objects), read) {
-		found = append(found, r.Out...)
-		switch {
-		case r.Err == nil || errors.Is(r.Err, bucket.ErrNotFound):
-		case segment.IsDamage(r.Err):
-			unreadable = append(unreadable, Unreadable{r.In.Key, r.Err.Error()})
-		default:
-			return nil, nil, fmt.Errorf("read the index of %q: %w", r.In.Key, r.Err)
-		}
-	}
-	return found, unreadable, nil
+// Missed is what Describe could not read.
+type Missed struct {
+	Unreadable []Unreadable
+	// Deleted says that an object has been deleted since it was listed. Its records may have moved to a newer one.
+	Deleted bool
 }
 
-// describe returns the object's segments that come before any damage.
-func describe(ctx context.Context, b bucket.Bucket, object bucket.Object) (found []*Found, err error) {
-	segments, err := segment.ReadIndexes(ctx, b, object.Key)
+// Describe reads the indexes of objects, and calls each with their segments, in order and with their whole indexes. It
+// keeps none of them. If wanted is set, the segments of other partitions are left out; it must be safe for concurrent
+// use.
+func Describe(
+	ctx context.Context, b bucket.Bucket, objects []bucket.Object, wanted func(Place) bool, each func(*Found),
+) (missed Missed, err error) {
+	read := func(ctx context.Context, o bucket.Object) ([]*Found, error) { return describe(ctx, b, o, wanted) }
+	for r := range inflight.Map(ctx, width, slices.Values(objects), read) {
+		for _, f := range r.Out {
+			each(f)
+		}
+		switch {
+		case r.Err == nil:
+		case errors.Is(r.Err, bucket.ErrNotFound):
+			missed.Deleted = true
+		case segment.IsDamage(r.Err):
+			missed.Unreadable = append(missed.Unreadable, Unreadable{r.In.Key, r.Err.Error()})
+		default:
+			return missed, fmt.Errorf("read the index of %q: %w", r.In.Key, r.Err)
+		}
+	}
+	return missed, nil
+}
+
+// describe returns the object's wanted segments that come before any damage.
+func describe(ctx context.Context, b bucket.Bucket, o bucket.Object, wanted func(Place) bool) ([]*Found, error) {
+	var found []*Found
+	segments, err := segment.ReadIndexes(ctx, b, o.Key)
 	for _, s := range segments {
 		x := s.Index
-		if x.Position+x.Size > object.Size {
+		if x.Position+x.Size > o.Size {
 			return found, bucket.ErrShort
 		}
-		x.Blocks = nil
-		found = append(found, &Found{Place{x.Topic, x.Partition}, s.Row, object.Size, object.Modified, x})
+		if place := (Place{x.Topic, x.Partition}); wanted == nil || wanted(place) {
+			found = append(found, &Found{place, s.Row, o.Size, o.Modified, x})
+		}
 	}
 	return found, err
 }
 
-// ReadIndex returns the segment's whole index.
+// ReadIndex returns the segment's whole index, and reads it unless Index has its blocks.
 func (f *Found) ReadIndex(ctx context.Context, b bucket.Bucket) (*segment.Index, error) {
+	if f.Index != nil && f.Index.Blocks != nil {
+		return f.Index, nil
+	}
 	x, err := f.readUncheckedIndex(ctx, b)
 	if err == nil && (f.Place != Place{x.Topic, x.Partition} || x.Base != f.Base || x.End != f.End) {
 		return nil, fmt.Errorf("%q: %w", segment.IndexKey(f.ObjectKey), segment.ErrWrongIndex)

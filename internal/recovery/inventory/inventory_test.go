@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -44,6 +45,34 @@ func list(t *testing.T, b bucket.Bucket) []bucket.Object {
 	return must.Get(List(t.Context(), b, segment.SegmentsFolder))(t)
 }
 
+// describeAll returns the segments of objects, without their blocks.
+func describeAll(t *testing.T, b bucket.Bucket, objects []bucket.Object) (found []*Found, _ []Unreadable, _ error) {
+	missed, err := Describe(t.Context(), b, objects, nil, func(f *Found) {
+		f.Index.Blocks = nil
+		found = append(found, f)
+	})
+	return found, missed.Unreadable, err
+}
+
+// Race: a segment is merged into a new pack and deleted, after the packs are listed and before its own folder is.
+func TestListWithPacksFindsAPackThatIsWrittenMeanwhile(t *testing.T) {
+	b := buckettest.Wrap(buckettest.New(t))
+	merged := write(t, b, 0, 2, 0)
+	pack := segment.NewKeys(uuid.New()).Pack(time.Now())
+	b.Before(func(ctx context.Context, call buckettest.Call) error {
+		if call != (buckettest.Call{Op: buckettest.List, Key: segment.SegmentsFolder}) {
+			return nil
+		}
+		put(t, b, pack, []byte("data"))
+		put(t, b, segment.IndexKey(pack), []byte("index"))
+		return b.Delete(ctx, []string{merged.Key, merged.IndexKey})
+	})
+	packs, own, err := ListWithPacks(t.Context(), b, segment.SegmentsFolder)
+	if err != nil || len(own) != 0 || len(packs) != 1 || packs[0].Key != pack {
+		t.Errorf("listed %v and %v, %v", packs, own, err)
+	}
+}
+
 func TestListLeavesOutObjectsThatLackTheirOtherHalf(t *testing.T) {
 	b := buckettest.New(t)
 	noData, whole, noIndex := write(t, b, 0, 2, 0), write(t, b, 2, 4, 0), write(t, b, 4, 6, 0)
@@ -63,7 +92,7 @@ func TestDescribeReportsDamageAndSkipsWhatWasDeleted(t *testing.T) {
 	objects := list(t, b)
 	must.Succeed(t, b.Delete(t.Context(), []string{deleted.IndexKey}))
 
-	found, unreadable, err := Describe(t.Context(), b, objects)
+	found, unreadable, err := describeAll(t, b, objects)
 	if err != nil || len(found) != 1 || len(unreadable) != 2 {
 		t.Fatalf("found %v, unreadable %v, error %v", found, unreadable, err)
 	}
@@ -78,7 +107,7 @@ func TestDescribeReportsDamageAndSkipsWhatWasDeleted(t *testing.T) {
 
 	outage := errors.New("the bucket is down")
 	b.Before(func(context.Context, buckettest.Call) error { return outage })
-	_, _, err = Describe(t.Context(), b, objects)
+	_, _, err = describeAll(t, b, objects)
 	must.Equal(t, "an outage is an error, and not damage", true, errors.Is(err, outage))
 }
 
@@ -98,7 +127,7 @@ func TestAnIndexMustAgreeWithTheKeyOfItsObject(t *testing.T) {
 func TestAnIndexThatIsReadAgainMustBeOfTheSamePartition(t *testing.T) {
 	b := buckettest.New(t)
 	object := write(t, b, 0, 2, 0)
-	found, _, err := Describe(t.Context(), b, list(t, b))
+	found, _, err := describeAll(t, b, list(t, b))
 	must.Succeed(t, err)
 	x := must.Get(found[0].ReadIndex(t.Context(), b))(t)
 	x.Partition++
@@ -109,7 +138,7 @@ func TestAnIndexThatIsReadAgainMustBeOfTheSamePartition(t *testing.T) {
 
 // readLog returns the offsets of the records in the bucket's log, and whether a piece had records to leave out.
 func readLog(t *testing.T, b bucket.Bucket) (offsets []int64, removedRecords bool) {
-	found, _, err := Describe(t.Context(), b, list(t, b))
+	found, _, err := describeAll(t, b, list(t, b))
 	must.Succeed(t, err)
 	for _, piece := range Cover(found, 0) {
 		opened := must.Get(piece.Open(t.Context(), b))(t)

@@ -48,9 +48,17 @@ type Contents struct {
 
 // Read returns the piece's batches in one of its blocks. Segments begin and end between batches, so no batch lies
 // partly in a piece.
-func (o *OpenPiece) Read(ctx context.Context, block segment.Block) (c Contents, err error) {
-	data, err := segment.ReadBlock(ctx, o.bucket, o.Segment, block)
-	if err != nil {
+func (o *OpenPiece) Read(ctx context.Context, block segment.Block) (Contents, error) {
+	data := make([]byte, block.Size)
+	if err := o.bucket.ReadAt(ctx, o.ObjectKey, data, block.Position); err != nil {
+		return Contents{}, err
+	}
+	return o.Verify(ctx, block, data)
+}
+
+// Verify is Read for a caller that has got the block's bytes itself.
+func (o *OpenPiece) Verify(ctx context.Context, block segment.Block, data []byte) (c Contents, err error) {
+	if _, err := segment.VerifyBlock(o.Segment, block, data); err != nil {
 		return Contents{}, err
 	}
 	from, to := max(o.From, block.Base), min(o.To, block.End)

@@ -1,13 +1,12 @@
 package replay
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
+	"sort"
 
-	"github.com/varvelog/varve/base/inflight"
 	"github.com/varvelog/varve/internal/recovery/inventory"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
@@ -15,9 +14,24 @@ import (
 	"github.com/varvelog/varve/tiering/segment"
 )
 
-// findPieces lists the bucket, and works out which segments each partition is read from. It reads only the indexes of
-// packs, which are few because they are soon repacked. The key of any other object says what it holds.
-func (r *Replay) findPieces(ctx context.Context) error {
+// listing is the topic as the newest catalog has it, and the objects that may hold its segments.
+type listing struct {
+	topic      model.CatalogTopic
+	tieredEnds []int64
+	// packs are in the order of their first partitions.
+	packs []pack
+	// own are the segments that have an object of their own, whose key says what it holds.
+	own map[int32][]*inventory.Found
+}
+
+// pack is a pack whose key says that it may hold the topic's partitions from first to last.
+type pack struct {
+	bucket.Object
+	first, last int32
+}
+
+// list reads the catalog and lists the bucket. It reads no index.
+func (r *Replay) list(ctx context.Context) error {
 	c, err := catalog.Newest(ctx, r.bucket)
 	if err != nil {
 		return err
@@ -26,26 +40,34 @@ func (r *Replay) findPieces(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	found, err := r.findSegments(ctx, topic)
+	prefix := segment.SegmentsFolder + topic.ID.String() + "/"
+	if len(r.partitions) == 1 {
+		prefix = segment.PartitionFolder(topic.ID, r.partitions[0].Partition)
+	}
+	packs, own, err := inventory.ListWithPacks(ctx, r.bucket, prefix)
 	if err != nil {
 		return err
 	}
-	for _, p := range r.partitions {
-		entry := topic.Partitions[p.Partition]
-		p.pieces = inventory.Cover(found[p.Partition], entry.LogStart)
-		if p.listed && !p.done && !p.seeking && p.next < entry.LogStart {
-			p.fail(p.next, entry.LogStart, errors.New("they were deleted during the replay"))
-		}
-		if p.seeking && !p.done && p.next < entry.LogStart {
-			p.deleted, p.reachesBack = entry.LogStart, false
-		}
-		if p.next = max(p.next, entry.LogStart); !p.listed {
-			p.Start = entry.LogStart
-			p.End = inventory.End(p.pieces, max(entry.LogStart, c.TieredEnds[topic.ID][p.Partition]))
-			p.listed = true
+	l := listing{topic: topic, tieredEnds: c.TieredEnds[topic.ID], own: map[int32][]*inventory.Found{}}
+	for _, object := range packs {
+		first, last, mayHold := segment.ParsePackKey(object.Key).Partitions(topic.ID)
+		if i := r.indexOf(first); mayHold && i < len(r.partitions) && r.partitions[i].Partition <= last {
+			l.packs = append(l.packs, pack{object, r.partitions[i].Partition, last})
 		}
 	}
+	slices.SortStableFunc(l.packs, func(a, b pack) int { return cmp.Compare(a.first, b.first) })
+	for _, object := range own {
+		if f, ok := inventory.FromKey(object); ok {
+			l.own[f.Place.Partition] = append(l.own[f.Place.Partition], f)
+		}
+	}
+	r.listing = l
 	return nil
+}
+
+// indexOf returns the position in r.partitions of the first one whose number is at least partition.
+func (r *Replay) indexOf(partition int32) int {
+	return sort.Search(len(r.partitions), func(i int) bool { return r.partitions[i].Partition >= partition })
 }
 
 // findTopic finds the topic in the catalog. The first call also chooses the partitions.
@@ -77,82 +99,4 @@ func (r *Replay) findTopic(c model.Catalog) (model.CatalogTopic, error) {
 		}
 	}
 	return topic, nil
-}
-
-func (r *Replay) findSegments(ctx context.Context, topic model.CatalogTopic) (map[int32][]*inventory.Found, error) {
-	// A repack moves records from packs to other objects, so listing the packs first misses none that are being moved.
-	packs, err := inventory.List(ctx, r.bucket, segment.PacksFolder)
-	if err != nil {
-		return nil, err
-	}
-	all, unreadable, err := inventory.Describe(ctx, r.bucket, packs)
-	if err != nil {
-		return nil, err
-	}
-	r.Unreadable = unreadable
-	prefix := segment.SegmentsFolder + topic.ID.String() + "/"
-	if len(r.partitions) == 1 {
-		prefix = segment.PartitionFolder(topic.ID, r.partitions[0].Partition)
-	}
-	own, err := inventory.List(ctx, r.bucket, prefix)
-	if err != nil {
-		return nil, err
-	}
-	for _, object := range own {
-		if f, ok := inventory.FromKey(object); ok {
-			all = append(all, f)
-		}
-	}
-	found := map[int32][]*inventory.Found{}
-	for _, f := range all {
-		index := f.Place.Partition
-		if f.Topic != topic.ID || uint(index) >= uint(len(topic.Partitions)) {
-			continue
-		}
-		points := topic.Partitions[index].Restores
-		if f.Index == nil && f.SpansRestore(points) {
-			// Damage is reported when the replay gets there.
-			if f.Index, err = f.ReadIndex(ctx, r.bucket); err != nil && !segment.IsDamage(err) {
-				return nil, err
-			}
-		}
-		if !f.Retired(points) {
-			found[index] = append(found[index], f)
-		}
-	}
-	return found, nil
-}
-
-// readEnds learns from each partition's last index when it was written and which transactions are open. It reports
-// false if such an index has just been deleted.
-func (r *Replay) readEnds(ctx context.Context) (complete bool, err error) {
-	complete = true
-	lastIndex := func(ctx context.Context, p *partition) (*segment.Index, error) {
-		if len(p.pieces) == 0 {
-			return nil, nil
-		}
-		return r.summary(ctx, p.pieces[len(p.pieces)-1].Found)
-	}
-	for got := range inflight.Map(ctx, indexesInFlight, slices.Values(r.partitions), lastIndex) {
-		if got.Err != nil && !segment.IsDamage(got.Err) {
-			return false, got.Err
-		}
-		complete = complete && !errors.Is(got.Err, bucket.ErrNotFound)
-		p := got.In
-		if p.StableEnd = p.End; got.Out != nil {
-			p.WrittenAt = time.UnixMilli(got.Out.WrittenAt).UTC()
-			for _, open := range got.Out.Open {
-				p.StableEnd = max(p.Start, min(p.StableEnd, open.FirstOffset))
-			}
-		}
-	}
-	return complete, nil
-}
-
-// summary returns a segment's index, perhaps without its blocks.
-func (r *Replay) summary(ctx context.Context, f *inventory.Found) (*segment.Index, error) {
-	if f.Index != nil {
-		return f.Index, nil
-	}
-	return f.ReadIndex(ctx, r.bucket)
 }

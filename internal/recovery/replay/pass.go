@@ -38,19 +38,12 @@ type step struct {
 	err   error
 }
 
-// pass reads on from where each partition stands. Indexes and blocks are read ahead of emit, across segments and
-// partitions. If an object is missing, pass returns errMoved so that the caller lists the bucket again. With
-// goneIsDamage that has been tried enough, and pass notes the offsets as damaged.
+// pass reads on from where each partition of the group stands. Indexes and blocks are read ahead of emit, across
+// segments and partitions. If an object is missing, pass returns errMoved so that the caller lists the bucket again.
+// With goneIsDamage that has been tried enough, and pass notes the offsets as damaged.
 func (r *Replay) pass(ctx context.Context, emit func(int32, record.Record) error, goneIsDamage bool) error {
-	read := func(ctx context.Context, s step) ([]record.Batch, error) {
-		if s.block == nil {
-			return nil, s.err
-		}
-		contents, err := s.opened.Read(ctx, *s.block)
-		return contents.Batches, err
-	}
-	for got := range inflight.Map(ctx, blocksInFlight, r.blocks(ctx), read) {
-		s, err := got.In, got.Err
+	for loaded := range r.loadedSteps(ctx, r.blocks(ctx)) {
+		s, err := loaded.step, loaded.err
 		if s.done {
 			continue
 		}
@@ -71,7 +64,7 @@ func (r *Replay) pass(ctx context.Context, emit func(int32, record.Record) error
 		default:
 			return err
 		}
-		for _, batch := range got.Out {
+		for _, batch := range loaded.batches {
 			if err := r.emitBatch(s, batch, emit); err != nil {
 				return err
 			}
@@ -82,7 +75,7 @@ func (r *Replay) pass(ctx context.Context, emit func(int32, record.Record) error
 }
 
 func (r *Replay) pieces(yield func(step) bool) {
-	for _, p := range r.partitions {
+	for _, p := range r.members() {
 		for i, piece := range p.pieces {
 			wanted := !p.done && piece.To > p.next && piece.From < p.stop
 			if wanted && !yield(step{partition: p, from: piece.From, to: piece.To, rest: p.pieces[i:]}) {
@@ -157,7 +150,7 @@ func (r *Replay) abortsOver(ctx context.Context, s step) (map[int64][]model.Abor
 				"--uncommitted shows them", x.End, errGap)
 		}
 		var err error
-		if x, err = r.summary(ctx, pieces[0].Found); err != nil {
+		if x, err = pieces[0].ReadIndex(ctx, r.bucket); err != nil {
 			return nil, fmt.Errorf("cannot tell how a transaction among them ended: %w", err)
 		}
 	}

@@ -1,11 +1,15 @@
 // Package replay reads a topic straight from the bucket, with no broker and no database. Start with Open and
 // Replay.Run. Brokers may be at work meanwhile: if an object goes, the replay lists the bucket again and goes on.
+//
+// find.go lists the bucket, and group.go chooses the segments of some partitions at a time. pass.go goes through their
+// blocks, which window.go reads ahead.
 package replay
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/varvelog/varve/base/record"
@@ -17,9 +21,7 @@ import (
 )
 
 const (
-	indexesInFlight = 16
-	// Memory is this many blocks, each of 1 MiB or of one larger batch.
-	blocksInFlight = 32
+	indexesInFlight = 32
 	// maxListings is how often in a row the bucket is listed again because an object has gone.
 	maxListings = 4
 )
@@ -52,6 +54,11 @@ type Options struct {
 	From, Until Bound
 	// Uncommitted includes the records of open and aborted transactions.
 	Uncommitted bool
+
+	// OnReach, if set, is called once for each partition, before its first record.
+	OnReach func(Reach)
+	// OnUnreadable, if set, is called once for each damaged pack that may hold some of the partitions.
+	OnUnreadable func(inventory.Unreadable)
 }
 
 // UnknownTopicError means that the catalog has no topic of that name.
@@ -77,9 +84,11 @@ type Reach struct {
 // partition is one partition's progress.
 type partition struct {
 	Reach
-	topic  string
+	topic string
+	// pieces are known only while the partition is in the group.
 	pieces []inventory.Piece
-	listed bool
+	// announced is set once Reach and the wanted offsets are fixed.
+	announced bool
 	// The offsets from first to stop are wanted, and those below next are dealt with.
 	first, next, stop int64
 	// deleted is where the log starts, which can rise while the replay is seeking.
@@ -99,50 +108,51 @@ func (p *partition) fail(from, to int64, cause error) {
 	}
 }
 
-// Replay is one pass over what the bucket held when it was opened.
+// Replay is one pass over what the bucket held when it was listed.
 type Replay struct {
-	// Unreadable are packs that may or may not hold some of the topic.
-	Unreadable []inventory.Unreadable
 	// Topic is as the catalog had it when the replay was opened.
 	Topic model.CatalogTopic
 
-	bucket     bucket.Bucket
-	options    Options
+	bucket  bucket.Bucket
+	options Options
+	limits  groupLimits
+	// partitions are in the order of their numbers.
 	partitions []*partition
+	listing    listing
+	group      group
+	unreadable map[string]bool
 }
 
-// Open finds the topic's segments.
+// Open lists the topic's objects, and finds the segments of its first partitions.
 func Open(ctx context.Context, b bucket.Bucket, options Options) (*Replay, error) {
+	return open(ctx, b, options, usualLimits)
+}
+
+func open(ctx context.Context, b bucket.Bucket, options Options, limits groupLimits) (*Replay, error) {
 	// A marker of a later version may stand for keys that this one would overlook.
 	if _, err := binding.Markers(ctx, b); err != nil {
 		return nil, err
 	}
-	r := &Replay{bucket: b, options: options}
-	for attempt, complete := 0, false; !complete && attempt < maxListings; attempt++ {
-		r.partitions = nil
-		err := r.findPieces(ctx)
-		if err == nil {
-			complete, err = r.readEnds(ctx)
-		}
-		if err != nil {
-			return nil, err
-		}
+	r := &Replay{bucket: b, options: options, limits: limits, unreadable: map[string]bool{}}
+	if err := r.list(ctx); err != nil {
+		return nil, err
 	}
-	for _, p := range r.partitions {
-		end := r.end(p)
-		p.first = max(options.From.offset(0, end), p.Start)
-		p.stop = max(options.Until.offset(end, end), p.Start)
+	if err := r.openGroup(ctx, 0); err != nil {
+		return nil, err
 	}
-	r.Rewind()
 	return r, nil
 }
 
 // Rewind makes the next Run give the same records again.
 func (r *Replay) Rewind() {
 	for _, p := range r.partitions {
-		p.next, p.deleted, p.damage = p.first, p.Start, nil
-		p.seeking, p.reachesBack, p.done = r.options.From.Time != nil, false, false
+		r.rewind(p)
 	}
+}
+
+func (r *Replay) rewind(p *partition) {
+	p.next, p.deleted, p.damage = p.first, p.Start, nil
+	p.seeking, p.reachesBack, p.done = r.options.From.Time != nil, false, false
 }
 
 // end is the offset below which the partition's records may be shown.
@@ -187,20 +197,37 @@ func (r *Replay) Since() time.Time {
 	return time.UnixMilli(0)
 }
 
-// Reaches says how far the bucket reaches in each of the chosen partitions.
-func (r *Replay) Reaches() []Reach {
-	reaches := make([]Reach, len(r.partitions))
+// PartitionsInUse returns one more than the number of the last chosen partition that has records, or 0 if none has.
+func (r *Replay) PartitionsInUse(ctx context.Context) (int, error) {
+	// Only the partitions after the last one that the catalog knows to have records are in doubt.
+	last := -1
 	for i, p := range r.partitions {
-		reaches[i] = p.Reach
+		if !p.announced && r.listing.tieredEnds[p.Partition] > r.listing.topic.Partitions[p.Partition].LogStart {
+			last = i
+		}
 	}
-	return reaches
+	for i := last + 1; i < len(r.partitions); i++ {
+		p := r.partitions[i]
+		if !p.announced {
+			if err := r.openGroup(ctx, i); err != nil {
+				return 0, err
+			}
+		}
+		if p.End > p.Start {
+			last = i
+		}
+	}
+	if last < 0 {
+		return 0, nil
+	}
+	return int(r.partitions[last].Partition) + 1, nil
 }
 
-// Progress returns the part of the chosen offsets that is dealt with, from 0 to 1. While Run runs, only its callback
+// Progress returns about what part of the chosen offsets is dealt with, from 0 to 1. While Run runs, only its callback
 // may call it.
 func (r *Replay) Progress() float64 {
 	var done, all int64
-	for _, p := range r.partitions {
+	for _, p := range r.members() {
 		size := max(p.stop-p.first, 0)
 		if all += size; p.done {
 			done += size
@@ -208,27 +235,43 @@ func (r *Replay) Progress() float64 {
 			done += min(p.next-p.first, size)
 		}
 	}
-	return float64(done) / float64(max(all, 1))
+	ofGroup := float64(done) / float64(max(all, 1))
+	return (float64(r.group.from) + ofGroup*float64(len(r.members()))) / float64(len(r.partitions))
 }
 
 // Run calls emit with the records, one partition after another, and stops at its first error. A record's slices last
 // only for the call. Run goes on past offsets that are missing or damaged, and then returns an error that names them.
 func (r *Replay) Run(ctx context.Context, emit func(partition int32, r record.Record) error) error {
-	for stalled := 0; ; {
-		before := r.Progress()
-		err := r.pass(ctx, emit, stalled >= maxListings)
-		if !errors.Is(err, errMoved) {
-			var damage []error
-			for _, p := range r.partitions {
-				damage = append(damage, p.damage...)
+	err := r.runGroups(ctx, emit)
+	var damage []error
+	for _, p := range r.partitions {
+		damage = append(damage, p.damage...)
+	}
+	return errors.Join(append(damage, err)...)
+}
+
+func (r *Replay) runGroups(ctx context.Context, emit func(int32, record.Record) error) error {
+	for stalled, moved := 0, false; ; {
+		at := slices.IndexFunc(r.partitions, func(p *partition) bool { return !p.done })
+		if at < 0 {
+			return nil
+		}
+		if moved || at < r.group.from || at >= r.group.to {
+			if err := r.openGroup(ctx, at); err != nil {
+				return err
 			}
-			return errors.Join(append(damage, err)...)
 		}
-		if stalled++; r.Progress() > before {
-			stalled = 0
+		p := r.partitions[at]
+		before := p.next
+		err := r.pass(ctx, emit, stalled >= maxListings)
+		if moved = errors.Is(err, errMoved); moved {
+			err = r.list(ctx)
 		}
-		if err := r.findPieces(ctx); err != nil {
+		if err != nil {
 			return err
+		}
+		if stalled++; p.done || p.next > before {
+			stalled = 0
 		}
 	}
 }

@@ -31,39 +31,21 @@ type rebuild struct {
 	logs map[inventory.Place]restoredLog
 }
 
-func (r *rebuild) list(ctx context.Context) ([]bucket.Object, error) {
-	// A repack moves records from packs to other objects, so listing the packs first misses none that are being moved.
-	packs, err := inventory.List(ctx, r.bucket, segment.PacksFolder)
-	if err != nil {
-		return nil, err
-	}
-	segments, err := inventory.List(ctx, r.bucket, segment.SegmentsFolder)
-	return append(packs, segments...), err
-}
-
 // plan fills in r.result and r.report from the newest catalog and from every index in the bucket.
 func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 	key, c, err := catalog.NewestWithKey(ctx, r.bucket)
 	if err != nil {
 		return err
 	}
-	objects, err := r.list(ctx)
-	if err != nil {
-		return err
-	}
-	found, unreadable, err := inventory.Describe(ctx, r.bucket, objects)
+	all, err := readIndexes(ctx, r.bucket)
 	if err != nil {
 		return err
 	}
 	r.report.ClusterID = base64.RawURLEncoding.EncodeToString(c.ClusterID[:])
 	r.report.Incarnation, r.report.CatalogTime = marker.Incarnation, time.UnixMilli(c.TakenAt).UTC()
-	r.report.Partitions, r.report.Unreadable = []Partition{}, append([]inventory.Unreadable{}, unreadable...)
+	r.report.Partitions, r.report.Unreadable = []Partition{}, append([]inventory.Unreadable{}, all.unreadable...)
 
-	byPlace := map[inventory.Place][]*inventory.Found{}
-	for _, f := range found {
-		byPlace[f.Place] = append(byPlace[f.Place], f)
-		c.MaxLeaderEpoch = max(c.MaxLeaderEpoch, f.Index.LeaderEpoch)
-	}
+	c.MaxLeaderEpoch = max(c.MaxLeaderEpoch, all.maxLeaderEpoch)
 	if c.MaxLeaderEpoch > math.MaxInt32-2*model.LeaderEpochLeap {
 		return errors.New("the cluster has been restored so often that its leader epochs have run out")
 	}
@@ -76,8 +58,11 @@ func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 	for _, topic := range c.Topics {
 		for i := range topic.Partitions {
 			place := inventory.Place{Topic: topic.ID, Partition: int32(i)}
-			if err := r.addPartition(ctx, topic, int32(i), byPlace[place]); err != nil {
+			if err := r.addPartition(ctx, topic, int32(i), all.found(place)); err != nil {
 				return fmt.Errorf("topic %q, partition %d: %w", topic.Name, i, err)
+			}
+			if len(r.report.Partitions[len(r.report.Partitions)-1].Gaps) == 0 {
+				delete(all.byPlace, place)
 			}
 		}
 	}
@@ -85,7 +70,7 @@ func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 		return err
 	}
 	r.clampOffsets()
-	r.discardUnused(found)
+	r.discardUnused(all)
 	return nil
 }
 
@@ -102,6 +87,7 @@ func (r *rebuild) addPartition(
 	entry.Restores = append(entry.Restores, model.RestorePoint{LeaderEpoch: r.result.Catalog.MaxLeaderEpoch, End: end})
 
 	p := model.RestoredPartition{CatalogPartition: *entry, Topic: topic.ID, Index: index, End: end}
+	p.Segments = make([]model.DatedSegment, 0, len(pieces))
 	var open []segment.OpenTransaction
 	var restored []inventory.Piece
 	for _, piece := range pieces {
@@ -138,27 +124,25 @@ func (r *rebuild) addPartition(
 }
 
 // discardUnused makes garbage of the objects that are replaced, expired or of deleted topics. It leaves alone an object
-// that the catalog cannot account for, or that may help to fill a gap.
-func (r *rebuild) discardUnused(found []*inventory.Found) {
-	intact, deleted := map[inventory.Place]bool{}, map[model.TopicID]bool{}
-	for i, p := range r.result.Partitions {
-		intact[inventory.Place{Topic: p.Topic, Partition: p.Index}] = len(r.report.Partitions[i].Gaps) == 0
-	}
+// that the catalog cannot account for, or that may help to fill a gap: only such partitions are still in all.byPlace.
+func (r *rebuild) discardUnused(all *indexes) {
+	deleted := map[model.TopicID]bool{}
 	for _, id := range r.result.Catalog.DeletedTopics {
 		deleted[id] = true
 	}
 	for _, u := range r.report.Unreadable {
 		r.used[u.Object] = true
 	}
-	for _, f := range found {
-		if !intact[f.Place] && !deleted[f.Topic] {
-			r.used[f.ObjectKey] = true
+	for place, segments := range all.byPlace {
+		for _, s := range segments {
+			if !deleted[place.Topic] {
+				r.used[s.row.ObjectKey] = true
+			}
 		}
 	}
-	for _, f := range found {
-		if !r.used[f.ObjectKey] {
-			r.used[f.ObjectKey] = true
-			r.result.Garbage = append(r.result.Garbage, f.ObjectKey, segment.IndexKey(f.ObjectKey))
+	for _, object := range all.objects {
+		if !r.used[object.Key] {
+			r.result.Garbage = append(r.result.Garbage, object.Key, segment.IndexKey(object.Key))
 		}
 	}
 }
