@@ -50,6 +50,8 @@ type setup struct {
 	noInline bool
 	// journalBuckets gives the brokers three journal buckets.
 	journalBuckets bool
+	// merges makes the sweeps so frequent that segments are merged within a run, since a merge waits for 60 of them.
+	merges bool
 	// heavyInterval, if set, is how often the heavy producer writes a record.
 	heavyInterval time.Duration
 }
@@ -109,6 +111,9 @@ func startTestCluster(t *testing.T, s setup) *testCluster {
 	flags := append([]string{"--lease", leaseFlag.String()}, brokerFlags...)
 	if !s.released {
 		flags = append(flags, trustStorage)
+	}
+	if s.merges {
+		flags = append(flags, "--compaction-interval", "100ms")
 	}
 	if s.noInline {
 		flags = append(flags, "--journal-inline-rate", "0")

@@ -42,9 +42,11 @@ var workloads = []func(*testCluster) workload{startStream, startChurn, startTran
 var finalChecks = []func(*testCluster){requireBothRoutes, requireNoDamage}
 
 // setupFor derives the setup from the seed, so that the seed alone is enough to repeat a run. Odd seeds go through
-// HAProxy, every third has journal buckets, and every fifth keeps record bytes out of Postgres.
+// HAProxy, every third has journal buckets, every fourth merges, and every fifth keeps record bytes out of Postgres.
 func setupFor(seed uint64) setup {
-	return setup{seed: seed, oneAddress: seed%2 == 1, journalBuckets: seed%3 == 1, noInline: seed%5 == 0}
+	return setup{
+		seed: seed, oneAddress: seed%2 == 1, journalBuckets: seed%3 == 1, merges: seed%4 == 0, noInline: seed%5 == 0,
+	}
 }
 
 func TestFaults(t *testing.T) {

@@ -76,10 +76,13 @@ func startLink(t testing.TB, target string) *link {
 }
 
 func (l *link) listen() {
-	listener, err := net.Listen("tcp", l.addr)
-	if err != nil {
-		l.t.Fatal(err)
-	}
+	var listener net.Listener
+	// A child process that is between fork and exec holds a copy of the last listener on this port.
+	harness.Eventually(l.t, "the port "+l.addr+" to be free", func() bool {
+		var err error
+		listener, err = net.Listen("tcp", l.addr)
+		return err == nil
+	})
 	l.listener = listener
 	l.running.Go(func() {
 		for {
