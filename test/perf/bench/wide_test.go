@@ -92,8 +92,7 @@ func (p *packedTopic) replay(b *testing.B, each func() error) error {
 func (p *packedTopic) gets() float64 { return float64(p.Proxy.Count(harness.Get, "packs/")) }
 
 // BenchmarkWideReplay reads a topic of many partitions from its packs, by a consumer of three brokers and by `varve
-// replay`. The light topic has 1.7 MB in 20 packs, and the heavy one 257 MB in 8. Every broker leads a third of each
-// pack. The GETs include those of indexes.
+// replay`. The light topic has 1.7 MB in 20 packs, and the heavy one 257 MB in 8. The GETs include those of indexes.
 func BenchmarkWideReplay(b *testing.B) {
 	// The test's heap is tiny, so by default the garbage collector would run so often that it slowed the consumer down.
 	defer debug.SetGCPercent(debug.SetGCPercent(1600))
