@@ -72,7 +72,7 @@ var mutants = map[string]mutant{
 	},
 	"counts one copy as two": {
 		file: "tiering/journalbuckets/set.go", fault: "lost-journal-bucket", breaks: history.Lost,
-		rule:    "min(2, len(s.given))",
+		rule:    "min(mostCopies, len(s.given))",
 		without: "min(1, len(s.given))",
 	},
 	"answers with success when a peer's reply is lost": {
