@@ -40,6 +40,32 @@ var Benchmarks = []Benchmark{
 		},
 	},
 	{
+		Name: "WideReplay", Package: benchPackage, Time: "1x", section: others,
+		about: "A topic is read from packs, with each GET 30 ms away. The light one has 1.7 MB over 500 partitions, " +
+			"and its GETs stand beside the number of its packs. The heavy one has 512 MB over 1,000.",
+		readings: []line{
+			reading("Light, by a consumer: GETs", "light", "consumer-GETs", timesAtMost(3)).against("light", "packs"),
+			reading("Light, by `varve replay`: GETs", "light", "replay-GETs", timesAtMost(3)).against("light", "packs"),
+			reading("Heavy, by a consumer", "heavy", "consumer-MB/s", noLessThan(300)),
+			reading("Heavy, by a consumer: GETs", "heavy", "consumer-GETs", noTarget),
+			reading("Heavy, by `varve replay`", "heavy", "replay-MB/s", noLessThan(300)),
+			reading("Heavy, by `varve replay`: GETs", "heavy", "replay-GETs", noTarget),
+		},
+	},
+	{
+		Name: "WideSeek", Package: benchPackage, Time: "1x", section: others,
+		about:    "A broker that has just started looks up one time in 5,000 partitions, with each GET 30 ms away.",
+		readings: []line{reading("Time", Varve, "seek-ms", noTarget), reading("GETs", Varve, "GETs", noTarget)},
+	},
+	{
+		Name: "ManyPacks", Package: benchPackage, Time: "1x", Further: true, section: others,
+		about: "A bucket holds 100,000 segments in 2,000 packs, with each GET 30 ms away.",
+		readings: []line{
+			reading("`varve replay`, to its first record", Varve, "first-record-ms", noTarget),
+			reading("`varve restore`", Varve, "restore-ms", noTarget),
+		},
+	},
+	{
 		Name: "HeldSnapshot", Package: benchPackage, Time: "1x", Flags: []string{"-hold", "30s"}, section: others,
 		about: "Light traffic at the end of a snapshot that Postgres holds for 30 s, beside its times before. " +
 			"The target is for 10 minutes.",
