@@ -35,10 +35,12 @@ SELECT count(*) FROM (SELECT FROM journal_objects WHERE key = ANY($10::text[]) F
 const commitSQL = insertFlushSQL + ` SELECT id FROM inserted`
 
 // commitMarkersSQL also deletes the rows which say that the markers are owed, so that each is written only once.
+// Each is looked up by its key, because a join that was planned for an empty table would scan it.
 const commitMarkersSQL = insertFlushSQL + `, cleared AS (
-    DELETE FROM transaction_partitions tp
-     USING inserted, unnest($11::bigint[], $12::bigint[], $13::bigint[]) AS m(partition_id, producer_id, serial)
-     WHERE (tp.partition_id, tp.producer_id, tp.serial) = (m.partition_id, m.producer_id, m.serial)
+    DELETE FROM transaction_partitions WHERE ctid = ANY(ARRAY(
+        SELECT (SELECT ctid FROM transaction_partitions tp
+                 WHERE (tp.partition_id, tp.producer_id, tp.serial) = (m.partition_id, m.producer_id, m.serial))
+          FROM inserted, unnest($11::bigint[], $12::bigint[], $13::bigint[]) AS m(partition_id, producer_id, serial)))
 ) SELECT id FROM inserted`
 
 // confirmSQL finds out whether a commit has happened, and if so notes its number in the session's row. Unlike a read,

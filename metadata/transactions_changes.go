@@ -13,12 +13,23 @@ import (
 
 // saveTransactionsSQL changes any number of transactions. The later parts read saved, so they act only for the changes
 // that matched their rows. A change has the slice of the arrays of partitions and offsets that its bounds give.
+//
+// The statement is planned once, perhaps while the tables are nearly empty, and a join could then scan a whole index.
+// So it finds rows by subqueries, and where it must join, it also names the ids in $1.
 const saveTransactionsSQL = `WITH ` + savedSQL + `, ` + extendedSQL + `, ` + decidedSQL + `
 SELECT n, serial, 0, ` + nobodySQL + `::uuid FROM saved
  UNION ALL
-SELECT n, serial, p.id, coalesce(p.leader, ` + nobodySQL + `)
-  FROM (SELECT n, serial, unnest(partitions) AS partition_id FROM saved WHERE announces UNION ALL TABLE owed) named
-  JOIN partitions p ON p.id = partition_id JOIN topics ON topics.id = p.topic_id AND topics.deleted_at IS NULL`
+SELECT n, serial, partition_id, leader
+  FROM (SELECT n, serial, unnest(partitions) AS partition_id FROM saved WHERE announces UNION ALL TABLE owed) named,
+       LATERAL (` + liveLeaderSQL + `) live`
+
+// liveLeaderSQL selects the leader of partition_id, and no row if its topic is deleted. The OFFSET keeps the planner
+// from making a join of it.
+const liveLeaderSQL = `
+SELECT coalesce(leader, ` + nobodySQL + `) AS leader FROM partitions
+ WHERE id = partition_id AND ` + topicLivesSQL + ` OFFSET 0`
+
+const topicLivesSQL = `(SELECT deleted_at IS NULL FROM topics WHERE id = topic_id)`
 
 // savedSQL is the compare-and-swap on each transaction's row. Every change to the transaction's other tables replaces
 // the version too, so if the row is at the version that the statement's snapshot shows, that snapshot of them is
@@ -43,15 +54,16 @@ const savedSQL = `saved AS (
            AS c(id, version, expected_id, expected_epoch, producer_id, producer_epoch, previous_id,
                 previous_epoch, timeout_ms, phase, serial, has_offsets, decides,
                 marker_epoch, group_id, first_partition, last_partition, first_offset, last_offset, n, announces)
-     WHERE t.id = c.id AND CASE
+     WHERE t.id = c.id AND t.id = ANY($1) AND CASE
            WHEN c.version >= 0 THEN t.version = c.version
            WHEN (t.producer_id, t.producer_epoch) <> (c.expected_id, c.expected_epoch) THEN false
            WHEN c.serial >= 0 AND t.serial <> c.serial THEN false
            WHEN t.phase = 'ongoing' AND c.phase = 'ongoing' THEN true
            WHEN t.version <> (SELECT version FROM transactions WHERE id = c.id) THEN false
            WHEN t.phase = 'ongoing' THEN true
-           ELSE c.phase = 'ongoing' AND NOT EXISTS (SELECT FROM ` + livePartitionsSQL + `
-                                                     WHERE tp.transaction_id = c.id OFFSET 0)
+           ELSE c.phase = 'ongoing' AND NOT EXISTS (
+                SELECT FROM transaction_partitions
+                 WHERE transaction_id = c.id AND EXISTS (` + liveLeaderSQL + `) OFFSET 0)
            END
     RETURNING n, t.id, t.producer_id, t.serial, t.phase, decides, marker_epoch, group_id, first_offset, last_offset,
               announces, ($22::bigint[])[first_partition:last_partition] AS partitions
@@ -81,10 +93,11 @@ const extendedSQL = `partitions_added AS (
 // all commit together. As in Kafka, a staged offset does not replace one that was written after it.
 const decidedSQL = `owed AS (
     UPDATE transaction_partitions tp SET commits = (s.phase = 'committed'), marker_epoch = s.marker_epoch
-      FROM saved s WHERE s.decides AND tp.transaction_id = s.id AND tp.commits IS NULL
+      FROM saved s WHERE s.decides AND tp.transaction_id = s.id AND tp.transaction_id = ANY($1) AND tp.commits IS NULL
     RETURNING s.n, tp.serial, tp.partition_id
 ), pending AS (
-    DELETE FROM transaction_offsets o USING saved s WHERE s.decides AND o.transaction_id = s.id RETURNING o.*, s.phase
+    DELETE FROM transaction_offsets o USING saved s
+     WHERE s.decides AND o.transaction_id = s.id AND o.transaction_id = ANY($1) RETURNING o.*, s.phase
 ), committed AS (
     INSERT INTO group_offsets AS old
            (group_id, topic_id, partition, committed_offset, leader_epoch, metadata,
@@ -92,8 +105,7 @@ const decidedSQL = `owed AS (
     SELECT DISTINCT ON (group_id, topic_id, partition)
            group_id, topic_id, partition, committed_offset, leader_epoch, metadata,
            shard_epoch, write_number, staging_number
-      FROM pending JOIN topics ON topics.id = topic_id AND deleted_at IS NULL
-     WHERE phase = 'committed'
+      FROM pending WHERE phase = 'committed' AND ` + topicLivesSQL + `
      ORDER BY group_id, topic_id, partition, shard_epoch DESC, write_number DESC, staging_number DESC
     ON CONFLICT (group_id, topic_id, partition) DO UPDATE
     SET committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch,

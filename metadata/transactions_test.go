@@ -2,6 +2,8 @@ package metadata
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -114,5 +116,34 @@ func TestRaceUnreadChangeWaitsForAnotherBrokers(t *testing.T) {
 	}
 	if row, err := f.Transactions.Read(t.Context(), "x"); err != nil || row.Serial != 1 || len(row.Partitions) != 2 {
 		t.Errorf("the transaction is %+v, %v", row, err)
+	}
+}
+
+// The tables are nearly empty, which is when a scan looks cheapest, and the plan is kept while dead rows pile up.
+func TestTransactionsFindTheirRowsByKey(t *testing.T) {
+	t.Parallel()
+	f := newGroupFixture(t)
+	f.createTransaction("x")
+	f.ok(f.save(unread("x", model.PhaseOngoing, 1)))
+	conn, err := f.transactionConn.Acquire(t.Context())
+	f.ok(err)
+	defer conn.Release()
+	for _, statistics := range []string{`SELECT`, `VACUUM ANALYZE`} {
+		f.exec(statistics)
+		for _, sql := range []string{saveTransactionsSQL, commitMarkersSQL} {
+			prepared, err := conn.Conn().PgConn().Prepare(t.Context(), "planned", sql, nil)
+			f.ok(err)
+			nulls := strings.Repeat(", NULL", len(prepared.ParamOIDs))[1:]
+			explain := fmt.Sprintf(`EXPLAIN (COSTS OFF) EXECUTE planned(%s); DEALLOCATE planned`, nulls)
+			results, err := conn.Conn().PgConn().Exec(t.Context(), explain).ReadAll()
+			f.ok(err)
+			plan := column(results[0].Rows, func(row [][]byte) string { return string(row[0]) })
+			for i, step := range plan {
+				byKey := i+1 < len(plan) && strings.Contains(plan[i+1], "Index Cond")
+				if strings.Contains(step, "Seq Scan") || strings.Contains(step, "Scan using") && !byKey {
+					t.Errorf("after %s, a plan reads every row: %s", statistics, strings.TrimSpace(step))
+				}
+			}
+		}
 	}
 }
