@@ -129,6 +129,25 @@ func TestABrokerThatCouldNotTakeOverDoesNotStart(t *testing.T) {
 	awaitRecord(t, c.Start(journalIn(folder+".away")), records-1)
 }
 
+func TestLosingABrokerWithItsOnlyJournalBucketStopsOnlyItsPartitions(t *testing.T) {
+	t.Parallel()
+	c, folder := brokertest.NewCluster(t), t.TempDir()
+	dying := c.Start(rarelyCheckpoint, journalIn(folder))
+	createTopic(t, dying, "orders", 1)
+	records := produceTo(t, dying, folder)
+	dying.Crash()
+	bringBack := takeAway(t, folder)
+
+	heir := c.Start(checkpointAtOnce, journalIn(folder))
+	createTopic(t, heir, "clicks", 1)
+	produce(t, heir.Dial(), "clicks", 0, recordtest.Values("v"))
+	brokertest.Eventually(t, "the other topic is checkpointed", func() bool {
+		return c.Int(`SELECT tiered_end FROM partitions JOIN topics t ON t.id = topic_id AND t.name = 'clicks'`) == 1
+	})
+	bringBack()
+	awaitRecord(t, heir, records-1)
+}
+
 func TestAJournalBucketThatIsDownIsSweptOnceItIsBack(t *testing.T) {
 	t.Parallel()
 	c, lost, kept := brokertest.NewCluster(t), t.TempDir(), t.TempDir()

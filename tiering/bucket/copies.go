@@ -1,6 +1,13 @@
 package bucket
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrCopiesOutOfReach means that the main bucket works but has no good copy of an object, and that another place which
+// may have one has failed.
+var ErrCopiesOutOfReach = errors.New("no copy of the object can be reached")
 
 // Read reads from one copy of an object, and may also check what it has read.
 type Read func(ctx context.Context, from Bucket) error

@@ -49,7 +49,7 @@ type Segment struct {
 	Wanted func() bool
 	// Recorded is called once the segment is part of the log.
 	Recorded func()
-	// Rejected is called if the partition's bytes on disk or its state in memory can no longer be trusted.
+	// Rejected is called if the partition's bytes cannot be had, or its state in memory can no longer be trusted.
 	Rejected func(error)
 }
 

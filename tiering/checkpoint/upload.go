@@ -20,11 +20,12 @@ func (w *Writer) upload(ctx context.Context, segments []*Segment) (model.Object,
 	var checksum uint32
 	var indexes []*segment.Index
 	var intact []*Segment
+	segments, err := w.loadAll(ctx, segments)
+	if err != nil {
+		return model.Object{}, nil, err
+	}
 	for _, s := range segments {
-		extended, err := checksum, w.load(ctx, s)
-		if err == nil {
-			extended, err = w.verify(ctx, s, checksum)
-		}
+		extended, err := w.verify(ctx, s, checksum)
 		if errors.Is(err, hot.ErrDamaged) || errors.Is(err, hot.ErrEvicted) {
 			s.Rejected(err)
 			continue
@@ -65,14 +66,37 @@ func (e *watchedExtents) ReadAt(into []byte, position int64) (int, error) {
 	return e.Joined.ReadAt(into, position)
 }
 
-// load fetches those bytes of a segment that an earlier leader has left in the journal.
+// loadAll fetches the bytes that earlier leaders have left in the journal, and returns the segments that have all of
+// theirs. It rejects those whose bytes are damaged, or in journal buckets that are out of reach. Those may be gone for
+// good, and to wait for them would fill the backlog and so stop every partition.
+func (w *Writer) loadAll(ctx context.Context, segments []*Segment) (loaded []*Segment, _ error) {
+	var outOfReach error
+	for _, s := range segments {
+		// Each attempt may take a whole timeout, so after one failure the rest is left to the partitions' rebuilds.
+		if outOfReach != nil && slices.ContainsFunc(s.Extents, func(e hot.Extent) bool { return !e.Loaded() }) {
+			s.Rejected(outOfReach)
+			continue
+		}
+		switch err := w.load(ctx, s); {
+		case err == nil:
+			loaded = append(loaded, s)
+		case errors.Is(err, bucket.ErrCopiesOutOfReach):
+			outOfReach = err
+			s.Rejected(err)
+		case errors.Is(err, hot.ErrDamaged), errors.Is(err, hot.ErrEvicted):
+			s.Rejected(err)
+		default:
+			w.BucketState.Failed(err)
+			return nil, err
+		}
+	}
+	return loaded, nil
+}
+
 func (w *Writer) load(ctx context.Context, s *Segment) error {
 	const extentsPerStep = 64
 	for extents := range slices.Chunk(s.Extents, extentsPerStep) {
 		if err := hot.Load(ctx, extents); err != nil {
-			if !errors.Is(err, hot.ErrDamaged) {
-				w.BucketState.Failed(err)
-			}
 			return err
 		}
 		w.Progress.note()

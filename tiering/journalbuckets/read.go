@@ -45,6 +45,7 @@ func (r router) ReadAnyCopy(ctx context.Context, key string, size int64, read bu
 		return err
 	}
 	var unanswered, damaged, missing error
+	mainFailed := false
 	patience := readPatience + timeToMove(size)
 	for i, untried := 0, len(places); i < len(places); i++ {
 		p, attempt, cancel := places[i], ctx, func() {}
@@ -64,11 +65,14 @@ func (r router) ReadAnyCopy(ctx context.Context, key string, size int64, read bu
 		case late:
 			places = append(places, p)
 		default:
-			unanswered = errors.Join(unanswered, err)
+			unanswered, mainFailed = errors.Join(unanswered, err), mainFailed || p == nil
 		}
 		if p != nil && !segment.IsDamage(err) {
 			r.set.setHealth(p, err)
 		}
+	}
+	if unanswered != nil && !mainFailed {
+		return fmt.Errorf("%w: %w", bucket.ErrCopiesOutOfReach, unanswered)
 	}
 	return cmp.Or(unanswered, damaged, missing)
 }

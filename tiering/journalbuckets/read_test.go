@@ -85,6 +85,11 @@ func TestABucketThatFailsHidesNoCopyAndProvesNoneMissing(t *testing.T) {
 	_, err := s.Bucket().Get(t.Context(), s.keys.Journal())
 	mentions(t, err, "refused")
 	must.Equal(t, "it counts as damage", false, segment.IsDamage(err))
+	must.Equal(t, "only journal buckets are to blame", true, errors.Is(err, bucket.ErrCopiesOutOfReach))
+
+	c.main.Before(refuse)
+	_, err = s.Bucket().Get(t.Context(), key)
+	must.Equal(t, "only journal buckets are to blame", false, errors.Is(err, bucket.ErrCopiesOutOfReach))
 }
 
 func TestADamagedCopyDoesNotHideAGoodOne(t *testing.T) {
