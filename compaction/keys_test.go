@@ -29,6 +29,19 @@ func (r *fixture) createTable(settings ...string) {
 
 func oneSegmentAtATime(c *compaction.Config) { c.SegmentBytes = 1 }
 
+// newBatch returns a batch of another session, for a test that makes its rewrites step by step.
+func (r *fixture) newBatch(segmentBytes int64) *rewrite.Batch {
+	w := r.newWorker()
+	batch := (&rewrite.Rewriter{
+		Writer:     segment.Writer{Bucket: w.calls, Keys: segment.NewKeys(w.session.ID())},
+		Compaction: w.stores.Compaction, Limits: plan.Limits{SegmentBytes: segmentBytes},
+		CheckBinding: func(context.Context) error { return nil },
+		Throttle:     rewrite.Throttle{Busy: func() bool { return false }},
+	}).NewBatch()
+	r.t.Cleanup(batch.Close)
+	return batch
+}
+
 func TestCompactionKeepsOffsetsAndCodecs(t *testing.T) {
 	r := newFixture(t)
 	r.createTable()
@@ -140,13 +153,7 @@ func TestALostRewriteStopsThoseAfterIt(t *testing.T) {
 			r.write("table", "a", "c="+strings.Repeat("x", padding))
 			state := must.Get(r.stores.Compaction.PartitionStates(t.Context(), []int64{1}))(t)[0]
 			rows := must.Get(r.stores.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, 2))(t)
-			batch := (&rewrite.Rewriter{
-				Writer:     segment.Writer{Bucket: r.calls, Keys: segment.NewKeys(r.session.ID())},
-				Compaction: r.stores.Compaction, Limits: plan.Limits{SegmentBytes: 4000},
-				CheckBinding: func(context.Context) error { return nil },
-				Throttle:     rewrite.Throttle{Busy: func() bool { return false }},
-			}).NewBatch()
-			defer batch.Close()
+			batch := r.newBatch(4000)
 			withoutA := func(b record.Batch) (record.Batch, error) {
 				return b.Filter(func(r record.Record) bool { return string(r.Key) != "a" })
 			}

@@ -253,6 +253,25 @@ func TestASegmentThatAnOlderBrokerDroppedLeavesItsPack(t *testing.T) {
 	must.Equal(t, "unused bytes", 0, r.unusedBytes())
 }
 
+// Race: the log start moves past a segment that is about to be rewritten, into one that is not.
+func TestARewriteBelowTheLogStartDoesNotCountAsATrimOfTheNextSegment(t *testing.T) {
+	r := newFixture(t)
+	r.create("events", 1)
+	r.write("events", "a=1")
+	r.write("events", "b=secret", "c=kept")
+	first := must.Get(r.stores.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, 1))(t)
+	must.Get(r.deleteRecords("events", 0, 2))(t)
+	state := must.Get(r.stores.Compaction.PartitionStates(t.Context(), []int64{1}))(t)[0]
+	batch := r.newBatch(4000)
+	must.Succeed(t, errors.Join(batch.Replace(t.Context(), state, first, nil), batch.Flush(t.Context())))
+
+	r.run(r.Expire, r.Rewrite)
+	r.pass(time.Hour)
+	r.run(r.Rewrite, r.Collect)
+	must.Equal(t, "deleted bytes in the bucket", false, r.bucketHolds("secret"))
+	r.expect("events", "2:c=kept")
+}
+
 func TestDamageInAPackHoldsBackOnlyItsOwnPartition(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 3)

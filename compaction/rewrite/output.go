@@ -64,7 +64,8 @@ func (o *output) add(ctx context.Context, from segment.Source, logStart int64, r
 	// The segment keeps its range of offsets, so that a restore can tell which segments it replaces.
 	swap.DroppedAborts = builder.Finish(rows[len(rows)-1].End, removedRecords)
 	if rows[0].Base < logStart {
-		swap.TrimmedTo = logStart
+		// If the log starts beyond these rows, the next segment has yet to be trimmed.
+		swap.TrimmedTo = min(logStart, rows[len(rows)-1].End)
 	}
 	if keep != nil {
 		o.filtered = rows[0].Partition
