@@ -253,6 +253,22 @@ func TestASegmentThatAnOlderBrokerDroppedLeavesItsPack(t *testing.T) {
 	must.Equal(t, "unused bytes", 0, r.unusedBytes())
 }
 
+// A rewritten pack is new, although its segments may be too old for any window of merging.
+func TestASegmentThatAnOlderBrokerDroppedLeavesARewrittenPack(t *testing.T) {
+	r := newFixture(t)
+	r.create("events", 3)
+	r.writePacks("events", 3, 1)
+	r.Exec(`UPDATE segments SET written_at = written_at - interval '10 years'`)
+	r.run(r.Merge)
+	must.Get(r.deleteRecords("events", 0, -1))(t)
+	r.Exec(`DELETE FROM segments WHERE partition_id = 1`)
+	r.Exec(`UPDATE objects SET merge_at = merge_at - interval '2 hours', created_at = created_at - interval '2 hours'`)
+	r.run(r.Merge)
+	r.Exec(`UPDATE objects SET unused_since = unused_since - interval '1 hour'`)
+	r.run(r.Merge)
+	must.Equal(t, "unused bytes", 0, r.unusedBytes())
+}
+
 // Race: the log start moves past a segment that is about to be rewritten, into one that is not.
 func TestARewriteBelowTheLogStartDoesNotCountAsATrimOfTheNextSegment(t *testing.T) {
 	r := newFixture(t)

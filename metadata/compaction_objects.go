@@ -13,6 +13,9 @@ import (
 // lockDataObjectsSQL locks rows in the one order that keeps two transactions from waiting for each other.
 const lockDataObjectsSQL = `SELECT FROM objects WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE`
 
+// storedObjectColumns are the fields of model.StoredObject, in order.
+const storedObjectColumns = `key, size, (extract(epoch FROM created_at) * 1000)::bigint`
+
 // NextMergeTime returns the first time above after at which a merge was due. It reports false if there is none.
 func (s CompactionStore) NextMergeTime(ctx context.Context, after int64) (int64, bool, error) {
 	times, err := queryValues[int64](ctx, s.connections, "look for objects to merge", `
@@ -28,7 +31,8 @@ SELECT (extract(epoch FROM merge_at) * 1000)::bigint FROM objects
 // ObjectsToMerge returns, oldest first, up to limit objects that are scheduled for a time and not postponed.
 func (s CompactionStore) ObjectsToMerge(ctx context.Context, at int64, limit int) ([]model.StoredObject, error) {
 	return queryStructs[model.StoredObject](ctx, s.connections, "list the objects to merge", `
-SELECT key, size FROM objects WHERE merge_at = $1 AND postponed_until <= now() ORDER BY created_at, key LIMIT $2`,
+SELECT `+storedObjectColumns+` FROM objects
+ WHERE merge_at = $1 AND postponed_until <= now() ORDER BY created_at, key LIMIT $2`,
 		time.UnixMilli(at), limit)
 }
 
@@ -68,7 +72,7 @@ func (s CompactionStore) updateObjects(
 // first. It leaves out postponed objects, and those that are due to be merged, which another broker may be doing.
 func (s CompactionStore) UnusedObjects(ctx context.Context, limit int) ([]model.UnusedObject, error) {
 	return queryStructs[model.UnusedObject](ctx, s.connections, "list the objects to repack", `
-SELECT key, size, (extract(epoch FROM coalesce(written_at, created_at)) * 1000)::bigint,
+SELECT `+storedObjectColumns+`, (extract(epoch FROM coalesce(written_at, created_at)) * 1000)::bigint,
        (extract(epoch FROM now() - unused_since) * 1000)::bigint
   FROM objects
  WHERE unused_since IS NOT NULL AND postponed_until <= now() AND (merge_at > now()) IS NOT FALSE

@@ -77,17 +77,18 @@ func (o Object) windowEnds(limits Limits) (ends []int64) {
 func windowEnd(at, length int64) int64 { return (at/length + 1) * length }
 
 // NextMergeAt returns when to look at the object again, if it is not merged at the time for which it was scheduled.
-// Every object is looked at once after a Delay, since an older broker may drop a segment of it without marking it.
+//
+// Every object is also looked at once it has existed for a Delay. Until then, an older broker may drop a segment of it
+// without marking it. Afterwards, such a broker repacks the object itself.
 func (o Object) NextMergeAt(scheduled int64, limits Limits) int64 {
 	if scheduled == model.MergeUnscheduled {
 		return windowEnd(o.writtenAt+limits.Delay, limits.Delay)
 	}
-	for _, end := range o.windowEnds(limits) {
-		if end > scheduled {
-			return end
-		}
+	times := append(o.windowEnds(limits), windowEnd(o.CreatedAt+limits.Delay, limits.Delay))
+	if times = slices.DeleteFunc(times, func(at int64) bool { return at <= scheduled }); len(times) == 0 {
+		return model.MergeNever
 	}
-	return model.MergeNever
+	return slices.Min(times)
 }
 
 // Share is what a Set holds of one partition.

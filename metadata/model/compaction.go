@@ -68,6 +68,8 @@ const (
 type StoredObject struct {
 	Key  string
 	Size int64
+	// CreatedAt is when a checkpoint or a rewrite recorded it, in Unix milliseconds.
+	CreatedAt int64
 }
 
 // UnusedObject is a data object of which some bytes are no longer in the log.
