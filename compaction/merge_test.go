@@ -288,6 +288,16 @@ func TestARewriteBelowTheLogStartDoesNotCountAsATrimOfTheNextSegment(t *testing.
 	r.expect("events", "2:c=kept")
 }
 
+func TestARepackFetchesNoRowsOfTheObjectsBetweenItsOwn(t *testing.T) {
+	r := newFixture(t)
+	r.create("events", 1)
+	r.writeSegments("events", 4, "v")
+	all := must.Get(r.stores.Compaction.DatedSegmentsFrom(t.Context(), 1, 0, 4))(t)
+	ranges, keys := []model.OffsetRange{{Partition: 1, End: 4}}, []string{all[0].ObjectKey, all[3].ObjectKey}
+	rows := must.Get(r.stores.Compaction.SegmentsInRanges(t.Context(), ranges, keys))(t)
+	must.Equal(t, "rows", []plan.Segment{all[0], all[3]}, rows)
+}
+
 func TestDamageInAPackHoldsBackOnlyItsOwnPartition(t *testing.T) {
 	r := newFixture(t)
 	r.create("events", 3)

@@ -39,18 +39,22 @@ func (s CompactionStore) DatedSegmentsFrom(
  WHERE partition_id = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, partition, offset, limit)
 }
 
-// SegmentsInRanges returns the segments that end within the ranges, by partition and in order.
+// SegmentsInRanges returns the segments of some objects that end within the ranges, by partition and in order.
 func (s CompactionStore) SegmentsInRanges(
-	ctx context.Context, ranges []model.OffsetRange,
+	ctx context.Context, ranges []model.OffsetRange, objectKeys []string,
 ) ([]model.DatedSegment, error) {
+	// IS TRUE makes Postgres look each row up in a hash of the keys. As a join, it could read every object's rows for
+	// each range.
 	return queryStructs[model.DatedSegment](ctx, s.connections, "look up segments", `
 SELECT s.* FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS r(id, low, high),
        LATERAL (`+selectDated+`
-                 WHERE partition_id = r.id AND end_offset > r.low AND end_offset <= r.high ORDER BY end_offset) s
+                 WHERE partition_id = r.id AND end_offset > r.low AND end_offset <= r.high
+                   AND (object_key IN (SELECT unnest($4::text[]))) IS TRUE
+                 ORDER BY end_offset) s
  ORDER BY s.partition_id, s.end_offset`,
 		column(ranges, func(r model.OffsetRange) int64 { return r.Partition }),
 		column(ranges, func(r model.OffsetRange) int64 { return r.Base }),
-		column(ranges, func(r model.OffsetRange) int64 { return r.End }))
+		column(ranges, func(r model.OffsetRange) int64 { return r.End }), objectKeys)
 }
 
 // fingerprintSQL changes whenever something happens to a partition that could give it work. The table surveys has its

@@ -2,6 +2,7 @@ package merge
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/varvelog/varve/compaction/plan"
@@ -75,12 +76,12 @@ func (s *objectSet) rewrite(ctx context.Context) error {
 func (s *objectSet) rewritePartitions(
 	ctx context.Context, states []model.CompactionState, ranges []model.OffsetRange,
 ) error {
-	rows, err := s.job.Compaction.SegmentsInRanges(ctx, ranges)
+	rows, err := s.job.Compaction.SegmentsInRanges(ctx, ranges, slices.Collect(maps.Keys(s.Keys)))
 	if err != nil {
 		return err
 	}
 	byPartition := map[int64][]plan.Segment{}
-	for _, row := range slices.DeleteFunc(rows, func(row plan.Segment) bool { return !s.Keys[row.ObjectKey] }) {
+	for _, row := range rows {
 		byPartition[row.Partition] = append(byPartition[row.Partition], row)
 	}
 	for _, state := range states {
