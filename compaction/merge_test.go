@@ -214,12 +214,9 @@ func (r *fixture) checkInventory() {
 	ctx := r.t.Context()
 	objects := slices.Concat(must.Get(inventory.List(ctx, r.Bucket, segment.PacksFolder))(r.t),
 		must.Get(inventory.List(ctx, r.Bucket, segment.SegmentsFolder))(r.t))
-	all, _, err := inventory.Describe(ctx, r.Bucket, objects)
-	must.Succeed(r.t, err)
 	found := map[inventory.Place][]*inventory.Found{}
-	for _, f := range all {
-		found[f.Place] = append(found[f.Place], f)
-	}
+	add := func(f *inventory.Found) { found[f.Place] = append(found[f.Place], f) }
+	must.Get(inventory.Describe(ctx, r.Bucket, objects, nil, add))(r.t)
 	for partition := range r.Int(`SELECT max(id) FROM partitions`) {
 		state := must.Get(r.stores.Compaction.PartitionStates(ctx, []int64{partition + 1}))(r.t)[0]
 		var chosen []model.Segment
