@@ -47,6 +47,8 @@ type cursor struct {
 	// ended says that the span or the known rows end here, or that the index cannot be read. parked says that the
 	// cursor waits for the next plan.
 	ended, parked bool
+	// failing says that the last read of the span has failed. Such a cursor is ended from the start.
+	failing bool
 	// ahead is the size of the blocks before offset, and first are those of them that one fetch can take.
 	ahead int64
 	first []plannedBlock
@@ -57,7 +59,7 @@ type plannedBlock struct {
 	size  int64
 }
 
-func (c *cursor) unplanned() bool { return len(c.first) == 0 && c.ended }
+func (c *cursor) unplanned() bool { return len(c.first) == 0 && c.ended && !c.failing }
 
 // position returns where the cursor is in its object, as nearly as is known.
 func (c *cursor) position() int64 {
@@ -67,10 +69,16 @@ func (c *cursor) position() int64 {
 	return c.rows[0].Position
 }
 
-func (r *Reader) newPlan(ctx context.Context, wants []Want, rows [][]model.PlacedSegment) *plan {
+// newPlan finds out how far each want has been loaded. failing has the positions of those to leave out.
+func (r *Reader) newPlan(ctx context.Context, wants []Want, rows [][]model.PlacedSegment, failing []int) *plan {
 	p := &plan{reader: r, cursors: make([]cursor, len(wants)), charged: map[*piece]bool{}}
 	for i, w := range wants {
 		p.cursors[i] = cursor{Want: w, offset: w.Base, rows: rows[i]}
+	}
+	for _, i := range failing {
+		p.cursors[i].failing, p.cursors[i].ended = true, true
+	}
+	for i := range p.cursors {
 		p.skipLoaded(ctx, &p.cursors[i])
 	}
 	return p

@@ -11,7 +11,7 @@ import (
 const (
 	// maxWants is how many partitions of one fetch are looked at. Consumers rotate their partitions, or finish them.
 	maxWants = 16 << 10
-	// maxUnplanned is how many partitions of one fetch may be left to find out for themselves what is wrong.
+	// maxUnplanned is how many partitions of one fetch are given to Read although no block was found for them.
 	maxUnplanned = 64
 	// maxPlans allows for a plan that finds the indexes missing, and for one whose pieces are evicted at once.
 	maxPlans = 3
@@ -55,9 +55,9 @@ func (r *Reader) Prepare(ctx context.Context, f Fetch) []int64 {
 	}
 	size := f.size()
 	share := r.consumers.share(f.Consumer, size)
-	rows := r.rowsFor(ctx, f.Wants)
+	rows, failing := r.rowsFor(ctx, f.Wants), r.failures.among(f.Wants)
 	for range maxPlans {
-		p := r.newPlan(ctx, f.Wants, rows)
+		p := r.newPlan(ctx, f.Wants, rows, failing)
 		p.readAhead(ctx, size, share)
 		if p.countReady(ready) == 0 {
 			p.awaitGets(ctx, f.StragglerWait, func() bool { return p.countReady(ready) >= size })
@@ -66,6 +66,11 @@ func (r *Reader) Prepare(ctx context.Context, f Fetch) []int64 {
 		if ctx.Err() != nil || p.markUnplanned(ready) || total > 0 {
 			break
 		}
+	}
+	// A retry asks for one byte, so that it takes none of the fetch's size from the spans that can be read.
+	for _, i := range failing[:min(len(failing), maxRetries)] {
+		ready[i] = 1
+		r.failures.add(f.Wants[i].Span)
 	}
 	return ready
 }

@@ -5,8 +5,8 @@
 // The bytes come through a cache of ranges of objects (cache.go), which gets.go fills.
 //
 // Read gets only the block that it needs. A fetch first calls Reader.Prepare (prepare.go) with all its partitions,
-// which plans large GETs across them (plan.go) and says which partitions can be read at once. seek.go finds records by
-// time.
+// which plans large GETs across them (plan.go) and says which partitions can be read at once. It leaves out those
+// whose last read has failed (failures.go). seek.go finds records by time.
 package cold
 
 import (
@@ -38,8 +38,10 @@ type Reader struct {
 	indexes    *indexCache
 	cache      *cache
 	consumers  consumers
+	failures   failures
 	abortQueue abortQueue
-	// gets counts the GETs in flight, aheadGets weighs those of read-ahead, and seeking the blocks that seeks hold.
+	// gets bounds the number of GETs in flight. aheadGets bounds the bytes in flight for read-ahead, and seeking the
+	// bytes that seeks hold.
 	gets, aheadGets, seeking *semaphore.Weighted
 }
 
@@ -55,6 +57,7 @@ func NewReader(segments metadata.SegmentStore, b bucket.Bucket, cacheBytes int64
 		indexes:   newIndexCache(indexBytes),
 		cache:     newCache(cacheBytes - indexBytes),
 		consumers: consumers{budget: (cacheBytes - indexBytes) / 2},
+		failures:  newFailures(),
 		gets:      semaphore.NewWeighted(maxGets),
 		aheadGets: semaphore.NewWeighted(maxAheadGetsBytes),
 		seeking:   semaphore.NewWeighted(maxSeekingBytes),
@@ -106,7 +109,12 @@ func (r *Result) add(row model.Segment, batches []byte, p *piece) {
 func (r *Reader) Read(ctx context.Context, span Span, maxBytes int) (Result, error) {
 	found, err := r.read(ctx, span, maxBytes)
 	if r.objectGone(span.Partition, err) {
-		return r.read(ctx, span, maxBytes)
+		found, err = r.read(ctx, span, maxBytes)
+	}
+	if err == nil {
+		r.failures.remove(span)
+	} else if ctx.Err() == nil {
+		r.failures.add(span)
 	}
 	return found, err
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/bucket/buckettest"
 	"github.com/varvelog/varve/tiering/cold"
+	"github.com/varvelog/varve/tiering/segment"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
@@ -203,6 +204,65 @@ func TestDamageInAPackSparesTheOtherPartitionsOfItsGet(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The first segment of each partition but the last cannot be read. What follows those segments exceeds the cache.
+func TestPartitionsThatCannotBeReadHoldUpNoOther(t *testing.T) {
+	for name, damage := range map[string]func(w *wide, key string) error{
+		"damaged": func(w *wide, key string) error {
+			data := must.Get(w.Bucket.Get(w.t.Context(), key))(w.t)
+			data[len(data)-1] ^= 1
+			return w.Bucket.Put(w.t.Context(), key, bucket.BytesBody(data))
+		},
+		"missing": func(w *wide, key string) error { return w.Bucket.Delete(w.t.Context(), []string{key}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			topic := recoverytest.Topic{Partitions: 20, Checkpoints: 4, Batches: 1, ValueBytes: 1000, PackSegments: 1}
+			w := newWide(t, topic, 2<<20)
+			wants := w.spans(1)
+			healthy, failed := &wants[len(wants)-1], map[int64]bool{}
+			for object := range w.Bucket.List(t.Context(), segment.SegmentsFolder, "") {
+				h, ok := segment.ParseKey(object.Key)
+				isData := segment.DataKeyOf(object.Key) == object.Key
+				if ok && isData && h.Base == 0 && int64(h.Partition+1) != healthy.Partition {
+					must.Succeed(t, damage(w, object.Key))
+				}
+			}
+			must.Eventually(t, "one partition is read to its end, and all others have failed", func() bool {
+				for i, ready := range w.reader.Prepare(t.Context(), cold.Fetch{Wants: wants, MaxBytes: 1 << 20}) {
+					if ready == 0 {
+						continue
+					}
+					if found, err := w.reader.Read(t.Context(), wants[i].Span, int(ready)); err != nil {
+						failed[wants[i].Partition] = true
+					} else {
+						wants[i].Base = found.Next
+						found.Release()
+					}
+				}
+				return healthy.Base == w.End() && len(failed) == len(wants)-1
+			})
+		})
+	}
+}
+
+func TestAPartitionIsReadAheadAgainOnceItsFailureHasEnded(t *testing.T) {
+	w := newWide(t, recoverytest.Topic{Partitions: 1, Checkpoints: 1, Batches: 2, ValueBytes: 1000}, 1<<20)
+	var down atomic.Bool
+	w.Bucket.Before(func(context.Context, buckettest.Call) error {
+		if down.Load() {
+			return errors.New("the bucket is down")
+		}
+		return nil
+	})
+	wants := w.spans(1)
+	for _, fails := range []bool{true, false} {
+		down.Store(fails)
+		found, err := w.reader.Read(t.Context(), wants[0].Span, 1)
+		found.Release()
+		must.Equal(t, "the read fails", fails, err != nil)
+	}
+	must.Equal(t, "bytes ready", w.size, w.reader.Prepare(t.Context(), cold.Fetch{Wants: wants, MaxBytes: 1 << 20})[0])
 }
 
 func TestSeeksByTimeShareTheirStatementsAndGets(t *testing.T) {
