@@ -45,9 +45,9 @@ func (c *contents) transactionAllows(batch record.Batch, checked TransactionSeri
 	}
 }
 
-// WriteMarkers appends the commit and abort markers that a poll of Postgres found to be owed. polledAt is a time from
-// before that poll began. It does not wait for the markers to commit. Their commit also records that they are no longer
-// owed, so later polls find them again until it has happened.
+// WriteMarkers appends the commit and abort markers that a poll of Postgres, or a coordinator's decision, found to be
+// owed. polledAt is a time from before that statement began. It does not wait for the markers to commit. Their commit
+// also records that they are no longer owed, so later polls find them again until it has happened.
 func (l *Log) WriteMarkers(ctx context.Context, owed []model.OwedMarker, polledAt time.Time) error {
 	defer l.Flush()
 	for _, marker := range owed {

@@ -50,8 +50,9 @@ type Coordinator struct {
 	reads      *batcher[string, model.Transaction]
 	writes     *batcher[change, saved]
 	allocating *semaphore.Weighted
-	// lastSaved is by producer id.
+	// lastSaved lets a classic request be saved without a read. Its key is the producer id.
 	lastSaved *lru.Cache[int64, lastSaved]
+	// announced lets a leader take a transaction's first batch without a read. Notices fill it.
 	announced *lru.Cache[announcedKey, announced]
 	// owing wakes the loop that polls for this broker's markers, and decided the one that notifies the others.
 	owing, decided wake.Signal

@@ -125,6 +125,35 @@ func TestRaceLateNoticeWritesAMarkerAgain(t *testing.T) {
 	r.expect(topic, "first")
 }
 
+// The delayed notice says that the partition has been added. Another leader has written the marker since, so a batch
+// that was let in would open a transaction that nothing ever ends.
+func TestRaceLateNoticeLetsABatchInAfterItsMarker(t *testing.T) {
+	r := newFixture(t)
+	stream := r.dialForNotices()
+	receipts := json.NewDecoder(stream)
+	var first, answer struct{ Number, Clock int64 }
+	must.Succeed(t, receipts.Decode(&first))
+
+	away := r.joinedBy(r.Start())
+	topic := r.topicLedBy(away)
+	x := r.producer("x", classic)
+	r.must(x.addRequest(topic))
+	partition := r.Int(`SELECT partition_id FROM transaction_partitions`)
+	x.finish(false)
+	r.awaitState("x", "CompleteAbort")
+	away.Stop()
+	r.expect(topic)
+
+	must.Succeed(t, json.NewEncoder(stream).Encode(map[string]any{
+		"number": 1, "since": first.Clock, "phase": "ongoing", "transactional_id": []byte("x"), "producer_id": x.id,
+		"epoch": x.epoch, "serial": 1, "partitions": []int64{partition},
+	}))
+	for answer.Number == 0 {
+		must.Succeed(t, receipts.Decode(&answer))
+	}
+	r.refuses("after the abort", x.writeRequest(topic, "late"), kerr.InvalidTxnState)
+}
+
 // dialForNotices opens a stream to the fixture's broker, which must be the only one, as a coordinator would.
 func (r *fixture) dialForNotices() net.Conn {
 	db, err := pgx.Connect(r.t.Context(), r.PostgresURL)
