@@ -155,7 +155,7 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 	return tag.RowsAffected() == 1, nil
 }
 
-// LeaseOf reads the lease of another session.
+// LeaseOf reads the lease of a session, which is usually another one.
 func (s *Session) LeaseOf(ctx context.Context, other model.SessionID) (model.Lease, error) {
 	rows, _ := s.fenceConn.Query(ctx, `
 SELECT s.fenced, length, s.lease_expires, now() - (s.lease_expires - length), s.peer_address,

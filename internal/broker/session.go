@@ -105,6 +105,11 @@ func (b *Broker) runSession(ctx, shutdown context.Context, last *lastSession, se
 	if !errors.Is(err, model.ErrFenced) {
 		endCtx, cancel := context.WithTimeout(ctx, statementTimeout)
 		defer cancel()
+		if err != nil && !b.wasReady() {
+			if own, _ := lease.LeaseOf(endCtx, lease.ID()); own.Fenced {
+				return fmt.Errorf("%w: %w", errFencedWhileStarting, err)
+			}
+		}
 		// Failing this, others fence the session when its lease has run out.
 		_ = lease.End(endCtx)
 	}

@@ -21,6 +21,10 @@ var fatalErrors = []error{
 	model.ErrLoginRefused,
 }
 
+// errFencedWhileStarting marks the failure of a start that took longer than the lease. The fence ends the broker's
+// connections to Postgres, so the failure is no sign of a wrong setting, and the broker tries again.
+var errFencedWhileStarting = errors.New("this broker was fenced while it was starting")
+
 // lastSession is what a broker carries from one session to the next.
 type lastSession struct {
 	// checker is nil until a session has been opened.
@@ -48,7 +52,8 @@ func (b *Broker) serveSessions(ctx, shutdown context.Context) error {
 			// A database that has lost commits looks the same, so the next session logs which it was.
 			b.metrics.Sessions.Lost.Inc()
 			last.fenced = true
-		case !b.wasReady() || slices.ContainsFunc(fatalErrors, func(fatal error) bool { return errors.Is(err, fatal) }):
+		case !b.wasReady() && !errors.Is(err, errFencedWhileStarting),
+			slices.ContainsFunc(fatalErrors, func(fatal error) bool { return errors.Is(err, fatal) }):
 			return err
 		default:
 			opening.Failed(err)

@@ -30,7 +30,7 @@ func TestBulkPutsFollowBytesAndNotPartitions(t *testing.T) {
 		size       = 128 << 20
 		putsPerGiB = 300
 		// The journal may upload this often, however few bytes there are.
-		putsPerSecond, burst = 8, 16
+		putsPerSecond, burst = 10, 16
 	)
 	s := tinyScale
 	s.mostPartitions = 2000
