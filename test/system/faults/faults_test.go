@@ -165,7 +165,11 @@ func (r *run) awaitProgress() {
 			time.Sleep(20 * time.Millisecond)
 		}
 	}
-	r.inlineRows += r.count(`SELECT count(*) FROM journal WHERE data IS NOT NULL`)
+	// Transaction markers always go inline. They take 78 bytes each, and have the control bit in their 23rd.
+	r.inlineRows += r.count(`
+SELECT count(*) FROM journal
+ WHERE length(data) % 78 <> 0
+    OR EXISTS (SELECT FROM generate_series(22, length(data) - 1, 78) AS i WHERE get_byte(data, i) & 32 = 0)`)
 }
 
 func (r *run) violations() (all []history.Violation) {
