@@ -41,10 +41,10 @@ type checkpointer struct {
 // Checkpoint uploads all that has committed, and deletes the journal rows that this makes needless.
 func (l *Log) Checkpoint(ctx context.Context) error { return l.checkpointer.checkpointAll(ctx) }
 
-// WhileCheckpointing returns a context that ends once no checkpoint has made progress for patience. The caller must
+// WhileCheckpointing returns a context that ends once no checkpoint has made progress for timeout. The caller must
 // call stop.
-func (l *Log) WhileCheckpointing(ctx context.Context, patience time.Duration) (_ context.Context, stop func()) {
-	return l.checkpointer.writer.Progress.While(ctx, patience)
+func (l *Log) WhileCheckpointing(ctx context.Context, timeout time.Duration) (_ context.Context, stop func()) {
+	return l.checkpointer.writer.Progress.While(ctx, timeout)
 }
 
 // run makes each checkpoint as it falls due. It returns an error only if the session must end.

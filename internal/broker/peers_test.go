@@ -25,7 +25,7 @@ import (
 	"github.com/varvelog/varve/internal/broker/brokertest"
 )
 
-const fencedEarly = "fenced a session whose process has died"
+const fencedEarly = "its process has died"
 
 // steadyLease is long enough that a busy machine does not look like an outage of Postgres.
 func steadyLease(c *broker.Config) { c.Lease = 6 * time.Second }

@@ -76,7 +76,7 @@ func (m *Member) fenceIfDead(ctx context.Context, id model.SessionID, known sign
 		switch known.verdict() {
 		case dead:
 			// If it renews even now, or another broker fences it first, this changes nothing and the next look says so.
-			fenced, err := m.fence(ctx, id, lease.Expires.Add(time.Microsecond), "process has died")
+			fenced, err := m.fence(ctx, id, lease.Expires.Add(time.Microsecond), "its process has died")
 			if fenced || err != nil {
 				return fenced
 			}

@@ -57,8 +57,8 @@ const (
 	briefLease = 3 * time.Second
 
 	renewalText = "SET lease_expires"
-	fencedEarly = "fenced a session whose process has died"
-	fencedLate  = "fenced a session whose lease ran out"
+	fencedEarly = "its process has died"
+	fencedLate  = "its lease ran out"
 )
 
 // process is a member with a peer port. It watches the others.

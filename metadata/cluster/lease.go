@@ -108,7 +108,7 @@ func (m *Member) fenceAll(ctx context.Context, renewal model.Renewal) {
 	ctx, cancel := context.WithTimeout(ctx, leaseStatementTimeout)
 	defer cancel()
 	for _, id := range renewal.Lapsed {
-		if _, err := m.fence(ctx, id, renewal.At, "lease ran out"); err != nil {
+		if _, err := m.fence(ctx, id, renewal.At, "its lease ran out"); err != nil {
 			return
 		}
 	}
@@ -120,7 +120,7 @@ func (m *Member) fence(ctx context.Context, id model.SessionID, endsBefore time.
 	if err != nil {
 		m.log.Warn("could not fence a session yet", "session", id, "error", err)
 	} else if fenced {
-		m.log.Info("fenced a session whose "+cause, "session", id)
+		m.log.Info("fenced a session", "cause", cause, "session", id)
 		m.OnFence()
 		m.readNow.Notify()
 	}

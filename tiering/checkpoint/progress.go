@@ -14,16 +14,16 @@ type Progress struct{ at atomic.Pointer[time.Time] }
 
 func (p *Progress) note() { p.at.Store(new(time.Now())) }
 
-// While returns a context that ends once there has been no progress for patience, so that the time allowed for a
+// While returns a context that ends once there has been no progress for timeout, so that the time allowed for a
 // checkpoint grows with its size. The caller must call stop.
-func (p *Progress) While(ctx context.Context, patience time.Duration) (_ context.Context, stop func()) {
+func (p *Progress) While(ctx context.Context, timeout time.Duration) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	p.note()
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		defer cancel()
-		for left := patience; left > 0 && wake.Sleep(ctx, left); {
-			left = patience - time.Since(*p.at.Load())
+		for left := timeout; left > 0 && wake.Sleep(ctx, left); {
+			left = timeout - time.Since(*p.at.Load())
 		}
 	})
 	return ctx, func() { cancel(); watcher.Wait() }

@@ -63,13 +63,13 @@ func (p *place) paceAt(now time.Time) time.Duration {
 }
 
 // weightOf returns how many times as long as a tiny object one of this size takes to put, roughly.
-func weightOf(size int64) time.Duration { return time.Duration(1 + size/(512<<10)) }
+func weightOf(size int64) int64 { return 1 + size/(512<<10) }
 
 // notePut takes the time of a put into the pace. A put that was cancelled only shows that it would have taken longer.
 func (s *Set) notePut(p *place, size int64, took time.Duration, finished bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now, pace := time.Now(), took/weightOf(size)
+	now, pace := time.Now(), took/time.Duration(weightOf(size))
 	switch usual := p.paceAt(now); {
 	case finished && usual > 0:
 		p.pace, p.pacedAt = usual+(pace-usual)/4, now

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// A spare bucket is tried once a put has taken this many times as long as usual, and at least leastPatience.
-	patienceFactor = 3
-	leastPatience  = 10 * time.Millisecond
+	// A spare bucket is tried once a put has taken this many times as long as usual, and at least minSpareDelay.
+	spareFactor   = 3
+	minSpareDelay = 10 * time.Millisecond
 
 	// The main bucket is slow, so it is tried only after this long, on top of timeToMove.
 	fallbackDelay = 500 * time.Millisecond
@@ -34,8 +34,8 @@ func (r router) Put(ctx context.Context, key string, body bucket.Body) error {
 	spares, pace := r.set.fastestFirst()
 	u := &upload{
 		router: r, key: key, body: body, spares: spares, missing: r.set.copies(),
-		patience: max(leastPatience, patienceFactor*pace*weightOf(body.Size)),
-		began:    map[*place]time.Time{}, results: make(chan result, len(spares)+1),
+		spareDelay: max(minSpareDelay, pace*time.Duration(spareFactor*weightOf(body.Size))),
+		began:      map[*place]time.Time{}, results: make(chan result, len(spares)+1),
 	}
 	// The puts that are no longer needed must have ended before the caller gets its body back.
 	defer u.puts.Wait()
@@ -60,9 +60,9 @@ func (s *Set) fastestFirst() (places []*place, pace time.Duration) {
 // upload is one journal object on its way to its buckets.
 type upload struct {
 	router
-	key      string
-	body     bucket.Body
-	patience time.Duration
+	key        string
+	body       bucket.Body
+	spareDelay time.Duration
 
 	// spares are the journal buckets that have not been tried, and missing is how many more must take the object.
 	spares  []*place
@@ -83,9 +83,9 @@ type result struct {
 }
 
 func (u *upload) run(ctx context.Context) error {
-	spareDue := time.NewTicker(u.patience)
+	spareDue := time.NewTicker(u.spareDelay)
 	defer spareDue.Stop()
-	mainDue := time.After(max(2*u.patience, fallbackDelay+timeToMove(u.body.Size)))
+	mainDue := time.After(max(2*u.spareDelay, fallbackDelay+timeToMove(u.body.Size)))
 	var failures error
 	for u.missing > 0 {
 		if len(u.began)+len(u.spares) < u.missing {
@@ -151,7 +151,7 @@ func (u *upload) finish(done result) error {
 		return fmt.Errorf("journal bucket %s: %w", done.place.url, done.err)
 	}
 	if u.missing--; u.missing == 0 {
-		u.forEachLate(u.patience, u.set.noteOvertaken)
+		u.forEachLate(u.spareDelay, u.set.noteOvertaken)
 	}
 	return nil
 }

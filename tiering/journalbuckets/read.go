@@ -13,7 +13,7 @@ import (
 )
 
 // A bucket is left until the others have been tried if a read takes this long, on top of timeToMove.
-const readPatience = time.Second
+const readTimeout = time.Second
 
 func (r router) ReadAt(ctx context.Context, key string, into []byte, offset int64) error {
 	return r.ReadPieces(ctx, key, [][]byte{into}, offset)
@@ -46,11 +46,11 @@ func (r router) ReadAnyCopy(ctx context.Context, key string, size int64, read bu
 	}
 	var unanswered, damaged, missing error
 	mainFailed := false
-	patience := readPatience + timeToMove(size)
+	timeout := readTimeout + timeToMove(size)
 	for i, untried := 0, len(places); i < len(places); i++ {
 		p, attempt, cancel := places[i], ctx, func() {}
 		if i < untried && len(places) > 1 {
-			attempt, cancel = context.WithTimeout(ctx, patience)
+			attempt, cancel = context.WithTimeout(ctx, timeout)
 		}
 		err := r.readFrom(attempt, p, read)
 		late := attempt.Err() != nil

@@ -59,7 +59,7 @@ func BenchmarkLightAcknowledgement(b *testing.B) {
 	b.ReportMetric(percentileMillis(acknowledgements, 50), "ack-p50-ms")
 	b.ReportMetric(percentileMillis(acknowledgements, 99), "ack-p99-ms")
 	b.ReportMetric(percentileMillis(acknowledgements, 50)/percentileMillis(commits, 50), "ack/commit")
-	journalPuts := cluster.Proxy.Count(harness.Put, "journal/")
+	journalPuts := cluster.Proxy.Count(harness.Put, "journal-objects/")
 	b.ReportMetric(float64(journalPuts), "journal-PUTs")
 	b.ReportMetric(float64(cluster.Proxy.Count(harness.Put, "")-journalPuts), "checkpoint-PUTs")
 }

@@ -59,9 +59,9 @@ func TestAFrozenBrokerKeepsItsLeaseAndAKilledOneDoesNot(t *testing.T) {
 	requireFences := func(late, early int) {
 		t.Helper()
 		watcher.WaitUntil("to fence the other", func() bool {
-			return strings.Count(watcher.Log(), "fenced a session whose") == late+early
+			return strings.Count(watcher.Log(), "fenced a session") == late+early
 		})
-		if got := strings.Count(watcher.Log(), "whose process has died"); got != early {
+		if got := strings.Count(watcher.Log(), "its process has died"); got != early {
 			t.Fatalf("%d fences were early, want %d", got, early)
 		}
 	}

@@ -83,7 +83,7 @@ func TestIAMPolicyIsEnoughAndConfines(t *testing.T) {
 		broker.WaitReady()
 		topic := passRecords(t, broker.Addr, 1)
 		broker.WaitUntil("to delete its journal",
-			func() bool { return len(services.MinIO.Keys(prefix+"/journal/")) == 0 })
+			func() bool { return len(services.MinIO.Keys(prefix+"/journal-objects/")) == 0 })
 		if lines, err := warnings(t, user, services.PostgresURL, services.BucketURL); err != nil || len(lines) > 0 {
 			t.Errorf("varve check on %s: %q, %v", driver, lines, err)
 		}

@@ -26,7 +26,7 @@ func TestCheckpointMovesTheLogIntoSegments(t *testing.T) {
 			large, small := newLedger(first, "large", 1, 16_000), newLedger(first, "small", 5, 200)
 			large.fill(t, first, 5000)
 			small.fill(t, first, 100)
-			journalObjects := cluster.MinIO.Keys("journal/")
+			journalObjects := cluster.MinIO.Keys("journal-objects/")
 			if journalRows() == 0 || len(journalObjects) == 0 {
 				t.Fatal("the journal is empty before any checkpoint")
 			}
@@ -36,7 +36,7 @@ func TestCheckpointMovesTheLogIntoSegments(t *testing.T) {
 			if rows := journalRows(); rows > 0 {
 				t.Errorf("%d journal rows outlived the checkpoint", rows)
 			}
-			if left := cluster.MinIO.Keys("journal/"); !slices.Equal(left, journalObjects) {
+			if left := cluster.MinIO.Keys("journal-objects/"); !slices.Equal(left, journalObjects) {
 				t.Errorf("%d of %d journal objects are left within the grace period", len(left), len(journalObjects))
 			}
 
@@ -47,7 +47,7 @@ func TestCheckpointMovesTheLogIntoSegments(t *testing.T) {
 			small.fill(t, second, 100)
 			second.WaitUntil("to drop the journal's rows", func() bool { return journalRows() == 0 })
 			second.WaitUntil("to delete the journal's objects",
-				func() bool { return len(cluster.MinIO.Keys("journal/")) == 0 })
+				func() bool { return len(cluster.MinIO.Keys("journal-objects/")) == 0 })
 
 			second.Kill()
 			second.Start()

@@ -36,7 +36,7 @@ func TestKillsLoseNothingAcknowledged(t *testing.T) {
 			broker.Start()
 			log.verify(t, broker)
 
-			uploads := cluster.Proxy.Count(harness.Put, "journal/")
+			uploads := cluster.Proxy.Count(harness.Put, "journal-objects/")
 			t.Logf("%d records, %d journal uploads, %d packs and indexes", log.acknowledged.Load(), uploads,
 				cluster.Proxy.Count(harness.Put, "packs/"))
 			if (uploads > 0) != (route == "bucket") {

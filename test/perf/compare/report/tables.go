@@ -186,9 +186,9 @@ func (r Results) origins() string {
 	}
 	origins := slices.Sorted(maps.Keys(rows))
 	slices.SortStableFunc(origins, func(a, b string) int { return len(rows[b]) - len(rows[a]) })
-	text := "Measured " + origins[0] + ".\n"
+	paragraphs := []string{"Measured " + origins[0] + ".\n"}
 	for _, origin := range origins[1:] {
-		text += "\nExcept " + strings.Join(rows[origin], ", ") + ": measured " + origin + ".\n"
+		paragraphs = append(paragraphs, "Except "+strings.Join(rows[origin], ", ")+": measured "+origin+".\n")
 	}
-	return text
+	return strings.Join(paragraphs, "\n")
 }
