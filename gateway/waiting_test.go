@@ -4,6 +4,7 @@ import (
 	"net"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -118,16 +119,22 @@ func TestAFetchWithNoMemoryToWaitInIsAnsweredAtOnce(t *testing.T) {
 	dialAdmin(t, b).mustCreate("idle", 1)
 	consumers, wide := dialMany(b, 24), idleFetch(make([]int32, 10_000), time.Hour)
 	sendOnEach(consumers, wide)
+	answered := make(chan error, len(consumers))
+	var readers sync.WaitGroup
+	for _, conn := range consumers {
+		readers.Go(func() {
+			_, err := conn.Receive(wide)
+			answered <- err
+		})
+	}
+	// The topic is still empty, so only a fetch that could not wait has an answer.
+	must.Succeed(t, <-answered)
 	log.await(t, "request-memory")
 	brokertest.Do[*kmsg.ProduceResponse](b.Dial(), produceToIdle(9, 0, 1))
-	empty := 0
-	for _, answer := range receiveOnEach[*kmsg.FetchResponse](t, consumers, wide) {
-		if len(answer.Topics[0].Partitions[0].RecordBatches) == 0 {
-			empty++
-		}
-	}
-	if empty == 0 {
-		t.Error("every fetch waited for the record")
+	readers.Wait()
+	close(answered)
+	for err := range answered {
+		must.Succeed(t, err)
 	}
 	next := idleFetch([]int32{0}, time.Hour)
 	sendOnEach(consumers, next)

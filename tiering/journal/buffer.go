@@ -39,8 +39,8 @@ type buffer struct {
 }
 
 func newBuffers(totalBytes int64) (buffers [classCount]buffer) {
-	smallBytes := totalBytes / 8
-	for class, size := range [classCount]int64{Small: smallBytes, Large: totalBytes - smallBytes} {
+	smallShare := totalBytes / 8
+	for class, size := range [classCount]int64{Small: smallShare, Large: totalBytes - smallShare} {
 		buffers[class] = buffer{space: semaphore.NewWeighted(size), size: size}
 	}
 	return buffers

@@ -8,9 +8,8 @@ import (
 const (
 	// assumedPutTime stands in for the store's latency until that has been measured.
 	assumedPutTime = 100 * time.Millisecond
-	// The latest putSamples PUTs are remembered. Nothing is hedged until there have been minPutSamples.
-	putSamples    = 32
-	minPutSamples = 4
+	// The latest putSamples PUTs are remembered.
+	putSamples = 32
 	// minHedgeMargin keeps the jitter of a fast store from causing hedges.
 	minHedgeMargin = 20 * time.Millisecond
 
@@ -42,10 +41,15 @@ func (h *hedger) stored(took time.Duration) {
 
 // hedgeAfter returns how long a PUT may take before it counts as slower than most.
 func (h *hedger) hedgeAfter() time.Duration {
-	if h.count < minPutSamples {
+	if h.count == 0 {
 		return never
 	}
-	return max(h.usual+max(h.usual/2, minHedgeMargin), h.slow+h.slow/4)
+	// The more the times vary, as on a store that is overloaded, the less a slow PUT says about a second one.
+	after := h.usual + max(h.usual/2, minHedgeMargin, 3*(h.slow-h.usual))
+	if h.count < putSamples/4 {
+		return 2 * after // The first few PUTs say little about the rest.
+	}
+	return after
 }
 
 // takeHedge reports whether the budget allows another hedge, and if so charges for it.

@@ -18,7 +18,7 @@ const maxPointerAge = model.JournalObjectLifetime / 3
 
 // object is batches of any connections and partitions, which are uploaded together before they have offsets.
 type object struct {
-	// The receiver's lock protects these while the object is open. After that only its upload uses them.
+	// The receiver's lock protects these while the object is open. After that only its upload changes them.
 	number            int64
 	batches           []*queued
 	senders           []*Sender

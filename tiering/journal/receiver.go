@@ -58,6 +58,8 @@ type Receiver struct {
 	open *object
 	// uploading are the sealed objects that have not settled, oldest first.
 	uploading []*object
+	// uploadedAt is when the last upload ended.
+	uploadedAt time.Time
 	// unfinished are the objects from the oldest one that has an unreleased batch, in the order of their numbers.
 	unfinished []*object
 	nextNumber int64
@@ -202,10 +204,14 @@ func (r *Receiver) sealIfDue(now time.Time) time.Duration {
 	if o == nil {
 		return never
 	}
+	var uploadingBytes int64
+	for _, earlier := range r.uploading {
+		uploadingBytes += earlier.size
+	}
 	action, wait := decideSeal(sealFacts{
-		size: o.size, age: now.Sub(o.openedAt), idle: now.Sub(o.addedAt),
+		size: o.size, age: now.Sub(o.openedAt), idle: now.Sub(o.addedAt), sinceUpload: now.Sub(r.uploadedAt),
 		putTime: r.hedger.usual, untilPut: r.puts.until(1, now), untilInline: r.inline.untilAffordable(o.size, now),
-		uploading: len(r.uploading) > 0, light: float64(max(r.demand, r.received)) <= r.inline.perSecond,
+		uploadingBytes: uploadingBytes, light: float64(max(r.demand, r.received)) <= r.inline.perSecond,
 	})
 	switch action {
 	case keepOpen:
@@ -221,6 +227,7 @@ func (r *Receiver) sealIfDue(now time.Time) time.Duration {
 			r.upload(ctx, o)
 			r.mu.Lock()
 			r.uploading = slices.DeleteFunc(r.uploading, func(other *object) bool { return other == o })
+			r.uploadedAt = time.Now()
 			r.mu.Unlock()
 			r.settle(o)
 		})

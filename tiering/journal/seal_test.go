@@ -9,7 +9,7 @@ const ms = time.Millisecond
 
 func TestDecideSeal(t *testing.T) {
 	heavy := func(change func(*sealFacts)) sealFacts {
-		f := sealFacts{size: 1 << 20, putTime: 80 * ms, untilInline: never, uploading: true}
+		f := sealFacts{size: 1 << 20, putTime: 80 * ms, untilInline: never, uploadingBytes: 1, sinceUpload: time.Hour}
 		change(&f)
 		return f
 	}
@@ -18,32 +18,39 @@ func TestDecideSeal(t *testing.T) {
 		action sealAction
 		wait   time.Duration
 	}{
-		"it fills for as long as a PUT takes": {heavy(func(f *sealFacts) { f.age = 70 * ms }), keepOpen, 10 * ms},
-		"and is then uploaded":                {heavy(func(f *sealFacts) { f.age = 80 * ms }), upload, 0},
+		"it fills for a little longer than a PUT": {heavy(func(f *sealFacts) { f.age = 90 * ms }), keepOpen, 10 * ms},
+		"and is then uploaded":                    {heavy(func(f *sealFacts) { f.age = 100 * ms }), upload, 0},
+		"or for twice as long behind a full one": {
+			heavy(func(f *sealFacts) { f.age, f.uploadingBytes = 190*ms, fullBytes }), keepOpen, 10 * ms,
+		},
 		"a slow store does not lengthen that": {
 			heavy(func(f *sealFacts) { f.putTime, f.age = time.Second, maxFillTime }), upload, 0,
 		},
-		"a fast store shortens it": {heavy(func(f *sealFacts) { f.putTime, f.age = 5*ms, 5*ms }), upload, 0},
+		"a fast store shortens it": {heavy(func(f *sealFacts) { f.putTime, f.age = 4*ms, 5*ms }), upload, 0},
 		"the cap on PUTs holds it back": {
 			heavy(func(f *sealFacts) { f.age, f.untilPut = time.Second, 20*ms }), keepOpen, 20 * ms,
 		},
 		"unless it is full": {heavy(func(f *sealFacts) { f.size, f.untilPut = fullBytes, 20*ms }), upload, 0},
 		"a pause seals it if nothing is uploading": {
-			heavy(func(f *sealFacts) { f.uploading, f.age, f.idle = false, 3*ms, 3*ms }), upload, 0,
+			heavy(func(f *sealFacts) { f.uploadingBytes, f.age, f.idle = 0, 3*ms, 3*ms }), upload, 0,
 		},
-		"but not otherwise": {heavy(func(f *sealFacts) { f.age, f.idle = 60*ms, 60*ms }), keepOpen, 20 * ms},
+		"but not otherwise": {heavy(func(f *sealFacts) { f.age, f.idle = 80*ms, 80*ms }), keepOpen, 20 * ms},
+		"nor before the last upload's producers can react": {
+			heavy(func(f *sealFacts) { f.uploadingBytes, f.age, f.idle, f.sinceUpload = 0, 80*ms, 70*ms, 5*ms }),
+			keepOpen, 15 * ms,
+		},
 		"the inline budget comes before a PUT": {
-			heavy(func(f *sealFacts) { f.uploading, f.untilInline = false, 0 }), sendInline, 0,
+			heavy(func(f *sealFacts) { f.size, f.uploadingBytes, f.untilInline = 100, 0, 0 }), sendInline, 0,
 		},
 		"and is worth a short wait": {
-			heavy(func(f *sealFacts) { f.uploading, f.untilInline, f.idle = false, 20*ms, 9*ms }), keepOpen, 20 * ms,
+			heavy(func(f *sealFacts) { f.light, f.untilInline, f.age = true, 20*ms, time.Second }), keepOpen, 20 * ms,
 		},
 		"but not if the store is quicker": {
-			heavy(func(f *sealFacts) { f.uploading, f.untilInline, f.putTime, f.idle = false, 20*ms, 5*ms, 9*ms }),
+			heavy(func(f *sealFacts) { f.light, f.untilInline, f.putTime, f.age = true, 20*ms, 5*ms, time.Second }),
 			upload, 0,
 		},
 		"heavy traffic stays out of Postgres": {
-			heavy(func(f *sealFacts) { f.untilInline, f.age = 0, 80*ms }), upload, 0,
+			heavy(func(f *sealFacts) { f.uploadingBytes, f.untilInline, f.age = 0, 0, 100*ms }), upload, 0,
 		},
 		"light traffic goes back inline": {
 			heavy(func(f *sealFacts) { f.untilInline, f.light = 0, true }), sendInline, 0,

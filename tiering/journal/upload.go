@@ -43,7 +43,11 @@ func (r *Receiver) upload(session context.Context, o *object) {
 	defer attempts.Wait()
 	defer cancel()
 	ended := make(chan attempt, maxAttempts)
-	begin := func() { attempts.Go(func() { ended <- r.attempt(ctx, o.number, body) }) }
+	var lastBegun time.Time
+	begin := func() {
+		lastBegun = time.Now()
+		attempts.Go(func() { ended <- r.attempt(ctx, o.number, body) })
+	}
 
 	r.mu.Lock()
 	hedgeAfter, payAfter := r.hedger.hedgeAfter(), max(stalledAfter, 2*r.hedger.slow)
@@ -72,11 +76,13 @@ func (r *Receiver) upload(session context.Context, o *object) {
 				begin()
 			}
 		case <-hedge.C:
-			if inFlight < maxAttempts && r.takeHedge() {
+			// The store may have become slower as a whole since the last look.
+			wait := r.hedgeAfter() - time.Since(lastBegun)
+			if wait <= 0 && inFlight < maxAttempts && r.takeHedge() {
 				inFlight++
 				begin()
 			}
-			hedge.Reset(hedgeAfter)
+			hedge.Reset(max(wait, minHedgeMargin))
 		case <-pay.C:
 			if r.payForInline(o) {
 				return
@@ -114,6 +120,12 @@ func (r *Receiver) attempt(ctx context.Context, number int64, body bucket.Body) 
 			return a
 		}
 	}
+}
+
+func (r *Receiver) hedgeAfter() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.hedger.hedgeAfter()
 }
 
 func (r *Receiver) takeHedge() bool {
