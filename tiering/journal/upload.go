@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/varvelog/varve/base/wake"
@@ -44,9 +45,11 @@ func (r *Receiver) upload(session context.Context, o *object) {
 	defer cancel()
 	ended := make(chan attempt, maxAttempts)
 	var lastBegun time.Time
+	// Once a PUT has returned, its attempt waits only for Postgres, and another PUT would not help.
+	var inStore atomic.Bool
 	begin := func() {
 		lastBegun = time.Now()
-		attempts.Go(func() { ended <- r.attempt(ctx, o.number, body) })
+		attempts.Go(func() { ended <- r.attempt(ctx, o.number, body, &inStore) })
 	}
 
 	r.mu.Lock()
@@ -78,7 +81,7 @@ func (r *Receiver) upload(session context.Context, o *object) {
 		case <-hedge.C:
 			// The store may have become slower as a whole since the last look.
 			wait := r.hedgeAfter() - time.Since(lastBegun)
-			if wait <= 0 && inFlight < maxAttempts && r.takeHedge() {
+			if wait <= 0 && inFlight < maxAttempts && !inStore.Load() && r.takeHedge() {
 				inFlight++
 				begin()
 			}
@@ -92,8 +95,9 @@ func (r *Receiver) upload(session context.Context, o *object) {
 	}
 }
 
-// attempt uploads body under a new key, and meanwhile gives that key its row in Postgres.
-func (r *Receiver) attempt(ctx context.Context, number int64, body bucket.Body) attempt {
+// attempt uploads body under a new key, and meanwhile gives that key its row in Postgres. It sets inStore when the
+// PUT has succeeded.
+func (r *Receiver) attempt(ctx context.Context, number int64, body bucket.Body, inStore *atomic.Bool) attempt {
 	a := attempt{key: r.config.Keys.Journal(), began: time.Now()}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
@@ -110,6 +114,7 @@ func (r *Receiver) attempt(ctx context.Context, number int64, body bucket.Body) 
 		if err == nil {
 			r.config.BucketState.Worked()
 			a.putTime = time.Since(began)
+			inStore.Store(true)
 			a.stored = registered.wait(ctx) == nil
 			return a
 		}
