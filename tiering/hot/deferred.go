@@ -120,7 +120,7 @@ func (d *Deferred) begin() *load {
 		return d.loading
 	}
 	l := &load{done: make(chan struct{})}
-	started := s.loads.Go(func(ctx context.Context) {
+	started := s.tasks.Go(func(ctx context.Context) {
 		l.err = d.fetch(ctx, d.write)
 		s.mu.Lock()
 		d.loading = nil

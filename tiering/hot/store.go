@@ -11,6 +11,7 @@ package hot
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"io"
 	"os"
 	"slices"
@@ -43,8 +44,9 @@ type Store struct {
 	folder *Folder
 	budget int64
 	disk   *outage.Reporter
-	// loads are the fetches of deferred files.
-	loads *tasks.Group
+	// tasks are the fetches of deferred files, and the one write-back that writingBack allows.
+	tasks       *tasks.Group
+	writingBack atomic.Bool
 
 	mu sync.Mutex
 	// files are oldest first. current is the one that takes writes, or nil.
@@ -72,7 +74,7 @@ type file struct {
 // NewStore returns a store that keeps its files within budget bytes. It cannot evict pinned extents, so the caller must
 // keep those well below the budget.
 func NewStore(folder *Folder, budget int64, disk *outage.Reporter) *Store {
-	return &Store{folder: folder, budget: budget, disk: disk, loads: tasks.NewGroup()}
+	return &Store{folder: folder, budget: budget, disk: disk, tasks: tasks.NewGroup()}
 }
 
 // Write stores runs of consecutive batches, and returns each run's extents, which are pinned. It cannot fail: what the
@@ -87,6 +89,7 @@ func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 		}
 	}
 	if err == nil {
+		s.writeBack(f.disk, position, position+size)
 		s.disk.Worked()
 	} else {
 		s.disk.Failed(err)
@@ -94,6 +97,20 @@ func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 	}
 	place(extents, f, position)
 	return extents
+}
+
+// writeBack sends the disk each step of a file that a write from start to end has completed. Left alone, the kernel
+// writes a GiB or more at once, and stalls all who share the disk for a second. A step is left to the kernel if the
+// disk is still busy with the last.
+func (s *Store) writeBack(disk *os.File, start, end int64) {
+	const stepBytes = 4 << 20
+	start, end = start/stepBytes*stepBytes, end/stepBytes*stepBytes
+	if start < end && s.writingBack.CompareAndSwap(false, true) {
+		s.tasks.Go(func(context.Context) {
+			defer s.writingBack.Store(false)
+			beginWriteBack(disk, start, end-start)
+		})
+	}
 }
 
 // place puts planned extents in a file, from position on.
@@ -248,7 +265,7 @@ func (s *Store) Pinned() Usage {
 
 // Close removes every file. No write may be in flight.
 func (s *Store) Close() {
-	s.loads.Stop()
+	s.tasks.Stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, f := range s.files {

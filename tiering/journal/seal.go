@@ -69,8 +69,8 @@ func decideSeal(f sealFacts) (sealAction, time.Duration) {
 func (f sealFacts) untilFilled() time.Duration {
 	fillTime := min(max(f.putTime+f.putTime/4, minFillTime), maxFillTime)
 	switch {
-	case f.uploadingBytes >= fullBytes:
-		// Traffic that has filled the last object will probably fill this one.
+	case f.uploadingBytes >= fullBytes/4*3:
+		// Traffic that has nearly filled the last object will probably fill this one.
 		return 2*fillTime - f.age
 	case f.uploadingBytes > 0:
 		return fillTime - f.age
