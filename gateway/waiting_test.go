@@ -191,8 +191,8 @@ func TestWaitingMembersKeepTheirConnectionsAndNotTheirRequests(t *testing.T) {
 	}
 }
 
+// This test keeps the processor busy while its commits have a deadline, so no other runs beside it.
 func TestThrottledClientsKeepTheirConnections(t *testing.T) {
-	t.Parallel()
 	const rate, delayedVersion = 100_000, 5
 	b := brokertest.Start(t)
 	a := dialAdmin(t, b)
