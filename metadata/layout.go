@@ -55,7 +55,8 @@ func (s LayoutStore) Read(ctx context.Context, since int64) (change model.Layout
 SELECT id, coalesce(leader, `+nobodySQL+`), leader_epoch FROM group_shards WHERE layout_version > $1`, since)
 	if !s.readOnly {
 		queueRows(&batch, &change.Brokers, pgx.RowToStructByPos[model.Broker], `
-SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), inline_demand, settings
+SELECT id, node_id, addresses, peer_address, draining, lease_expires < now(), inline_demand, settings,
+       coalesce(settings ->> 'zone', '')
   FROM sessions WHERE NOT fenced AND node_id IS NOT NULL ORDER BY node_id`)
 		// If a failover took back a move that a broker had acted on, the partition or shard would have two leaders.
 		batch.Queue(`SELECT FROM cluster WHERE layout_version <> $1 `+awaitStandbySQL, since)

@@ -8,6 +8,7 @@ package broker
 import (
 	"context"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -53,6 +54,7 @@ type Broker struct {
 
 // New takes the broker's ports and data folder. The caller must call Run or Close.
 func New(ctx context.Context, config Config) (_ *Broker, err error) {
+	config.Zone = strings.TrimSpace(config.Zone)
 	if err := config.validate(); err != nil {
 		return nil, err
 	}

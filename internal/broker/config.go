@@ -25,8 +25,10 @@ type Config struct {
 	// Advertise is empty, or has an address for each of Listen.
 	Listen, Advertise         []string
 	PeerListen, PeerAdvertise string
-	HTTP                      string
-	Profiling                 bool
+	// Zone is empty, or names the zone that the broker runs in.
+	Zone      string
+	HTTP      string
+	Profiling bool
 	// TrustPostgresStorage lets the broker run on a Postgres with fsync or full_page_writes off.
 	TrustPostgresStorage bool
 
@@ -111,6 +113,8 @@ func (c Config) validate() error {
 		"--max-connections and --max-connections-per-address must be at least 1")
 	check(min(c.Gateway.LoginTimeout, c.Gateway.FrameTimeout, c.Gateway.IdleTimeout) >= 100*time.Millisecond,
 		"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms")
+	check(c.Zone == "" || model.ValidZone(c.Zone), "--zone %q must be at most %d letters, digits, '-', '_' and '.', "+
+		"with a letter or a digit at each end", c.Zone, model.MaxZoneLength)
 	check(len(c.Listen) > 0, "--listen needs an address")
 	check(len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen),
 		"--listen and --advertise go in pairs, and there are %d of the one and %d of the other",
@@ -126,7 +130,7 @@ func TempFolderName(listen []string) string {
 // sharedSettings returns the flags that this broker's session shows to the other brokers.
 func (c Config) sharedSettings() *model.BrokerSettings {
 	settings := &model.BrokerSettings{
-		PeerTLS: c.Security.PeerTLS, InlineRate: c.Log.InlineRate, Lease: c.Lease, GCGrace: c.GCGrace,
+		PeerTLS: c.Security.PeerTLS, InlineRate: c.Log.InlineRate, Lease: c.Lease, GCGrace: c.GCGrace, Zone: c.Zone,
 	}
 	for _, flag := range c.Listen {
 		protocol, _ := splitProtocol(flag)

@@ -28,6 +28,7 @@ func addressFlags(config *broker.Config) []cli.Flag {
 			textVar(&config.PeerListen, "peer-listen", "`HOST:PORT` for connections from other brokers")),
 		byDefault("as --peer-listen",
 			textVar(&config.PeerAdvertise, "peer-advertise", "`HOST:PORT` that other brokers are told")),
+		textVar(&config.Zone, "zone", "`NAME` of the broker's zone, which keeps heavy traffic inside it"),
 	}
 }
 

@@ -38,6 +38,8 @@ type Broker struct {
 	InlineDemand int64
 	// Settings is nil for a broker of the first release.
 	Settings *BrokerSettings
+	// Zone is the one in its Settings, or "" if it has none. Compare zones with SameZone or DifferentZones.
+	Zone string
 }
 
 // BrokerSettings are the flags of one broker that the others take into account, so that brokers may differ in them
@@ -50,6 +52,7 @@ type BrokerSettings struct {
 	InlineRate int64         `json:"inline_rate"`
 	Lease      time.Duration `json:"lease_ns"`
 	GCGrace    time.Duration `json:"gc_grace_ns"`
+	Zone       string        `json:"zone,omitempty"`
 }
 
 // Renewal is what a broker learns when it renews its lease.

@@ -12,6 +12,7 @@ type Broker struct {
 	HTTPAddr string
 	PeerAddr string
 	DataDir  string
+	Zone     string // the one that Options.Zones gave it
 }
 
 // NewBroker prepares "varve COMMAND FLAGS" on free ports and an empty data folder, and does not start it.

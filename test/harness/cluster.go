@@ -15,6 +15,7 @@ import (
 type Options struct {
 	Brokers          int
 	Flags            []string // for every broker
+	Zones            []string // given to the brokers in turn, later ones too
 	Driver           Driver
 	Proxy            bool // reach the bucket through a BucketProxy
 	OneAddress       bool // advertise HAProxy, in front of the brokers that StartCluster starts
@@ -35,6 +36,7 @@ type Cluster struct {
 
 	t        testing.TB
 	flags    []string
+	zones    []string
 	queryURL string
 }
 
@@ -60,6 +62,7 @@ func StartServices(t testing.TB, options Options) *Cluster {
 	c := &Cluster{
 		t:        t,
 		flags:    options.Flags,
+		zones:    options.Zones,
 		Postgres: pgtest.StartServer(t, options.PostgresSettings),
 		MinIO:    StartMinIO(t),
 	}
@@ -82,7 +85,13 @@ func StartServices(t testing.TB, options Options) *Cluster {
 func (c *Cluster) NewBroker(flags ...string) *Broker {
 	c.t.Helper()
 	services := []string{"--postgres", c.PostgresURL, "--bucket", c.BucketURL}
+	var zone string
+	if len(c.zones) > 0 {
+		zone = c.zones[len(c.Brokers)%len(c.zones)]
+		services = append(services, "--zone", zone)
+	}
 	broker := NewBroker(c.t, "serve", slices.Concat(services, c.flags, flags)...)
+	broker.Zone = zone
 	c.Brokers = append(c.Brokers, broker)
 	return broker
 }

@@ -26,6 +26,9 @@ const Timeout = must.Timeout
 // Option changes a broker's configuration.
 type Option func(*broker.Config)
 
+// InZone gives a broker a zone.
+func InZone(name string) Option { return func(c *broker.Config) { c.Zone = name } }
+
 // Cluster is a database and a bucket, and the options of its brokers.
 type Cluster struct {
 	PostgresURL string
