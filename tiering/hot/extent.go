@@ -22,6 +22,8 @@ type Extent struct {
 	MaxTimestamp int64
 	// The partition fills these in. They count its bytes in earlier extents, and name the journal row of this one.
 	BytesBefore, JournalID int64
+	// The journal fills this in.
+	Origin Origin
 
 	file     *file
 	position int64

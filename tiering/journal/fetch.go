@@ -32,6 +32,8 @@ var errTrimmed = errors.New("the row has been trimmed")
 type source struct {
 	sourceID
 	file *journalFile
+	// object is nil for a row.
+	object *hot.Object
 	// needed covers all those pieces, and pieces has their positions in file.pieces.
 	needed span
 	pieces []int
@@ -93,10 +95,16 @@ func (f *fetchPlanner) add(row model.JournalRow, p pointer) []hot.Extent {
 		s = &source{sourceID: id, file: f.fileFor(id), needed: needed}
 		f.sources[id], s.file.sources = s, append(s.file.sources, s)
 		s.file.bytes += needed.size()
+		if piece.Key != "" {
+			s.object = &hot.Object{Key: piece.Key, Size: needed.end}
+		}
 	}
 	s.pieces = append(s.pieces, len(s.file.pieces))
 	s.file.pieces = append(s.file.pieces, piece)
-	return s.file.Add(p.batches)
+	extents := s.file.Add(p.batches)
+	p.object = s.object
+	hot.SetOrigin(extents, p.origin())
+	return extents
 }
 
 func (f *fetchPlanner) fileFor(id sourceID) *journalFile {

@@ -77,21 +77,29 @@ func (f *Flush) add(s *Stream, e Entry) {
 	total.size += int64(len(e.Batch))
 }
 
-// row returns the journal row of the flush. The caller must return its Data to the buffer pool.
-func (f *Flush) row() model.Flush {
+// row returns the journal row of the flush, and the pointers of each run. The caller must return the row's Data to the
+// buffer pool.
+func (f *Flush) row() (model.Flush, [][]pointer) {
 	row := model.Flush{Ranges: make([]model.Range, len(f.runs)), Clears: f.clears}
 	if f.inline.size > 0 {
 		row.Data = bufpool.Get(int(f.inline.size))[:0]
 	}
-	var pointers []pointer
+	pointersOf := make([][]pointer, len(f.runs))
+	// objects has the object of each source.
+	objects := []*hot.Object{inlineSource: nil}
 	for i, run := range f.runs {
 		r := model.Range{Partition: f.streams[i].Partition, Base: run[0].BaseOffset(), End: run[len(run)-1].EndOffset()}
-		pointers = pointers[:0]
+		var pointers []pointer
 		// A pointer grows for as long as the next batch lies right behind it.
 		for j, first, end := 0, 0, int64(0); j < len(run); j++ {
 			source, position := placeIn(&row, f.entries[i][j])
 			if j == 0 || pointers[len(pointers)-1].source != source || position != end {
 				pointers, first = append(pointers, pointer{source: source, position: position}), j
+				if source == len(objects) {
+					in := f.entries[i][j].object
+					objects = append(objects, &hot.Object{Key: in.key, Size: in.size})
+				}
+				pointers[len(pointers)-1].object = objects[source]
 			}
 			pointers[len(pointers)-1].batches = run[first : j+1]
 			end = position + int64(len(run[j]))
@@ -101,9 +109,28 @@ func (f *Flush) row() model.Flush {
 			pointers[j].checksum = record.ChecksumOfCRCs(pointers[j].batches)
 		}
 		r.Summary = encodeSummary(r.Base, pointers)
-		row.Ranges[i] = r
+		row.Ranges[i], pointersOf[i] = r, pointers
 	}
-	return row
+	return row, pointersOf
+}
+
+// writeHot writes the batches of each run's pointers to local disk, and returns each run's extents. No extent spans two
+// pointers, so each has one origin.
+func writeHot(store *hot.Store, pointersOf [][]pointer) [][]hot.Extent {
+	batches := make([][]record.Batch, 0, len(pointersOf))
+	for _, pointers := range pointersOf {
+		for _, p := range pointers {
+			batches = append(batches, p.batches)
+		}
+	}
+	written, extents := store.Write(batches), make([][]hot.Extent, len(pointersOf))
+	for i, pointers := range pointersOf {
+		for _, p := range pointers {
+			hot.SetOrigin(written[0], p.origin())
+			extents[i], written = append(extents[i], written[0]...), written[1:]
+		}
+	}
+	return extents
 }
 
 // placeIn adds an entry's bytes, or the key of their object, to a row. It returns where a reader will find them.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/hot"
 )
 
 // Piece is where the bytes of some committed batches are, with all that is needed to check them.
@@ -52,6 +53,12 @@ func (p pointer) piece(row model.JournalRow) Piece {
 		piece.Key = row.Objects[p.source-1]
 	}
 	return piece
+}
+
+// origin returns the origin of the pointer's extents.
+func (p pointer) origin() hot.Origin {
+	epoch := p.batches[0].LeaderEpoch()
+	return hot.Origin{Object: p.object, Position: int32(p.position), Checksum: p.checksum, Epoch: epoch}
 }
 
 func firstFormatPiece(row model.JournalRow, placed model.PlacedRange) Piece {

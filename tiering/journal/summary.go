@@ -7,6 +7,7 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering/hot"
 )
 
 // A summary describes one range of a journal row, as a list of pointers. docs/format/journal.md has its layout.
@@ -23,6 +24,8 @@ type pointer struct {
 	checksum uint32
 	// batches have their offsets. Those that come from decodeSummary are only headers, unless they are markers.
 	batches []record.Batch
+	// object is the one that source stands for, or nil. decodeSummary does not set it.
+	object *hot.Object
 }
 
 // These are the kinds of batch in a summary.

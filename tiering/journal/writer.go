@@ -126,15 +126,16 @@ func (w *Writer) failWaiting() {
 
 // commit writes the flush to local disk, commits its row, hands each partition its batches, and finishes the flush.
 func (w *Writer) commit(ctx context.Context, f *Flush) error {
+	row, pointers := f.row()
+	defer bufpool.Put(row.Data)
 	var extents [][]hot.Extent
 	var writing sync.WaitGroup
-	if write := func() { extents = w.config.Hot.Write(f.runs) }; f.inline.size+f.uploaded.size < parallelWriteBytes {
+	write := func() { extents = writeHot(w.config.Hot, pointers) }
+	if f.inline.size+f.uploaded.size < parallelWriteBytes {
 		write()
 	} else {
 		writing.Go(write)
 	}
-	row := f.row()
-	defer bufpool.Put(row.Data)
 	w.commitNumber++
 	err := metadata.RepeatUntilKnown(ctx, w.config.PostgresState, commitTimeout, func(ctx context.Context) error {
 		// The id is 0 after an error, and if an earlier attempt turns out to have committed.
