@@ -1,6 +1,7 @@
 package tiering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/tasks"
@@ -34,6 +36,9 @@ var (
 	ErrBacklogged = errors.New("the broker has no room for more records until earlier ones are stored")
 )
 
+// defaultBucketPatience is longer than nearly all GETs take, since the bytes that follow it cross zones.
+const defaultBucketPatience = 2 * time.Second
+
 // Settings are what an operator can set for the log.
 type Settings struct {
 	// CheckpointInterval is how long a committed record waits, at most, for a checkpoint to begin.
@@ -46,6 +51,9 @@ type Settings struct {
 	DiskBytes int64
 	// CacheBytes bounds the memory for blocks read from the bucket.
 	CacheBytes int64
+	// BucketPatience is how long a fetch across zones waits for a GET, before it asks the leader for the bytes. Zero
+	// means the default.
+	BucketPatience time.Duration
 	// BufferBytes bounds the memory for batches that have not committed.
 	BufferBytes int64
 	// ProducerBytes bounds the memory for the state of producers.
@@ -85,6 +93,8 @@ type Log struct {
 	writer         *journal.Writer
 	hot            *hot.Store
 	cold           *cold.Reader
+	journalCache   *cold.Journal
+	bucketPatience time.Duration
 	backlog        *backlog
 	producerMemory *producerMemory
 	checkpointer   *checkpointer
@@ -111,6 +121,8 @@ func New(c Config) *Log {
 		producerMemory: &producerMemory{budget: c.ProducerBytes},
 		partitions:     map[int64]*Partition{},
 	}
+	l.bucketPatience = cmp.Or(c.BucketPatience, defaultBucketPatience)
+	l.journalCache = cold.NewJournal(c.Bucket, c.CacheBytes/memory.CachePerJournalCache, l.bucketPatience)
 	l.backlog = newBacklog(l.hot, c.DiskBytes)
 	l.writer = journal.NewWriter(journal.WriterConfig{
 		Journal: c.Journal, PostgresState: c.Member.Postgres, Hot: l.hot, Metrics: c.Metrics.Log,
@@ -118,7 +130,8 @@ func New(c Config) *Log {
 	})
 	l.receiver = journal.NewReceiver(journal.ReceiverConfig{
 		Journal: c.Journal, PostgresState: c.Member.Postgres, Metrics: c.Metrics.Log, Sequenced: l.writer.Wake,
-		Bucket: c.Bucket, HasJournalBucket: len(c.JournalBuckets) > 0, Keys: c.Keys, BucketState: l.bucketState,
+		Bucket: l.journalCache.Uploads(), BucketState: l.bucketState,
+		HasJournalBucket: len(c.JournalBuckets) > 0, Keys: c.Keys,
 		InlineRate: c.InlineRate, ShareInlineRate: c.Member.ShareInlineRate,
 		// The whole buffer must fit on the disk, beside the backlog.
 		BufferBytes: min(c.BufferBytes, c.DiskBytes/4),
@@ -165,6 +178,7 @@ func (l *Log) Run(ctx context.Context) error {
 		p.stop()
 	}
 	l.cold.Close()
+	l.journalCache.Close()
 	l.hot.Close()
 	if ctx.Err() != nil {
 		return nil

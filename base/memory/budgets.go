@@ -43,6 +43,9 @@ const (
 	// Waiting requests are parked for a long time, such as a Fetch that waits for records.
 	SmallWaitingRequests = 64 << 20
 	LargeWaitingRequests = 16 << 20
+	// Plans have come from leaders in other zones, and are being turned into responses.
+	SmallPlans = 8 << 20
+	LargePlans = 24 << 20
 	// Responses are being written to their sockets.
 	SmallResponses = 32 << 20
 	LargeResponses = 64 << 20
@@ -53,6 +56,9 @@ const (
 const (
 	// UnwrittenHotSegments holds committed batches while the local disk refuses them.
 	UnwrittenHotSegments = 64 << 20
+	// CachePerJournalCache is how many times larger Budgets.Cache is than the cache of journal objects, which comes on
+	// top of it. That stays empty in a cluster without zones.
+	CachePerJournalCache = 2
 	// GroupState holds the members and assignments of the groups that the broker coordinates.
 	GroupState = 128 << 20
 	// QueuedOffsets holds the offset commits that wait for Postgres.

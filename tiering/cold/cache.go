@@ -6,6 +6,7 @@ import (
 	"sort"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/varvelog/varve/base/bufpool"
 )
@@ -37,6 +38,10 @@ type piece struct {
 	awaited atomic.Bool
 	// users counts the cache, the GET, and the readers. The last of them to release the piece recycles its data.
 	users atomic.Int64
+	// Only a Journal uses these. began is when the piece was asked for. unread says that it has been read ahead and no
+	// consumer has come for it yet, and the cache's lock protects it.
+	began  time.Time
+	unread bool
 }
 
 func (p *piece) release() {

@@ -152,7 +152,7 @@ func (r *Reader) get(ctx context.Context, pieces []*piece, ahead bool) error {
 		p.data = bufpool.Get(int(p.size()))
 		into, at = append(into, p.data), p.end
 	}
-	return r.bucket.ReadPieces(ctx, pieces[0].key, into, start)
+	return r.unanswered.during(func() error { return r.bucket.ReadPieces(ctx, pieces[0].key, into, start) })
 }
 
 // await loads a request of one part, and waits for it. The caller must release the piece unless there is an error.

@@ -7,6 +7,8 @@
 // Read gets only the block that it needs. A fetch first calls Reader.Prepare (prepare.go) with all its partitions,
 // which plans large GETs across them (plan.go) and says which partitions can be read at once. It leaves out those
 // whose last read has failed (failures.go). seek.go finds records by time.
+//
+// Journal (journal.go) reads the objects of the journal in the same way, through a cache of its own.
 package cold
 
 import (
@@ -40,6 +42,7 @@ type Reader struct {
 	consumers  consumers
 	failures   failures
 	abortQueue abortQueue
+	unanswered unanswered
 	// gets bounds the number of GETs in flight. aheadGets bounds the bytes in flight for read-ahead, and seeking the
 	// bytes that seeks hold.
 	gets, aheadGets, seeking *semaphore.Weighted

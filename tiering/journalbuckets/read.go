@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/varvelog/varve/metadata/model"
@@ -40,10 +41,32 @@ func (r router) Get(ctx context.Context, key string) (data []byte, err error) {
 // ReadAnyCopy implements bucket.Copies. An object counts as missing or damaged only if every bucket that may hold it
 // has answered.
 func (r router) ReadAnyCopy(ctx context.Context, key string, size int64, read bucket.Read) error {
-	places, err := r.set.placesToRead(ctx, key)
+	writer, journal := writerOf(key)
+	if !journal {
+		return read(ctx, r.Bucket)
+	}
+	known, cached := r.set.ofWriters.Get(writer)
+	var failure error
+	if cached {
+		if failure = r.readFirst(ctx, r.set.placesToRead(ctx, known), size, read); failure == nil || ctx.Err() != nil {
+			return failure
+		}
+	}
+	// The writer may have taken up another journal bucket since its rows were cached.
+	rows, err := r.set.config.Store.OfSessions(ctx, []model.SessionID{writer})
 	if err != nil {
 		return err
 	}
+	r.set.ofWriters.Add(writer, rows)
+	samePlace := func(a, b model.JournalBucket) bool { return a.ID == b.ID && a.URL == b.URL }
+	if cached && slices.EqualFunc(rows, known, samePlace) {
+		return failure
+	}
+	return r.readFirst(ctx, r.set.placesToRead(ctx, rows), size, read)
+}
+
+// readFirst calls read on one place after another until it succeeds.
+func (r router) readFirst(ctx context.Context, places []*place, size int64, read bucket.Read) error {
 	var unanswered, damaged, missing error
 	mainFailed := false
 	timeout := readTimeout + timeToMove(size)
@@ -91,14 +114,9 @@ func (r router) readFrom(ctx context.Context, p *place, read bucket.Read) error 
 	return nil
 }
 
-// placesToRead returns where an object may be, in the order in which to look. The main bucket is nil among them, and
-// comes before the journal buckets that are down.
-func (s *Set) placesToRead(ctx context.Context, key string) ([]*place, error) {
-	writer, journal := writerOf(key)
-	if !journal {
-		return []*place{nil}, nil
-	}
-	rows, err := s.config.Store.OfSessions(ctx, []model.SessionID{writer})
+// placesToRead returns where an object may be, given the rows of its writer, in the order in which to look. The main
+// bucket is nil among them, and comes before the journal buckets that are down.
+func (s *Set) placesToRead(ctx context.Context, rows []model.JournalBucket) []*place {
 	var first, last []*place
 	for _, row := range rows {
 		if p := s.placeOf(ctx, row); s.healthOf(p) == down {
@@ -107,5 +125,5 @@ func (s *Set) placesToRead(ctx context.Context, key string) ([]*place, error) {
 			first = append(first, p)
 		}
 	}
-	return append(append(first, nil), last...), err
+	return append(append(first, nil), last...)
 }

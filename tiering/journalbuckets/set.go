@@ -21,6 +21,7 @@ import (
 	"sync"
 
 	"github.com/google/uuid"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/outage"
@@ -35,6 +36,8 @@ const (
 	mostCopies = 2
 	// maxOthers bounds how many of other sessions' journal buckets are kept open.
 	maxOthers = 64
+	// maxWriters bounds the sessions whose journal buckets are remembered.
+	maxWriters = 1024
 )
 
 // Opened is a journal bucket and the URL by which it was opened.
@@ -82,6 +85,9 @@ type Config struct {
 type Set struct {
 	config Config
 	given  []*place
+	// ofWriters has the rows of the sessions whose objects have been read, so that a read that succeeds need not ask
+	// Postgres.
+	ofWriters *lru.Cache[model.SessionID, []model.JournalBucket]
 
 	// mu protects others and the state of every place. It is never held during a request.
 	mu sync.Mutex
@@ -97,6 +103,7 @@ type otherKey struct {
 // New returns a set that puts journal objects in the main bucket until Start or Run has connected to the given ones.
 func New(c Config) *Set {
 	s := &Set{config: c, others: map[otherKey]*place{}}
+	s.ofWriters, _ = lru.New[model.SessionID, []model.JournalBucket](maxWriters) // Only a size below 1 is an error.
 	for _, given := range c.Given {
 		p := s.newPlace(given.URL)
 		p.given, p.bucket = true, given.Bucket.Metered(c.Metrics.Requests)

@@ -102,11 +102,12 @@ func (s *Set) requireObject(ctx context.Context, object model.SampledObject) err
 	if failure == nil {
 		return nil
 	}
-	places, err := s.placesToRead(ctx, object.Key)
+	writer, _ := writerOf(object.Key)
+	rows, err := s.config.Store.OfSessions(ctx, []model.SessionID{writer})
 	if err != nil {
 		return err
 	}
-	outOfReach := slices.ContainsFunc(places, func(p *place) bool {
+	outOfReach := slices.ContainsFunc(s.placesToRead(ctx, rows), func(p *place) bool {
 		return p != nil && !p.given && s.healthOf(p) == down
 	})
 	elsewhere := errors.Is(failure, bucket.ErrNotFound) && object.WriterRunning
