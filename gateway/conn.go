@@ -39,6 +39,9 @@ type connection struct {
 	// exclusive, if set, closes when the last request has finished. That request is not pipelined, so the reader must
 	// wait for it before it starts another.
 	exclusive chan struct{}
+	// listedElsewhere is what overstays found at zoneCheckedAt.
+	listedElsewhere bool
+	zoneCheckedAt   time.Time
 }
 
 // attach gives a new client what all of the server's clients share. The memory pools call end to evict it.
@@ -83,7 +86,8 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, client *api.Client)
 	defer context.AfterFunc(s.draining, func() { _ = socket.SetReadDeadline(time.Now()) })()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	writeErr := c.writeLoop(ctx)
-	if half, ok := socket.(interface{ CloseWrite() error }); ok && writeErr == nil && s.isDraining() {
+	lingers := writeErr == nil && s.isDraining() || errors.Is(writeErr, errWrongZone)
+	if half, ok := socket.(interface{ CloseWrite() error }); ok && lingers {
 		_ = half.CloseWrite()
 		_ = socket.SetReadDeadline(time.Now().Add(lingerTimeout))
 		_, _ = io.Copy(io.Discard, socket)

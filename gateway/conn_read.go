@@ -148,6 +148,10 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (api.F
 	if err != nil {
 		return nil, err
 	}
+	inAnotherZone := c.noteZone(clientID, req)
+	if inAnotherZone && c.overstays(req) {
+		return c.sendAway(), nil
+	}
 	var finish api.Finisher
 	if target := s.peers.Target(c.client, e.API, req); target != nil {
 		finish = c.streams.Forward(ctx, target, frame, req)
@@ -159,6 +163,9 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (api.F
 	} else {
 		call.ClientID = clientID
 		finish = e.Start(ctx, s.authorizer, call, req)
+	}
+	if inAnotherZone {
+		finish = c.countAcrossZones(len(frame), finish)
 	}
 	var finished chan struct{}
 	if !e.Pipelined {

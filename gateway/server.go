@@ -47,6 +47,9 @@ type Settings struct {
 	AdvertisedPorts []int
 
 	LoginTimeout, FrameTimeout, IdleTimeout time.Duration
+	// ZoneCheckInterval is how often a connection from another zone is checked for whether its client has a broker
+	// nearer by. It is closed if two checks in a row say so.
+	ZoneCheckInterval time.Duration
 }
 
 // Config is what a Server needs. It gives each of its parts only what that part uses.
@@ -102,6 +105,7 @@ func NewServer(config Config) *Server {
 		audit: audit,
 		peers: forward.NewPeers(forward.Config{
 			Member: member, Brokers: directory, Secret: secret, TLS: security.PeerTLS, Logger: config.Logger,
+			CrossZone: config.Metrics.CrossZone,
 		}),
 		pools:    mempool.NewPools(),
 		limitLog: limit.NewLog(config.Logger, config.Metrics.Clients.LimitHit),

@@ -162,7 +162,8 @@ func (s StatisticsStore) TakeCensus(ctx context.Context, grace time.Duration) (m
 
 // addUsageSQL adds to one position of a ring. If the position still holds an earlier period, the sums start afresh.
 const addUsageSQL = `
-INSERT INTO usage AS u VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
+INSERT INTO usage AS u VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
+                               $19, $20)
 ON CONFLICT (node_id, seconds, position) DO UPDATE SET
        starts = $4,
        produced_bytes    = $6  + u.produced_bytes    * (u.starts = $4)::int,
@@ -177,7 +178,9 @@ ON CONFLICT (node_id, seconds, position) DO UPDATE SET
        journal_gets      = $15 + u.journal_gets      * (u.starts = $4)::int,
        journal_lists     = $16 + u.journal_lists     * (u.starts = $4)::int,
        journal_put_bytes = $17 + u.journal_put_bytes * (u.starts = $4)::int,
-       journal_get_bytes = $18 + u.journal_get_bytes * (u.starts = $4)::int`
+       journal_get_bytes = $18 + u.journal_get_bytes * (u.starts = $4)::int,
+       cross_zone_broker_bytes = $19 + u.cross_zone_broker_bytes * (u.starts = $4)::int,
+       cross_zone_client_bytes = $20 + u.cross_zone_client_bytes * (u.starts = $4)::int`
 
 // AddUsage adds to a broker's usage in the periods, one of each ring, that include the instant at.
 func (s StatisticsStore) AddUsage(ctx context.Context, node int32, at time.Time, u model.Usage) error {
@@ -186,7 +189,8 @@ func (s StatisticsStore) AddUsage(ctx context.Context, node int32, at time.Time,
 		seconds := int64(ring.Period.Seconds())
 		batch.Queue(addUsageSQL, node, seconds, at.Unix()/seconds%int64(ring.Periods), at.Truncate(ring.Period), at,
 			u.ProducedBytes, u.ProducedRecords, u.FetchedBytes, u.Puts, u.Gets, u.Lists, u.Deletes, u.PutBytes,
-			u.JournalPuts, u.JournalGets, u.JournalLists, u.JournalPutBytes, u.JournalGetBytes)
+			u.JournalPuts, u.JournalGets, u.JournalLists, u.JournalPutBytes, u.JournalGetBytes,
+			u.CrossZoneBrokerBytes, u.CrossZoneClientBytes)
 	}
 	return failedTo("record usage", s.pool.SendBatch(ctx, &batch).Close())
 }
@@ -200,7 +204,8 @@ func (s StatisticsStore) ReadUsage(
 	queueRow(&batch, []any{&began}, `SELECT min(first_used) FROM usage`)
 	queueRows(&batch, &history.Periods, pgx.RowToStructByPos[model.UsagePeriod], `
 SELECT node_id, starts, produced_bytes, produced_records, fetched_bytes, puts, gets, lists, deletes, put_bytes,
-       journal_puts, journal_gets, journal_lists, journal_put_bytes, journal_get_bytes
+       journal_puts, journal_gets, journal_lists, journal_put_bytes, journal_get_bytes,
+       cross_zone_broker_bytes, cross_zone_client_bytes
   FROM usage WHERE seconds = $1 AND starts >= $2`, int64(ring.Period.Seconds()), from)
 	err = s.pool.SendBatch(ctx, &batch).Close()
 	if began != nil {

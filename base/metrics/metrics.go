@@ -23,6 +23,7 @@ type Set struct {
 	Requests       *Requests
 	Clients        *Clients
 	Topics         *Topics
+	CrossZone      *CrossZone
 	Log            *Log
 	Bucket         *Bucket
 	JournalBuckets *JournalBuckets
@@ -48,6 +49,7 @@ func New() *Set {
 	s.Requests = newRequests(section{s, "Requests"})
 	s.Clients = newClients(section{s, "Clients"})
 	s.Topics = newTopics(section{s, "Traffic"})
+	s.CrossZone = newCrossZone(section{s, "Traffic"})
 	s.Log = newLog(section{s, "The log"})
 	s.Bucket = newBucket(section{s, "The bucket"}, "varve_bucket", "the bucket")
 	s.JournalBuckets = newJournalBuckets(section{s, "Journal buckets"})
@@ -97,6 +99,8 @@ type Totals struct {
 	BucketPutBytes                                     int64
 	// These count the journal buckets, which those above leave out.
 	JournalPuts, JournalGets, JournalLists, JournalPutBytes, JournalGetBytes int64
+	// These count the bytes that crossed zones, in both directions.
+	CrossZoneBrokerBytes, CrossZoneClientBytes int64
 }
 
 // Totals returns the totals so far. None of them ever falls.
@@ -111,5 +115,6 @@ func (s *Set) Totals() Totals {
 		JournalPuts:    journal.requests[Put].Load(), JournalGets: journal.requests[Get].Load(),
 		JournalLists:    journal.requests[List].Load(),
 		JournalPutBytes: journal.bytes[Put].Load(), JournalGetBytes: journal.bytes[Get].Load(),
+		CrossZoneBrokerBytes: s.CrossZone.total(ToBroker), CrossZoneClientBytes: s.CrossZone.total(ToClient),
 	}
 }

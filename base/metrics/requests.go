@@ -25,7 +25,7 @@ func newRequests(s section) *Requests {
 			"Time from a request's last byte until its answer is ready. It includes the waits that Fetch, "+
 				"JoinGroup and SyncGroup ask for.", "api"),
 		forwarded: s.counters("varve_forwarded_requests_total",
-			"Requests that this broker passed to another at the same address.", "api"),
+			"Requests that this broker passed to another, at the same address or in another zone.", "api"),
 	}
 }
 

@@ -41,6 +41,9 @@ type Client struct {
 	HasMetadata bool
 	// IntendedNode is the node that its ApiVersions request named, or 0 if it named none.
 	IntendedNode int32
+	// Habits are those of the library that its ApiVersions request named.
+	Habits Habits
+	claims atomic.Pointer[Claims]
 	// MutedUntil, if set, is the time before which a quota forbids reading its next request.
 	MutedUntil atomic.Pointer[time.Time]
 }

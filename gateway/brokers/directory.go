@@ -1,12 +1,13 @@
 // Package brokers says how clients see the brokers of the cluster: at which addresses, as replicas of which partitions,
-// and which of them lists what. Most of it exists because many brokers may share one address, behind a load balancer.
-// Start with Directory.Nodes.
+// and which of them lists what. Most of it exists because many brokers may share one address, behind a load balancer,
+// or because a broker stands in for those of other zones. Start with Directory.Nodes.
 package brokers
 
 import (
 	"hash/fnv"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,51 +33,94 @@ func NewDirectory(member *cluster.Member, advertisedPorts []int) *Directory {
 	return &Directory{member: member, advertisedPorts: advertisedPorts, fanOuts: newFanOutDetector()}
 }
 
-// Node is a broker as the clients of one listener know it.
+// Node is a broker as one client knows it.
 type Node struct {
 	Session model.SessionID
 	ID      int32
 	Host    string
 	Port    int32
+
+	// reached is the broker whose address it is listed at: itself, or its stand-in.
+	broker, reached *model.Broker
 }
 
-// Nodes returns the brokers that the client can reach, in the order of their ids.
+// Rack returns the broker's own zone, or nil if it has none.
+func (n Node) Rack() *string {
+	if n.broker.Zone == "" {
+		return nil
+	}
+	return &n.broker.Zone
+}
+
+// Nodes returns the brokers that the client can reach, in the order of their ids. If its client id names a zone, the
+// brokers of other zones have the addresses of their stand-ins there.
 func (d *Directory) Nodes(view *cluster.View, c *api.Client) []Node {
 	var nodes []Node
-	var addresses []string
+	addresses := map[int32]string{}
 	seen := map[string]bool{}
-	for i, b := range view.Brokers {
-		if address := d.addressOf(&view.Brokers[i], c); address != "" {
+	for i := range view.Brokers {
+		b := &view.Brokers[i]
+		if address := d.addressOf(b, c); address != "" {
 			folded := strings.ToLower(address)
 			if seen[folded] {
 				d.sharedAddresses.Store(folded, true)
 			}
-			seen[folded] = true
-			nodes = append(nodes, Node{Session: b.Session, ID: b.NodeID})
-			addresses = append(addresses, address)
+			seen[folded], addresses[b.NodeID] = true, address
+			nodes = append(nodes, Node{Session: b.Session, ID: b.NodeID, broker: b, reached: b})
 		}
 	}
-	ports := int32(1)
-	if c.Listener < len(d.advertisedPorts) {
-		ports = int32(d.advertisedPorts[c.Listener])
-	}
-	for i, address := range addresses {
-		// The broker checked its addresses before it advertised them.
-		host, portText, _ := net.SplitHostPort(address)
-		port, _ := strconv.Atoi(portText)
+	inZone := standIns(nodes, knownZone(view, c.Claims().Zone))
+	for i := range nodes {
 		n := &nodes[i]
-		n.Host, n.Port = host, int32(port)
-		if _, shared := d.sharedAddresses.Load(strings.ToLower(address)); shared {
-			// Each node gets a port of its own. When those run out, it also gets a letter case of its own.
-			n.Host = spellFor(host, (n.ID-1)/ports+1)
-			n.Port += (n.ID - 1) % ports
+		if standIn := inZone[n.ID]; standIn != nil && d.listAtStandIn(n, standIn, addresses[standIn.NodeID], c) {
+			continue
+		}
+		if shared := d.listAt(n, addresses[n.ID], c); !shared && len(inZone) > 0 {
+			// The other spellings are for the nodes that it stands in for.
+			n.Host = strings.ToLower(n.Host)
 		}
 	}
 	return nodes
 }
 
-// SharesAddress reports whether b is at the address that the client connected to. This broker always is.
-func (d *Directory) SharesAddress(view *cluster.View, c *api.Client, b *model.Broker) bool {
+// listAt gives a node an address, and reports whether several brokers advertise that.
+func (d *Directory) listAt(n *Node, address string, c *api.Client) (shared bool) {
+	// The broker checked its addresses before it advertised them.
+	host, portText, _ := net.SplitHostPort(address)
+	port, _ := strconv.Atoi(portText)
+	n.Host, n.Port = host, int32(port)
+	if _, shared = d.sharedAddresses.Load(strings.ToLower(address)); shared {
+		ports := int32(1)
+		if c.Listener < len(d.advertisedPorts) {
+			ports = int32(d.advertisedPorts[c.Listener])
+		}
+		// Each node gets a port of its own. When those run out, it also gets a letter case of its own.
+		n.Host, _ = spellName(host, (n.ID-1)/ports)
+		n.Port += (n.ID - 1) % ports
+	}
+	return shared
+}
+
+// listAtStandIn gives a node the address of its stand-in. It reports false if the client would then take the two for
+// one, and stall. Such a client is better off across zones.
+func (d *Directory) listAtStandIn(n *Node, standIn *model.Broker, address string, c *api.Client) (listed bool) {
+	distinct := d.listAt(n, address, c)
+	switch ip, notIP := netip.ParseAddr(n.Host); {
+	case distinct:
+	case notIP != nil:
+		n.Host, distinct = spellName(n.Host, n.ID)
+	case c.Habits.MergesBrokers && !strings.Contains(standIn.Settings.Protocols[d.ListenerOf(standIn, c)], "SSL"):
+		// Under TLS, another spelling would not match the address in the certificate.
+		n.Host, distinct = spellIP(ip, n.ID)
+	}
+	if listed = distinct || !c.Habits.MergesBrokers; listed {
+		n.reached = standIn
+	}
+	return listed
+}
+
+// sharesAddress reports whether b is at the address that the client connected to. This broker always is.
+func (d *Directory) sharesAddress(view *cluster.View, c *api.Client, b *model.Broker) bool {
 	used := d.addressOf(view.Broker(d.member.ID()), c)
 	return slices.ContainsFunc(b.Addresses, func(address string) bool { return strings.EqualFold(address, used) })
 }
@@ -99,21 +143,6 @@ func NodeOf(nodes []Node, session model.SessionID) (Node, bool) {
 		}
 	}
 	return Node{}, false
-}
-
-// spellFor gives each node its own letter case of a host name that they share. DNS ignores the case, and librdkafka
-// needs the difference: it merges brokers whose addresses are equal strings, and then stalls.
-func spellFor(host string, nodeID int32) string {
-	letters, pattern := []byte(strings.ToLower(host)), nodeID-1
-	for i, letter := range letters {
-		if letter >= 'a' && letter <= 'z' {
-			if pattern&1 == 1 {
-				letters[i] -= 'a' - 'A'
-			}
-			pattern >>= 1
-		}
-	}
-	return string(letters)
 }
 
 // TransactionCoordinator returns the broker that clients are sent to for a transactional id, or nil if none is alive.

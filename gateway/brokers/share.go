@@ -45,7 +45,8 @@ func (s Share) Covers(leader *model.Broker) bool {
 //
 // With an address of its own, a broker lists what it leads. Behind one address, it lists for the node that the
 // connection named in ApiVersions. The requests of connections that named none are all forwarded to one broker, which
-// gives one request of each fan-out the lists of all the nodes, and the others nothing.
+// gives one request of each fan-out the lists of all the nodes, and the others nothing. A stand-in does the
+// same for the nodes that are listed at its address.
 func (d *Directory) Share(ctx context.Context, c *api.Call, req kmsg.Request) (Share, error) {
 	if !d.member.Leased() {
 		return Share{}, api.ErrNoLease
@@ -69,21 +70,25 @@ func (d *Directory) Share(ctx context.Context, c *api.Call, req kmsg.Request) (S
 
 // possibleAddressees returns the brokers that the client may believe it is talking to.
 func (d *Directory) possibleAddressees(view *cluster.View, c *api.Client) (brokers []*model.Broker) {
-	if meant := WithID(view, c.IntendedNode); meant != nil && d.SharesAddress(view, c, meant) {
+	if meant := WithID(view, c.IntendedNode); meant != nil && d.StandsIn(view, c, meant) {
 		return []*model.Broker{meant}
 	}
+	nodes := d.Nodes(view, c)
 	for i := range view.Brokers {
-		if d.SharesAddress(view, c, &view.Brokers[i]) {
-			brokers = append(brokers, &view.Brokers[i])
+		b := &view.Brokers[i]
+		n, listed := NodeOf(nodes, b.Session)
+		if d.sharesAddress(view, c, b) || listed && d.sharesAddress(view, c, n.reached) {
+			brokers = append(brokers, b)
 		}
 	}
 	return brokers
 }
 
-// FanOutBroker returns the one broker that must see all of the client's fan-out requests, or nil if none needs to.
+// FanOutBroker returns the one broker that must see all the fan-out requests that the client sends to this address, or
+// nil if none needs to.
 func (d *Directory) FanOutBroker(view *cluster.View, c *api.Client) *model.Broker {
 	brokers := d.possibleAddressees(view, c)
-	alive := slices.IndexFunc(brokers, func(b *model.Broker) bool { return !b.Lapsed })
+	alive := slices.IndexFunc(brokers, func(b *model.Broker) bool { return !b.Lapsed && d.sharesAddress(view, c, b) })
 	if len(brokers) < 2 || alive < 0 {
 		return nil
 	}

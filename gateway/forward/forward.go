@@ -16,6 +16,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/brokers"
 	"github.com/varvelog/varve/gateway/wire"
@@ -42,6 +43,8 @@ type Config struct {
 	// TLS is nil unless this broker's peer listener speaks TLS.
 	TLS    *tls.Config
 	Logger *slog.Logger
+	// CrossZone counts the bytes of the streams that this broker opens to other zones.
+	CrossZone *metrics.CrossZone
 }
 
 // Peers opens and accepts the streams between this broker and the others.
@@ -57,8 +60,8 @@ func NewPeers(config Config) *Peers {
 	return &Peers{Config: config, unreachable: unreachable}
 }
 
-// Target returns the broker to forward req to, or nil to answer it here. A request for a broker that has an address of
-// its own is not forwarded: it is refused here, and the client finds that broker itself.
+// Target returns the broker to forward req to, or nil to answer it here. A request for a broker that this one does not
+// stand in for is not forwarded: it is refused here, and the client finds that broker itself.
 func (p *Peers) Target(c *api.Client, a *api.API, req kmsg.Request) *model.Broker {
 	if c.Forwarded || !p.Member.Leased() {
 		return nil
@@ -70,7 +73,7 @@ func (p *Peers) Target(c *api.Client, a *api.API, req kmsg.Request) *model.Broke
 	} else if a.FanOut {
 		target = p.Brokers.FanOutBroker(view, c)
 	}
-	if target == nil || target.Session == p.Member.ID() || !p.Brokers.SharesAddress(view, c, target) {
+	if target == nil || target.Session == p.Member.ID() || !p.Brokers.StandsIn(view, c, target) {
 		return nil
 	}
 	return target
@@ -107,7 +110,9 @@ func (p *Peers) dial(ctx context.Context, to *model.Broker, c *api.Client) (net.
 		return nil, ErrPeerLost
 	}
 	listener := max(0, p.Brokers.ListenerOf(to, c))
-	socket, err := p.open(ctx, to, Hello{To: to.Session, Listener: listener, Host: c.Host, Principal: c.Principal})
+	socket, err := p.open(ctx, to, p.ZoneClient(c), Hello{
+		To: to.Session, Listener: listener, Host: c.Host, Principal: c.Principal, MergesBrokers: c.Habits.MergesBrokers,
+	})
 	if err == nil {
 		p.unreachable.Remove(to.Session)
 		return socket, nil
@@ -126,14 +131,17 @@ func (p *Peers) dial(ctx context.Context, to *model.Broker, c *api.Client) (net.
 
 // Dial opens a stream for a purpose of the broker's own. A broker of the first release knows no purposes.
 func (p *Peers) Dial(ctx context.Context, to *model.Broker, purpose string) (net.Conn, error) {
-	return p.open(ctx, to, Hello{To: to.Session, Purpose: purpose})
+	return p.open(ctx, to, metrics.ZoneClient{}, Hello{To: to.Session, Purpose: purpose})
 }
 
-func (p *Peers) open(ctx context.Context, to *model.Broker, hello Hello) (net.Conn, error) {
+func (p *Peers) open(ctx context.Context, to *model.Broker, client metrics.ZoneClient, hello Hello) (net.Conn, error) {
 	deadline := time.Now().Add(openTimeout)
 	socket, err := (&net.Dialer{Deadline: deadline}).DialContext(ctx, "tcp", to.PeerAddress)
 	if err != nil {
 		return nil, err
+	}
+	if model.DifferentZones(p.Brokers.Zone(), to.Zone) {
+		socket = &countedSocket{Conn: socket, counts: p.CrossZone, client: client}
 	}
 	_ = socket.SetDeadline(deadline)
 	plain := socket

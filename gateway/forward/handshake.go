@@ -37,6 +37,8 @@ type Hello struct {
 	Host string `json:"host"`
 	// Principal is who the client logged in as.
 	Principal string `json:"principal"`
+	// MergesBrokers is that habit of the client, which decides how addresses are spelled for it.
+	MergesBrokers bool `json:"merges_brokers,omitempty"`
 	// Purpose is empty for a stream that carries a client's requests.
 	Purpose string `json:"purpose,omitempty"`
 }
@@ -50,7 +52,8 @@ const PurposeTransactions = "transactions"
 // Client returns the client whose requests the stream carries.
 func (h Hello) Client() *api.Client {
 	login := auth.Login{Host: h.Host, Principal: cmp.Or(h.Principal, access.Anonymous)}
-	return &api.Client{Login: login, Listener: h.Listener, Forwarded: true}
+	habits := api.Habits{MergesBrokers: h.MergesBrokers}
+	return &api.Client{Login: login, Listener: h.Listener, Forwarded: true, Habits: habits}
 }
 
 // greeting is what each end sends first.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -80,4 +81,13 @@ func (c *Client) BucketStatistics(ctx context.Context) (model.BucketStatistics, 
 		return model.BucketStatistics{}, ErrDenied
 	}
 	return c.config.Statistics.ReadBucket(ctx)
+}
+
+// CrossZoneClients returns the clients with the most bytes across zones since a time. They are named by user and client
+// id, so the principal needs the right with which DescribeClientQuotas would show those.
+func (c *Client) CrossZoneClients(ctx context.Context, from time.Time, most int) ([]metrics.ZoneClientBytes, error) {
+	if !c.SeesSizes() || !c.acl(kmsg.DescribeClientQuotas).HasOnCluster(access.DescribeConfigs) {
+		return nil, ErrDenied
+	}
+	return c.config.Statistics.ReadCrossZoneClients(ctx, from, most)
 }

@@ -69,6 +69,7 @@ func Defaults() Config {
 		Gateway: gateway.Settings{
 			AutoCreateTopics: true, DefaultPartitions: 1, DefaultRetentionMs: topicconfig.Forever,
 			LoginTimeout: 30 * time.Second, FrameTimeout: time.Minute, IdleTimeout: 10 * time.Minute,
+			ZoneCheckInterval: 15 * time.Second,
 		},
 		Admission: Admission{MaxConnections: 10_000, MaxPerAddress: 5_000},
 		Groups:    coordinator.DefaultConfig(),

@@ -18,14 +18,17 @@ type prices struct {
 	Storage, Put, Get                      float64
 	JournalStorage, JournalPut, JournalGet float64
 	JournalUpload, JournalDownload         float64
+	CrossZone                              float64
 }
 
 func (p prices) toStore(bytes int64) float64 { return p.Storage * float64(bytes) / gibibyte }
 
-// listPrices are those of S3 Standard in us-east-1, and for journal buckets those of S3 Express.
+// listPrices are those of S3 Standard in us-east-1, and for journal buckets those of S3 Express. A GiB that
+// crosses zones is charged a cent at each end.
 var listPrices = prices{
 	Storage: 0.023, Put: 0.005, Get: 0.0004,
 	JournalStorage: 0.11, JournalPut: 0.00113, JournalGet: 0.00003, JournalUpload: 0.0032, JournalDownload: 0.0006,
+	CrossZone: 0.02,
 }
 
 type billLine struct {
@@ -41,10 +44,10 @@ type bill struct {
 	Prices      prices
 	StoredBytes int64
 	// Requests includes the bytes that they move, where those have a price.
-	Storage, Requests, Total float64
-	Lines                    []billLine
-	Span                     time.Duration
-	HasJournalBuckets        bool
+	Storage, Requests, CrossZone, Total float64
+	Lines                               []billLine
+	Span                                time.Duration
+	HasJournalBuckets, CrossesZones     bool
 }
 
 // newBill estimates a month's bill. It assumes that requests continue at the pace they had between from and now, and
@@ -72,10 +75,14 @@ func newBill(p prices, storedBytes int64, grace time.Duration, history model.Usa
 			b.inTime(sum.JournalPutBytes, waiting), p.JournalStorage)
 		b.addRequests("Journal buckets: PUT, LIST", sum.JournalPuts+sum.JournalLists, p.JournalPut)
 		b.addRequests("Journal buckets: GET", sum.JournalGets, p.JournalGet)
-		b.addTransfer("Journal buckets: upload", sum.JournalPutBytes, p.JournalUpload)
-		b.addTransfer("Journal buckets: download", sum.JournalGetBytes, p.JournalDownload)
+		b.Requests += b.addTransfer("Journal buckets: upload", sum.JournalPutBytes, p.JournalUpload)
+		b.Requests += b.addTransfer("Journal buckets: download", sum.JournalGetBytes, p.JournalDownload)
 	}
-	b.Total = b.Storage + b.Requests
+	if b.CrossesZones = sum.CrossZoneBrokerBytes+sum.CrossZoneClientBytes > 0; b.CrossesZones {
+		b.CrossZone = b.addTransfer("Across zones: between brokers", sum.CrossZoneBrokerBytes, p.CrossZone) +
+			b.addTransfer("Across zones: to and from clients", sum.CrossZoneClientBytes, p.CrossZone)
+	}
+	b.Total = b.Storage + b.Requests + b.CrossZone
 	return b
 }
 
@@ -93,9 +100,9 @@ func (b *bill) addRequests(item string, requests int64, price float64) {
 	b.Requests += b.add(billLine{item, count(requests), amount(monthly), "1,000", price, monthly / 1000 * price})
 }
 
-func (b *bill) addTransfer(item string, bytes int64, price float64) {
+func (b *bill) addTransfer(item string, bytes int64, price float64) (cost float64) {
 	monthly := b.inTime(bytes, month)
-	b.Requests += b.add(billLine{item, size(bytes), size(monthly), "GiB", price, monthly / gibibyte * price})
+	return b.add(billLine{item, size(bytes), size(monthly), "GiB", price, monthly / gibibyte * price})
 }
 
 func (b *bill) add(line billLine) (cost float64) {

@@ -21,6 +21,8 @@ type brokerRow struct {
 type overview struct {
 	Brokers                   []brokerRow
 	Topics, Partitions, Unled int
+	// Zoned says that some broker has a zone.
+	Zoned bool
 	// Chart is nil for a user who may not see usage.
 	Chart *chart
 }
@@ -44,6 +46,7 @@ func overviewPage(ctx context.Context, req *request) (page, error) {
 	}
 	for _, b := range req.Brokers() {
 		most = max(most, led[b.NodeID])
+		o.Zoned = o.Zoned || b.Zone != ""
 	}
 	for _, b := range req.Brokers() {
 		row := brokerRow{

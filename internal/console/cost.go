@@ -9,14 +9,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/gateway/inspect"
 	"github.com/varvelog/varve/metadata/model"
 )
 
 const (
-	billedHistory = 24 * time.Hour
-	largestTopics = 10
-	maxPrice      = 1000
+	billedHistory   = 24 * time.Hour
+	largestTopics   = 10
+	heaviestClients = 10
+	maxPrice        = 1000
 )
 
 func (req *request) prices() (prices, error) {
@@ -24,7 +26,7 @@ func (req *request) prices() (prices, error) {
 	for key, price := range map[string]*float64{
 		"storage": &p.Storage, "put": &p.Put, "get": &p.Get,
 		"journal-storage": &p.JournalStorage, "journal-put": &p.JournalPut, "journal-get": &p.JournalGet,
-		"journal-upload": &p.JournalUpload, "journal-download": &p.JournalDownload,
+		"journal-upload": &p.JournalUpload, "journal-download": &p.JournalDownload, "cross-zone": &p.CrossZone,
 	} {
 		text := req.text(key)
 		if text == "" {
@@ -44,6 +46,30 @@ type storedTopic struct {
 	Name        string
 	Bytes       int64
 	Share, Cost float64
+}
+
+// zoneClient is a client whose bytes cross zones, with what they cost in a month.
+type zoneClient struct {
+	metrics.ZoneClientBytes
+	Cost float64
+}
+
+type zoneClients struct {
+	Rows   []zoneClient
+	Hidden bool
+}
+
+// zoneClients returns the clients that account for the most of a bill's traffic across zones.
+func (req *request) zoneClients(ctx context.Context, b *bill, from time.Time) (zoneClients, error) {
+	clients, err := req.CrossZoneClients(ctx, from, heaviestClients)
+	if errors.Is(err, inspect.ErrDenied) {
+		return zoneClients{Hidden: true}, nil
+	}
+	var rows []zoneClient
+	for _, c := range clients {
+		rows = append(rows, zoneClient{c, b.inTime(c.BetweenBrokers+c.ToBrokers, month) / gibibyte * b.Prices.CrossZone})
+	}
+	return zoneClients{Rows: rows}, err
 }
 
 func costPage(ctx context.Context, req *request) (page, error) {
@@ -66,9 +92,13 @@ func costPage(ctx context.Context, req *request) (page, error) {
 		Brief, Lists bool
 		Objects      int
 		Largest      []storedTopic
+		Clients      zoneClients
 	}{Lists: p == listPrices, Objects: int(stored.Objects)}
 	view.bill = newBill(p, stored.Bytes, longestGrace(req.Brokers()), history, from, req.now)
 	view.Over, view.Brief = span(view.Span), view.Span < time.Hour
+	if err == nil && view.CrossesZones {
+		view.Clients, err = req.zoneClients(ctx, &view.bill, from)
+	}
 
 	topics := slices.DeleteFunc(req.Topics(), func(t *model.Topic) bool { return stored.ByTopic[t.ID] == 0 })
 	slices.SortStableFunc(topics, func(a, b *model.Topic) int {

@@ -46,6 +46,8 @@ type Usage struct {
 	// These count the journal buckets, with every copy. Those above count only the main bucket.
 	JournalPuts, JournalGets, JournalLists int64
 	JournalPutBytes, JournalGetBytes       int64
+	// These count the bytes that crossed zones: between brokers, and between a broker and a client.
+	CrossZoneBrokerBytes, CrossZoneClientBytes int64
 }
 
 // Plus returns the sum of u and times v.
@@ -63,6 +65,8 @@ func (u Usage) Plus(v Usage, times int64) Usage {
 	u.JournalLists += times * v.JournalLists
 	u.JournalPutBytes += times * v.JournalPutBytes
 	u.JournalGetBytes += times * v.JournalGetBytes
+	u.CrossZoneBrokerBytes += times * v.CrossZoneBrokerBytes
+	u.CrossZoneClientBytes += times * v.CrossZoneClientBytes
 	return u
 }
 

@@ -28,6 +28,9 @@ func (h *Handlers) apiVersions(
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return
 	}
+	if req.Version >= 3 {
+		c.Habits = api.HabitsOf(req.ClientSoftwareName, req.ClientSoftwareVersion)
+	}
 	if req.Version >= 5 {
 		if refusal := h.noteIntendedNode(c.Client, req); refusal != nil {
 			resp.ErrorCode = refusal.Code
@@ -54,7 +57,7 @@ func (h *Handlers) apiVersions(
 }
 
 // noteIntendedNode remembers which node a connection is for. It refuses a connection that is for another cluster, or
-// for a node at another address. Behind one address, any broker stands in for any other.
+// for a node that this broker does not stand in for.
 func (h *Handlers) noteIntendedNode(c *api.Client, req *kmsg.ApiVersionsRequest) *kerr.Error {
 	switch {
 	case (req.ClusterID == nil) != (req.NodeID == -1):
@@ -65,7 +68,7 @@ func (h *Handlers) noteIntendedNode(c *api.Client, req *kmsg.ApiVersionsRequest)
 		return kerr.RebootstrapRequired
 	}
 	view := h.Member.View()
-	if meant := brokers.WithID(view, req.NodeID); meant != nil && !h.Brokers.SharesAddress(view, c, meant) {
+	if meant := brokers.WithID(view, req.NodeID); meant != nil && !h.Brokers.StandsIn(view, c, meant) {
 		return kerr.RebootstrapRequired
 	}
 	c.IntendedNode = req.NodeID

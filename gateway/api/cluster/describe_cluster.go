@@ -43,7 +43,7 @@ func (h *Handlers) describeCluster(
 	resp.ClusterID, resp.ControllerID = h.ClusterID, described.ControllerID
 	for _, b := range described.Brokers {
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{
-			NodeID: b.NodeID, Host: b.Host, Port: b.Port,
+			NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack,
 		})
 	}
 	if req.IncludeClusterAuthorizedOperations {

@@ -73,7 +73,7 @@ func (h *Handlers) describeTopicPartitions(
 		return
 	}
 
-	nodes := h.Brokers.Nodes(view, c.Client)
+	lists := brokers.NewReplicaLists(h.Brokers.Nodes(view, c.Client), false)
 	left := min(max(int(req.ResponsePartitionLimit), 1), maxPagePartitions)
 	for _, name := range names[start:] {
 		if left == 0 {
@@ -84,7 +84,7 @@ func (h *Handlers) describeTopicPartitions(
 		if name == from.Topic {
 			first = int(from.Partition)
 		}
-		page, more := topicPage(view, nodes, name, first, left)
+		page, more := topicPage(view, lists, name, first, left)
 		resp.Topics = append(resp.Topics, page)
 		if more {
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{
@@ -112,7 +112,7 @@ func namesToPage(view *cluster.View, asked []kmsg.DescribeTopicPartitionsRequest
 }
 
 func topicPage(
-	view *cluster.View, nodes []brokers.Node, name string, first, most int,
+	view *cluster.View, lists brokers.ReplicaLists, name string, first, most int,
 ) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
 	page = kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, AuthorizedOperations: topicOperations}
 	topic := view.Topic(name)
@@ -124,19 +124,20 @@ func topicPage(
 	}
 	page.TopicID = topic.ID
 	rest := topic.Partitions[min(first, len(topic.Partitions)):]
-	lists := brokers.NewReplicaLists(topic, nodes)
 	for _, p := range rest[:min(most, len(rest))] {
-		page.Partitions = append(page.Partitions, pagedPartition(lists, p))
+		page.Partitions = append(page.Partitions, pagedPartition(lists, topic, p))
 	}
 	return page, len(rest) > most
 }
 
-func pagedPartition(lists brokers.ReplicaLists, p model.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
+func pagedPartition(
+	lists brokers.ReplicaLists, topic *model.Topic, p model.Partition,
+) kmsg.DescribeTopicPartitionsResponseTopicPartition {
 	described := kmsg.DescribeTopicPartitionsResponseTopicPartition{
 		Partition: p.Index, LeaderEpoch: p.Epoch,
 		// Null would mean "not known", which kafka-topics.sh prints as N/A.
 		EligibleLeaderReplicas: []int32{}, LastKnownELR: []int32{},
 	}
-	described.LeaderID, described.Replicas, described.ISR = lists.Of(p)
+	described.LeaderID, described.Replicas, described.ISR = lists.Of(topic, p)
 	return described
 }

@@ -97,7 +97,9 @@ func (h *Handlers) metadata(ctx context.Context, c *api.Call, req *kmsg.Metadata
 	nodes := h.Brokers.Nodes(view, c.Client)
 	resp.ClusterID, resp.ControllerID = &h.ClusterID, controllerOf(view, nodes)
 	for _, n := range nodes {
-		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: n.ID, Host: n.Host, Port: n.Port})
+		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{
+			NodeID: n.ID, Host: n.Host, Port: n.Port, Rack: n.Rack(),
+		})
 	}
 	if !leased {
 		// The partitions that this broker led may have other leaders by now.
@@ -106,14 +108,15 @@ func (h *Handlers) metadata(ctx context.Context, c *api.Call, req *kmsg.Metadata
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = clusterOperations
 	}
+	lists := brokers.NewReplicaLists(nodes, h.Brokers.NeedsEveryZone(view, c))
 	if asksForAllTopics(req) {
 		for _, topic := range view.Topics() {
-			resp.Topics = append(resp.Topics, topicMetadata(req, topic, nodes))
+			resp.Topics = append(resp.Topics, topicMetadata(req, topic, lists))
 		}
 	}
 	for _, ref := range refs {
 		if topic := ref.In(view); topic != nil {
-			resp.Topics = append(resp.Topics, topicMetadata(req, topic, nodes))
+			resp.Topics = append(resp.Topics, topicMetadata(req, topic, lists))
 		} else {
 			resp.Topics = append(resp.Topics, missingTopicMetadata(ref, pending[ref.Name] || staleErr != nil))
 		}
@@ -169,17 +172,18 @@ func controllerOf(view *cluster.View, nodes []brokers.Node) int32 {
 	return nodes[0].ID
 }
 
-func topicMetadata(req *kmsg.MetadataRequest, topic *model.Topic, nodes []brokers.Node) kmsg.MetadataResponseTopic {
+func topicMetadata(
+	req *kmsg.MetadataRequest, topic *model.Topic, lists brokers.ReplicaLists,
+) kmsg.MetadataResponseTopic {
 	t := kmsg.NewMetadataResponseTopic()
 	t.Topic, t.TopicID = &topic.Name, topic.ID
 	if req.IncludeTopicAuthorizedOperations {
 		t.AuthorizedOperations = topicOperations
 	}
 	t.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
-	lists := brokers.NewReplicaLists(topic, nodes)
 	for i, placed := range topic.Partitions {
 		p := kmsg.MetadataResponseTopicPartition{Partition: placed.Index, LeaderEpoch: placed.Epoch}
-		if p.Leader, p.Replicas, p.ISR = lists.Of(placed); p.Leader < 0 {
+		if p.Leader, p.Replicas, p.ISR = lists.Of(topic, placed); p.Leader < 0 {
 			p.ErrorCode = kerr.LeaderNotAvailable.Code
 		}
 		t.Partitions[i] = p

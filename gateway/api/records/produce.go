@@ -293,7 +293,7 @@ func (h *Handlers) hintLeader(
 	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.ID, ref.In(view).Partitions[p.Partition].Epoch
 	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.ID }) {
 		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker{
-			NodeID: leader.ID, Host: leader.Host, Port: leader.Port,
+			NodeID: leader.ID, Host: leader.Host, Port: leader.Port, Rack: leader.Rack(),
 		})
 	}
 }

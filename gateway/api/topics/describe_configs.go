@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/gateway/brokers"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
+	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/metadata/topicconfig"
 )
 
@@ -94,7 +95,7 @@ func (h *Handlers) describeResource(
 		if err != nil || brokers.WithID(view, int32(node)) == nil {
 			return nil, api.Errorf(kerr.InvalidRequest, "there is no broker %.80q", r.ResourceName)
 		}
-		return h.brokerConfigs(int(node)), nil
+		return h.brokerConfigs(brokers.WithID(view, int32(node))), nil
 	default:
 		return nil, api.Errorf(kerr.InvalidRequest, "only topics and brokers have settings in Varve")
 	}
@@ -147,7 +148,7 @@ func topicConfigs(overrides map[string]string, defaultRetentionMs int64) []descr
 
 // brokerConfigs returns the topic defaults under their broker names, and the few settings that tools read to learn what
 // a cluster allows.
-func (h *Handlers) brokerConfigs(node int) []describedConfig {
+func (h *Handlers) brokerConfigs(b *model.Broker) []describedConfig {
 	fixed := func(name string, kind kmsg.ConfigType, value, doc string) describedConfig {
 		return describedConfig{
 			Name: name, Value: &value, ConfigType: kind, Documentation: &doc,
@@ -155,7 +156,8 @@ func (h *Handlers) brokerConfigs(node int) []describedConfig {
 		}
 	}
 	configs := []describedConfig{
-		fixed("node.id", kmsg.ConfigTypeInt, strconv.Itoa(node), "The broker's id, which is assigned when it joins."),
+		fixed("node.id", kmsg.ConfigTypeInt, strconv.Itoa(int(b.NodeID)),
+			"The broker's id, which is assigned when it joins."),
 		fixed("auto.create.topics.enable", kmsg.ConfigTypeBoolean, strconv.FormatBool(h.AutoCreateTopics),
 			"Whether a client may create a topic by asking about it."),
 		fixed("delete.topic.enable", kmsg.ConfigTypeBoolean, "true", "Topics can always be deleted."),
@@ -163,6 +165,11 @@ func (h *Handlers) brokerConfigs(node int) []describedConfig {
 			"The partition count of a topic that is created without one."),
 		fixed("default.replication.factor", kmsg.ConfigTypeInt, "1",
 			"The replication factor of a topic created without one, unless min.insync.replicas calls for more."),
+	}
+	if b.Zone != "" {
+		rack := fixed("broker.rack", kmsg.ConfigTypeString, b.Zone, "The broker's --zone.")
+		rack.IsDefault, rack.Source = false, kmsg.ConfigSourceStaticBrokerConfig
+		configs = append(configs, rack)
 	}
 	for _, setting := range topicconfig.Settings(h.DefaultRetentionMs) {
 		if setting.BrokerName != "" {

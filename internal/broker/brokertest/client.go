@@ -28,6 +28,9 @@ func (b *Broker) Client(options ...kgo.Opt) *kgo.Client {
 // Conn is a bare connection, which sends exactly the requests that it is given.
 type Conn struct {
 	net.Conn
+	// ClientID is sent with each request.
+	ClientID string
+
 	t              testing.TB
 	sent, answered int32
 }
@@ -40,7 +43,7 @@ func (b *Broker) Dial() *Conn {
 		b.t.Fatal(err)
 	}
 	b.t.Cleanup(func() { _ = socket.Close() })
-	return &Conn{Conn: socket, t: b.t}
+	return &Conn{Conn: socket, ClientID: "test", t: b.t}
 }
 
 // Send writes a request, at the version that it has.
@@ -49,7 +52,7 @@ func (c *Conn) Send(req kmsg.Request) {
 	if produce, ok := req.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {
 		c.sent++
 	}
-	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID("test"))
+	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID(c.ClientID))
 	if _, err := c.Write(formatter.AppendRequest(nil, req, c.sent)); err != nil {
 		c.t.Fatal(err)
 	}
