@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,11 @@ import (
 // groupOperations has a bit for each operation that applies to a group.
 const groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
 	1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+
+// Any broker can describe a group, but only its coordinator knows the members that are still joining.
+var routeDescribeGroups = api.RouteToGroup(func(req *kmsg.DescribeGroupsRequest) string {
+	return cmp.Or(req.Groups...)
+})
 
 func authorizeDescribeGroups(acl *auth.Checker, req *kmsg.DescribeGroupsRequest) api.Decision {
 	denied := filterGroups(acl, access.Describe, &req.Groups)

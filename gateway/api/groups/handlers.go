@@ -38,7 +38,7 @@ func (h *Handlers) APIs() []*api.API {
 		api.New(10, authorizeOffsetFetch, h.offsetFetch),
 		api.New(0, authorizeOffsetDelete, h.offsetDelete, routeOffsetDelete),
 		api.New(5, authorizeListGroups, h.listGroups, api.FanOut, api.Small),
-		api.New(6, authorizeDescribeGroups, h.describeGroups),
+		api.New(6, authorizeDescribeGroups, h.describeGroups, routeDescribeGroups),
 		api.New(3, authorizeDeleteGroups, h.deleteGroups, routeDeleteGroups),
 	}
 }
