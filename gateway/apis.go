@@ -17,6 +17,7 @@ import (
 	"github.com/varvelog/varve/gateway/api/topics"
 	"github.com/varvelog/varve/gateway/api/transactions"
 	"github.com/varvelog/varve/gateway/brokers"
+	"github.com/varvelog/varve/gateway/relay"
 )
 
 // newAPIs gives the handlers of each subject what they use, and returns every API in the order of its key. That is both
@@ -45,6 +46,7 @@ func (s *Server) newAPIs(directory *brokers.Directory) []*api.API {
 		Brokers:      directory,
 		Pools:        s.pools,
 	})
+	s.relayed = &relay.Server{Append: recordHandlers.AppendRelayed, Frames: s.pools.Relayed, Draining: s.draining}
 	groupHandlers := &groups.Handlers{
 		Member:       c.Member,
 		Groups:       c.Groups,

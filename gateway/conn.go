@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/forward"
 	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/gateway/relay"
 	"github.com/varvelog/varve/gateway/wire"
 )
 
@@ -54,9 +55,15 @@ func (s *Server) attach(client *api.Client, end context.CancelCauseFunc) {
 
 // serve runs a connection's reader and writer, and returns when both have ended and the socket is closed.
 func (s *Server) serve(ctx context.Context, socket net.Conn, client *api.Client) {
+	serving := ctx
 	ctx, end := context.WithCancelCause(ctx)
 	abort := func() { end(nil) }
 	defer abort()
+	if !client.Forwarded && s.peers.Brokers.Zone() != "" {
+		router := relay.NewRouter(s.peers, s.relayed, client, abort)
+		defer router.Close(serving)
+		client.Relay = router
+	}
 	defer memory.CountConnection()()
 	s.authenticator.Watch(&client.Login, client.Forwarded, end)
 	defer s.authenticator.Unwatch(&client.Login)

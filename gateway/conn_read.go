@@ -152,6 +152,7 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (api.F
 	if inAnotherZone && c.overstays(req) {
 		return c.sendAway(), nil
 	}
+	c.client.PassedOn.RequestStarted()
 	var finish api.Finisher
 	if target := s.peers.Target(c.client, e.API, req); target != nil {
 		finish = c.streams.Forward(ctx, target, frame, req)
@@ -177,6 +178,7 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (api.F
 			defer close(finished)
 		}
 		defer c.client.Memory.ReleaseOldest()
+		defer c.client.PassedOn.RequestFinished()
 		reply, err := finish(ctx)
 		if !forwarded {
 			e.count(ctx, call, began, err)

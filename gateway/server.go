@@ -7,6 +7,7 @@
 //   - coordinator, group and transactions coordinate consumer groups and transactions.
 //   - inspect is the read-only client that the web console uses.
 //   - limit, mempool and quota keep one client from harming the others.
+//   - relay takes produced batches to their leaders in other zones.
 //   - wire reads and writes frames.
 //
 // No other part of the broker knows Kafka's request types and error codes.
@@ -27,6 +28,7 @@ import (
 	"github.com/varvelog/varve/gateway/forward"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/mempool"
+	"github.com/varvelog/varve/gateway/relay"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
@@ -79,6 +81,7 @@ type Server struct {
 	authorizer    *auth.Authorizer
 	audit         *auth.AuditLog
 	peers         *forward.Peers
+	relayed       *relay.Server
 	pools         *mempool.Pools
 	limitLog      *limit.Log
 
@@ -135,6 +138,8 @@ func (s *Server) ServePeer(ctx context.Context, socket net.Conn) (watching bool)
 	case stream == nil:
 	case hello.Purpose == "":
 		s.serve(ctx, stream, hello.Client())
+	case hello.Purpose == forward.PurposeProduce:
+		s.relayed.Serve(ctx, stream)
 	case hello.Purpose == forward.PurposeTransactions:
 		defer context.AfterFunc(s.draining, func() { _ = socket.Close() })()
 		s.config.Transactions.ServeNotices(ctx, stream)

@@ -26,7 +26,7 @@ func (p *Partition) Append(
 	if err != nil {
 		return journal.Receipt{}, ErrBacklogged
 	}
-	if p.refusesBatches.Load() {
+	if p.refusesBatches.Load() && from.Remote == nil {
 		entry.Release()
 		return journal.Receipt{}, ErrNotLeader
 	}
@@ -35,19 +35,51 @@ func (p *Partition) Append(
 	})
 }
 
+// AppendElsewhere is Append for the partition with that id, which another broker leads. The journal gives the batch to
+// from.Remote once it has uploaded it, or at once if it goes inline.
+func (l *Log) AppendElsewhere(
+	ctx context.Context, partition int64, batch record.Batch, from journal.Request,
+) (journal.Receipt, error) {
+	entry, err := l.receiver.Reserve(ctx, batch, from.BufferClass())
+	if err != nil {
+		return journal.Receipt{}, ErrBacklogged
+	}
+	return l.receiver.Receive(entry, partition, from, nil)
+}
+
+// AppendRelayed is the leader's half of another broker's AppendElsewhere. It gives the batch its offsets at once, or
+// refuses it. It waits only if the broker is full, until ctx ends.
+func (p *Partition) AppendRelayed(
+	ctx context.Context, batch journal.Relayed, checked TransactionSerial,
+) (journal.Placement, error) {
+	if !p.log.backlog.awaitSpace(ctx, batch.Class, p.log.Flush) {
+		return journal.Placement{}, ErrBacklogged
+	}
+	return p.log.receiver.Accept(ctx, batch, func(entry journal.Entry) (journal.Placement, error) {
+		return p.sequence(entry, checked)
+	})
+}
+
+// HasStopped reports whether the partition has given way to another leader, or to a reloaded copy of itself.
+func (p *Partition) HasStopped() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.phase == stopped
+}
+
 // sequence checks a batch against the log, and gives it its offsets.
 func (p *Partition) sequence(entry journal.Entry, checked TransactionSerial) (journal.Placement, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	original, err := p.check(entry.Batch, checked)
 	if original == nil && err == nil {
-		p.traffic.Produced(len(entry.Batch), entry.Batch.Count())
+		p.traffic.Produced(int(entry.Batch.Size()), entry.Batch.Count())
 		return p.assignOffsets(entry), nil
 	}
-	entry.Release()
 	if err != nil {
 		return journal.Placement{}, err
 	}
+	entry.Release()
 	placement := journal.Placement{BaseOffset: original.BaseOffset, MaxTimestamp: original.MaxTimestamp}
 	if original.BaseOffset >= p.highWatermark {
 		// A duplicate must not be acknowledged before its original, which is in the last flush or an earlier one.

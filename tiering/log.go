@@ -31,7 +31,7 @@ import (
 
 // A call that returns one of these errors has stored nothing.
 var (
-	ErrNotLeader  = errors.New("this broker does not lead the partition")
+	ErrNotLeader  = journal.ErrNotLeader
 	ErrOutOfRange = errors.New("the offset is outside the log")
 	ErrBacklogged = errors.New("the broker has no room for more records until earlier ones are stored")
 )
@@ -126,6 +126,7 @@ func New(c Config) *Log {
 	l.backlog = newBacklog(l.hot, c.DiskBytes)
 	l.writer = journal.NewWriter(journal.WriterConfig{
 		Journal: c.Journal, PostgresState: c.Member.Postgres, Hot: l.hot, Metrics: c.Metrics.Log,
+		ReadObject: l.journalCache.Read, Bucket: c.Bucket,
 		CommittedInline: func(bytes int64) { l.receiver.ChargeCommit(bytes) },
 	})
 	l.receiver = journal.NewReceiver(journal.ReceiverConfig{

@@ -95,7 +95,7 @@ func (l *Log) newPartition(topic *model.Topic, index int32, leadership model.Lea
 	p.endLoadWait = sync.OnceFunc(func() { close(p.loadTried) })
 	p.topic.Store(topic)
 	p.traffic = l.metrics.Topics.Of(topic.Name)
-	p.stream = journal.Stream{Partition: leadership.ID, Committed: p.committed}
+	p.stream = journal.Stream{Partition: leadership.ID, Committed: p.committed, Wake: p.wakeWatchers}
 	return p
 }
 
@@ -163,6 +163,11 @@ func (p *Partition) committed(run journal.Run) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.extend(run, time.Now())
+}
+
+func (p *Partition) wakeWatchers() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.watchers.Notify()
 }
 

@@ -36,6 +36,9 @@ const (
 	// Frames are the requests that are being read from their sockets.
 	SmallFrames = 32 << 20
 	LargeFrames = 128 << 20
+	// Relayed frames bring batches from brokers in other zones, and wait for their offsets.
+	SmallRelayedFrames = 8 << 20
+	LargeRelayedFrames = 16 << 20
 	// Requests are decoded and being served. Small Fetch requests are counted apart, in SmallFetches.
 	SmallRequests = 16 << 20
 	LargeRequests = 64 << 20

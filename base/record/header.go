@@ -30,6 +30,18 @@ func (o Outline) Header() Batch {
 	return b
 }
 
+// HeaderWithCRC is Header for a batch that a client has produced, which has a record at each offset. Its count and its
+// CRC may be read too.
+func (o Outline) HeaderWithCRC(crc uint32) Batch {
+	b := o.Header()
+	be.PutUint32(b[countAt:], uint32(o.Offsets))
+	be.PutUint32(b[crcAt:], crc)
+	return b
+}
+
+// CRC returns the CRC that the header declares.
+func (b Batch) CRC() uint32 { return be.Uint32(b[crcAt:]) }
+
 // Size returns the bytes of the whole batch, as its header declares them.
 func (b Batch) Size() int64 { return declaredSize(b) }
 

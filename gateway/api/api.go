@@ -31,6 +31,8 @@ type API struct {
 	BeforeLogin bool
 	// Route, if set, returns the session of the broker that must answer a request, or the zero id if any may.
 	Route func(view *cluster.View, req kmsg.Request) model.SessionID
+	// Keeps, if set, is asked before a request is forwarded to target, and says that it is to be served here after all.
+	Keeps func(c *Client, req kmsg.Request, target *model.Broker) bool
 	// FanOut says that clients send the request to every broker and add up the answers. See brokers.Directory.Share.
 	FanOut bool
 
@@ -112,6 +114,13 @@ func FanOut(a *API) { a.FanOut = true }
 func RouteTo[Req kmsg.Request](broker func(*cluster.View, Req) model.SessionID) Option {
 	return func(a *API) {
 		a.Route = func(view *cluster.View, req kmsg.Request) model.SessionID { return broker(view, req.(Req)) }
+	}
+}
+
+// KeepIf sets API.Keeps.
+func KeepIf[Req kmsg.Request](keeps func(*Client, Req, *model.Broker) bool) Option {
+	return func(a *API) {
+		a.Keeps = func(c *Client, req kmsg.Request, target *model.Broker) bool { return keeps(c, req.(Req), target) }
 	}
 }
 

@@ -36,6 +36,9 @@ type Client struct {
 	LimitLog *limit.Log
 	// Sender keeps the batches that it produces in order.
 	Sender journal.Sender
+	// Relay takes those batches to other leaders. It is nil if this broker has no zone, or the client is Forwarded.
+	Relay    journal.Relay
+	PassedOn PassedOn
 
 	// HasMetadata says that a Metadata request has been answered on this connection.
 	HasMetadata bool

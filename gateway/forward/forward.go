@@ -76,6 +76,9 @@ func (p *Peers) Target(c *api.Client, a *api.API, req kmsg.Request) *model.Broke
 	if target == nil || target.Session == p.Member.ID() || !p.Brokers.StandsIn(view, c, target) {
 		return nil
 	}
+	if a.Keeps != nil && a.Keeps(c, req, target) {
+		return nil
+	}
 	return target
 }
 
@@ -103,8 +106,8 @@ func (p *Peers) Accept(ctx context.Context, socket net.Conn) (net.Conn, Hello) {
 	return stream, hello
 }
 
-// dial opens a stream to a peer, for the requests of one client.
-func (p *Peers) dial(ctx context.Context, to *model.Broker, c *api.Client) (net.Conn, error) {
+// DialFor opens a stream to a peer on behalf of one client. With no purpose, it is for that client's requests.
+func (p *Peers) DialFor(ctx context.Context, to *model.Broker, c *api.Client, purpose string) (net.Conn, error) {
 	failedAt, failing := p.unreachable.Get(to.Session)
 	if failing && time.Since(failedAt) < retryPause {
 		return nil, ErrPeerLost
@@ -112,6 +115,7 @@ func (p *Peers) dial(ctx context.Context, to *model.Broker, c *api.Client) (net.
 	listener := max(0, p.Brokers.ListenerOf(to, c))
 	socket, err := p.open(ctx, to, p.ZoneClient(c), Hello{
 		To: to.Session, Listener: listener, Host: c.Host, Principal: c.Principal, MergesBrokers: c.Habits.MergesBrokers,
+		Purpose: purpose,
 	})
 	if err == nil {
 		p.unreachable.Remove(to.Session)
@@ -164,7 +168,7 @@ func (p *Peers) open(ctx context.Context, to *model.Broker, client metrics.ZoneC
 
 // Request sends a single request to a peer on behalf of a client, and returns the response.
 func (p *Peers) Request(ctx context.Context, to *model.Broker, c *api.Call, req kmsg.Request) (kmsg.Response, error) {
-	socket, err := p.dial(ctx, to, c.Client)
+	socket, err := p.DialFor(ctx, to, c.Client, "")
 	if err != nil {
 		return nil, err
 	}

@@ -49,6 +49,9 @@ const PurposeWatch = "watch"
 // PurposeTransactions marks a stream on which a transaction coordinator gives its notices to a leader.
 const PurposeTransactions = "transactions"
 
+// PurposeProduce marks a stream on which a broker relays one client's batches to their leader.
+const PurposeProduce = "produce"
+
 // Client returns the client whose requests the stream carries.
 func (h Hello) Client() *api.Client {
 	login := auth.Login{Host: h.Host, Principal: cmp.Or(h.Principal, access.Anonymous)}

@@ -116,7 +116,7 @@ func (s *Streams) streamTo(ctx context.Context, to *model.Broker) *stream {
 			return st
 		}
 	}
-	socket, err := s.peers.dial(ctx, to, s.client)
+	socket, err := s.peers.DialFor(ctx, to, s.client, "")
 	if err != nil {
 		return nil
 	}
@@ -133,7 +133,7 @@ func (s *Streams) streamTo(ctx context.Context, to *model.Broker) *stream {
 	s.watchers.Go(func() {
 		defer memory.CountConnection()()
 		defer func() { _ = socket.Close() }()
-		s.peers.awaitFenced(ctx, to.Session, st.broken)
+		s.peers.AwaitFenced(ctx, to.Session, st.broken)
 	})
 	return st
 }
@@ -153,8 +153,8 @@ func (st *stream) readSizes(ctx context.Context) {
 	}
 }
 
-// awaitFenced returns when the session has left the cluster, broken closes, or ctx ends.
-func (p *Peers) awaitFenced(ctx context.Context, session model.SessionID, broken <-chan struct{}) {
+// AwaitFenced returns when the session has left the cluster, broken closes, or ctx ends.
+func (p *Peers) AwaitFenced(ctx context.Context, session model.SessionID, broken <-chan struct{}) {
 	for {
 		view, changed := p.Member.Watch()
 		if view.Broker(session) == nil {

@@ -27,6 +27,9 @@ const (
 type Pools struct {
 	// Frames holds requests that are being read.
 	Frames Pair
+	// Relayed holds the messages in which other brokers relay batches. They must not wait for Frames, whose requests
+	// may be waiting for those brokers.
+	Relayed Pair
 	// Waiting holds what requests keep during a long wait. Nobody waits for this pool: a request that does not fit is
 	// answered early.
 	Waiting Pair
@@ -43,6 +46,7 @@ func NewPools() *Pools {
 	cores := int64(max(4, runtime.GOMAXPROCS(0)))
 	return &Pools{
 		Frames:        newPair("frame-memory", memory.SmallFrames, memory.LargeFrames),
+		Relayed:       newPair("frame-memory", memory.SmallRelayedFrames, memory.LargeRelayedFrames),
 		Waiting:       newPair("request-memory", memory.SmallWaitingRequests, memory.LargeWaitingRequests),
 		Requests:      requests,
 		Fetches:       Pair{Small: New("request-memory", memory.SmallFetches), Large: requests.Large},

@@ -1,13 +1,12 @@
 package hot
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -24,14 +23,33 @@ var errNotLoaded = errors.New("the batches have not been fetched from the journa
 // same order, and returns its error. It wraps ErrDamaged if the bytes are missing or wrong.
 type Fetch func(ctx context.Context, write func(runs [][]record.Batch) error) error
 
-// Deferred is a hot file whose bytes are fetched when they are first wanted. It lets a new leader serve a partition
-// before it has read any of the journal's bytes.
+// Deferred is a hot file whose bytes are fetched when they are first wanted. It lets a leader serve a partition, and
+// acknowledge a batch, before it has read those bytes from the journal. It has no file on the disk: its bytes join
+// those of other writes, so there may be any number of them.
 type Deferred struct {
 	store *Store
 	file  *file
 	fetch Fetch
 	// loading is the fetch that is under way, or nil. The store's lock protects it.
 	loading *load
+	// home is nil until the bytes have been fetched. Their pins then pass to its file.
+	home atomic.Pointer[home]
+}
+
+// home is where the bytes of a deferred file begin in another file.
+type home struct {
+	file     *file
+	position int64
+}
+
+// holder returns the file that has f's bytes and pins, and where in it they begin.
+func (f *file) holder() (*file, int64) {
+	if f.deferred != nil {
+		if h := f.deferred.home.Load(); h != nil {
+			return h.file, h.position
+		}
+	}
+	return f, 0
 }
 
 // load is one attempt to fetch a deferred file. err is set before done is closed.
@@ -59,21 +77,16 @@ func (d *Deferred) Add(headers []record.Batch) []Extent {
 	s, f := d.store, d.file
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f.extents == 0 {
-		s.files = append(s.files, f)
-	}
 	place(planned, f, f.size)
-	s.grow(f, size, count)
+	f.size, f.extents = f.size+size, f.extents+count
+	s.pin(f, size, count)
 	return planned[0]
 }
 
 // Loaded reports whether the extent can be read without a call of Load.
 func (e Extent) Loaded() bool { return e.file.deferred == nil || !e.file.awaitsLoad() }
 
-func (f *file) awaitsLoad() bool {
-	reader := f.reader.Load()
-	return reader != nil && *reader == io.ReaderAt(notLoaded{})
-}
+func (f *file) awaitsLoad() bool { return f.deferred.home.Load() == nil && f.reader.Load() != nil }
 
 // Load fetches the bytes of those extents that are deferred. Call it before reading them. Callers share a fetch, and it
 // goes on if they stop waiting.
@@ -138,41 +151,26 @@ func (d *Deferred) begin() *load {
 
 // write puts the fetched bytes on the disk. If the disk refuses them, they stay in memory as far as that has space.
 func (d *Deferred) write(runs [][]record.Batch) error {
+	// Producers wait once the budget is used up. What has committed by then must still fit, or no checkpoint could end.
+	const maxInMemory = 2 * memory.UnwrittenHotSegments
 	s, f := d.store, d.file
-	disk, err := s.createWith(runs)
+	holder, position, err := s.writeToDisk(runs, f.size, f.extents)
+	if err != nil {
+		if s.Pinned().InMemory+f.size > maxInMemory {
+			return fmt.Errorf("write the journal's batches to local disk: %w", err)
+		}
+		holder, position = s.keepInMemory(runs, f.size, f.extents), 0
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case f.reader.Load() == nil: // It was evicted meanwhile.
-		if err == nil {
-			removeFile(disk)
-		}
-	case err == nil:
-		f.disk = disk
-		f.reader.Store(new(io.ReaderAt(disk)))
-		s.evict(func(*file) bool { return s.bytes > s.budget })
-	case s.pinned.InMemory+f.size <= memory.UnwrittenHotSegments:
-		f.inMemory = true
-		s.pinned.InMemory += f.pinnedBytes
-		f.reader.Store(new(io.ReaderAt(bytes.NewReader(slices.Concat(slices.Concat(runs...)...)))))
-	default:
-		return fmt.Errorf("write the journal's batches to local disk: %w", err)
+	// The write has pinned all the extents anew, of which some may have been unpinned already.
+	s.pin(holder, f.pinnedBytes-f.size, f.pins-f.extents)
+	s.pin(f, -f.pinnedBytes, -f.pins)
+	if f.reader.Load() != nil { // Otherwise it has been evicted meanwhile.
+		d.home.Store(&home{holder, position})
+	}
+	if holder.inMemory && holder.pins == 0 {
+		s.evict(func(f *file) bool { return f.inMemory })
 	}
 	return nil
-}
-
-// createWith returns a new file that holds the runs.
-func (s *Store) createWith(runs [][]record.Batch) (*os.File, error) {
-	disk, err := s.folder.create()
-	if err == nil {
-		if err = writeRuns(disk, runs); err != nil {
-			removeFile(disk)
-		}
-	}
-	if err != nil {
-		s.disk.Failed(err)
-		return nil, err
-	}
-	s.disk.Worked()
-	return disk, nil
 }

@@ -31,11 +31,12 @@ type Extent struct {
 
 // readAt reads from the file without a lock, so it may lose a race with eviction.
 func (f *file) readAt(into []byte, position int64) error {
+	f, start := f.holder()
 	reader := f.reader.Load()
 	if reader == nil {
 		return ErrEvicted
 	}
-	_, err := (*reader).ReadAt(into, position)
+	_, err := (*reader).ReadAt(into, start+position)
 	switch {
 	case err == nil:
 		return nil
@@ -50,7 +51,10 @@ func (f *file) readAt(into []byte, position int64) error {
 func (e Extent) Indivisible() bool { return e.Size > maxExtentBytes }
 
 // Evicted reports whether the extent's bytes are gone.
-func (e Extent) Evicted() bool { return e.file.reader.Load() == nil }
+func (e Extent) Evicted() bool {
+	f, _ := e.file.holder()
+	return f.reader.Load() == nil
+}
 
 // Read fills into with consecutive extents of one partition, and checks their CRCs and offsets. The length of into must
 // be the sum of their sizes.

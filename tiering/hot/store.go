@@ -5,7 +5,8 @@
 // partition's hot segment is its list of extents in those files. An extent is pinned from Store.Write until
 // Store.Unpin. A file without pinned extents is evicted when the store needs the space, oldest first.
 //
-// The batches that a new leader finds in the journal are in deferred files (deferred.go), which Load fills on demand.
+// The batches that a new leader finds in the journal, and those that another broker has uploaded, are in deferred files
+// (deferred.go). Load fetches their bytes, and adds them to the shared files too.
 package hot
 
 import (
@@ -57,9 +58,10 @@ type Store struct {
 	pinned  Usage
 }
 
-// file is one hot file, or the bytes of one write that the disk refused. The store's lock protects its counts.
+// file is one hot file, the bytes of one write that the disk refused, or a deferred file. The store's lock protects its
+// counts.
 type file struct {
-	// disk is nil if the bytes are in memory, or have yet to be fetched. deferred is nil unless Store.Defer made it.
+	// disk is nil if the bytes are in memory, or the file is deferred. deferred is nil unless Store.Defer made it.
 	disk     *os.File
 	inMemory bool
 	deferred *Deferred
@@ -81,6 +83,16 @@ func NewStore(folder *Folder, budget int64, disk *outage.Reporter) *Store {
 // disk refuses is kept in memory.
 func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 	extents, count, size := planExtents(runs)
+	f, position, err := s.writeToDisk(runs, size, count)
+	if err != nil {
+		f, position = s.keepInMemory(runs, size, count), 0
+	}
+	place(extents, f, position)
+	return extents
+}
+
+// writeToDisk adds the runs to the current file, pinned as that many extents, and returns where they begin.
+func (s *Store) writeToDisk(runs [][]record.Batch, size int64, count int) (*file, int64, error) {
 	f, position, err := s.reserve(size, count)
 	if err == nil {
 		allocate(f.disk, position, size)
@@ -88,15 +100,13 @@ func (s *Store) Write(runs [][]record.Batch) [][]Extent {
 			s.abandon(f, size, count)
 		}
 	}
-	if err == nil {
-		s.writeBack(f.disk, position, position+size)
-		s.disk.Worked()
-	} else {
+	if err != nil {
 		s.disk.Failed(err)
-		f, position = s.keepInMemory(runs, size, count), 0
+		return nil, 0, err
 	}
-	place(extents, f, position)
-	return extents
+	s.writeBack(f.disk, position, position+size)
+	s.disk.Worked()
+	return f, position, nil
 }
 
 // writeBack sends the disk each step of a file that a write from start to end has completed. Left alone, the kernel
@@ -223,11 +233,14 @@ func (s *Store) Unpin(extents []Extent) {
 	defer s.mu.Unlock()
 	offDisk := false
 	for _, e := range extents {
-		s.pin(e.file, -e.Size, -1)
-		offDisk = offDisk || e.file.disk == nil && e.file.pins == 0
+		f, _ := e.file.holder()
+		if s.pin(f, -e.Size, -1); f.pins == 0 && f.deferred != nil {
+			f.remove()
+		}
+		offDisk = offDisk || f.inMemory && f.pins == 0
 	}
 	if offDisk {
-		s.evict(func(f *file) bool { return f.disk == nil })
+		s.evict(func(f *file) bool { return f.inMemory })
 	}
 }
 

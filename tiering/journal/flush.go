@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/varvelog/varve/base/bufpool"
@@ -13,7 +14,8 @@ import (
 
 // Run is consecutive committed batches of one partition.
 type Run struct {
-	// Batches may be used only during the call that receives them. In a takeover, a data batch is only its header.
+	// Batches may be used only during the call that receives them. A data batch is only its header in a takeover, and
+	// if another broker has uploaded it.
 	Batches []record.Batch
 	// Extents are pinned, and the receiver unpins them.
 	Extents []hot.Extent
@@ -26,6 +28,9 @@ type Stream struct {
 	Partition int64
 	// Committed is called with the partition's runs in the order of their offsets, before their flush is done.
 	Committed func(Run)
+	// Wake, if set, is called once all the partitions of that flush have had their runs. So a reader of several sees
+	// the whole flush, and reads its objects together.
+	Wake func()
 }
 
 // Flush is the batches, of any partitions, that commit together.
@@ -38,7 +43,9 @@ type Flush struct {
 	clears   []model.TransactionPartition
 
 	inline, uploaded routeTotal
-	committed        outcome
+	// commitCharge is that of the first inline entry, whose receiver pays for the commit.
+	commitCharge *atomic.Int64
+	committed    outcome
 }
 
 // routeTotal is the bytes of a flush that took one route, and when the first of them arrived.
@@ -69,12 +76,14 @@ func (f *Flush) add(s *Stream, e Entry) {
 	}
 	total := &f.uploaded
 	if e.objectKey() == "" {
-		total = &f.inline
+		if total = &f.inline; total.size == 0 {
+			f.commitCharge = e.commitCharge
+		}
 	}
 	if total.size == 0 || e.receivedAt.Before(total.since) {
 		total.since = e.receivedAt
 	}
-	total.size += int64(len(e.Batch))
+	total.size += e.Batch.Size()
 }
 
 // row returns the journal row of the flush, and the pointers of each run. The caller must return the row's Data to the
@@ -85,25 +94,20 @@ func (f *Flush) row() (model.Flush, [][]pointer) {
 		row.Data = bufpool.Get(int(f.inline.size))[:0]
 	}
 	pointersOf := make([][]pointer, len(f.runs))
-	// objects has the object of each source.
-	objects := []*hot.Object{inlineSource: nil}
 	for i, run := range f.runs {
 		r := model.Range{Partition: f.streams[i].Partition, Base: run[0].BaseOffset(), End: run[len(run)-1].EndOffset()}
 		var pointers []pointer
 		// A pointer grows for as long as the next batch lies right behind it.
 		for j, first, end := 0, 0, int64(0); j < len(run); j++ {
-			source, position := placeIn(&row, f.entries[i][j])
-			if j == 0 || pointers[len(pointers)-1].source != source || position != end {
-				pointers, first = append(pointers, pointer{source: source, position: position}), j
-				if source == len(objects) {
-					in := f.entries[i][j].object
-					objects = append(objects, &hot.Object{Key: in.key, Size: in.size})
-				}
-				pointers[len(pointers)-1].object = objects[source]
+			e, n := f.entries[i][j], len(pointers)
+			source, position := placeIn(&row, e)
+			if j == 0 || pointers[n-1].source != source || position != end || pointers[n-1].portion != e.elsewhere() {
+				p := pointer{source: source, position: position, object: e.storedIn(), portion: e.elsewhere()}
+				pointers, first = append(pointers, p), j
 			}
 			pointers[len(pointers)-1].batches = run[first : j+1]
-			end = position + int64(len(run[j]))
-			r.Size += int32(len(run[j]))
+			end = position + run[j].Size()
+			r.Size += int32(run[j].Size())
 		}
 		for j := range pointers {
 			pointers[j].checksum = record.ChecksumOfCRCs(pointers[j].batches)
@@ -115,22 +119,34 @@ func (f *Flush) row() (model.Flush, [][]pointer) {
 }
 
 // writeHot writes the batches of each run's pointers to local disk, and returns each run's extents. No extent spans two
-// pointers, so each has one origin.
-func writeHot(store *hot.Store, pointersOf [][]pointer) [][]hot.Extent {
+// pointers, so each has one origin. The batches that are only headers go in deferred files, which it returns too.
+func writeHot(fetcher *portionFetcher, pointersOf [][]pointer) ([][]hot.Extent, portionFiles) {
 	batches := make([][]record.Batch, 0, len(pointersOf))
 	for _, pointers := range pointersOf {
 		for _, p := range pointers {
-			batches = append(batches, p.batches)
+			if p.portion == nil {
+				batches = append(batches, p.batches)
+			}
 		}
 	}
-	written, extents := store.Write(batches), make([][]hot.Extent, len(pointersOf))
+	var written [][]hot.Extent
+	if len(batches) > 0 {
+		written = fetcher.hot.Write(batches)
+	}
+	extents, deferred := make([][]hot.Extent, len(pointersOf)), portionFiles{}
 	for i, pointers := range pointersOf {
 		for _, p := range pointers {
-			hot.SetOrigin(written[0], p.origin())
-			extents[i], written = append(extents[i], written[0]...), written[1:]
+			var own []hot.Extent
+			if p.portion == nil {
+				own, written = written[0], written[1:]
+			} else {
+				own = fetcher.add(deferred, p)
+			}
+			hot.SetOrigin(own, p.origin())
+			extents[i] = append(extents[i], own...)
 		}
 	}
-	return extents
+	return extents, deferred
 }
 
 // placeIn adds an entry's bytes, or the key of their object, to a row. It returns where a reader will find them.

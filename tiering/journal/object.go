@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"cmp"
 	"io"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/bucket"
+	"github.com/varvelog/varve/tiering/hot"
 )
 
 // maxPointerAge is how old an object may be when its batches get their offsets. It leaves their commit plenty of time
@@ -34,8 +36,12 @@ type object struct {
 	settled atomic.Bool
 	// delivered is set once the batches have gone to their leaders, except those that wait behind another object.
 	delivered outcome
-	// unreleased counts the batches that have neither committed nor failed.
+	// unreleased counts the batches, and the deliveries to other brokers, that have neither committed nor failed.
 	unreleased atomic.Int64
+	// inDoubt says that another broker may yet commit a pointer to the object, and will not tell.
+	inDoubt atomic.Bool
+	// stored is what the object's portions and extents share, which outlast it. layOut makes it.
+	stored *hot.Object
 }
 
 func newObject(number int64, now time.Time) *object {
@@ -56,6 +62,15 @@ func (o *object) add(q *queued, now time.Time) {
 
 // isSettled reports whether a batch no longer waits for its object. A batch without one never does.
 func (o *object) isSettled() bool { return o == nil || o.settled.Load() }
+
+// isFinished reports whether no more pointers to the object will be committed, or it is too old for that to matter.
+func (o *object) isFinished(now time.Time) bool {
+	// AwaitUploads needs an object until the batches that waited behind it have been delivered too.
+	if o.unreleased.Load() > 0 || !o.delivered.isSet() {
+		return false
+	}
+	return !o.inDoubt.Load() || now.Sub(o.keyedAt) > model.JournalObjectLifetime
+}
 
 // pointerError returns the reason why a batch of a settled object, or of none, must not be given offsets.
 func (o *object) pointerError(now time.Time) error {
@@ -78,22 +93,31 @@ func (o *object) wantedBytes() (size int64) {
 	return size
 }
 
-// layOut gives each batch its position, and returns the object's bytes without copying them into one buffer. A
-// partition's batches lie together, in the order in which they will get their offsets, so one pointer covers them.
+// layOut gives each batch its position, and returns the object's bytes without copying them into one buffer. A leader's
+// batches lie together, so one GET covers them. So do a partition's, in the order in which they will get their offsets,
+// so one pointer covers them.
 func (o *object) layOut() bucket.Body {
 	slices.SortStableFunc(o.batches, func(a, b *queued) int {
+		if x, y := a.request.leader(), b.request.leader(); x != y {
+			return bytes.Compare(x[:], y[:])
+		}
 		if a.partition != b.partition {
 			return cmp.Compare(a.partition, b.partition)
 		}
 		return cmp.Compare(o.senderOrder[a.request.Sender], o.senderOrder[b.request.Sender])
 	})
+	o.stored = &hot.Object{Size: o.size}
 	parts := make(joinedBatches, len(o.batches))
 	var body bucket.Body
+	var portion *Portion
 	for i, q := range o.batches {
-		q.entry.position = body.Size
+		if i == 0 || q.request.leader() != o.batches[i-1].request.leader() {
+			portion = &Portion{Object: o.stored, Start: body.Size}
+		}
+		q.entry.portion, q.entry.position = portion, body.Size
 		body.Size += int64(len(q.entry.Batch))
 		body.CRC32C = q.entry.Batch.ExtendCRC(body.CRC32C)
-		parts[i] = placedBatch{q.entry.Batch, body.Size}
+		parts[i], portion.End = placedBatch{q.entry.Batch, body.Size}, body.Size
 	}
 	body.ReaderAt = parts
 	return body

@@ -41,16 +41,20 @@ func Pieces(row model.JournalRow, placed model.PlacedRange) ([]Piece, error) {
 }
 
 func (p pointer) piece(row model.JournalRow) Piece {
+	if p.source == inlineSource {
+		return p.pieceIn("")
+	}
+	return p.pieceIn(row.Objects[p.source-1])
+}
+
+func (p pointer) pieceIn(key string) Piece {
 	first, last := p.batches[0], p.batches[len(p.batches)-1]
 	piece := Piece{
-		Base: first.BaseOffset(), End: last.EndOffset(),
+		Key: key, Base: first.BaseOffset(), End: last.EndOffset(),
 		bytes: span{p.position, p.position}, epoch: first.LeaderEpoch(), checksum: p.checksum,
 	}
 	for _, batch := range p.batches {
 		piece.bytes.end += batch.Size()
-	}
-	if p.source != inlineSource {
-		piece.Key = row.Objects[p.source-1]
 	}
 	return piece
 }

@@ -48,8 +48,11 @@ type ReceiverConfig struct {
 
 // Receiver takes the batches of one session's clients, uploads the heavy ones, and gives them all to their leaders.
 type Receiver struct {
-	config   ReceiverConfig
-	buffers  [classCount]buffer
+	config  ReceiverConfig
+	buffers [classCount]buffer
+	// relayed is for the batches that other brokers have received. If they waited for space behind this broker's own,
+	// which may be waiting for those brokers, nobody could go on.
+	relayed  buffer
 	uploads  *tasks.Group
 	wakeSeal wake.Signal
 
@@ -63,6 +66,8 @@ type Receiver struct {
 	// unfinished are the objects from the oldest one that has an unreleased batch, in the order of their numbers.
 	unfinished []*object
 	nextNumber int64
+	// ready are the senders whose queued batches wait only for Wake.
+	ready []*Sender
 
 	inline inlineBudget
 	// paid is what has been taken from the inline budget for a stalled upload.
@@ -80,6 +85,7 @@ func NewReceiver(config ReceiverConfig) *Receiver {
 	r := &Receiver{
 		config:   config,
 		buffers:  newBuffers(config.BufferBytes),
+		relayed:  newBuffer(config.BufferBytes / 4),
 		uploads:  tasks.NewGroup(),
 		wakeSeal: wake.NewSignal(),
 		inline:   newInlineBudget(config.InlineRate, now),
@@ -100,6 +106,8 @@ func (r *Receiver) Reserve(ctx context.Context, batch record.Batch, class SizeCl
 
 // Receive takes over an entry, and calls sequence with it once its bytes are safe to commit: at once if it goes inline,
 // and otherwise after its upload. Only one goroutine may call it for a sender. Call Wake after a request's last batch.
+//
+// If another broker leads the partition, sequence is nil, and the batch goes to the request's Remote instead.
 func (r *Receiver) Receive(entry Entry, partition int64, from Request, sequence Sequencer) (Receipt, error) {
 	s, size, now := from.Sender, int64(len(entry.Batch)), entry.receivedAt
 	s.mu.Lock()
@@ -112,19 +120,32 @@ func (r *Receiver) Receive(entry Entry, partition int64, from Request, sequence 
 	}
 	r.received += size
 	busyness := r.inline.busyness(s.rate.add(size, now))
-	behindUpload := len(s.queue) > 0
+	behindUpload, isFirst := s.uploads > 0, len(s.queue)+len(s.outgoing) == 0
 	// Behind an upload, a batch gains nothing by going inline. A quiet sender's does so anyway, because that lets its
 	// queue run empty.
 	inline := from.Class == Small && (!behindUpload || busyness < 1) && r.inline.take(size, busyness, now)
-	if inline && !behindUpload {
+	if inline && isFirst && sequence != nil {
 		r.mu.Unlock()
 		placement, err := sequence(entry)
-		return Receipt{Placement: placement}, err
+		if !from.needsRelay(err) {
+			if err != nil {
+				entry.Release()
+			}
+			return Receipt{Placement: placement}, err
+		}
+		r.mu.Lock()
 	}
 	defer r.mu.Unlock()
-	q := &queued{entry: entry, partition: partition, request: from, sequence: sequence, sequenced: newOutcome()}
+	q := &queued{
+		entry: entry, partition: partition, request: from, sequence: sequence,
+		waitsForUpload: !inline || behindUpload, sequenced: newOutcome(),
+	}
 	s.queue = append(s.queue, q)
+	if inline && isFirst {
+		r.ready = append(r.ready, s)
+	}
 	if !inline {
+		s.uploads++
 		r.addToOpen(q, now)
 	}
 	return Receipt{queued: q}, nil
@@ -145,12 +166,16 @@ func (r *Receiver) addToOpen(q *queued, now time.Time) {
 
 // Wake starts work on the batches that have been received. Receive does not, so that those of a request stay together.
 func (r *Receiver) Wake() {
-	r.config.Sequenced()
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.open != nil {
+	ready := r.ready
+	if r.ready = nil; r.open != nil {
 		r.wakeSeal.Notify()
 	}
+	r.mu.Unlock()
+	for _, s := range ready {
+		r.deliver(s)
+	}
+	r.config.Sequenced()
 }
 
 // Run seals objects as they fall due, until ctx ends. It then fails the batches that are left, with ErrEnded.
@@ -240,15 +265,19 @@ func (r *Receiver) sealIfDue(now time.Time) time.Duration {
 func (r *Receiver) settle(o *object) {
 	senders := o.senders
 	o.batches, o.senders, o.senderOrder = nil, nil, nil
+	if o.key != "" {
+		o.stored.Key = o.key
+	}
 	o.settled.Store(true)
 	for _, s := range senders {
-		r.config.Metrics.DroppedBatches.Add(float64(s.deliver()))
+		r.deliver(s)
 	}
 	o.delivered.set(nil)
 	r.Wake()
 }
 
-// AwaitUploads returns nil once every batch that has been received so far has gone to its leader, or has failed.
+// AwaitUploads returns nil once every batch that has been received so far has gone to its leader or to a relay, or has
+// failed, unless it waits behind one that is being relayed.
 func (r *Receiver) AwaitUploads(ctx context.Context) error {
 	r.Wake()
 	r.mu.Lock()
@@ -278,8 +307,7 @@ func (r *Receiver) FinishedBelow() int64 {
 }
 
 func (r *Receiver) forgetFinished() {
-	// AwaitUploads needs an object until the batches that waited behind it have been delivered too.
-	for len(r.unfinished) > 0 && r.unfinished[0].unreleased.Load() == 0 && r.unfinished[0].delivered.isSet() {
+	for now := time.Now(); len(r.unfinished) > 0 && r.unfinished[0].isFinished(now); {
 		r.unfinished[0], r.unfinished = nil, r.unfinished[1:]
 	}
 }

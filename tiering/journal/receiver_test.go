@@ -90,10 +90,7 @@ func TestRaceAbandonedUploadLandsBehindNewerBatches(t *testing.T) {
 func TestBatchesBehindARefusedOneFailThoughTheirUploadGoesOn(t *testing.T) {
 	f := start(t, 0)
 	errRefused := errors.New("refused")
-	refuse := func(entry journal.Entry) (journal.Placement, error) {
-		entry.Release()
-		return journal.Placement{}, errRefused
-	}
+	refuse := func(journal.Entry) (journal.Placement, error) { return journal.Placement{}, errRefused }
 	begun, releaseFirst := f.holdNextPut()
 	entry := must.Get(f.Reserve(f.ctx, recordtest.Values("a"), journal.Small))(t)
 	refused := must.Get(f.Receive(entry, 1, journal.Request{Sender: &f.client}, refuse))(t)

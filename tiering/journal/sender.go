@@ -4,13 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/varvelog/varve/metadata/model"
 )
 
-// ErrDropped means that a batch was not stored, and may be sent again.
-var ErrDropped = errors.New("the batch was not stored")
+// Both of these mean that a batch was not stored, and may be sent again.
+var (
+	ErrDropped   = errors.New("the batch was not stored")
+	ErrNotLeader = errors.New("this broker does not lead the partition")
+)
 
 var (
 	errAbandoned     = fmt.Errorf("%w: its request ended before it was uploaded", ErrDropped)
@@ -22,15 +28,50 @@ var (
 // routes. The zero value is ready to use.
 type Sender struct {
 	mu sync.Mutex
-	// queue has the batches that wait for an upload: their own, or that of a batch before them.
-	queue []*queued
-	rate  recentRate
+	// queue has the batches that wait for their upload, for a relay, or for a batch before them. uploads counts those
+	// of them that are in an object.
+	queue   []*queued
+	uploads int
+	// outgoing are the batches that are being relayed. No other is delivered meanwhile.
+	outgoing []*Outgoing
+	rate     recentRate
 	// lostUnanswered is set when a batch fails whose client expects no answer.
 	lostUnanswered atomic.Bool
 }
 
 // LostUnanswered reports whether a batch with acks=0 has failed after its upload.
 func (s *Sender) LostUnanswered() bool { return s.lostUnanswered.Load() }
+
+// Holds reports whether a batch for any of the partitions has yet to get its offsets, or to fail.
+func (s *Sender) Holds(partitions []int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := map[int64]bool{}
+	for q := range s.waiting {
+		held[q.partition] = true
+	}
+	return slices.ContainsFunc(partitions, func(id int64) bool { return held[id] })
+}
+
+// AwaitDelivered returns once every batch has got its offsets or has failed, or when ctx ends.
+func (s *Sender) AwaitDelivered(ctx context.Context) {
+	s.mu.Lock()
+	waiting := slices.Collect(s.waiting)
+	s.mu.Unlock()
+	for _, q := range waiting {
+		_ = q.sequenced.wait(ctx)
+	}
+}
+
+// waiting yields the outgoing batches and the queued ones. The caller holds the lock.
+func (s *Sender) waiting(yield func(*queued) bool) {
+	for _, o := range s.outgoing {
+		if !yield(o.queued) {
+			return
+		}
+	}
+	slices.Values(s.queue)(yield)
+}
 
 // Request is where some batches came from.
 type Request struct {
@@ -39,6 +80,16 @@ type Request struct {
 	// Abandoned reports whether the client has stopped waiting for the answer. It may by now have written newer batches
 	// on another connection, and these must not land behind those. It is nil if the client expects no answer.
 	Abandoned func() bool
+	// Remote is set anew for each batch. If it is nil, the batch can go to no other broker.
+	Remote *Remote
+}
+
+// leader returns the other broker that leads the batch's partition, or else the zero id.
+func (r Request) leader() model.SessionID {
+	if r.Remote == nil {
+		return model.SessionID{}
+	}
+	return r.Remote.Leader
 }
 
 // BufferClass returns the part of the buffer in which the request's next batch should wait. A small batch behind an
@@ -46,13 +97,14 @@ type Request struct {
 func (r Request) BufferClass() SizeClass {
 	r.Sender.mu.Lock()
 	defer r.Sender.mu.Unlock()
-	if len(r.Sender.queue) > 0 {
+	if r.Sender.uploads > 0 {
 		return Large
 	}
 	return r.Class
 }
 
-// Sequencer gives a batch to its partition's leader, which takes over the entry even if it returns an error.
+// Sequencer gives a batch to its partition's leader on this broker, which takes over the entry unless it returns an
+// error. After ErrNotLeader, a batch that has a Remote goes to the next leader.
 type Sequencer func(Entry) (Placement, error)
 
 // Placement is where a leader has put a batch.
@@ -68,6 +120,9 @@ type Receipt struct {
 	// queued is nil if the leader had the batch at once.
 	queued *queued
 }
+
+// WaitsForUpload reports whether the batch was held up by an upload: its own, or that of a batch before it.
+func (r *Receipt) WaitsForUpload() bool { return r.queued != nil && r.queued.waitsForUpload }
 
 // Wait returns nil once the batch is durable. If ctx or the session ends first, it may or may not become so. Any other
 // error says why it has not been stored.
@@ -89,7 +144,9 @@ type queued struct {
 	entry     Entry
 	partition int64
 	request   Request
-	sequence  Sequencer
+	// sequence is nil if the batch must be relayed.
+	sequence       Sequencer
+	waitsForUpload bool
 	// dropped is why the batch must not reach its leader, or nil.
 	dropped atomic.Pointer[error]
 	// placement is set before sequenced is.
@@ -107,52 +164,111 @@ func (q *queued) isWanted() bool {
 
 func (q *queued) drop(cause error) { q.dropped.CompareAndSwap(nil, &cause) }
 
-// deliver gives the leaders the batches at the front of the queue that no longer wait for an upload. It returns how
-// many it had to drop.
-func (s *Sender) deliver() (dropped int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// failed has the partitions whose queued batches must be dropped. A batch that is itself dropped for that reason
-	// does not count, or one failure would pass from batch to batch for as long as the client kept its queue filled.
-	failed := map[int64]bool{}
-	for len(s.queue) > 0 && s.queue[0].entry.object.isSettled() {
+// deliver takes the batches at the front of the queue that no longer wait for an upload. It gives those that it can to
+// their leaders on this broker. It returns the others, which the caller must relay, and then take back. The caller
+// holds the lock.
+func (s *Sender) deliver(r *Receiver) []*Outgoing {
+	if len(s.outgoing) > 0 {
+		return nil
+	}
+	failed, relayed := map[int64]bool{}, map[int64]bool{}
+	inlineBytes := 0
+	hasRoom := func() bool { return len(s.outgoing) < MaxOutgoing && inlineBytes < maxOutgoingBytes }
+	for len(s.queue) > 0 && s.queue[0].entry.object.isSettled() && hasRoom() {
 		q := s.queue[0]
 		s.queue[0], s.queue = nil, s.queue[1:]
+		if q.entry.object != nil {
+			s.uploads--
+		}
 		if failed[q.partition] {
 			q.drop(errBehindFailure)
 		}
+		if relayed[q.partition] {
+			q.sequence = nil
+		}
 		err := q.deliver()
+		if q.request.needsRelay(err) {
+			o := r.newOutgoing(q)
+			s.outgoing, relayed[q.partition] = append(s.outgoing, o), true
+			if o.Portion == nil {
+				inlineBytes += len(o.Batch)
+			}
+			continue
+		}
+		// A batch that is itself dropped behind a failure does not count, or one failure would pass from batch to batch
+		// for as long as the client kept its queue filled.
 		if err != nil && !errors.Is(err, errBehindFailure) {
 			failed[q.partition] = true
 		}
-		if err != nil && q.request.Abandoned == nil {
-			s.lostUnanswered.Store(true)
-		}
-		if errors.Is(err, ErrDropped) {
-			dropped++
-		}
-		q.sequenced.set(err)
+		s.end(r, q, err)
 	}
-	// If the batches behind a failed one were stored, they would come before its retry.
+	s.dropBehind(failed)
+	return s.outgoing
+}
+
+// takeBackOutgoing ends the outgoing batches that the relay has decided, and puts the others back at the front of the
+// queue. The caller holds the lock.
+func (s *Sender) takeBackOutgoing(r *Receiver) {
+	failed := map[int64]bool{}
+	var undecided []*queued
+	for _, o := range s.outgoing {
+		switch q := o.queued; {
+		case o.placed:
+			q.entry.Release()
+			q.entry = Entry{}
+		case o.err != nil:
+			failed[q.partition] = failed[q.partition] || o.failsThoseBehind
+			s.end(r, q, o.err)
+		default:
+			if q.sequence = nil; failed[q.partition] {
+				q.drop(errBehindFailure)
+			}
+			if undecided = append(undecided, q); q.entry.object != nil {
+				s.uploads++
+			}
+		}
+	}
+	s.dropBehind(failed)
+	s.queue, s.outgoing = slices.Insert(s.queue, 0, undecided...), nil
+}
+
+// dropBehind drops the queued batches of the partitions in which one has failed. If they were stored, they would come
+// before its retry.
+func (s *Sender) dropBehind(failed map[int64]bool) {
 	for i := 0; len(failed) > 0 && i < len(s.queue); i++ {
 		if failed[s.queue[i].partition] {
 			s.queue[i].drop(errBehindFailure)
 		}
 	}
-	return dropped
 }
 
-func (q *queued) deliver() (err error) {
-	entry := q.entry
+// end notes that a batch has failed or, if err is nil, that a leader on this broker has taken over its entry.
+func (s *Sender) end(r *Receiver, q *queued, err error) {
+	if err != nil {
+		q.entry.Release()
+		if q.request.Abandoned == nil {
+			s.lostUnanswered.Store(true)
+		}
+	}
+	if errors.Is(err, ErrDropped) {
+		r.config.Metrics.DroppedBatches.Inc()
+	}
 	q.entry = Entry{}
-	if err := entry.object.pointerError(time.Now()); err != nil {
+	q.sequenced.set(err)
+}
+
+// deliver gives the batch to its leader, unless it must be dropped or that is another broker.
+func (q *queued) deliver() (err error) {
+	if err := q.entry.object.pointerError(time.Now()); err != nil {
 		q.drop(err)
 	}
-	if !q.isWanted() {
-		entry.Release()
+	switch {
+	case !q.isWanted():
 		return *q.dropped.Load()
+	case q.sequence == nil:
+		return ErrNotLeader
 	}
-	q.placement, err = q.sequence(entry)
+	q.placement, err = q.sequence(q.entry)
 	return err
 }
 

@@ -26,6 +26,8 @@ type pointer struct {
 	batches []record.Batch
 	// object is the one that source stands for, or nil. decodeSummary does not set it.
 	object *hot.Object
+	// portion is set in a flush if the batches are only headers, and says where to fetch them.
+	portion *Portion
 }
 
 // These are the kinds of batch in a summary.

@@ -10,8 +10,10 @@ import (
 	"github.com/varvelog/varve/base/bufpool"
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/outage"
+	"github.com/varvelog/varve/base/tasks"
 	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket"
 	"github.com/varvelog/varve/tiering/hot"
 )
 
@@ -34,17 +36,22 @@ type WriterConfig struct {
 	Journal metadata.JournalStore
 	Hot     *hot.Store
 	Metrics *metrics.Log
+	// The batches that other brokers have uploaded are read through ReadObject, and from Bucket if that finds damage.
+	ReadObject ReadObject
+	Bucket     bucket.Bucket
 	// PostgresState is told of failed calls.
 	PostgresState *outage.Reporter
-	// CommittedInline is called after each commit that has inline bytes, with their number.
+	// CommittedInline is called after each commit that has inline bytes, with their number, unless another broker
+	// pays for it.
 	CommittedInline func(bytes int64)
 }
 
 // Writer commits the batches to which one session's partitions have given offsets. It makes one commit at a time, and
 // the batches that are added during one share the next, as far as they fit.
 type Writer struct {
-	config WriterConfig
-	wake   wake.Signal
+	config   WriterConfig
+	wake     wake.Signal
+	portions *portionFetcher
 
 	// Only Run uses these. They count the session's commits, and give the highest row id that it knows of.
 	commitNumber, journalID int64
@@ -56,7 +63,10 @@ type Writer struct {
 }
 
 // NewWriter returns a writer that commits nothing until Run.
-func NewWriter(config WriterConfig) *Writer { return &Writer{config: config, wake: wake.NewSignal()} }
+func NewWriter(config WriterConfig) *Writer {
+	portions := newPortionFetcher(config.ReadObject, config.Bucket, config.Hot)
+	return &Writer{config: config, wake: wake.NewSignal(), portions: portions}
+}
 
 // Add takes over an entry that has the stream's next offsets. It returns the entry's flush, which commits unless the
 // session ends. Call Wake after the last batch that should share the commit.
@@ -85,6 +95,11 @@ func (w *Writer) Wake() {
 
 // Run commits flushes until ctx ends or the session is fenced. It then fails those that are left, with ErrEnded.
 func (w *Writer) Run(ctx context.Context) (err error) {
+	fetchers := tasks.NewGroup()
+	defer fetchers.Stop()
+	for range parallelPortions {
+		fetchers.Go(w.portions.run)
+	}
 	for err == nil {
 		select {
 		case <-w.wake:
@@ -129,8 +144,9 @@ func (w *Writer) commit(ctx context.Context, f *Flush) error {
 	row, pointers := f.row()
 	defer bufpool.Put(row.Data)
 	var extents [][]hot.Extent
+	var deferred portionFiles
 	var writing sync.WaitGroup
-	write := func() { extents = writeHot(w.config.Hot, pointers) }
+	write := func() { extents, deferred = writeHot(w.portions, pointers) }
 	if f.inline.size+f.uploaded.size < parallelWriteBytes {
 		write()
 	} else {
@@ -151,8 +167,18 @@ func (w *Writer) commit(ctx context.Context, f *Flush) error {
 	for i, s := range f.streams {
 		s.Committed(Run{Batches: f.runs[i], Extents: extents[i], JournalID: w.journalID})
 	}
+	for _, s := range f.streams {
+		if s.Wake != nil {
+			s.Wake()
+		}
+	}
+	w.portions.enqueue(deferred)
 	if f.inline.size > 0 {
-		w.config.CommittedInline(f.inline.size)
+		if f.commitCharge != nil {
+			f.commitCharge.Add(max(0, minCommitCharge-f.inline.size))
+		} else {
+			w.config.CommittedInline(f.inline.size)
+		}
 		w.config.Metrics.Inline.Committed(f.inline.size, time.Since(f.inline.since))
 	}
 	if f.uploaded.size > 0 {

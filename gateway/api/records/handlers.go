@@ -47,7 +47,8 @@ func New(config Config) *Handlers {
 // leader of its first partition that has a live one, since clients group partitions by leader.
 func (h *Handlers) APIs() []*api.API {
 	return []*api.API{
-		api.NewStaged(13, authorizeProduce, h.produce, api.RouteTo(produceLeader), produceFraming),
+		api.NewStaged(13, authorizeProduce, h.produce, produceFraming,
+			api.RouteTo(produceLeader), api.KeepIf(h.keepsProduce)),
 		api.NewStaged(18, authorizeFetch, h.startFetch, api.RouteTo(fetchLeader)),
 		api.New(11, authorizeListOffsets, h.listOffsets, routeToLeader),
 		api.New(4, authorizeOffsetForLeaderEpoch, h.offsetForLeaderEpoch, routeToLeader),

@@ -14,6 +14,7 @@ import (
 	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/brokers"
 	"github.com/varvelog/varve/gateway/limit"
+	"github.com/varvelog/varve/gateway/relay"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata/access"
@@ -24,7 +25,11 @@ import (
 	"github.com/varvelog/varve/tiering/producers"
 )
 
-const maxDecompressedBytes = 256 << 20
+const (
+	maxDecompressedBytes = 256 << 20
+	// From this version on, a batch adds its partition to its transaction (KIP-890).
+	enrolsItselfSince = 12
+)
 
 // errUnacknowledged closes the connection, which is the only way to tell a client that expects no response.
 var errUnacknowledged = errors.New("a batch with acks=0 was refused")
@@ -61,13 +66,20 @@ func authorizeProduce(acl *auth.Checker, req *kmsg.ProduceRequest) api.Decision 
 
 // producedBatch is the batch for one partition of a request, and its outcome so far.
 type producedBatch struct {
-	topic     *model.Topic
-	partition *tiering.Partition
+	topic *model.Topic
+	index int32
+	// partition is nil if another broker leads it. destination is set if the batch may be relayed.
+	partition   *tiering.Partition
+	destination *relay.Destination
 	// batch points into the request's frame, and is nil once it has been appended.
 	batch   record.Batch
 	serial  tiering.TransactionSerial
 	receipt journal.Receipt
 	err     error
+}
+
+func (b *producedBatch) producer() model.Producer {
+	return model.Producer{ID: b.batch.ProducerID(), Epoch: b.batch.ProducerEpoch()}
 }
 
 // produce works in two stages. On the connection's reader, it checks the batches and appends them to their partitions,
@@ -87,21 +99,20 @@ func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRe
 	find := h.newFinder(c)
 	for _, t := range req.Topics {
 		for i, p := range t.Partitions {
-			outcomes = append(outcomes, h.checkBatch(ctx, c, find, req, produceRef(req, t), p))
+			outcome := h.checkBatch(ctx, c, find, req, produceRef(req, t), p)
+			outcome.index = p.Partition
+			outcomes = append(outcomes, outcome)
 			size += len(p.Records)
 			t.Partitions[i].Records = nil
 		}
 	}
-	h.enrolBatches(ctx, req, outcomes)
-	from := journal.Request{Sender: &c.Sender, Class: journal.ClassOf(size), Abandoned: abandonment(c, req, arrivedAt)}
-	for i := range outcomes {
-		a := &outcomes[i]
-		if a.err == nil {
-			a.receipt, a.err = a.partition.Append(ctx, a.batch, from, a.serial)
-		}
-		a.batch = nil
+	h.enrolBatches(ctx, req.TransactionID, req.Version, outcomes)
+	from, timesOutAt := journal.Request{Sender: &c.Sender, Class: journal.ClassOf(size)}, time.Time{}
+	if req.Acks != 0 {
+		timesOutAt = arrivedAt.Add(timeoutOf(req))
+		from.Abandoned = func() bool { return !time.Now().Before(timesOutAt) || c.HasLeft() }
 	}
-	h.Log.Flush()
+	h.appendBatches(ctx, c, req, outcomes, from, timesOutAt)
 	throttleMillis := chargeQuota(c, h.meterOf(c, access.ProduceRate, h.produced), size)
 
 	return func(ctx context.Context) (api.Reply, error) {
@@ -123,16 +134,12 @@ func (h *Handlers) produce(ctx context.Context, c *api.Call, req *kmsg.ProduceRe
 	}
 }
 
-// abandonment returns the journal.Request.Abandoned of a request.
-func abandonment(c *api.Call, req *kmsg.ProduceRequest, arrivedAt time.Time) func() bool {
-	if req.Acks == 0 {
-		return nil
+// timeoutOf returns how long after a request's arrival its batches may still be given offsets.
+func timeoutOf(req *kmsg.ProduceRequest) time.Duration {
+	if req.TimeoutMillis <= 0 {
+		return api.StorageTimeout
 	}
-	timeout := api.StorageTimeout
-	if req.TimeoutMillis > 0 {
-		timeout = min(timeout, time.Duration(req.TimeoutMillis)*time.Millisecond)
-	}
-	return func() bool { return time.Since(arrivedAt) >= timeout || c.HasLeft() }
+	return min(api.StorageTimeout, time.Duration(req.TimeoutMillis)*time.Millisecond)
 }
 
 // checkBatch finds a batch's partition, and validates the batch against the topic's settings. Versions 0 to 2 are
@@ -148,7 +155,7 @@ func (h *Handlers) checkBatch(
 	if req.Acks < -1 || req.Acks > 1 {
 		return producedBatch{err: kerr.InvalidRequiredAcks}
 	}
-	topic, partition, err := find.find(ctx, ref, sent.Partition, noEpoch)
+	topic, partition, err := h.findToProduce(ctx, c, find, ref, sent.Partition)
 	if err != nil {
 		return producedBatch{topic: topic, err: err}
 	}
@@ -181,46 +188,56 @@ func (h *Handlers) checkBatch(
 	return outcome
 }
 
-// enrolBatches handles the transactional batches whose partitions have no records of their transaction yet. With one
-// query, it checks that those partitions are part of the transaction, or from v12 adds them (KIP-890).
-func (h *Handlers) enrolBatches(ctx context.Context, req *kmsg.ProduceRequest, batches []producedBatch) {
+// enrolBatches handles the transactional batches whose partitions are led here, and have no records of their
+// transaction yet. id and version are those of their request.
+func (h *Handlers) enrolBatches(ctx context.Context, id *string, version int16, batches []producedBatch) {
 	var producer model.Producer
 	var joining []*producedBatch
+	var partitions []int64
 	for i := range batches {
 		b := &batches[i]
 		if b.err != nil || !b.batch.IsTransactional() {
 			continue
 		}
-		switch sender := (model.Producer{ID: b.batch.ProducerID(), Epoch: b.batch.ProducerEpoch()}); {
-		case req.TransactionID == nil:
+		switch sender := b.producer(); {
+		case id == nil:
 			b.err = api.Errorf(kerr.TransactionalIDAuthorizationFailed,
 				"A transactional batch needs a transactional id in its request.")
-		case b.partition.InTransaction(sender):
+		case b.partition == nil || b.partition.InTransaction(sender):
 		case len(joining) > 0 && sender != producer:
 			b.err = transactions.ErrWrongProducer
 		default:
-			producer, joining = sender, append(joining, b)
+			producer, joining, partitions = sender, append(joining, b), append(partitions, b.partition.ID())
 		}
 	}
 	if len(joining) == 0 {
 		return
 	}
-	enrolment := transactions.Enrolment{MustBeAnnounced: req.Version < 12}
+	serial, err := h.enrol(ctx, *id, version, producer, partitions)
 	for _, b := range joining {
-		enrolment.Partitions = append(enrolment.Partitions, b.partition.ID())
+		b.serial, b.err = serial, err
+	}
+}
+
+// enrol checks with one query that the partitions are part of the producer's transaction, or else adds them if the
+// request's version allows that. It returns the transaction's serial.
+func (h *Handlers) enrol(
+	ctx context.Context, id string, version int16, producer model.Producer, partitions []int64,
+) (tiering.TransactionSerial, error) {
+	slices.Sort(partitions)
+	enrolment := transactions.Enrolment{
+		Partitions: slices.Compact(partitions), MustBeAnnounced: version < enrolsItselfSince,
 	}
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
-	serial, err := h.Transactions.Enrol(ctx, *req.TransactionID, producer, enrolment)
-	err = api.TransactionalWriteError(err, req.Version >= 11)
+	serial, err := h.Transactions.Enrol(ctx, id, producer, enrolment)
+	err = api.TransactionalWriteError(err, version >= 11)
 	busy := api.ErrorCode(err, kerr.ConcurrentTransactions) == kerr.ConcurrentTransactions.Code
 	if busy || errors.Is(err, transactions.ErrOutOfTouch) {
 		// Nothing has been stored, and every client retries this code.
 		err = api.Errorf(kerr.NotEnoughReplicas, "The transaction cannot be checked at the moment.")
 	}
-	for _, b := range joining {
-		b.serial, b.err = serial, err
-	}
+	return serial, err
 }
 
 func (h *Handlers) produceResponse(
@@ -230,8 +247,8 @@ func (h *Handlers) produceResponse(
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	for i, t := range req.Topics {
 		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
-		for j, sent := range t.Partitions {
-			partitions[j] = outcomes[0].answer(ctx, sent.Partition)
+		for j := range t.Partitions {
+			partitions[j] = outcomes[0].answer(ctx)
 			if partitions[j].ErrorCode == kerr.NotLeaderForPartition.Code && req.Version >= 10 {
 				h.hintLeader(c, resp, &partitions[j], produceRef(req, t))
 			}
@@ -243,18 +260,18 @@ func (h *Handlers) produceResponse(
 }
 
 // answer waits for the batch's commit, and returns its part of the response.
-func (a producedBatch) answer(ctx context.Context, index int32) kmsg.ProduceResponseTopicPartition {
+func (b *producedBatch) answer(ctx context.Context) kmsg.ProduceResponseTopicPartition {
 	p := kmsg.NewProduceResponseTopicPartition()
-	p.Partition, p.BaseOffset = index, -1
-	err := a.err
+	p.Partition, p.BaseOffset = b.index, -1
+	err := b.err
 	if err == nil {
-		err = a.receipt.Wait(ctx)
+		err = b.receipt.Wait(ctx)
 	}
 	if err != nil {
 		// A timeout tells the client that the batch may or may not have been stored.
 		p.ErrorCode, p.ErrorMessage = api.ErrorCode(err, kerr.RequestTimedOut), api.ErrorMessage(err)
 		if refusedByLog(err) {
-			p.LogStartOffset = a.topic.Partitions[index].LogStart
+			p.LogStartOffset = b.logStart()
 		}
 		// With this list, a client can fail only the records that are at fault (KIP-467).
 		if broken, ok := errors.AsType[*record.RuleError](err); ok {
@@ -266,16 +283,28 @@ func (a producedBatch) answer(ctx context.Context, index int32) kmsg.ProduceResp
 		}
 		return p
 	}
-	p.BaseOffset, p.LogStartOffset = a.receipt.BaseOffset, a.topic.Partitions[index].LogStart
-	if a.topic.Config.LogAppendTime {
-		p.LogAppendTime = a.receipt.MaxTimestamp
+	p.BaseOffset, p.LogStartOffset = b.receipt.BaseOffset, b.logStart()
+	if b.topic.Config.LogAppendTime {
+		p.LogAppendTime = b.receipt.MaxTimestamp
 	}
 	return p
+}
+
+// logStart returns where the log starts, as the leader that has decided about the batch knows it.
+func (b *producedBatch) logStart() int64 {
+	start := b.topic.Partitions[b.index].LogStart
+	if b.destination != nil {
+		start = max(start, b.destination.LogStart)
+	}
+	return start
 }
 
 // refusedByLog reports whether Kafka would have reached the partition's log before it refused the batch. Only then does
 // its response say where the log starts.
 func refusedByLog(err error) bool {
+	if refusal, ok := errors.AsType[*relay.Refusal](err); ok {
+		return refusal.ByLog
+	}
 	is := func(cause error) bool { return errors.Is(err, cause) }
 	badProducer := is(producers.ErrOutOfOrder) || is(producers.ErrStaleEpoch) || is(producers.ErrInTransaction)
 	return !is(record.ErrNotOneBatch) && (badProducer || is(record.ErrInvalid) || is(record.ErrTimestamp))
