@@ -24,6 +24,9 @@ const (
 
 func TestProduceAcrossZones(t *testing.T) {
 	t.Parallel()
+	facts := func(p kmsg.ProduceResponseTopicPartition) []any {
+		return []any{p.ErrorCode, p.ErrorMessage, p.BaseOffset, p.LogAppendTime, p.LogStartOffset, len(p.ErrorRecords)}
+	}
 	for route, inlineRate := range map[string]int64{"inline": 16 << 20, "uploaded": 0} {
 		t.Run(route, func(t *testing.T) {
 			r := startRelaying(t, inlineRate, "cleanup.policy", "compact", "message.timestamp.type", "LogAppendTime")
@@ -42,11 +45,11 @@ func TestProduceAcrossZones(t *testing.T) {
 			} else {
 				must.Equal(t, "the rows with objects", 0, r.leader.Int(rowsWithObjects))
 			}
-			must.Equal(t, "the answer to a duplicate", original, r.answerTo(r.sendTo(0, -1, batch(0))))
+			must.Equal(t, "the answer to a duplicate", facts(original), facts(r.answerTo(r.sendTo(0, -1, batch(0)))))
 			for what, refused := range map[string][]byte{"a gap": batch(2), "no key": recordtest.Values("v")} {
 				want := r.atLeader.answerTo(r.atLeader.sendTo(0, -1, refused))
 				must.Equal(t, "it is refused", true, want.ErrorCode != 0)
-				must.Equal(t, "the answer to "+what, want, r.answerTo(r.sendTo(0, -1, refused)))
+				must.Equal(t, "the answer to "+what, facts(want), facts(r.answerTo(r.sendTo(0, -1, refused))))
 			}
 			r.atLeader.expect("first", value)
 

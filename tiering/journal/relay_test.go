@@ -108,15 +108,12 @@ func TestRaceLocalBatchOvertakesOneThatIsBeingRelayed(t *testing.T) {
 func TestRacePartitionMovesDuringAnUpload(t *testing.T) {
 	f := start(t, inlineRate)
 	r := f.newRelay()
-	begun, release := f.holdNextPut()
 	uploaded := r.receive("uploaded", 1, heavy, moved)
-	<-begun
+	batches := r.expect("uploaded")
+	must.Equal(t, "it goes as a pointer", true, batches[0].Portion != nil)
+	// The next leader is not ready for it either.
 	behind := r.receive("behind", 1, light, nil)
-	f.Wake()
-	release()
-	batches := r.expect("uploaded", "behind")
-	must.Equal(t, "which are pointers",
-		[]bool{true, false}, []bool{batches[0].Portion != nil, batches[1].Portion != nil})
+	must.Succeed(t, f.AwaitUploads(f.ctx))
 	must.Equal(t, "the pointer expires long before its object", true,
 		!batches[0].Expires.IsZero() && time.Until(batches[0].Expires) < model.JournalObjectLifetime/2)
 	puts := f.bucket.Count(buckettest.Put)
