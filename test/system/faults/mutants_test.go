@@ -57,8 +57,8 @@ var mutants = map[string]mutant{
 	},
 	"lets an inline batch overtake an upload": {
 		file: "tiering/journal/receiver.go", fault: "slow-put", breaks: history.Reordered, onDemand: true,
-		rule:    "behindUpload := len(s.queue) > 0",
-		without: "behindUpload := false",
+		rule:    "if inline && isFirst && sequence != nil {",
+		without: "if inline && sequence != nil {",
 	},
 	"stores the batch of a closed connection": {
 		file: "gateway/api/records/produce.go", fault: "slow-put", breaks: history.Reordered,
