@@ -19,7 +19,7 @@ func commands() []*cli.Command {
 	return []*cli.Command{
 		devCommand(), serveCommand(),
 		topicCommand(), produceCommand(), consumeCommand(), groupCommand(),
-		userCommand(), aclCommand(), clusterCommand(), benchCommand(),
+		userCommand(), aclCommand(), clusterCommand(), importCommand(), benchCommand(),
 		replayCommand(), checkCommand(), restoreCommand(), adoptCommand(),
 		versionCommand(), completionCommand(),
 	}

@@ -13,14 +13,16 @@ import (
 
 // connection decides where to connect and as whom. Each source gives only what those before it have left open:
 // first the flags on the line, then a file named on the line, then the variables, and then a file named by one.
-func connection(c *cli.Context) (brokers string, s client.Security, err error) {
+func connection(c *cli.Context, family flagFamily) (brokers string, s client.Security, err error) {
 	var choice connectionChoice
 	for _, typed := range []bool{true, false} {
-		given := func(name string) bool { return c.IsSet(name) && onLine(c, name) == typed }
-		if err := choice.addFlags(c, given); err != nil {
+		given := func(name string) bool {
+			return c.IsSet(family.name(name)) && onLine(c, family.name(name)) == typed
+		}
+		if err := choice.addFlags(c, family, given); err != nil {
 			return "", s, err
 		}
-		switch path := c.String("command-config"); {
+		switch path := c.String(family.name("command-config")); {
 		case !given("command-config") || path == "" && !typed:
 		case path == "":
 			return "", s, errors.New("--command-config is empty; name a client.properties file")
@@ -38,7 +40,7 @@ func connection(c *cli.Context) (brokers string, s client.Security, err error) {
 		}
 	}
 	if !choice.brokersDecided {
-		choice.brokers = c.String("brokers")
+		choice.brokers = c.String(family.name("brokers"))
 	}
 	return choice.brokers, choice.Security, nil
 }
@@ -61,19 +63,19 @@ func (ch *connectionChoice) decideTLS(on bool) {
 }
 
 // addFlags takes in the flags for which given is true.
-func (ch *connectionChoice) addFlags(c *cli.Context, given func(name string) bool) (err error) {
+func (ch *connectionChoice) addFlags(c *cli.Context, family flagFamily, given func(name string) bool) (err error) {
 	text := func(name string) string {
 		if !given(name) {
 			return ""
 		}
-		return c.String(name)
+		return c.String(family.name(name))
 	}
 	if given("tls") {
-		ch.decideTLS(c.Bool("tls"))
+		ch.decideTLS(c.Bool(family.name("tls")))
 	}
 	if given("brokers") && !ch.brokersDecided {
 		var protocol string
-		ch.brokers, protocol = client.SplitProtocol(c.String("brokers"))
+		ch.brokers, protocol = client.SplitProtocol(c.String(family.name("brokers")))
 		ch.brokersDecided = true
 		if strings.HasSuffix(protocol, "SSL") {
 			ch.decideTLS(true)
@@ -90,10 +92,10 @@ func (ch *connectionChoice) addFlags(c *cli.Context, given func(name string) boo
 	login := client.Security{Mechanism: text("sasl-mechanism"), User: text("user")}
 	takesPassword, takesToken := ch.openLogins()
 	if takesPassword && ch.Password == "" && (given("password") || given("password-file")) {
-		login.Password, err = secretFlag(c, "password")
+		login.Password, err = secretFlag(c, family.name("password"))
 	}
 	if err == nil && takesToken && ch.Token == "" && (given("token") || given("token-file")) {
-		login.Token, err = secretFlag(c, "token")
+		login.Token, err = secretFlag(c, family.name("token"))
 	}
 	ch.addLogin(login)
 	return err

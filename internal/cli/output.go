@@ -64,7 +64,7 @@ func (p *page) row(cells ...any) {
 	p.text.WriteString(strings.Join(texts, "\t") + "\n")
 }
 
-func joinNumbers[N int | int32](numbers []N) string {
+func joinNumbers[N int | int32 | int64](numbers []N) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(numbers), "[]"), " ", ",")
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/broker/brokertest/rights"
 	"github.com/varvelog/varve/internal/client"
+	"github.com/varvelog/varve/internal/importer"
 	"github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/internal/recovery/restore"
 )
@@ -68,6 +69,8 @@ func TestPromisedCommandsFlagsAndVariables(t *testing.T) {
 // Fields are read from the types, which have those that a healthy cluster leaves
 // out. Each command then runs, to show that it prints that type.
 func TestPromisedJSON(t *testing.T) {
+	source := newTerminal(t)
+	source.pipe("v", "produce imported --create")
 	url := "file://" + t.TempDir()
 	t.Setenv("VARVE_BUCKET", url)
 	t.Setenv("VARVE_USER", brokertest.Admin)
@@ -124,6 +127,11 @@ func TestPromisedJSON(t *testing.T) {
 	prints("acl list", "", new([]client.ACL))
 	prints("acl delete", "alice --operation read --topic t", new([]client.ACL))
 	prints("bench", "--records 10 --partitions 1", new(bench.Result))
+	from := "--from " + source.broker.Addr
+	prints("import start", from+" --once", new(importer.Plan))
+	prints("import status", from, new(importer.Status))
+	prints("import verify", from, new([]importer.Verification))
+	prints("import promote", from+" --quiet-for 0s", new([]importer.Promotion))
 	printsRecords("consume")
 	term.broker.Stop()
 	printsRecords("replay")

@@ -74,6 +74,7 @@ func TestManualListsEveryFlagOfEveryCommand(t *testing.T) {
 	share(configurationPage, "console", consoleFlags(&config.Console))
 	share(configurationPage, "limit", limitFlags(&config))
 	share(configurationPage, "security", securityFlags(&config.Security))
+	share(commandsPage, "source", sourceConnectionFlags())
 	all := everyCommand()
 	share(commandsPage, "acl", slices.DeleteFunc(all["acl add"].Flags, func(f cli.Flag) bool {
 		return f.Names()[0] == "json" || slices.Contains(shared, flagRows([]cli.Flag{f})[0])

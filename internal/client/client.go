@@ -3,7 +3,8 @@
 //
 // Start at Connect, which takes the one Config that serves both libraries. Admin calls (topics.go, alter.go, groups.go)
 // go through kafka-go. Those that it lacks or reads with losses, such as ACLs and the members of a group, go through
-// franz-go's kgo, as do records and group membership (produce*.go, consume*.go).
+// franz-go's kgo, as do records and group membership (produce*.go, consume*.go). An import works on all
+// topics at once, through layout.go, link.go and inventory.go.
 package client
 
 import (
@@ -36,6 +37,8 @@ type Config struct {
 	Timeout time.Duration
 	// Notify receives what the user should know that is not a failure. It may be nil.
 	Notify func(message string)
+	// Foreign says that the cluster need not be a Varve, so that errors give no advice that is only true of one.
+	Foreign bool
 }
 
 // Client is a connection pool to one cluster.
@@ -43,6 +46,7 @@ type Client struct {
 	addresses []string
 	login     sasl.Mechanism // nil for none
 	timeout   time.Duration
+	foreign   bool
 
 	dialer    *dialer
 	transport *kafka.Transport
@@ -58,7 +62,7 @@ type Client struct {
 
 // Connect returns a Client once a broker has answered.
 func Connect(ctx context.Context, config Config) (_ *Client, err error) {
-	c := &Client{timeout: config.Timeout, notify: config.Notify, dialer: &dialer{}}
+	c := &Client{timeout: config.Timeout, foreign: config.Foreign, notify: config.Notify, dialer: &dialer{}}
 	if c.addresses, err = parseBrokers(config.Brokers); err != nil {
 		return nil, err
 	}

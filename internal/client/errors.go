@@ -98,8 +98,12 @@ func (c *Client) stillTrying(cause error) {
 }
 
 func (c *Client) gaveUp(cause error) error {
-	return fmt.Errorf("gave up after %v: %w; check that the brokers are ready, which takes Postgres, "+
-		"and that their advertised addresses can be reached, or raise --timeout", c.timeout, reword(cause))
+	ready := "ready, which takes Postgres,"
+	if c.foreign {
+		ready = "up,"
+	}
+	return fmt.Errorf("gave up after %v: %w; check that the brokers are %s "+
+		"and that their advertised addresses can be reached, or raise --timeout", c.timeout, reword(cause), ready)
 }
 
 // transient reports whether a later attempt may succeed.

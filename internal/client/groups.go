@@ -134,14 +134,7 @@ func (c *Client) group(ctx context.Context, name string) (group Group, err error
 	if len(name) > math.MaxInt16 {
 		return Group{}, errors.New("the group's name is longer than Kafka's limit of 32,767 bytes")
 	}
-	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		group = Group{GroupSummary: GroupSummary{Name: name}, Members: []Member{}, Offsets: []Progress{}}
-		err = c.describeConsumerGroup(ctx, &group)
-		if errors.Is(err, kerr.GroupIDNotFound) {
-			err = c.describeClassicGroup(ctx, &group)
-		}
-		return err
-	})
+	group, err = c.findGroup(ctx, name)
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		groups, err := c.ListGroups(ctx)
 		var names []string
@@ -152,6 +145,19 @@ func (c *Client) group(ctx context.Context, name string) (group Group, err error
 	}
 	slices.SortFunc(group.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 	return group, failure("describe group", name, err)
+}
+
+// findGroup describes a group of either protocol, or returns kerr.GroupIDNotFound.
+func (c *Client) findGroup(ctx context.Context, name string) (group Group, err error) {
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		group = Group{GroupSummary: GroupSummary{Name: name}, Members: []Member{}, Offsets: []Progress{}}
+		err = c.describeConsumerGroup(ctx, &group)
+		if errors.Is(err, kerr.GroupIDNotFound) {
+			err = c.describeClassicGroup(ctx, &group)
+		}
+		return err
+	})
+	return group, err
 }
 
 func (c *Client) describeConsumerGroup(ctx context.Context, group *Group) error {

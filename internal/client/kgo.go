@@ -36,7 +36,8 @@ const maxResponseBytes = 128 << 20
 func (c *Client) newRequestClient() (*kgo.Client, error) {
 	// Later versions of these requests name topics by id.
 	versions := kversion.Stable()
-	for key, version := range map[kmsg.Key]int16{kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.OffsetCommit: 7} {
+	lastByName := map[kmsg.Key]int16{kmsg.Produce: 8, kmsg.Fetch: 11, kmsg.OffsetCommit: 7, kmsg.OffsetFetch: 7}
+	for key, version := range lastByName {
 		versions.SetMaxKeyVersion(key.Int16(), version)
 	}
 	return c.NewKgoClient(

@@ -144,6 +144,10 @@ func (c *Client) commit(ctx context.Context, group, member string, generation in
 		}
 		request.Topics = append(request.Topics, t)
 	}
+	return c.sendCommit(ctx, request)
+}
+
+func (c *Client) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest) error {
 	return ask(ctx, c, request, func(response *kmsg.OffsetCommitResponse) (err error) {
 		for _, t := range response.Topics {
 			for _, p := range t.Partitions {

@@ -108,6 +108,8 @@ func (c *Client) explainFirstFailure(err error) error {
 	case hungUp:
 		return fmt.Errorf("no Kafka broker answers at %s, which closed the connection; "+
 			"it may want --tls, or a login with --user", brokers)
+	case c.foreign:
+		return fmt.Errorf("no Kafka broker answers at %s (%w)", brokers, rootCause(err))
 	}
 	return fmt.Errorf("no Kafka broker answers at %s (%w); start one with 'varve dev', or name one with --brokers",
 		brokers, rootCause(err))

@@ -207,13 +207,18 @@ func (c *Client) settings(ctx context.Context, topic string) (settings []Setting
 			if resource.Error != nil {
 				return resource.Error
 			}
-			for _, e := range resource.ConfigEntries {
-				overridden := kmsg.ConfigSource(e.ConfigSource) == kmsg.ConfigSourceDynamicTopicConfig
-				settings = append(settings, Setting{Name: e.ConfigName, Value: e.ConfigValue, Default: !overridden})
-			}
+			settings = settingsOf(resource.ConfigEntries)
 		}
 		return nil
 	})
-	slices.SortFunc(settings, func(a, b Setting) int { return cmp.Compare(a.Name, b.Name) })
 	return settings, err
+}
+
+func settingsOf(entries []kafka.DescribeConfigResponseConfigEntry) (settings []Setting) {
+	for _, e := range entries {
+		overridden := kmsg.ConfigSource(e.ConfigSource) == kmsg.ConfigSourceDynamicTopicConfig
+		settings = append(settings, Setting{Name: e.ConfigName, Value: e.ConfigValue, Default: !overridden})
+	}
+	slices.SortFunc(settings, func(a, b Setting) int { return cmp.Compare(a.Name, b.Name) })
+	return settings
 }
