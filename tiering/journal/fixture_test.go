@@ -183,15 +183,15 @@ func (f *fixture) expectRoutes(want ...string) {
 	must.Equal(f.t, "the journal's rows", want, got)
 }
 
-// holdNextPut makes the next PUT wait until release is called. It closes begun when that PUT has arrived.
-func (f *fixture) holdNextPut() (begun chan struct{}, release func()) {
-	begun, released := make(chan struct{}), make(chan struct{})
+// holdNextPut makes the next PUT wait until release is called. When that PUT has arrived, begun gets its key.
+func (f *fixture) holdNextPut() (begun chan string, release func()) {
+	begun, released := make(chan string, 1), make(chan struct{})
 	var first sync.Once
-	f.bucket.Before(func(ctx context.Context, _ buckettest.Call) error {
+	f.bucket.Before(func(ctx context.Context, call buckettest.Call) error {
 		isFirst := false
 		first.Do(func() { isFirst = true })
 		if isFirst {
-			close(begun)
+			begun <- call.Key
 			select {
 			case <-released:
 			case <-ctx.Done():

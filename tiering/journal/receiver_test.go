@@ -142,16 +142,14 @@ func TestAnUploadThatNobodyWantsIsGivenUp(t *testing.T) {
 
 func TestASlowPutIsHedgedUnderASecondKey(t *testing.T) {
 	f := start(t, 0)
-	for range 4 {
-		f.commit(f.add(1, light))
-	}
+	f.commit(f.add(1, light)) // This shows how long a PUT takes.
 	begun, _ := f.holdNextPut()
 	receipt := f.add(1, light)
 	f.Wake()
-	<-begun
+	slow := <-begun
 	f.commit(receipt)
 
-	slow, used := f.bucket.Calls()[4].Key, f.rows()[4].Objects[0]
+	used := f.rows()[1].Objects[0]
 	if used == slow {
 		t.Fatalf("the row points at %q, whose PUT has not returned", slow)
 	}
