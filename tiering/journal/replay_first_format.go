@@ -3,9 +3,10 @@ package journal
 import (
 	"context"
 	"fmt"
-	"sync"
+	"slices"
 
 	"github.com/varvelog/varve/base/bufpool"
+	"github.com/varvelog/varve/base/inflight"
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -17,62 +18,53 @@ const parallelReads = 6
 // chunk is what one read fetches: the object of one row, or the bytes of consecutive inline rows.
 type chunk struct {
 	rows []model.JournalRow
-	// data has each row's bytes by its id. Of an object, the first skipped bytes are not needed and were not read.
+	rowBytes
+	err error
+}
+
+// rowBytes has each row's bytes by its id. Of an object, the first skipped bytes are not needed and were not read.
+type rowBytes struct {
 	data    map[int64][]byte
 	skipped int64
-	err     error
-	// read is closed once data or err is set.
-	read chan struct{}
 }
 
 // replayFirstFormat reads the ranges of rows, verifies them and writes them to local disk. It calls apply for each.
 func (r *Replayer) replayFirstFormat(ctx context.Context, rows []model.JournalRow, apply Apply) {
-	chunks := chunksOf(rows)
-	var reads sync.WaitGroup
-	defer reads.Wait()
-	for i, started := 0, 0; i < len(chunks); i++ {
-		for ; started < min(i+parallelReads, len(chunks)); started++ {
-			c := chunks[started]
-			reads.Go(func() { r.read(ctx, c) })
-		}
-		<-chunks[i].read
-		r.store(chunks[i], apply)
-		chunks[i] = nil
+	for read := range inflight.Map(ctx, parallelReads, slices.Values(divideIntoReads(rows)), r.read) {
+		r.store(chunk{rows: read.In, rowBytes: read.Out, err: read.Err}, apply)
 	}
 }
 
 func isInline(row model.JournalRow) bool { return len(row.Objects) == 0 }
 
-func chunksOf(rows []model.JournalRow) []*chunk {
-	var chunks []*chunk
+// divideIntoReads returns the rows of each chunk.
+func divideIntoReads(rows []model.JournalRow) (reads [][]model.JournalRow) {
 	for len(rows) > 0 {
 		n, size := 1, rows[0].InlineSize
 		for isInline(rows[0]) && n < min(len(rows), fileRows) && isInline(rows[n]) && size < fileBytes {
 			n, size = n+1, size+rows[n].InlineSize
 		}
-		chunks, rows = append(chunks, &chunk{rows: rows[:n], read: make(chan struct{})}), rows[n:]
+		reads, rows = append(reads, rows[:n]), rows[n:]
 	}
-	return chunks
+	return reads
 }
 
-func (r *Replayer) read(ctx context.Context, c *chunk) {
-	defer close(c.read)
-	if row := c.rows[0]; !isInline(row) {
-		last := row.Ranges[len(row.Ranges)-1]
-		c.skipped = row.Ranges[0].Position
-		data := bufpool.Get(int(last.Position + int64(last.Size) - c.skipped))
-		c.data, c.err = map[int64][]byte{row.ID: data}, r.bucket.ReadAt(ctx, row.Objects[0], data, c.skipped)
-		return
+func (r *Replayer) read(ctx context.Context, rows []model.JournalRow) (rowBytes, error) {
+	if row := rows[0]; !isInline(row) {
+		skipped, last := row.Ranges[0].Position, row.Ranges[len(row.Ranges)-1]
+		data := bufpool.Get(int(last.Position + int64(last.Size) - skipped))
+		return rowBytes{map[int64][]byte{row.ID: data}, skipped}, r.bucket.ReadAt(ctx, row.Objects[0], data, skipped)
 	}
-	ids := make([]int64, len(c.rows))
-	for i, row := range c.rows {
+	ids := make([]int64, len(rows))
+	for i, row := range rows {
 		ids[i] = row.ID
 	}
-	c.data, c.err = r.journal.ReadInline(ctx, ids)
+	data, err := r.journal.ReadInline(ctx, ids)
+	return rowBytes{data: data}, err
 }
 
 // store puts all the ranges of a chunk on local disk with one write, and applies them.
-func (r *Replayer) store(c *chunk, apply Apply) {
+func (r *Replayer) store(c chunk, apply Apply) {
 	var partitions, journalIDs []int64
 	var runs [][]record.Batch
 	for _, row := range c.rows {
@@ -99,7 +91,7 @@ func (r *Replayer) store(c *chunk, apply Apply) {
 }
 
 // batches returns the batches of one range, if they are intact and cover exactly its offsets.
-func (c *chunk) batches(row model.JournalRow, placed model.PlacedRange) ([]record.Batch, error) {
+func (c chunk) batches(row model.JournalRow, placed model.PlacedRange) ([]record.Batch, error) {
 	if c.err != nil {
 		return nil, c.err
 	}

@@ -21,7 +21,7 @@ func FuzzReplayedRange(f *testing.F) {
 		f.Add([]byte(data), int64(-1), int32(len(data)+1), int64(10), end)
 	}
 	f.Fuzz(func(t *testing.T, data []byte, position int64, size int32, base, end int64) {
-		c := chunk{data: map[int64][]byte{1: data}}
+		c := chunk{rowBytes: rowBytes{data: map[int64][]byte{1: data}}}
 		placed := model.PlacedRange{Range: model.Range{Base: base, End: end, Size: size}, Position: position}
 		batches, err := c.batches(model.JournalRow{ID: 1}, placed)
 		if err != nil {
