@@ -17,6 +17,8 @@ const (
 
 	// A checkpoint is due when the backlog is this full.
 	checkpointAt = 1.0 / 2
+	// It runs at full speed when the backlog is this full.
+	hurryAt = 3.0 / 4
 	// Large requests wait when it is this full, which leaves the rest to small ones.
 	largeRequestsWaitAt = 7.0 / 8
 )

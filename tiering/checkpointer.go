@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/varvelog/varve/base/metrics"
@@ -36,10 +37,25 @@ type checkpointer struct {
 	metrics    *metrics.Log
 	// turn is a lock that lets one checkpoint run at a time. It is a channel so that a caller can give up waiting.
 	turn chan struct{}
+	// awaited counts the checkpoints that somebody waits for, such as a release.
+	awaited atomic.Int32
 }
 
 // Checkpoint uploads all that has committed, and deletes the journal rows that this makes needless.
-func (l *Log) Checkpoint(ctx context.Context) error { return l.checkpointer.checkpointAll(ctx) }
+func (l *Log) Checkpoint(ctx context.Context) error {
+	defer l.checkpointer.hurry()()
+	return l.checkpointer.checkpointAll(ctx)
+}
+
+// hurry makes checkpoints run at full speed, the one that is under way included, until done is called.
+func (c *checkpointer) hurry() (done func()) {
+	c.awaited.Add(1)
+	return func() { c.awaited.Add(-1) }
+}
+
+func (c *checkpointer) isUrgent() bool {
+	return c.awaited.Load() > 0 || c.backlog.fullness() >= hurryAt
+}
 
 // WhileCheckpointing returns a context that ends once no checkpoint has made progress for timeout. The caller must
 // call stop.
@@ -162,7 +178,7 @@ func (c *checkpointer) closeAndStore(ctx context.Context, partitions []*Partitio
 				size += s.Row.Producers.Size()
 			}
 		}
-		err = c.writer.Store(ctx, segments)
+		err = c.writer.Store(ctx, segments, c.isUrgent)
 	}
 	return err
 }
@@ -200,6 +216,7 @@ func (p *Partition) closeSegment(now time.Time, mayArchive bool) *checkpoint.Seg
 	return &checkpoint.Segment{
 		Topic:    p.topicID,
 		Index:    p.index,
+		OpenedAt: p.untieredSince,
 		ClosedAt: now,
 		Extents:  extents,
 		Size:     p.untieredBytes(),

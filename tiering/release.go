@@ -33,6 +33,7 @@ func (l *Log) Release(ctx context.Context, leaderships []model.Leadership) error
 func (l *Log) checkpointForRelease(ctx context.Context, partitions []*Partition) {
 	ctx, cancel := context.WithTimeout(ctx, releaseCheckpointTimeout)
 	defer cancel()
+	defer l.checkpointer.hurry()()
 	began := time.Now()
 	inTime := func(p *Partition) bool {
 		p.mu.Lock()

@@ -67,6 +67,7 @@ func (l *Log) checkpointForFirstRelease(
 		return nil // They have moved since the view, and the next one will show it.
 	}
 	failed := l.loader.load(ctx, partitions)
+	defer l.checkpointer.hurry()()
 	err = l.checkpointer.checkpoint(ctx, func() []*Partition { return partitions }, (*Partition).isLeading)
 	for _, p := range partitions {
 		_, _ = p.unload(ctx) // Nothing has been appended, so it has nothing to wait for.

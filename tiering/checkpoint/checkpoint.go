@@ -34,12 +34,13 @@ var errRowChanged = errors.New("the partition's checkpoint in Postgres is not th
 
 // Segment is a closed hot segment: the batches that continue a partition's log in the bucket, and its state after them.
 type Segment struct {
-	Topic    model.TopicID
-	Index    int32
-	ClosedAt time.Time
-	Extents  []hot.Extent
-	Size     int64
-	Expiry   topicconfig.Expiry
+	Topic model.TopicID
+	Index int32
+	// OpenedAt is about when its first batch committed.
+	OpenedAt, ClosedAt time.Time
+	Extents            []hot.Extent
+	Size               int64
+	Expiry             topicconfig.Expiry
 	// Open are the transactions that are open at the segment's end.
 	Open []segment.OpenTransaction
 	// Row is what Postgres will record. Of Row.Segment the caller sets only the partition, and Store sets the rest.
@@ -74,7 +75,9 @@ type Writer struct {
 // the bucket, so a large checkpoint makes room for producers as it goes, and one that is interrupted keeps what it has
 // done. After an error, a segment that was neither recorded nor rejected may or may not be part of the log. The session
 // must end on model.ErrFenced or binding.ErrMismatch.
-func (w *Writer) Store(ctx context.Context, segments []*Segment) error {
+//
+// It spreads its work over time (pace.go), except while urgent reports true.
+func (w *Writer) Store(ctx context.Context, segments []*Segment, urgent func() bool) error {
 	if segments = stillWanted(segments); len(segments) == 0 {
 		return nil
 	}
@@ -86,6 +89,7 @@ func (w *Writer) Store(ctx context.Context, segments []*Segment) error {
 		w.BucketState.Failed(err)
 		return err
 	}
+	pace := newPace(segments, urgent)
 	// A failure lets the uploads in flight finish, but no more begin.
 	g, failed := errgroup.WithContext(ctx)
 	g.SetLimit(parallelPuts)
@@ -94,7 +98,7 @@ func (w *Writer) Store(ctx context.Context, segments []*Segment) error {
 			if err := failed.Err(); err != nil {
 				return err
 			}
-			return w.storeObject(ctx, stillWanted(group))
+			return w.storeObject(ctx, stillWanted(group), pace)
 		})
 	}
 	return g.Wait()
@@ -105,8 +109,12 @@ func stillWanted(segments []*Segment) []*Segment {
 }
 
 // storeObject puts the segments in one data object, and records them in one transaction.
-func (w *Writer) storeObject(ctx context.Context, segments []*Segment) error {
-	object, segments, err := w.upload(ctx, segments)
+func (w *Writer) storeObject(ctx context.Context, segments []*Segment, pace pace) error {
+	reading := func(bytes int) {
+		pace.awaitRead(ctx, bytes)
+		w.Progress.note()
+	}
+	object, segments, err := w.upload(ctx, segments, reading)
 	if err != nil || len(segments) == 0 {
 		return err
 	}

@@ -14,9 +14,11 @@ import (
 )
 
 // upload verifies the segments, and streams those that pass from the hot files into one data object. It returns those,
-// with their rows filled in. If a PUT fails, it queues the object for deletion.
-func (w *Writer) upload(ctx context.Context, segments []*Segment) (model.Object, []*Segment, error) {
-	data := &watchedExtents{progress: &w.Progress}
+// with their rows filled in. If a PUT fails, it queues the object for deletion. It calls reading before each read.
+func (w *Writer) upload(
+	ctx context.Context, segments []*Segment, reading func(bytes int),
+) (model.Object, []*Segment, error) {
+	data := &watchedExtents{reading: reading}
 	var checksum uint32
 	var indexes []*segment.Index
 	var intact []*Segment
@@ -25,7 +27,7 @@ func (w *Writer) upload(ctx context.Context, segments []*Segment) (model.Object,
 		return model.Object{}, nil, err
 	}
 	for _, s := range segments {
-		extended, err := w.verify(ctx, s, checksum)
+		extended, err := w.verify(ctx, s, checksum, reading)
 		if errors.Is(err, hot.ErrDamaged) || errors.Is(err, hot.ErrEvicted) {
 			s.Rejected(err)
 			continue
@@ -58,11 +60,11 @@ func (w *Writer) upload(ctx context.Context, segments []*Segment) (model.Object,
 // watchedExtents is the body of an upload, which reports each read.
 type watchedExtents struct {
 	hot.Joined
-	progress *Progress
+	reading func(bytes int)
 }
 
 func (e *watchedExtents) ReadAt(into []byte, position int64) (int, error) {
-	e.progress.note()
+	e.reading(len(into))
 	return e.Joined.ReadAt(into, position)
 }
 
@@ -106,7 +108,7 @@ func (w *Writer) load(ctx context.Context, s *Segment) error {
 
 // verify checks the CRCs and offsets of a segment, a block at a time, and notes its first timestamp. It returns
 // checksum extended over the segment.
-func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32) (uint32, error) {
+func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32, reading func(bytes int)) (uint32, error) {
 	w.verifying.Lock()
 	defer w.verifying.Unlock()
 	s.Row.FirstTimestamp = model.UnknownTimestamp
@@ -115,6 +117,7 @@ func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32) (uint3
 		for ; n < len(extents) && size+extents[n].Size <= segment.BlockBytes; n++ {
 			size += extents[n].Size
 		}
+		reading(int(size))
 		data := bufpool.Get(int(size))
 		if err := hot.Read(extents[:n], data); err != nil {
 			return 0, err
@@ -126,7 +129,6 @@ func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32) (uint3
 			}
 		}
 		bufpool.Put(data)
-		w.Progress.note()
 		extents = extents[n:]
 	}
 	return checksum, ctx.Err()
