@@ -27,6 +27,7 @@ type object struct {
 	senderOrder       map[*Sender]int
 	size              int64
 	openedAt, addedAt time.Time
+	hasBusySender     bool
 
 	// These say how the upload has ended, and may be read once settled is set. If both key and err are empty, the
 	// batches go inline. keyedAt is a time from before the key was registered.

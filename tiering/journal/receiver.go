@@ -20,7 +20,7 @@ import (
 // journal bucket is there for its latency and its PUTs are cheaper, so it has a higher cap.
 const (
 	putsPerSecond              = 10
-	journalBucketPutsPerSecond = 100
+	journalBucketPutsPerSecond = 150
 	putBurst                   = 16
 )
 
@@ -121,9 +121,10 @@ func (r *Receiver) Receive(entry Entry, partition int64, from Request, sequence 
 	r.received += size
 	busyness := r.inline.busyness(s.rate.add(size, now))
 	behindUpload, isFirst := s.uploads > 0, len(s.queue)+len(s.outgoing) == 0
-	// Behind an upload, a batch gains nothing by going inline. A quiet sender's does so anyway, because that lets its
-	// queue run empty.
-	inline := from.Class == Small && (!behindUpload || busyness < 1) && r.inline.take(size, busyness, now)
+	// A busy sender gains nothing by going inline if it waits for an upload, or soon will. A quiet one goes inline even
+	// behind an upload, because that lets its queue run empty.
+	worthInline := busyness < 1 || !behindUpload && r.isLight()
+	inline := from.Class == Small && worthInline && r.inline.take(size, busyness, now)
 	if inline && isFirst && sequence != nil {
 		r.mu.Unlock()
 		placement, err := sequence(entry)
@@ -146,12 +147,12 @@ func (r *Receiver) Receive(entry Entry, partition int64, from Request, sequence 
 	}
 	if !inline {
 		s.uploads++
-		r.addToOpen(q, now)
+		r.addToOpen(q, busyness == 1, now)
 	}
 	return Receipt{queued: q}, nil
 }
 
-func (r *Receiver) addToOpen(q *queued, now time.Time) {
+func (r *Receiver) addToOpen(q *queued, busy bool, now time.Time) {
 	if r.open == nil {
 		r.open = newObject(r.nextNumber, now)
 		r.nextNumber++
@@ -159,6 +160,7 @@ func (r *Receiver) addToOpen(q *queued, now time.Time) {
 		r.unfinished = append(r.unfinished, r.open)
 	}
 	r.open.add(q, now)
+	r.open.hasBusySender = r.open.hasBusySender || busy
 	if r.open.size >= fullBytes {
 		r.sealIfDue(now)
 	}
@@ -222,6 +224,9 @@ func (r *Receiver) updateShare() {
 	}
 }
 
+// isLight reports whether all the broker's traffic would fit in its share of the inline budget.
+func (r *Receiver) isLight() bool { return float64(max(r.demand, r.received)) <= r.inline.perSecond }
+
 // sealIfDue does with the open object what decideSeal says, and returns how long to wait before the next call. The
 // caller holds the lock.
 func (r *Receiver) sealIfDue(now time.Time) time.Duration {
@@ -236,7 +241,7 @@ func (r *Receiver) sealIfDue(now time.Time) time.Duration {
 	action, wait := decideSeal(sealFacts{
 		size: o.size, age: now.Sub(o.openedAt), idle: now.Sub(o.addedAt), sinceUpload: now.Sub(r.uploadedAt),
 		putTime: r.hedger.usual, untilPut: r.puts.until(1, now), untilInline: r.inline.untilAffordable(o.size, now),
-		uploadingBytes: uploadingBytes, light: float64(max(r.demand, r.received)) <= r.inline.perSecond,
+		uploadingBytes: uploadingBytes, light: r.isLight(), hasBusySender: o.hasBusySender,
 	})
 	switch action {
 	case keepOpen:

@@ -50,7 +50,7 @@ func (f *fixture) replay(rows []model.JournalRow) (read []string) {
 func TestReplayGivesBackWhatCommittedAndNamesWhatItCannotRead(t *testing.T) {
 	f := start(t, inlineRate)
 	f.commit(f.add(1, light))
-	f.commit(f.add(2, heavy))
+	f.commit(f.addFrom(journal.Request{Sender: &journal.Sender{}}, 2, heavy))
 	f.commit(f.add(1, light))
 	f.expectRoutes("inline", "uploaded", "inline")
 	rows := f.rows()

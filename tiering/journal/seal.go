@@ -4,7 +4,10 @@ import "time"
 
 const (
 	// fullBytes is the size at which an object is uploaded whatever its age, and whatever the cap on PUTs.
-	fullBytes = 8 << 20
+	fullBytes = 12 << 20
+	// While bulkBytes or more are being uploaded, the next object may fill for bulkFillFactor times as long as usual.
+	bulkBytes      = 5 << 20
+	bulkFillFactor = 3
 	// An object fills for a little longer than a PUT takes, within these limits. To wait longer would cost more latency
 	// than the store does, and to wait less would buy little with many more PUTs.
 	minFillTime = 2 * time.Millisecond
@@ -35,6 +38,8 @@ type sealFacts struct {
 	uploadingBytes int64
 	// light says that all the broker's traffic would fit in its share of the inline budget.
 	light bool
+	// hasBusySender says that some of the object is from a connection that sends a lot.
+	hasBusySender bool
 }
 
 // sealAction is what to do with the open object.
@@ -52,7 +57,7 @@ func decideSeal(f sealFacts) (sealAction, time.Duration) {
 		return upload, 0
 	}
 	// Heavy traffic soon waits for an upload again, so to commit much of it inline would burden Postgres for nothing.
-	mayGoInline := f.light || f.uploadingBytes == 0 && f.size < smallBytes
+	mayGoInline := f.light || f.uploadingBytes == 0 && f.size < smallBytes && !f.hasBusySender
 	if mayGoInline && f.untilInline <= min(maxInlineWait, f.untilPut+f.putTime) {
 		if f.untilInline > 0 {
 			return keepOpen, f.untilInline
@@ -69,9 +74,9 @@ func decideSeal(f sealFacts) (sealAction, time.Duration) {
 func (f sealFacts) untilFilled() time.Duration {
 	fillTime := min(max(f.putTime+f.putTime/4, minFillTime), maxFillTime)
 	switch {
-	case f.uploadingBytes >= fullBytes/4*3:
-		// Traffic that has nearly filled the last object will probably fill this one.
-		return 2*fillTime - f.age
+	case f.uploadingBytes >= bulkBytes:
+		// Such traffic makes many objects, so their size decides the bill.
+		return bulkFillFactor*fillTime - f.age
 	case f.uploadingBytes > 0:
 		return fillTime - f.age
 	case f.sinceUpload < f.idle:

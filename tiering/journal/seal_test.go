@@ -20,8 +20,8 @@ func TestDecideSeal(t *testing.T) {
 	}{
 		"it fills for a little longer than a PUT": {heavy(func(f *sealFacts) { f.age = 90 * ms }), keepOpen, 10 * ms},
 		"and is then uploaded":                    {heavy(func(f *sealFacts) { f.age = 100 * ms }), upload, 0},
-		"or for twice as long behind a full one": {
-			heavy(func(f *sealFacts) { f.age, f.uploadingBytes = 190*ms, fullBytes }), keepOpen, 10 * ms,
+		"or for three times as long behind a large one": {
+			heavy(func(f *sealFacts) { f.age, f.uploadingBytes = 290*ms, bulkBytes }), keepOpen, 10 * ms,
 		},
 		"a slow store does not lengthen that": {
 			heavy(func(f *sealFacts) { f.putTime, f.age = time.Second, maxFillTime }), upload, 0,
@@ -51,6 +51,12 @@ func TestDecideSeal(t *testing.T) {
 		},
 		"heavy traffic stays out of Postgres": {
 			heavy(func(f *sealFacts) { f.uploadingBytes, f.untilInline, f.age = 0, 0, 100*ms }), upload, 0,
+		},
+		"and so does the least part of it": {
+			heavy(func(f *sealFacts) {
+				f.size, f.uploadingBytes, f.untilInline, f.age, f.hasBusySender = 100, 0, 0, 100*ms, true
+			}),
+			upload, 0,
 		},
 		"light traffic goes back inline": {
 			heavy(func(f *sealFacts) { f.untilInline, f.light = 0, true }), sendInline, 0,
