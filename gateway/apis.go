@@ -40,6 +40,7 @@ func (s *Server) newAPIs(directory *brokers.Directory) []*api.API {
 	}
 	recordHandlers := records.New(records.Config{
 		Member:       c.Member,
+		Admin:        c.Admin,
 		Log:          c.Log,
 		Transactions: c.Transactions,
 		Retention:    c.RetentionStore,

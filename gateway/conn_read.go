@@ -142,7 +142,7 @@ func (c *connection) readRequest(ctx context.Context, prefix wire.Prefix) (api.F
 	}
 
 	began := time.Now()
-	req := e.Key.Request()
+	req := wire.NewRequest(e.Key)
 	req.SetVersion(prefix.Version)
 	clientID, charge, err := c.decode(ctx, e.API, req, frame)
 	if err != nil {
@@ -204,9 +204,10 @@ func (s *Server) lookUp(prefix wire.Prefix) (endpoint, error) {
 			wire.ErrRefused, prefix.Key)
 	case int(prefix.Size) > e.MaxBytes:
 		return e, limit.Exceeded("frame-size", "a %s request of %d bytes is over the limit of %d",
-			e.Key.Name(), prefix.Size, e.MaxBytes)
+			wire.NameOf(e.Key), prefix.Size, e.MaxBytes)
 	case e.Key != kmsg.ApiVersions && (prefix.Version < 0 || prefix.Version > e.MaxVersion):
-		return e, fmt.Errorf("%w: %s version %d is not supported", wire.ErrRefused, e.Key.Name(), prefix.Version)
+		return e, fmt.Errorf("%w: %s version %d is not supported",
+			wire.ErrRefused, wire.NameOf(e.Key), prefix.Version)
 	}
 	return e, nil
 }
@@ -247,7 +248,7 @@ func (c *connection) decode(
 	elements, err := wire.CountElements(req, body, wire.MaxElements)
 	if elements > wire.MaxElements {
 		return "", nil, limit.Exceeded("request-elements",
-			"a %s request has more than %d elements", a.Key.Name(), wire.MaxElements)
+			"a %s request has more than %d elements", wire.NameOf(a.Key), wire.MaxElements)
 	}
 	if err != nil {
 		return "", nil, err
@@ -264,7 +265,8 @@ func (c *connection) decode(
 		return "", nil, err
 	}
 	if err := a.Decode(req, body); err != nil {
-		return "", nil, fmt.Errorf("%w: %s version %d: %w", wire.ErrMalformed, a.Key.Name(), req.GetVersion(), err)
+		return "", nil, fmt.Errorf("%w: %s version %d: %w",
+			wire.ErrMalformed, wire.NameOf(a.Key), req.GetVersion(), err)
 	}
 	return clientID, charge, nil
 }

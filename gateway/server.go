@@ -30,6 +30,7 @@ import (
 	"github.com/varvelog/varve/gateway/mempool"
 	"github.com/varvelog/varve/gateway/relay"
 	"github.com/varvelog/varve/gateway/transactions"
+	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
@@ -115,7 +116,7 @@ func NewServer(config Config) *Server {
 	}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	for _, a := range s.newAPIs(directory) {
-		s.endpoints[a.Key.Int16()] = endpoint{API: a, counters: config.Metrics.Requests.Of(a.Key.Name())}
+		s.endpoints[a.Key.Int16()] = endpoint{API: a, counters: config.Metrics.Requests.Of(wire.NameOf(a.Key))}
 	}
 	return s
 }

@@ -22,7 +22,7 @@ SELECT t.id, t.name, t.overrides,
                                      ORDER BY r.leader_epoch)
                       FROM restore_points r WHERE r.partition_id = p.id)) ORDER BY p.index)
           FROM partitions p WHERE p.topic_id = t.id),
-       t.default_retention_ms, t.replication_factor
+       t.default_retention_ms, t.replication_factor, t.import
   FROM topics t WHERE t.deleted_at IS NULL ORDER BY t.name COLLATE "C"`)
 	if c.Topics, err = pgx.CollectRows(rows, pgx.RowToStructByPos[model.CatalogTopic]); err != nil {
 		return c, err
@@ -33,12 +33,14 @@ SELECT t.id, t.name, t.overrides,
 
 // restoreContents puts what readContents has read into an empty database.
 func restoreContents(ctx context.Context, tx pgx.Tx, c model.CatalogContents) error {
-	const columns = "id name overrides layout_version default_retention_ms replication_factor"
+	const columns = "id name overrides layout_version default_retention_ms replication_factor import importing"
 	err := copyRows(ctx, tx, "topics", columns, c.Topics, func(t model.CatalogTopic) []any {
 		if t.Overrides == nil {
 			t.Overrides = map[string]string{}
 		}
-		return []any{t.ID, t.Name, t.Overrides, 1, t.DefaultRetentionMs, t.ReplicationFactor}
+		return []any{
+			t.ID, t.Name, t.Overrides, 1, t.DefaultRetentionMs, t.ReplicationFactor, t.Import, t.Import.Unfinished(),
+		}
 	})
 	if err != nil {
 		return err
@@ -52,6 +54,7 @@ const catalogStatusSQL = `
 SELECT serial, coalesce(key, ''), digest, topics_digest, now() - greatest(taken_at, 'epoch'),
        EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = p.topic_id
                 WHERE p.id > c.last_partition AND t.deleted_at IS NULL)
+       OR c.import_version < (SELECT import_version FROM cluster)
   FROM catalog c`
 
 // Status describes the catalog that is in the bucket.
@@ -70,6 +73,7 @@ type CatalogSnapshot struct {
 	// MayBegin is false while another broker is writing a catalog.
 	MayBegin      bool
 	lastPartition int64
+	importVersion int64
 	tx            pgx.Tx
 }
 
@@ -99,9 +103,10 @@ SELECT id, incarnation, floor(extract(epoch FROM now()) * 1000)::bigint, (SELECT
        (SELECT jsonb_object_agg(topic_id, ends)
           FROM (SELECT topic_id, array_agg(tiered_end ORDER BY index) ends FROM partitions GROUP BY 1) e),
        ARRAY(SELECT t.id FROM topics t WHERE deleted_at IS NOT NULL),
-       (`+offsetsDigestSQL+`), (SELECT `+writerIsFreeSQL+` FROM catalog c)
+       (`+offsetsDigestSQL+`), (SELECT `+writerIsFreeSQL+` FROM catalog c), import_version
   FROM cluster`, s.id).Scan(&c.ClusterID, &c.Incarnation, &c.TakenAt, &c.NextProducerID,
-			&c.MaxLeaderEpoch, &c.lastPartition, &c.TieredEnds, &c.DeletedTopics, &c.OffsetsDigest, &c.MayBegin)
+			&c.MaxLeaderEpoch, &c.lastPartition, &c.TieredEnds, &c.DeletedTopics, &c.OffsetsDigest, &c.MayBegin,
+			&c.importVersion)
 		if err == nil {
 			c.CatalogContents, err = readContents(ctx, tx)
 		}
@@ -158,7 +163,7 @@ func (s CatalogStore) Record(
 WITH old AS (SELECT key FROM catalog WHERE pending_key = $1 FOR UPDATE
 ), recorded AS (
     UPDATE catalog SET key = $1, pending_key = NULL, writer = NULL, digest = $2, topics_digest = $3,
-                       last_partition = $4, taken_at = $5
+                       last_partition = $4, taken_at = $5, import_version = $9
       FROM old RETURNING old.key
 ), kept AS (
     INSERT INTO kept_catalogs (key, partition_ids, end_offsets, committing)
@@ -169,6 +174,7 @@ WITH old AS (SELECT key FROM catalog WHERE pending_key = $1 FOR UPDATE
 SELECT EXISTS (TABLE recorded)`, key, digest, topicsDigest, c.lastPartition, time.UnixMilli(c.TakenAt),
 		column(c.PendingEnds, func(e model.PendingEnd) int64 { return e.PartitionID }),
 		column(c.PendingEnds, func(e model.PendingEnd) int64 { return e.End }),
-		column(c.PendingEnds, func(e model.PendingEnd) bool { return len(e.Committing) > 0 })).Scan(&recorded)
+		column(c.PendingEnds, func(e model.PendingEnd) bool { return len(e.Committing) > 0 }),
+		c.importVersion).Scan(&recorded)
 	return recorded, failedTo("record a catalog", err)
 }

@@ -73,10 +73,10 @@ const recordCheckpointsSQL = `
 WITH closed AS (
     SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bigint[], $7::bigint[],
                          $8::bigint[], $9::bigint[], $10::bigint[], $11::bytea[], $12::bigint[], $13::bigint[],
-                         $14::bigint[], $15::boolean[], $16::bigint[])
+                         $14::bigint[], $15::boolean[], $16::bigint[], $17::int[])
         AS c(id, base_offset, end_offset, max_timestamp, object_key, position, size,
              index_position, index_size, stable_end, producer_state, replay_from, longest_abort,
-             forgotten_below, replaces_archive, first_timestamp)
+             forgotten_below, replaces_archive, first_timestamp, generation)
 ), emptied AS (
     DELETE FROM producer_archives WHERE partition_id = ANY(ARRAY(
         SELECT id FROM closed JOIN partitions p USING (id)
@@ -92,9 +92,9 @@ WITH closed AS (
     RETURNING p.id, p.max_timestamp AS ceiling
 )
 INSERT INTO segments (partition_id, base_offset, end_offset, first_timestamp, max_timestamp, timestamp_ceiling,
-                      object_key, position, size, index_position, index_size)
+                      object_key, position, size, index_position, index_size, generation)
 SELECT id, base_offset, end_offset, first_timestamp, max_timestamp, ceiling,
-       object_key, position, size, index_position, index_size
+       object_key, position, size, index_position, index_size, generation
   FROM closed JOIN advanced USING (id)`
 
 func queueCheckpoints(batch *pgx.Batch, list []model.PartitionCheckpoint) {
@@ -114,7 +114,8 @@ func queueCheckpoints(batch *pgx.Batch, list []model.PartitionCheckpoint) {
 		column(list, func(c model.PartitionCheckpoint) int64 { return longestAbort(c.Aborts) }),
 		column(list, func(c model.PartitionCheckpoint) int64 { return c.Producers.ForgottenBelow }),
 		column(list, func(c model.PartitionCheckpoint) bool { return c.Producers.ReplacesArchive }),
-		column(list, func(c model.PartitionCheckpoint) int64 { return c.FirstTimestamp }))
+		column(list, func(c model.PartitionCheckpoint) int64 { return c.FirstTimestamp }),
+		column(list, func(c model.PartitionCheckpoint) int32 { return c.Generation }))
 	queueProducerArchives(batch, list)
 
 	var partitions []int64

@@ -59,10 +59,11 @@ SELECT s.* FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS r(id, low, h
 
 // fingerprintSQL changes whenever something happens to a partition that could give it work. The table surveys has its
 // value from when the partition was last examined.
-const fingerprintSQL = `concat_ws(' ', p.tiered_end, p.log_start, p.clean_end, p.rewrites, md5(t.overrides::text))`
+const fingerprintSQL = `
+concat_ws(' ', p.tiered_end, p.log_start, p.clean_end, p.rewrites, md5(t.overrides::text), nullif(t.importing, false))`
 
 const selectCompactionStates = `
-SELECT p.id, t.id, t.name, p.index, coalesce(p.leader, ` + nobodySQL + `), t.overrides,
+SELECT p.id, t.id, t.name, p.index, coalesce(p.leader, ` + nobodySQL + `), t.overrides, t.importing,
        p.log_start, p.stable_end, p.tiered_end, p.clean_end, p.trimmed_to,
        (SELECT jsonb_agg(jsonb_build_object('From', from_offset, 'At', (extract(epoch FROM cleaned_at) * 1000)::bigint,
                                             'Markers', markers) ORDER BY from_offset)
@@ -73,8 +74,8 @@ SELECT p.id, t.id, t.name, p.index, coalesce(p.leader, ` + nobodySQL + `), t.ove
 
 func scanCompactionState(row pgx.CollectableRow) (v model.CompactionState, err error) {
 	var overrides map[string]string
-	err = row.Scan(&v.Partition, &v.Topic, &v.Name, &v.Index, &v.Leader, &overrides, &v.LogStart, &v.StableEnd,
-		&v.TieredEnd, &v.CleanEnd, &v.TrimmedTo, &v.Cleanings, &v.Now, &v.Fingerprint)
+	err = row.Scan(&v.Partition, &v.Topic, &v.Name, &v.Index, &v.Leader, &overrides, &v.Importing, &v.LogStart,
+		&v.StableEnd, &v.TieredEnd, &v.CleanEnd, &v.TrimmedTo, &v.Cleanings, &v.Now, &v.Fingerprint)
 	v.Config = topicconfig.Resolve(overrides)
 	return v, err
 }

@@ -17,13 +17,13 @@ type LayoutStore struct{ *connections }
 
 const layoutChannel = "varve_layout"
 
-// A read-only Database is not migrated, so its schema may lack the last two columns of the query.
+// A read-only Database is not migrated, so its schema may lack the last three columns of the query.
 const (
 	changedTopicsSQL = selectTopicsSQL + `t.default_retention_ms,
-       coalesce(t.replication_factor, 1)` + fromChangedTopicsSQL
+       coalesce(t.replication_factor, 1), t.import` + fromChangedTopicsSQL
 
 	changedTopicsOfAnySchemaSQL = selectTopicsSQL + `(to_jsonb(t) ->> 'default_retention_ms')::bigint,
-       coalesce((to_jsonb(t) ->> 'replication_factor')::int, 1)` + fromChangedTopicsSQL
+       coalesce((to_jsonb(t) ->> 'replication_factor')::int, 1), to_jsonb(t) -> 'import'` + fromChangedTopicsSQL
 )
 
 const selectTopicsSQL = `
@@ -73,7 +73,7 @@ func scanTopic(row pgx.CollectableRow) (*model.Topic, error) {
 		epochs      []int32
 	)
 	err := row.Scan(&t.ID, &t.Name, &t.Stored.Values, &t.Deleted, &ids, &leaders, &epochs, &starts,
-		&t.Stored.DefaultRetentionMs, &t.ReplicationFactor)
+		&t.Stored.DefaultRetentionMs, &t.ReplicationFactor, &t.Import)
 	if err != nil {
 		return nil, err
 	}

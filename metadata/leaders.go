@@ -15,12 +15,12 @@ type LeaderStore struct{ *connections }
 // movableSQL lets a leadership move only if it is still at the move's epoch, and either its leader asks for the move or
 // is fenced. A fence is never undone, so it is safe to read without a lock.
 const movableSQL = `
-  FROM unnest($1::bigint[], $2::int[], $3::uuid[]) AS m(id, epoch, target)
+  FROM unnest($1::bigint[], $2::int[], $3::uuid[], $6::int[]) AS m(id, epoch, target, min_epoch)
  WHERE led.id = m.id AND led.leader_epoch = m.epoch
    AND (led.leader = $4 OR NOT EXISTS (SELECT FROM sessions WHERE id = led.leader AND NOT fenced))`
 
 const newLeaderSQL = `
-leader = nullif(m.target, ` + nobodySQL + `), leader_epoch = led.leader_epoch + 1`
+leader = nullif(m.target, ` + nobodySQL + `), leader_epoch = greatest(led.leader_epoch + 1, m.min_epoch)`
 
 const movePartitionsSQL = `
 WITH moved AS (UPDATE partitions led SET ` + newLeaderSQL + movableSQL + ` RETURNING topic_id)
@@ -48,10 +48,11 @@ func (s LeaderStore) move(ctx context.Context, lockSQL, moveSQL string, moves []
 	ids := column(moves, func(m model.Move) int64 { return m.ID })
 	epochs := column(moves, func(m model.Move) int32 { return m.Epoch })
 	targets := column(moves, func(m model.Move) [16]byte { return m.To })
+	minEpochs := column(moves, func(m model.Move) int32 { return m.MinEpoch })
 	err := s.changeLayout(ctx, func(tx pgx.Tx, version int64) error {
 		var batch pgx.Batch
 		batch.Queue(lockSQL, ids)
-		batch.Queue(moveSQL, ids, epochs, targets, s.id, version)
+		batch.Queue(moveSQL, ids, epochs, targets, s.id, version, minEpochs)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
 	return failedTo(fmt.Sprintf("move %d leaderships", len(moves)), err)

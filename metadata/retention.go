@@ -29,7 +29,7 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
                 (SELECT first_timestamp FROM segments
                   WHERE partition_id = p.id AND end_offset = first.end_offset
                     AND greatest(base_offset, p.trimmed_to) >= p.log_start), -1),
-       first.*
+       t.importing, first.*
   FROM partitions p JOIN topics t ON t.id = p.topic_id AND t.deleted_at IS NULL,
        LATERAL (`+selectDated+` WHERE partition_id = p.id ORDER BY end_offset LIMIT 1) first
  WHERE p.id > $1 ORDER BY p.id LIMIT $2`, after, limit)
@@ -37,9 +37,9 @@ SELECT p.id, t.name, p.index, t.overrides, p.log_start, p.stable_end,
 		d := &h.First
 		err = row.Scan(
 			&h.Partition, &h.Name, &h.Index, &h.Overrides, &h.LogStart, &h.StableEnd, &h.Bytes, &h.Now,
-			&h.FirstTimestamp, &d.Partition, &d.Base, &d.End, &d.Generation, &d.MaxTimestamp, &d.ObjectKey,
-			&d.Position, &d.Size, &d.IndexPosition, &d.IndexSize, &d.FirstWrittenAt, &d.WrittenAt, &d.Rewritten,
-			&d.ObjectWrittenAt, &d.Postponed)
+			&h.FirstTimestamp, &h.Importing, &d.Partition, &d.Base, &d.End, &d.Generation, &d.MaxTimestamp,
+			&d.ObjectKey, &d.Position, &d.Size, &d.IndexPosition, &d.IndexSize, &d.FirstWrittenAt, &d.WrittenAt,
+			&d.Rewritten, &d.ObjectWrittenAt, &d.Postponed)
 		return h, err
 	})
 	return heads, failedTo("read the partitions' oldest segments", err)

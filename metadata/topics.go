@@ -54,10 +54,10 @@ SELECT name, bool_or(live) FROM (
 ) taken GROUP BY name`
 
 const insertTopicsSQL = `
-INSERT INTO topics (id, name, overrides, default_retention_ms, replication_factor, layout_version)
-SELECT id, name, overrides, default_retention_ms, nullif(factor, 0), $6
-  FROM unnest($1::uuid[], $2::text[], $3::jsonb[], $4::bigint[], $5::smallint[])
-    AS n(id, name, overrides, default_retention_ms, factor)`
+INSERT INTO topics (id, name, overrides, default_retention_ms, replication_factor, import, importing, layout_version)
+SELECT id, name, overrides, default_retention_ms, nullif(factor, 0), import, import IS NOT NULL, $7
+  FROM unnest($1::uuid[], $2::text[], $3::jsonb[], $4::bigint[], $5::smallint[], $6::jsonb[])
+    AS n(id, name, overrides, default_retention_ms, factor, import)`
 
 // Create adds topics.
 func (s TopicStore) Create(ctx context.Context, topics []model.NewTopic) []error {
@@ -97,9 +97,10 @@ func (s TopicStore) Create(ctx context.Context, topics []model.NewTopic) []error
 			column(accepted, func(t model.NewTopic) string { return t.Name }),
 			column(accepted, func(t model.NewTopic) map[string]string { return t.Settings.Values }),
 			column(accepted, func(t model.NewTopic) *int64 { return t.Settings.DefaultRetentionMs }),
-			column(accepted, func(t model.NewTopic) int16 { return t.ReplicationFactor }), version)
+			column(accepted, func(t model.NewTopic) int16 { return t.ReplicationFactor }),
+			column(accepted, func(t model.NewTopic) *model.Import { return t.Import }), version)
 		queuePartitions(&batch, column(accepted, func(t model.NewTopic) model.Growth {
-			return model.Growth{Topic: t.ID, Leaders: t.Leaders}
+			return model.Growth{Topic: t.ID, Leaders: t.Leaders, Epoch: t.Import.FirstEpoch()}
 		}))
 		return tx.SendBatch(ctx, &batch).Close()
 	})
@@ -140,25 +141,26 @@ func (r *topicCapacity) take(topics, partitions int) error {
 // insertPartitionsSQL adds empty partitions. If the topic reuses the name of a deleted one, a producer may carry its
 // sequence numbers over from that. So every producer that exists then counts as forgotten, and may start at any number.
 const insertPartitionsSQL = `
-INSERT INTO partitions (topic_id, index, leader, replay_from, forgotten_below)
-SELECT topic, index, nullif(leader, ` + nobodySQL + `),
+INSERT INTO partitions (topic_id, index, leader, leader_epoch, replay_from, forgotten_below)
+SELECT topic, index, nullif(leader, ` + nobodySQL + `), epoch,
        (SELECT last_value FROM journal_ids),
        (SELECT coalesce(max(next_id), 0) FROM producer_ids
          WHERE EXISTS (SELECT FROM topics old
                         WHERE old.name = (SELECT name FROM topics WHERE id = n.topic) AND old.deleted_at IS NOT NULL))
-  FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS n(topic, index, leader)`
+  FROM unnest($1::uuid[], $2::int[], $3::uuid[], $4::int[]) AS n(topic, index, leader, epoch)`
 
 func queuePartitions(batch *pgx.Batch, growths []model.Growth) {
 	var topics, leaders [][16]byte
 	var indexes []int
+	var epochs []int32
 	for _, g := range growths {
 		for i, leader := range g.Leaders {
 			topics = append(topics, g.Topic)
 			indexes = append(indexes, g.Current+i)
-			leaders = append(leaders, leader)
+			leaders, epochs = append(leaders, leader), append(epochs, g.Epoch)
 		}
 	}
-	batch.Queue(insertPartitionsSQL, topics, indexes, leaders)
+	batch.Queue(insertPartitionsSQL, topics, indexes, leaders, epochs)
 }
 
 const partitionCountsSQL = `

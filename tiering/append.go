@@ -19,6 +19,15 @@ import (
 func (p *Partition) Append(
 	ctx context.Context, batch record.Batch, from journal.Request, checked TransactionSerial,
 ) (journal.Receipt, error) {
+	return p.receive(ctx, batch, from, func(entry journal.Entry) (journal.Placement, error) {
+		return p.sequence(entry, checked)
+	})
+}
+
+// receive waits for space, and gives the journal a copy of the batch.
+func (p *Partition) receive(
+	ctx context.Context, batch record.Batch, from journal.Request, sequence journal.Sequencer,
+) (journal.Receipt, error) {
 	if !p.log.backlog.awaitSpace(ctx, from.Class, p.log.Flush) {
 		return journal.Receipt{}, ErrBacklogged
 	}
@@ -30,9 +39,7 @@ func (p *Partition) Append(
 		entry.Release()
 		return journal.Receipt{}, ErrNotLeader
 	}
-	return p.log.receiver.Receive(entry, p.ID(), from, func(entry journal.Entry) (journal.Placement, error) {
-		return p.sequence(entry, checked)
-	})
+	return p.log.receiver.Receive(entry, p.ID(), from, sequence)
 }
 
 // AppendElsewhere is Append for the partition with that id, which another broker leads. The journal gives the batch to
@@ -93,6 +100,9 @@ func (p *Partition) sequence(entry journal.Entry, checked TransactionSerial) (jo
 func (p *Partition) check(batch record.Batch, checked TransactionSerial) (*producers.Original, error) {
 	if p.phase != leading {
 		return nil, ErrNotLeader
+	}
+	if err := p.refusesProducers(); err != nil {
+		return nil, err
 	}
 	if original, err := p.producers.Check(batch); original != nil || err != nil {
 		return original, err

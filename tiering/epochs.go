@@ -28,9 +28,11 @@ func (p *Partition) EndOfEpoch(epoch int32) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	end := bounds.HighWatermark
+	end, imported := bounds.HighWatermark, p.topic.Load().Import
 	for _, restore := range p.restores {
-		if epoch < restore.LeaderEpoch {
+		// What a restore takes from an import is copied again, to the same offsets.
+		duringImport := imported.Unfinished() || imported != nil && restore.LeaderEpoch < imported.MinEpoch
+		if epoch < restore.LeaderEpoch && !duringImport {
 			end = min(end, restore.End)
 		}
 	}
@@ -43,6 +45,8 @@ type LogStart struct {
 	model.OffsetEpoch
 	// Err is set if the partition has stopped.
 	Err error
+	// search says that the log has a first batch, whose epoch is not in memory.
+	search bool
 }
 
 // LogStarts returns the start of each partition, in order. It looks for the epochs in memory, then in Postgres with one
@@ -51,7 +55,7 @@ func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart
 	starts := make([]LogStart, len(partitions))
 	var searches []epochSearch
 	for i, p := range partitions {
-		if starts[i] = p.startFromMemory(); starts[i].Err == nil && starts[i].Epoch == model.UnknownEpoch {
+		if starts[i] = p.startFromMemory(); starts[i].search {
 			searches = append(searches, epochSearch{p, &starts[i].OffsetEpoch})
 		}
 	}
@@ -61,7 +65,10 @@ func (l *Log) LogStarts(ctx context.Context, partitions []*Partition) []LogStart
 	epochs, err := l.epochs.FindEpochs(ctx, startsOf(searches))
 	if err == nil {
 		for i, s := range searches {
-			s.setEpoch(epochs[i])
+			// Postgres knows the epochs of this cluster's leaders, and an imported batch has one of its source's.
+			if s.start.Offset >= s.partition.importEnd() {
+				s.setEpoch(epochs[i])
+			}
 		}
 		if read := l.readEpochs(ctx, slices.DeleteFunc(searches, epochSearch.done)); len(read) > 0 {
 			// No later leader then needs to read these batches.
@@ -78,11 +85,13 @@ func (p *Partition) startFromMemory() LogStart {
 	bounds, err := p.Bounds()
 	start := model.OffsetEpoch{Partition: p.ID(), Offset: bounds.LogStart, Epoch: model.UnknownEpoch}
 	if p.Epoch() == 0 || bounds.LogStart >= bounds.HighWatermark {
-		start.Epoch = p.Epoch()
+		start.Epoch = p.EndEpoch()
 	} else if known := p.startEpoch.Load(); known != nil && known.Offset == bounds.LogStart {
 		start.Epoch = known.Epoch
+	} else {
+		return LogStart{OffsetEpoch: start, search: true}
 	}
-	return LogStart{start, err}
+	return LogStart{OffsetEpoch: start, Err: err}
 }
 
 // epochSearch points at an answer of LogStarts whose epoch is still to be filled in.

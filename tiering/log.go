@@ -16,6 +16,7 @@ import (
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/base/outage"
 	"github.com/varvelog/varve/base/tasks"
+	"github.com/varvelog/varve/base/wake"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
@@ -99,6 +100,8 @@ type Log struct {
 	producerMemory *producerMemory
 	checkpointer   *checkpointer
 	loader         *loader
+	// promoted is notified when a partition has imported transactions to abort.
+	promoted wake.Signal
 
 	mu         sync.RWMutex
 	partitions map[int64]*Partition
@@ -120,6 +123,7 @@ func New(c Config) *Log {
 		cold:           cold.NewReader(c.Segments, c.Bucket, c.CacheBytes, c.Metrics.Log),
 		producerMemory: &producerMemory{budget: c.ProducerBytes},
 		partitions:     map[int64]*Partition{},
+		promoted:       wake.NewSignal(),
 	}
 	l.bucketPatience = cmp.Or(c.BucketPatience, defaultBucketPatience)
 	l.journalCache = cold.NewJournal(c.Bucket, c.CacheBytes/memory.CachePerJournalCache, l.bucketPatience)
@@ -167,6 +171,7 @@ func (l *Log) Run(ctx context.Context) error {
 	g.Go(func() error { return l.writer.Run(running) })
 	g.Go(func() error { l.receiver.Run(running); return nil })
 	g.Go(func() error { l.helpFirstRelease(running); return nil })
+	g.Go(func() error { l.abortImportedTransactions(running); return nil })
 	g.Go(func() error { return l.checkpointer.run(running) })
 	g.Go(func() error { return l.producerMemory.run(running, l.all, l.logger) })
 	g.Go(func() error {
@@ -225,11 +230,15 @@ func (l *Log) applyView() {
 				p = l.newPartition(topic, placed.Index, placed.Leadership)
 				l.partitions[placed.ID] = p
 				gained = append(gained, p)
-				if placed.Epoch > 0 {
+				if placed.Epoch > topic.Import.FirstEpoch() {
 					l.metrics.Sessions.LeaderMoves.Inc()
 				}
 			}
-			p.topic.Store(topic)
+			if p.topic.Swap(topic) != topic && topic.Import != nil {
+				p.mu.Lock()
+				p.followImport()
+				p.mu.Unlock()
+			}
 		}
 	}
 	l.loader.start(gained)

@@ -162,7 +162,7 @@ func (p *Partition) Notify(w *wake.Watcher) {
 func (p *Partition) committed(run journal.Run) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.extend(run, time.Now())
+	p.extend(run, p.importEnd(), time.Now())
 }
 
 func (p *Partition) wakeWatchers() {
@@ -171,10 +171,11 @@ func (p *Partition) wakeWatchers() {
 	p.watchers.Notify()
 }
 
-// extend adds committed batches to the log, and moves the high watermark past them.
-func (c *contents) extend(run journal.Run, now time.Time) {
+// extend adds committed batches to the log, and moves the high watermark past them. The log is imported up to
+// importEnd.
+func (c *contents) extend(run journal.Run, importEnd int64, now time.Time) {
 	for _, batch := range run.Batches {
-		if abort, aborted := c.producers.Committed(batch, now.UnixMilli()); aborted {
+		if abort, aborted := c.noteCommitted(batch, importEnd, now.UnixMilli()); aborted {
 			c.aborts = append(c.aborts, abort)
 		}
 	}
@@ -182,7 +183,7 @@ func (c *contents) extend(run journal.Run, now time.Time) {
 		c.untieredSince = now
 	}
 	for _, e := range run.Extents {
-		e.BytesBefore, e.JournalID = c.bytes, run.JournalID
+		e.BytesBefore, e.JournalID, e.Gap = c.bytes, run.JournalID, e.Base-c.highWatermark
 		c.extents = append(c.extents, e)
 		c.bytes += e.Size
 		c.highWatermark = e.End

@@ -60,11 +60,23 @@ func (p *Partition) snapshotAt(offset int64) (snapshot, error) {
 // hotBetween returns the extents that hold the offsets from base to end, or nil if base is not on local disk.
 func (s snapshot) hotBetween(base, end int64) []hot.Extent {
 	from := sort.Search(len(s.extents), func(i int) bool { return s.extents[i].End > base })
-	to := sort.Search(len(s.extents), func(i int) bool { return s.extents[i].Base >= end })
-	if from >= to || s.extents[from].Base > base || s.extents[from].Evicted() && base < s.tieredEnd {
+	to := sort.Search(len(s.extents), func(i int) bool { return s.extents[i].Start() >= end })
+	if from >= to || s.extents[from].Start() > base || s.extents[from].Evicted() && base < s.tieredEnd {
 		return nil
 	}
 	return s.extents[from:to]
+}
+
+// limitOf returns the offset at which a reader must stop. That is its own offset if only a gap lies between it and the
+// last stable offset, so that it waits like any other reader with nothing to read.
+func (s snapshot) limitOf(at Position) int64 {
+	limit := s.Limit(at.CommittedOnly)
+	if limit < s.HighWatermark {
+		if extents := s.hotBetween(at.Offset, limit); extents != nil && extents[0].Base >= limit {
+			return min(at.Offset, limit)
+		}
+	}
+	return limit
 }
 
 // InBucket is what Available returns for a reader whose offset is not on the local disk.
@@ -74,7 +86,7 @@ const InBucket = math.MaxInt32
 // Available still returns it after Log.Confirm.
 func (p *Partition) Available(at Position) (int64, Bounds, error) {
 	s, err := p.snapshotAt(at.Offset)
-	limit := s.Limit(at.CommittedOnly)
+	limit := s.limitOf(at)
 	if err != nil || at.Offset >= limit {
 		return 0, s.Bounds, err
 	}
@@ -125,7 +137,7 @@ func (p *Partition) Read(ctx context.Context, at Position, maxBytes int) (Batche
 	if err != nil {
 		return result, err
 	}
-	limit := s.Limit(at.CommittedOnly)
+	limit := s.limitOf(at)
 	wantsTieredAborts := at.CommittedOnly && s.hasTieredAborts
 	next := at.Offset
 	// The loop repeats only if key compaction has left no batch in the part of the log that was read.

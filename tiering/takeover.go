@@ -76,6 +76,7 @@ type rebuild struct {
 	*contents
 	// releasedEnd is where the last leader that released the partition said its log ended.
 	releasedEnd int64
+	importEnd   int64
 	err         error
 }
 
@@ -102,7 +103,7 @@ func (l *loader) load(ctx context.Context, partitions []*Partition) map[*Partiti
 		if r.err == nil && last.Leadership != p.leadership {
 			r.err = ErrNotLeader
 		}
-		rebuilds[p.ID()] = r
+		r.importEnd, rebuilds[p.ID()] = p.importEnd(), r
 	}
 	var refused []hot.Extent
 	l.replayer.Replay(ctx, takeover.Journal, func(partition int64, run journal.Run, err error) {
@@ -132,13 +133,14 @@ func (l *loader) load(ctx context.Context, partitions []*Partition) map[*Partiti
 	return failed
 }
 
-// replay adds a run from the journal, which must begin exactly where the log ends.
-func (c *contents) replay(run journal.Run) error {
-	if base := run.Extents[0].Base; base != c.highWatermark {
-		return fmt.Errorf("%w: it reaches offset %d and the journal goes on at %d", errGap, c.highWatermark, base)
+// replay adds a run from the journal, which must begin exactly where the log ends. A gap that an import has left is part
+// of the run, so it cannot be mistaken for a row that is missing.
+func (r *rebuild) replay(run journal.Run) error {
+	if base := run.Extents[0].Base - run.Gap; base != r.highWatermark {
+		return fmt.Errorf("%w: it reaches offset %d and the journal goes on at %d", errGap, r.highWatermark, base)
 	}
-	c.extend(run, time.Now())
-	c.replayed = true
+	r.extend(run, r.importEnd, time.Now())
+	r.replayed = true
 	return nil
 }
 
@@ -188,6 +190,7 @@ func (p *Partition) install(r *rebuild) error {
 	r.loadedAt = time.Now()
 	p.contents = r.contents
 	p.phase = leading
+	p.followImport()
 	return nil
 }
 

@@ -49,16 +49,22 @@ func (c *contents) transactionAllows(batch record.Batch, checked TransactionSeri
 // owed. polledAt is a time from before that statement began. It does not wait for the markers to commit. Their commit
 // also records that they are no longer owed, so later polls find them again until it has happened.
 func (l *Log) WriteMarkers(ctx context.Context, owed []model.OwedMarker, polledAt time.Time) error {
-	defer l.Flush()
+	var waived []model.TransactionPartition
 	for _, marker := range owed {
 		p := l.find(marker.Partition)
 		if p == nil {
+			continue
+		}
+		if p.topic.Load().Import.Is(model.Importing) {
+			// A marker would take an offset that is the source's.
+			waived = append(waived, marker.TransactionPartition)
 			continue
 		}
 		// A marker does not wait for space in the backlog, because consumers are waiting for it.
 		batch := record.Marker(marker.ProducerID, marker.ProducerEpoch, marker.Commits, time.Now().UnixMilli())
 		entry, err := l.receiver.Reserve(ctx, batch, journal.Small)
 		if err != nil {
+			l.Flush()
 			return err
 		}
 		entry.Clears = &marker.TransactionPartition
@@ -66,7 +72,8 @@ func (l *Log) WriteMarkers(ctx context.Context, owed []model.OwedMarker, polledA
 			entry.Release()
 		}
 	}
-	return nil
+	l.Flush()
+	return l.journal.WaiveMarkers(ctx, waived)
 }
 
 // appendMarker reports whether it has appended the marker. A marker that was written twice would end the producer's
@@ -76,7 +83,8 @@ func (p *Partition) appendMarker(entry journal.Entry, polledAt time.Time) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	ended := entry.Clears
-	if p.phase != leading || !polledAt.After(p.loadedAt) || ended.Serial <= p.lastMarked[ended.ProducerID] {
+	if p.phase != leading || !polledAt.After(p.loadedAt) || ended.Serial <= p.lastMarked[ended.ProducerID] ||
+		p.refusesProducers() != nil {
 		return false
 	}
 	if p.lastMarked == nil {

@@ -221,6 +221,10 @@ func (c *cleaner) cleanRecords(batch record.Batch) (record.Batch, error) {
 		c.tombstones = c.tombstones || r.Value == nil && r.Offset >= c.pass.Dirty
 		return true
 	})
+	if kept == nil && err == nil && batch.EndOffset() == c.end {
+		// An imported batch may have no record at its last offset, or none at all.
+		kept = batch
+	}
 	if batch.IsTransactional() {
 		c.open[batch.ProducerID()] = c.open[batch.ProducerID()] || kept != nil
 	}

@@ -86,7 +86,7 @@ func (j *Job) examine(ctx context.Context, states []model.CompactionState) (smal
 
 // plan returns a partition's work, and the rows that it is planned from.
 func (j *Job) plan(ctx context.Context, state model.CompactionState) (_ plan.Work, rows []plan.Segment, err error) {
-	if state.Config.Compact {
+	if state.Config.Compact && !state.Importing {
 		rows, err = j.Compaction.DatedSegmentsFrom(ctx, state.Partition, state.LogStart, maxCompactedSegments)
 	} else if state.LogStart > state.TrimmedTo {
 		rows, err = j.Compaction.DatedSegmentsFrom(ctx, state.Partition, state.LogStart, 1)

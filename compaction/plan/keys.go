@@ -29,7 +29,7 @@ type Pass struct {
 // for max.compaction.lag.ms, or if tombstones or markers that an earlier pass left may now go.
 func nextPass(state model.CompactionState, segments []Segment, c *clock) *Pass {
 	config := state.Config
-	if !config.Compact {
+	if !config.Compact || state.Importing {
 		return nil
 	}
 	from := max(state.CleanEnd, state.LogStart)

@@ -14,7 +14,7 @@ func LogStart(head model.LogHead, config topicconfig.Config, oldest []Segment) i
 		tooOld := segmentExpired(head, config, s, 0)
 		// As in Kafka, the log does not fall below retention.bytes.
 		tooMuch := config.RetentionBytes >= 0 && left >= config.RetentionBytes
-		if s.End > start && (!config.Delete || s.End > head.StableEnd || !tooOld && !tooMuch) {
+		if s.End > start && (!config.Delete || head.Importing || s.End > head.StableEnd || !tooOld && !tooMuch) {
 			break
 		}
 		start = max(start, s.End)
@@ -57,8 +57,8 @@ func Overdue(head model.LogHead, config topicconfig.Config, timestamp int64) boo
 // is if the first record's timestamp is unknown or overdue, unless the whole segment expires within soon anyway.
 func MayHoldOverdue(head model.LogHead, config topicconfig.Config, soon int64) bool {
 	first := head.First
-	if !config.Delete || config.RetentionMs < 0 || head.LogStart >= head.StableEnd || first.Postponed ||
-		segmentExpired(head, config, first, soon) {
+	if !config.Delete || head.Importing || config.RetentionMs < 0 || head.LogStart >= head.StableEnd ||
+		first.Postponed || segmentExpired(head, config, first, soon) {
 		return false
 	}
 	return head.FirstTimestamp == model.UnknownTimestamp || Overdue(head, config, head.FirstTimestamp)

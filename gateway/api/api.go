@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/gateway/auth"
+	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -70,7 +71,7 @@ func NewStaged[Req kmsg.Request](
 ) *API {
 	var typed Req
 	if authorize == nil {
-		panic(kmsg.NameForKey(typed.Key()) + " has no authorization rule")
+		panic(wire.NameOf(kmsg.Key(typed.Key())) + " has no authorization rule")
 	}
 	a := &API{
 		Key:        kmsg.Key(typed.Key()),

@@ -9,6 +9,7 @@ import (
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/gateway/coordinator"
 	"github.com/varvelog/varve/gateway/group"
+	"github.com/varvelog/varve/gateway/importapi"
 	"github.com/varvelog/varve/gateway/transactions"
 	"github.com/varvelog/varve/metadata"
 	"github.com/varvelog/varve/metadata/model"
@@ -66,6 +67,14 @@ var errorCodes = []struct {
 	{model.ErrTooManyTopics, kerr.PolicyViolation},
 	{model.ErrTooManyPartitions, kerr.PolicyViolation},
 	{model.ErrTooManyTransactions, kerr.PolicyViolation},
+	{tiering.ErrImporting, kerr.PolicyViolation},
+	{tiering.ErrMarkerLost, kerr.InvalidRecord},
+	{model.ErrHasRecords, importapi.ErrHasRecords},
+	{model.ErrOtherSource, importapi.ErrOtherSource},
+	{model.ErrNotImporting, importapi.ErrNotImporting},
+	{model.ErrStopped, importapi.ErrStopped},
+	{model.ErrWrongEnd, importapi.ErrWrongEnd},
+	{model.ErrFirstRelease, importapi.ErrOldBroker},
 	{model.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
 	{coordinator.ErrNotCoordinator, kerr.NotCoordinator},
 	{coordinator.ErrLoading, kerr.CoordinatorLoadInProgress},

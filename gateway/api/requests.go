@@ -34,6 +34,15 @@ func AdminOutcome(err error) (int16, *string) {
 	return ErrorCode(err, kerr.RequestTimedOut), ErrorMessage(err)
 }
 
+// ImportOutcome is AdminOutcome for the APIs of package importapi, whose messages are empty instead of null.
+func ImportOutcome(err error) (int16, string) {
+	code, message := AdminOutcome(err)
+	if message == nil {
+		return code, ""
+	}
+	return code, *message
+}
+
 // NamedTwice returns the error for an item that a request names more than once.
 func NamedTwice(what, name string) error {
 	return Errorf(kerr.InvalidRequest, "the request names %s %.250q more than once", what, name)

@@ -1,12 +1,14 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering"
 )
 
 // TopicRef is how a request names a topic: by name or, in the newest versions, by id.
@@ -71,6 +73,19 @@ func (f *TopicFinder) Find(ctx context.Context, ref TopicRef, partition int32) (
 		return nil, kerr.UnknownTopicID
 	}
 	return nil, kerr.UnknownTopicOrPartition
+}
+
+// FindWritable is Find for a partition that is to be written to. It refuses one that is being imported.
+func (f *TopicFinder) FindWritable(ctx context.Context, ref TopicRef, partition int32) (*model.Topic, error) {
+	topic, err := f.Find(ctx, ref, partition)
+	switch {
+	case err != nil || !topic.Import.Is(model.Importing):
+		return topic, err
+	case !f.refreshed:
+		f.refresh(ctx)
+		return f.FindWritable(ctx, ref, partition)
+	}
+	return nil, cmp.Or(f.refreshErr, tiering.ErrImporting)
 }
 
 func (f *TopicFinder) refresh(ctx context.Context) {

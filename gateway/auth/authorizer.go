@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata/access"
 )
 
@@ -70,7 +71,7 @@ func (c *Checker) Allows(op access.Operation, resource access.Resource, name str
 		c.lastDenied = denied
 		c.audit.counters.Denials.Inc()
 		c.audit.Warn("a request was denied", "principal", c.who.Principal, "client", c.who.Address.String(),
-			"api", c.key.Name(), "operation", kmsg.ACLOperation(op).String(), "resource", denied)
+			"api", wire.NameOf(c.key), "operation", kmsg.ACLOperation(op).String(), "resource", denied)
 	}
 	return false
 }

@@ -111,7 +111,7 @@ func (a *Authenticator) Require(l *Login, key kmsg.Key) error {
 	switch {
 	case !l.LoggedIn() || l.InProgress():
 		return fmt.Errorf("%w: it sent %s without logging in, and this listener asks for SASL",
-			wire.ErrRefused, key.Name())
+			wire.ErrRefused, wire.NameOf(key))
 	case !l.Expires.IsZero() && time.Now().After(l.Expires):
 		return fmt.Errorf("%w: the login of %s has run out, and it did not log in again", wire.ErrRefused, l.Principal)
 	}

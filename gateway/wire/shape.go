@@ -107,7 +107,7 @@ func shapeOf(req kmsg.Request) shape {
 	id := int32(req.Key())<<16 | int32(req.GetVersion())
 	known, ok := shapes.Load(id)
 	if !ok {
-		probe := kmsg.RequestForKey(req.Key())
+		probe := NewRequest(kmsg.Key(req.Key()))
 		probe.SetVersion(req.GetVersion())
 		known, _ = shapes.LoadOrStore(id, prober{probe}.learn(reflect.ValueOf(probe).Elem()))
 	}
@@ -137,7 +137,10 @@ func (p prober) learn(v reflect.Value) (s shape) {
 // learnField returns nothing for a field that is tagged, or not in this version.
 func (p prober) learnField(v reflect.Value) shape {
 	if v.Kind() == reflect.Struct {
-		return nil // Requests hold a bare structure only as a tagged field.
+		if !v.CanSet() || IsKafkas(kmsg.Key(p.req.Key())) {
+			return nil // Kafka's requests hold a bare structure only as a tagged field.
+		}
+		return p.learn(v)
 	}
 	before, original := p.req.AppendTo(nil), reflect.ValueOf(v.Interface())
 	defer v.Set(original)

@@ -156,12 +156,13 @@ func (b *Broker) newSession(
 	})
 	groups := coordinator.New(s.member, stores.Groups, stores.Offsets, b.config.Groups, logger)
 	s.transactions = transactions.New(s.member, stores.Transactions, s.log)
+	admin := cluster.NewAdmin(s.member, stores.Topics, stores.Access)
 	s.gateway = gateway.NewServer(gateway.Config{
 		Settings:     b.config.Gateway,
 		Security:     b.security,
 		Identity:     identity,
 		Member:       s.member,
-		Admin:        cluster.NewAdmin(s.member, stores.Topics, stores.Access),
+		Admin:        admin,
 		Log:          s.log,
 		Groups:       groups,
 		Transactions: s.transactions,
@@ -186,6 +187,7 @@ func (b *Broker) newSession(
 	s.loops = []func(context.Context) error{
 		s.log.Run,
 		s.journalBuckets.Run,
+		admin.SettleImports,
 		s.gateway.CoordinateTransactions,
 		func(ctx context.Context) error { groups.Run(ctx); return nil },
 		jobs.Run,

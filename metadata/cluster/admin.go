@@ -87,7 +87,9 @@ func (a *Admin) AddPartitions(ctx context.Context, growths []Growth) []error {
 		placed := make([]model.Growth, len(leaders))
 		for n := range placed {
 			topic := growths[first+n].Topic
-			placed[n] = model.Growth{Topic: topic.ID, Current: len(topic.Partitions), Leaders: leaders[n]}
+			placed[n] = model.Growth{
+				Topic: topic.ID, Current: len(topic.Partitions), Leaders: leaders[n], Epoch: topic.Import.FirstEpoch(),
+			}
 		}
 		return a.topics.AddPartitions(ctx, placed)
 	})

@@ -39,7 +39,7 @@ type Balancer struct {
 // NewPartitionBalancer returns the balancer of partitions.
 func NewPartitionBalancer(member *Member, leaders metadata.LeaderStore, releaser Releaser) *Balancer {
 	b := &Balancer{member: member, releaser: releaser, sets: (*View).partitionSets, move: leaders.MovePartitions}
-	b.passes = append(b.passes, b.placeLeaderless, b.handOver, b.releaseDeleted)
+	b.passes = append(b.passes, b.placeLeaderless, b.handOver, b.releaseDeleted, b.raiseEpochs)
 	return b
 }
 

@@ -48,6 +48,8 @@ type CatalogTopic struct {
 	DefaultRetentionMs *int64 `json:"default_retention_ms,omitempty"`
 	// ReplicationFactor is nil for a topic of the first release, and then reads as 1.
 	ReplicationFactor *int16 `json:"replication_factor,omitempty"`
+	// Import is nil unless the topic is, or was, imported.
+	Import *Import `json:"import,omitempty"`
 }
 
 // CatalogPartition is one partition of a live topic.
@@ -73,7 +75,7 @@ type CatalogStatus struct {
 	Digest, TopicsDigest []byte
 	// Age is the time since the snapshot of that catalog was taken.
 	Age time.Duration
-	// LacksPartition says that a live partition is not in it.
+	// LacksPartition says that a live partition is not in it, or is there with an earlier state of its import.
 	LacksPartition bool
 }
 

@@ -31,6 +31,8 @@ type CompactionState struct {
 	Index     int32
 	Leader    SessionID
 	Config    topicconfig.Config
+	// Importing says that the log must stay as its source has it.
+	Importing bool
 
 	// StableEnd is the last stable offset as of the last checkpoint.
 	LogStart, StableEnd, TieredEnd int64

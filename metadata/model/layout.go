@@ -24,6 +24,8 @@ type Move struct {
 	ID    int64
 	Epoch int32
 	To    SessionID
+	// The new epoch is the next one, or MinEpoch if that is higher.
+	MinEpoch int32
 }
 
 // Handover is what a leader that has stopped appending tells the next one.

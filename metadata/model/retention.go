@@ -15,6 +15,8 @@ type LogHead struct {
 	First DatedSegment
 	// FirstTimestamp is that of the log's first record, or UnknownTimestamp.
 	FirstTimestamp int64
+	// Importing says that only the log's source may move its start.
+	Importing bool
 }
 
 // UnknownTimestamp stands for the timestamp of a record that has not been read.

@@ -20,7 +20,8 @@ var ErrRewritten = errors.New("the segment has been rewritten")
 type Segment struct {
 	Partition int64
 	Base, End int64
-	// Generation counts the rewrites that have removed records. From 1 on, offsets may be missing.
+	// Generation counts the rewrites that have removed records, and an import with gaps counts as one. From 1 on,
+	// offsets may be missing.
 	Generation               int32
 	MaxTimestamp             int64
 	ObjectKey                string

@@ -42,6 +42,8 @@ type Topic struct {
 	ReplicationFactor int16
 	Deleted           bool
 	Partitions        []Partition
+	// Import is nil unless the topic is, or was, imported.
+	Import *Import
 }
 
 // Partition is one partition of a topic, with its leader.
@@ -65,6 +67,8 @@ type NewTopic struct {
 	// ReplicationFactor counts as 1 if it is left at 0.
 	ReplicationFactor int16
 	Leaders           []SessionID
+	// Import is set if the topic is made for one.
+	Import *Import
 }
 
 // Growth appends one partition for each of Leaders to a topic that has exactly Current partitions.
@@ -72,6 +76,8 @@ type Growth struct {
 	Topic   TopicID
 	Current int
 	Leaders []SessionID
+	// Epoch is the leader epoch at which the partitions begin.
+	Epoch int32
 }
 
 // SettingsChange replaces a topic's overrides by what Edit makes of the current ones. An error from Edit refuses the

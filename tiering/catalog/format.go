@@ -173,6 +173,9 @@ func validate(c model.Catalog) error {
 		if ids[t.ID] || names[t.Name] || len(t.Partitions) == 0 || len(c.TieredEnds[t.ID]) != len(t.Partitions) {
 			return fmt.Errorf("topic %q is listed twice, or with the wrong number of partitions", t.Name)
 		}
+		if i := t.Import; i != nil && !i.Changing() && !i.Is(model.Importing) && !i.Is(model.Promoted) {
+			return fmt.Errorf("the import of topic %q has the unknown state %q", t.Name, i.State)
+		}
 		ids[t.ID], names[t.Name] = true, true
 	}
 	for _, a := range c.ACLs {

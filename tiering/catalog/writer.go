@@ -97,7 +97,8 @@ func (w *Writer) Save(ctx context.Context) error {
 }
 
 // BeforeCheckpoint writes a catalog if the one in the bucket lacks a partition. A restore could not tell which topic
-// the segments of that partition belong to.
+// the segments of that partition belong to. It does so too if an import has changed its state since, so that a restore
+// knows which records are imported.
 func (w *Writer) BeforeCheckpoint(ctx context.Context) error {
 	status, err := w.config.Catalogs.Status(ctx)
 	if err == nil && status.LacksPartition {

@@ -138,10 +138,13 @@ func (w *Writer) verify(ctx context.Context, s *Segment, checksum uint32, readin
 func (s *Segment) index(position int64) *segment.Index {
 	x := segment.NewIndex(segment.Header{
 		Topic: s.Topic, Partition: s.Index, LeaderEpoch: s.Row.Epoch,
-		Base: s.Extents[0].Base, Position: position, WrittenAt: s.ClosedAt.UnixMilli(),
+		Base: s.Extents[0].Start(), Position: position, WrittenAt: s.ClosedAt.UnixMilli(),
 	})
 	for _, e := range s.Extents {
 		x.Extend(e.End, e.Size, e.MaxTimestamp)
+		if e.Gap > 0 {
+			x.Generation = 1 // A reader takes a missing offset for damage in generation 0.
+		}
 	}
 	x.Aborts, x.Open = s.Row.Aborts, s.Open
 	return x

@@ -22,6 +22,8 @@ type Extent struct {
 	MaxTimestamp int64
 	// The partition fills these in. They count its bytes in earlier extents, and name the journal row of this one.
 	BytesBefore, JournalID int64
+	// Gap counts the offsets between the extent before it and Base, which only an import leaves. The partition sets it.
+	Gap int64
 	// The journal fills this in.
 	Origin Origin
 
@@ -47,6 +49,9 @@ func (f *file) readAt(into []byte, position int64) error {
 	}
 }
 
+// Start returns where the extent before it ends. A reader at any offset from there on is given this extent.
+func (e Extent) Start() int64 { return e.Base - e.Gap }
+
 // Indivisible reports whether the extent is known to be a single batch.
 func (e Extent) Indivisible() bool { return e.Size > maxExtentBytes }
 
@@ -62,8 +67,11 @@ func Read(extents []Extent, into []byte) error {
 	if err := readFrom(extents, 0, into); err != nil {
 		return err
 	}
-	if err := record.VerifyRun(into, extents[0].Base, extents[len(extents)-1].End, true); err != nil {
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	for _, e := range extents {
+		if err := record.VerifyRun(into[:e.Size], e.Base, e.End, true); err != nil {
+			return fmt.Errorf("%w: %w", ErrDamaged, err)
+		}
+		into = into[e.Size:]
 	}
 	return nil
 }

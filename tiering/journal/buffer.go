@@ -56,6 +56,8 @@ type Entry struct {
 	Batch record.Batch
 	// Clears is set if the batch is a transaction's marker. The commit then records that the marker is no longer owed.
 	Clears *model.TransactionPartition
+	// Gap counts the offsets between the partition's last batch and this one, which only an import leaves.
+	Gap int64
 
 	receivedAt time.Time
 	space      *semaphore.Weighted

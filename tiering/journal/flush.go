@@ -19,6 +19,8 @@ type Run struct {
 	Batches []record.Batch
 	// Extents are pinned, and the receiver unpins them.
 	Extents []hot.Extent
+	// Gap counts, in a takeover, the offsets before the run that its row says hold nothing.
+	Gap int64
 	// JournalID is the id of the flush's row, or a lower one if the reply to the commit was lost.
 	JournalID int64
 }
@@ -96,12 +98,14 @@ func (f *Flush) row() (model.Flush, [][]pointer) {
 	pointersOf := make([][]pointer, len(f.runs))
 	for i, run := range f.runs {
 		r := model.Range{Partition: f.streams[i].Partition, Base: run[0].BaseOffset(), End: run[len(run)-1].EndOffset()}
+		r.Base -= f.entries[i][0].Gap
 		var pointers []pointer
-		// A pointer grows for as long as the next batch lies right behind it.
+		// A pointer grows for as long as the next batch lies right behind it, both where it is stored and in the log.
 		for j, first, end := 0, 0, int64(0); j < len(run); j++ {
 			e, n := f.entries[i][j], len(pointers)
 			source, position := placeIn(&row, e)
-			if j == 0 || pointers[n-1].source != source || position != end || pointers[n-1].portion != e.elsewhere() {
+			if j == 0 || pointers[n-1].source != source || position != end || pointers[n-1].portion != e.elsewhere() ||
+				!continues(run[j-1], run[j]) {
 				p := pointer{source: source, position: position, object: e.storedIn(), portion: e.elsewhere()}
 				pointers, first = append(pointers, p), j
 			}
@@ -116,6 +120,11 @@ func (f *Flush) row() (model.Flush, [][]pointer) {
 		row.Ranges[i], pointersOf[i] = r, pointers
 	}
 	return row, pointersOf
+}
+
+// continues reports whether a reader can work out a batch's offsets and leader epoch from the batch before it.
+func continues(before, batch record.Batch) bool {
+	return batch.BaseOffset() == before.EndOffset() && batch.LeaderEpoch() == before.LeaderEpoch()
 }
 
 // writeHot writes the batches of each run's pointers to local disk, and returns each run's extents. No extent spans two

@@ -61,8 +61,11 @@ func replayRow(row model.JournalRow, files *fetchPlanner, apply Apply) {
 			apply(placed.Partition, Run{},
 				fmt.Errorf("journal row %d, offsets %d to %d: %w", row.ID, placed.Base, placed.End, err))
 		}
+		end := placed.Base
 		for _, p := range pointers {
-			apply(placed.Partition, Run{Batches: p.batches, Extents: files.add(row, p), JournalID: row.ID}, nil)
+			run := Run{Batches: p.batches, Extents: files.add(row, p), JournalID: row.ID}
+			run.Gap, end = p.batches[0].BaseOffset()-end, p.batches[len(p.batches)-1].EndOffset()
+			apply(placed.Partition, run, nil)
 		}
 	}
 }

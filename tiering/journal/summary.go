@@ -68,10 +68,11 @@ func encodeSummary(base int64, pointers []pointer) []byte {
 
 func kindOf(batch record.Batch) int64 {
 	switch {
-	case batch.ProducerID() < 0:
+	case batch.ProducerID() < 0, batch.Count() == 0, batch.IsControl() && !batch.IsMarker():
+		// Only an import brings the last two, and they mean nothing to any producer's state.
 		return plainBatch
 	case batch.IsControl():
-		// This cannot fail, since only brokers write markers.
+		// This cannot fail, since it is a marker.
 		if commits, _ := batch.MarkerCommits(); commits {
 			return commitMarker
 		}
@@ -135,7 +136,7 @@ func (d *summaryDecoder) batch(end int64) record.Batch {
 		o.Sequence, o.Transactional = int32(d.next(math.MinInt32, math.MaxInt32)), kind == transactionalBatch
 	}
 	if kind == abortMarker || kind == commitMarker {
-		return record.Marker(o.ID, o.Epoch, kind == commitMarker, o.MaxTimestamp)
+		return o.Marker(kind == commitMarker)
 	}
 	return o.Header()
 }

@@ -93,12 +93,14 @@ func newTable(forgottenBelow int64) *Table {
 	return &Table{open: map[int64]Producer{}, pending: map[int64]Producer{}, forgottenBelow: forgottenBelow}
 }
 
-// FromOpen returns a table of only the producers of open transactions, for a restore. An index records no others.
-func FromOpen(open []segment.OpenTransaction, now int64) *Table {
+// FromOpen returns a table of only the producers of open transactions, for a restore that ends the log at end. An index
+// records no others, and does not say how far their batches reach.
+func FromOpen(open []segment.OpenTransaction, end, now int64) *Table {
 	t := newTable(0)
 	for _, o := range open {
-		at := o.FirstOffset
-		t.put(Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch, LastOffset: at, SeenAt: now, TransactionStart: at})
+		t.put(Producer{
+			ID: o.ProducerID, Epoch: o.ProducerEpoch, LastOffset: end - 1, SeenAt: now, TransactionStart: o.FirstOffset,
+		})
 	}
 	return t
 }

@@ -56,7 +56,8 @@ type OpenTransaction struct {
 type Header struct {
 	Topic     model.TopicID
 	Partition int32
-	// Generation counts the rewrites that have removed records. From 1 on, offsets may be missing.
+	// Generation counts the rewrites that have removed records, and an import with gaps counts as one. From 1 on,
+	// offsets may be missing.
 	Generation int32
 	// LeaderEpoch is at least that of every batch in the segment.
 	LeaderEpoch    int32

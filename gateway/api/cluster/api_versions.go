@@ -9,6 +9,8 @@ import (
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/brokers"
+	"github.com/varvelog/varve/gateway/importapi"
+	"github.com/varvelog/varve/gateway/wire"
 )
 
 var features = []struct {
@@ -38,6 +40,10 @@ func (h *Handlers) apiVersions(
 		}
 	}
 	for _, a := range h.Advertised {
+		// Tools take a key that they do not know for a sign of some other broker, or of a newer Kafka.
+		if !wire.IsKafkas(a.Key) && req.ClientSoftwareName != importapi.ClientName {
+			continue
+		}
 		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{
 			ApiKey: a.Key.Int16(), MaxVersion: a.MaxVersion,
 		})

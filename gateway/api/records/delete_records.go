@@ -70,6 +70,9 @@ func checkDeletion(
 	if err != nil {
 		return d, false, err
 	}
+	if topic.Import.Unfinished() {
+		return d, false, tiering.ErrImporting
+	}
 	if topic.Config.Compact && !topic.Config.Delete {
 		return d, false, kerr.PolicyViolation
 	}

@@ -18,6 +18,7 @@ import (
 // Config is what these APIs use.
 type Config struct {
 	Member       *cluster.Member
+	Admin        *cluster.Admin
 	Log          *tiering.Log
 	Transactions *transactions.Coordinator
 	Retention    metadata.RetentionStore
@@ -54,5 +55,6 @@ func (h *Handlers) APIs() []*api.API {
 		api.New(4, authorizeOffsetForLeaderEpoch, h.offsetForLeaderEpoch, routeToLeader),
 		api.New(2, authorizeDeleteRecords, h.deleteRecords, routeToLeader),
 		api.New(0, authorizeDescribeProducers, h.describeProducers, routeToLeader),
+		api.NewStaged(0, authorizeImportAppend, h.importAppend, api.RouteTo(importLeader), importFraming),
 	}
 }

@@ -164,7 +164,7 @@ func seekSpecial(
 	bounds, err := p.Bounds()
 	switch timestamp {
 	case latestOffset:
-		return segment.Stamp{Offset: bounds.Limit(committedOnly), Timestamp: -1, LeaderEpoch: p.Epoch()}, true, err
+		return segment.Stamp{Offset: bounds.Limit(committedOnly), Timestamp: -1, LeaderEpoch: p.EndEpoch()}, true, err
 	case earliestOffset:
 		// Only the versions that have no epoch in their answer come here.
 		return segment.Stamp{Offset: bounds.LogStart, Timestamp: -1, LeaderEpoch: noEpoch}, true, err

@@ -159,6 +159,10 @@ func (h *Handlers) checkBatch(
 	if err != nil {
 		return producedBatch{topic: topic, err: err}
 	}
+	if topic.Import.Is(model.Importing) && partition != nil {
+		// The leader's view is never behind a promotion. To refuse here spares an upload and a transaction's enrolment.
+		return producedBatch{topic: topic, err: tiering.ErrImporting}
+	}
 	if need := record.InflationBytes(sent.Records); need > 0 && len(sent.Records) <= topic.Config.MaxMessageBytes {
 		reservation, err := h.Pools.Decompression.Reserve(ctx, &c.Memory.Owner, int64(need))
 		defer reservation.Release()

@@ -13,6 +13,7 @@ import (
 	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
+	"github.com/varvelog/varve/tiering"
 )
 
 func authorizeCreatePartitions(acl *auth.Checker, req *kmsg.CreatePartitionsRequest) api.Decision {
@@ -73,6 +74,9 @@ func growthOf(view *cluster.View, t kmsg.CreatePartitionsRequestTopic) (cluster.
 	topic, err := topicNamed(view, t.Topic)
 	if err != nil {
 		return cluster.Growth{}, err
+	}
+	if topic.Import.Unfinished() {
+		return cluster.Growth{}, tiering.ErrImporting
 	}
 	current := len(topic.Partitions)
 	return cluster.Growth{Topic: topic, Added: int(t.Count) - current}, checkGrowth(view, current, t)

@@ -47,6 +47,10 @@ func (h *Handlers) APIs() []*api.API {
 		api.New(1, authorizeAlterPartitionReassignments, api.Admin(h.alterPartitionReassignments)),
 		api.New(0, authorizeListPartitionReassignments, listPartitionReassignments),
 		api.New(2, authorizeElectLeaders, api.Admin(h.electLeaders)),
+		api.New(0, authorizeImport, importTimeout(h.importBegin)),
+		api.New(0, authorizeImportDescribe, importTimeout(h.importDescribe)),
+		api.New(0, authorizeImport, importTimeout(h.importStop)),
+		api.New(0, authorizeImport, importTimeout(h.importPromote)),
 	}
 }
 

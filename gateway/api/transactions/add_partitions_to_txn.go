@@ -36,7 +36,7 @@ func (h *Handlers) addPartitionsToTxn(
 		outcomes := make([]kmsg.AddPartitionsToTxnResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic, Partitions: outcomes})
 		for i, index := range t.Partitions {
-			topic, refusal := topics.Find(ctx, api.TopicRef{Name: t.Topic}, index)
+			topic, refusal := topics.FindWritable(ctx, api.TopicRef{Name: t.Topic}, index)
 			outcomes[i].Partition, outcomes[i].ErrorCode = index, api.CoordinatorCode(refusal)
 			if topic == nil {
 				err = kerr.OperationNotAttempted

@@ -55,7 +55,7 @@ func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 	c.MaxLeaderEpoch += model.LeaderEpochLeap
 	r.result.Catalog = c
 	r.used, r.logs = map[string]bool{}, map[inventory.Place]restoredLog{}
-	for _, topic := range c.Topics {
+	for n, topic := range c.Topics {
 		for i := range topic.Partitions {
 			place := inventory.Place{Topic: topic.ID, Partition: int32(i)}
 			if err := r.addPartition(ctx, topic, int32(i), all.found(place)); err != nil {
@@ -65,6 +65,7 @@ func (r *rebuild) plan(ctx context.Context, marker binding.Marker) error {
 				delete(all.byPlace, place)
 			}
 		}
+		c.Topics[n].Import = topic.Import.Restored(c.TieredEnds[topic.ID])
 	}
 	if err := r.rewindOffsets(ctx, key); err != nil {
 		return err
@@ -109,10 +110,16 @@ func (r *rebuild) addPartition(
 		open = f.Index.Open
 		restored = append(restored, piece)
 	}
-	state := producers.FromOpen(open, time.Now().UnixMilli())
+	state := producers.FromOpen(open, end, time.Now().UnixMilli())
 	p.ProducerState, p.StableEnd = state.Snapshot(), state.LastStableOffset(end)
+	if topic.Import.End(index) > 0 && topic.Import.Unfinished() {
+		open = nil // The import goes on, and brings their markers.
+	}
 	for _, o := range open {
-		p.Unfinished = append(p.Unfinished, model.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
+		// The leader aborts a promoted topic's imported transactions by itself.
+		if o.FirstOffset >= topic.Import.End(index) {
+			p.Unfinished = append(p.Unfinished, model.Producer{ID: o.ProducerID, Epoch: o.ProducerEpoch})
+		}
 	}
 	r.logs[inventory.Place{Topic: topic.ID, Partition: index}] = restoredLog{entry.LogStart, end, open}
 	r.result.Partitions = append(r.result.Partitions, p)
