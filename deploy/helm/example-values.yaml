@@ -20,6 +20,9 @@ loadBalancer:
     service.beta.kubernetes.io/aws-load-balancer-type: external
     service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: ip
     service.beta.kubernetes.io/aws-load-balancer-scheme: internal
+    # A client is given the load balancer's address in its own zone, which leads to the brokers of that zone.
+    service.beta.kubernetes.io/aws-load-balancer-attributes: >-
+      load_balancing.cross_zone.enabled=false,dns_record.client_routing_policy=availability_zone_affinity
     # A broker that is cut off from Postgres gets no new connections, and stays registered. Write HTTPS with tls.http.
     service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol: HTTP
     service.beta.kubernetes.io/aws-load-balancer-healthcheck-port: "9180"

@@ -58,6 +58,9 @@ func New(ctx context.Context, config Config) (_ *Broker, err error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
+	if config.Zone == "" && config.Node.URL != "" {
+		config.Zone = config.zoneOfNode(ctx)
+	}
 	b := &Broker{config: config, bucket: config.Bucket, connections: tasks.NewGroup(), ready: make(chan struct{})}
 	b.metrics = b.newMetrics()
 	b.markReady = sync.OnceFunc(func() { close(b.ready) })

@@ -25,8 +25,9 @@ type Config struct {
 	// Advertise is empty, or has an address for each of Listen.
 	Listen, Advertise         []string
 	PeerListen, PeerAdvertise string
-	// Zone is empty, or names the zone that the broker runs in.
+	// Zone is empty, or names the zone that the broker runs in. If it is empty, Node may give one.
 	Zone      string
+	Node      Node
 	HTTP      string
 	Profiling bool
 	// TrustPostgresStorage lets the broker run on a Postgres with fsync or full_page_writes off.
@@ -116,6 +117,8 @@ func (c Config) validate() error {
 		"--login-timeout, --frame-timeout and --idle-timeout must be at least 100ms")
 	check(c.Zone == "" || model.ValidZone(c.Zone), "--zone %q must be at most %d letters, digits, '-', '_' and '.', "+
 		"with a letter or a digit at each end", c.Zone, model.MaxZoneLength)
+	check(c.Node == Node{} || strings.HasPrefix(c.Node.URL, "https://") && c.Node.Credentials != "",
+		"--zone-from-node must be an https:// URL, and goes with --kubernetes-credentials")
 	check(len(c.Listen) > 0, "--listen needs an address")
 	check(len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen),
 		"--listen and --advertise go in pairs, and there are %d of the one and %d of the other",

@@ -29,6 +29,10 @@ func addressFlags(config *broker.Config) []cli.Flag {
 		byDefault("as --peer-listen",
 			textVar(&config.PeerAdvertise, "peer-advertise", "`HOST:PORT` that other brokers are told")),
 		textVar(&config.Zone, "zone", "`NAME` of the broker's zone, which keeps heavy traffic inside it"),
+		textVar(&config.Node.URL, "zone-from-node",
+			"`URL` of the broker's node in Kubernetes's API, whose zone label is used if there is no --zone"),
+		textVar(&config.Node.Credentials, "kubernetes-credentials",
+			"`DIR` with the token and the ca.crt for --zone-from-node"),
 	}
 }
 

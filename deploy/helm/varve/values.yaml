@@ -67,6 +67,13 @@ acls:
 # The default is 3. Leave it out with autoscaling.
 replicas: null
 
+# Where a broker reads the label topology.kubernetes.io/zone. One that finds none runs with no zone.
+#   pod:  from its own pod, to which Kubernetes copies it from version 1.35
+#   node: from its node. The chart adds a ClusterRole that may get nodes, so you must be allowed to create one.
+#   auto: pod from version 1.35, and node before it
+#   none: nowhere. Pods are not spread over zones either, and the Services do not keep to them.
+zoneSource: auto
+
 autoscaling:
   enabled: false
   minReplicas: 2

@@ -24,6 +24,9 @@ var noCluster = []string{"KUBECONFIG=/dev/null"}
 type object struct {
 	Kind     string
 	Metadata metadata
+	Rules    []struct{ Resources, Verbs []string }
+	RoleRef  struct{ Name string }
+	Subjects []struct{ Name, Namespace string }
 	Spec     struct {
 		Replicas                                 *int
 		MinReadySeconds, ProgressDeadlineSeconds int
@@ -31,9 +34,9 @@ type object struct {
 			Metadata metadata
 			Spec     podSpec
 		}
-		Type     string
-		Selector map[string]any
-		Ports    []struct {
+		Type, TrafficDistribution string
+		Selector                  map[string]any
+		Ports                     []struct {
 			Name, TargetPort string
 			Port             int
 		}
@@ -54,7 +57,14 @@ type podSpec struct {
 		Name              string
 		EmptyDir          *struct{}
 		Secret, ConfigMap *fileSource
+		Projected         *struct {
+			Sources []struct {
+				ServiceAccountToken *struct{ Path string }
+				ConfigMap           *fileSource
+			}
+		}
 	}
+	TopologySpreadConstraints []struct{ TopologyKey, WhenUnsatisfiable string }
 }
 
 type fileSource struct {
@@ -95,11 +105,11 @@ func helm(t *testing.T, values string, command ...string) (string, error) {
 }
 
 // render lints the chart and returns its objects by kind.
-func render(t *testing.T, values string) map[string][]object {
+func render(t *testing.T, values string, flags ...string) map[string][]object {
 	t.Helper()
 	_, err := helm(t, values, "lint", "--strict")
 	check(t, err)
-	text, err := helm(t, values, "template", "events")
+	text, err := helm(t, values, append([]string{"template", "events"}, flags...)...)
 	check(t, err)
 	objects := map[string][]object{}
 	for documents := yaml.NewDecoder(strings.NewReader(text)); ; {
@@ -205,11 +215,12 @@ func TestChartRefusesBadValuesByName(t *testing.T) {
 		"loadBalancer.host is required")
 
 	for values, want := range map[string]string{
-		"replica: 2":       "'replica' not allowed",
-		"tls:":             "missing property 'tls'",
-		"bucket: {url: }":  "bucket.url is required",
-		"replicas: many":   "replicas",
-		"tls: {secret: a}": "'secret' not allowed",
+		"replica: 2":        "'replica' not allowed",
+		"tls:":              "missing property 'tls'",
+		"bucket: {url: }":   "bucket.url is required",
+		"zoneSource: nodes": "zoneSource",
+		"replicas: many":    "replicas",
+		"tls: {secret: a}":  "'secret' not allowed",
 		"postgres: {secretName: 'postgres://u:hunter2@db'}":   "not the URL itself",
 		"bucket: {url: 'file:///data'}":                       "bucket.url must be",
 		"bucket: {url: 's3://u:hunter2@events'}":              "bucket.url must not hold credentials",

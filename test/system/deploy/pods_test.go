@@ -51,6 +51,8 @@ type release struct {
 	pods      []*harness.Process
 	// ips are the pods' addresses.
 	ips []string
+	// apiServer is the address of the stand-in for Kubernetes's API, which starts with the first pod.
+	apiServer string
 }
 
 func install(t *testing.T, values string, stored map[string]map[string]string) *release {
@@ -131,6 +133,13 @@ func (r *release) mount() (moves []string) {
 			continue
 		}
 		source := cmp.Or(volume.Secret, volume.ConfigMap)
+		if volume.Projected != nil {
+			for _, part := range volume.Projected.Sources {
+				if source = cmp.Or(part.ConfigMap, source); part.ServiceAccountToken != nil {
+					writeFile(r.t, filepath.Join(folders[volume.Name], part.ServiceAccountToken.Path), accountToken)
+				}
+			}
+		}
 		name, items := source.SecretName+source.Name, source.Items
 		if items == nil {
 			for key := range r.stored[name] {
@@ -151,7 +160,10 @@ func (r *release) mount() (moves []string) {
 }
 
 func (r *release) startPod(ip string) {
-	moves := append(r.mount(), "0.0.0.0", ip)
+	if r.apiServer == "" {
+		r.startAPIServer()
+	}
+	moves := append(r.mount(), "0.0.0.0", ip, "kubernetes.default.svc", r.apiServer)
 	for name, addr := range r.listeners {
 		moves = append(moves, name, addr)
 	}
@@ -167,8 +179,10 @@ func (r *release) startPod(ip string) {
 		value := relocate(expand(variable.Value, variables))
 		if secret := variable.ValueFrom.SecretKeyRef; secret.Name != "" {
 			value = r.read(secret.Name, secret.Key)
-		} else if variable.ValueFrom.FieldRef.FieldPath == "status.podIP" {
-			value = ip
+		} else if field := variable.ValueFrom.FieldRef.FieldPath; field != "" {
+			value = map[string]string{
+				"status.podIP": ip, "spec.nodeName": "node-" + ip, "metadata.labels['" + zoneLabel + "']": zoneOf(ip),
+			}[field]
 		}
 		variables[variable.Name] = value
 		pod.Env = append(pod.Env, variable.Name+"="+value)
@@ -187,6 +201,7 @@ func (r *release) serves(options ...kgo.Opt) {
 	}
 	for _, addr := range r.listeners {
 		passRecords(r.t, addr, len(r.pods), options...)
+		r.checkZones(addr, options...)
 	}
 	for _, pod := range r.pods {
 		pod.Stop()
@@ -254,6 +269,7 @@ func TestChartWithLoginsOnS3BehindAPrivateAuthority(t *testing.T) {
 	}
 
 	r := install(t, withoutRole+fmt.Sprintf(`
+zoneSource: pod
 bucket: {url: "s3://varve/prod?endpoint=%s", secretName: keys, caConfigMap: ca}
 loadBalancer:
   port: 443
@@ -280,6 +296,7 @@ func TestChartWithClientCertificates(t *testing.T) {
 		"ca.crt": readFile(t, authority.CertFile),
 	}
 	r := install(t, withoutRole+fmt.Sprintf(`
+zoneSource: node
 bucket: {url: %q, secretName: keys}
 tls: {secretName: tls, clientCAConfigMap: ca}
 acls: {enabled: true, superUsers: ["User:CN=ada,O=Varve"]}`, services.BucketURL), stored)

@@ -26,6 +26,23 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{ if .Values.sasl.enabled }}SASL_{{ end }}{{ if .Values.tls.secretName }}SSL{{ else }}PLAINTEXT{{ end }}
 {{- end }}
 
+{{/* Where brokers learn their zone: pod, node or none. From 1.35, Kubernetes copies a node's zone label to its pods. */}}
+{{- define "varve.zoneSource" -}}
+{{- $source := .Values.zoneSource | default "auto" -}}
+{{- if ne $source "auto" -}}
+{{ $source }}
+{{- else -}}
+{{ ternary "pod" "node" (semverCompare ">=1.35.0-0" .Capabilities.KubeVersion.Version) }}
+{{- end -}}
+{{- end }}
+
+{{/* How a Service is asked to keep connections in their zone: with a field from 1.31, and before it with an annotation. */}}
+{{- define "varve.keepToZone" -}}
+{{- if ne (include "varve.zoneSource" .) "none" -}}
+{{ ternary "field" "annotation" (semverCompare ">=1.31.0-0" .Capabilities.KubeVersion.Version) }}
+{{- end -}}
+{{- end }}
+
 {{/*
 One argument, from a list of a flag's name and its value. Kubernetes would expand $(NAME) in it, unless
 the dollar is doubled. A number goes through JSON, since Helm would print a million as 1e+06.
@@ -81,6 +98,10 @@ first to be evicted from a full node, and GKE Autopilot evicts it at 1 GiB.
 {{- range list $name (printf "%s.%s" $name .Release.Namespace) (printf "%s.%s.svc" $name .Release.Namespace) }}
 {{ include "varve.flag" (list "console-host" .) }}
 {{- end }}
+{{- if eq (include "varve.zoneSource" .) "node" }}
+- --zone-from-node=https://kubernetes.default.svc/api/v1/nodes/$(NODE_NAME)
+- --kubernetes-credentials=/etc/varve/kubernetes
+{{- end }}
 - --data-dir=/var/cache/varve
 - --disk-budget={{ int $v.diskGiB }}GiB
 {{- if $v.tls.secretName }}
@@ -118,6 +139,13 @@ tls: {secret: {secretName: {{ toJson . }}}}
 {{- end }}
 {{- with $v.sasl.adminSecretName }}
 admin: {secret: {secretName: {{ toJson . }}, items: [{key: {{ toJson $v.sasl.adminSecretKey }}, path: password}]}}
+{{- end }}
+{{- if eq (include "varve.zoneSource" .) "node" }}
+kubernetes:
+  projected:
+    sources:
+      - serviceAccountToken: {path: token}
+      - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
 {{- end }}
 {{- range $folder, $name := dict "client-ca" $v.tls.clientCAConfigMap "bucket-ca" $v.bucket.caConfigMap "postgres-ca" $v.postgres.caConfigMap }}
 {{- if $name }}

@@ -122,7 +122,7 @@ podLabels must not set {{ $label }}, by which the Services find the pods
   "journal-bucket" "bucket.journalURLs" "peer-listen" "" "peer-advertise" "" "http" "" "data-dir" "" "disk-budget" "diskGiB"
   "tls-cert" "tls.secretName" "tls-key" "tls.secretName" "tls-client-ca" "tls.clientCAConfigMap" "http-tls" "tls.http"
   "admin-user" "sasl.adminUser" "admin-password" "sasl.adminSecretName" "admin-password-file" "sasl.adminSecretName"
-  "acls" "acls.enabled" "super-user" "acls.superUsers" }}
+  "acls" "acls.enabled" "super-user" "acls.superUsers" "zone-from-node" "zoneSource" "kubernetes-credentials" "zoneSource" }}
 {{- range $v.extraEnv }}
 {{- $flag := trimPrefix "VARVE_" .name | lower | replace "_" "-" }}
 {{- if and (hasPrefix "VARVE_" .name) (hasKey $owners $flag) }}

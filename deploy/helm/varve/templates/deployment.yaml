@@ -1,6 +1,7 @@
 {{- with include "varve.problems" . }}{{ fail . }}{{ end }}
 {{- $v := .Values }}
 {{- $files := include "varve.files" . | fromYaml }}
+{{- $zoneSource := include "varve.zoneSource" . }}
 {{- $scheme := ternary "HTTPS" "HTTP" $v.tls.http -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -27,7 +28,7 @@ spec:
       annotations: {{ mergeOverwrite $scrape (default dict $v.podAnnotations) | toJson }}
     spec:
       serviceAccountName: {{ include "varve.serviceAccount" . | toJson }}
-      # Brokers never call Kubernetes. Workload identity mounts a token of its own.
+      # A broker that must read its node is given a token below. Workload identity mounts one of its own.
       automountServiceAccountToken: false
       # Every flag is a VARVE_* variable, and Kubernetes would name its own after a Service called varve.
       enableServiceLinks: false
@@ -50,6 +51,16 @@ spec:
       {{- end }}
       {{- end }}
       topologySpreadConstraints:
+        {{- if ne $zoneSource "none" }}
+        # It is not a demand, so that the brokers of a lost zone start in the others. The pods that an upgrade is about
+        # to stop do not count.
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "varve.selector" . | nindent 14 }}
+        {{- end }}
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
@@ -67,6 +78,16 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            {{- if eq $zoneSource "pod" }}
+            # It is empty if the pod has no such label, and the broker then has no zone.
+            - name: VARVE_ZONE
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}
+            {{- else if eq $zoneSource "node" }}
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            {{- end }}
             - name: VARVE_POSTGRES
               valueFrom:
                 secretKeyRef: {name: {{ toJson $v.postgres.secretName }}, key: {{ toJson $v.postgres.secretKey }}}

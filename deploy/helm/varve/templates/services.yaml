@@ -1,10 +1,17 @@
+{{- $keepToZone := include "varve.keepToZone" . -}}
 apiVersion: v1
 kind: Service
 metadata:
   name: {{ include "varve.name" . }}
   labels: {{- include "varve.labels" . | nindent 4 }}
+  {{- if eq $keepToZone "annotation" }}
+  annotations: {service.kubernetes.io/topology-mode: Auto}
+  {{- end }}
 spec:
   type: ClusterIP
+  {{- if eq $keepToZone "field" }}
+  trafficDistribution: PreferClose
+  {{- end }}
   selector: {{- include "varve.selector" . | nindent 4 }}
   ports:
     - {name: kafka, port: 9092, targetPort: kafka, appProtocol: tcp}
@@ -20,6 +27,9 @@ metadata:
   annotations: {{ default dict .annotations | toJson }}
 spec:
   type: LoadBalancer
+  {{- if eq $keepToZone "field" }}
+  trafficDistribution: PreferClose
+  {{- end }}
   {{- with .className }}
   loadBalancerClass: {{ toJson . }}
   {{- end }}
