@@ -69,6 +69,19 @@ func TestTheBillCountsGarbageAndJournalBuckets(t *testing.T) {
 	}
 }
 
+func TestTheBillPricesBytesAcrossZones(t *testing.T) {
+	now := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
+	history := model.UsageHistory{Began: now.Add(-time.Hour), Periods: []model.UsagePeriod{
+		{NodeID: 1, Usage: model.Usage{CrossZoneBrokerBytes: 2 << 30}},
+		{NodeID: 2, Usage: model.Usage{CrossZoneBrokerBytes: 1 << 30, CrossZoneClientBytes: 7 << 30}},
+	}}
+	const want = 730 * 10 * 0.02
+	got := newBill(listPrices, 0, time.Hour, history, now.Add(-billedHistory), now)
+	if math.Abs(got.CrossZone-want) > 1e-9 || got.Total != got.CrossZone {
+		t.Errorf("the bill is %+v, want %v", got, want)
+	}
+}
+
 func TestTheChartAddsUpBrokers(t *testing.T) {
 	from, period := time.Unix(1000, 0), model.RecentUsage.Period
 	at := func(node int32, index int, bytes int64) model.UsagePeriod {
