@@ -9,8 +9,8 @@ import (
 	"github.com/varvelog/varve/metadata/model"
 )
 
-// ExcludeFirstRelease makes the schema refuse the first release, whose brokers would let producers write to an importing
-// topic. It returns model.ErrFirstRelease if the cluster still has one.
+// ExcludeFirstRelease makes the schema refuse the first release, whose brokers would let producers write to an
+// importing topic. It returns model.ErrFirstRelease if the cluster still has one.
 func (s TopicStore) ExcludeFirstRelease(ctx context.Context) error {
 	const importMigration = 18
 	tag, err := s.pool.Exec(ctx, `
@@ -46,8 +46,9 @@ type storedImport struct {
 
 // ChangeImports changes the imports of live topics. An Edit that returns its argument changes nothing.
 func (s TopicStore) ChangeImports(ctx context.Context, changes []model.ImportChange) []error {
+	ids := column(changes, func(c model.ImportChange) model.TopicID { return c.Topic })
 	errs := s.changeTopics(ctx, "import", len(changes), func(tx pgx.Tx, version int64, refusals []error) error {
-		stored, err := readImports(ctx, tx, column(changes, func(c model.ImportChange) model.TopicID { return c.Topic }))
+		stored, err := readImports(ctx, tx, ids)
 		if err != nil {
 			return err
 		}

@@ -42,8 +42,8 @@ func (r *ImportReceipt) Wait(ctx context.Context) error {
 }
 
 // Import stores copies of batches that have passed record.ValidateImported, and are all that their source has from
-// offset base up to end. Each is stored only if the log ends where the one before it does, or at base for the first. The
-// batches take the same routes as those of Append, and the caller likewise calls Log.Flush.
+// offset base up to end. Each is stored only if the log ends where the one before it does, or at base for the first.
+// The batches take the same routes as those of Append, and the caller likewise calls Log.Flush.
 func (p *Partition) Import(ctx context.Context, batches []byte, base, end int64, from journal.Request) *ImportReceipt {
 	r := new(ImportReceipt)
 	for batch := range record.Batches(batches) {
@@ -168,8 +168,8 @@ func (p *Partition) followImport() {
 	}
 }
 
-// EndEpoch returns the leader epoch that the log's next batch will have. In an import that is up to the source. A client
-// that was given this partition's own, which is higher, would take the batches that follow for a step back.
+// EndEpoch returns the leader epoch that the log's next batch will have. In an import that is up to the source. A
+// client that was given this partition's own, which is higher, would take the batches that follow for a step back.
 func (p *Partition) EndEpoch() int32 {
 	if p.topic.Load().Import.Is(model.Importing) {
 		return model.UnknownEpoch

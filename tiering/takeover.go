@@ -133,8 +133,8 @@ func (l *loader) load(ctx context.Context, partitions []*Partition) map[*Partiti
 	return failed
 }
 
-// replay adds a run from the journal, which must begin exactly where the log ends. A gap that an import has left is part
-// of the run, so it cannot be mistaken for a row that is missing.
+// replay adds a run from the journal, which must begin exactly where the log ends. A gap that an import has left is
+// part of the run, so it cannot be mistaken for a row that is missing.
 func (r *rebuild) replay(run journal.Run) error {
 	if base := run.Extents[0].Base - run.Gap; base != r.highWatermark {
 		return fmt.Errorf("%w: it reaches offset %d and the journal goes on at %d", errGap, r.highWatermark, base)

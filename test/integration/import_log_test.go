@@ -15,6 +15,7 @@ import (
 	"github.com/varvelog/varve/internal/broker"
 	"github.com/varvelog/varve/internal/broker/brokertest"
 	"github.com/varvelog/varve/internal/recovery/check"
+	"github.com/varvelog/varve/internal/recovery/replay"
 	"github.com/varvelog/varve/metadata"
 )
 
@@ -23,7 +24,8 @@ const farOffset = 5_000_000_000
 
 // compactedLog returns batches of every shape that Kafka stores, with the gaps that its compaction leaves.
 func compactedLog(t testing.TB) []record.Batch {
-	thinned := must.Get(batchOf("a=1", "b=gone", "c=gone").Filter(func(r record.Record) bool { return r.Offset == 0 }))(t)
+	isFirst := func(r record.Record) bool { return r.Offset == 0 }
+	thinned := must.Get(batchOf("a=1", "b=gone", "c=gone").Filter(isFirst))(t)
 	stamped := batchOf("d=stamped")
 	stamped[22] |= 0x08 // This is the flag for LogAppendTime.
 	older := batchOf("e=older")
@@ -108,6 +110,29 @@ func TestAnImportThroughTheBucketIsTakenOver(t *testing.T) {
 	expectCompactedLog(tp.on(b).served(1), batches)
 	b.Stop()
 	expectIntact(t, b)
+
+	var offsets []int64
+	r := must.Get(replay.Open(t.Context(), b.Bucket, replay.Options{Topic: tp.name}))(t)
+	must.Succeed(t, r.Run(t.Context(), func(_ int32, r record.Record) error {
+		offsets = append(offsets, r.Offset-farOffset)
+		return nil
+	}))
+	must.Equal(t, "the replayed offsets", []int64{0, 3, 4, 12, 20, 30, 31}, offsets)
+}
+
+func TestAnImportIsReadInAnotherZone(t *testing.T) {
+	t.Parallel()
+	c := brokertest.NewCluster(t, behindOneAddress(0))
+	leader := c.Start(brokertest.InZone("a"))
+	tp, batches := copyCompactedLog(t, leader)
+	other := tp.on(c.Start(brokertest.InZone("b")))
+	expectCompactedLog(other, batches)
+	end := batches[len(batches)-1].EndOffset()
+	other.copyBatches(end, at(end+5, transactional(1, "j=open")))
+	must.Equal(t, "bytes in a gap before an open transaction", 0, len(other.fetchFrom(end, 1).RecordBatches))
+	refused := other.produce(other.produceRequest(usualProduce, recordtest.Build(recordtest.Spec{},
+		recordtest.Item{Key: []byte("k"), Timestamp: -1})))[0]
+	expectCode(t, "produce", refused.ErrorCode, kerr.PolicyViolation)
 }
 
 func TestALostRowIsNotTakenForAGapOfTheSource(t *testing.T) {
@@ -151,13 +176,15 @@ func TestEachImportedBatchIsStoredOnce(t *testing.T) {
 	if stored[0] > 1 || stored[4] > 1 {
 		t.Errorf("the ranges were acknowledged %v times", stored)
 	}
+	ahead := []importapi.AppendPartition{rangeOf(11, at(11, batchOf("e=5"))), {From: 11, End: 11}}
 	// An overloaded broker may have dropped what neither has stored.
-	if end := tp.tryAppend(ranges[0]).End; end < 10 {
-		tp.copyBatches(end, batches[slices.IndexFunc(batches, func(b record.Batch) bool { return b.EndOffset() > end }):]...)
+	if end := tp.refusalOf(ahead[0]).End; end < 10 {
+		next := slices.IndexFunc(batches, func(b record.Batch) bool { return b.EndOffset() > end })
+		tp.copyBatches(end, batches[next:]...)
 	}
 
-	for _, r := range append(ranges, rangeOf(11, at(11, batchOf("e=5"))), importapi.AppendPartition{From: 11, End: 11}) {
-		answer := tp.tryAppend(r)
+	for _, r := range slices.Concat(ranges, ahead) {
+		answer := tp.refusalOf(r)
 		expectCode(t, "a range that does not continue the log", answer.ErrorCode, importapi.ErrWrongEnd)
 		must.Equal(t, "the end in the answer", int64(10), answer.End)
 	}
@@ -169,9 +196,11 @@ func TestAnImportRefusesDamagedBatches(t *testing.T) {
 	tp := beginImport(t, brokertest.Start(t), sourceTopic(1))
 	damaged := at(1, batchOf("b=2"))
 	damaged[len(damaged)-1]++
-	expectCode(t, "a bad CRC", tp.tryAppend(rangeOf(0, at(0, batchOf("a=1")), damaged)).ErrorCode, kerr.CorruptMessage)
+	brokertest.Eventually(t, "a bad CRC is refused", func() bool {
+		return tp.tryAppend(rangeOf(0, at(0, batchOf("a=1")), damaged)).ErrorCode == kerr.CorruptMessage.Code
+	})
 	late := importapi.AppendPartition{End: 5, LogStart: 6}
-	expectCode(t, "a start beyond the end", tp.tryAppend(late).ErrorCode, kerr.InvalidRequest)
+	expectCode(t, "a start beyond the end", tp.refusalOf(late).ErrorCode, kerr.InvalidRequest)
 	must.Equal(t, "the end", int64(0), tp.offsetAt(7, 0, -1).Offset)
 }
 

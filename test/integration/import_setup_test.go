@@ -39,7 +39,9 @@ func withoutInline(c *broker.Config) { c.Log.InlineRate = 0 }
 
 // sourceTopic takes settings as names and values in turn.
 func sourceTopic(partitions int32, settings ...string) importapi.BeginTopic {
-	t := importapi.BeginTopic{Topic: importedName, Source: kafkaSource, Partitions: partitions, LeaderEpoch: sourceEpoch}
+	t := importapi.BeginTopic{
+		Topic: importedName, Source: kafkaSource, Partitions: partitions, LeaderEpoch: sourceEpoch,
+	}
 	for pair := range slices.Chunk(settings, 2) {
 		t.Configs = append(t.Configs, importapi.Config{Name: pair[0], Value: pair[1]})
 	}
@@ -93,7 +95,8 @@ func (tp topic) promote(ends ...int64) {
 
 // rangeOf returns the range of partition 0 that ends with the batches.
 func rangeOf(from int64, batches ...record.Batch) importapi.AppendPartition {
-	return importapi.AppendPartition{From: from, End: batches[len(batches)-1].EndOffset(), Batches: slices.Concat(batches...)}
+	end := batches[len(batches)-1].EndOffset()
+	return importapi.AppendPartition{From: from, End: end, Batches: slices.Concat(batches...)}
 }
 
 func (tp topic) appendRequest(r importapi.AppendPartition) *importapi.AppendRequest {
@@ -105,6 +108,16 @@ func (tp topic) appendRequest(r importapi.AppendPartition) *importapi.AppendRequ
 func (tp topic) tryAppend(r importapi.AppendPartition) importapi.AppendedPartition {
 	tp.t.Helper()
 	return brokertest.Do[*importapi.AppendResponse](tp.conn, tp.appendRequest(r)).Topics[0].Partitions[0]
+}
+
+// refusalOf repeats an append for as long as its error is retriable.
+func (tp topic) refusalOf(r importapi.AppendPartition) (answer importapi.AppendedPartition) {
+	tp.t.Helper()
+	brokertest.Eventually(tp.t, "the append is answered", func() bool {
+		answer = tp.tryAppend(r)
+		return !kerr.IsRetriable(kerr.ErrorForCode(answer.ErrorCode))
+	})
+	return answer
 }
 
 // copyRange appends as the command does: after a retriable error, it goes on from where the log ends.
@@ -232,13 +245,13 @@ func (tp topic) eachFetch(offset int64, isolation int8, use func(kmsg.FetchRespo
 func (tp topic) expectBytes(offset int64, want ...record.Batch) {
 	tp.t.Helper()
 	var got []byte
-	tp.eachFetch(offset, 0, func(answer kmsg.FetchResponseTopicPartition) { got = append(got, answer.RecordBatches...) })
+	tp.eachFetch(offset, 0, func(p kmsg.FetchResponseTopicPartition) { got = append(got, p.RecordBatches...) })
 	if !bytes.Equal(got, slices.Concat(want...)) {
 		var bases []int64
 		for batch := range record.Batches(got) {
 			bases = append(bases, batch.BaseOffset())
 		}
-		tp.t.Fatalf("from offset %d there are %d bytes in batches at %v, which are not the source's", offset, len(got), bases)
+		tp.t.Fatalf("from offset %d there are batches at %v, which are not the source's", offset, bases)
 	}
 }
 

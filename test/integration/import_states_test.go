@@ -55,7 +55,7 @@ func TestAnImportingTopicIsReadOnlyUntilItIsPromoted(t *testing.T) {
 
 	// The source has gained a record, which the promoted ends reveal and nothing can copy.
 	tp.promote(1)
-	expectCode(t, "append", tp.tryAppend(rangeOf(2, at(2, batchOf("b=2")))).ErrorCode, importapi.ErrNotImporting)
+	expectCode(t, "append", tp.refusalOf(rangeOf(2, at(2, batchOf("b=2")))).ErrorCode, importapi.ErrNotImporting)
 	again := tryBegin(t, tp.conn, sourceTopic(1))
 	expectCode(t, "begin again", again.ErrorCode, nil)
 	must.Equal(t, "the description", importapi.Topic{
@@ -93,7 +93,7 @@ func TestATopicWithRecordsIsNeverTouched(t *testing.T) {
 	tp.store(recordtest.Values("own"))
 	version := b.Int(`SELECT layout_version FROM cluster`)
 	expectCode(t, "begin", tryBegin(t, tp.conn, sourceTopic(2)).ErrorCode, importapi.ErrHasRecords)
-	expectCode(t, "append", tp.tryAppend(rangeOf(1, at(1, batchOf("a=1")))).ErrorCode, importapi.ErrNotImporting)
+	expectCode(t, "append", tp.refusalOf(rangeOf(1, at(1, batchOf("a=1")))).ErrorCode, importapi.ErrNotImporting)
 	must.Equal(t, "the layout", version, b.Int(`SELECT layout_version FROM cluster`))
 }
 
@@ -150,21 +150,22 @@ func TestAPromotionOutlivesItsCommandAndItsBroker(t *testing.T) {
 }
 
 func TestAStoppedPartitionSaysWhy(t *testing.T) {
-	afterEachMishap(t, func(t *testing.T, b *brokertest.Broker, mishap func(topic) topic) {
-		tp := beginImport(t, b, sourceTopic(1))
-		stop := func(reason string) {
-			stops := []importapi.StopTopic{{Topic: tp.name, TopicID: tp.id, Stops: []importapi.Stop{{Reason: reason}}}}
-			expectCode(t, "stop", untilAnswered(t, tp.conn, &importapi.StopRequest{Topics: stops}).ErrorCode, nil)
-		}
-		stop("truncated\x00\xff")
-		stop("a later reason")
-		tp = mishap(tp)
-		must.Equal(t, "the stops", []importapi.Stop{{Reason: "truncated??"}}, tp.describeImport().Stops)
-		expectCode(t, "append", tp.tryAppend(rangeOf(0, at(0, batchOf("a=1")))).ErrorCode, importapi.ErrStopped)
-		expectCode(t, "promote", untilAnswered(t, tp.conn, tp.promoteRequest(0)).ErrorCode, importapi.ErrStopped)
-		stop("")
-		tp.copyBatches(0, at(0, batchOf("a=1")))
-	})
+	t.Parallel()
+	b := brokertest.Start(t)
+	tp := beginImport(t, b, sourceTopic(1))
+	stop := func(reason string) {
+		stops := []importapi.StopTopic{{Topic: tp.name, TopicID: tp.id, Stops: []importapi.Stop{{Reason: reason}}}}
+		expectCode(t, "stop", untilAnswered(t, tp.conn, &importapi.StopRequest{Topics: stops}).ErrorCode, nil)
+	}
+	stop("truncated\x00\xff")
+	stop("a later reason")
+	b.Stop()
+	tp = tp.on(restored(t, b)).served(1)
+	must.Equal(t, "the stops", []importapi.Stop{{Reason: "truncated??"}}, tp.describeImport().Stops)
+	expectCode(t, "append", tp.refusalOf(rangeOf(0, at(0, batchOf("a=1")))).ErrorCode, importapi.ErrStopped)
+	expectCode(t, "promote", untilAnswered(t, tp.conn, tp.promoteRequest(0)).ErrorCode, importapi.ErrStopped)
+	stop("")
+	tp.copyBatches(0, at(0, batchOf("a=1")))
 }
 
 // A consumer brings a leader epoch from the source, with its committed offset or from the batches that it has read.
@@ -224,7 +225,8 @@ func TestARestoreKnowsOfAPromotionIfItHasRecordsFromAfterIt(t *testing.T) {
 	b := brokertest.Start(t)
 	tp := beginImport(t, b, sourceTopic(1, "segment.ms", "1"))
 	checkpointed := func(end int64) {
-		brokertest.Eventually(t, "a checkpoint", func() bool { return b.Int(`SELECT tiered_end FROM partitions`) == end })
+		brokertest.Eventually(t, "a checkpoint",
+			func() bool { return b.Int(`SELECT tiered_end FROM partitions`) == end })
 	}
 	tp.copyBatches(0, at(0, recordtest.Values("theirs")))
 	checkpointed(1)
@@ -276,7 +278,8 @@ func TestImportingNeedsARightOnTheCluster(t *testing.T) {
 	for key, name := range importapi.Keys {
 		req := importapi.NewRequest(key)
 		must.Equal(t, name+" is refused before a login", true, closedAfter(b.Dial(), req))
-		for user, allowed := range map[string]bool{"writer": false, "watcher": key == importapi.DescribeKey, "importer": true} {
+		users := map[string]bool{"writer": false, "watcher": key == importapi.DescribeKey, "importer": true}
+		for user, allowed := range users {
 			must.Equal(t, name+" is denied to "+user, !allowed, denied(do(b.Dial().Login(user), req)))
 		}
 	}

@@ -90,7 +90,7 @@ func TestAMarkerThatTheSourceHasEmptiedStopsTheCopy(t *testing.T) {
 	tp := beginImport(t, brokertest.Start(t), sourceTopic(1))
 	tp.copyBatches(0, at(0, transactional(1, "a=1")), at(1, commitOf(1)), at(5, emptied(commitOf(1))))
 	tp.copyBatches(6, at(6, transactional(1, "b=unknown")))
-	expectCode(t, "append", tp.tryAppend(rangeOf(7, at(7, emptied(abortOf(1))))).ErrorCode, kerr.InvalidRecord)
+	expectCode(t, "append", tp.refusalOf(rangeOf(7, at(7, emptied(abortOf(1))))).ErrorCode, kerr.InvalidRecord)
 }
 
 func TestATransactionThatTheSourceHasDeletedHoldsNobodyUp(t *testing.T) {
@@ -155,4 +155,21 @@ func TestATransactionFromBeforeTheAdoptionWritesNoMarker(t *testing.T) {
 	first := at(0, recordtest.Values("first"))
 	tp.copyRange(importapi.AppendPartition{End: 1, Batches: first})
 	tp.expectBytes(0, first)
+}
+
+// The last checkpoint has the transaction open, and only the leader's memory has dropped it since.
+func TestATransactionThatTheSourceHasDeletedTakesInNoNewProducer(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t)
+	tp := beginImport(t, b, sourceTopic(1))
+	tp.copyBatches(0, at(0, transactional(1, "a=deleted with its marker")), at(5, batchOf("b=plain")))
+	b.Stop()
+	b = b.Restart()
+	tp = tp.on(b).served(1)
+	tp.copyRange(importapi.AppendPartition{From: 6, End: 6, LogStart: 5})
+	must.Equal(t, "the stable offset", int64(6), tp.stableOffset())
+	tp.promote(6)
+	offset := tp.storeOwn(sequenced(1, 0, 0, "ours"))
+	b.Crash()
+	must.Equal(t, "the offset of a retry", offset, tp.on(b.Restart()).storeOwn(sequenced(1, 0, 0, "ours")))
 }

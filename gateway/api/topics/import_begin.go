@@ -31,7 +31,8 @@ func (h *Handlers) importBegin(
 	var isNew []int
 	for i, t := range req.Topics {
 		existing := view.Topic(t.Topic)
-		if b.outcomes[i] = checkImport(existing, t); b.outcomes[i] == nil && (existing == nil || existing.Import == nil) {
+		b.outcomes[i] = checkImport(existing, t)
+		if b.outcomes[i] == nil && (existing == nil || existing.Import == nil) {
 			isNew = append(isNew, i)
 		}
 	}
@@ -116,7 +117,7 @@ func (b *importBeginning) create(ctx context.Context) {
 	names := takenNames{view: b.Member.View()}
 	apply := func(specs []cluster.TopicSpec) []error { return b.Admin.CreateTopics(ctx, specs) }
 	changeEach(b, apply, func(existing *model.Topic, t importapi.BeginTopic) (cluster.TopicSpec, bool, error) {
-		if existing != nil || names.view.Topic(t.Topic) != nil {
+		if existing != nil || names.view.Topic(t.Topic) != nil { // The two views may differ.
 			return cluster.TopicSpec{}, false, nil
 		}
 		if err := names.checkIsFree(t.Topic); err != nil {
@@ -199,8 +200,8 @@ func (b *importBeginning) grow(ctx context.Context) {
 		return cluster.Growth{Topic: existing, Added: added}, added > 0, nil
 	})
 	for i, t := range b.topics {
-		grown := b.Member.View().Topic(t.Topic)
-		if errors.Is(b.outcomes[i], model.ErrPartitionCount) && grown != nil && len(grown.Partitions) >= int(t.Partitions) {
+		grown := api.HasPartition(b.Member.View().Topic(t.Topic), t.Partitions-1)
+		if grown && errors.Is(b.outcomes[i], model.ErrPartitionCount) {
 			b.outcomes[i] = nil
 		}
 	}
