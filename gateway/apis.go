@@ -45,8 +45,10 @@ func (s *Server) newAPIs(directory *brokers.Directory) []*api.API {
 		Transactions: c.Transactions,
 		Retention:    c.RetentionStore,
 		Brokers:      directory,
+		Peers:        s.peers,
 		Pools:        s.pools,
 	})
+	s.records = recordHandlers
 	s.relayed = &relay.Server{Append: recordHandlers.AppendRelayed, Frames: s.pools.Relayed, Draining: s.draining}
 	groupHandlers := &groups.Handlers{
 		Member:       c.Member,

@@ -103,6 +103,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn, client *api.Client)
 	_ = socket.Close()
 	reader.Wait()
 	c.streams.Wait()
+	client.Plans.Close()
 
 	err := errors.Join(readErr, writeErr)
 	if exceeded, ok := errors.AsType[*limit.Error](errors.Join(context.Cause(ctx), err)); ok {

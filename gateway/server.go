@@ -7,6 +7,7 @@
 //   - coordinator, group and transactions coordinate consumer groups and transactions.
 //   - inspect is the read-only client that the web console uses.
 //   - limit, mempool and quota keep one client from harming the others.
+//   - plans is how a broker asks a leader in another zone where a consumer's next batches are.
 //   - relay takes produced batches to their leaders in other zones.
 //   - wire reads and writes frames.
 //
@@ -22,6 +23,7 @@ import (
 
 	"github.com/varvelog/varve/base/metrics"
 	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/api/records"
 	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/brokers"
 	"github.com/varvelog/varve/gateway/coordinator"
@@ -82,6 +84,7 @@ type Server struct {
 	authorizer    *auth.Authorizer
 	audit         *auth.AuditLog
 	peers         *forward.Peers
+	records       *records.Handlers
 	relayed       *relay.Server
 	pools         *mempool.Pools
 	limitLog      *limit.Log
@@ -141,6 +144,8 @@ func (s *Server) ServePeer(ctx context.Context, socket net.Conn) (watching bool)
 		s.serve(ctx, stream, hello.Client())
 	case hello.Purpose == forward.PurposeProduce:
 		s.relayed.Serve(ctx, stream)
+	case hello.Purpose == forward.PurposePlans:
+		s.servePlans(ctx, stream, hello.Client())
 	case hello.Purpose == forward.PurposeTransactions:
 		defer context.AfterFunc(s.draining, func() { _ = socket.Close() })()
 		s.config.Transactions.ServeNotices(ctx, stream)

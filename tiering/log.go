@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/varvelog/varve/base/memory"
 	"github.com/varvelog/varve/base/metrics"
@@ -39,6 +40,9 @@ var (
 
 // defaultBucketPatience is longer than nearly all GETs take, since the bytes that follow it cross zones.
 const defaultBucketPatience = 2 * time.Second
+
+// ErrSlow means that the bucket has not answered within Settings.BucketPatience.
+var ErrSlow = cold.ErrSlow
 
 // Settings are what an operator can set for the log.
 type Settings struct {
@@ -96,6 +100,7 @@ type Log struct {
 	cold           *cold.Reader
 	journalCache   *cold.Journal
 	bucketPatience time.Duration
+	planFailures   rate.Sometimes
 	backlog        *backlog
 	producerMemory *producerMemory
 	checkpointer   *checkpointer
@@ -121,6 +126,7 @@ func New(c Config) *Log {
 		metrics:        c.Metrics,
 		hot:            hot.NewStore(c.Folder, c.DiskBytes, outage.NewReporter(c.Logger, "local disk")),
 		cold:           cold.NewReader(c.Segments, c.Bucket, c.CacheBytes, c.Metrics.Log),
+		planFailures:   rate.Sometimes{Interval: 30 * time.Second},
 		producerMemory: &producerMemory{budget: c.ProducerBytes},
 		partitions:     map[int64]*Partition{},
 		promoted:       wake.NewSignal(),

@@ -84,14 +84,23 @@ const InBucket = math.MaxInt32
 
 // Available returns about how many bytes there are for a reader to read. A client may be told of ErrOutOfRange only if
 // Available still returns it after Log.Confirm.
-func (p *Partition) Available(at Position) (int64, Bounds, error) {
+func (p *Partition) Available(at Position) (int64, Bounds, error) { return p.available(at, false) }
+
+// Unread is Available for a reader that waits for some number of bytes. It also counts the batches that have yet to be
+// fetched from the journal.
+func (p *Partition) Unread(at Position) (int64, error) {
+	bytes, _, err := p.available(at, true)
+	return bytes, err
+}
+
+func (p *Partition) available(at Position, deferredToo bool) (int64, Bounds, error) {
 	s, err := p.snapshotAt(at.Offset)
 	limit := s.limitOf(at)
 	if err != nil || at.Offset >= limit {
 		return 0, s.Bounds, err
 	}
 	extents := s.hotBetween(at.Offset, limit)
-	if extents == nil || !extents[0].Loaded() {
+	if extents == nil || !deferredToo && !extents[0].Loaded() {
 		return InBucket, s.Bounds, nil
 	}
 	last := extents[len(extents)-1]
@@ -105,8 +114,10 @@ type Batches struct {
 	Chunks [][]byte
 	// Aborts are the aborted transactions that overlap the chunks, by first offset. Only CommittedOnly fills them in.
 	Aborts []model.Abort
-	// The chunks lie in buffer if they came from local disk, and otherwise in blocks.
+	// The chunks lie in buffer if they came from local disk, in copies if they came from journal objects, and in blocks
+	// if they came from segments.
 	buffer []byte
+	copies [][]byte
 	blocks cold.Result
 }
 
@@ -120,13 +131,22 @@ func (b *Batches) Size() int {
 }
 
 // Held returns the memory that is in use until Release. It exceeds Size if more was read than was returned.
-func (b *Batches) Held() int { return max(len(b.buffer), b.Size()) }
+func (b *Batches) Held() int {
+	held := len(b.buffer)
+	for _, copied := range b.copies {
+		held += len(copied)
+	}
+	return max(held, b.Size())
+}
 
 // Release gives back the memory of the chunks, which must not be used afterwards.
 func (b *Batches) Release() {
 	bufpool.Put(b.buffer)
+	for _, copied := range b.copies {
+		bufpool.Put(copied)
+	}
 	b.blocks.Release()
-	b.Chunks, b.Aborts, b.buffer = nil, nil, nil
+	b.Chunks, b.Aborts, b.buffer, b.copies = nil, nil, nil, nil
 }
 
 // Read returns batches, beginning with the one that holds the offset. They take up to maxBytes, but the first is

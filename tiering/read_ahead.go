@@ -12,6 +12,17 @@ type ColdRead struct {
 	Partition *Partition
 	At        Position
 	MaxBytes  int64
+	// Planned takes the place of Partition and At if another broker is the leader.
+	Planned *PlanRead
+}
+
+func (r ColdRead) span() cold.Span {
+	if r.Planned != nil {
+		return r.Planned.span()
+	}
+	// After an error the span is empty, and is left to Read.
+	s, _ := r.Partition.snapshot()
+	return cold.Span{Partition: r.Partition.ID(), Base: r.At.Offset, End: min(s.Limit(r.At.CommittedOnly), s.tieredEnd)}
 }
 
 // ColdFetch is all such reads of one fetch. Its fields are as in cold.Fetch.
@@ -28,11 +39,7 @@ type ColdFetch struct {
 func (l *Log) ReadAhead(ctx context.Context, f ColdFetch) []int64 {
 	wants := make([]cold.Want, len(f.Reads))
 	for i, r := range f.Reads {
-		// After an error the span is empty, and is left to Read.
-		s, _ := r.Partition.snapshot()
-		end := min(s.Limit(r.At.CommittedOnly), s.tieredEnd)
-		wants[i].Span = cold.Span{Partition: r.Partition.ID(), Base: r.At.Offset, End: end}
-		wants[i].MaxBytes = r.MaxBytes
+		wants[i] = cold.Want{Span: r.span(), MaxBytes: r.MaxBytes}
 	}
 	return l.cold.Prepare(ctx, cold.Fetch{
 		Consumer: f.Consumer, Wants: wants, MaxBytes: f.MaxBytes, StragglerWait: f.StragglerWait,

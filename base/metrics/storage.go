@@ -14,6 +14,7 @@ type Log struct {
 	CheckpointDuration                   prometheus.Observer
 	CheckpointFailures                   prometheus.Counter
 	CacheHits, CacheMisses, ReadFailures prometheus.Counter
+	PlanFailures                         prometheus.Counter
 }
 
 // Route counts the journal flushes that took one route.
@@ -43,6 +44,8 @@ func newLog(s section) *Log {
 			"Batches that were not stored because their request ended during an upload, or an earlier batch failed."),
 		ReadFailures: s.counter("varve_read_failures_total",
 			"Reads of a partition that failed on the local disk, the bucket or Postgres, or found damage."),
+		PlanFailures: s.counter("varve_plan_failures_total",
+			"Times that a Fetch could not read the bucket, and so asked a leader in another zone for the bytes."),
 		CheckpointDuration: s.latencies("varve_checkpoint_duration_seconds",
 			"Time that each successful checkpoint took.").WithLabelValues(),
 		CheckpointFailures: s.counter("varve_checkpoint_failures_total", "Checkpoints that failed."),

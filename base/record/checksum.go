@@ -28,3 +28,8 @@ func multiply(a, b uint32) (product uint32) {
 	}
 	return product
 }
+
+// ExtendChecksumOfCRCs returns ChecksumOfCRCs of some batches followed by this one, given that of those alone.
+func (b Batch) ExtendChecksumOfCRCs(checksum uint32) uint32 {
+	return crc32.Update(checksum, castagnoli, b[crcAt:attributesAt])
+}

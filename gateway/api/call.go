@@ -15,6 +15,7 @@ import (
 	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/mempool"
+	"github.com/varvelog/varve/gateway/plans"
 	"github.com/varvelog/varve/gateway/wire"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering/journal"
@@ -39,6 +40,8 @@ type Client struct {
 	// Relay takes those batches to other leaders. It is nil if this broker has no zone, or the client is Forwarded.
 	Relay    journal.Relay
 	PassedOn PassedOn
+	// Plans are the streams on which its fetches ask leaders in other zones for plans.
+	Plans plans.Streams
 
 	// HasMetadata says that a Metadata request has been answered on this connection.
 	HasMetadata bool
@@ -110,6 +113,12 @@ func (c *Call) CheckTopic(ref TopicRef, topic *model.Topic) *kerr.Error {
 		return kerr.TopicAuthorizationFailed
 	}
 	return c.topicRule(c.acl, ref, topic)
+}
+
+// AuthorizeTopics does what API.Start does, for a request that another broker has made out of a client's request to
+// that API. rule must be the one that the API applies to topics.
+func (c *Call) AuthorizeTopics(authorizer *auth.Authorizer, key kmsg.Key, rule TopicRule) {
+	c.acl, c.topicRule = authorizer.For(&c.Login, key), rule
 }
 
 // Reply is an encoded response. It is empty if the client expects none.

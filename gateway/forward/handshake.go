@@ -52,6 +52,9 @@ const PurposeTransactions = "transactions"
 // PurposeProduce marks a stream on which a broker relays one client's batches to their leader.
 const PurposeProduce = "produce"
 
+// PurposePlans marks a stream on which a broker asks a leader where one consumer's next batches are.
+const PurposePlans = "plans"
+
 // Client returns the client whose requests the stream carries.
 func (h Hello) Client() *api.Client {
 	login := auth.Login{Host: h.Host, Principal: cmp.Or(h.Principal, access.Anonymous)}

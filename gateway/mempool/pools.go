@@ -37,7 +37,9 @@ type Pools struct {
 	// producer never queues behind the consumers that it has woken.
 	Requests, Fetches Pair
 	Decompression     *Pool
-	Responses         Pair
+	// Plans holds the answers of leaders in other zones, while a Fetch reads what they refer to.
+	Plans     Pair
+	Responses Pair
 }
 
 // NewPools returns empty pools, with the sizes that package memory gives.
@@ -51,6 +53,7 @@ func NewPools() *Pools {
 		Requests:      requests,
 		Fetches:       Pair{Small: New("request-memory", memory.SmallFetches), Large: requests.Large},
 		Decompression: New("decompression-memory", cores*memory.DecompressionPerCore),
+		Plans:         newPair("response-memory", memory.SmallPlans, memory.LargePlans),
 		Responses:     newPair("response-memory", memory.SmallResponses, memory.LargeResponses),
 	}
 }

@@ -25,7 +25,7 @@ const (
 	// What consumers have wanted lately is taken to be what they will want, for this long.
 	demandMemory = time.Second
 
-	maxJournalGetsBytes = 32 << 20
+	maxJournalGetsBytes = 48 << 20
 )
 
 // Journal reads journal objects through a cache of their own, so that a replay and the tail do not evict each other.

@@ -121,3 +121,18 @@ func TestAnySessionDeletesEveryCopy(t *testing.T) {
 	must.Succeed(t, c.start(writer.urls[1]).Bucket().Delete(t.Context(), []string{key}))
 	must.Equal(t, "a copy is left", false, has(t, c.main, key) || writer.holders(key) != nil)
 }
+
+func TestAReadAsksPostgresOnlyIfItMayHaveMissedABucket(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	writer, reader := c.newSession(folders(t, 1)...), c.start()
+	early := writer.putCopies(t, c.main)
+	reader.mustRead(t, early)
+
+	must.Succeed(t, writer.Start(t.Context()))
+	late := writer.putCopies(t, writer.given[0])
+	reader.mustRead(t, late)
+	reader.db.Close()
+	reader.mustRead(t, early)
+	reader.mustRead(t, late)
+}

@@ -11,7 +11,6 @@ import (
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/auth"
 	"github.com/varvelog/varve/gateway/wire"
-	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/cluster"
 	"github.com/varvelog/varve/metadata/model"
 )
@@ -20,7 +19,11 @@ func fetchRef(req *kmsg.FetchRequest, t kmsg.FetchRequestTopic) api.TopicRef {
 	return api.TopicRef{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= 13}
 }
 
-func fetchLeader(view *cluster.View, req *kmsg.FetchRequest) model.SessionID {
+// fetchLeader routes a Fetch. One that has a leader in another zone stays here: see fetch_leaders.go.
+func (h *Handlers) fetchLeader(view *cluster.View, req *kmsg.FetchRequest) model.SessionID {
+	if h.crossesZones(view, req) {
+		return model.SessionID{}
+	}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			if leader := fetchRef(req, t).LeaderIn(view, p.Partition); view.Broker(leader) != nil {
@@ -53,10 +56,16 @@ func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchReques
 	if err := f.await(ctx, c); err != nil {
 		return api.Reply{}, err
 	}
-	f.findAvailable()
-	if err := f.readWithinQuota(ctx, c, resp); err != nil {
-		return api.Reply{}, err
+	for asks := 1; ; asks++ {
+		if err := f.readWithinQuota(ctx, c); err != nil {
+			return api.Reply{}, err
+		}
+		if len(f.leaders) == 0 || asks == maxAsks || !f.mustAskAgain() {
+			break
+		}
+		f.release()
 	}
+	f.chargeQuota(ctx, c, resp)
 
 	for i, wanted := range f.wanted {
 		f.answers = append(f.answers, f.reads[i].answer(wanted.index))
@@ -82,29 +91,41 @@ func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchReques
 	return api.Reply{Buffers: buffers, Written: f.release, Retained: f.retained(), Reserved: f.reservation}, nil
 }
 
-// readWithinQuota reads as much as the client's quota allows, and sets the response's throttle time.
-func (f *fetch) readWithinQuota(ctx context.Context, c *api.Call, resp *kmsg.FetchResponse) error {
-	m := f.handlers.meterOf(c, access.FetchRate, f.handlers.fetched)
-	if m.rate > 0 {
-		f.req.MaxBytes = int32(min(int64(f.req.MaxBytes), m.rate))
+// readWithinQuota reads as much as the client's quota allows.
+func (f *fetch) readWithinQuota(ctx context.Context, c *api.Call) error {
+	if len(f.leaders) > 0 {
+		reservation, err := f.takePlans(ctx, c)
+		if err != nil {
+			return err
+		}
+		defer reservation.Release()
 	}
-	if m.owed(0) > maxFetchDebt {
-		f.confirmOutOfRange(ctx)
-	} else if err := f.read(ctx, c); err != nil {
-		return err
+	f.findAvailable()
+	f.confirmOutOfRange(ctx)
+	if f.meter.owed(0) > maxFetchDebt {
+		return nil
 	}
+	return f.read(ctx, c)
+}
+
+// chargeQuota counts the records of the response, and sets its throttle time.
+func (f *fetch) chargeQuota(ctx context.Context, c *api.Call, resp *kmsg.FetchResponse) {
 	size := 0
 	for i := range f.reads {
-		if r := &f.reads[i]; len(r.Chunks) > 0 {
-			size += r.Size()
+		switch r := &f.reads[i]; {
+		case len(r.Chunks) == 0:
+			continue
+		case r.remote != nil:
+			f.handlers.Log.CountFetched(r.remote.topic, r.Size())
+		default:
 			r.partition.CountFetched(r.Size())
 		}
+		size += f.reads[i].Size()
 	}
-	resp.ThrottleMillis = chargeQuota(c, m, size)
+	resp.ThrottleMillis = chargeQuota(c, f.meter, size)
 	if resp.ThrottleMillis > 0 && f.req.Version < fetchPausesSince {
 		f.handlers.delayAnswer(ctx, c, int64(size)+f.retained(), f.reservation)
 	}
-	return nil
 }
 
 func (r *partitionRead) answer(index int32) kmsg.FetchResponseTopicPartition {

@@ -23,6 +23,8 @@ const (
 	// stragglerWait is how long a fetch that already has records waits for partitions that are read from the bucket.
 	// Their GETs go on, for the next fetch.
 	stragglerWait = 100 * time.Millisecond
+	// journalStragglerWait takes its place for journal objects, which hold the newest records.
+	journalStragglerWait = 15 * time.Millisecond
 	// parallelColdReads bounds the goroutines of one fetch.
 	parallelColdReads = 64
 	// maxOverreadBytes bounds what one fetch reads from the disk beyond its limits.
@@ -42,6 +44,8 @@ var workspaces = sync.Pool{New: func() any { return new(workspace) }}
 
 type partitionRead struct {
 	partition *tiering.Partition
+	// remote is set instead of partition if another leader's plan has something to read.
+	remote    *remoteRead
 	at        tiering.Position
 	maxBytes  int64
 	available int64
@@ -57,11 +61,12 @@ func (f *fetch) findAvailable() {
 	f.reads, f.answers = slices.Grow(f.reads, len(f.wanted)), slices.Grow(f.answers, len(f.wanted))
 	for i, wanted := range f.wanted {
 		r := partitionRead{partition: wanted.partition, at: f.position(wanted), maxBytes: int64(wanted.maxBytes)}
-		if r.err = f.refusals[i]; r.err == nil {
+		if r.err = f.refusals[i]; r.err == nil && r.partition != nil {
 			r.available, r.Bounds, r.err = r.partition.Available(r.at)
 		}
 		f.reads = append(f.reads, r)
 	}
+	f.adoptPlans()
 }
 
 // confirmOutOfRange checks with Postgres before a client is told that its offset is out of range, since the client will
@@ -77,10 +82,12 @@ func (f *fetch) confirmOutOfRange(ctx context.Context) {
 	}
 }
 
+// budget returns the most that the fetch may answer with, unless its first batch is larger.
+func (f *fetch) budget() int64 { return int64(max(0, min(f.req.MaxBytes, maxFetchBytes))) }
+
 // read reserves memory for the records, and reads them. If a large response does not fit at once, it makes a small one.
 func (f *fetch) read(ctx context.Context, c *api.Call) (err error) {
-	f.confirmOutOfRange(ctx)
-	budget := int64(max(0, min(f.req.MaxBytes, maxFetchBytes)))
+	budget := f.budget()
 	f.readAhead(ctx, c.Serial, budget)
 	hot, cold, planned := f.plan(budget)
 	pools, owner := f.handlers.Pools.Responses, &c.Memory.Owner
@@ -96,16 +103,23 @@ func (f *fetch) read(ctx context.Context, c *api.Call) (err error) {
 			return err
 		}
 	}
-	held := int64(0)
+	var held, expected int64
+	var inJournal []*partitionRead
 	for _, r := range hot {
 		// A read takes whole batches, so small shares can add up to far more than planned.
-		if held > planned+maxOverreadBytes {
+		if held+expected > planned+maxOverreadBytes {
 			break
 		}
-		r.read(ctx)
-		held += int64(r.Held())
+		if r.remote != nil {
+			inJournal, expected = append(inJournal, r), expected+r.remote.Plan.Held(r.maxBytes)
+		} else {
+			f.readPartition(ctx, r)
+			held += int64(r.Held())
+		}
 	}
-	readCold(ctx, cold, held > 0)
+	held += f.readJournal(ctx, inJournal, held)
+	// A read of the bucket may still have to ask Postgres for aborts, or try again a GET that has failed.
+	readInParallel(ctx, cold, held > 0, f.readPartition)
 	f.trim(budget)
 	return nil
 }
@@ -115,13 +129,21 @@ func (f *fetch) read(ctx context.Context, c *api.Call) (err error) {
 // same request again.
 func (f *fetch) readAhead(ctx context.Context, consumer, budget int64) {
 	cold := tiering.ColdFetch{Consumer: consumer, MaxBytes: budget, StragglerWait: stragglerWait}
-	wait := api.StorageTimeout
+	log, wait := f.handlers.Log, api.StorageTimeout
 	for i := range f.reads {
 		r := &f.reads[i]
-		if r.inBucket = r.err == nil && r.available == tiering.InBucket; r.inBucket {
-			cold.Reads = append(cold.Reads, tiering.ColdRead{Partition: r.partition, At: r.at, MaxBytes: r.maxBytes})
-		} else if r.err == nil && r.available > 0 {
-			wait = stragglerWait
+		if r.inBucket = r.err == nil && r.available == tiering.InBucket; !r.inBucket {
+			if r.err == nil && r.available > 0 {
+				wait = stragglerWait
+			}
+			continue
+		}
+		read := tiering.ColdRead{Partition: r.partition, At: r.at, MaxBytes: r.maxBytes}
+		if r.remote != nil {
+			read.Planned = &r.remote.PlanRead
+		}
+		if cold.Reads = append(cold.Reads, read); r.mayAskForBytes() {
+			wait = min(wait, max(log.SegmentPatience(), stragglerWait))
 		}
 	}
 	if len(cold.Reads) == 0 {
@@ -129,10 +151,14 @@ func (f *fetch) readAhead(ctx context.Context, consumer, budget int64) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	ready := f.handlers.Log.ReadAhead(ctx, cold)
+	ready := log.ReadAhead(ctx, cold)
+	overdue := log.SegmentPatience() <= 0
 	for i := range f.reads {
 		if r := &f.reads[i]; r.inBucket {
 			r.available, r.maxBytes, ready = ready[0], min(r.maxBytes, ready[0]), ready[1:]
+			if overdue && r.mayAskForBytes() {
+				r.err = tiering.ErrSlow
+			}
 		}
 	}
 }
@@ -146,15 +172,16 @@ func firstBatchBytes(reads []*partitionRead) int64 {
 }
 
 // retained returns what the fetch holds besides the records that it answers with.
-func (f *fetch) retained() (bytes int64) {
+func (f *fetch) retained() int64 {
+	bytes := f.planBytes
 	for i := range f.reads {
 		bytes += int64(mempool.ElementBytes + f.reads[i].Held() - f.reads[i].Size())
 	}
 	return bytes
 }
 
-// plan spends the budget in the order of the request. It returns the partitions to read from the local disk and from
-// the bucket, each with its maxBytes lowered to its share.
+// plan spends the budget in the order of the request. It returns the partitions whose batches are in segments in
+// the bucket as cold and the others as hot, each with its maxBytes lowered to its share.
 func (f *fetch) plan(budget int64) (hot, cold []*partitionRead, planned int64) {
 	for i := range f.reads {
 		r := &f.reads[i]
@@ -172,21 +199,35 @@ func (f *fetch) plan(budget int64) (hot, cold []*partitionRead, planned int64) {
 	return hot, cold, planned
 }
 
-func (r *partitionRead) read(ctx context.Context) {
+// readPartition reads a partition that this broker leads, or the segments of another leader's plan.
+func (f *fetch) readPartition(ctx context.Context, r *partitionRead) (hasRecords bool) {
 	ctx, cancel := context.WithTimeout(ctx, api.StorageTimeout)
 	defer cancel()
 	bounds := r.Bounds
-	r.Batches, r.err = r.partition.Read(ctx, r.at, int(r.maxBytes))
-	abandoned := errors.Is(r.err, context.Canceled) || errors.Is(r.err, context.DeadlineExceeded)
-	// The answer is empty in these cases. The next fetch continues the read, or confirms that the log start has moved.
-	if abandoned || errors.Is(r.err, tiering.ErrOutOfRange) {
+	if r.remote != nil {
+		r.remote.MaxBytes = r.maxBytes
+		f.handlers.Log.ReadSegments(ctx, &r.remote.PlanRead)
+		r.Batches, r.err = r.remote.Batches, r.remote.Err
+	} else {
+		r.Batches, r.err = r.partition.Read(ctx, r.at, int(r.maxBytes))
+	}
+	if isTransient(r.err) {
 		r.Batches, r.err = tiering.Batches{Bounds: bounds}, nil
 	}
+	return len(r.Chunks) > 0
 }
 
-// readCold reads the partitions that readAhead has found ready. It does so in parallel, since a read may still have to
-// ask Postgres for aborts, or try again a GET that has failed.
-func readCold(ctx context.Context, reads []*partitionRead, hasRecords bool) {
+// isTransient reports whether a read has failed in a way that is answered with no records and no error. The next fetch
+// continues a read that was abandoned, or confirms that the log start has moved.
+func isTransient(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, tiering.ErrOutOfRange)
+}
+
+// readInParallel makes reads that may be slow. Once the fetch has records, it waits only stragglerWait for the others.
+func readInParallel[T any](
+	ctx context.Context, reads []T, hasRecords bool, read func(context.Context, T) (hasRecords bool),
+) {
 	if len(reads) == 0 {
 		return
 	}
@@ -202,10 +243,7 @@ func readCold(ctx context.Context, reads []*partitionRead, hasRecords bool) {
 	all.SetLimit(parallelColdReads)
 	for _, r := range reads {
 		all.Go(func() error {
-			if ctx.Err() == nil {
-				r.read(ctx)
-			}
-			if len(r.Chunks) > 0 {
+			if ctx.Err() == nil && read(ctx, r) {
 				hurry()
 			}
 			return nil
@@ -240,5 +278,5 @@ func (f *fetch) release() {
 		f.reads, f.answers = f.reads[:0], f.answers[:0]
 		workspaces.Put(f.workspace)
 	}
-	f.workspace = nil
+	f.workspace, f.reservation = nil, nil
 }

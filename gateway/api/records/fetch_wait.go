@@ -11,6 +11,7 @@ import (
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/limit"
 	"github.com/varvelog/varve/gateway/mempool"
+	"github.com/varvelog/varve/metadata/access"
 	"github.com/varvelog/varve/metadata/model"
 	"github.com/varvelog/varve/tiering"
 )
@@ -33,6 +34,12 @@ type fetch struct {
 	wanted []wantedPartition
 	// refusals has the error of each partition that cannot be read here, by its index in wanted.
 	refusals map[int]error
+	// leaders are the other brokers that must be asked for plans, and planBytes is the size of their last answers.
+	leaders   []*otherLeader
+	planBytes int64
+	meter     meter
+	// interrupted ends the wait when it closes.
+	interrupted <-chan struct{}
 	// workspace is nil until the wait is over.
 	*workspace
 	// reservation is the memory for the records that it plans to read.
@@ -48,6 +55,7 @@ type wantedTopic struct {
 
 // wantedPartition is a partition of a Fetch request.
 type wantedPartition struct {
+	// partition is nil if another broker leads it.
 	partition       *tiering.Partition
 	offset          int64
 	index, maxBytes int32
@@ -61,16 +69,21 @@ func (h *Handlers) newFetch(ctx context.Context, c *api.Call, req *kmsg.FetchReq
 		partitions += len(t.Partitions)
 	}
 	f := &fetch{
-		handlers: h, req: req, refusals: map[int]error{},
+		handlers: h, req: req, refusals: map[int]error{}, interrupted: c.HungUp,
 		topics: make([]wantedTopic, 0, len(req.Topics)), wanted: make([]wantedPartition, 0, partitions),
 	}
 	find := h.newFinder(c)
+	acrossZones := !c.Forwarded && h.Member.Leased() && h.crossesZones(find.view, req)
 	for _, t := range req.Topics {
 		f.topics = append(f.topics, wantedTopic{name: t.Topic, id: t.TopicID, partitions: len(t.Partitions)})
 		for _, p := range t.Partitions {
 			wanted := wantedPartition{offset: p.FetchOffset, index: p.Partition, maxBytes: max(0, p.PartitionMaxBytes)}
 			var err error = kerr.UnsupportedVersion
-			if req.Version >= 4 {
+			taken := req.Version < 4
+			if !taken && acrossZones {
+				taken, err = f.addToOtherLeader(find.view, c, fetchRef(req, t), p)
+			}
+			if !taken {
 				_, wanted.partition, err = find.find(ctx, fetchRef(req, t), p.Partition, p.CurrentLeaderEpoch)
 			}
 			if err != nil {
@@ -83,6 +96,9 @@ func (h *Handlers) newFetch(ctx context.Context, c *api.Call, req *kmsg.FetchReq
 		Version: req.Version, IsolationLevel: req.IsolationLevel,
 		MaxWaitMillis: req.MaxWaitMillis, MinBytes: req.MinBytes, MaxBytes: req.MaxBytes,
 	}
+	if f.meter = h.meterOf(c, access.FetchRate, h.fetched); f.meter.rate > 0 {
+		req.MaxBytes = int32(min(int64(req.MaxBytes), f.meter.rate))
+	}
 	return f
 }
 
@@ -93,7 +109,7 @@ func (f *fetch) position(wanted wantedPartition) tiering.Position {
 // await returns when there is enough to answer with, an error, or no more time. Meanwhile the request holds no memory
 // that others may wait for. If the pool for waiting requests is full, it returns at once, and the consumer polls.
 func (f *fetch) await(ctx context.Context, c *api.Call) error {
-	if f.req.MaxWaitMillis <= 0 || len(f.wanted) == 0 || len(f.refusals) > 0 || f.ready() {
+	if f.req.MaxWaitMillis <= 0 || len(f.wanted) == 0 || f.ready() {
 		return nil
 	}
 	pools, maxWait := f.handlers.Pools, api.FromMillis(f.req.MaxWaitMillis)
@@ -105,7 +121,11 @@ func (f *fetch) await(ctx context.Context, c *api.Call) error {
 		c.MutedUntil.Store(new(time.Now().Add(min(maxWait, pollPause))))
 		return nil
 	}
-	f.watch(ctx, c, maxWait)
+	if len(f.leaders) > 0 {
+		f.watchLeaders(ctx, c, maxWait)
+	} else {
+		f.watch(ctx, c, maxWait)
+	}
 	return c.Memory.Resize(ctx, charge, pools.Fetches, answeringBytes)
 }
 
@@ -115,16 +135,16 @@ func (f *fetch) keptBytes(c *api.Call) int64 {
 	for _, t := range f.topics {
 		bytes += len(t.name)
 	}
+	for _, l := range f.leaders {
+		bytes += len(l.places) * waitingBytes
+	}
 	return int64(bytes)
 }
 
 // watch blocks until the fetch is ready or its time is up. Idle consumers may be kept longer: see quota.IdleFetches.
 func (f *fetch) watch(ctx context.Context, c *api.Call, maxWait time.Duration) {
-	moved := wake.NewWatcher()
+	moved := f.notifyOfMoves()
 	defer moved.Stop()
-	for _, wanted := range f.wanted {
-		wanted.partition.Notify(moved)
-	}
 	timeout := time.NewTimer(maxWait)
 	defer timeout.Stop()
 	// A fetch that waits for more than one byte may already have some records, and must get those on time.
@@ -140,21 +160,43 @@ func (f *fetch) watch(ctx context.Context, c *api.Call, maxWait time.Duration) {
 				waiting, mayDelay = delay > 0, false
 				timeout.Reset(delay)
 			}
-		case <-c.HungUp:
+		case <-f.interrupted:
 		case <-c.Draining:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// ready reports whether it is time to answer.
-func (f *fetch) ready() bool {
-	missing := min(int64(f.req.MinBytes), maxFetchBytes)
+// notifyOfMoves returns a watcher of the partitions that this broker leads, which the caller must stop.
+func (f *fetch) notifyOfMoves() *wake.Watcher {
+	moved := wake.NewWatcher()
 	for _, wanted := range f.wanted {
-		available, _, err := wanted.partition.Available(f.position(wanted))
-		if missing -= min(available, max(int64(wanted.maxBytes), 1)); missing <= 0 || err != nil {
-			return true
+		if wanted.partition != nil {
+			wanted.partition.Notify(moved)
 		}
 	}
-	return false
+	return moved
+}
+
+// ready reports whether it is time to answer.
+func (f *fetch) ready() bool {
+	minBytes := min(int64(f.req.MinBytes), maxFetchBytes)
+	return f.unread(minBytes) >= minBytes
+}
+
+// unread counts what the partitions that this broker leads have for the fetch, until it has enough. An error is enough.
+func (f *fetch) unread(enough int64) (bytes int64) {
+	if len(f.refusals) > 0 {
+		return enough
+	}
+	for _, wanted := range f.wanted {
+		if wanted.partition == nil {
+			continue
+		}
+		unread, err := wanted.partition.Unread(f.position(wanted))
+		if bytes += min(unread, max(int64(wanted.maxBytes), 1)); bytes >= enough || err != nil {
+			return enough
+		}
+	}
+	return bytes
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/varvelog/varve/gateway/api"
 	"github.com/varvelog/varve/gateway/brokers"
+	"github.com/varvelog/varve/gateway/forward"
 	"github.com/varvelog/varve/gateway/mempool"
 	"github.com/varvelog/varve/gateway/quota"
 	"github.com/varvelog/varve/gateway/transactions"
@@ -23,6 +24,7 @@ type Config struct {
 	Transactions *transactions.Coordinator
 	Retention    metadata.RetentionStore
 	Brokers      *brokers.Directory
+	Peers        *forward.Peers
 	Pools        *mempool.Pools
 }
 
@@ -50,7 +52,7 @@ func (h *Handlers) APIs() []*api.API {
 	return []*api.API{
 		api.NewStaged(13, authorizeProduce, h.produce, produceFraming,
 			api.RouteTo(produceLeader), api.KeepIf(h.keepsProduce)),
-		api.NewStaged(18, authorizeFetch, h.startFetch, api.RouteTo(fetchLeader)),
+		api.NewStaged(18, authorizeFetch, h.startFetch, api.RouteTo(h.fetchLeader)),
 		api.New(11, authorizeListOffsets, h.listOffsets, routeToLeader),
 		api.New(4, authorizeOffsetForLeaderEpoch, h.offsetForLeaderEpoch, routeToLeader),
 		api.New(2, authorizeDeleteRecords, h.deleteRecords, routeToLeader),
