@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// answerMargin is how long a leader may take for its greeting, and for a verdict once every batch has expired.
+	// answerMargin is how long a leader may take for its verdicts once every batch has expired.
 	answerMargin = 2 * time.Second
 	// readBufferBytes is small because every stream has a buffer.
 	readBufferBytes = 1 << 10
@@ -50,7 +50,7 @@ func openStream(
 		awaited: map[int64]func(int64, error){},
 	}
 	in := bufio.NewReaderSize(socket, readBufferBytes)
-	_ = socket.SetReadDeadline(time.Now().Add(answerMargin))
+	_ = socket.SetReadDeadline(time.Now().Add(api.StorageTimeout))
 	first, err := readAnswer(in)
 	if err == nil && (first.kind != greeting || first.number < version) {
 		err = fmt.Errorf("%w: it is not a greeting", errDamaged)
