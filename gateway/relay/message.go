@@ -109,6 +109,8 @@ const (
 	greeting answerKind = iota
 	sequenced
 	committed
+	// A leader that is shutting down ends with a farewell. It has not read the messages that it has not answered.
+	farewell
 )
 
 // answer is a frame from the leader.
@@ -343,7 +345,7 @@ func readAnswer(from io.Reader) (answer, error) {
 		return answer{}, err
 	}
 	d := newDecoder(frame)
-	a := answer{kind: answerKind(d.within(0, int64(committed))), number: d.any(), clock: time.Duration(d.any())}
+	a := answer{kind: answerKind(d.within(0, int64(farewell))), number: d.any(), clock: time.Duration(d.any())}
 	for a.charge = d.within(0, math.MaxInt32); d.hasMore(); {
 		code := int16(d.within(math.MinInt16, math.MaxInt16))
 		v := Verdict{LogStart: d.any()}

@@ -98,8 +98,9 @@ func FuzzFrames(f *testing.F) {
 	})
 }
 
-// connect returns a stream to a server, on which each write of the receiver first calls beforeWrite.
-func connect(t *testing.T, appendBatches Append, beforeWrite func()) *stream {
+// connect returns a stream to a server, on which each write of the receiver first calls beforeWrite. The server
+// drains when draining ends.
+func connect(draining context.Context, t *testing.T, appendBatches Append, beforeWrite func()) *stream {
 	t.Helper()
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer func() { _ = listener.Close() }()
@@ -107,7 +108,7 @@ func connect(t *testing.T, appendBatches Append, beforeWrite func()) *stream {
 	accepted := must.Get(listener.Accept())(t)
 	group := tasks.NewGroup()
 	t.Cleanup(group.Stop)
-	server := &Server{Append: appendBatches, Frames: mempool.NewPools().Relayed, Draining: context.Background()}
+	server := &Server{Append: appendBatches, Frames: mempool.NewPools().Relayed, Draining: draining}
 	group.Go(func(ctx context.Context) { server.Serve(ctx, accepted) })
 	awaitGone := func(ctx context.Context, _ <-chan struct{}) { <-ctx.Done() }
 	return must.Get(openStream(slowSocket{socket.(*net.TCPConn), beforeWrite}, group, awaitGone))(t)
@@ -131,7 +132,7 @@ func TestRaceMessageIsDelayedOnItsWay(t *testing.T) {
 	t.Parallel()
 	seen := make(chan time.Time, 1)
 	refusal := &Refusal{Code: kerr.NotEnoughReplicas.Code, Reason: "full", ByLog: true}
-	st := connect(t, func(_, _ context.Context, batches []Batch) []Verdict {
+	st := connect(context.Background(), t, func(_, _ context.Context, batches []Batch) []Verdict {
 		seen <- batches[0].Expires
 		return []Verdict{{LogStart: 3, Refusal: refusal}}
 	}, func() { time.Sleep(20 * time.Millisecond) })
@@ -147,7 +148,7 @@ func TestRaceMessageIsDelayedOnItsWay(t *testing.T) {
 func TestRaceClientLeavesWhileItsBatchWaitsAtTheLeader(t *testing.T) {
 	t.Parallel()
 	hungUp := make(chan struct{})
-	st := connect(t, func(_, attended context.Context, _ []Batch) []Verdict {
+	st := connect(context.Background(), t, func(_, attended context.Context, _ []Batch) []Verdict {
 		close(hungUp)
 		<-attended.Done()
 		return []Verdict{{Refusal: &Refusal{Code: kerr.NotEnoughReplicas.Code}}}
@@ -164,4 +165,22 @@ func TestRaceClientLeavesWhileItsBatchWaitsAtTheLeader(t *testing.T) {
 	must.Equal(t, "the batch is refused", true, verdicts[0].Refusal != nil)
 	must.Equal(t, "the stream is open", false, st.isOpen())
 	ended.Wait()
+}
+
+func TestRaceLeaderShutsDownWhileAMessageIsOnItsWay(t *testing.T) {
+	t.Parallel()
+	draining, drain := context.WithCancel(context.Background())
+	var st *stream
+	st = connect(draining, t, nil, func() {
+		drain()
+		<-st.broken
+	})
+	_, err := st.exchange(oneBatch(time.Now().Add(must.Timeout)), &api.Client{}, func(_ int64, err error) {
+		if err != nil {
+			t.Errorf("the message's objects are left in doubt: %v", err)
+		}
+	})
+	if !errors.Is(err, errUnread) {
+		t.Errorf("the message ended with %v", err)
+	}
 }

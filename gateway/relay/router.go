@@ -201,21 +201,29 @@ func (r *Router) sendTo(ctx context.Context, m *message) {
 		}
 	})
 	for i, o := range m.outgoing {
-		if err != nil {
-			r.fail(o, errAnswerLost, true)
-			continue
-		}
-		v, d := verdicts[i], destinationOf(o)
-		switch d.LogStart = v.LogStart; {
-		case v.Refusal == nil:
-			o.Placed(delivery, v.BaseOffset, o.Batch.MaxTimestamp()+v.MaxTimestamp)
-		case v.Refusal.Moving:
+		switch {
+		case errors.Is(err, errUnread):
 			r.keepForNextLeader(o)
-		case m.batches[i].Unanswered && errors.Is(v.Refusal, kerr.NotEnoughReplicas):
-			// The leader is full, and no answer could ask the client to try again.
+		case err != nil:
+			r.fail(o, errAnswerLost, true)
 		default:
-			r.fail(o, v.Refusal, v.Refusal.IsRetriable())
+			r.follow(verdicts[i], o, delivery)
 		}
+	}
+}
+
+// follow acts on a leader's verdict on a batch.
+func (r *Router) follow(v Verdict, o *journal.Outgoing, delivery *journal.Delivery) {
+	d := destinationOf(o)
+	switch d.LogStart = v.LogStart; {
+	case v.Refusal == nil:
+		o.Placed(delivery, v.BaseOffset, o.Batch.MaxTimestamp()+v.MaxTimestamp)
+	case v.Refusal.Moving:
+		r.keepForNextLeader(o)
+	case d.Deadline.IsZero() && errors.Is(v.Refusal, kerr.NotEnoughReplicas):
+		// The leader is full, and no answer could ask the client to try again.
+	default:
+		r.fail(o, v.Refusal, v.Refusal.IsRetriable())
 	}
 }
 

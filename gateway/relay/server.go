@@ -18,8 +18,11 @@ import (
 	"github.com/varvelog/varve/gateway/mempool"
 )
 
-// maxUncommitted is how many messages of a stream may wait for their commits. The next one then waits too.
-const maxUncommitted = 64
+const (
+	// maxUncommitted is how many messages of a stream may wait for their commits. The next one then waits too.
+	maxUncommitted = 64
+	lingerTimeout  = 500 * time.Millisecond
+)
 
 // Append gives the batches of a message their offsets, in order, and starts their commit. It keeps no reference to
 // them. ctx ends with the session, and attended also when the client has left.
@@ -70,10 +73,17 @@ func (s *Server) Serve(ctx context.Context, socket net.Conn) {
 			return nil
 		})
 	}
-	if s.Draining.Err() == nil {
+	draining := s.Draining.Err() != nil
+	if !draining {
 		hangUp()
 	}
 	_ = messages.Wait()
+	if draining {
+		st.write(answer{kind: farewell})
+		// To close a socket that has unread input would reset it, and might lose the last answers.
+		_ = socket.SetReadDeadline(time.Now().Add(lingerTimeout))
+		_, _ = io.Copy(io.Discard, socket)
+	}
 }
 
 // readMessage returns the next message's batches, which may be used until release is called.

@@ -3,6 +3,7 @@ package relay
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -23,12 +24,17 @@ const (
 	readBufferBytes = 1 << 10
 )
 
+// errUnread means that a leader has certainly not read a message.
+var errUnread = errors.New("the stream had ended")
+
 // stream is the receiver's end of a stream to one leader. Only one goroutine at a time may call exchange.
 type stream struct {
 	socket   net.Conn
 	verdicts chan answer
 	// broken closes when no more answers will be read.
 	broken chan struct{}
+	// cause is set before that: errUnread after a farewell.
+	cause error
 	// ended says that nothing more may be sent.
 	ended bool
 	sent  int64
@@ -84,8 +90,9 @@ func (st *stream) isOpen() bool {
 	}
 }
 
-// exchange sends batches, and returns the leader's verdict on each. After an error they may or may not be stored.
-// Either way it has done called once: when those that were placed have committed, or when that can no longer be known.
+// exchange sends batches, and returns the leader's verdict on each. After any error but errUnread they may or may not
+// be stored. In every case it has done called once: when any that were placed have committed, or when that can no
+// longer be known.
 func (st *stream) exchange(batches []Batch, c *api.Client, done func(charge int64, err error)) ([]Verdict, error) {
 	st.sent++
 	st.mu.Lock()
@@ -95,15 +102,14 @@ func (st *stream) exchange(batches []Batch, c *api.Client, done func(charge int6
 	}
 	st.mu.Unlock()
 	if isBroken {
-		done(0, net.ErrClosed)
-		return nil, net.ErrClosed
+		done(0, nil)
+		return nil, errUnread
 	}
 	last := slices.MaxFunc(batches, func(a, b Batch) int { return a.Expires.Compare(b.Expires) })
 	overdue := time.AfterFunc(max(0, time.Until(last.Expires))+answerMargin, func() { _ = st.socket.Close() })
 	defer overdue.Stop()
-	if _, err := st.socket.Write(encodeMessage(batches, origin)); err != nil {
-		_ = st.socket.Close()
-	}
+	// If this fails, so will the reader, once it has read what the leader had to say.
+	_, _ = st.socket.Write(encodeMessage(batches, origin))
 	for hungUp := c.HungUp; ; {
 		select {
 		case <-hungUp:
@@ -111,12 +117,15 @@ func (st *stream) exchange(batches []Batch, c *api.Client, done func(charge int6
 				st.end()
 			}
 		case a, isOpen := <-st.verdicts:
-			if isOpen && a.number == st.sent && len(a.verdicts) == len(batches) {
+			if !isOpen {
+				return nil, st.cause
+			}
+			if a.number == st.sent && len(a.verdicts) == len(batches) {
 				return a.verdicts, nil
 			}
 			st.ended = true
 			_ = st.socket.Close()
-			return nil, net.ErrClosed
+			return nil, errDamaged
 		}
 	}
 }
@@ -130,10 +139,16 @@ func (st *stream) end() {
 }
 
 func (st *stream) readAnswers(in *bufio.Reader) {
-	for {
-		a, err := readAnswer(in)
-		if err != nil || !st.take(a) {
-			break
+	// lost is what the messages that are still awaited end with.
+	var lost error
+	for st.cause == nil {
+		switch a, err := readAnswer(in); {
+		case err != nil:
+			st.cause, lost = err, err
+		case a.kind == farewell:
+			st.cause = errUnread
+		case !st.take(a):
+			st.cause, lost = errDamaged, errDamaged
 		}
 	}
 	st.mu.Lock()
@@ -142,7 +157,7 @@ func (st *stream) readAnswers(in *bufio.Reader) {
 	st.mu.Unlock()
 	close(st.broken)
 	for _, done := range awaited {
-		done(0, net.ErrClosed)
+		done(0, lost)
 	}
 	close(st.verdicts)
 }
