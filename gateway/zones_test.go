@@ -68,12 +68,14 @@ func (z zoned) nodeAt(port int32) int {
 	})
 }
 
-// reached returns, for each node that a connection is told of, the broker to which its address leads.
-func (z zoned) reached(conn *brokertest.Conn) (ids []int) {
-	for _, b := range describeAll(conn).Brokers {
-		ids = append(ids, z.nodeAt(b.Port))
-	}
-	return ids
+// awaitReached waits until the addresses that a connection is told for the nodes lead to those brokers.
+func (z zoned) awaitReached(conn *brokertest.Conn, want ...int) {
+	z.t.Helper()
+	brokertest.Eventually(z.t, fmt.Sprint(conn.ClientID, " is sent to ", want), func() bool {
+		return slices.EqualFunc(describeAll(conn).Brokers, want, func(b kmsg.MetadataResponseBroker, id int) bool {
+			return z.nodeAt(b.Port) == id
+		})
+	})
 }
 
 func hostsOf(conn *brokertest.Conn) (hosts []string) {
@@ -151,10 +153,12 @@ func TestABrokersZoneIsItsRack(t *testing.T) {
 	at := slices.IndexFunc(configs, func(c kadm.Config) bool { return c.Key == "broker.rack" })
 	must.Equal(t, "broker.rack", "East", configs[at].MaybeValue())
 
-	misdirected := &kmsg.ProduceRequest{Version: 11, Acks: -1, TimeoutMillis: 60_000, Topics: []kmsg.ProduceRequestTopic{{
-		Topic: "orders", Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: z.ledBy(1)[0], Records: recordtest.Values("a")}},
-	}}}
-	must.Equal(t, "the hint's rack", want[0], brokertest.Do[*kmsg.ProduceResponse](conn, misdirected).Brokers[0].Rack)
+	batches := []kmsg.ProduceRequestTopicPartition{{Partition: z.ledBy(1)[0], Records: recordtest.Values("a")}}
+	refused := brokertest.Do[*kmsg.ProduceResponse](conn, &kmsg.ProduceRequest{
+		Version: 11, Acks: -1, TimeoutMillis: 60_000,
+		Topics: []kmsg.ProduceRequestTopic{{Topic: "orders", Partitions: batches}},
+	})
+	must.Equal(t, "the rack in the hint of the leader", want[0], refused.Brokers[0].Rack)
 }
 
 func TestAClientThatNamesItsZoneIsGivenAddressesInIt(t *testing.T) {
@@ -165,12 +169,13 @@ func TestAClientThatNamesItsZoneIsGivenAddressesInIt(t *testing.T) {
 		for id, want := range map[string][]int{
 			"app,varve_az=a": {1, 1, 1, 4}, "ws_az=B-StreamThread-1": {2, 2, 2, 4}, "varve_az=d": own, "app": own,
 		} {
-			must.Equal(t, "addresses for "+id, want, z.reached(dialAs(b, id, "")))
+			z.awaitReached(dialAs(b, id, ""), want...)
 		}
 	}
 	inA := dialAs(z.brokers[1], "varve_az=a", "")
 	told, plain := describeAll(inA), describeAll(z.brokers[1].Dial())
-	must.Equal(t, "leaders, epochs and replicas", fmt.Sprint(plain.Topics[0].Partitions), fmt.Sprint(told.Topics[0].Partitions))
+	must.Equal(t, "leaders, epochs and replicas",
+		fmt.Sprint(plain.Topics[0].Partitions), fmt.Sprint(told.Topics[0].Partitions))
 	must.Equal(t, "the rack of node 3", "c", *told.Brokers[2].Rack)
 	find := &kmsg.FindCoordinatorRequest{Version: 4, CoordinatorType: 1, CoordinatorKeys: strings.Split("abcdefgh", "")}
 	for _, found := range brokertest.Do[*kmsg.FindCoordinatorResponse](inA, find).Coordinators {
@@ -185,13 +190,14 @@ func TestAClientThatNamesItsZoneIsGivenAddressesInIt(t *testing.T) {
 		1: {}, 2: {kerr.RebootstrapRequired.Code, kerr.NotLeaderForPartition.Code},
 	} {
 		conn := dialAs(z.brokers[node-1], "varve_az=a", "")
-		must.Equal(t, "the answers for node 3", want, [2]int16{
-			brokertest.Do[*kmsg.ApiVersionsResponse](conn, named).ErrorCode, fetchOn(conn, "", z.ledBy(3)[0])[0].ErrorCode,
+		must.Equal(t, "the answer for node 3", want[0], brokertest.Do[*kmsg.ApiVersionsResponse](conn, named).ErrorCode)
+		brokertest.Eventually(t, fmt.Sprint("a Fetch for node 3 gets code ", want[1]), func() bool {
+			return fetchOn(conn, "", z.ledBy(3)[0])[0].ErrorCode == want[1]
 		})
 	}
 
 	z.brokers[0].Crash()
-	must.Equal(t, "addresses with no broker in the zone", own[1:], z.reached(inA))
+	z.awaitReached(inA, own[1:]...)
 	z.brokers[0] = z.brokers[1]
 	z.fill([]byte("apples"), kgo.ClientID("varve_az=a"))
 	z.drain(kgo.ClientID("varve_az=a"))
@@ -211,7 +217,8 @@ func TestNoTwoNodesHaveOneSpellingForLibrdkafka(t *testing.T) {
 	})
 	const id, old, recent = "varve_az=b", "librdkafka 2.8.0", "librdkafka 2.10.0"
 	same := slices.Repeat([]string{"127.0.0.1"}, 3)
-	must.Equal(t, "an IP", []string{"127.0.0.0x1", "127.0.0.1", "127.0.0.0x001"}, hostsOf(dialAs(z.brokers[0], id, old)))
+	must.Equal(t, "an IP", []string{"127.0.0.0x1", "127.0.0.1", "127.0.0.0x001"},
+		hostsOf(dialAs(z.brokers[0], id, old)))
 	must.Equal(t, "an IP for one that does not merge", same, hostsOf(dialAs(z.brokers[0], id, recent)))
 
 	first := *z.brokers[0]
@@ -232,12 +239,13 @@ func TestNoTwoNodesHaveOneSpellingForLibrdkafka(t *testing.T) {
 func TestAClientDoesEverythingThroughItsZone(t *testing.T) {
 	t.Parallel()
 	z := startZoned(t, []string{"a", "b", "c", "a"})
-	inZone := []kgo.Opt{kgo.ClientID("varve_az=a"), kgo.Dialer(func(ctx context.Context, _, to string) (net.Conn, error) {
+	dial := func(ctx context.Context, _, to string) (net.Conn, error) {
 		if to != z.brokers[0].Addr && to != z.brokers[3].Addr {
 			t.Errorf("the client left its zone, for %s", to)
 		}
 		return new(net.Dialer).DialContext(ctx, "tcp", to)
-	})}
+	}
+	inZone := []kgo.Opt{kgo.ClientID("varve_az=a"), kgo.Dialer(dial)}
 	z.fill([]byte("apples"), inZone...)
 	consumer := z.drain(append(inZone, kgo.ConsumerGroup("billing"))...)
 	must.Succeed(t, consumer.CommitUncommittedOffsets(t.Context()))
@@ -271,7 +279,7 @@ func TestAClientIsSentBackWhenItsZoneHasABrokerAgain(t *testing.T) {
 		fetchOn(stray, "", 0)
 	}
 	z.brokers = append(z.brokers, z.brokers[0].Start(brokertest.InZone("a")))
-	must.Equal(t, "addresses", []int{2, 2}, z.reached(stray))
+	z.awaitReached(stray, 2, 2)
 
 	// The request that is read before the close has its answer, and the one behind it has none.
 	req := fetchOf("", 0)
@@ -288,25 +296,97 @@ func TestAClientIsSentBackWhenItsZoneHasABrokerAgain(t *testing.T) {
 
 func TestBytesThatCrossZonesAreCounted(t *testing.T) {
 	t.Parallel()
-	const size = 20_000
 	z := startZoned(t, []string{"a", "b"})
-	between := func(what string, least, bytes int) {
-		t.Helper()
-		if bytes < least || bytes > least+size {
-			t.Errorf("%d bytes %s, want a little over %d", bytes, what, least)
+	z.fill([]byte("apples"))
+	z.drain().Close()
+	must.Equal(t, "bytes for clients that name no zone, and go to the leaders", 0, z.crossed("peer", "client"))
+
+	// A request for offsets is always passed on whole. Each partition takes 16 bytes in it, and 26 in its answer.
+	const partitions, request, answer = 1000, 16_000, 26_000
+	topic, first := kmsg.ListOffsetsRequestTopic{Topic: "orders"}, z.ledBy(2)[0]
+	for i := range int32(partitions) {
+		topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: first + i})
+	}
+	req := &kmsg.ListOffsetsRequest{Version: 4, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{topic}}
+	brokertest.Eventually(t, "the request is passed on", func() bool {
+		brokertest.Do[*kmsg.ListOffsetsResponse](dialAs(z.brokers[0], "varve_az=a", ""), req)
+		return z.crossed("peer", "broker") > answer
+	})
+	brokertest.Do[*kmsg.ListOffsetsResponse](dialAs(z.brokers[1], "varve_az=a", ""), req)
+	for labels, least := range map[[2]string]int{
+		{"broker", "sent"}: request, {"broker", "received"}: answer,
+		{"client", "received"}: request, {"client", "sent"}: answer,
+	} {
+		if bytes := z.crossed("peer", labels[0], "direction", labels[1]); bytes < least || bytes > least+8000 {
+			t.Errorf("%v is %d, want a little over %d", labels, bytes, least)
 		}
 	}
-	z.fill(make([]byte, size))
-	z.drain().Close()
-	between("between brokers for a client that goes to the leaders", 0, z.crossed("peer", "broker"))
-	must.Equal(t, "bytes of a client with no zone", 0, z.crossed("peer", "client"))
+}
 
-	// These records are light, so they go through their leader. Two of the four partitions have theirs in zone b.
-	ofB := z.ledBy(2)
-	fetchOn(dialAs(z.brokers[0], "varve_az=a", ""), "", ofB...)
-	between("from another broker", 2*size, z.crossed("peer", "broker", "direction", "received"))
-	fetchOn(dialAs(z.brokers[1], "varve_az=a", ""), "", ofB...)
-	between("to a client", 2*size, z.crossed("peer", "client", "direction", "sent"))
-	between("from a client", 1, z.crossed("peer", "client", "direction", "received"))
-	between("to another broker", 1, z.crossed("peer", "broker", "direction", "sent"))
+func preferredOn(conn *brokertest.Conn, rack string, index int32) int32 {
+	return fetchOn(conn, rack, index)[0].PreferredReadReplica
+}
+
+func TestAConsumerWithARackReadsFromItsZone(t *testing.T) {
+	t.Parallel()
+	z := startZoned(t, []string{"a", "b", "c"})
+	z.fill([]byte("apples"))
+	leader, ofB := z.brokers[1], z.ledBy(2)
+
+	conn := leader.Dial()
+	advice := fetchOn(conn, " A ", ofB[0])[0]
+	if advice.PreferredReadReplica != 1 || advice.ErrorCode != 0 || advice.HighWatermark != 1 ||
+		len(advice.RecordBatches) > 0 {
+		t.Fatalf("the leader answers %+v", advice)
+	}
+	must.Equal(t, "the advice for another partition", 1, preferredOn(conn, "a", ofB[1]))
+	brokertest.Eventually(t, "a consumer that does not follow it is served", func() bool {
+		return len(fetchOn(conn, "a", ofB[0])[0].RecordBatches) > 0
+	})
+	for _, rack := range []string{"", "b", "d", "a-b"} {
+		must.Equal(t, "the advice for the rack "+rack, -1, preferredOn(leader.Dial(), rack, ofB[0]))
+	}
+	must.Equal(t, "the advice by the client id", 3, preferredOn(dialAs(leader, "varve_az=c", ""), "a", ofB[0]))
+	beyond := fetchOf("a", ofB[0])
+	beyond.Topics[0].Partitions[0].FetchOffset = 9
+	must.Equal(t, "the answer beyond the end", kerr.OffsetOutOfRange.Code,
+		brokertest.Do[*kmsg.FetchResponse](leader.Dial(), beyond).Topics[0].Partitions[0].ErrorCode)
+
+	// The stand-in serves its own partitions and those of both other leaders at once, and sends nobody on.
+	isUnserved := func(p kmsg.FetchResponseTopicPartition) bool {
+		must.Equal(t, "the stand-in's advice", -1, p.PreferredReadReplica)
+		return len(p.RecordBatches) == 0
+	}
+	standIn, all := z.brokers[0].Dial(), slices.Concat(ofB, z.ledBy(1), z.ledBy(3))
+	brokertest.Eventually(t, "the stand-in serves them all", func() bool {
+		return !slices.ContainsFunc(fetchOn(standIn, "a", all...), isUnserved)
+	})
+	for client, want := range map[[2]string]int{
+		{"billing", "apache-kafka-java 4.1.0"}: 3, {"adminclient-1", "apache-kafka-java 4.1.0"}: 1, {"", "sarama 1"}: 1,
+	} {
+		replicas := describeAll(dialAs(leader, client[0], client[1])).Topics[0].Partitions[0].Replicas
+		slices.Sort(replicas)
+		must.Equal(t, fmt.Sprint("replicas for ", client), want, len(slices.Compact(replicas)))
+	}
+	z.drain(kgo.Rack("a"))
+
+	z.brokers[0].Crash()
+	brokertest.Eventually(t, "a zone with no broker gets no advice", func() bool {
+		return preferredOn(leader.Dial(), "a", ofB[0]) == -1
+	})
+}
+
+func TestBehindOneAddressARackChangesNothing(t *testing.T) {
+	t.Parallel()
+	first := ports.Reserve(t)
+	c := brokertest.NewCluster(t, func(c *broker.Config) {
+		c.Advertise = []string{strings.Replace(first, "127.0.0.1", "localhost", 1)}
+	})
+	inA := c.Start(brokertest.InZone("a"), func(c *broker.Config) { c.Listen = []string{first} })
+	z := zoned{t, []*brokertest.Broker{inA, c.Start(brokertest.InZone("b"))}}
+	must.Get(kadm.NewClient(inA.Client()).CreateTopic(t.Context(), 4, 1, nil, "orders"))(t)
+	java := dialAs(inA, "billing", "apache-kafka-java 4.1.0")
+	must.Equal(t, "the advice", -1, preferredOn(java, "b", z.ledBy(1)[0]))
+	must.Equal(t, "replicas", 1, len(describeAll(java).Topics[0].Partitions[0].Replicas))
+	must.Equal(t, "hosts", hostsOf(java), hostsOf(dialAs(inA, "varve_az=b", "")))
 }

@@ -50,6 +50,8 @@ type Client struct {
 	// Habits are those of the library that its ApiVersions request named.
 	Habits Habits
 	claims atomic.Pointer[Claims]
+	// Redirects belongs to its Fetch requests, which run one at a time.
+	Redirects Redirects
 	// MutedUntil, if set, is the time before which a quota forbids reading its next request.
 	MutedUntil atomic.Pointer[time.Time]
 }

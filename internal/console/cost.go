@@ -67,7 +67,8 @@ func (req *request) zoneClients(ctx context.Context, b *bill, from time.Time) (z
 	}
 	var rows []zoneClient
 	for _, c := range clients {
-		rows = append(rows, zoneClient{c, b.inTime(c.BetweenBrokers+c.ToBrokers, month) / gibibyte * b.Prices.CrossZone})
+		monthly := b.inTime(c.BetweenBrokers+c.ToBrokers, month)
+		rows = append(rows, zoneClient{c, monthly / gibibyte * b.Prices.CrossZone})
 	}
 	return zoneClients{Rows: rows}, err
 }

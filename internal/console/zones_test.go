@@ -34,6 +34,7 @@ func TestTheBillNamesTheClientsThatCrossZones(t *testing.T) {
 		want(200, "$0.02 per GiB", "clients whose bytes cross zones are hidden").without("varve_az", "User:admin")
 	seed.acl(allow("ada", kadm.OpDescribeConfigs).Clusters())
 	tab.await("/cost", "local,varve_az=east User:admin 127.0.0.1 east")
-	tab.await("/cost", "<script>⟨U+202E⟩⟨U+0000⟩,varve_az=north User:admin 127.0.0.1 north 0 B").without("<script>⟨")
+	tab.await("/cost", "<script>⟨U+202E⟩⟨U+0000⟩,varve_az=north User:admin 127.0.0.1 north 0 B").
+		without("<script>⟨")
 	tab.get("/cost?cross-zone=0.5").want(200, "$0.5 per GiB")
 }

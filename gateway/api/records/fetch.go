@@ -3,6 +3,7 @@ package records
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -53,6 +54,7 @@ func (h *Handlers) fetch(ctx context.Context, c *api.Call, req *kmsg.FetchReques
 		return c.Reply(resp)
 	}
 	f := h.newFetch(ctx, c, req)
+	f.preferReplica(c)
 	if err := f.await(ctx, c); err != nil {
 		return api.Reply{}, err
 	}
@@ -131,7 +133,9 @@ func (f *fetch) chargeQuota(ctx context.Context, c *api.Call, resp *kmsg.FetchRe
 func (r *partitionRead) answer(index int32) kmsg.FetchResponseTopicPartition {
 	p := kmsg.NewFetchResponseTopicPartition()
 	p.Partition, p.HighWatermark = index, -1
-	if r.err != nil {
+	if elsewhere, ok := errors.AsType[readElsewhere](r.err); ok {
+		p.PreferredReadReplica, r.Bounds = elsewhere.node, elsewhere.bounds
+	} else if r.err != nil {
 		p.ErrorCode = readErrorCode(r.err)
 		switch p.ErrorCode {
 		case kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, api.TopicDenied:

@@ -79,7 +79,8 @@ func TestChartKeepsToZonesAsEachKubernetesAllows(t *testing.T) {
 			t.Fatalf("on %s with %q: %+v and %d roles, want %+v", tc.version, tc.values, got, len(roles), tc.want)
 		}
 		if got.readsNode {
-			granted := fmt.Sprint(roles[0].Rules, bindings[0].Subjects, bindings[0].RoleRef.Name == roles[0].Metadata.Name)
+			bound := bindings[0].RoleRef.Name == roles[0].Metadata.Name
+			granted := fmt.Sprint(roles[0].Rules, bindings[0].Subjects, bound)
 			if want := "[{[nodes] [get]}] [{events-varve " + namespace + "}] true"; granted != want {
 				t.Errorf("the role grants %s, want %s", granted, want)
 			}
