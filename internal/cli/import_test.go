@@ -11,12 +11,16 @@ import (
 	"github.com/varvelog/varve/internal/importer"
 )
 
+func adminLogin(t *testing.T) (flags string) {
+	return " --user " + brokertest.Admin + " --password-file " + certtest.WriteFile(t, "password", rights.Password)
+}
+
 func TestImportFromASourceWithTLSAndLogins(t *testing.T) {
 	t.Parallel()
 	ca := certtest.NewAuthority(t)
 	source := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_SSL", ca.Issue(t, "source")))}
 	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil))}
-	login := fmt.Sprintf(" --user %s --password %s", brokertest.Admin, rights.Password)
+	login := adminLogin(t)
 	atSource := login + " --tls-ca " + ca.CertFile
 	source.pipe("a\nb", "produce orders --create"+atSource)
 	source.pipe("c", "produce other --create"+atSource)
@@ -65,7 +69,7 @@ func TestImportNeedsARightOnTheCluster(t *testing.T) {
 	source := newTerminal(t)
 	source.pipe("a", "produce orders --create")
 	term := terminal{t, brokertest.Start(t, brokertest.Secured("SASL_PLAINTEXT", nil))}
-	admin := fmt.Sprintf(" --user %s --password %s", brokertest.Admin, rights.Password)
+	admin := adminLogin(t)
 	term.do("user set mover --new-password secret-of-mover" + admin)
 	term.do("acl add mover --operation all --topic * --group *" + admin)
 	mover := " --user mover --password secret-of-mover --from " + source.broker.Addr

@@ -19,6 +19,9 @@ import (
 // ErrOutOfRange is the error of a fetch from below a log's start, or from beyond its end.
 var ErrOutOfRange = kerr.OffsetOutOfRange
 
+// ErrInvalidBatch is the error of an append that no later attempt can store.
+var ErrInvalidBatch = kerr.InvalidRecord
+
 var errNoImports = errors.New("it cannot import; --brokers must name a Varve whose brokers all have this release")
 
 // Link is a set of connections of its own to a cluster, over which record batches move undecoded. A broker serves one

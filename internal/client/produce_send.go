@@ -304,6 +304,9 @@ func (s *sender) count(batches map[int32]*batch) {
 func (s *sender) blame(b *batch) error {
 	first, last := b.records[0].Place, b.records[len(b.records)-1].Place
 	switch {
+	case errors.Is(b.err, kerr.PolicyViolation):
+		// kgo does not pass the broker's own words on.
+		return fmt.Errorf("%w; a topic that is being imported takes no records until 'varve import promote'", b.err)
 	case first != last:
 		return fmt.Errorf("a batch from %v to %v: %w", first, last, b.err)
 	case errors.Is(b.err, kerr.MessageTooLarge):

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/varvelog/varve/internal/client"
 	"github.com/varvelog/varve/metadata/access"
@@ -115,17 +116,17 @@ func chooseQuotas(theirs, ours []access.Quota, plan *accessPlan) {
 }
 
 func quotaText(q access.Quota) string {
-	text := fmt.Sprintf("%s=%d of", q.Key, q.Rate)
+	var parts []string
 	part := func(what string, kind access.Kind, name string) {
 		if kind == access.Default {
-			text += " the default " + what
+			parts = append(parts, "the default "+what)
 		} else if kind == access.Named {
-			text += fmt.Sprintf(" %s %q", what, name)
+			parts = append(parts, fmt.Sprintf("%s %q", what, name))
 		}
 	}
 	part("user", q.UserKind, q.User)
 	part("client id", q.ClientKind, q.ClientID)
-	return text
+	return fmt.Sprintf("%s=%d of %s", q.Key, q.Rate, strings.Join(parts, " with "))
 }
 
 // passwordsNote names the source's users who cannot log in here, as far as the source shows them.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/gateway/importapi"
@@ -160,6 +161,14 @@ func wholeBatches(data []byte, end, from int64) (batches []byte, last record.Bat
 		last, rest, end = batch, after, batch.EndOffset()
 	}
 	return data[:len(data)-len(rest)], last, err
+}
+
+// mayMissTombstones reports whether a copy that goes on with a chunk, which may be nil, is so far behind that the
+// source's compaction can have dropped the tombstones of records which the copy has.
+func (c *cursor) mayMissTombstones(next *chunk, now time.Time) bool {
+	config := c.topic.config
+	return config.Compact && c.here.Start < c.here.End && next != nil && next.last != nil &&
+		now.UnixMilli()-record.Batch(next.Batches).MaxTimestamp() > config.DeleteRetentionMs
 }
 
 // advance moves the cursor past a chunk that has been stored.

@@ -2,7 +2,9 @@ package importer
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"slices"
 	"strings"
@@ -185,6 +187,16 @@ func keyed(pairs ...string) record.Batch {
 func transactional(producer int64, key string) record.Batch {
 	item := recordtest.Item{Key: []byte(key), Value: []byte("v"), Timestamp: time.Now().UnixMilli()}
 	return recordtest.Build(recordtest.Spec{ProducerID: producer, Transactional: true}, item)
+}
+
+// emptied returns a batch as Kafka's compaction leaves the last one of a producer: a header without records.
+func emptied(batch record.Batch) record.Batch {
+	const lengthAt, crcAt, countAt = 8, 17, 57
+	header := batch[:record.HeaderSize]
+	binary.BigEndian.PutUint32(header[lengthAt:], record.HeaderSize-lengthAt-4)
+	binary.BigEndian.PutUint32(header[countAt:], 0)
+	binary.BigEndian.PutUint32(header[crcAt:], crc32.Checksum(header[crcAt+4:], crc32.MakeTable(crc32.Castagnoli)))
+	return header
 }
 
 func requireText(t *testing.T, what string, got any, parts ...string) {

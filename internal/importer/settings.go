@@ -57,15 +57,14 @@ func translate(source []client.Setting) (settings map[string]string, omitted []s
 
 // nearestLegal returns the value to give a setting here, or nil for none. The note is empty if it is the source's.
 func nearestLegal(s client.Setting) (value *string, note string) {
-	err := topicconfig.Validate(map[string]string{s.Name: s.Value})
-	if err == nil {
+	if topicconfig.Validate(map[string]string{s.Name: s.Value}) == nil {
 		return &s.Value, ""
 	}
 	if size, _ := strconv.Atoi(s.Value); s.Name == "max.message.bytes" && size > largestBatch {
 		return new(strconv.Itoa(largestBatch)), fmt.Sprintf("%s=%d, which becomes %d, the most that Varve takes",
 			s.Name, size, largestBatch)
 	}
-	return nil, fmt.Sprintf("%s=%s (%v)", s.Name, client.Printable(s.Value), err)
+	return nil, fmt.Sprintf("%s=%s, which Varve does not take", s.Name, client.Printable(s.Value))
 }
 
 // withTimestampLimits replaces the one limit on timestamps by the two that have taken its place, where those are not

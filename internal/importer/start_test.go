@@ -223,6 +223,25 @@ func TestPassesOverWhatStreamsHasPurgedFromARepartitionTopic(t *testing.T) {
 	}
 }
 
+func TestSaysWhenCompactionHasOvertakenTheCopy(t *testing.T) {
+	f := newFixture(t)
+	logs := f.create("prices", 2, compacted)
+	f.add(logs[0], keyed("a=1"))
+	f.add(logs[1], transactional(7, "aborted"))
+	must.Succeed(t, f.copyOnce())
+	must.Equal(t, "a warning too early", false, f.noted("tombstones"))
+	f.kafka.change(func() {
+		lastYear := recordtest.Item{Key: []byte("b"), Timestamp: time.Now().AddDate(-1, 0, 0).UnixMilli()}
+		logs[0].add(keyed("a"), recordtest.Build(recordtest.Spec{}, lastYear))
+		logs[0].compact(0, 1)
+		// Without its marker, the aborted record would be committed with the producer's next transaction.
+		logs[1].compact(0)
+		logs[1].add(emptied(record.Marker(7, 0, false, 1)), transactional(7, "next"), record.Marker(7, 0, true, 1))
+	})
+	requireText(t, "the second run", f.copyOnce(), "incomplete: prices/1 is stopped", "marker")
+	requireText(t, "the notes", f.notes, "it may miss tombstones")
+}
+
 func TestANewCopyBeginsWhereverRetentionHasGot(t *testing.T) {
 	f := newFixture(t)
 	log := f.create("expiring", 1, nil)[0]

@@ -150,7 +150,7 @@ func (v *verification) compare(ctx context.Context, links links, c *comparison) 
 	}
 	err := c.run(ctx, source, here)
 	if err == nil {
-		err = c.compareSpans(v.wanted[c.TopicPartition], v.sourceHeld[c.TopicPartition], v.hereHeld)
+		err = c.compareEnds(v.wanted[c.TopicPartition], v.sourceHeld[c.TopicPartition], v.hereHeld)
 	}
 	found, differs := errors.AsType[difference](err)
 	if err != nil && !differs {
@@ -171,18 +171,16 @@ func (v *verification) compare(ctx context.Context, links links, c *comparison) 
 	return nil
 }
 
-// compareSpans returns the difference between the two logs' ends or starts. The copy may start before the source, whose
-// retention is ahead, and after a promotion it has its own.
-func (c *comparison) compareSpans(wanted, source client.Span, here spans) error {
-	switch end, start := c.topic.copiedTo(c.TopicPartition, here), here[c.TopicPartition].Start; {
+// compareEnds returns the difference between the two logs' ends. Their starts may differ either way: retention runs at
+// times of its own, and a Kafka that crashes soon after DeleteRecords forgets it.
+func (c *comparison) compareEnds(wanted, source client.Span, here spans) error {
+	switch end := c.topic.copiedTo(c.TopicPartition, here); {
 	case end > source.End:
 		return differs("the source has lost %s", offsets(source.End, end))
 	case end < wanted.End && c.topic.promoted():
 		return differs("%s", gained(end, wanted.End))
 	case end < wanted.End:
 		return differs("the copy lacks %s", offsets(end, wanted.End))
-	case start > source.Start && !c.topic.promoted():
-		return differs("the copy lacks %s", offsets(source.Start, start))
 	}
 	return nil
 }

@@ -3,7 +3,9 @@ package importer
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/varvelog/varve/gateway/importapi"
 	"github.com/varvelog/varve/internal/client"
@@ -46,7 +48,7 @@ type task struct {
 type worker struct {
 	copier *copier
 	links  links
-	// fetchBytes halves after a failed fetch, so that a slow network does not make every one time out.
+	// fetchBytes shrinks after a failed job, so that a slow network or bucket does not make every one time out.
 	fetchBytes int
 }
 
@@ -81,7 +83,6 @@ func (w *worker) do(ctx context.Context, j *job) {
 	defer func() { c.memory.Release(held) }()
 
 	answers := w.links.source.Fetch(ctx, fetch)
-	w.adjustFetchBytes(answers[0])
 	size := 0
 	for _, answer := range answers {
 		size += len(answer.Data)
@@ -106,13 +107,12 @@ func (w *worker) do(ctx context.Context, j *job) {
 	}
 	w.append(ctx, j, appending)
 	c.finish(appending)
-}
 
-func (w *worker) adjustFetchBytes(answer client.Fetched) {
-	if answer.Err != nil && !answer.Answered {
-		w.fetchBytes = max(w.fetchBytes/2, smallestFetch)
+	unanswered := answers[0].Err != nil && !answers[0].Answered
+	if unanswered || slices.ContainsFunc(appending, func(t *task) bool { return client.Transient(t.err) }) {
+		w.fetchBytes = max(fetch.MaxBytes/2, smallestFetch)
 	} else {
-		w.fetchBytes = min(w.fetchBytes*2, largestFetch)
+		w.fetchBytes = min(w.fetchBytes+w.fetchBytes/4, largestFetch)
 	}
 }
 
@@ -131,6 +131,10 @@ func (w *worker) accept(ctx context.Context, j *job, t *task, answer client.Fetc
 		if err == nil && (!t.checkedUnder(epoch) || !answer.ByID && t.chunk != nil) {
 			err = w.checkLastBatch(ctx, j, t)
 		}
+		if err == nil && !t.checked && t.mayMissTombstones(t.chunk, time.Now()) {
+			w.copier.noteOnce("Warning: the copy of " + t.Topic + " goes on from records older than its " +
+				"delete.retention.ms. If it has rested that long, it may miss tombstones; 'varve import verify' tells.")
+		}
 		if err == nil {
 			t.checked, t.checkedEpoch = true, epoch
 		}
@@ -139,13 +143,19 @@ func (w *worker) accept(ctx context.Context, j *job, t *task, answer client.Fetc
 		t.checked = false
 	}
 	if reason, stops := errors.AsType[stopError](err); stops {
-		stop := importapi.Stop{Partition: t.Partition, Reason: string(reason)}
-		if err := w.copier.setStops(ctx, t.Topic, t.topic.id, stop); err != nil {
-			return err
-		}
-		w.copier.noteOnce(stopNote(t.TopicPartition, stop.Reason))
+		return w.stop(ctx, t, reason)
 	}
 	return err
+}
+
+// stop has the brokers remember why a partition cannot go on. It returns the reason, or the failure to record it.
+func (w *worker) stop(ctx context.Context, t *task, reason stopError) error {
+	stop := importapi.Stop{Partition: t.Partition, Reason: string(reason)}
+	if err := w.copier.setStops(ctx, t.Topic, t.topic.id, stop); err != nil {
+		return err
+	}
+	w.copier.noteOnce(stopNote(t.TopicPartition, stop.Reason))
+	return reason
 }
 
 // append sends the tasks' chunks to their leaders, all at once.
@@ -167,17 +177,19 @@ func (w *worker) append(ctx context.Context, j *job, tasks []*task) {
 				topic.Partitions = append(topic.Partitions, t.chunk.AppendPartition)
 			}
 			for i, outcome := range w.links.here.Append(ctx, node, request) {
-				w.appended(tasks[i], outcome)
+				w.appended(ctx, tasks[i], outcome)
 			}
 		})
 	}
 	calls.Wait()
 }
 
-func (w *worker) appended(t *task, outcome client.Appended) {
+func (w *worker) appended(ctx context.Context, t *task, outcome client.Appended) {
 	switch {
 	case errors.Is(outcome.Err, importapi.ErrWrongEnd):
 		t.err = errContended
+	case errors.Is(outcome.Err, client.ErrInvalidBatch):
+		t.err = w.stop(ctx, t, stopError(outcome.Err.Error()))
 	case outcome.Err != nil:
 		t.err = atVarve(outcome.Err)
 	default:

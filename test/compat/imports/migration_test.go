@@ -134,6 +134,7 @@ func (m *migration) copyThroughKills(copying *harness.Process) {
 	m.produce(m.kafkaClient(), records("orders", 0, 1)...)
 	awaitProgress("after Kafka was killed")
 	stopOrdering()
+	m.trim() // Kafka writes its log starts down only once a minute, and has forgotten this one.
 }
 
 func (m *migration) status() (status importer.Status) {

@@ -27,7 +27,9 @@ var codecs = []kgo.CompressionCodec{
 // kafkaClient returns a client of Kafka that sends each record to the partition that it names.
 func (m *migration) kafkaClient(options ...kgo.Opt) *kgo.Client {
 	return m.varve.Brokers[0].Client(append(options,
-		kgo.SeedBrokers(m.kafka.Addr), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+		kgo.SeedBrokers(m.kafka.Addr), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		// Kafka's broker hears of a topic only some time after its controller has created it.
+		kgo.UnknownTopicRetries(-1))...)
 }
 
 // records returns so many records with seven keys between them, of which some have no value.
@@ -68,9 +70,7 @@ func (m *migration) fillKafka() {
 
 	m.produce(producer, records("prices", 0, 50)...)
 	m.produce(producer, records("trimmed", 0, 50)...)
-	var trim kadm.Offsets
-	trim.AddOffset("trimmed", 0, 25, -1)
-	must.Succeed(t, must.Get(admin.DeleteRecords(harness.Context(t), trim))(t).Error())
+	m.trim()
 	for partition, codec := range codecs {
 		m.produce(m.kafkaClient(kgo.ProducerBatchCompression(codec)), records("codecs", partition, 50)...)
 	}
@@ -95,6 +95,17 @@ func (m *migration) fillKafka() {
 		m.produce(producer, records("prices", 0, 3)...)
 		first := m.guide.run("varve consume prices --json --limit 1 --brokers " + m.kafka.Addr)
 		return !strings.Contains(first, `"offset":0,`)
+	})
+}
+
+// trim moves a log's start into the middle of a batch.
+func (m *migration) trim() {
+	var start kadm.Offsets
+	start.AddOffset("trimmed", 0, 25, -1)
+	admin := kadm.NewClient(m.kafkaClient())
+	harness.Eventually(m.t, "Kafka to delete records", func() bool {
+		deleted, err := admin.DeleteRecords(m.t.Context(), start)
+		return err == nil && deleted.Error() == nil
 	})
 }
 
