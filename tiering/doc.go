@@ -14,6 +14,7 @@
 //  4. The checkpointer (checkpointer.go) closes the hot segments about once a minute. Package checkpoint uploads them
 //     and records them in Postgres. The journal rows below them are then deleted, and the disk may evict its copies.
 //  5. Partition.Read (read.go) serves an offset from local disk if it is there, and otherwise through package cold.
+//     For a consumer in another zone it gives a Plan (plan.go) instead, which a Log there reads (plan_read.go).
 //
 // A partition enters the log through takeover.go, which rebuilds it from its last checkpoint and the journal, and
 // leaves through release.go. Its offsets, of which every range includes its base and excludes its end, are

@@ -133,7 +133,7 @@ func (d *Draft) MustLoad() bool {
 // the bytes behind a pointer. After an error, the plan has only its bounds.
 func (d *Draft) Plan(ctx context.Context) (Plan, error) {
 	plan, limit := Plan{Bounds: d.s.Bounds}, d.s.limitOf(d.at)
-	end := limit
+	var end int64
 	switch {
 	case d.withBytes && d.HasBatches():
 		return d.planWithBytes(ctx)
