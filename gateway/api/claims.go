@@ -28,7 +28,7 @@ type Claims struct {
 
 // zoneInClientID finds Varve's key, and those that clients were given for WarpStream, AutoMQ and Inkless.
 var zoneInClientID = regexp.MustCompile(
-	`(?i)(?:^|[^a-z0-9])(?:varve|ws|warpstream|automq|diskless)_az\s*=\s*([a-z0-9][a-z0-9._-]*)`)
+	`(?i:(?:^|[^a-z0-9])(?:varve|ws|warpstream|automq|diskless)_az)\s*=\s*([[:alnum:]][[:alnum:]._-]*)`)
 
 var clientIDSeed = maphash.MakeSeed()
 

@@ -22,6 +22,14 @@ func TestAConnectionKeepsLittleOfItsClaims(t *testing.T) {
 	must.Equal(t, "the claims", "billing//a", claims.ClientID+"/"+claims.Zone+"/"+claims.Rack)
 }
 
+// Postgres would refuse a zone that was cut within a character, and with it the counts of the broker's other clients.
+func TestAZoneInAClientIDIsASCII(t *testing.T) {
+	const kelvin = "\u212a" // It matches k where case is ignored.
+	var c api.Client
+	c.NoteClientID("WS_AZ=East" + strings.Repeat(kelvin, 100))
+	must.Equal(t, "the zone", "East", c.Claims().Zone)
+}
+
 func TestHabitsOfLibraries(t *testing.T) {
 	merges := api.Habits{MergesBrokers: true}
 	for software, want := range map[[2]string]api.Habits{
