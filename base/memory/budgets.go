@@ -46,6 +46,9 @@ const (
 	// Waiting requests are parked for a long time, such as a Fetch that waits for records.
 	SmallWaitingRequests = 64 << 20
 	LargeWaitingRequests = 16 << 20
+	// Plan requests have come from brokers in other zones, and are being answered.
+	SmallPlanRequests = 8 << 20
+	LargePlanRequests = 16 << 20
 	// Plans have come from leaders in other zones, and are being turned into responses.
 	SmallPlans = 8 << 20
 	LargePlans = 24 << 20

@@ -36,7 +36,10 @@ type Pools struct {
 	// Requests holds requests that are being served. Small fetches have a pool of their own in Fetches, so that a
 	// producer never queues behind the consumers that it has woken.
 	Requests, Fetches Pair
-	Decompression     *Pool
+	// PlanRequests takes the place of Fetches for the requests in which other brokers ask for plans. Those must not
+	// wait for Fetches, whose requests may be waiting for those brokers.
+	PlanRequests  Pair
+	Decompression *Pool
 	// Plans holds the answers of leaders in other zones, while a Fetch reads what they refer to.
 	Plans     Pair
 	Responses Pair
@@ -52,6 +55,7 @@ func NewPools() *Pools {
 		Waiting:       newPair("request-memory", memory.SmallWaitingRequests, memory.LargeWaitingRequests),
 		Requests:      requests,
 		Fetches:       Pair{Small: New("request-memory", memory.SmallFetches), Large: requests.Large},
+		PlanRequests:  newPair("request-memory", memory.SmallPlanRequests, memory.LargePlanRequests),
 		Decompression: New("decompression-memory", cores*memory.DecompressionPerCore),
 		Plans:         newPair("response-memory", memory.SmallPlans, memory.LargePlans),
 		Responses:     newPair("response-memory", memory.SmallResponses, memory.LargeResponses),

@@ -67,7 +67,7 @@ func (h *Handlers) ServePlans(
 func (s *planStream) serve(ctx context.Context, size int64) error {
 	account := &s.client.Memory
 	charge := mempool.RequestBytes + size/wantedWireBytes*mempool.ElementBytes
-	_, err := account.Add(ctx, s.handlers.Pools.Fetches, charge)
+	_, err := account.Add(ctx, s.handlers.Pools.PlanRequests, charge)
 	release := sync.OnceFunc(account.ReleaseOldest)
 	defer release()
 	if err != nil {
@@ -115,7 +115,10 @@ func (s *planStream) answer(ctx context.Context, req *plans.Request, nextMessage
 
 // newPlannedFetch is newFetch for a request for plans.
 func (h *Handlers) newPlannedFetch(ctx context.Context, c *api.Call, req *plans.Request) *fetch {
-	f := &fetch{handlers: h, refusals: map[int]error{}, wanted: make([]wantedPartition, len(req.Partitions))}
+	f := &fetch{
+		handlers: h, refusals: map[int]error{}, pools: &h.Pools.PlanRequests,
+		wanted: make([]wantedPartition, len(req.Partitions)),
+	}
 	f.req = &kmsg.FetchRequest{
 		MaxWaitMillis: int32(req.MaxWait.Milliseconds()), MinBytes: req.MinBytes, MaxBytes: req.MaxBytes,
 	}

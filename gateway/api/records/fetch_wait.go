@@ -38,6 +38,8 @@ type fetch struct {
 	leaders   []*otherLeader
 	planBytes int64
 	meter     meter
+	// pools hold the request's memory, except while it waits.
+	pools *mempool.Pair
 	// interrupted ends the wait when it closes.
 	interrupted <-chan struct{}
 	// workspace is nil until the wait is over.
@@ -69,7 +71,7 @@ func (h *Handlers) newFetch(ctx context.Context, c *api.Call, req *kmsg.FetchReq
 		partitions += len(t.Partitions)
 	}
 	f := &fetch{
-		handlers: h, req: req, refusals: map[int]error{}, interrupted: c.HungUp,
+		handlers: h, req: req, refusals: map[int]error{}, pools: &h.Pools.Fetches, interrupted: c.HungUp,
 		topics: make([]wantedTopic, 0, len(req.Topics)), wanted: make([]wantedPartition, 0, partitions),
 	}
 	find := h.newFinder(c)
@@ -112,10 +114,10 @@ func (f *fetch) await(ctx context.Context, c *api.Call) error {
 	if f.req.MaxWaitMillis <= 0 || len(f.wanted) == 0 || f.ready() {
 		return nil
 	}
-	pools, maxWait := f.handlers.Pools, api.FromMillis(f.req.MaxWaitMillis)
+	maxWait := api.FromMillis(f.req.MaxWaitMillis)
 	charge, _ := c.Memory.Oldest()
 	answeringBytes := charge.Bytes()
-	if !c.Memory.TryResize(charge, pools.Waiting, f.keptBytes(c)) {
+	if !c.Memory.TryResize(charge, f.handlers.Pools.Waiting, f.keptBytes(c)) {
 		c.LimitLog.Report(c.Host, limit.Exceeded("request-memory",
 			"its Fetch of %d partitions had no room to wait, and was answered at once", len(f.wanted)))
 		c.MutedUntil.Store(new(time.Now().Add(min(maxWait, pollPause))))
@@ -126,7 +128,7 @@ func (f *fetch) await(ctx context.Context, c *api.Call) error {
 	} else {
 		f.watch(ctx, c, maxWait)
 	}
-	return c.Memory.Resize(ctx, charge, pools.Fetches, answeringBytes)
+	return c.Memory.Resize(ctx, charge, *f.pools, answeringBytes)
 }
 
 // keptBytes is about what the fetch takes while it waits.
