@@ -166,18 +166,20 @@ func TestRaceRelayedBatchOvertakesARequestThatWasPassedOnWhole(t *testing.T) {
 	awaitPut, release := holdJournalPuts(t, brokers[0])
 	whole := tp.sendTo(near, -1, recordtest.Values("whole"))
 	awaitPut()
-	// The first PUT stays where it is, and the second shows that the next request has been read.
-	awaitPut, releaseSecond := holdJournalPuts(t, brokers[0])
+	brokers[0].Bucket.Before(nil)
 	mixed := tp.produceRequest(usualProduce, recordtest.Values("near"), recordtest.Values("far"))
 	mixed.Topics[0].Partitions[0].Partition, mixed.Topics[0].Partitions[1].Partition = near, far
 	tp.conn.Send(mixed)
-	awaitPut()
-	releaseSecond()
-	tp.on(brokers[2]).awaitValues(far, "far")
+	// This passes through the same uploads, so the second request has had its chance to overtake.
+	other := tp.on(brokers[0])
+	req := other.sendTo(ledBy(brokers[2], partitions)[1], -1, recordtest.Values("v"))
+	expectCode(t, "another client's batch", other.answerTo(req).ErrorCode, nil)
 	release()
 	expectCode(t, "the first request", tp.answerTo(whole).ErrorCode, nil)
-	expectCode(t, "the batch behind it", tp.answerTo(mixed).ErrorCode, kerr.NotLeaderForPartition)
-	tp.awaitValues(near, "whole")
+	// To refuse it would let a third request overtake its retry, in a partition that has not moved.
+	expectCode(t, "the batch behind it", tp.answerTo(mixed).ErrorCode, nil)
+	tp.awaitValues(near, "whole", "near")
+	tp.awaitValues(far, "far")
 }
 
 func TestRacePartitionsMoveWhileTheirBatchesAreUploaded(t *testing.T) {
@@ -332,6 +334,17 @@ func TestRaceTransactionIsAbortedWhileItsRelayedBatchIsUploaded(t *testing.T) {
 				[]any{read.LastStableOffset, len(read.AbortedTransactions), read.AbortedTransactions[0].FirstOffset})
 		})
 	}
+}
+
+func TestAnOverlongTransactionalIDIsNotRelayed(t *testing.T) {
+	r := startRelaying(t, 0)
+	batch := recordtest.Build(recordtest.Spec{Transactional: true, ProducerID: 5}, recordtest.Item{Value: []byte("v")})
+	req := r.produceRequest(12, batch)
+	req.TransactionID = new(strings.Repeat("x", 32_000))
+	before := r.link.bytes.Load()
+	r.conn.Send(req)
+	expectCode(t, "the batch", r.answerTo(req).ErrorCode, kerr.InvalidProducerIDMapping)
+	must.Equal(t, "the bytes that have crossed", 0, r.link.bytes.Load()-before)
 }
 
 func TestTheReceiverAppliesACLsAndQuotas(t *testing.T) {

@@ -207,6 +207,9 @@ func (h *Handlers) enrolBatches(ctx context.Context, id *string, version int16, 
 		case id == nil:
 			b.err = api.Errorf(kerr.TransactionalIDAuthorizationFailed,
 				"A transactional batch needs a transactional id in its request.")
+		case len(*id) > transactions.MaxIDBytes:
+			// No producer has such an id, and a relay might repeat it for every batch of a message.
+			b.err = transactions.ErrWrongProducer
 		case b.partition == nil || b.partition.InTransaction(sender):
 		case len(joining) > 0 && sender != producer:
 			b.err = transactions.ErrWrongProducer

@@ -52,14 +52,14 @@ func (h *Handlers) keepsProduce(c *api.Client, req *kmsg.ProduceRequest, target 
 func (h *Handlers) findToProduce(
 	ctx context.Context, c *api.Call, find *partitionFinder, ref api.TopicRef, index int32,
 ) (*model.Topic, *tiering.Partition, error) {
-	if topic := ref.In(find.view); h.mayRelay(c, find.view, topic, index) && !h.leads(topic, index) {
+	if topic := ref.In(find.view); h.mayRelay(ctx, c, find.view, topic, index) && !h.leads(topic, index) {
 		if denial := c.CheckTopic(ref, topic); denial != nil {
 			return nil, nil, denial
 		}
 		return topic, nil, nil
 	}
 	topic, partition, err := find.find(ctx, ref, index, noEpoch)
-	if isMoving(partition, err) && h.mayRelay(c, find.view, topic, index) {
+	if isMoving(partition, err) && h.mayRelay(ctx, c, find.view, topic, index) {
 		return topic, nil, nil
 	}
 	return topic, partition, err
@@ -74,14 +74,17 @@ func isMoving(partition *tiering.Partition, err error) bool {
 	return errors.Is(err, tiering.ErrNotLeader) && (partition == nil || partition.HasStopped())
 }
 
-// mayRelay reports whether the client's batch for a partition may be relayed. The topic may be nil.
-func (h *Handlers) mayRelay(c *api.Call, view *cluster.View, topic *model.Topic, index int32) bool {
+// mayRelay reports whether the client's batch for a partition may be relayed. It may have to wait for a request
+// that was passed on whole. The topic may be nil.
+func (h *Handlers) mayRelay(
+	ctx context.Context, c *api.Call, view *cluster.View, topic *model.Topic, index int32,
+) bool {
 	if c.Relay == nil || !api.HasPartition(topic, index) || !h.Member.Leased() {
 		return false
 	}
 	placed := topic.Partitions[index].Leadership
 	leader := view.Broker(placed.Leader)
-	return relay.Reaches(leader) && h.Brokers.StandsIn(view, c.Client, leader) && !c.PassedOn.MayHold(placed)
+	return relay.Reaches(leader) && h.Brokers.StandsIn(view, c.Client, leader) && c.PassedOn.AwaitTurn(ctx, placed)
 }
 
 // appendBatches gives the journal a request's valid batches. On a broker with a zone, each may go to another leader:
