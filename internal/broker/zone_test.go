@@ -49,9 +49,9 @@ func TestAZoneIsReadFromTheKubernetesNode(t *testing.T) {
 		case node == "late" && !failed.Swap(true):
 			w.WriteHeader(http.StatusServiceUnavailable)
 		case node == "unlabelled":
-			fmt.Fprint(w, `{"metadata": {"name": "unlabelled"}}`)
+			_, _ = fmt.Fprint(w, `{"metadata": {"name": "unlabelled"}}`)
 		default:
-			fmt.Fprint(w, `{"metadata": {"labels": {"topology.kubernetes.io/zone": "eu-west-1b"}}}`)
+			_, _ = fmt.Fprint(w, `{"metadata": {"labels": {"topology.kubernetes.io/zone": "eu-west-1b"}}}`)
 		}
 	}))
 	t.Cleanup(api.Close)

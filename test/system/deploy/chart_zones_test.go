@@ -33,7 +33,7 @@ func (r *release) startAPIServer() {
 			w.WriteHeader(http.StatusForbidden)
 			return
 		}
-		fmt.Fprintf(w, `{"metadata": {"labels": {%q: %q}}}`, zoneLabel, zoneOf(ip))
+		_, _ = fmt.Fprintf(w, `{"metadata": {"labels": {%q: %q}}}`, zoneLabel, zoneOf(ip))
 	}))
 	r.t.Cleanup(server.Close)
 	r.apiServer = server.Listener.Addr().String()
