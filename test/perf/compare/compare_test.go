@@ -42,6 +42,8 @@ type scale struct {
 	warmup, span time.Duration
 	// A run in which some PUTs take slowPut is measured for longSpan, so that it has enough of them for a p99.
 	slowPut, longSpan time.Duration
+	// zoneSpan is the length of a run that counts the bytes between zones. One that the bill rests on takes longSpan.
+	zoneSpan time.Duration
 	// kafkaWarmup is the longest that Kafka is warmed at a time.
 	kafkaWarmup time.Duration
 	// heavyFlags are the brokers' flags in a run of heavy traffic. A tiny one would otherwise go inline.
@@ -56,15 +58,15 @@ var (
 	tinyScale = scale{
 		runs: 1, bytes: 8 << 20,
 		warmup: 50 * time.Millisecond, span: 200 * time.Millisecond,
-		slowPut: 200 * time.Millisecond, longSpan: 200 * time.Millisecond,
-		heavyFlags: []string{"--journal-inline-rate", "0"},
+		slowPut: 200 * time.Millisecond, longSpan: 200 * time.Millisecond, zoneSpan: 200 * time.Millisecond,
+		heavyFlags: noInline,
 		interval:   time.Second, trickle: 200 * time.Millisecond, soak: 3 * time.Second,
 		mostPartitions: 100, brokerJVM: kafka.LightJVM, toolJVM: kafka.LightJVM,
 	}
 	fullScale = scale{
 		runs: 3, bytes: 1 << 30,
 		warmup: time.Second, span: 3 * time.Second,
-		slowPut: 2 * time.Second, longSpan: 20 * time.Second,
+		slowPut: 2 * time.Second, longSpan: 20 * time.Second, zoneSpan: 6 * time.Second,
 		interval: 5 * time.Second, trickle: 12 * time.Second,
 		mostPartitions: 10_000, brokerJVM: kafka.BrokerJVM, toolJVM: kafka.ToolJVM,
 	}
@@ -112,7 +114,7 @@ func chosen(t *testing.T, row string, further bool) bool {
 func TestCompare(t *testing.T) {
 	b := newEnvironment(t, scaleFromFlags(t))
 	ranAny, sideChosen := false, wholeName(t, *sidesFlag)
-	for _, s := range scenarios {
+	for _, s := range slices.Concat(scenarios, zoneScenarios()) {
 		rows := slices.DeleteFunc(slices.Clone(s.rows),
 			func(row string) bool { return !chosen(t, row, s.further) || row == "soak" && b.soak == 0 })
 		var sides, leftOut []report.Side

@@ -37,7 +37,7 @@ func TestBulkPutsFollowBytesAndNotPartitions(t *testing.T) {
 	for _, partitions := range []int{1, s.mostPartitions} {
 		t.Run(fmt.Sprint(partitions), func(t *testing.T) {
 			got := countOn(t, s, 1, func(r *trial) {
-				r.start(setup{flags: []string{"--journal-inline-rate", "0"}})
+				r.start(setup{flags: noInline})
 				topic := r.newTopic(partitions)
 				r.measure("count", func() report.Figures { return r.produce(topic, bulkFlags(size)) })
 			})

@@ -3,5 +3,5 @@
 //
 //	go test -tags integration -v -timeout 1h ./test/perf/compare -run TestCompare -full
 //
-// It needs Linux, and minio, java and mvn on PATH.
+// It needs Linux, and minio, kcat, java and mvn on PATH.
 package compare

@@ -3,14 +3,21 @@
 package compare
 
 import (
+	"bytes"
+	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/varvelog/varve/base/testkit/must"
 	"github.com/varvelog/varve/test/harness/kafka"
 	"github.com/varvelog/varve/test/perf/compare/report"
 )
@@ -24,47 +31,73 @@ var (
 	consumerSummary = regexp.MustCompile(`(?m)^\d{4}-(?:[^,]*, ){4}(\d+), .*, ([\d.]+)$`)
 )
 
-// tool runs one of Kafka's own tools, and returns the numbers that summary finds in its output.
-func (r *trial) tool(class string, summary *regexp.Regexp, topic *topic, args ...any) (numbers []float64) {
-	args = append([]any{"--bootstrap-server", strings.Join(r.system.seeds(), ","), "--topic", topic.name}, args...)
+// javaTools runs Kafka's own tools. Any goroutine may use it.
+type javaTools struct {
+	jvm            kafka.JVM
+	classpath, dir string
+}
+
+func (r *trial) javaTools() javaTools {
 	jvm := append(kafka.JVM{"-Duser.language=en", "-Duser.country=US"}, r.toolJVM...)
-	cmd := jvm.Command(
-		r.t.Context(),
-		kafka.Classpath(r.t, kafka.Tools, kafka.Logger),
-		"org.apache.kafka.tools."+class,
-		words(args)...)
+	return javaTools{jvm, kafka.Classpath(r.t, kafka.Tools, kafka.Logger), r.t.TempDir()}
+}
+
+// writeConfig returns a file for --command-config. Unlike --command-property, that takes a value with an equals sign.
+func (tools javaTools) writeConfig(properties ...string) (path string, err error) {
+	path = filepath.Join(tools.dir, rand.Text())
+	return path, os.WriteFile(path, []byte(strings.Join(properties, "\n")), 0o600)
+}
+
+// run returns the numbers that summary finds in a tool's output, and the tool's CPU time.
+func (tools javaTools) run(
+	ctx context.Context, class string, summary *regexp.Regexp, seeds []string, topic string, args ...any,
+) (numbers []float64, cpu time.Duration, err error) {
+	args = append([]any{"--bootstrap-server", strings.Join(seeds, ","), "--topic", topic}, args...)
+	cmd := tools.jvm.Command(ctx, tools.classpath, "org.apache.kafka.tools."+class, words(args)...)
 	output, err := cmd.CombinedOutput()
 	match := summary.FindSubmatch(output)
 	if err != nil || match == nil {
-		r.t.Fatalf("on %s, %s: %v\n%s", r.side, cmd, err, output)
+		return nil, 0, errors.Join(err, fmt.Errorf("%s gave no summary:\n%s", cmd, output))
 	}
-	r.clientCPU += (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds()
 	for _, text := range match[1:] {
 		number, _ := strconv.ParseFloat(string(text), 64)
 		numbers = append(numbers, number)
 	}
+	return numbers, cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), nil
+}
+
+// tool runs a tool as the trial's client.
+func (r *trial) tool(class string, summary *regexp.Regexp, topic *topic, args ...any) []float64 {
+	numbers, cpu, err := r.javaTools().run(r.t.Context(), class, summary, r.system.seeds(), topic.name, args...)
+	if err != nil {
+		r.t.Fatalf("on %s: %v", r.side, err)
+	}
+	r.clientCPU += cpu.Seconds()
 	return numbers
 }
 
-// payloads writes lines for ProducerPerformance, which otherwise spends its time on random letters.
-func (r *trial) payloads() string {
-	const lines = 4096
-	var text []byte
-	for range lines {
-		var noise [recordBytes / 4 * 3]byte
-		_, _ = rand.Read(noise[:])
-		text = append(base64.StdEncoding.AppendEncode(text, noise[:]), '\n')
+// payloads are random values of one size. The file at path has one on each line, for ProducerPerformance, which
+// otherwise spends its time on random letters.
+type payloads struct {
+	lines [][]byte
+	path  string
+}
+
+func (r *trial) newPayloads(size int) payloads {
+	const totalBytes = 4 << 20
+	noise := make([]byte, totalBytes/4*3)
+	_, _ = rand.Read(noise)
+	p := payloads{
+		lines: slices.Collect(slices.Chunk(base64.StdEncoding.AppendEncode(nil, noise), size)),
+		path:  filepath.Join(r.t.TempDir(), "payloads"),
 	}
-	path := filepath.Join(r.t.TempDir(), "payloads")
-	if err := os.WriteFile(path, text, 0o600); err != nil {
-		r.t.Fatal(err)
-	}
-	return path
+	must.Succeed(r.t, os.WriteFile(p.path, bytes.Join(p.lines, []byte("\n")), 0o600))
+	return p
 }
 
 // javaProduce also waits for the checkpoint, which proves that Varve has every record.
 func (r *trial) javaProduce(row string, topic *topic, records int64, args ...any) {
-	args = append([]any{"--num-records", records, "--payload-file", r.payloads()}, args...)
+	args = append([]any{"--num-records", records, "--payload-file", r.newPayloads(recordBytes).path}, args...)
 	r.measure(row, func() report.Figures {
 		got := r.tool("ProducerPerformance", producerSummary, topic, args...)
 		topic.records += records

@@ -128,12 +128,17 @@ func (r *trial) consume(topic *topic) report.Figures {
 func latency(row string) func(*trial) {
 	return func(r *trial) {
 		r.start(setup{delays: farAway})
-		topic := r.newTopic(bulkPartitions)
-		r.rehearse(topic)
-		r.measure(row, func() report.Figures {
-			return latenciesOf(r.bench(topic, "--rate", quietRate, "--warmup", r.warmup, "--duration", r.warmup+r.span))
-		})
+		r.light(row)
 	}
+}
+
+// light times a producer and a consumer of light traffic.
+func (r *trial) light(row string) {
+	topic := r.newTopic(bulkPartitions)
+	r.rehearse(topic)
+	r.measure(row, func() report.Figures {
+		return latenciesOf(r.bench(topic, "--rate", quietRate, "--warmup", r.warmup, "--duration", r.warmup+r.span))
+	})
 }
 
 func heavy(r *trial) {
@@ -143,7 +148,7 @@ func heavy(r *trial) {
 }
 
 func withJournalBucket(r *trial) {
-	r.start(setup{delays: farAway, journalBucket: true, flags: r.heavyFlags})
+	r.start(setup{delays: farAway, journalBuckets: 1, flags: r.heavyFlags})
 	r.steady("journal-bucket", 50, r.span)
 }
 

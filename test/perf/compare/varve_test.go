@@ -4,6 +4,7 @@ package compare
 
 import (
 	"context"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -29,9 +30,11 @@ var (
 // setup is how a scenario's Varve differs from brokers that talk straight to their bucket, with default flags.
 type setup struct {
 	delays harness.Delays
-	// journalBucket adds a second store of the same kind, nearby.
-	journalBucket bool
-	flags         []string
+	// journalBuckets adds so many stores of the same kind, nearby.
+	journalBuckets int
+	flags          []string
+	// network, if it is not nil, puts the brokers in zones. The stand-in then keeps its records, for them to read.
+	network *network
 }
 
 // store is the server of a bucket: MinIO or the stand-in.
@@ -43,18 +46,19 @@ type varveSystem struct {
 	brokers    []*harness.Broker
 	database   *pgx.Conn
 	postmaster int
-	// stores has the bucket's server, and then the journal bucket's. minIOs has those of them that are MinIO.
+	// stores has the bucket's server, and then those of the journal buckets. minIOs has those of them that are MinIO.
 	stores []store
 	minIOs []*harness.MinIO
 	// delay is the proxy, if any, in front of the store that takes the journal objects.
-	delay *harness.Delay
+	delay   *harness.Delay
+	network *network
 	// These are the CPU and the peak of memory of the processes that a restart has ended.
 	formerCPU  float64
 	formerPeak int64
 }
 
 func startVarve(t testing.TB, b *environment, side report.Side, brokers int, s setup) *varveSystem {
-	v := &varveSystem{t: t}
+	v := &varveSystem{t: t, network: s.network}
 	postgresURL := b.postgres.URL(t)
 	parsed, err := url.Parse(postgresURL)
 	if err != nil {
@@ -68,8 +72,12 @@ func startVarve(t testing.TB, b *environment, side report.Side, brokers int, s s
 	})
 	v.database = connect(t, postgresURL)
 	v.postmaster = query[int](t, v.database, `SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)::int`)
+	if v.network != nil {
+		parsed.Host = startCountingProxy(t, parsed.Host, &v.network.postgres)
+		postgresURL = parsed.String()
+	}
 	flags := []string{"--postgres", postgresURL, "--bucket", v.addBucket(side, s.delays), "--group-initial-delay", "0s"}
-	if s.journalBucket {
+	for range s.journalBuckets {
 		flags = append(flags, "--journal-bucket", v.addBucket(side, nearby))
 	}
 	if *profileDir != "" {
@@ -78,6 +86,9 @@ func startVarve(t testing.TB, b *environment, side report.Side, brokers int, s s
 	flags = slices.Concat(flags, s.flags, strings.Fields(*varveFlags))
 	for range brokers {
 		v.brokers = append(v.brokers, harness.NewBroker(t, "serve", flags...))
+	}
+	if v.network != nil {
+		v.network.attach(t, v.brokers)
 	}
 	// The first broker starts alone and migrates the database. The others would poll for that only once a second.
 	v.brokers[0].Start()
@@ -92,7 +103,7 @@ func (v *varveSystem) addBucket(side report.Side, delays harness.Delays) string 
 		server := harness.StartMinIO(v.t)
 		addr, v.stores, v.minIOs = server.Addr, append(v.stores, server), append(v.minIOs, server)
 	} else {
-		server := startStandIn(v.t)
+		server := startStandIn(v.t, v.network != nil)
 		addr, v.stores = server.addr, append(v.stores, server)
 	}
 	if delays != (harness.Delays{}) {
@@ -212,6 +223,21 @@ func (v *varveSystem) counters() report.Figures {
 	for _, server := range v.minIOs {
 		totals[report.MinIOCPU] += cpuSeconds(v.t, server.PID())
 	}
+	if v.network != nil {
+		maps.Copy(totals, v.zoneCounters())
+	}
+	return totals
+}
+
+// zoneCounters returns the totals that only a cluster in zones has.
+func (v *varveSystem) zoneCounters() report.Figures {
+	totals := v.network.counters()
+	totals[report.InlineMB] = v.sum(`varve_journal_bytes_total{route="inline"}`) / 1e6
+	for _, s := range v.stores {
+		for counted, total := range s.(*standIn).journalCounters() {
+			totals[counted] += total
+		}
+	}
 	return totals
 }
 
@@ -240,11 +266,14 @@ func (v *varveSystem) awaitUpload(topic *topic) {
 }
 
 // checkpoints returns how many the brokers have made between them.
-func (v *varveSystem) checkpoints() (count float64) {
+func (v *varveSystem) checkpoints() float64 { return v.sum("varve_checkpoint_duration_seconds_count") }
+
+// sum adds up one series of all the brokers' metrics.
+func (v *varveSystem) sum(series string) (total float64) {
 	for _, broker := range v.brokers {
-		count += metric(v.t, broker, "varve_checkpoint_duration_seconds_count")
+		total += metric(v.t, broker, series)
 	}
-	return count
+	return total
 }
 
 // restart starts the brokers again with more flags, which empties their disks and caches.

@@ -1,24 +1,26 @@
 package report
 
 import (
-	"fmt"
 	"math"
-
-	"github.com/dustin/go-humanize"
+	"slices"
 )
 
 // Prices in US dollars. Storage and traffic are billed by the GiB.
 const (
-	bucketPrice        = 0.023 // a GiB for a month
-	putPrice           = 0.005 / 1000
-	getPrice           = 0.0004 / 1000
-	expressPrice       = 0.11 // a GiB for a month
-	expressPutPrice    = 0.00113 / 1000
-	expressUploadPrice = 0.0032 // a GiB
-	diskPrice          = 0.08   // a GiB for a month
-	zonePrice          = 0.02   // a GiB between zones, both ends together
-	corePrice          = 35.0   // a vCPU with 4 GiB for a month
-	postgresPrice      = 140.0
+	bucketPrice          = 0.023 // a GiB for a month
+	putPrice             = 0.005 / 1000
+	getPrice             = 0.0004 / 1000
+	expressPrice         = 0.11 // a GiB for a month
+	expressPutPrice      = 0.00113 / 1000
+	expressGetPrice      = 0.00003 / 1000
+	expressUploadPrice   = 0.0032 // a GiB
+	expressDownloadPrice = 0.0006 // a GiB
+	diskPrice            = 0.08   // a GiB for a month
+	zonePrice            = 0.02   // a GiB between zones, both ends together
+	balancerHourPrice    = 0.0225
+	balancerPrice        = 0.006 // a GiB, in or out
+	corePrice            = 35.0  // a vCPU with 4 GiB for a month
+	postgresPrice        = 140.0
 )
 
 // Assumptions, which the page states in words.
@@ -28,13 +30,12 @@ const (
 	tieredHours     = 6 // what Kafka keeps on disk with tiered storage
 	graceHours      = 1
 	checkpointHours = 1.0 / 60
-	journalCopies   = 2
 	brokers         = 3
-	inlineMBs       = 16 * 1.048576
 	leastCores      = 6
 	busyShare       = 0.5
 	otherZone       = 2.0 / 3
 	gibPerGB        = 1e9 / (1 << 30)
+	mbPerMiB        = (1 << 20) / 1e6
 	largestPostgres = 8
 	// backgroundRow counts all that follows the journal: checkpoints, merging and the catalog.
 	backgroundRow = "puts-1000"
@@ -43,149 +44,182 @@ const (
 	mergePuts, mergeGets = 8, 128
 )
 
-func priceTable() table {
-	return table{
-		{"Item", "Assumed price"},
-		{"Bucket storage", fmt.Sprintf("$%v a GiB a month", bucketPrice)},
-		{"PUT, GET", fmt.Sprintf("$%v and $%v a thousand", putPrice*1000, getPrice*1000)},
-		{"A journal bucket, as S3 Express", fmt.Sprintf("$%v a GiB a month, $%v a thousand PUTs, $%v a GiB uploaded",
-			expressPrice, expressPutPrice*1000, expressUploadPrice)},
-		{"Block storage", fmt.Sprintf("$%v a GiB a month", diskPrice)},
-		{"Traffic between zones", fmt.Sprintf("$%v a GiB, both ends together", zonePrice)},
-		{"A broker's vCPU, with its memory", fmt.Sprintf("$%v a month", corePrice)},
-		{"A vCPU of managed Postgres, with a standby and storage", fmt.Sprintf("$%v a month", postgresPrice)},
+// load is a steady rate of writes in MB/s, each read once.
+type load float64
+
+func (l load) String() string { return number(float64(l)) + " MB/s" }
+
+func (l load) gibIn(hours float64) float64 { return float64(l) / 1000 * gibPerGB * hours * 3600 }
+
+func (l load) machines(cpuSecondsPerGB float64) float64 {
+	return max(leastCores, math.Ceil(float64(l)/1000*cpuSecondsPerGB/busyShare)) * corePrice
+}
+
+func (l load) postgresCores() float64 {
+	switch {
+	case l < 10:
+		return 2
+	case l <= 100:
+		return 4
+	}
+	return largestPostgres
+}
+
+// column is a group of the bill's items.
+type column int
+
+const (
+	forBrokers column = iota
+	forPostgres
+	forStorage
+	forRequests
+	forZones
+	forBalancer
+	columnCount
+)
+
+// item is one line of a month's bill. Its cost is NaN if a row that it needs is not measured.
+type item struct {
+	column column
+	name   string
+	cost   float64
+}
+
+type charges []item
+
+func (c charges) in(wanted column) (sum float64) {
+	for _, i := range c {
+		if i.column == wanted {
+			sum += i.cost
+		}
+	}
+	return sum
+}
+
+func (c charges) total() (sum float64) {
+	for _, i := range c {
+		sum += i.cost
+	}
+	return sum
+}
+
+func (r Results) perGiB(row string, side Side, metric Metric) float64 {
+	return r.median(row, side, metric) / (r.median(row, side, Gigabytes) * gibPerGB)
+}
+
+// usage returns how much of something a cluster in zones uses for each GiB that is written.
+type usage func(Metric) float64
+
+func (r Results) usageOf(l SteadyLoad) usage {
+	return func(metric Metric) float64 { return r.perGiB(l.Row, StandIn, metric) }
+}
+
+// usageAt draws a straight line between what the two nearest measured loads use in a second. Beyond the highest, it
+// takes the usage to grow in proportion.
+func (r Results) usageAt(l load) usage {
+	next := slices.IndexFunc(plainLoads, func(m SteadyLoad) bool { return load(m.MBPerSecond) >= l })
+	switch {
+	case next < 0:
+		return r.usageOf(plainLoads[len(plainLoads)-1])
+	case next == 0 || load(plainLoads[next].MBPerSecond) == l:
+		return r.usageOf(plainLoads[next])
+	}
+	low, high := plainLoads[next-1], plainLoads[next]
+	along := (float64(l) - low.MBPerSecond) / (high.MBPerSecond - low.MBPerSecond)
+	return func(metric Metric) float64 {
+		atLow, atHigh := r.usageOf(low)(metric)*low.MBPerSecond, r.usageOf(high)(metric)*high.MBPerSecond
+		return (atLow + along*(atHigh-atLow)) / float64(l)
 	}
 }
 
-// load is a steady rate of writes, each read once.
-type load struct {
-	mbPerSecond   float64
-	postgresCores float64
-	// The journal's PUTs for a GiB are those of the measured row that is nearest to this load, and not above it.
-	// journalRow is empty for a load that goes inline, and expressRow for one that was not measured with a journal
-	// bucket.
-	journalRow, expressRow string
+// share returns a usage in megabytes as a share of the bytes written.
+func (u usage) share(megabytes Metric) float64 { return u(megabytes) / 1000 * gibPerGB }
+
+// deployment is how a Varve differs from one with zones, one bucket, and no balancer that charges.
+type deployment struct{ express, paidBalancer, noZones bool }
+
+func (r Results) varveCharges(l load, u usage, d deployment) charges {
+	month := l.gibIn(monthHours)
+	// The brokers' CPU in that row, which writes and checkpoints every byte, here stands for the added merge.
+	cpu := u(BrokerCPU)*gibPerGB + r.median(backgroundRow, Varve, BrokerCPUPerGB)
+	c := slices.Concat(charges{
+		{forBrokers, "Brokers", l.machines(cpu)},
+		{forPostgres, "Postgres, with its standby", l.postgresCores() * postgresPrice},
+	}, r.segmentCharges(l), journalCharges(l, u, d), zoneCharges(l, u, d))
+	if d.paidBalancer {
+		c = append(c, item{forBalancer, "Balancer", monthHours*balancerHourPrice + 2*month*balancerPrice})
+	}
+	return c
 }
 
-var loads = []load{
-	{1, 2, "", ""},
-	{50, 4, "slow-puts-40", "journal-bucket"},
-	{100, 4, "slow-puts-100", ""},
-	{1000, largestPostgres, backgroundRow, ""},
-}
-
-func (l load) String() string { return number(l.mbPerSecond) + " MB/s" }
-
-func (l load) gibIn(hours float64) float64 { return l.mbPerSecond / 1000 * gibPerGB * hours * 3600 }
-
-func (l load) machines(cpuSecondsPerGB float64) float64 {
-	return max(leastCores, math.Ceil(l.mbPerSecond/1000*cpuSecondsPerGB/busyShare)) * corePrice
-}
-
-// charges is a month's bill. A charge is NaN if a row that it needs is not measured.
-type charges struct{ brokers, postgres, storage, requests, zones float64 }
-
-func (c charges) total() float64 { return c.brokers + c.postgres + c.storage + c.requests + c.zones }
-
-func (r Results) perGiB(row string, metric Metric) float64 {
-	return r.median(row, Varve, metric) / (r.median(row, Varve, Gigabytes) * gibPerGB)
-}
-
-// chargesBesideJournal is Varve's bill without the journal's objects.
-func (r Results) chargesBesideJournal(l load) charges {
-	puts := r.perGiB(backgroundRow, Puts) - r.perGiB(backgroundRow, JournalPuts) + mergePuts
-	gets := r.perGiB(backgroundRow, Gets) + mergeGets
+func (r Results) segmentCharges(l load) charges {
+	background := func(metric Metric) float64 { return r.perGiB(backgroundRow, Varve, metric) }
+	puts, gets := background(Puts)-background(JournalPuts)+mergePuts, background(Gets)+mergeGets
 	// However little is written, each checkpoint costs what a trickle's does.
 	tricklePuts := r.median("trickle", Varve, PutsPerCheckpoint) * brokers * monthHours / checkpointHours
 	// Each copy of a byte in a segment waits out --gc-grace, once it has been merged or has expired. The row's uploads
 	// include the journal's, which here stands for the added merge.
-	segmentCopies := math.Ceil(r.median(backgroundRow, Varve, UploadsPerByte))
-	// That merge is taken to cost as much CPU again as the writes.
-	cpu := 2*r.median(backgroundRow, Varve, BrokerCPUPerGB) + r.median("consume", Varve, BrokerCPUPerGB)
-	inlineShare := min(1, inlineMBs/l.mbPerSecond)
+	copies := math.Ceil(r.median(backgroundRow, Varve, UploadsPerByte))
 	return charges{
-		brokers:  l.machines(cpu),
-		postgres: l.postgresCores * postgresPrice,
-		storage:  l.gibIn(retentionHours+segmentCopies*graceHours) * bucketPrice,
-		requests: l.gibIn(monthHours)*(puts*putPrice+gets*getPrice) + tricklePuts*putPrice,
-		zones:    l.gibIn(monthHours) * otherZone * (2 + inlineShare) * zonePrice,
+		{forStorage, "Segments: storage", l.gibIn(retentionHours+copies*graceHours) * bucketPrice},
+		{
+			forRequests, "Segments: requests of checkpoints and merges",
+			l.gibIn(monthHours)*(puts*putPrice+gets*getPrice) + tricklePuts*putPrice,
+		},
 	}
 }
 
-// journalGiB is what one copy of the journal's objects holds. Each stays until a checkpoint, and then for --gc-grace.
-func (l load) journalGiB() float64 { return l.gibIn(checkpointHours + graceHours) }
-
-func (r Results) varveCharges(l load) charges {
-	c := r.chargesBesideJournal(l)
-	if l.journalRow != "" {
-		c.storage += l.journalGiB() * bucketPrice
-		c.requests += l.gibIn(monthHours) * r.perGiB(l.journalRow, JournalPuts) * putPrice
+func journalCharges(l load, u usage, d deployment) charges {
+	month, uploads, downloads := l.gibIn(monthHours), u.share(JournalPutMB), u.share(JournalGetMB)
+	// An object stays until a checkpoint, and then for --gc-grace.
+	stored := l.gibIn(checkpointHours+graceHours) * uploads
+	storage, put, get := bucketPrice, putPrice, getPrice
+	if d.express {
+		storage, put, get = expressPrice, expressPutPrice, expressGetPrice
+	}
+	c := charges{
+		{forStorage, "Journal: storage", stored * storage},
+		{forRequests, "Journal: PUTs", month * u(JournalPuts) * put},
+	}
+	if !d.noZones {
+		c = append(c,
+			item{forRequests, "Journal: GETs by leaders and readers", month * u(JournalGets) * get},
+			item{forRequests, "Segments: GETs by readers", month * (u(Gets) - u(JournalGets)) * getPrice})
+	}
+	if d.express {
+		moved := month * (uploads*expressUploadPrice + downloads*expressDownloadPrice)
+		c = append(c, item{forRequests, "Journal: bytes up and down", moved})
 	}
 	return c
 }
 
-// expressCharges is Varve's bill with several journal buckets. The row measures one, and each object goes to two.
-func (r Results) expressCharges(l load) charges {
-	c := r.chargesBesideJournal(l)
-	c.storage += journalCopies * l.journalGiB() * expressPrice
-	c.requests += journalCopies * l.gibIn(monthHours) *
-		(r.perGiB(l.expressRow, JournalPuts)*expressPutPrice + expressUploadPrice)
-	return c
+func zoneCharges(l load, u usage, d deployment) charges {
+	everyByte := l.gibIn(monthHours) * zonePrice
+	to, from := u.share(ToLeadersMB), u.share(FromLeadersMB)
+	if d.noZones {
+		to, from = otherZone, otherZone
+	}
+	return charges{
+		{forZones, "Between zones: to leaders", everyByte * to},
+		{forZones, "Between zones: from leaders", everyByte * from},
+		{forZones, "Between zones: brokers and Postgres", everyByte * otherZone * u.share(PostgresMB)},
+		{forZones, "Between zones: WAL to the standby", everyByte * u.share(WALMiB) * mbPerMiB},
+	}
 }
+
+// plainCharges is the bill of a Varve with zones, one bucket, and no balancer that charges.
+func (r Results) plainCharges(l load) charges { return r.varveCharges(l, r.usageAt(l), deployment{}) }
 
 func (r Results) kafkaCharges(l load, tiered bool) charges {
 	const replicas = 3
-	c := charges{
-		brokers: l.machines(r.median("produce", Kafka, BrokerCPUPerGB) + r.median("consume", Kafka, BrokerCPUPerGB)),
-		storage: l.gibIn(retentionHours) * replicas * diskPrice,
-		zones:   l.gibIn(monthHours) * (otherZone + replicas - 1) * zonePrice,
-	}
+	cpu := r.median("produce", Kafka, BrokerCPUPerGB) + r.median("consume", Kafka, BrokerCPUPerGB)
+	storage := l.gibIn(retentionHours) * replicas * diskPrice
 	if tiered {
-		c.storage = l.gibIn(tieredHours)*replicas*diskPrice + l.gibIn(retentionHours)*bucketPrice
+		storage = l.gibIn(tieredHours)*replicas*diskPrice + l.gibIn(retentionHours)*bucketPrice
 	}
-	return c
-}
-
-func (r Results) bill() table {
-	t := table{{"Load", "System", "Brokers", "Postgres", "Storage", "Requests", "Between zones", "A month"}}
-	for _, l := range loads {
-		add := func(system string, c charges) {
-			if math.IsNaN(c.total()) {
-				return
-			}
-			cells := []string{l.String(), system}
-			for _, amount := range []float64{c.brokers, c.postgres, c.storage, c.requests, c.zones, c.total()} {
-				cells = append(cells, dollars(amount))
-			}
-			t = append(t, cells)
-		}
-		add("Varve", r.varveCharges(l))
-		add("Varve, journal buckets", r.expressCharges(l))
-		add("Kafka", r.kafkaCharges(l, false))
-		add("Kafka, tiered", r.kafkaCharges(l, true))
+	return charges{
+		{forBrokers, "Brokers", l.machines(cpu)},
+		{forStorage, "Storage", storage},
+		{forZones, "Between zones", l.gibIn(monthHours) * (otherZone + replicas - 1) * zonePrice},
 	}
-	return t
-}
-
-func dollars(amount float64) string { return "$" + humanize.Comma(int64(math.Round(amount))) }
-
-// postgresLimits scales the measured CPU up to half of the largest database in the bill.
-func (r Results) postgresLimits() table {
-	const cores = largestPostgres * busyShare
-	t := table{{"Row", "Commits", "Postgres CPU", fmt.Sprintf("Load that keeps %v cores busy", cores)}}
-	add := func(row, commits, cpu, limit string, seconds float64) {
-		if !math.IsNaN(seconds) {
-			t = append(t, []string{"`" + row + "`", commits, cpu, limit})
-		}
-	}
-	median := func(row string, metric Metric) float64 { return r.median(row, Varve, metric) }
-	perCommit := median("latency", PostgresCPU) / median("latency", Commits)
-	add("latency", number(median("latency", Commits)/median("latency", Gigabytes)/1000)+" a MB",
-		number(perCommit*1000)+" ms a commit", number(cores/perCommit)+" commits a second", perCommit)
-	for _, row := range []string{"heavy-100", "journal-bucket", "puts-12", "puts-1000", "puts-10000"} {
-		perGB := median(row, PostgresCPU) / median(row, Gigabytes)
-		commits := median(row, Commits) / median(row, Gigabytes)
-		add(row, number(commits)+" a GB", number(perGB)+" s a GB", number(cores/perGB*1000)+" MB/s", perGB)
-	}
-	return t
 }

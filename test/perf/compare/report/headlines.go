@@ -1,9 +1,6 @@
 package report
 
-import (
-	"fmt"
-	"math"
-)
+import "math"
 
 // headlines are the figures that the README repeats. Each kind of work that is measured beside Kafka has one, whichever
 // system is ahead.
@@ -53,20 +50,4 @@ func ahead(metric Metric, withMinIO, withStandIn, kafka float64) string {
 		return "neither"
 	}
 	return "**Kafka**"
-}
-
-func (r Results) billHeadlines() table {
-	t := table{{"Estimated monthly bill", "Varve", "Kafka", "Kafka with tiered storage"}}
-	for _, l := range loads {
-		varve, kafka := r.varveCharges(l).total(), r.kafkaCharges(l, false).total()
-		if math.IsNaN(varve + kafka) {
-			continue
-		}
-		own := dollars(varve)
-		if express := r.expressCharges(l).total(); !math.IsNaN(express) {
-			own += fmt.Sprintf(", or %s with journal buckets", dollars(express))
-		}
-		t = append(t, []string{l.String(), own, dollars(kafka), dollars(r.kafkaCharges(l, true).total())})
-	}
-	return t
 }

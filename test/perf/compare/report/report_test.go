@@ -23,7 +23,13 @@ func invented(varve, kafka float64) Results {
 				if side == Kafka {
 					value = kafka * factor
 				}
-				figures := Figures{JournalPuts: value, BrokerCPUPerGB: value}
+				figures := Figures{}
+				for _, metric := range []Metric{
+					JournalPuts, JournalGets, JournalPutMB, JournalGetMB, BrokerCPUPerGB, Rate, ReadRate,
+					ToLeadersMB, FromLeadersMB, StrayMB, PostgresMB, InlineMB,
+				} {
+					figures[metric] = value
+				}
 				for _, column := range costColumns {
 					figures[column.metric] = value
 				}
@@ -80,7 +86,8 @@ func TestWhatIsNotMeasuredIsNotShown(t *testing.T) {
 			t.Errorf("with all results, %s lacks %q", row, missing)
 		}
 		delete(results, row)
-		if len(results.Unmeasured(row, Kafka)) == 0 || len(results.Unmeasured(row, sideOrder...)) > 0 {
+		hasLines := !slices.Contains(countingRows(), row)
+		if hasLines && len(results.Unmeasured(row, Kafka)) == 0 || len(results.Unmeasured(row, sideOrder...)) > 0 {
 			t.Errorf("without %s, it lacks %q", row, results.Unmeasured(row, Kafka))
 		}
 		all := results.Headlines() + results.Chart() + strings.Join(slices.Collect(maps.Values(results.Sections())), "")
@@ -114,47 +121,6 @@ func TestTheReadmeHasEachMainRowThatKafkaCouldWin(t *testing.T) {
 		"| A quiet topic beside a bulk producer, p99 | 4 ms (2–6) | 4 ms (2–6) | 2 ms (1–3) | **Kafka** |",
 		"| 1 ms | 2 ms (1–3) | **Kafka**, except with the stand-in |",
 		"| Bulk produce | 4 MB/s (2–6) | 4 MB/s (2–6) | 2 MB/s (1–3) | Varve |")
-}
-
-func TestBillAtFiftyMegabytesASecond(t *testing.T) {
-	results := Results{}
-	measured := func(name string, side Side, figures Figures) {
-		row := results[name]
-		figures[Gigabytes] = 1 / gibPerGB
-		row.Add(side, figures)
-		results[name] = row
-	}
-	measured("puts-1000", Varve,
-		Figures{Puts: 200, JournalPuts: 150, Gets: 100, UploadsPerByte: 2.9, BrokerCPUPerGB: 49})
-	measured("trickle", Varve, Figures{PutsPerCheckpoint: 4})
-	measured("slow-puts-40", Varve, Figures{JournalPuts: 400})
-	measured("journal-bucket", Varve, Figures{JournalPuts: 5000})
-	measured("consume", Varve, Figures{BrokerCPUPerGB: 0.5})
-	measured("produce", Kafka, Figures{BrokerCPUPerGB: 6})
-	measured("consume", Kafka, Figures{BrokerCPUPerGB: 1})
-
-	// These are the GiB of an hour and of a month.
-	const hour, month = 167.638, 122_376.0
-	const background = month*(58*0.005+228*0.0004)/1000 + 4*3*43_800*0.005/1000
-	const segments, journal = (168 + 3) * hour * 0.023, hour * 61 / 60
-	const zones = month * 2 / 3 * (2 + 16.777/50) * 0.02
-	for name, test := range map[string]struct{ got, want charges }{
-		"Varve": {
-			results.varveCharges(loads[1]),
-			charges{350, 560, segments + journal*0.023, background + month*400*0.005/1000, zones},
-		},
-		"journal buckets": {
-			results.expressCharges(loads[1]),
-			charges{350, 560, segments + 2*journal*0.11, background + 2*month*(5000*0.00113/1000+0.0032), zones},
-		},
-		"Kafka":  {results.kafkaCharges(loads[1], false), charges{brokers: 210, storage: 6759, zones: 6527}},
-		"tiered": {results.kafkaCharges(loads[1], true), charges{brokers: 210, storage: 889, zones: 6527}},
-	} {
-		toTheDollar := cmp.Comparer(func(a, b float64) bool { return math.Abs(a-b) < 1 })
-		if diff := cmp.Diff(test.want, test.got, cmp.AllowUnexported(charges{}), toTheDollar); diff != "" {
-			t.Errorf("%s (-want +got):\n%s", name, diff)
-		}
-	}
 }
 
 func TestChartDrawsBarsInProportion(t *testing.T) {

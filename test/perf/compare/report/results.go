@@ -26,7 +26,18 @@ const (
 	StandIn Side = "varve-stand-in"
 	// Tenfold is StandIn with ten times as much of what its row scales.
 	Tenfold Side = "varve-tenfold"
+	// NoZones is StandIn without --zone, in a row whose other side has it.
+	NoZones Side = "varve-no-zones"
 	Kafka   Side = "kafka"
+)
+
+// The sides of a row that compares client libraries. Each is StandIn with that library as its client.
+const (
+	Java       Side = "java"
+	Librdkafka Side = "librdkafka"
+	FranzGo    Side = "franz-go"
+	Sarama     Side = "sarama"
+	KafkaGo    Side = "kafka-go"
 )
 
 // Metric is something that one run of a row measures. A benchmark's metrics are the units that it prints.
@@ -58,6 +69,28 @@ const (
 	BucketGrowth      Metric = "bucket_growth"
 	TableGrowth       Metric = "table_growth"
 	Minutes           Metric = "minutes"
+)
+
+// What a row with zones is about. Bytes are counted on the wire, in millions.
+const (
+	// ReadRate is the rate until the consumers had the last record.
+	ReadRate Metric = "read_mb_per_second"
+	// These are the times from a record's acknowledgement until a consumer has it.
+	DeliveryP50 Metric = "delivery_p50_ms"
+	DeliveryP99 Metric = "delivery_p99_ms"
+	// ToLeadersMB is what brokers sent on the connections that they opened to others, and FromLeadersMB what came back.
+	ToLeadersMB   Metric = "to_leaders_mb"
+	FromLeadersMB Metric = "from_leaders_mb"
+	// StrayMB is what passed between clients and the brokers of other zones, both ways.
+	StrayMB Metric = "stray_mb"
+	// PostgresMB is what passed between all brokers and Postgres, both ways.
+	PostgresMB Metric = "postgres_mb"
+	// InlineMB is the batches that went inline, by the brokers' own count.
+	InlineMB Metric = "inline_mb"
+	// These count the journal objects, in whichever bucket.
+	JournalGets  Metric = "journal_gets" // a part of Gets
+	JournalPutMB Metric = "journal_put_mb"
+	JournalGetMB Metric = "journal_get_mb"
 )
 
 // What it cost. CPU is in seconds, over all processes of a kind.

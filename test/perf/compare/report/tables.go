@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 )
 
-var sideOrder = []Side{StandIn, Tenfold, Varve, Kafka}
+var sideOrder = slices.Concat([]Side{StandIn, Tenfold, NoZones}, libraries, []Side{Varve, Kafka})
 
 var costColumns = []struct {
 	heading string
@@ -59,6 +59,8 @@ func (r Results) Sections() map[string]string {
 	parts := map[string]string{
 		"machine": r.origins(), "memory": r.memory(), "costs": r.costs(rowNames()).markdown(),
 		"prices": priceTable().markdown(), "bill": r.bill().markdown(), "postgres": r.postgresLimits().markdown(),
+		"libraries": r.libraryTable(Ways...).markdown(), "steady": r.steadyTable(SteadyLoads...).markdown(),
+		"items": r.items().markdown(), "cheaper": r.whereKafkaIsCheaper().markdown(),
 	}
 	for _, s := range sections {
 		parts[s.name] = r.tableOf(s.lines).markdown()
@@ -95,9 +97,15 @@ func linesOf(row string) (lines []line) {
 
 // Text returns one row's figures and costs, for a terminal.
 func (r Results) Text(row string) string {
-	text := r.tableOf(linesOf(row)).plain()
-	if costs := r.costs([]string{row}); len(costs) > 1 {
-		text += costs.plain()
+	ways := slices.DeleteFunc(slices.Clone(Ways), func(w Way) bool { return w.Row != row })
+	steady := slices.DeleteFunc(slices.Clone(SteadyLoads), func(l SteadyLoad) bool { return l.Row != row })
+	var text string
+	for _, t := range []table{
+		r.tableOf(linesOf(row)), r.libraryTable(ways...), r.steadyTable(steady...), r.costs([]string{row}),
+	} {
+		if len(t) > 1 {
+			text += t.plain()
+		}
 	}
 	return text
 }
@@ -124,7 +132,7 @@ func rowNames() (names []string) {
 			}
 		}
 	}
-	return names
+	return append(names, countingRows()...)
 }
 
 // costs returns what the runs of some rows cost. Each cell is a median, except that peak memory is the highest.
@@ -156,7 +164,7 @@ func (r Results) costs(rows []string) table {
 func (r Results) memory() string {
 	peak, where := 0.0, ""
 	for _, row := range rowNames() {
-		for _, side := range []Side{StandIn, Tenfold, Varve} {
+		for _, side := range slices.DeleteFunc(slices.Clone(sideOrder), func(s Side) bool { return s == Kafka }) {
 			for _, mebibytes := range r.samples(row, side, PeakMiB) {
 				if mebibytes > peak {
 					peak, where = mebibytes, row

@@ -51,6 +51,7 @@ var sections = []section{
 			alone("idle", "An idle cluster: requests to the bucket", Varve, RequestsOfAllKinds, upTo(0)),
 		},
 	)},
+	{"zones", zoneLines},
 	{"further beside Kafka", []line{
 		versusKafka("java-default", "Java's producer on default settings, one partition", Varve, Rate, noLessThan(10)),
 		versusKafka("java-latency", "Java's producer: acknowledgement, p50", Varve, AckP50, noWorse),
