@@ -7,10 +7,11 @@ import (
 
 	"github.com/varvelog/varve/base/testkit/doctest"
 	"github.com/varvelog/varve/gateway/api"
+	"github.com/varvelog/varve/gateway/mempool"
 	"github.com/varvelog/varve/gateway/wire"
 )
 
-func allAPIs() []*api.API { return new(Server).newAPIs(nil) }
+func allAPIs() []*api.API { return (&Server{pools: mempool.NewPools()}).newAPIs(nil) }
 
 func TestManualListsEveryAPI(t *testing.T) {
 	var table strings.Builder
