@@ -58,7 +58,10 @@ func TestImportFromASourceWithTLSAndLogins(t *testing.T) {
 	status := decoded[importer.Status](term, "import status orders --over 0s"+file)
 	same(t, "the lag", status.Topics[0].Lag, 1)
 
-	term.prints("import promote orders --quiet-for 0s"+file, "TOPIC PROMOTED COPIED UP TO orders now 3")
+	source.do("acl add audit --operation read --topic other" + atSource)
+	before := term.do("acl list" + login)
+	term.prints("import promote --quiet-for 0s"+file, "TOPIC PROMOTED COPIED UP TO orders now 3")
+	same(t, "the ACLs, after one for a topic that is not imported", term.do("acl list"+login), before)
 	term.prints("import promote orders --as-is"+login, "TOPIC PROMOTED COPIED UP TO orders before 3")
 	term.pipe("e", "produce orders"+login)
 	term.prints("consume orders"+login, "a b d e")

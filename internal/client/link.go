@@ -106,9 +106,13 @@ const lastFetchByName = 12
 // MaxVersion implements kmsg.Request.
 func (fetchByName) MaxVersion() int16 { return lastFetchByName }
 
+// lateAnswer is when an answer without batches stops meaning that there are none. A broker that has waited so much
+// longer than it was asked to has given up on its storage, which the first release of Varve does without an error.
+const lateAnswer = 8 * fetchWait
+
 // Fetch makes one attempt, and returns an answer for each entry of f.From.
 func (l *Link) Fetch(ctx context.Context, f Fetch) []Fetched {
-	answers := make([]Fetched, len(f.From))
+	answers, began := make([]Fetched, len(f.From)), time.Now()
 	raw, err := l.send(ctx, f.Layout.Leader(f.From[0].TopicPartition).Node, f.request())
 	response, _ := raw.(*kmsg.FetchResponse)
 	if err == nil {
@@ -131,6 +135,14 @@ func (l *Link) Fetch(ctx context.Context, f Fetch) []Fetched {
 					Data: p.RecordBatches, Aborted: p.AbortedTransactions,
 					ByID: response.Version > lastFetchByName, Throttled: response.ThrottleMillis > 0,
 				}
+			}
+		}
+	}
+	hasBatches := slices.ContainsFunc(answers, func(a Fetched) bool { return len(a.Data) > 0 })
+	if !hasBatches && time.Since(began) > lateAnswer {
+		for i, a := range answers {
+			if a.Err == nil && !a.Throttled && f.From[i].Offset < a.End {
+				answers[i].Err = reword(kerr.RequestTimedOut)
 			}
 		}
 	}
@@ -214,16 +226,18 @@ func (l *Link) Control(ctx context.Context, request kmsg.Request) (imports []Imp
 		}
 		return again
 	})
-	if err != nil && !transient(err) && l.lacks(ctx, request.Key()) {
-		return nil, errNoImports
+	if err != nil && !transient(err) {
+		if isVarve, askErr := l.IsVarve(ctx); askErr == nil && !isVarve {
+			return nil, errNoImports
+		}
 	}
 	return imports, err
 }
 
-// lacks reports whether the cluster is known not to have an API.
-func (l *Link) lacks(ctx context.Context, key int16) bool {
+// IsVarve reports whether the cluster has the import APIs, which the first release of Varve lacks.
+func (l *Link) IsVarve(ctx context.Context) (bool, error) {
 	offered, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, l.kgo)
-	return err == nil && !kversion.FromApiVersionsResponse(offered).HasKey(key)
+	return err == nil && kversion.FromApiVersionsResponse(offered).HasKey(importapi.DescribeKey), reword(err)
 }
 
 func messageOf(text string) *string {

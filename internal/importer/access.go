@@ -66,7 +66,7 @@ func (im *Importer) planACLs(ctx context.Context, s survey, plan *accessPlan) er
 		return atVarve(err)
 	}
 	choice := aclChoice{
-		theirs: theirs, ours: ours, own: s.own, allTopics: im.Topics.isAll(),
+		theirs: theirs, ours: ours, own: s.own, allTopics: s.whole,
 		topics: namesOf(filter(s.topics, (*topic).copyable)),
 	}
 	choice.plan(plan)

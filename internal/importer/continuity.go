@@ -77,8 +77,11 @@ func (w *worker) checkLastBatch(ctx context.Context, j *job, t *task) error {
 	if err != nil {
 		return atVarve(err)
 	}
-	if ours == nil || theirs == nil && ours.Count() > 0 && !t.topic.config.Compact {
-		return errNoBatch
+	if ours == nil {
+		return atVarve(errNoBatch)
+	}
+	if theirs == nil && ours.Count() > 0 && !t.topic.config.Compact {
+		return atSource(errNoBatch)
 	}
 	if theirs != nil && theirs.BaseOffset() > offset {
 		theirs = nil
@@ -87,6 +90,16 @@ func (w *worker) checkLastBatch(ctx context.Context, j *job, t *task) error {
 		return err
 	}
 	return diverged(offset)
+}
+
+// mayEndInGap returns an error unless fetches that find nothing below a log's end can mean that nothing is there. A
+// Varve's log always ends with a batch, so there they mean that its bucket is slow.
+func mayEndInGap(ctx context.Context, link *client.Link) error {
+	isVarve, err := link.IsVarve(ctx)
+	if isVarve {
+		return errNoBatch
+	}
+	return err
 }
 
 // batchAt returns the batch that covers an offset, or the first one after it, or nil if the broker sends none.

@@ -92,11 +92,11 @@ type partition struct {
 	cursor
 	// listed says that cursor.source is known, and placed that cursor.here is.
 	listed, placed bool
-	// goal is what the source held when it was first listed, less what it has lost from its end since.
+	// goal is what the source held when it was first listed. Its start and end follow the source's if those go back.
 	goal      client.Span
 	busy      bool
 	notBefore time.Time
-	// turn orders the partitions, so that the one which was served last is served last again.
+	// turn orders the partitions, so that the one which has waited longest is served first.
 	turn int64
 	// contended says that another importer has been appending.
 	contended bool
@@ -209,7 +209,8 @@ func (c *copier) poll(ctx context.Context) error {
 			if !p.listed {
 				p.goal = span
 			}
-			p.source, p.listed, p.goal.End = span, true, min(p.goal.End, span.End)
+			p.source, p.listed = span, true
+			p.goal = client.Span{Start: min(p.goal.Start, span.Start), End: min(p.goal.End, span.End)}
 		}
 		if span, placed := here[p.TopicPartition]; placed {
 			c.place(p, span)
@@ -223,7 +224,8 @@ func (c *copier) poll(ctx context.Context) error {
 func (c *copier) place(p *partition, here client.Span) {
 	moved := here.End != p.here.End
 	if p.here = here; moved {
-		p.last = nil
+		// The new batches may have been read before a truncation that the last check came after.
+		p.last, p.checked = nil, false
 		c.noteProgress()
 	}
 	if moved && p.contended && (!c.once || here.End < p.goal.End) {

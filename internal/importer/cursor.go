@@ -31,7 +31,7 @@ var (
 
 	errAdopting = passing{errors.New("the brokers have not taken over the empty topic yet")}
 	errBehind   = passing{errors.New("the source's partition ends before its copy does")}
-	errNoBatch  = passing{errors.New("the source sends no records, although its partition goes on")}
+	errNoBatch  = passing{errors.New("it sends no records, although its partition goes on")}
 	errMoved    = passing{errors.New("the source's partition has changed while it was being read")}
 )
 
@@ -108,6 +108,8 @@ func (c *cursor) take(answer client.Fetched, alone, passedOver bool) (*chunk, er
 	case answer.End == from:
 		c.emptyFetches, c.sawEmpty = 0, c.sawEmpty || from == 0
 	case passedOver || len(answer.Data) > 0 && !alone:
+		// The source's start may lie within a batch, so the copy must not be taken there without that batch.
+		return nil, nil
 	case answer.Throttled:
 		return nil, errLater
 	default:
@@ -131,7 +133,7 @@ func (c *cursor) gapEnd(answer client.Fetched) (int64, error) {
 	case c.emptyFetches < emptyFetchesForGap:
 		return 0, errLater
 	case !c.topic.config.Compact || len(answer.Data) > 0:
-		return 0, errNoBatch
+		return 0, atSource(errNoBatch)
 	}
 	c.emptyFetches = 0
 	return min(c.emptyUntil, answer.End), nil

@@ -16,6 +16,7 @@ import (
 
 	"github.com/varvelog/varve/base/record"
 	"github.com/varvelog/varve/base/testkit/must"
+	"github.com/varvelog/varve/gateway/importapi"
 )
 
 // kafka21 has the newest version of each API that Kafka 2.1 has and that only reads.
@@ -38,6 +39,10 @@ type fakeKafka struct {
 	onRequest func(kmsg.Request)
 	// throttled is how many more fetches get an empty answer, as for a client over its quota.
 	throttled int
+	// unread is how many more fetches get no batches and no error, as from a Varve whose bucket is slow.
+	unread int
+	// isVarve has it list the import APIs.
+	isVarve bool
 	// served counts the bytes of batches that fetches have been given.
 	served int
 }
@@ -150,6 +155,9 @@ func (k *fakeKafka) answer(request kmsg.Request, body []byte) kmsg.Response {
 		}
 		// A client takes a broker without Produce for one that has not listed its APIs.
 		versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{MaxVersion: 7})
+		if k.isVarve {
+			versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: importapi.DescribeKey})
+		}
 		return versions
 	}
 	response := request.ResponseKind()
@@ -241,6 +249,10 @@ func (k *fakeKafka) fetch(request *kmsg.FetchRequest, r *kmsg.FetchResponse) {
 		return
 	}
 	room, first := int(request.MaxBytes), true
+	if k.unread > 0 {
+		k.unread--
+		room, first = 0, false
+	}
 	for _, t := range request.Topics {
 		fetched := kmsg.FetchResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {

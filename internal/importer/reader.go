@@ -51,11 +51,15 @@ func (r *reader) seek(from, to int64) {
 // peek returns the next batch, or none at the end.
 func (r *reader) peek(ctx context.Context) (readBatch, error) {
 	for empty := 0; len(r.batches) == 0; {
-		if r.next >= r.to || empty == emptyFetchesForGap {
-			r.to = min(r.to, r.next)
+		if r.next >= r.to {
 			return readBatch{}, nil
 		}
-		from, committed := r.next, r.findAborted && r.next < r.stableEnd
+		if empty == emptyFetchesForGap {
+			r.to = r.next
+			return readBatch{}, r.blame(mayEndInGap(ctx, r.link))
+		}
+		// Only a gap may be left below the stable end, and a fetch at read_committed never gets past that.
+		from, committed := r.next, r.findAborted && r.next < r.stableEnd && empty < emptyFetchesForGap-1
 		answer, err := r.fetch(ctx, committed)
 		if err == nil && answer.Answered {
 			err = r.take(answer)

@@ -62,6 +62,8 @@ type survey struct {
 	known []string
 	// own names the topics here that are no copies from this source, and cannot become any.
 	own []string
+	// whole says that the selection is the whole cluster, with the topics that are yet to come.
+	whole bool
 }
 
 func (im *Importer) survey(ctx context.Context, selection Selection) (s survey, err error) {
@@ -101,7 +103,7 @@ func (im *Importer) survey(ctx context.Context, selection Selection) (s survey, 
 		}
 		s.own = append(s.own, name)
 	}
-	s.known = slices.Sorted(maps.Keys(all))
+	s.known, s.whole = slices.Sorted(maps.Keys(all)), selection.isAll()
 	slices.Sort(s.own)
 	for _, name := range s.known {
 		if t := all[name]; selection.has(name) {

@@ -77,3 +77,14 @@ func TestCompactionOfTheLastCopiedBatchDoesNotStopThePartition(t *testing.T) {
 	must.Equal(t, "verify", Verification{Name: "prices", Records: 6, Compacted: 3, Differences: []string{}},
 		f.verify("prices"))
 }
+
+func TestVerifyReadsPastAGapBeforeAnOpenTransaction(t *testing.T) {
+	f := newFixture(t)
+	log := f.create("prices", 1, compacted)[0]
+	f.kafka.change(func() {
+		log.add(keyed("a=1"), keyed("b"), transactional(9, "open"))
+		log.compact(1)
+	})
+	must.Succeed(t, f.copyOnce())
+	must.Equal(t, "verify", Verification{Name: "prices", Records: 2, Differences: []string{}}, f.verify("prices"))
+}

@@ -127,6 +127,9 @@ func (w *worker) accept(ctx context.Context, j *job, t *task, answer client.Fetc
 		return errLater
 	default:
 		t.chunk, err = t.take(answer, len(j.tasks) == 1, t.passedOver)
+		if t.chunk != nil && t.chunk.last == nil && t.chunk.End > t.nextOffset() {
+			err = atSource(mayEndInGap(ctx, w.links.source))
+		}
 		// Without topic ids, only its records tell a topic from one that has been created again since the last fetch.
 		if err == nil && (!t.checkedUnder(epoch) || !answer.ByID && t.chunk != nil) {
 			err = w.checkLastBatch(ctx, j, t)
