@@ -75,6 +75,11 @@ var scenarios = []scenario{
 		rows: []string{"puts-10000"}, brokers: 3, sides: withMinIO, once: withMinIO, fullOnly: withMinIO,
 		play: puts(10_000),
 	},
+	{rows: []string{"import-12"}, brokers: 3, sides: bothBuckets, fullOnly: withMinIO, play: importing(bulkPartitions)},
+	{
+		rows: []string{"import-5000"}, brokers: 3, sides: bothBuckets, once: bothBuckets, fullOnly: bothBuckets,
+		play: importing(5000),
+	},
 	{rows: []string{"trickle", "idle"}, brokers: 3, sides: withMinIO, once: withMinIO, play: trickleAndIdle},
 	tenfold("data", func(r *trial, times int) []any { return bulkFlags(r.bytes / 20 * int64(times)) }),
 	tenfold("connections",

@@ -26,7 +26,7 @@ func invented(varve, kafka float64) Results {
 				figures := Figures{}
 				for _, metric := range []Metric{
 					JournalPuts, JournalGets, JournalPutMB, JournalGetMB, BrokerCPUPerGB, Rate, ReadRate,
-					ToLeadersMB, FromLeadersMB, StrayMB, PostgresMB, InlineMB,
+					ToLeadersMB, FromLeadersMB, StrayMB, PostgresMB, InlineMB, ProduceRate,
 				} {
 					figures[metric] = value
 				}

@@ -69,6 +69,9 @@ const (
 	BucketGrowth      Metric = "bucket_growth"
 	TableGrowth       Metric = "table_growth"
 	Minutes           Metric = "minutes"
+	// ProduceRate is the Rate of a bulk producer on the cluster that an import has filled.
+	ProduceRate Metric = "produce_mb_per_second"
+	ImporterMiB Metric = "peak_importer_mib"
 )
 
 // What a row with zones is about. Bytes are counted on the wire, in millions.

@@ -52,6 +52,7 @@ var sections = []section{
 		},
 	)},
 	{"zones", zoneLines},
+	{"import", slices.Concat(importLines(12), importLines(5000))},
 	{"further beside Kafka", []line{
 		versusKafka("java-default", "Java's producer on default settings, one partition", Varve, Rate, noLessThan(10)),
 		versusKafka("java-latency", "Java's producer: acknowledgement, p50", Varve, AckP50, noWorse),
@@ -146,6 +147,20 @@ func putsLines(partitions int64, mostUploads float64) []line {
 		alone(row, topic+"broker CPU for a GB", Varve, BrokerCPUPerGB, noTarget),
 		alone(row, topic+"the producer's rate", Varve, Rate, noTarget),
 	}
+}
+
+func importLines(partitions int64) (lines []line) {
+	row, topic := fmt.Sprint("import-", partitions), humanize.Comma(partitions)+" partitions: "
+	lines = onBothBuckets(
+		line{row, topic + "rate, beside bulk produce", figure{Varve, Rate}, figure{}, timesAtLeast(0.8)},
+		alone(row, topic+"the command's memory", Varve, ImporterMiB, upTo(memoryTargetMiB)),
+	)
+	for i, l := range lines {
+		if l.own.metric == Rate {
+			lines[i].beside = figure{l.own.side, ProduceRate}
+		}
+	}
+	return lines
 }
 
 func scaleLines(what string) []line {
