@@ -32,9 +32,9 @@ func appendValue(dst []byte, v reflect.Value) []byte {
 			dst = appendValue(dst, v.Index(i))
 		}
 	default:
-		for i := range v.NumField() {
-			if v.Field(i).CanSet() {
-				dst = appendValue(dst, v.Field(i))
+		for _, field := range v.Fields() {
+			if field.CanSet() {
+				dst = appendValue(dst, field)
 			}
 		}
 	}
@@ -67,9 +67,9 @@ func readValue(r *kbin.Reader, v reflect.Value) {
 	case reflect.Slice:
 		readSlice(r, v)
 	default:
-		for i := range v.NumField() {
-			if v.Field(i).CanSet() {
-				readValue(r, v.Field(i))
+		for _, field := range v.Fields() {
+			if field.CanSet() {
+				readValue(r, field)
 			}
 		}
 	}

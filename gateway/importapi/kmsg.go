@@ -96,7 +96,9 @@ func (r *PromoteRequest) ReadFrom(src []byte) error { return decode(src, r) }
 // ResponseKind implements kmsg.Request.
 func (r *PromoteRequest) ResponseKind() kmsg.Response { return r.topicsResponse(PromoteKey) }
 
-func (v *versioned) topicsResponse(key int16) kmsg.Response { return &TopicsResponse{versioned: *v, key: key} }
+func (v *versioned) topicsResponse(key int16) kmsg.Response {
+	return &TopicsResponse{versioned: *v, key: key}
+}
 
 // Key implements kmsg.Response.
 func (r *TopicsResponse) Key() int16 { return r.key }

@@ -33,7 +33,7 @@ func newBulkLoad(partitions, bytes int) bulkLoad {
 	const recordBytes = 1 << 10
 	value := make([]byte, recordBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(value) // It cannot fail.
-	records := max(16, bulkRequestBytes/recordBytes/(partitions/bulkConnections))
+	records := min(max(16, bulkRequestBytes/recordBytes/(partitions/bulkConnections)), 1000)
 	items := slices.Repeat([]recordtest.Item{{Value: value, Timestamp: time.Now().UnixMilli()}}, records)
 	batch := recordtest.Build(recordtest.Spec{}, items...)
 	return bulkLoad{partitions, bytes / bulkRequestBytes / bulkConnections, batch}

@@ -17,6 +17,8 @@ import (
 	"github.com/varvelog/varve/internal/recovery/check"
 	"github.com/varvelog/varve/internal/recovery/replay"
 	"github.com/varvelog/varve/metadata"
+	"github.com/varvelog/varve/tiering/bucket/buckettest"
+	"github.com/varvelog/varve/tiering/segment"
 )
 
 // farOffset is where compactedLog starts. It takes more than 32 bits, and so does the gap before it.
@@ -126,8 +128,21 @@ func TestAnImportIsReadInAnotherZone(t *testing.T) {
 	leader := c.Start(brokertest.InZone("a"))
 	tp, batches := copyCompactedLog(t, leader)
 	other := tp.on(c.Start(brokertest.InZone("b")))
+	reads := len(c.Bucket.Calls())
+	other.expectBytes(farOffset, batches...)
+	if !slices.ContainsFunc(c.Bucket.Calls()[reads:], func(call buckettest.Call) bool {
+		return call.Op != buckettest.Put && strings.HasPrefix(call.Key, segment.JournalFolder)
+	}) {
+		t.Error("the batches were not read from the journal's objects")
+	}
 	expectCompactedLog(other, batches)
+
+	// From here on they are read from a segment.
+	beginImport(t, leader, sourceTopic(1, append(compactedSettings, "segment.ms", "1")...))
 	end := batches[len(batches)-1].EndOffset()
+	brokertest.Eventually(t, "a checkpoint", func() bool { return c.Int(`SELECT tiered_end FROM partitions`) == end })
+	expectCompactedLog(other, batches)
+	beginImport(t, leader, sourceTopic(1, compactedSettings...))
 	other.copyBatches(end, at(end+5, transactional(1, "j=open")))
 	must.Equal(t, "bytes in a gap before an open transaction", 0, len(other.fetchFrom(end, 1).RecordBatches))
 	refused := other.produce(other.produceRequest(usualProduce, recordtest.Build(recordtest.Spec{},

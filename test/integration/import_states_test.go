@@ -144,7 +144,7 @@ func TestAPromotionOutlivesItsCommandAndItsBroker(t *testing.T) {
 	proxy.SetDown(true)
 	b.Crash()
 
-	tp = tp.on(b.Cluster.Start())
+	tp = tp.on(b.Start())
 	tp.awaitState(importapi.Promoted)
 	must.Equal(t, "a new batch's offset", int64(2), tp.storeOwn(recordtest.Values("own")))
 }
@@ -217,6 +217,21 @@ func TestARestoreDuringAnImportTruncatesNoConsumer(t *testing.T) {
 	must.Equal(t, "the end of the source's epoch", int64(2), tp.endOfEpoch(4, -1, sourceEpoch).EndOffset)
 	tp.promote(2)
 	must.Equal(t, "that end after the promotion", int64(2), tp.endOfEpoch(4, -1, sourceEpoch).EndOffset)
+}
+
+func TestACopyThatARestoreHasLostBeginsAgain(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t)
+	tp := beginImport(t, b, sourceTopic(1))
+	batch := at(10, batchOf("a=deleted", "b=kept"))
+	r := rangeOf(0, batch)
+	r.LogStart = 11
+	tp.copyRange(r)
+	b.Crash()
+	saveCatalog(t, b)
+	tp = tp.on(restored(t, b)).served(1)
+	tp.copyRange(r)
+	tp.expectBytes(11, batch)
 }
 
 // The topic's own records reach a segment long before the catalog is next due.

@@ -82,6 +82,11 @@ func (r *rebuild) addPartition(
 	entry, knownEnd := &topic.Partitions[index], &r.result.Catalog.TieredEnds[topic.ID][index]
 	found = slices.DeleteFunc(found, func(f *inventory.Found) bool { return f.Retired(entry.Restores) })
 	pieces := inventory.Cover(found, entry.LogStart)
+	importing := topic.Import.Is(model.Importing) || topic.Import.Is(model.Promoting)
+	if importing && len(pieces) == 0 && *knownEnd == 0 {
+		// The copy begins again. Its start may lie within a batch, where no log can end.
+		entry.LogStart = 0
+	}
 	// Offsets that are known to have been used are not given out again, even if they are lost.
 	end := inventory.End(pieces, max(*knownEnd, entry.LogStart))
 	*knownEnd = end
@@ -112,7 +117,7 @@ func (r *rebuild) addPartition(
 	}
 	state := producers.FromOpen(open, end, time.Now().UnixMilli())
 	p.ProducerState, p.StableEnd = state.Snapshot(), state.LastStableOffset(end)
-	if topic.Import.End(index) > 0 && topic.Import.Unfinished() {
+	if importing {
 		open = nil // The import goes on, and brings their markers.
 	}
 	for _, o := range open {
