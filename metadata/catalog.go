@@ -49,12 +49,13 @@ func restoreContents(ctx context.Context, tx pgx.Tx, c model.CatalogContents) er
 }
 
 // catalogStatusSQL finds partitions that the catalog lacks by their ids. That is safe because partitions are added one
-// transaction at a time, so their ids commit in order.
+// transaction at a time, so their ids commit in order. It does not name import_version as a column, because
+// `varve check` also reads databases that no broker has migrated yet.
 const catalogStatusSQL = `
 SELECT serial, coalesce(key, ''), digest, topics_digest, now() - greatest(taken_at, 'epoch'),
        EXISTS (SELECT FROM partitions p JOIN topics t ON t.id = p.topic_id
                 WHERE p.id > c.last_partition AND t.deleted_at IS NULL)
-       OR c.import_version < (SELECT import_version FROM cluster)
+       OR (to_jsonb(c) -> 'import_version' < (SELECT to_jsonb(cluster) -> 'import_version' FROM cluster)) IS TRUE
   FROM catalog c`
 
 // Status describes the catalog that is in the bucket.
