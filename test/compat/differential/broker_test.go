@@ -20,6 +20,8 @@ type broker struct {
 	versions            map[kmsg.Key]versionRange
 	node                int32
 	clusterID           string
+	// receiverNode is 0, unless the requests go to a broker that leads nothing. Then it is the id of that broker.
+	receiverNode int32
 
 	// sample has two partitions and is never changed. Partition 0 holds sampleBatches, and partition 1 is empty.
 	sample topic

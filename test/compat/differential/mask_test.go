@@ -42,6 +42,9 @@ func (m *masks) standIn(id any, kind string) string {
 }
 
 func (m *masks) response(resp kmsg.Response) tree {
+	if m.broker.receiverNode != 0 {
+		m.broker.withoutReceiver(resp)
+	}
 	body := m.fields(reflect.ValueOf(resp).Elem())
 	body[connectionField] = "open"
 	return body
@@ -150,8 +153,10 @@ func (m *masks) text(field, s string) string {
 		return `""`
 	case field == "Documentation", field == "Dir":
 		return "<text>"
-	case field == "Host" && s == host:
+	case field == "Host" && strings.EqualFold(s, host):
 		return "<host>"
+	case field == "Rack" && s == leaderZone:
+		return "null" // Kafka's node has no rack.
 	case field == "ClusterID" && s == m.broker.clusterID:
 		return "<cluster>"
 	case (field == "ResourceName" || field == "Name") && s == m.broker.nodeName():

@@ -136,6 +136,7 @@ func TestVarveAnswersAsKafkaDoes(t *testing.T) {
 	c := comparison{
 		listed: readListed(t),
 		varve:  discover(t, "Varve", harness.StartDev(t, securedVarve(varveLogin)...).Addr),
+		zoned:  startZonedVarve(t),
 		kafka:  discover(t, "Kafka", kafka.Start(t, securedKafka(kafkaLogin)).Addr()),
 	}
 	c.varve.loginAddr, c.varve.password = varveLogin, rights.Password
@@ -146,7 +147,7 @@ func TestVarveAnswersAsKafkaDoes(t *testing.T) {
 		}
 	}
 	common := commonVersions(c.kafka, c.varve)
-	for _, b := range []*broker{c.kafka, c.varve} {
+	for _, b := range []*broker{c.kafka, c.varve, c.zoned.broker} {
 		b.versions = common
 		b.prepare(t)
 	}
@@ -176,6 +177,7 @@ func TestVarveAnswersAsKafkaDoes(t *testing.T) {
 
 	// Unused rows are reported only after a whole run, since -run may have left their cases out.
 	if finished.Load() == int64(len(scenarios)) {
+		c.zoned.requirePointersAndPlans(t)
 		for _, l := range c.listed {
 			if !l.occurred.Load() {
 				t.Errorf("%s lists a difference that does not occur: %s", compatibilityPage, l.row)
@@ -186,6 +188,7 @@ func TestVarveAnswersAsKafkaDoes(t *testing.T) {
 
 type comparison struct {
 	kafka, varve  *broker
+	zoned         *zonedVarve
 	listed        []*listed
 	runs, answers atomic.Int64
 }
@@ -200,25 +203,39 @@ func (c *comparison) run(t *testing.T, sc *scenario, index int) {
 	unlisted := map[string][]int16{}
 	for version := first; version <= last; version++ {
 		name := fmt.Sprintf("case%dv%d", index, version)
-		kafka, varve := play(t, sc, c.kafka, version, name), play(t, sc, c.varve, version, name)
-		if len(kafka) == 0 || len(kafka) != len(varve) {
-			t.Fatalf("v%d: %d answers from Kafka and %d from Varve", version, len(kafka), len(varve))
+		kafka, varves := play(t, sc, c.kafka, version, name), []*broker{c.varve}
+		if version == last || *allVersionsFlag {
+			varves = append(varves, c.zoned.broker)
 		}
-		c.runs.Add(1)
-		c.answers.Add(int64(len(kafka)))
-		for i := range kafka {
-			for _, d := range compare(kafka[i].api, kafka[i].body, varve[i].body) {
-				if !excused(c.listed, sc.name, d) {
-					line := fmt.Sprintf("answer %d, %s: Kafka %.100s, Varve %.100s", i+1, d.path, d.kafka, d.varve)
-					line = strings.ReplaceAll(line, name, "case")
-					unlisted[line] = append(unlisted[line], version)
-				}
+		for _, b := range varves {
+			varve := play(t, sc, b, version, name)
+			if len(kafka) == 0 || len(kafka) != len(varve) {
+				t.Fatalf("v%d: %d answers from Kafka and %d from %s", version, len(kafka), len(varve), b.name)
+			}
+			for _, line := range c.unlistedDifferences(sc, kafka, varve, b.name) {
+				line = strings.ReplaceAll(line, name, "case")
+				unlisted[line] = append(unlisted[line], version)
 			}
 		}
 	}
 	for _, line := range slices.Sorted(maps.Keys(unlisted)) {
 		t.Errorf("%s, in versions %v", line, unlisted[line])
 	}
+}
+
+// unlistedDifferences compares the answers of one run.
+func (c *comparison) unlistedDifferences(sc *scenario, kafka, varve []answer, varveName string) (lines []string) {
+	c.runs.Add(1)
+	c.answers.Add(int64(len(kafka)))
+	for i := range kafka {
+		for _, d := range compare(kafka[i].api, kafka[i].body, varve[i].body) {
+			if !excused(c.listed, sc.name, d) {
+				lines = append(lines,
+					fmt.Sprintf("answer %d, %s: Kafka %.100s, %s %.100s", i+1, d.path, d.kafka, varveName, d.varve))
+			}
+		}
+	}
+	return lines
 }
 
 func play(t *testing.T, sc *scenario, b *broker, version int16, name string) []answer {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"syscall"
 	"time"
 
@@ -31,7 +32,12 @@ type wire struct {
 
 func (w *wire) write(req kmsg.Request) error {
 	w.correlationID++
-	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, req, w.correlationID)
+	id := clientID
+	// Behind one address, two equal requests for a list would look like one tool's, and only one would get the list.
+	if slices.Contains([]kmsg.Key{kmsg.ListGroups, kmsg.ListTransactions, kmsg.DescribeLogDirs}, kmsg.Key(req.Key())) {
+		id += "-" + w.LocalAddr().String()
+	}
+	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(id)).AppendRequest(nil, req, w.correlationID)
 	_, err := w.Write(frame)
 	return hangUp(err)
 }
