@@ -38,10 +38,10 @@ var (
 	ErrBacklogged = errors.New("the broker has no room for more records until earlier ones are stored")
 )
 
-// defaultBucketPatience is longer than nearly all GETs take, since the bytes that follow it cross zones.
-const defaultBucketPatience = 2 * time.Second
+// defaultGetTimeout is longer than nearly all GETs take, since the bytes that follow it cross zones.
+const defaultGetTimeout = 2 * time.Second
 
-// ErrSlow means that the bucket has not answered within Settings.BucketPatience.
+// ErrSlow means that the bucket has not answered within Settings.GetTimeout.
 var ErrSlow = cold.ErrSlow
 
 // Settings are what an operator can set for the log.
@@ -56,9 +56,9 @@ type Settings struct {
 	DiskBytes int64
 	// CacheBytes bounds the memory for blocks read from the bucket.
 	CacheBytes int64
-	// BucketPatience is how long a fetch across zones waits for a GET, before it asks the leader for the bytes. Zero
+	// GetTimeout is how long a fetch across zones waits for a GET, before it asks the leader for the bytes. Zero
 	// means the default.
-	BucketPatience time.Duration
+	GetTimeout time.Duration
 	// BufferBytes bounds the memory for batches that have not committed.
 	BufferBytes int64
 	// ProducerBytes bounds the memory for the state of producers.
@@ -99,7 +99,7 @@ type Log struct {
 	hot            *hot.Store
 	cold           *cold.Reader
 	journalCache   *cold.Journal
-	bucketPatience time.Duration
+	getTimeout     time.Duration
 	planFailures   rate.Sometimes
 	backlog        *backlog
 	producerMemory *producerMemory
@@ -131,8 +131,8 @@ func New(c Config) *Log {
 		partitions:     map[int64]*Partition{},
 		promoted:       wake.NewSignal(),
 	}
-	l.bucketPatience = cmp.Or(c.BucketPatience, defaultBucketPatience)
-	l.journalCache = cold.NewJournal(c.Bucket, c.CacheBytes/memory.CachePerJournalCache, l.bucketPatience)
+	l.getTimeout = cmp.Or(c.GetTimeout, defaultGetTimeout)
+	l.journalCache = cold.NewJournal(c.Bucket, c.CacheBytes/memory.CachePerJournalCache, l.getTimeout)
 	l.backlog = newBacklog(l.hot, c.DiskBytes)
 	l.writer = journal.NewWriter(journal.WriterConfig{
 		Journal: c.Journal, PostgresState: c.Member.Postgres, Hot: l.hot, Metrics: c.Metrics.Log,

@@ -18,6 +18,8 @@ const (
 	// one of these.
 	maxPlannedBytes   = 8 << 20
 	maxPlannedObjects = 32
+	// This counts whole objects. A GET brings more than is wanted, and it must all stay cached until it has been used.
+	maxPlannedObjectBytes = 20 << 20
 	// The bytes that are read ahead are aheadFactor times those of the plans, but at least minAheadBytes.
 	aheadFactor   = 4
 	minAheadBytes = 1 << 20
@@ -25,10 +27,25 @@ const (
 
 // use is a consumer's need for some bytes of a journal object.
 type use struct {
-	row   int64
-	key   string
-	bytes int64
+	row    int64
+	object *hot.Object
+	bytes  int64
 }
+
+// window is how much further plans may reach: in the bytes that are wanted, and in the objects that have them.
+type window struct {
+	bytes       int64
+	objects     int
+	objectBytes int64
+}
+
+func newWindow(bytes int64) window { return window{bytes, maxPlannedObjects, maxPlannedObjectBytes} }
+
+func (w *window) takeObject(o *hot.Object) {
+	w.objects, w.objectBytes = w.objects-1, w.objectBytes-o.Size
+}
+
+func (w *window) isSpent() bool { return w.bytes <= 0 || w.objects <= 0 || w.objectBytes <= 0 }
 
 // appendUses adds the uses of a partition's extents, until those have maxBytes or too many objects.
 func appendUses(uses []use, extents []hot.Extent, maxBytes int64) []use {
@@ -39,7 +56,7 @@ func appendUses(uses []use, extents []hot.Extent, maxBytes int64) []use {
 			if o.Key != last {
 				objects, last = objects+1, o.Key
 			}
-			uses = append(uses, use{e.JournalID, o.Key, e.Size})
+			uses = append(uses, use{e.JournalID, o, e.Size})
 		}
 		if maxBytes -= e.Size; maxBytes <= 0 || objects >= maxPlannedObjects {
 			break
@@ -48,13 +65,16 @@ func appendUses(uses []use, extents []hot.Extent, maxBytes int64) []use {
 	return uses
 }
 
-// lastRow returns the journal row in which the uses, oldest first, reach either limit.
-func lastRow(uses []use, maxBytes int64, maxObjects int) int64 {
+// lastRow returns the journal row in which the uses, oldest first, spend the window.
+func lastRow(uses []use, w window) int64 {
 	slices.SortFunc(uses, func(a, b use) int { return cmp.Compare(a.row, b.row) })
-	objects := map[string]bool{}
+	taken := map[string]bool{}
 	for _, u := range uses {
-		objects[u.key] = true
-		if maxBytes -= u.bytes; maxBytes <= 0 || len(objects) >= maxObjects {
+		if !taken[u.object.Key] {
+			taken[u.object.Key] = true
+			w.takeObject(u.object)
+		}
+		if w.bytes -= u.bytes; w.isSpent() {
 			return u.row
 		}
 	}
@@ -71,7 +91,7 @@ func KeepInStep(drafts []*Draft) {
 			uses = appendUses(uses, d.s.extents[d.from:d.to], d.maxBytes)
 		}
 	}
-	last, keep := lastRow(uses, maxPlannedBytes, maxPlannedObjects), 1
+	last, keep := lastRow(uses, newWindow(maxPlannedBytes)), 1
 	for _, d := range drafts {
 		if d == nil || !d.HasBatches() {
 			continue
@@ -90,8 +110,7 @@ func KeepInStep(drafts []*Draft) {
 // can then start the next, and no record has to wait for two.
 type Lookahead struct {
 	cursors []lookaheadCursor
-	bytes   int64
-	objects int
+	window
 }
 
 type lookaheadCursor struct {
@@ -102,7 +121,7 @@ type lookaheadCursor struct {
 // NewLookahead returns the lookahead for plans that point at that many bytes. It has no partitions yet.
 func NewLookahead(plannedBytes int64) *Lookahead {
 	bytes := min(max(aheadFactor*plannedBytes, minAheadBytes), maxPlannedBytes)
-	return &Lookahead{bytes: bytes, objects: maxPlannedObjects}
+	return &Lookahead{window: newWindow(bytes)}
 }
 
 // Add adds a partition, and where its consumer will be after the plan.
@@ -111,7 +130,7 @@ func (a *Lookahead) Add(p *Partition, at Position) {
 }
 
 // Spent reports whether it has looked as far ahead as it may.
-func (a *Lookahead) Spent() bool { return a.bytes <= 0 || a.objects <= 0 }
+func (a *Lookahead) Spent() bool { return a.isSpent() }
 
 // Next returns what the consumer will want of each object that has not been returned before.
 func (a *Lookahead) Next() (demands []cold.Demand) {
@@ -125,7 +144,7 @@ func (a *Lookahead) Next() (demands []cold.Demand) {
 			uses = appendUses(uses, unread[i], a.bytes)
 		}
 	}
-	last, position := lastRow(uses, a.bytes, a.objects), map[string]int{}
+	last, position := lastRow(uses, a.window), map[string]int{}
 	for i, extents := range unread {
 		for n, left := 0, a.bytes; n < len(extents) && extents[n].JournalID <= last && left > 0; {
 			if e := extents[n]; e.Origin.Object == nil || e.Origin.Continues {
@@ -143,7 +162,8 @@ func (a *Lookahead) Next() (demands []cold.Demand) {
 		}
 	}
 	for _, d := range demands {
-		a.bytes, a.objects = a.bytes-d.Bytes, a.objects-1
+		a.bytes -= d.Bytes
+		a.takeObject(&d.Object)
 	}
 	return demands
 }

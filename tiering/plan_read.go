@@ -211,9 +211,9 @@ func (r *PlanRead) addPlannedAborts() {
 // ReadAheadInJournal starts to load what a leader's Lookahead has found.
 func (l *Log) ReadAheadInJournal(d cold.Demand) { l.journalCache.ReadAhead(d) }
 
-// SegmentPatience returns how much longer the bucket may leave GETs of segments unanswered, before the reader of a plan
+// SegmentTimeLeft returns how much longer the bucket may leave GETs of segments unanswered, before the reader of a plan
 // should ask its leader for the bytes.
-func (l *Log) SegmentPatience() time.Duration { return l.bucketPatience - l.cold.UnansweredFor() }
+func (l *Log) SegmentTimeLeft() time.Duration { return l.getTimeout - l.cold.UnansweredFor() }
 
 // PlanFailed counts and logs why a plan could not be read, unless retention has just removed its records.
 func (l *Log) PlanFailed(cause error) {

@@ -25,7 +25,7 @@ import (
 
 const plenty = 16 << 20
 
-func patient(s *tiering.Settings) { s.BucketPatience = must.Timeout }
+func waitsForEveryGet(s *tiering.Settings) { s.GetTimeout = must.Timeout }
 
 func (n *node) draft(index int32, at tiering.Position, maxBytes int64, withBytes bool) *tiering.Draft {
 	n.t.Helper()
@@ -84,7 +84,7 @@ func TestAPlanGivesWhatItsLeaderWouldRead(t *testing.T) {
 	seeds.Run(t, 2, func(t *testing.T, seed uint64) {
 		random, f := rand.New(rand.NewPCG(seed, 0)), newFixture(t)
 		f.Bucket.Before(refuseSegments)
-		leader, reader := f.lead(1, throughBucket), f.start(patient)
+		leader, reader := f.lead(1, throughBucket), f.start(waitsForEveryGet)
 		compare := func() {
 			t.Helper()
 			p := leader.partition(0)
@@ -153,7 +153,7 @@ func TestAPlanOfPointersDoesNotWaitForTheBucket(t *testing.T) {
 
 func TestRaceAnObjectGoesAfterThePlanIsMade(t *testing.T) {
 	f := newFixture(t)
-	leader, reader := f.lead(1, throughBucket), f.start(patient)
+	leader, reader := f.lead(1, throughBucket), f.start(waitsForEveryGet)
 	leader.write(0, "a", "b", "c")
 	whole := leader.plan(tiering.Position{}, plenty, false)
 	fromSecond := leader.plan(tiering.Position{Offset: 1}, plenty, false)
@@ -174,7 +174,7 @@ func TestRaceAnObjectGoesAfterThePlanIsMade(t *testing.T) {
 
 func TestAnObjectWithOtherBytesIsNotServed(t *testing.T) {
 	f := newFixture(t)
-	leader, reader := f.lead(1, throughBucket), f.start(patient)
+	leader, reader := f.lead(1, throughBucket), f.start(waitsForEveryGet)
 	leader.write(0, "a")
 	key := leader.plan(tiering.Position{}, plenty, false).Plan.Parts[0].Object.Key
 	good := must.Get(f.Bucket.Get(f.ctx(), key))(t)
@@ -191,7 +191,7 @@ func TestAnObjectWithOtherBytesIsNotServed(t *testing.T) {
 
 func TestRaceACheckpointPassesBetweenAPlanAndItsRead(t *testing.T) {
 	f := newFixture(t)
-	leader, reader := f.lead(1), f.start(patient)
+	leader, reader := f.lead(1), f.start(waitsForEveryGet)
 	leader.must(leader.transact(1, 0))
 	leader.poll(1, false)(leader)
 	leader.must(leader.transact(2, 1))
@@ -254,7 +254,7 @@ func TestAConsumerThatIsBehindTakesItsPartitionsFromTheOldestObjects(t *testing.
 
 func TestAPlanWaitsBrieflyForASlowObjectOnceItHasRecords(t *testing.T) {
 	f := newFixture(t)
-	leader, reader := f.lead(1, throughBucket), f.start(patient)
+	leader, reader := f.lead(1, throughBucket), f.start(waitsForEveryGet)
 	leader.write(0, "a", "b", "c")
 	r := leader.plan(tiering.Position{}, plenty, false)
 	held := holdCalls(func(call buckettest.Call) bool { return call.Key == r.Plan.Parts[1].Object.Key })

@@ -34,8 +34,8 @@ func nothingInline(c *broker.Config) { c.Log.InlineRate = 0 }
 func startFetchZones(t *testing.T, zones int32, options ...brokertest.Option) fetchZones {
 	t.Helper()
 	t.Parallel()
-	patient := func(c *broker.Config) { c.Log.BucketPatience, c.Log.CheckpointInterval = must.Timeout, time.Hour }
-	cluster := brokertest.NewCluster(t, append([]brokertest.Option{oneAddress, patient}, options...)...)
+	waitsForEveryGet := func(c *broker.Config) { c.Log.GetTimeout, c.Log.CheckpointInterval = must.Timeout, time.Hour }
+	cluster := brokertest.NewCluster(t, append([]brokertest.Option{oneAddress, waitsForEveryGet}, options...)...)
 	var brokers []*brokertest.Broker
 	for zone := range zones {
 		brokers = append(brokers, cluster.Start(brokertest.InZone(string('a'+zone))))
@@ -230,8 +230,8 @@ func TestConsumersGetTheLeadersBytesWhileTheBucketIsDown(t *testing.T) {
 		"it hangs":   func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			impatient := func(c *broker.Config) { c.Log.BucketPatience = time.Millisecond }
-			z := startFetchZones(t, 2, nothingInline, impatient)
+			waitsForNoGet := func(c *broker.Config) { c.Log.GetTimeout = time.Millisecond }
+			z := startFetchZones(t, 2, nothingInline, waitsForNoGet)
 			z.write(0, "in a segment")
 			z.checkpoint()
 			z.write(0, "in the journal")

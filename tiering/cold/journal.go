@@ -19,7 +19,8 @@ import (
 var ErrSlow = errors.New("the bucket has not answered in time")
 
 const (
-	// An object is read whole if consumers want one byte in wholeShare of it, or if it has maxPartialGets behind it.
+	// An object is read whole if it has maxPartialGets behind it. While objects have several readers, it is also read
+	// whole for a consumer that wants one byte in wholeShare of it.
 	wholeShare     = 4
 	maxPartialGets = 2
 	// What consumers have wanted lately is taken to be what they will want, for this long.
@@ -33,10 +34,10 @@ const (
 //
 // While an object is cached, it takes at most three GETs however many read it, and only the third need be of all of it.
 type Journal struct {
-	bucket   bucket.Bucket
-	patience time.Duration
-	loads    *tasks.Group
-	cache    *cache
+	bucket  bucket.Bucket
+	timeout time.Duration
+	loads   *tasks.Group
+	cache   *cache
 	// gets bounds the bytes in flight, and so their number too.
 	gets       *semaphore.Weighted
 	unanswered unanswered
@@ -44,11 +45,11 @@ type Journal struct {
 	consumedAt, wholeAt moment
 }
 
-// NewJournal returns a reader that caches up to cacheBytes. A consumer waits for patience at most, from the start of a
+// NewJournal returns a reader that caches up to cacheBytes. A consumer waits for timeout at most, from the start of a
 // GET. The owner must call Close.
-func NewJournal(b bucket.Bucket, cacheBytes int64, patience time.Duration) *Journal {
+func NewJournal(b bucket.Bucket, cacheBytes int64, timeout time.Duration) *Journal {
 	return &Journal{
-		bucket: b, patience: patience, loads: tasks.NewGroup(), cache: newCache(cacheBytes),
+		bucket: b, timeout: timeout, loads: tasks.NewGroup(), cache: newCache(cacheBytes),
 		gets: semaphore.NewWeighted(maxJournalGetsBytes),
 	}
 }
@@ -103,7 +104,7 @@ func (j *Journal) Consume(
 			continue
 		}
 		part := byteRange{ranges[i].Start, ranges[i].End}
-		err = j.use(p, part, j.waitPatiently(ctx, p), func(data []byte) error { return use(i, data) })
+		err = j.use(p, part, j.waitInTime(ctx, p), func(data []byte) error { return use(i, data) })
 	}
 	return err
 }
@@ -154,8 +155,10 @@ func (j *Journal) ReadAhead(d Demand) {
 // rangeFor returns what to load for a demand. The caller holds the cache's lock.
 func (j *Journal) rangeFor(d Demand) byteRange {
 	size, o := max(d.Object.Size, d.End), j.cache.objects[d.Object.Key]
+	// A consumer that is behind is often alone in an object, and the rest of it would be evicted unread.
+	dense, shared := d.Bytes*wholeShare >= size, o != nil || j.wholeAt.within(demandMemory)
 	switch {
-	case d.Bytes*wholeShare >= size || o != nil && len(o.pieces) >= maxPartialGets:
+	case dense && shared || o != nil && len(o.pieces) >= maxPartialGets:
 		j.wholeAt.set()
 	case size > smallBlockBytes:
 		return byteRange{d.Start, d.End}
@@ -196,12 +199,12 @@ func (j *Journal) get(ctx context.Context, p *piece) error {
 	return j.unanswered.during(func() error { return j.bucket.ReadAt(ctx, p.key, p.data, p.start) })
 }
 
-// waitPatiently waits for a piece, unless its own GET, or every GET, has gone unanswered for too long.
-func (j *Journal) waitPatiently(ctx context.Context, p *piece) error {
+// waitInTime waits for a piece, unless its own GET, or every GET, has gone unanswered for too long.
+func (j *Journal) waitInTime(ctx context.Context, p *piece) error {
 	if p.ready() {
 		return p.err
 	}
-	timer := time.NewTimer(j.patience - max(time.Since(p.began), j.unanswered.duration()))
+	timer := time.NewTimer(j.timeout - max(time.Since(p.began), j.unanswered.duration()))
 	defer timer.Stop()
 	select {
 	case <-p.loaded:

@@ -28,11 +28,11 @@ type journalReader struct {
 	objects int
 }
 
-func newJournalReader(t *testing.T, cacheBytes int64, patience time.Duration) *journalReader {
+func newJournalReader(t *testing.T, cacheBytes int64, timeout time.Duration) *journalReader {
 	t.Parallel()
 	j := &journalReader{t: t, bucket: buckettest.Wrap(buckettest.New(t)), data: make([]byte, journalObjectBytes)}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(j.data)
-	j.Journal = cold.NewJournal(j.bucket, cacheBytes, patience)
+	j.Journal = cold.NewJournal(j.bucket, cacheBytes, timeout)
 	t.Cleanup(j.Close)
 	return j
 }
@@ -68,10 +68,12 @@ func TestConsumersShareTheGetsOfAJournalObject(t *testing.T) {
 		}
 		consumers.Wait()
 	}
-	together(j.put(j.bucket), 10, journalObjectBytes/3, 50_000)
-	must.Equal(t, "GETs for ten consumers of much of an object", 1, j.gets())
+	together(j.put(j.bucket), 10, journalObjectBytes/3, 0)
+	must.Equal(t, "GETs for ten consumers of the same third of an object", 1, j.gets())
+	together(j.put(j.bucket), 3, journalObjectBytes/3, journalObjectBytes/3)
+	must.Equal(t, "GETs for consumers of a third each", 2, j.gets()-1)
 	together(j.put(j.bucket), 100, 100, 10_000)
-	must.Equal(t, "GETs for a hundred consumers of a little each", 3, j.gets()-1)
+	must.Equal(t, "GETs for a hundred consumers of a little each", 3, j.gets()-3)
 }
 
 func TestAConsumerOfALittleDownloadsNoMore(t *testing.T) {
@@ -80,6 +82,10 @@ func TestAConsumerOfALittleDownloadsNoMore(t *testing.T) {
 	// A GET of any more would find the object too short.
 	o.Size *= 2
 	must.Succeed(t, j.consume(o, 1000, 2000))
+	// Nor does one of half an object, if it is alone there.
+	half := j.put(j.bucket)
+	half.Size *= 2
+	must.Succeed(t, j.consume(half, 0, journalObjectBytes))
 	must.Succeed(t, j.Read(t.Context(), o, 0, journalObjectBytes, func([]byte) error { return nil }))
 }
 

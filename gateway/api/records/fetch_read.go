@@ -143,7 +143,7 @@ func (f *fetch) readAhead(ctx context.Context, consumer, budget int64) {
 			read.Planned = &r.remote.PlanRead
 		}
 		if cold.Reads = append(cold.Reads, read); r.mayAskForBytes() {
-			wait = min(wait, max(log.SegmentPatience(), stragglerWait))
+			wait = min(wait, max(log.SegmentTimeLeft(), stragglerWait))
 		}
 	}
 	if len(cold.Reads) == 0 {
@@ -152,7 +152,7 @@ func (f *fetch) readAhead(ctx context.Context, consumer, budget int64) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	ready := log.ReadAhead(ctx, cold)
-	overdue := log.SegmentPatience() <= 0
+	overdue := log.SegmentTimeLeft() <= 0
 	for i := range f.reads {
 		if r := &f.reads[i]; r.inBucket {
 			r.available, r.maxBytes, ready = ready[0], min(r.maxBytes, ready[0]), ready[1:]
