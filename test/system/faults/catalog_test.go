@@ -49,8 +49,11 @@ var catalog = []fault{
 // faults returns the faults that apply to a cluster with this setup.
 func (s setup) faults() []fault {
 	kinds := slices.Clone(catalog)
-	if s.oneAddress {
+	if s.oneAddress || len(s.zones) > 0 {
 		kinds = append(kinds, fault{"lost-peer-reply", losePeerReplies})
+	}
+	if len(s.zones) > 0 {
+		kinds = append(kinds, fault{"lost-pointer-reply", losePointerReplies}, fault{"lost-zone", loseZone})
 	}
 	if s.journalBuckets {
 		kinds = append(kinds, fault{"lost-journal-bucket", loseJournalBucket})

@@ -42,6 +42,8 @@ const trustStorage = "--trust-postgres-storage"
 type setup struct {
 	seed       uint64
 	oneAddress bool
+	// zones has each broker's zone, or is empty.
+	zones []string
 	// binary replaces the build of this checkout.
 	binary string
 	// released says that binary is the last release, which lacks the newer flags.
@@ -60,12 +62,21 @@ type setup struct {
 type node struct {
 	*harness.Broker
 	name string
+	zone string
 	// released says that it runs the last release.
 	released bool
 	postgres *link
 	// peers carries what other brokers pass on to this one.
 	peers  *link
 	bucket *bucketProxy
+}
+
+// newFlags returns those of the broker's flags that the last release lacks.
+func (n *node) newFlags() []string {
+	if n.zone == "" {
+		return []string{trustStorage}
+	}
+	return []string{trustStorage, "--zone=" + n.zone}
 }
 
 // Kill is harness.Broker.Kill, after which the peers' way to the broker refuses connections as its own port does.
@@ -105,13 +116,15 @@ type testCluster struct {
 	putsAreSlow     atomic.Bool
 	abandonedBursts atomic.Int64
 	latePuts        latePuts
+
+	// clients counts those that have been given a zone.
+	clients atomic.Int64
+	// awaitClients waits until every client has made progress, or a check has broken.
+	awaitClients func()
 }
 
 func startTestCluster(t *testing.T, s setup) *testCluster {
 	flags := append([]string{"--lease", leaseFlag.String()}, brokerFlags...)
-	if !s.released {
-		flags = append(flags, trustStorage)
-	}
 	if s.merges {
 		flags = append(flags, "--compaction-interval", "100ms")
 	}
@@ -150,6 +163,12 @@ func startTestCluster(t *testing.T, s setup) *testCluster {
 			"--bucket", driver.URL(n.bucket.addr, harness.BucketName))
 		for i := 0; s.journalBuckets && i < len(journalBuckets); i++ {
 			n.Args = append(n.Args, "--journal-bucket", driver.URL(n.bucket.addr, journalBuckets[i]))
+		}
+		if len(s.zones) > 0 {
+			n.zone = s.zones[i]
+		}
+		if !s.released {
+			n.Args = append(n.Args, n.newFlags()...)
 		}
 		n.peers = startLink(t, n.PeerAddr)
 		n.Args, n.PipeLog = append(n.Args, "--peer-advertise", n.peers.addr), true
@@ -269,6 +288,7 @@ func (r *testCluster) newClient(options ...kgo.Opt) *kgo.Client {
 		kgo.MetadataMinAge(200 * time.Millisecond),
 		// Without this, a broker that is killed during a connection's first request would fail all buffered records.
 		kgo.AlwaysRetryEOF(),
+		r.nextWhereabouts(),
 	}, options...)...)
 	if err != nil {
 		panic(err) // Only the options can be at fault.

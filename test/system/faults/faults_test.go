@@ -39,19 +39,22 @@ type workload interface {
 var workloads = []func(*testCluster) workload{startStream, startChurn, startTransfers}
 
 // finalChecks run on a whole cluster, once the workloads have finished.
-var finalChecks = []func(*testCluster){requireBothRoutes, requireNoDamage}
+var finalChecks = []func(*testCluster){requireBothRoutes, requirePointersAndPlans, requireNoDamage}
 
 // setupFor derives the setup from the seed, so that the seed alone is enough to repeat a run. Odd seeds go through
 // HAProxy, every third has journal buckets, every fourth merges, and every fifth keeps record bytes out of Postgres.
+// Of three seeds in a row, one has no zones, one has three, and one has two.
 func setupFor(seed uint64) setup {
 	return setup{
 		seed: seed, oneAddress: seed%2 == 1, journalBuckets: seed%3 == 1, merges: seed%4 == 0, noInline: seed%5 == 0,
+		zones: [][]string{nil, threeZones, twoZones}[seed%3],
 	}
 }
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	// Between them, seeds 4 and 5 run with and without each of HAProxy, journal buckets and inline commits.
+	// Both have zones, and also clients and brokers that behave as they would without.
 	seeds.RunFrom(t, 4, 2, func(t *testing.T, seed uint64) {
 		t.Parallel()
 		s := setupFor(seed)
@@ -71,7 +74,7 @@ func TestFaults(t *testing.T) {
 // named returns the faults with these names, less those that do not apply to the setup.
 func (s setup) named(t *testing.T, names ...string) []fault {
 	unnamed := func(f fault) bool { return !slices.Contains(names, f.name) }
-	known := setup{oneAddress: true, journalBuckets: true}.faults()
+	known := setup{oneAddress: true, journalBuckets: true, zones: threeZones}.faults()
 	if len(slices.DeleteFunc(known, unnamed)) != len(names) {
 		t.Fatalf("not all of %q are in the catalog of faults", names)
 	}
@@ -100,9 +103,10 @@ type run struct {
 }
 
 func startRun(t *testing.T, s setup) *run {
-	t.Logf("seed %d, one address: %t, journal buckets: %t, inline commits: %t",
-		s.seed, s.oneAddress, s.journalBuckets, !s.noInline)
+	t.Logf("seed %d, one address: %t, zones: %q, journal buckets: %t, inline commits: %t",
+		s.seed, s.oneAddress, s.zones, s.journalBuckets, !s.noInline)
 	r := &run{testCluster: startTestCluster(t, s)}
+	r.awaitClients = r.awaitWorkloads
 	t.Cleanup(r.saveLogs)
 	for _, start := range workloads {
 		r.workloads = append(r.workloads, start(r.testCluster))
@@ -149,6 +153,10 @@ func (r *run) suffer(f fault) {
 
 func (r *run) awaitProgress() {
 	r.awaitWhole()
+	r.awaitWorkloads()
+}
+
+func (r *run) awaitWorkloads() {
 	deadline := time.Now().Add(harness.Timeout)
 	var checks []func() error
 	for _, w := range r.workloads {

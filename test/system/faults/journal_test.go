@@ -17,8 +17,8 @@ import (
 
 // This file has the faults and the check that concern the objects which the journal points at.
 
-// journalBuckets are the names of the stores in a setup that has journal buckets.
-var journalBuckets = []string{"zone-a", "zone-b", "zone-c"}
+// journalBuckets are the names of the stores in a setup that has journal buckets. Each is named after its zone.
+var journalBuckets = threeZones
 
 // untieredSQL ends a query on the ranges r of journal rows j that no checkpoint has covered, and their partitions p.
 const untieredSQL = `
@@ -110,9 +110,7 @@ func loseJournalBucket(r *testCluster) {
 	// An object that has gone to the main bucket is in none of them.
 	lost := candidates[max(0, slices.IndexFunc(candidates, func(b string) bool { return r.hasObject(b, key) }))]
 	victim.Kill()
-	isToLost := func(req *http.Request) bool { return strings.HasPrefix(req.URL.Path, "/"+lost) }
-	r.setBucketFault(bucketFault{isToLost, unreachable.harm})
-	r.emptyBucket(lost)
+	r.destroyBucket(lost)
 	r.awaitReplaced(victim)
 	r.awaitCheckpointed()
 	if r.coin() {
@@ -123,7 +121,10 @@ func loseJournalBucket(r *testCluster) {
 	r.setBucketFault(bucketFault{})
 }
 
-func (r *testCluster) emptyBucket(name string) {
+// destroyBucket empties a bucket, and makes it unreachable until the next change of the bucket fault.
+func (r *testCluster) destroyBucket(name string) {
+	isToLost := func(req *http.Request) bool { return strings.HasPrefix(req.URL.Path, "/"+name) }
+	r.setBucketFault(bucketFault{isToLost, unreachable.harm})
 	ctx, client := harness.Context(r.t), r.cluster.MinIO.Client
 	objects := client.ListObjects(ctx, name, minio.ListObjectsOptions{Recursive: true})
 	for failure := range client.RemoveObjects(ctx, name, objects, minio.RemoveObjectsOptions{}) {

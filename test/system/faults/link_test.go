@@ -29,6 +29,8 @@ type chunk struct {
 	isReply bool
 	// ofLease says that a broker uses the connection to ask Postgres about leases.
 	ofLease bool
+	// ofPointers says that a broker has sent pointers into journal objects on the connection.
+	ofPointers bool
 }
 
 type policy func(chunk) verdict
@@ -42,6 +44,9 @@ type link struct {
 	// listener is nil while the link refuses connections.
 	listener net.Listener
 	running  sync.WaitGroup
+	// These count the chunks that have named a journal object. Between brokers, such a request has pointers, and such a
+	// reply is a plan.
+	requestsWithObjects, repliesWithObjects atomic.Int64
 
 	mu     sync.Mutex
 	target string
@@ -52,9 +57,10 @@ type link struct {
 }
 
 type flow struct {
-	ofLease atomic.Bool
-	ended   chan struct{}
-	end     func()
+	ofLease, ofPointers atomic.Bool
+
+	ended chan struct{}
+	end   func()
 }
 
 func startLink(t testing.TB, target string) *link {
@@ -171,7 +177,14 @@ func (l *link) pump(f *flow, from, to net.Conn, isReply bool) {
 		if !isReply && bytes.Contains(buffer[:n], []byte("lease_expires")) {
 			f.ofLease.Store(true)
 		}
-		if !l.admit(f, chunk{data: buffer[:n], isReply: isReply, ofLease: f.ofLease.Load()}) || err != nil {
+		if namesObject := bytes.Contains(buffer[:n], []byte(".journal")); namesObject && isReply {
+			l.repliesWithObjects.Add(1)
+		} else if namesObject {
+			l.requestsWithObjects.Add(1)
+			f.ofPointers.Store(true)
+		}
+		c := chunk{data: buffer[:n], isReply: isReply, ofLease: f.ofLease.Load(), ofPointers: f.ofPointers.Load()}
+		if !l.admit(f, c) || err != nil {
 			return
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {

@@ -22,6 +22,8 @@ type mutant struct {
 	file, rule, without string
 	fault               string
 	breaks              history.Kind
+	// zones is set if the rule applies only between zones.
+	zones []string
 	// onDemand leaves the mutant out unless -all-mutants is given, since each one costs a build and a run.
 	onDemand bool
 }
@@ -80,6 +82,16 @@ var mutants = map[string]mutant{
 		rule:    "return func(ctx context.Context) (api.Reply, error) {",
 		without: forgedProduceResponse,
 	},
+	"sends a pointer again when its answer is lost": {
+		file: "gateway/relay/router.go", fault: "lost-pointer-reply", breaks: history.Repeated, zones: threeZones,
+		rule:    "r.fail(o, errAnswerLost, true)",
+		without: "r.keepForNextLeader(o)",
+	},
+	"leaves the aborts out of a plan": {
+		file: "tiering/plan.go", fault: "kill", breaks: history.AbortedRead, zones: threeZones, onDemand: true,
+		rule:    "plan.Aborts = d.s.addHotAborts(nil, d.at.Offset, end)",
+		without: "_ = end",
+	},
 }
 
 // forgedProduceResponse begins a finisher that turns a lost reply into one with no error, and offsets of zero.
@@ -115,7 +127,7 @@ func TestCheckerCatchesMutants(t *testing.T) {
 			t.Parallel()
 			run := startRun(t, setup{
 				seed: 1, oneAddress: m.fault == "lost-peer-reply", journalBuckets: m.fault == "lost-journal-bucket",
-				binary: m.build(t),
+				zones: m.zones, binary: m.build(t),
 			})
 			for _, f := range schedule(1, run.setup.named(t, m.fault), attempts) {
 				run.suffer(f)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/varvelog/varve/base/record"
@@ -27,6 +28,8 @@ const (
 	pipelinedPartition = 0
 	// burstPause comes between bursts, and so also between a closed connection and the next.
 	burstPause = 400 * time.Millisecond
+	// burstsPerConnection keeps the producer from staying in its leader's zone for as long as nothing fails.
+	burstsPerConnection = 3
 	// shortTimeout is how long the pipelined producer waits for its answers while PUTs are slow.
 	shortTimeout = 300 * time.Millisecond
 )
@@ -42,7 +45,8 @@ type pipelinedProducer struct {
 	// begun counts the bursts, and lastAcknowledged is the number of the last that succeeded.
 	begun, lastAcknowledged atomic.Int64
 
-	conn net.Conn
+	conn     net.Conn
+	clientID string
 	// generation is part of the producer's name, and the history wants the records of each name in order. It rises when
 	// a connection ends with requests that a broker may not have read yet, since no broker can keep those in order.
 	generation int
@@ -50,14 +54,14 @@ type pipelinedProducer struct {
 }
 
 func (p *pipelinedProducer) run(ctx context.Context) {
-	admin := kadm.NewClient(p.testCluster.newClient())
-	defer admin.Close()
-	for wake.Sleep(ctx, burstPause) {
+	for turn := 0; wake.Sleep(ctx, burstPause); turn++ {
+		// Each connection comes from the next zone, so one broker may hold an upload while another takes what follows.
+		p.clientID = p.testCluster.clientIDIn(turn)
 		// The faults make connections fail, and the check for progress notices if they always do.
-		if conn, err := dialLeader(ctx, admin); err == nil {
+		if conn, err := p.dialLeader(ctx); err == nil {
 			p.conn = conn
 			stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-			for p.burst(ctx) {
+			for bursts := 1; p.burst(ctx) && bursts < burstsPerConnection; bursts++ {
 				wake.Sleep(ctx, burstPause)
 			}
 			stop()
@@ -66,7 +70,9 @@ func (p *pipelinedProducer) run(ctx context.Context) {
 	}
 }
 
-func dialLeader(ctx context.Context, admin *kadm.Client) (net.Conn, error) {
+func (p *pipelinedProducer) dialLeader(ctx context.Context) (net.Conn, error) {
+	admin := kadm.NewClient(p.testCluster.newClient(kgo.ClientID(p.clientID)))
+	defer admin.Close()
 	metadata, err := admin.Metadata(ctx, streamTopic)
 	if err != nil {
 		return nil, err
@@ -119,7 +125,8 @@ func (p *pipelinedProducer) send(ctx context.Context) (ids []history.ID, err err
 			panic(err) // Only the arguments can be at fault.
 		}
 		p.history.Sent(id, pipelinedPartition)
-		frame := kmsg.NewRequestFormatter().AppendRequest(nil, produceRequest(batch), int32(id.Serial))
+		frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(p.clientID)).
+			AppendRequest(nil, produceRequest(batch), int32(id.Serial))
 		if _, err := p.conn.Write(frame); err != nil {
 			return nil, err
 		}

@@ -317,6 +317,10 @@ func (s *stream) finish() {
 		log = append(log, e)
 		return int64(len(log)) < total
 	})
+	if int64(len(log)) < total {
+		t.Errorf("the last consumer read only %d of %d records in %v, so the rest will seem lost",
+			len(log), total, harness.Timeout)
+	}
 	s.history.Finish(log)
 	t.Log(s.history.String())
 }

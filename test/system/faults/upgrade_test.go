@@ -20,7 +20,7 @@ var (
 
 // TestUpgrade replaces the brokers of the last release one at a time, under a load that keeps both kinds of broker
 // writing journal objects. While they run side by side, each kind is killed with records in such objects. At the end,
-// the schema comes to refuse the last release.
+// the schema comes to refuse the last release. The new brokers have zones, and the clients name theirs throughout.
 func TestUpgrade(t *testing.T) {
 	released := *fromBinaryFlag
 	if released == "" {
@@ -31,7 +31,7 @@ func TestUpgrade(t *testing.T) {
 			// The heavy producer writes over 4 MB/s, which is four times the inline budget.
 			u := &upgrade{releasedBinary: released, takeovers: map[takeover]int64{}, run: startRun(t, setup{
 				seed: seed, oneAddress: seed%2 == 1, binary: released, released: true,
-				heavyInterval: 60 * time.Millisecond,
+				heavyInterval: 60 * time.Millisecond, zones: threeZones,
 			})}
 			last := u.nodes[len(u.nodes)-1]
 			for _, n := range u.nodes[:len(u.nodes)-1] {
@@ -70,9 +70,9 @@ func (u *upgrade) survive(faults ...fault) {
 
 func (u *upgrade) install(n *node, released bool) {
 	n.released, n.Program = released, u.releasedBinary
-	n.Args = slices.DeleteFunc(n.Args, func(arg string) bool { return arg == trustStorage })
+	n.Args = slices.DeleteFunc(n.Args, func(arg string) bool { return slices.Contains(n.newFlags(), arg) })
 	if !released {
-		n.Program, n.Args = harness.Binary(u.t), append(n.Args, trustStorage)
+		n.Program, n.Args = harness.Binary(u.t), append(n.Args, n.newFlags()...)
 	}
 }
 
