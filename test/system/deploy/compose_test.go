@@ -98,7 +98,8 @@ func TestComposeOnMinIO(t *testing.T) {
 	// HAProxy must also recover from having no broker at all, when the brokers' name does not resolve.
 	s.stop(added)
 	harness.Eventually(t, "HAProxy to be unhealthy", func() bool { return !s.healthy(s.containers["kafka"][0]) })
-	s.start("broker")
+	// HAProxy takes a new address to be up until its first check, so its health does not say that a broker is ready.
+	s.awaitHealthy(s.start("broker"))
 	s.awaitHealthy(s.containers["kafka"][0])
 	mentions(t, run(t, nil, harness.Binary(t), "consume", topic, "--brokers", listeners[0]), "for partition 0",
 		"for partition 5")
