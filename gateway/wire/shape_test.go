@@ -41,7 +41,9 @@ func fillEverything(v reflect.Value) {
 				"ReplicaDirectoryID",
 				"HighWatermark": // The last four are tagged.
 			default:
-				fillEverything(v.Field(i))
+				if v.Field(i).CanSet() {
+					fillEverything(v.Field(i))
+				}
 			}
 		}
 	case reflect.Pointer:
@@ -75,7 +77,9 @@ func decodedElements(v reflect.Value) (n int) {
 			return tags.Len()
 		}
 		for _, field := range v.Fields() {
-			n += decodedElements(field)
+			if field.CanSet() {
+				n += decodedElements(field)
+			}
 		}
 	case reflect.Pointer:
 		return decodedElements(v.Elem())
@@ -89,7 +93,7 @@ func decodedElements(v reflect.Value) (n int) {
 }
 
 func emptyRequest(key kmsg.Key, version int16) kmsg.Request {
-	req := key.Request()
+	req := NewRequest(key)
 	req.SetVersion(version)
 	return req
 }
@@ -107,14 +111,14 @@ func fullBody(key kmsg.Key, version int16) []byte {
 
 func TestElementsAreCountedInEveryVersionOfEveryAPI(t *testing.T) {
 	for _, key := range advertisedAPIs(t) {
-		for version := range key.Request().MaxVersion() + 1 {
+		for version := range NewRequest(key).MaxVersion() + 1 {
 			req, body := emptyRequest(key, version), fullBody(key, version)
 			counted, err := CountElements(req, body, math.MaxInt)
 			if err := errors.Join(err, req.ReadFrom(body)); err != nil {
 				t.Fatal(err)
 			}
 			if want := decodedElements(reflect.ValueOf(req)); counted != want {
-				t.Errorf("%s v%d: counted %d elements, and kmsg decodes %d", key.Name(), version, counted, want)
+				t.Errorf("%s v%d: counted %d elements, and kmsg decodes %d", NameOf(key), version, counted, want)
 			}
 		}
 	}
@@ -135,11 +139,11 @@ func FuzzRequest(f *testing.F) {
 	apis := advertisedAPIs(f)
 	for i, key := range apis {
 		f.Add(uint8(i), uint8(0), fullBody(key, 0))
-		f.Add(uint8(i), uint8(key.Request().MaxVersion()), fullBody(key, key.Request().MaxVersion()))
+		f.Add(uint8(i), uint8(NewRequest(key).MaxVersion()), fullBody(key, NewRequest(key).MaxVersion()))
 	}
 	f.Fuzz(func(t *testing.T, row, version uint8, body []byte) {
 		key := apis[int(row)%len(apis)]
-		req := emptyRequest(key, int16(version)%(key.Request().MaxVersion()+1))
+		req := emptyRequest(key, int16(version)%(NewRequest(key).MaxVersion()+1))
 		counted, _ := CountElements(req, body, math.MaxInt)
 		err := req.ReadFrom(body)
 		// A decoder that has run out of input may yet record one empty tag.
@@ -150,7 +154,7 @@ func FuzzRequest(f *testing.F) {
 		if decoded := decodedElements(reflect.ValueOf(req)); decoded > counted+slack {
 			t.Fatalf(
 				"%s v%d: counted %d elements, and %d were decoded (%v)",
-				key.Name(),
+				NameOf(key),
 				req.GetVersion(),
 				counted,
 				decoded,
