@@ -118,10 +118,12 @@ func chooseQuotas(theirs, ours []access.Quota, plan *accessPlan) {
 func quotaText(q access.Quota) string {
 	var parts []string
 	part := func(what string, kind access.Kind, name string) {
-		if kind == access.Default {
+		switch kind {
+		case access.Default:
 			parts = append(parts, "the default "+what)
-		} else if kind == access.Named {
+		case access.Named:
 			parts = append(parts, fmt.Sprintf("%s %q", what, name))
+		default:
 		}
 	}
 	part("user", q.UserKind, q.User)

@@ -122,13 +122,15 @@ func (s *standIn) receive(r *http.Request) (err error) {
 func (s *standIn) countJournalRequest(kind harness.Kind, r *http.Request, answer http.Header) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if kind == harness.Put {
+	switch kind {
+	case harness.Put:
 		s.journal[report.JournalPuts]++
 		s.journal[report.JournalPutMB] += float64(r.ContentLength) / 1e6
-	} else if kind == harness.Get {
+	case harness.Get:
 		length, _ := strconv.ParseFloat(answer.Get("Content-Length"), 64) // An error's answer may have none.
 		s.journal[report.JournalGets]++
 		s.journal[report.JournalGetMB] += length / 1e6
+	default:
 	}
 }
 

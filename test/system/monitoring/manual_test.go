@@ -42,8 +42,8 @@ func TestManualNamesOnlyRealMetrics(t *testing.T) {
 	if err != nil || len(guides) == 0 {
 		t.Fatalf("found the guides %v and the error %v", guides, err)
 	}
-	// This has a metric's prefix, but is the network of the Compose set-up.
-	known["varve_default"] = shape{}
+	// These have a metric's prefix, but are the network of the Compose set-up, and the key of a zone in a client id.
+	known["varve_default"], known["varve_az"] = shape{}, shape{}
 	for _, page := range append(guides, alertsPage) {
 		for _, name := range captures(`\b(varve_\w+)`, string(read(t, page))) {
 			if _, ok := known[name]; !ok {

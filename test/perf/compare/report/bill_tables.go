@@ -11,8 +11,8 @@ import (
 
 // The bill is shown for shownLoads. At mainLoad it is also shown for each variant, and has a target.
 const (
-	mainLoad          load = 100
-	billTargetDollars      = 3500
+	mainLoad          load    = 100
+	billTargetDollars float64 = 3500
 )
 
 var shownLoads = []load{1, 10, 50, mainLoad, 1000}

@@ -99,15 +99,15 @@ func linesOf(row string) (lines []line) {
 func (r Results) Text(row string) string {
 	ways := slices.DeleteFunc(slices.Clone(Ways), func(w Way) bool { return w.Row != row })
 	steady := slices.DeleteFunc(slices.Clone(SteadyLoads), func(l SteadyLoad) bool { return l.Row != row })
-	var text string
+	var text strings.Builder
 	for _, t := range []table{
 		r.tableOf(linesOf(row)), r.libraryTable(ways...), r.steadyTable(steady...), r.costs([]string{row}),
 	} {
 		if len(t) > 1 {
-			text += t.plain()
+			text.WriteString(t.plain())
 		}
 	}
-	return text
+	return text.String()
 }
 
 // Unmeasured returns the lines of a row that lack a figure, other than one of the sides that were left out.
