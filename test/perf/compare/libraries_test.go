@@ -274,7 +274,7 @@ func produceWithKafkaGo(ctx context.Context, j job) error {
 	// A writer sends one batch of a partition at a time, so the batches grow only if it waits for them.
 	writer := &kafkago.Writer{
 		Addr: kafkago.TCP(j.seeds...), Topic: j.topic, Transport: transport, RequiredAcks: kafkago.RequireAll,
-		Async: true, BatchSize: batchBytes, BatchBytes: batchBytes, BatchTimeout: 30 * linger,
+		Async: true, BatchSize: batchBytes / recordBytes, BatchBytes: batchBytes, BatchTimeout: 30 * linger,
 		Completion: func(_ []kafkago.Message, err error) {
 			if err != nil {
 				fail(err)
