@@ -8,7 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const ringBytes = 1 << 30
+// ringBytes is enough for all that a steady load stores, with two copies of its journal. A consumer that has fallen
+// behind then still finds its objects, as it would in a real bucket.
+const ringBytes = 7 << 30
 
 // ring holds the latest objects of all the stand-ins that keep records. It uses the same memory again and again,
 // outside Go's heap, because to take new pages from the kernel at 100 MB/s can cost more CPU than the brokers do.
@@ -21,7 +23,7 @@ type ring struct {
 }
 
 var sharedRing = sync.OnceValues(func() (*ring, error) {
-	flags := unix.MAP_PRIVATE | unix.MAP_ANON
+	flags := unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
 	if *full {
 		flags |= unix.MAP_POPULATE
 	}
