@@ -116,7 +116,7 @@ func importPromoteCommand() *cli.Command {
 }
 
 func importVerifyCommand() *cli.Command {
-	patience := 5 * time.Second
+	maxWait := 5 * time.Second
 	return importSubcommand(&cli.Command{
 		Name:      "verify",
 		Usage:     "compare both sides, record by record",
@@ -125,11 +125,11 @@ func importVerifyCommand() *cli.Command {
 			"varve import verify --from kafka.example.com:9092 orders --rate 50MiB"),
 		Flags: []cli.Flag{
 			importRateFlag(),
-			durationVar(&patience, "wait", "give a copy that is behind this `DURATION` to catch up"),
+			durationVar(&maxWait, "wait", "give a copy that is behind this `DURATION` to catch up"),
 		},
 	}, func(c *cli.Context, im *importer.Importer, progress *importProgress) error {
 		progress.verb = "Compared"
-		results, err := im.Verify(c.Context, patience, progress.show)
+		results, err := im.Verify(c.Context, maxWait, progress.show)
 		if progress.clear(); err != nil {
 			return err
 		}

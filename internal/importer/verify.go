@@ -32,9 +32,9 @@ type Verification struct {
 }
 
 // Verify compares the topics with their originals, as far as those went when it began. A copy that is behind gets
-// patience to catch up. progress is called with the bytes that have been read from the source, and the offsets left.
+// maxWait to catch up. progress is called with the bytes that have been read from the source, and the offsets left.
 func (im *Importer) Verify(
-	ctx context.Context, patience time.Duration, progress func(Progress),
+	ctx context.Context, maxWait time.Duration, progress func(Progress),
 ) ([]Verification, error) {
 	s, err := im.chosen(ctx)
 	if err != nil {
@@ -51,7 +51,7 @@ func (im *Importer) Verify(
 			v.results[t.name].Differences = append(v.results[t.name].Differences, t.problem)
 		}
 	}
-	if err := v.run(ctx, filter(topics, func(t *topic) bool { return t.problem == "" }), patience); err != nil {
+	if err := v.run(ctx, filter(topics, func(t *topic) bool { return t.problem == "" }), maxWait); err != nil {
 		return nil, err
 	}
 	var results []Verification
@@ -75,12 +75,12 @@ type verification struct {
 	results map[string]*Verification
 }
 
-func (v *verification) run(ctx context.Context, topics []*topic, patience time.Duration) error {
+func (v *verification) run(ctx context.Context, topics []*topic, maxWait time.Duration) error {
 	settings, err := v.readSettings(ctx, namesOf(topics))
 	if err != nil {
 		return err
 	}
-	if err := v.list(ctx, topics, patience); err != nil {
+	if err := v.list(ctx, topics, maxWait); err != nil {
 		return err
 	}
 	queue := make(chan *comparison, len(v.wanted))
@@ -117,14 +117,14 @@ func (v *verification) run(ctx context.Context, topics []*topic, patience time.D
 	return all.Wait()
 }
 
-// list learns what both sides hold, once the copy has caught up with the first look at the source or patience has gone.
-func (v *verification) list(ctx context.Context, topics []*topic, patience time.Duration) (err error) {
+// list learns what both sides hold, once the copy has caught up with the first look at the source, or after maxWait.
+func (v *verification) list(ctx context.Context, topics []*topic, maxWait time.Duration) (err error) {
 	if v.wanted, err = v.sourceSpans(ctx, topics); err != nil {
 		return err
 	}
 	isBehind := func(p model.TopicPartition) bool { return v.hereHeld[p].End < v.wanted[p].End }
 	following := flatten(filter(topics, func(t *topic) bool { return t.state() == Importing }), (*topic).herePartitions)
-	for deadline := time.Now().Add(patience); ; wake.Sleep(ctx, pollEvery) {
+	for deadline := time.Now().Add(maxWait); ; wake.Sleep(ctx, pollEvery) {
 		v.hereHeld, v.sourceHeld, err = v.bothSpans(ctx, topics)
 		if err != nil || !slices.ContainsFunc(following, isBehind) || time.Now().After(deadline) {
 			return err
