@@ -16,16 +16,18 @@ import (
 	"github.com/varvelog/varve/test/perf/compare/report"
 )
 
-// importing times varve import start --once, from its launch to its exit, after a bulk produce of as many bytes and
-// partitions into the same cluster. In both, the topic exists before the clock starts.
+// importing times varve import start --once, from its launch to its exit, right after a bulk produce of as many bytes
+// and partitions into the same cluster. In both, the topic exists before the clock starts. The source is filled before
+// either, so that both find the machine's memory in the same state.
 func importing(partitions int) func(*trial) {
 	return func(r *trial) {
-		produced := r.produce(r.newTopic(partitions), bulkFlags(r.bytes))
-
+		r.start(setup{})
 		source := r.importSource(partitions)
 		original := source.newTopic(partitions)
 		r.importOnce(source)
 		source.bench(original, bulkFlags(r.bytes)...)
+
+		produced := r.produce(r.newTopic(partitions), bulkFlags(r.bytes))
 		r.measure(fmt.Sprint("import-", partitions), func() report.Figures {
 			figures := r.importOnce(source)
 			r.system.checkpoint(original)
