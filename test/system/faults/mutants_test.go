@@ -58,7 +58,7 @@ var mutants = map[string]mutant{
 		without: "_ = r.config.Bucket.Put(ctx, a.key, body); err := ctx.Err()",
 	},
 	"lets an inline batch overtake an upload": {
-		file: "tiering/journal/receiver.go", fault: "slow-put", breaks: history.Reordered, onDemand: true,
+		file: "tiering/journal/receiver.go", fault: "slow-put", breaks: history.Reordered,
 		rule:    "if inline && isFirst && sequence != nil {",
 		without: "if inline && sequence != nil {",
 	},

@@ -32,10 +32,13 @@ const (
 	burstsPerConnection = 3
 	// shortTimeout is how long the pipelined producer waits for its answers while PUTs are slow.
 	shortTimeout = 300 * time.Millisecond
+	// mediumRecord is more than one broker's share of the inline budget usually allows. Unlike a large record, it does
+	// not make a new connection count as busy, so the small record behind it still goes inline and could overtake it.
+	mediumRecord = 120 << 10
 )
 
-// burstSizes has a record that goes through the bucket, between two that may go inline.
-var burstSizes = []int{smallRecord, largeRecord, smallRecord}
+// burstSizes has records that go through the bucket, each between two that may go inline.
+var burstSizes = []int{smallRecord, mediumRecord, smallRecord, largeRecord, smallRecord}
 
 // pipelinedProducer writes to one partition of the stream without idempotence, so that nothing but the broker keeps its
 // records in order. It sends a burst of requests before it reads any answer, and sends no record twice. It speaks the
@@ -86,7 +89,7 @@ func (p *pipelinedProducer) dialLeader(ctx context.Context) (net.Conn, error) {
 	return nil, kerr.LeaderNotAvailable
 }
 
-// burst sends one record of each size, and reports whether all were acknowledged.
+// burst sends a record for each of burstSizes, and reports whether all were acknowledged.
 func (p *pipelinedProducer) burst(ctx context.Context) bool {
 	number, impatient, timeout := p.begun.Add(1), p.testCluster.putsAreSlow.Load(), stepTimeout
 	if impatient {
