@@ -52,6 +52,7 @@ func TestMigration(t *testing.T) {
 	onKafka := m.startShop(m.kafka.Addr)
 	m.sell(m.kafkaClient())
 	m.awaitShop(onKafka, m.kafka.Addr)
+	m.awaitFirstCommit(onKafka, "billing")
 	m.awaitCaughtUp(copying)
 	requireText(t, "the status", g.run(g.next("import status")), "counter-totals-changelog", "billing")
 	g.run(g.next("import verify"))
@@ -141,6 +142,16 @@ func (m *migration) status() (status importer.Status) {
 	output := m.guide.run("varve import status --json --over 0s --from " + m.kafka.Addr)
 	must.Succeed(m.t, json.Unmarshal([]byte(output), &status))
 	return status
+}
+
+// awaitFirstCommit waits until a group has offsets in Kafka. A Java consumer commits seconds after it has read, and
+// until then the import has nothing to say of its group.
+func (m *migration) awaitFirstCommit(shop *kafka.Process, group string) {
+	admin := kadm.NewClient(m.kafkaClient())
+	shop.WaitUntil("to commit for "+group, func() bool {
+		offsets, err := admin.FetchOffsets(m.t.Context(), group)
+		return err == nil && len(offsets) > 0
+	})
 }
 
 func (m *migration) awaitCaughtUp(copying *harness.Process) {
